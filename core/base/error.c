@@ -1,0 +1,153 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_DETAILS = 16
+};
+
+struct cistern_error {
+    cistern_code code;
+    char *message;
+    size_t count;
+    struct {
+        const char *key;
+        char *value;
+    } details[MAX_DETAILS];
+};
+
+static const char *const names[] = {
+    [CISTERN_OK] = "ok",
+    [CISTERN_SERVER] = "server",
+    [CISTERN_TIMEOUT] = "timeout",
+    [CISTERN_UNAVAILABLE] = "unavailable",
+    [CISTERN_OVERLOADED] = "overloaded",
+    [CISTERN_DENIED] = "denied",
+    [CISTERN_QUERY_TIMEOUT] = "query_timeout",
+    [CISTERN_CONNECTION_LOST] = "connection_lost",
+    [CISTERN_ROLLED_BACK] = "rolled_back",
+    [CISTERN_TOO_LARGE] = "too_large",
+    [CISTERN_CLOSED] = "closed",
+    [CISTERN_INVALID] = "invalid",
+    [CISTERN_CANCELLED] = "cancelled",
+    [CISTERN_TASK_FAILED] = "task_failed",
+    [CISTERN_PENDING] = "pending",
+    [CISTERN_NO_RESOURCES] = "no_resources",
+};
+
+static cistern_error out_of_memory = {.code = CISTERN_NO_RESOURCES, .message = "out of memory"};
+
+__attribute__((format(printf, 2, 0))) static cistern_error *make(cistern_code code, const char *format,
+                                                                 va_list arguments) {
+    cistern_error *error = calloc(1, sizeof *error);
+    if (!error || vasprintf(&error->message, format, arguments) < 0) {
+        free(error);
+        return &out_of_memory;
+    }
+    error->code = code;
+    return error;
+}
+
+cistern_error *cistern_error_new(cistern_code code, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    cistern_error *error = make(code, format, arguments);
+    va_end(arguments);
+    return error;
+}
+
+bool cs_fail(cistern_error **out, cistern_code code, const char *format, ...) {
+    if (out) {
+        va_list arguments;
+        va_start(arguments, format);
+        *out = make(code, format, arguments);
+        va_end(arguments);
+    }
+    return false;
+}
+
+bool cs_fail_memory(cistern_error **out) {
+    return cs_fail_with(out, &out_of_memory);
+}
+
+bool cs_fail_system(cistern_error **out, const char *action, int errno_value) {
+    char text[128];
+    return cs_fail(out, CISTERN_NO_RESOURCES, "cannot %s: %s", action,
+                   strerror_r(errno_value, text, sizeof text));
+}
+
+bool cs_fail_with(cistern_error **out, cistern_error *error) {
+    if (out)
+        *out = error;
+    else
+        cistern_error_free(error);
+    return false;
+}
+
+cistern_error *cs_error_memory(void) {
+    return &out_of_memory;
+}
+
+cistern_error *cs_error_copy(const cistern_error *error) {
+    cistern_error *copy = cistern_error_new(error->code, "%s", error->message);
+    for (size_t i = 0; i < error->count; i++)
+        cs_error_set(copy, error->details[i].key, error->details[i].value);
+    return copy;
+}
+
+static size_t find(const cistern_error *error, const char *key) {
+    size_t i = 0;
+    while (i < error->count && strcmp(error->details[i].key, key) != 0)
+        i++;
+    return i;
+}
+
+cistern_error *cs_error_set(cistern_error *error, const char *key, const char *value) {
+    size_t i = find(error, key);
+    char *copy = value && error != &out_of_memory && i < MAX_DETAILS ? strdup(value) : NULL;
+    if (copy) {
+        free(error->details[i].value);
+        error->details[i].key = key;
+        error->details[i].value = copy;
+        error->count += i == error->count;
+    }
+    return error;
+}
+
+bool cs_error_detail_at(const cistern_error *error, size_t index, const char **key, const char **value) {
+    if (index >= error->count)
+        return false;
+    *key = error->details[index].key;
+    *value = error->details[index].value;
+    return true;
+}
+
+void cistern_error_free(cistern_error *error) {
+    if (!error || error == &out_of_memory)
+        return;
+    for (size_t i = 0; i < error->count; i++)
+        free(error->details[i].value);
+    free(error->message);
+    free(error);
+}
+
+cistern_code cistern_error_code(const cistern_error *error) {
+    return error ? error->code : CISTERN_OK;
+}
+
+const char *cistern_error_name(const cistern_error *error) {
+    const char *sqlstate = error->code == CISTERN_SERVER ? cistern_error_detail(error, "sqlstate") : NULL;
+    return sqlstate ? sqlstate : names[error->code];
+}
+
+const char *cistern_error_message(const cistern_error *error) {
+    return error->message;
+}
+
+const char *cistern_error_detail(const cistern_error *error, const char *key) {
+    size_t i = find(error, key);
+    return i < error->count ? error->details[i].value : NULL;
+}

@@ -1,0 +1,72 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <string.h>
+
+void cs_text_copy(char *to, size_t size, const char *from) {
+    size_t length = from ? strnlen(from, size) : 0;
+    if (length == size) {
+        length--;
+        while (length > 0 && ((unsigned char)from[length] & 0xC0) == 0x80)
+            length--;
+    }
+    if (length > 0)
+        memcpy(to, from, length);
+    to[length] = '\0';
+}
+
+static uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9E3779B97F4A7C15U;
+    return hash ^ (hash >> 32);
+}
+
+uint64_t cs_text_hash(const char *text, size_t length) {
+    uint64_t hash = length, word;
+    for (; length >= sizeof word; text += sizeof word, length -= sizeof word) {
+        memcpy(&word, text, sizeof word);
+        hash = mix(hash, word);
+    }
+    word = 0;
+    memcpy(&word, text, length);
+    return mix(mix(hash, word), 0);
+}
+
+enum {
+    LONGEST_NAME = 64
+};
+
+static size_t smaller(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+/* Levenshtein's distance, with a swap of two neighbours counted as one edit. */
+static size_t distance(const char *a, const char *b) {
+    size_t rows = strnlen(a, LONGEST_NAME), columns = strnlen(b, LONGEST_NAME);
+    unsigned char cost[LONGEST_NAME + 1][LONGEST_NAME + 1];
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
+            size_t best = i + j;
+            if (i > 0 && j > 0) {
+                best = cost[i - 1][j - 1] + (size_t)(tolower((unsigned char)a[i - 1]) != b[j - 1]);
+                best = smaller(best, smaller(cost[i - 1][j], cost[i][j - 1]) + 1);
+            }
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                best = smaller(best, cost[i - 2][j - 2] + 1U);
+            cost[i][j] = (unsigned char)best;
+        }
+    }
+    return cost[rows][columns];
+}
+
+const char *cs_text_nearest(const char *name, const char *const *candidates, size_t count) {
+    const char *nearest = NULL;
+    size_t least = SIZE_MAX;
+    for (size_t i = 0; i < count; i++) {
+        size_t edits = distance(name, candidates[i]);
+        if (edits < least) {
+            least = edits;
+            nearest = candidates[i];
+        }
+    }
+    return nearest;
+}

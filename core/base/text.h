@@ -1,0 +1,15 @@
+/* Small text routines that the core and the binding share. */
+#ifndef CS_BASE_TEXT_H
+#define CS_BASE_TEXT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Copies what fits in `size` bytes with a terminator, and never cuts a UTF-8 character. NULL is empty. */
+void cs_text_copy(char *to, size_t size, const char *from);
+/* Not for secrets, nor for tables that an outsider can fill without bound. */
+uint64_t cs_text_hash(const char *text, size_t length);
+/* The candidate with the smallest edit distance from `name`, ignoring letter case. */
+const char *cs_text_nearest(const char *name, const char *const *candidates, size_t count);
+
+#endif

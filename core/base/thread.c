@@ -1,0 +1,59 @@
+#include "base/thread.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+
+typedef struct {
+    const char *name;
+    void *(*run)(void *);
+    void *argument;
+} start;
+
+/* The thread names itself, because it may have ended by the time its maker could. */
+static void *run_named(void *pointer) {
+    start copy = *(start *)pointer;
+    free(pointer);
+    pthread_setname_np(pthread_self(), copy.name);
+    return copy.run(copy.argument);
+}
+
+bool cs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                     cistern_error **error) {
+    start *pointer = malloc(sizeof *pointer);
+    if (!pointer)
+        return cs_fail_memory(error);
+    *pointer = (start){name, run, argument};
+
+    /* The mask is inherited, so setting it here leaves no moment in which the thread could take a signal. */
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGILL);
+    sigdelset(&blocked, SIGFPE);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int status = pthread_create(thread, NULL, run_named, pointer);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (status == 0)
+        return true;
+    free(pointer);
+    return cs_fail_system(error, "start a thread", status);
+}
+
+void cs_cond_init(pthread_cond_t *cond) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(cond, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+bool cs_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, cs_time deadline) {
+    if (deadline >= CS_NEVER)
+        return pthread_cond_wait(cond, mutex) == 0;
+    struct timespec until = cs_to_timespec(deadline);
+    return pthread_cond_timedwait(cond, mutex, &until) != ETIMEDOUT;
+}

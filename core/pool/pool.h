@@ -1,0 +1,163 @@
+/* Who gets a connection, and how many exist.
+ *
+ * This is logic alone: no lock, I/O, thread or clock. Its driver (the engine, the simulator or a test)
+ * calls it under one lock, gives it the time, and afterwards carries out the effects that it queued.
+ * The time that the driver gives may step back a little, since threads read the clock before they lock.
+ */
+#ifndef CS_POOL_POOL_H
+#define CS_POOL_POOL_H
+
+#include "base/list.h"
+#include "pool/settings.h"
+
+typedef struct cs_pool cs_pool;
+typedef struct cs_client cs_client;
+
+typedef enum {
+    CS_SLOT_CONNECTING,
+    CS_SLOT_IDLE,
+    CS_SLOT_BUSY,
+    CS_SLOT_CHECKING,
+    CS_SLOT_CLEANING,
+    CS_SLOT_CLOSING,
+    CS_SLOT_STATES
+} cs_slot_state;
+
+/* Room for one connection. The driver's own struct starts with it, and only reads it. */
+typedef struct cs_slot {
+    cs_link link; /* in the list of its state */
+    cs_slot_state state;
+    uint64_t id; /* from 1, never reused */
+    uint64_t uses;
+    cs_time born;
+    cs_time since; /* when it was lent if it is busy, and otherwise when a caller last released it */
+    cistern_close_reason close_reason; /* once it is closing */
+} cs_slot;
+
+/* A caller. The driver owns its memory, which must stay until it has an answer or is withdrawn. */
+typedef struct cs_waiter {
+    /* Set by the driver. */
+    const char *client;    /* NULL if it has no name */
+    cs_time deadline;      /* for early refusal. The driver keeps the timer and calls cs_pool_withdraw */
+    const void *share_key; /* not NULL if it may share a connection that was lent under the same key */
+    bool internal;         /* see cistern_view */
+    /* Set by the pool. */
+    cs_time arrived;
+    cs_slot *slot;        /* the answer: a busy slot, */
+    cistern_error *error; /* or a refusal, which the driver frees */
+} cs_waiter;
+
+typedef enum {
+    CS_EFFECT_ANSWER,  /* `waiter` has left the queue with a slot or an error */
+    CS_EFFECT_CONNECT, /* open `slot`, then call cs_pool_connected */
+    CS_EFFECT_CHECK,   /* ping `slot`, then call cs_pool_restored */
+    CS_EFFECT_CLOSE,   /* close `slot`, then call cs_pool_closed */
+    CS_EFFECT_REVOKE   /* take back the busy `slot` for `reason` (a constant), then release it as usual */
+} cs_effect_kind;
+
+typedef struct {
+    cs_effect_kind kind;
+    cs_slot *slot;
+    cs_waiter *waiter;
+    const char *reason;
+} cs_effect;
+
+/* Where the pool's own events go: resize, down, up, timeout, rejected, violation and connect_error. `emit`
+ * only queues, and is called only for a type whose bit is set in *mask. */
+typedef struct {
+    const uint32_t *mask;
+    void (*emit)(void *context, cistern_event_type type, const cistern_field *fields, size_t count);
+    void *context;
+} cs_event_sink;
+
+/* Slots are zeroed blocks of `slot_size` bytes. `sink` may be NULL. Nothing opens before cs_pool_tick. */
+cs_pool *cs_pool_new(const cistern_options *options, size_t slot_size, const cs_event_sink *sink,
+                     uint64_t seed, cs_time now, cistern_error **error);
+/* Frees any slots that are left, too. */
+void cs_pool_free(cs_pool *pool);
+/* For a forked child: forgets every slot, waiter and effect without touching them, and zeroes the
+ * statistics. The settings stay. */
+void cs_pool_forget(cs_pool *pool, uint64_t seed, cs_time now);
+/* A transient pool opens connections only for waiters, and closes each when it is released. */
+void cs_pool_set_transient(cs_pool *pool, bool transient, cs_time now);
+
+/* The driver takes every effect after each call that changes the pool, before it unlocks. */
+bool cs_pool_next_effect(cs_pool *pool, cs_effect *effect);
+/* Does what is due: expiry, refill, retries, the end of an override. */
+void cs_pool_tick(cs_pool *pool, cs_time now);
+/* When cs_pool_tick is next needed, or CS_NEVER. Cheap, and it may be early. Any call can bring it forward.
+ */
+cs_time cs_pool_next_tick(const cs_pool *pool);
+
+/* ---- Settings ---- */
+
+/* Those in force. The pointer is constant; what it points at changes. */
+const cs_settings *cs_pool_settings(const cs_pool *pool);
+cistern_options *cs_pool_configured(const cs_pool *pool);
+/* These three follow the public functions of the same names. */
+bool cs_pool_configure(cs_pool *pool, const cistern_options *options, cs_time now, cistern_error **error);
+bool cs_pool_decide(cs_pool *pool, const cistern_options *decision, const char *reason, cs_time now,
+                    cistern_error **error);
+bool cs_pool_override(cs_pool *pool, const cistern_options *sizes, cs_time duration, const char *reason,
+                      cs_time now, cistern_error **error);
+void cs_pool_pause(cs_pool *pool, bool paused, cs_time now);
+/* Refuses new callers, serves those that wait, and closes each connection that they do not need. With
+ * `force`, waiters are refused too. It is over when no slot and no waiter is left. */
+void cs_pool_close(cs_pool *pool, bool force, cs_time now);
+
+/* ---- Callers ---- */
+
+/* True if the waiter has its answer at once. Otherwise it is queued, and a CS_EFFECT_ANSWER follows. */
+bool cs_pool_acquire(cs_pool *pool, cs_waiter *waiter, cs_time now);
+/* Takes a queued waiter out. If it `timed_out`, it is counted and given an error that tells a busy pool
+ * (with the counts) from an unreachable database (with the last connect error). */
+void cs_pool_withdraw(cs_pool *pool, cs_waiter *waiter, bool timed_out, cs_time now);
+/* The waiter's slot was found dead before use: closes it, and asks again as cs_pool_acquire does, ahead of
+ * later arrivals and without counting the caller twice. */
+bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, cs_time now);
+/* Takes the next waiter in line out of the queue if it may share the busy `slot`: the same share_key and
+ * client, nothing free, no room to open more, not paused, and the slot not due to close. Else NULL. */
+cs_waiter *cs_pool_next_sharer(cs_pool *pool, cs_slot *slot, cs_time now);
+/* One of several callers on a shared slot has finished, after `held`. The last one releases it instead. */
+void cs_pool_unshare(cs_pool *pool, cs_slot *slot, cs_time held, cs_time now);
+/* Ends a lease. If `clean`, the slot is lent again or retired. Otherwise it is CS_SLOT_CLEANING until the
+ * driver calls cs_pool_restored. */
+void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now);
+/* How long the lease on a busy slot may sit unused: its client's rule, or the pool's setting, or less
+ * while the pool is above its warning level of use. */
+cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot);
+
+/* ---- Connections ---- */
+
+/* `failure` is NULL or the cause. On failure the slot is freed. */
+void cs_pool_connected(cs_pool *pool, cs_slot *slot, const char *failure, cs_time now);
+/* A check or a cleanup ended. A slot that is not `ok` closes. */
+void cs_pool_restored(cs_pool *pool, cs_slot *slot, bool ok, cs_time now);
+/* Frees the slot. */
+void cs_pool_closed(cs_pool *pool, cs_slot *slot, cs_time now);
+/* Closes an idle slot now, and any other when it next comes back. CISTERN_CLOSE_BROKEN and
+ * CISTERN_CLOSE_WRONG_ROLE also have its siblings checked. */
+void cs_pool_condemn(cs_pool *pool, cs_slot *slot, cistern_close_reason reason, cs_time now);
+/* Opens one connection although none is needed, to try new credentials. It may pass `max`, never `limit`. */
+void cs_pool_probe(cs_pool *pool, cs_time now);
+/* Retires every slot but `keep` (which may be NULL) at a steady pace. */
+void cs_pool_renew(cs_pool *pool, cs_slot *keep, cs_time now);
+/* Declares `change` more or fewer sessions that live outside the slots, such as a listener's. They count
+ * toward `limit` and a budget. False, and nothing changes, if they would leave callers no connection. */
+bool cs_pool_add_outside(cs_pool *pool, int change, cs_time now);
+/* Whether the slots have made room for all of those sessions. */
+bool cs_pool_outside_fits(const cs_pool *pool);
+
+/* ---- Reading ---- */
+
+/* The slots in one state, linked by `link`. */
+cs_link *cs_pool_slots(cs_pool *pool, cs_slot_state state);
+size_t cs_pool_count(const cs_pool *pool, cs_slot_state state);
+size_t cs_pool_waiting(const cs_pool *pool);
+/* The live counters, where the driver adds its own: queries, errors, the cache's, and so on. */
+cistern_stats *cs_pool_counters(cs_pool *pool);
+/* Fills a whole struct. */
+void cs_pool_stats(cs_pool *pool, cistern_stats *stats, cs_time now);
+size_t cs_pool_clients(const cs_pool *pool, cistern_client_info *out, size_t capacity);
+
+#endif

@@ -1,0 +1,34 @@
+/* What the parts of the module `cistern.core` share. One source serves Lua 5.4 and LuaJIT.
+ *
+ * Any Lua call may jump out. So: check the arguments, make the owning userdata, then take the resource.
+ */
+#ifndef CSL_BINDING_H
+#define CSL_BINDING_H
+
+#include "binding/compat.h"
+#include "cistern.h"
+
+/* Makes the metatable `name`. `methods` becomes its __index, and `collect` its __gc; either may be NULL. */
+void csl_define_type(lua_State *L, const char *name, const luaL_Reg *methods, lua_CFunction collect);
+/* Pushes a zeroed userdata of that type. */
+void *csl_new_object(lua_State *L, size_t size, const char *name);
+
+/* Pushes `nil, message, code, details`, frees the error, and returns 4. */
+int csl_push_failure(lua_State *L, cistern_error *error);
+
+/* A pool's handle is a userdata that owns one reference. Lua's pool objects keep it in the field `handle`. */
+cistern_pool *csl_check_pool(lua_State *L, int index);
+/* NULL if the value is no pool handle. */
+cistern_pool *csl_test_pool(lua_State *L, int index);
+/* Pushes a new handle, with a reference of its own. */
+void csl_push_pool(lua_State *L, cistern_pool *pool);
+
+/* A signal is a userdata with the methods raise, lower and call. `loops.wait_signal` waits for one. */
+cistern_signal *csl_check_signal(lua_State *L, int index);
+/* Pushes a new handle, with a reference of its own. */
+void csl_push_signal(lua_State *L, cistern_signal *signal);
+
+/* Each part adds its functions to the module's table, which is on top of the stack. */
+void csl_open_pool(lua_State *L);
+
+#endif
