@@ -1,0 +1,68 @@
+#include "base/process.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/time.h"
+#include "cistern.h"
+
+/* A name lookup can take far longer, and must not hold up a fork for all that time. */
+#define PATIENCE (250 * CS_MILLISECOND)
+
+static atomic_uint epoch = 1;
+static atomic_bool deferred;
+static atomic_int blockers; /* threads between cs_fork_block and cs_fork_allow */
+static atomic_int stopping; /* forks under way */
+
+static void nap(void) {
+    struct timespec length = cs_to_timespec(200 * CS_MICROSECOND);
+    nanosleep(&length, NULL);
+}
+
+static void stop_blockers(void) {
+    atomic_fetch_add(&stopping, 1);
+    cs_time deadline = cs_now() + PATIENCE;
+    while (atomic_load(&blockers) > 0 && cs_now() < deadline)
+        nap();
+}
+
+static void in_parent(void) {
+    atomic_fetch_sub(&stopping, 1);
+}
+
+static void in_child(void) {
+    atomic_fetch_add(&epoch, 1);
+    atomic_store(&deferred, false);
+    atomic_store(&blockers, 0);
+    atomic_store(&stopping, 0);
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(stop_blockers, in_parent, in_child);
+}
+
+unsigned cs_fork_epoch(void) {
+    return atomic_load_explicit(&epoch, memory_order_relaxed);
+}
+
+bool cs_threads_deferred(void) {
+    return atomic_load(&deferred);
+}
+
+void cistern_defer_threads(bool defer) {
+    atomic_store(&deferred, defer);
+}
+
+void cs_fork_block(void) {
+    for (;;) {
+        atomic_fetch_add(&blockers, 1);
+        if (atomic_load(&stopping) == 0)
+            return;
+        atomic_fetch_sub(&blockers, 1);
+        nap();
+    }
+}
+
+void cs_fork_allow(void) {
+    atomic_fetch_sub(&blockers, 1);
+}
