@@ -1,0 +1,53 @@
+# The library and the Lua module, as they are shipped.
+
+VERSION := 0.1.0
+SONAME := libcistern.so.0
+
+CORE_SOURCES := $(wildcard core/*/*.c)
+BINDING_SOURCES := $(wildcard lua/binding/*.c lua/binding/*/*.c)
+CORE := $(CORE_SOURCES:%.c=$(BUILD)/obj/%.o)
+
+# Calls within one library bind directly, so that they can be inlined across files.
+OPTIMIZE = $(CFLAGS) $(LTO) -fno-plt -fno-semantic-interposition
+# nodelete: lua_close unloads a module, though its threads may still be running.
+SHARED := -shared -Wl,-z,nodelete -Wl,-Bsymbolic-functions
+
+# $(call compile,FLAGS) and $(call link,FLAGS,LIBRARIES) are whole recipes.
+define compile
+@mkdir -p $(@D)
+$(Q)$(CC) $(FLAGS) $(1) -MMD -MP -c $< -o $@
+endef
+
+define link
+@mkdir -p $(@D)
+@echo "link $@"
+$(Q)$(CC) $(1) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(2) -o $@
+endef
+
+.PHONY: build FORCE
+build: $(BUILD)/libcistern.so $(RUNTIMES:%=$(BUILD)/%/cistern/core.so) ## build libcistern and the Lua modules
+
+# Rewritten only when the settings change, which then rebuilds every object.
+SETTINGS := $(BUILD)/obj/settings
+$(SETTINGS): FORCE
+	@mkdir -p $(@D)
+	@echo '$(CC) $(FLAGS) $(OPTIMIZE) $(LDFLAGS)' > $@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
+$(BUILD)/obj/%.o: %.c $(SETTINGS)
+	$(call compile,$(OPTIMIZE))
+
+$(BUILD)/$(SONAME): $(CORE)
+	$(call link,$(OPTIMIZE) $(SHARED) -Xlinker -soname=$(SONAME),$(LIBS))
+
+$(BUILD)/libcistern.so: $(BUILD)/$(SONAME)
+	$(Q)ln -sf $(SONAME) $@
+
+define runtime_rules
+$(BUILD)/obj/$(1)/%.o: %.c $(SETTINGS)
+	$$(call compile,$$(OPTIMIZE) $$(LUA_CFLAGS_$(1)))
+
+$(BUILD)/$(1)/cistern/core.so: $(CORE) $(BINDING_SOURCES:%.c=$(BUILD)/obj/$(1)/%.o)
+	$$(call link,$$(OPTIMIZE) $(SHARED),$$(LIBS))
+endef
+$(foreach runtime,$(RUNTIMES),$(eval $(call runtime_rules,$(runtime))))
