@@ -1,0 +1,18 @@
+/* The node by which a worker pool holds a piece of work. Its fields belong to the pool. */
+#ifndef CS_WORKERS_JOB_H
+#define CS_WORKERS_JOB_H
+
+#include "base/list.h"
+#include "base/time.h"
+
+typedef struct cs_job {
+    cs_link link;
+    void (*run)(struct cs_job *job); /* NULL in the job inside a future */
+    cs_time since;                   /* when it became due */
+    /* Its place in a heap: the lowest rank comes first, then the lowest turn. */
+    int64_t rank;
+    uint64_t turn;
+    struct cs_job *child, *sibling, *before;
+} cs_job;
+
+#endif
