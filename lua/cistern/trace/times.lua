@@ -1,0 +1,172 @@
+-- Reads the ways in which exports spell a time.
+
+local times = {}
+
+local DAY = 86400
+local LONGEST = 80
+local MONTHS = {}
+for number, name in ipairs {
+  "january",
+  "february",
+  "march",
+  "april",
+  "may",
+  "june",
+  "july",
+  "august",
+  "september",
+  "october",
+  "november",
+  "december",
+} do
+  MONTHS[name], MONTHS[name:sub(1, 3)] = number, number
+end
+MONTHS.sept = 9
+
+local function days_since_epoch(year, month, day)
+  if month <= 2 then
+    year, month = year - 1, month + 12
+  end
+  local leap_days = math.floor(year / 4) - math.floor(year / 100) + math.floor(year / 400)
+  return 365 * year + leap_days + math.floor((153 * (month - 3) + 2) / 5) + day - 719469
+end
+
+local function midnight(year_text, month, day)
+  local year = tonumber(year_text)
+  if #year_text == 2 then
+    year = year + (year < 70 and 2000 or 1900)
+  elseif #year_text ~= 4 or year < 1970 then
+    return nil
+  end
+  if month < 1 or month > 12 or day < 1 then
+    return nil
+  end
+  local days = days_since_epoch(year, month, day)
+  return days < days_since_epoch(year, month + 1, 1) and days * DAY or nil
+end
+
+local function read_date(text, order)
+  local month
+  for word in text:gmatch("%a+") do
+    month = month or MONTHS[word]
+  end
+  if month then
+    local a, b = text:match("^%D*(%d+)%D+(%d+)%D*$")
+    if a and #a == 4 then
+      a, b = b, a
+    end
+    return a and midnight(b, month, tonumber(a))
+  end
+  local a, b, c = text:match("^%D*(%d+)[^%w]+(%d+)[^%w]+(%d+)[^%w]*$")
+  if not a then
+    a, b, c = text:match("^(%d%d%d%d)(%d%d)(%d%d)%s*$")
+  end
+  if not a then
+    return nil
+  elseif #a == 4 or order == "ymd" then
+    return midnight(a, tonumber(b), tonumber(c))
+  elseif order == "dmy" then
+    return midnight(c, tonumber(b), tonumber(a))
+  end
+  -- Nobody writes the month first with dots.
+  return not text:find("%d%.%d") and midnight(c, tonumber(a), tonumber(b)) or nil
+end
+
+-- Returns the offset from UTC, false if the text states none, or nil if it is something else.
+local function read_offset(text)
+  local rest = text:gsub("%b()", ""):gsub("%s", "")
+  if rest == "" then
+    return false
+  end
+  rest = rest:gsub("^utc", ""):gsub("^gmt", ""):gsub("utc$", "")
+  if rest == "" or rest == "z" then
+    return 0
+  end
+  local sign, hours, minutes = rest:match("^([+-])(%d%d?):?(%d%d)$")
+  if not sign then
+    sign, hours = rest:match("^([+-])(%d%d?)$")
+  end
+  if sign and tonumber(hours) <= 14 and tonumber(minutes or 0) < 60 then
+    return (sign == "-" and -60 or 60) * (tonumber(hours) * 60 + tonumber(minutes or 0))
+  end
+end
+
+-- Returns the seconds since midnight and the text that follows.
+local function read_clock(hour, minute, rest)
+  local second, after = rest:match("^:(%d%d[.,]?%d*)(.*)$")
+  second, rest = second and tonumber((second:gsub(",", "."))) or 0, after or rest
+  local half, tail = rest:match("^%s*([ap])%.?m%.?(.*)$")
+  if half then
+    if hour < 1 or hour > 12 then
+      return nil
+    end
+    hour, rest = hour % 12 + (half == "p" and 12 or 0), tail
+  end
+  local seconds = hour * 3600 + minute * 60 + second
+  if minute < 60 and second < 61 and seconds <= DAY then
+    return seconds, rest
+  end
+end
+
+local function read_number(number)
+  if number >= 20000 and number < 80000 then -- a spreadsheet's days since 1899
+    return math.floor((number - 25569) * DAY + 0.5), "local"
+  end
+  for _, per_second in ipairs { 1, 1e3, 1e6, 1e9 } do
+    if number >= 1e8 * per_second and number < 1e10 * per_second then
+      return number / per_second, "utc"
+    end
+  end
+end
+
+---@alias cistern.trace.TimeKind
+---| "utc" # an instant: Unix time
+---| "local" # a date with no zone: counted as if it were UTC
+---| "clock" # a time of day with no date: seconds since midnight
+
+---@param text string
+---@param order "dmy"|"mdy"|"ymd" how to read a date such as 01/02/2024
+---@return number? seconds
+---@return cistern.trace.TimeKind? kind
+function times.parse(text, order)
+  if #text > LONGEST then
+    return nil
+  end
+  text = text:lower():gsub("^'", "")
+  if text:find("^%d+[.,]?%d*$") or text:find("^%d[.,]%d+e%+?%d+$") then
+    local year, rest = text:match("^([12][09]%d%d)([01]%d[0-3]%d%d*)$")
+    local compact = year and (#rest == 8 or #rest == 10) and year .. rest:sub(1, 4) .. "t" .. rest:sub(5)
+    if not compact then
+      return read_number(tonumber((text:gsub(",", "."))))
+    end
+    text = compact
+  end
+  text = text:gsub("^(%d%d%d%d%d%d%d%d)t(%d%d)(%d%d)(%d?%d?)", function(date, hour, minute, second)
+    return ("%s %s:%s:%s"):format(date, hour, minute, second == "" and "00" or second)
+  end)
+
+  local date, hour, minute, rest = text:match("^(.-)t?%f[%d](%d%d?):(%d%d)(.*)$")
+  if not date then
+    local day = read_date(text, order)
+    return day, day and "local"
+  end
+  local clock, zone = read_clock(tonumber(hour), tonumber(minute), rest)
+  local offset = clock and read_offset(zone)
+  if offset == nil then
+    return nil
+  elseif date == "" then
+    return clock - (offset or 0), "clock"
+  end
+  local day = read_date(date:gsub("%s+at%s+$", ""), order)
+  if day then
+    return day + clock - (offset or 0), offset and "utc" or "local"
+  end
+end
+
+---@param seconds number Unix time
+---@return string
+function times.format(seconds)
+  return os.date("!%Y-%m-%dT%H:%M:%SZ", math.floor(seconds)) --[[@as string]]
+end
+
+return times
