@@ -48,6 +48,6 @@ $(BUILD)/obj/$(1)/%.o: %.c $(SETTINGS)
 	$$(call compile,$$(OPTIMIZE) $$(LUA_CFLAGS_$(1)))
 
 $(BUILD)/$(1)/cistern/core.so: $(CORE) $(BINDING_SOURCES:%.c=$(BUILD)/obj/$(1)/%.o)
-	$$(call link,$$(OPTIMIZE) $(SHARED),$$(LIBS))
+	$$(call link,$$(OPTIMIZE) $$(SHARED),$$(LIBS))
 endef
 $(foreach runtime,$(RUNTIMES),$(eval $(call runtime_rules,$(runtime))))

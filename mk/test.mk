@@ -11,14 +11,14 @@ C_TEST_HELPERS := $(filter-out %_test.c,$(wildcard spec/core/*.c spec/core/*/*.c
 # Tests link against an archive, so each takes only the parts that it uses, and can replace one with a fake.
 define variant_rules
 $(BUILD)/obj/$(1)/%.o: %.c $(SETTINGS)
-	$$(call compile,$(VARIANT_$(1)) -Ispec/core $$(TEST_CFLAGS_$$(*F)))
+	$$(call compile,$$(VARIANT_$(1)) -Ispec/core $$(TEST_CFLAGS_$$(*F)))
 
 $(BUILD)/test/$(1)/core.a: $(patsubst %.c,$(BUILD)/obj/$(1)/%.o,$(C_TEST_HELPERS) $(CORE_SOURCES))
 	@mkdir -p $$(@D)
 	$(Q)rm -f $$@ && $(AR) qcs $$@ $$^
 
 $(BUILD)/test/$(1)/%_test: $(BUILD)/obj/$(1)/spec/core/%_test.o $(BUILD)/test/$(1)/core.a
-	$$(call link,$(VARIANT_$(1)),$$(TEST_LIBS_$$(@F)) -lcmocka $$(LIBS))
+	$$(call link,$$(VARIANT_$(1)),$$(TEST_LIBS_$$(@F)) -lcmocka $$(LIBS))
 endef
 $(foreach variant,$(VARIANTS),$(eval $(call variant_rules,$(variant))))
 
