@@ -1,0 +1,112 @@
+/* The inside of a worker pool, shared by the files of this directory.
+ *
+ * A task moves [lobby or timer] -> queue -> ready -> running. It is ready once a thread is set aside for it,
+ * so the queue's bound and order never depend on how soon that thread is given a CPU.
+ *
+ * Always: ready + running <= threads, and there is a thread while the queue holds anything.
+ * Locks: the pool's and the one in future.c are never held together.
+ */
+#ifndef CS_WORKERS_EXECUTOR_H
+#define CS_WORKERS_EXECUTOR_H
+
+#include <pthread.h>
+
+#include "workers/future.h"
+#include "workers/queue.h"
+
+/* What a forked child starts afresh. All of it is under `lock`. */
+typedef struct cs_workers_state {
+    pthread_mutex_t lock;
+    cs_job_queue queue;
+    cs_link ready;
+    int ready_count, running;
+    int threads;  /* those that will take another job */
+    int alive;    /* those, the ones that are leaving, and the timer's */
+    cs_link idle; /* sleeping threads, the latest first, so that the surplus stays idle and leaves */
+    int waking;   /* threads that were woken and have not looked for work yet */
+
+    cs_link lobby;
+    int lobby_count;
+
+    cs_job_heap timers; /* ranked by when they are due */
+    cs_link timed;      /* the same jobs */
+    int timed_count;
+    int repeating; /* wherever they are; the timer's thread stays for them */
+    bool has_timer_thread;
+    pthread_cond_t timers_changed;
+
+    /* What cs_workers_unlock has to do once the lock is free. */
+    cs_link endings;
+    cs_link to_wake;
+
+    cistern_future *ended;
+    bool has_ended;
+    cistern_workers_stats stats; /* the counters and histograms */
+} cs_workers_state;
+
+struct cistern_workers {
+    char name[CISTERN_NAME_SIZE];
+    cistern_workers_hooks hooks;
+    atomic_uint mask;
+    atomic_int references;
+    atomic_int pins; /* keep the memory: one for all references, and one for each thread */
+    atomic_uint epoch;
+    atomic_bool halting;
+
+    /* Under the lock. */
+    cistern_workers_settings settings;
+    int decided_min, decided_max; /* negative if there is no decision */
+    int min, max;                 /* in force */
+    bool closed;
+
+    cs_workers_state s;
+};
+
+/* workers.c */
+void cs_workers_lock(cistern_workers *workers);
+/* Does not touch the pool once the lock is free, so a job may then drop the last reference. */
+void cs_workers_unlock(cistern_workers *workers);
+void cs_workers_pin(cistern_workers *workers);
+void cs_workers_unpin(cistern_workers *workers);
+/* The future ends, with the error and fate that it has, when the lock is released. */
+void cs_workers_end_locked(cistern_workers *workers, cistern_future *future);
+/* Starts a detached thread, which must finish with cs_workers_depart. */
+bool cs_workers_launch_locked(cistern_workers *workers, const char *name, void *(*run)(void *),
+                              cistern_error **error);
+void cs_workers_depart(cistern_workers *workers);
+
+static inline bool cs_workers_wants(cistern_workers *workers, cistern_workers_event_type type) {
+    return atomic_load_explicit(&workers->mask, memory_order_relaxed) & (1U << type);
+}
+
+void cs_workers_emit(cistern_workers *workers, cistern_workers_event event);
+
+/* settings.c */
+bool cs_workers_check_settings(const cistern_workers_settings *settings, cistern_error **error);
+bool cs_workers_reach_min_locked(cistern_workers *workers, cistern_error **error);
+
+/* threads.c */
+bool cs_workers_add_thread_locked(cistern_workers *workers, cistern_error **error);
+/* Fails only if there is no thread and none can be started. */
+bool cs_workers_enqueue_locked(cistern_workers *workers, cs_job *job, cistern_error **error);
+/* Call it whenever a thread or a place in the queue may have become free. */
+void cs_workers_dispatch_locked(cistern_workers *workers);
+void cs_workers_wake_all_locked(cistern_workers *workers);
+/* Wakes a thread that was taken from `to_wake`. */
+void cs_workers_rouse(cs_link *link);
+/* Runs a task that was never queued, and ends its future. */
+void cs_workers_run_here(cistern_workers *workers, cistern_future *future);
+
+/* submit.c */
+void cs_workers_admit_locked(cistern_workers *workers);
+void cs_workers_empty_lobby_locked(cistern_workers *workers);
+/* Takes a task from the timers, the queue or the ready list, and ends it. */
+void cs_workers_cancel_locked(cistern_workers *workers, cistern_future *future, cs_task_fate fate);
+
+/* timers.c */
+bool cs_workers_schedule_locked(cistern_workers *workers, cistern_future *future, cs_time due,
+                                cistern_error **error);
+void cs_workers_repeat_locked(cistern_workers *workers, cistern_future *future, cs_time now);
+void cs_workers_unschedule_locked(cistern_workers *workers, cistern_future *future);
+
+#endif

@@ -1,0 +1,35 @@
+/* The containers that jobs wait in. They allocate nothing, and their owner supplies the lock. */
+#ifndef CS_WORKERS_QUEUE_H
+#define CS_WORKERS_QUEUE_H
+
+#include "cistern.h"
+#include "workers/job.h"
+
+/* A pairing heap. */
+typedef struct cs_job_heap {
+    cs_job *first;
+} cs_job_heap;
+
+void cs_job_heap_add(cs_job_heap *heap, cs_job *job);
+void cs_job_heap_remove(cs_job_heap *heap, cs_job *job);
+
+typedef struct cs_job_queue {
+    cs_link arrivals; /* oldest first, in every order */
+    cs_job_heap heap; /* the same jobs, under CISTERN_PRIORITY only */
+    cistern_order order;
+    int64_t count;
+    uint64_t turns;
+} cs_job_queue;
+
+void cs_job_queue_init(cs_job_queue *queue, cistern_order order);
+void cs_job_queue_reorder(cs_job_queue *queue, cistern_order order);
+void cs_job_queue_add(cs_job_queue *queue, cs_job *job);
+void cs_job_queue_remove(cs_job_queue *queue, cs_job *job);
+/* Removes the job that is next in order. The queue must not be empty. */
+cs_job *cs_job_queue_take(cs_job_queue *queue);
+
+static inline cs_job *cs_job_of(cs_link *link) {
+    return CS_CONTAINER(link, cs_job, link);
+}
+
+#endif

@@ -1,0 +1,137 @@
+/* A pool's size: presets, the configuration, and a policy's decision on top of it. */
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/process.h"
+#include "workers/executor.h"
+
+enum {
+    MAX_THREADS = 10000,
+    DEFAULT_LIMIT = 64,
+    DEFAULT_QUEUE = 65536,
+    CACHED_MAX = 1024
+};
+
+static int smaller(int a, int b) {
+    return a < b ? a : b;
+}
+
+static int larger(int a, int b) {
+    return a > b ? a : b;
+}
+
+void cistern_workers_preset(cistern_preset preset, cistern_workers_settings *settings) {
+    int usual = 2 * larger(1, (int)sysconf(_SC_NPROCESSORS_ONLN)) + 2;
+    *settings = CISTERN_INIT(cistern_workers_settings, .max = usual, .limit = DEFAULT_LIMIT,
+                             .queue = DEFAULT_QUEUE, .keep_alive = 60, .submit_timeout = 5);
+    if (preset == CISTERN_PRESET_SINGLE)
+        settings->min = settings->max = settings->limit = 1;
+    else if (preset == CISTERN_PRESET_FIXED)
+        settings->min = usual;
+    else if (preset == CISTERN_PRESET_CACHED)
+        settings->max = CACHED_MAX;
+}
+
+static bool check_range(const char *name, int value, int low, int high, cistern_error **error) {
+    return (value >= low && value <= high) ||
+           cs_fail(error, CISTERN_INVALID, "%s must be from %d to %d, not %d", name, low, high, value);
+}
+
+static bool check_order(int min, int max, cistern_error **error) {
+    return min <= max || cs_fail(error, CISTERN_INVALID, "min (%d) must not be above max (%d)", min, max);
+}
+
+bool cs_workers_check_settings(const cistern_workers_settings *settings, cistern_error **error) {
+    if (settings->size < sizeof *settings)
+        return cs_fail(error, CISTERN_INVALID, "the size of the settings is not set");
+    if (!(settings->keep_alive >= 0 && settings->submit_timeout >= 0))
+        return cs_fail(error, CISTERN_INVALID, "keep_alive and submit_timeout must not be negative");
+    return check_range("min", settings->min, 0, MAX_THREADS, error) &&
+           check_range("max", settings->max, 1, MAX_THREADS, error) &&
+           check_range("limit", settings->limit, 0, MAX_THREADS, error) &&
+           check_range("queue", settings->queue, 0, INT32_MAX, error) &&
+           check_range("order", (int)settings->order, CISTERN_FIFO, CISTERN_PRIORITY, error) &&
+           check_range("on_full", (int)settings->on_full, CISTERN_REJECT, CISTERN_DROP_OLDEST, error) &&
+           check_order(settings->min, settings->max, error);
+}
+
+bool cs_workers_reach_min_locked(cistern_workers *workers, cistern_error **error) {
+    while (workers->s.threads < workers->min && !workers->closed && !cs_threads_deferred()) {
+        if (!cs_workers_add_thread_locked(workers, error))
+            return false;
+    }
+    return true;
+}
+
+bool cistern_workers_start(cistern_workers *workers, cistern_error **error) {
+    cs_workers_lock(workers);
+    bool started = cs_workers_reach_min_locked(workers, error);
+    cs_workers_unlock(workers);
+    return started;
+}
+
+static void set_locked(cistern_workers *workers, const cistern_workers_settings *settings, int min, int max) {
+    workers->settings = *settings;
+    workers->decided_min = min;
+    workers->decided_max = max;
+    workers->max =
+        smaller(max < 0 ? larger(settings->max, min) : max, larger(settings->limit, settings->max));
+    workers->min = smaller(min < 0 ? settings->min : min, workers->max);
+}
+
+/* Makes the change, or none if the new `min` cannot be started, and releases the lock. */
+static bool change_and_unlock(cistern_workers *workers, const cistern_workers_settings *settings, int min,
+                              int max, const char *reason, cistern_error **error) {
+    if (workers->closed) {
+        cs_workers_unlock(workers);
+        return cs_fail(error, CISTERN_CLOSED, "workers '%s' are closed", workers->name);
+    }
+    cistern_workers_settings old = workers->settings;
+    int old_decided_min = workers->decided_min, old_decided_max = workers->decided_max;
+    int old_min = workers->min, old_max = workers->max;
+
+    set_locked(workers, settings, min, max);
+    bool changed = cs_workers_reach_min_locked(workers, error);
+    if (!changed)
+        set_locked(workers, &old, old_decided_min, old_decided_max);
+    cs_job_queue_reorder(&workers->s.queue, workers->settings.order);
+    cs_workers_dispatch_locked(workers);
+
+    cistern_workers_event event = {
+        .type = CISTERN_WORKERS_RESIZE, .min = workers->min, .max = workers->max, .reason = reason};
+    bool resized = event.min != old_min || event.max != old_max;
+    if (resized || workers->settings.keep_alive != old.keep_alive)
+        cs_workers_wake_all_locked(workers);
+    cs_workers_unlock(workers);
+    if (resized)
+        cs_workers_emit(workers, event);
+    return changed;
+}
+
+void cistern_workers_configured(cistern_workers *workers, cistern_workers_settings *settings) {
+    cs_workers_lock(workers);
+    *settings = workers->settings;
+    cs_workers_unlock(workers);
+}
+
+bool cistern_workers_configure(cistern_workers *workers, const cistern_workers_settings *settings,
+                               cistern_error **error) {
+    if (!cs_workers_check_settings(settings, error))
+        return false;
+    cs_workers_lock(workers);
+    return change_and_unlock(workers, settings, workers->decided_min, workers->decided_max, "configure",
+                             error);
+}
+
+bool cistern_workers_decide(cistern_workers *workers, int min, int max, const char *reason,
+                            cistern_error **error) {
+    if (min < CISTERN_WITHDRAW || max < CISTERN_WITHDRAW || max == 0)
+        return cs_fail(error, CISTERN_INVALID, "workers need a min of 0 or more and a max of 1 or more");
+    if (max > 0 && !check_order(min, max, error))
+        return false;
+    cs_workers_lock(workers);
+    cistern_workers_settings settings = workers->settings;
+    return change_and_unlock(workers, &settings, min == CISTERN_KEEP ? workers->decided_min : min,
+                             max == CISTERN_KEEP ? workers->decided_max : max, reason ? reason : "policy",
+                             error);
+}

@@ -1,0 +1,258 @@
+/* A pool's threads: when one starts, sleeps and leaves, and how it runs a task. */
+#include <errno.h>
+#include <semaphore.h>
+
+#include "metrics/histogram.h"
+#include "workers/executor.h"
+
+typedef struct {
+    cs_link link; /* in `idle`, then in `to_wake` */
+    bool chosen;  /* under the lock: a post is on its way */
+    sem_t wake;   /* posted outside the lock, so that the thread does not wake only to wait for it */
+} sleeper;
+
+typedef struct {
+    cs_time started, ended;
+    cistern_error *error;
+} outcome;
+
+static _Thread_local cistern_future *current;
+
+bool cistern_task_stopping(void) {
+    return current && (cs_future_asked_to_stop(current) || atomic_load(&current->workers->halting));
+}
+
+/* ---- Giving work to threads ---- */
+
+static void wake_locked(cs_workers_state *s) {
+    cs_link *link = cs_list_pop_front(&s->idle);
+    CS_CONTAINER(link, sleeper, link)->chosen = true;
+    cs_list_push_back(&s->to_wake, link);
+    s->waking++;
+}
+
+void cs_workers_rouse(cs_link *link) {
+    sem_post(&CS_CONTAINER(link, sleeper, link)->wake);
+}
+
+void cs_workers_wake_all_locked(cistern_workers *workers) {
+    while (!cs_list_empty(&workers->s.idle))
+        wake_locked(&workers->s);
+}
+
+/* One thread is woken at a time, and wakes the next if work is left: a burst costs its submitter one
+ * system call. */
+static void wake_if_needed_locked(cs_workers_state *s) {
+    if (s->ready_count > 0 && s->waking == 0 && !cs_list_empty(&s->idle))
+        wake_locked(s);
+}
+
+static void place(cs_job *job, cs_task_place where) {
+    if (!job->run)
+        cs_future_of(job)->place = where;
+}
+
+static void promote_locked(cistern_workers *workers) {
+    cs_workers_state *s = &workers->s;
+    while (s->queue.count > 0 && s->ready_count + s->running < workers->max) {
+        if (s->ready_count + s->running == s->threads && !cs_workers_add_thread_locked(workers, NULL))
+            break;
+        cs_job *job = cs_job_queue_take(&s->queue);
+        place(job, CS_TASK_READY);
+        cs_list_push_back(&s->ready, &job->link);
+        s->ready_count++;
+    }
+}
+
+static void refill_locked(cistern_workers *workers) {
+    promote_locked(workers);
+    if (workers->s.lobby_count > 0)
+        cs_workers_admit_locked(workers);
+}
+
+void cs_workers_dispatch_locked(cistern_workers *workers) {
+    refill_locked(workers);
+    wake_if_needed_locked(&workers->s);
+}
+
+bool cs_workers_enqueue_locked(cistern_workers *workers, cs_job *job, cistern_error **error) {
+    cs_workers_state *s = &workers->s;
+    if (s->threads == 0 && !cs_workers_add_thread_locked(workers, error))
+        return false;
+    job->rank = job->run ? 0 : -(int64_t)cs_future_of(job)->priority;
+    place(job, CS_TASK_QUEUE);
+    cs_job_queue_add(&s->queue, job);
+    promote_locked(workers);
+    wake_if_needed_locked(s);
+    return true;
+}
+
+/* ---- Running a task ---- */
+
+static outcome run_task(cistern_workers *workers, cistern_future *future, cs_time now) {
+    outcome result = {.started = now > future->job.since ? now : future->job.since};
+    double wait = cs_to_seconds(result.started - future->job.since);
+    if (cs_workers_wants(workers, CISTERN_WORKERS_TASK_START))
+        cs_workers_emit(workers, (cistern_workers_event){.type = CISTERN_WORKERS_TASK_START,
+                                                         .argument = future->argument,
+                                                         .wait = wait});
+    cistern_future *outer = current;
+    current = future;
+    result.error = future->run(future->argument);
+    current = outer;
+    result.ended = cs_now();
+    if (cs_workers_wants(workers, CISTERN_WORKERS_TASK_END))
+        cs_workers_emit(workers,
+                        (cistern_workers_event){.type = CISTERN_WORKERS_TASK_END,
+                                                .argument = future->argument,
+                                                .error = result.error,
+                                                .wait = wait,
+                                                .run = cs_to_seconds(result.ended - result.started)});
+    return result;
+}
+
+/* The counters move before the future ends, so whoever waited for it reads them up to date. */
+static void record_locked(cistern_workers *workers, cistern_future *future, const outcome *result) {
+    cistern_workers_stats *stats = &workers->s.stats;
+    cs_histogram_add(&stats->wait, result->started - future->job.since);
+    cs_histogram_add(&stats->run, result->ended - result->started);
+    *(result->error ? &stats->failed : &stats->completed) += 1;
+    future->has_run = true;
+
+    if (future->period && future->fate == CS_FATE_RAN && !result->error) {
+        if (!workers->closed) {
+            cs_workers_repeat_locked(workers, future, result->ended);
+            return;
+        }
+        future->fate = CS_FATE_SHUT_DOWN;
+    }
+    /* A cancel that succeeded has promised how the future ends. */
+    if (future->fate == CS_FATE_RAN)
+        future->error = result->error;
+    else
+        cistern_error_free(result->error);
+    cs_workers_end_locked(workers, future);
+}
+
+void cs_workers_run_here(cistern_workers *workers, cistern_future *future) {
+    outcome result = run_task(workers, future, cs_now());
+    cs_workers_lock(workers);
+    record_locked(workers, future, &result);
+    cs_workers_unlock(workers);
+}
+
+/* ---- A thread's life ---- */
+
+/* Releases the lock for the length of the job. Returns the time at its end. */
+static cs_time run_next_locked(cistern_workers *workers, cs_time now) {
+    cs_workers_state *s = &workers->s;
+    cs_job *job = cs_job_of(cs_list_pop_front(&s->ready));
+    s->ready_count--;
+    s->running++;
+    place(job, CS_TASK_RUNNING);
+    wake_if_needed_locked(s);
+    cs_workers_unlock(workers);
+
+    if (job->run) {
+        job->run(job);
+        now = cs_now();
+        cs_workers_lock(workers);
+    } else {
+        outcome result = run_task(workers, cs_future_of(job), now);
+        now = result.ended;
+        cs_workers_lock(workers);
+        record_locked(workers, cs_future_of(job), &result);
+    }
+    s->running--;
+    refill_locked(workers);
+    return now;
+}
+
+static bool await_post(sleeper *self, cs_time deadline) {
+    struct timespec until = cs_to_timespec(deadline);
+    int status;
+    do
+        status =
+            deadline < CS_NEVER ? sem_clockwait(&self->wake, CLOCK_MONOTONIC, &until) : sem_wait(&self->wake);
+    while (status != 0 && errno == EINTR);
+    return status == 0;
+}
+
+static void sleep_locked(cistern_workers *workers, sleeper *self, cs_time deadline) {
+    self->chosen = false;
+    cs_list_push_front(&workers->s.idle, &self->link);
+    cs_workers_unlock(workers);
+    bool posted = await_post(self, deadline);
+    cs_workers_lock(workers);
+    if (!self->chosen) {
+        cs_list_remove(&self->link);
+        return;
+    }
+    if (!posted) {
+        cs_workers_unlock(workers);
+        await_post(self, CS_NEVER);
+        cs_workers_lock(workers);
+    }
+    workers->s.waking--;
+}
+
+/* Returns why the thread leaves. */
+static const char *serve_locked(cistern_workers *workers, sleeper *self) {
+    cs_workers_state *s = &workers->s;
+    cs_time now = cs_now(), idle_since = now;
+    for (;;) {
+        if (s->threads > workers->max && s->threads > s->ready_count + s->running)
+            return "resize";
+        if (s->ready_count > 0) {
+            idle_since = now = run_next_locked(workers, now);
+            continue;
+        }
+        if (!cs_list_empty(&s->endings)) {
+            /* Ending a future runs its callbacks, and a thread that is doing so must not pass for asleep. */
+            cs_workers_unlock(workers);
+            cs_workers_lock(workers);
+            continue;
+        }
+        if (workers->closed)
+            return "closed";
+        cs_time deadline = CS_NEVER;
+        if (s->threads > workers->min)
+            deadline = cs_after(idle_since, cs_from_seconds(workers->settings.keep_alive));
+        if (now >= deadline)
+            return "idle";
+        sleep_locked(workers, self, deadline);
+        now = cs_now();
+    }
+}
+
+static void *work(void *argument) {
+    cistern_workers *workers = argument;
+    sleeper self;
+    sem_init(&self.wake, 0, 0);
+    /* The hooks are in place once the thread's maker lets go of the lock. */
+    cs_workers_lock(workers);
+    cs_workers_unlock(workers);
+    cs_workers_emit(workers, (cistern_workers_event){.type = CISTERN_WORKERS_THREAD_START});
+
+    cs_workers_lock(workers);
+    const char *reason = serve_locked(workers, &self);
+    workers->s.threads--;
+    wake_if_needed_locked(&workers->s);
+    cs_workers_unlock(workers);
+
+    cs_workers_emit(workers, (cistern_workers_event){.type = CISTERN_WORKERS_THREAD_STOP, .reason = reason});
+    sem_destroy(&self.wake);
+    cs_workers_depart(workers);
+    return NULL;
+}
+
+bool cs_workers_add_thread_locked(cistern_workers *workers, cistern_error **error) {
+    cs_workers_state *s = &workers->s;
+    if (!cs_workers_launch_locked(workers, "cistern-worker", work, error))
+        return false;
+    s->threads++;
+    s->stats.threads_started++;
+    if (s->threads > s->stats.peak_threads)
+        s->stats.peak_threads = s->threads;
+    return true;
+}
