@@ -22,13 +22,28 @@ $(BUILD)/test/$(1)/%_test: $(BUILD)/obj/$(1)/spec/core/%_test.o $(BUILD)/test/$(
 endef
 $(foreach variant,$(VARIANTS),$(eval $(call variant_rules,$(variant))))
 
+SPECS := $(sort $(shell find spec -name '*_spec.lua'))
 SAN ?= plain
 LUA ?= $(RUNTIMES)
+# Specs spend much of their time waiting, so more of them run than there are cores.
+TEST_JOBS ?= $(shell expr $(JOBS) + 1)
+RUN_TESTS = $(RUN_LUA) spec/support/run.lua --jobs=$(TEST_JOBS) --runtimes='$(LUA)' \
+	$(if $(FILTER),--filter='$(FILTER)') $(if $(TIMEOUT),--timeout=$(TIMEOUT))
 
-.PHONY: ctest spec
-ctest: $(SAN:%=$(BUILD)/test/%/$(T:_test=)_test)
-	@for test in $^; do $$test || exit; done
+ALL_C_TESTS := $(foreach variant,$(VARIANTS),$(C_TESTS:%=$(BUILD)/test/$(variant)/%))
+CHOSEN_C_TESTS := $(foreach variant,$(SAN),$(addprefix $(BUILD)/test/$(variant)/,\
+	$(if $(T),$(addsuffix _test,$(T:_test=)),$(C_TESTS))))
+CHOSEN_SPECS := $(if $(T),$(filter $(T) $(addsuffix /%,$(T:/=)),$(SPECS)),$(SPECS))
 
-spec: $(LUA:%=$(BUILD)/%/cistern/core.so)
-	@for lua in $(LUA); do LUA_PATH='lua/?.lua;lua/?/init.lua;./?.lua;./?/init.lua;;' LUA_CPATH="$(BUILD)/$$lua/?.so;;" \
-		$$lua $$(command -v busted) $(if $(FILTER),--filter='$(FILTER)') $(T) || exit; done
+# Other files add what their specs need built: `test-programs: $(BUILD)/something`.
+.PHONY: test test-programs ctest spec
+test-programs: build support
+
+test: test-programs $(ALL_C_TESTS) ## run every test
+	@$(RUN_TESTS) $(SPECS) $(ALL_C_TESTS)
+
+ctest: support $(CHOSEN_C_TESTS) ## run C tests: T=pool SAN="plain asan tsan"
+	@$(RUN_TESTS) --verbose $(CHOSEN_C_TESTS)
+
+spec: test-programs ## run specs: T="FILE-or-DIRECTORY..." LUA=luajit FILTER=pattern
+	@$(RUN_TESTS) --verbose $(CHOSEN_SPECS)

@@ -1,0 +1,203 @@
+-- Throwaway nginx servers, with the stock Lua module and the working copy of cistern.
+
+local cjson = require "cjson"
+local eventually = require "spec.support.eventually"
+local files = require "spec.support.files"
+local http = require "spec.support.http"
+local paths = require "spec.support.paths"
+local process = require "spec.support.process"
+
+local nginx = {}
+
+local Server = {}
+Server.__index = Server
+
+local CONFIG = [[
+${modules}
+${user}
+daemon off;
+worker_processes ${workers};
+pid nginx.pid;
+error_log stderr notice;
+${env}
+${main}
+events { worker_connections 4096; }
+http {
+  access_log off;
+  client_body_temp_path temp;
+  proxy_temp_path temp;
+  fastcgi_temp_path temp;
+  uwsgi_temp_path temp;
+  scgi_temp_path temp;
+  lua_package_path "${prefix}/?.lua;${lua_path}";
+  lua_package_cpath "${lua_cpath}";
+  ${init}
+  ${init_worker}
+  ${http}
+  server {
+    listen 127.0.0.1:${port} backlog=4096 reuseport;
+    add_header X-Worker $pid always;
+    location = /_ready { return 204; }
+    ${locations}
+    ${server}
+  }
+}
+]]
+
+local PROGRAM = os.getenv "NGINX" or "nginx"
+local SEARCH_PATH = os.getenv "PATH" .. ":/usr/sbin"
+
+-- OpenResty has the Lua module built in.
+local function load_modules()
+  local build = process.run({ PROGRAM, "-V", env = { PATH = SEARCH_PATH } }).errors
+  if build:find "openresty" then
+    return ""
+  end
+  local directory = build:match "%-%-modules%-path=(%S+)" or "modules"
+  return ("load_module %s/ndk_http_module.so;\nload_module %s/ngx_http_lua_module.so;"):format(
+    directory,
+    directory
+  )
+end
+
+local function lua_block(phase, code)
+  return code and ("%s_by_lua_block {\n%s\n}"):format(phase, code) or ""
+end
+
+local function write_config(self)
+  local options, env, locations = self.options, {}, {}
+  for name in pairs(options.env or {}) do
+    env[#env + 1] = ("env %s;"):format(name)
+  end
+  for path, code in pairs(options.locations or {}) do
+    locations[#locations + 1] = ("location = %s { %s }"):format(path, lua_block("content", code))
+  end
+  for name, text in pairs(options.files or {}) do
+    files.write(self.prefix .. "/" .. name, text)
+  end
+  local values = {
+    modules = load_modules(),
+    -- As `nobody`, workers could not read a checkout in root's home.
+    user = process.server_user and "user root;" or "",
+    workers = options.workers or 1,
+    env = table.concat(env, "\n"),
+    main = options.main or "",
+    prefix = self.prefix,
+    lua_path = (options.lua_path and options.lua_path .. ";" or "") .. paths.lua_path,
+    lua_cpath = paths.lua_cpath "luajit",
+    init = lua_block("init", options.init),
+    init_worker = lua_block("init_worker", options.init_worker),
+    http = options.http or "",
+    port = self.port,
+    locations = table.concat(locations, "\n"),
+    server = options.server or "",
+  }
+  files.write(self.prefix .. "/nginx.conf", ((options.config or CONFIG):gsub("%${([%w_]+)}", values)))
+end
+
+--- Starts nginx, or raises with its log. The server has the fields url, port and prefix. Options:
+---   workers             1 by default
+---   init, init_worker   Lua for those phases
+---   locations           { ["/path"] = "Lua for the content phase" }
+---   main, http, server  more directives for those blocks
+---   env                 { NAME = value }, passed on to the workers
+---   files               { name = text }, written to the prefix, where `require` also looks
+---   lua_path            more places for `require`
+---   config              a whole template in place of CONFIG
+function nginx.start(options)
+  local self = setmetatable({ options = options, port = process.free_port() }, Server)
+  self.prefix, self.url = process.directory "nginx", "http://127.0.0.1:" .. self.port
+  write_config(self)
+  local env = { PATH = SEARCH_PATH, NGINX = false, LUA_PATH = false, LUA_CPATH = false }
+  for name, value in pairs(options.env or {}) do
+    env[name] = value
+  end
+  self.child = process.spawn { PROGRAM, "-p", self.prefix, "-c", "nginx.conf", "-e", "stderr", env = env }
+  self.child:await(function()
+    return #self:workers() == (options.workers or 1) and self:get "/_ready"
+  end)
+  return self
+end
+
+--- See http.lua for the optional `request` and for the response. Its header x-worker is the worker's pid.
+function Server:send(path, request)
+  local whole = { url = self.url .. path }
+  for name, value in pairs(request or {}) do
+    whole[name] = value
+  end
+  return http.send(whole)
+end
+
+function Server:get(path, request)
+  return self:send(path, request):response()
+end
+
+--- The body of a response that must have status 200.
+function Server:text(path, request)
+  local response = self:get(path, request)
+  if response.status ~= 200 then
+    error(("%s gave status %d\n%s"):format(path, response.status, table.concat(self:problems(), "\n")), 2)
+  end
+  return response.body
+end
+
+function Server:json(path, request)
+  return cjson.decode(self:text(path, request))
+end
+
+--- Repeats a request until every worker has answered it. Returns their responses by pid.
+function Server:from_each_worker(path)
+  local responses, missing = {}, #self:workers()
+  eventually(function()
+    local response = self:get(path)
+    local pid = tonumber(response.headers["x-worker"])
+    missing = missing - (responses[pid] and 0 or 1)
+    responses[pid] = responses[pid] or response
+    return missing == 0
+  end)
+  return responses
+end
+
+--- The pids of the workers, draining ones included.
+function Server:workers()
+  return process.children_of(self.child.pid)
+end
+
+--- Reloads, optionally with some options replaced. Returns once the old workers have stopped accepting;
+--- they may still be draining.
+function Server:reload(changes)
+  for name, value in pairs(changes or {}) do
+    self.options[name] = value
+  end
+  write_config(self)
+  local old_workers = self:workers()
+  self.child:signal "HUP"
+  for _, pid in ipairs(old_workers) do
+    eventually(function()
+      return self:log():find(("%d#%%d+: gracefully shutting down"):format(pid)), self:log()
+    end, { what = "nginx to reload" })
+  end
+end
+
+function Server:log()
+  return self.child:errors()
+end
+
+--- The lines of the log at level error or worse, a worker's crash among them.
+function Server:problems()
+  local found = {}
+  for line in self:log():gmatch "[^\n]+" do
+    local level = line:match "%[(%l+)%]"
+    if level == "error" or level == "crit" or level == "alert" or level == "emerg" then
+      found[#found + 1] = line
+    end
+  end
+  return found
+end
+
+--- Stops at once, or with "QUIT" gracefully. Returns the exit status.
+function Server:stop(signal)
+  return self.child:stop(signal)
+end
+
+return nginx
