@@ -6,9 +6,10 @@
 #include "workers/executor.h"
 
 typedef struct {
-    cs_link link; /* in `idle`, then in `to_wake` */
-    bool chosen;  /* under the lock: a post is on its way */
-    sem_t wake;   /* posted outside the lock, so that the thread does not wake only to wait for it */
+    cs_link link;       /* in `idle`, then in `to_wake` */
+    bool chosen;        /* under the lock: a post is on its way */
+    sem_t wake;         /* posted outside the lock, so that the thread does not wake only to wait for it */
+    atomic_bool posted; /* repeats the semaphore's ordering for ThreadSanitizer, which misses sem_clockwait */
 } sleeper;
 
 typedef struct {
@@ -32,7 +33,9 @@ static void wake_locked(cs_workers_state *s) {
 }
 
 void cs_workers_rouse(cs_link *link) {
-    sem_post(&CS_CONTAINER(link, sleeper, link)->wake);
+    sleeper *one = CS_CONTAINER(link, sleeper, link);
+    atomic_store(&one->posted, true);
+    sem_post(&one->wake);
 }
 
 void cs_workers_wake_all_locked(cistern_workers *workers) {
@@ -175,7 +178,7 @@ static bool await_post(sleeper *self, cs_time deadline) {
         status =
             deadline < CS_NEVER ? sem_clockwait(&self->wake, CLOCK_MONOTONIC, &until) : sem_wait(&self->wake);
     while (status != 0 && errno == EINTR);
-    return status == 0;
+    return status == 0 && atomic_exchange(&self->posted, false);
 }
 
 static void sleep_locked(cistern_workers *workers, sleeper *self, cs_time deadline) {
@@ -227,7 +230,7 @@ static const char *serve_locked(cistern_workers *workers, sleeper *self) {
 
 static void *work(void *argument) {
     cistern_workers *workers = argument;
-    sleeper self;
+    sleeper self = {0};
     sem_init(&self.wake, 0, 0);
     /* The hooks are in place once the thread's maker lets go of the lock. */
     cs_workers_lock(workers);
