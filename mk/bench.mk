@@ -1,0 +1,13 @@
+# The demo and the benchmarks. A program bench/programs/NAME.c can have BENCH_LIBS_NAME of its own.
+
+BENCH_PROGRAMS := $(patsubst bench/programs/%.c,$(BUILD)/bench/%,$(wildcard bench/programs/*.c))
+
+$(BUILD)/bench/%: $(BUILD)/obj/bench/programs/%.o $(CORE)
+	$(call link,$(OPTIMIZE),$(BENCH_LIBS_$*) $(LIBS))
+
+# Other files add what their benchmarks need built: `bench-programs: $(BUILD)/something`.
+.PHONY: bench bench-programs
+bench-programs: build support $(BENCH_PROGRAMS)
+
+bench: bench-programs ## run the benchmarks, or some: ONLY="name..."
+	@$(RUN_LUA) bench/run.lua $(ONLY)

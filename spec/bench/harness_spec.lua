@@ -1,0 +1,85 @@
+-- The harness is Lua 5.4 code, so each example runs there as a child.
+local nginx = require "spec.support.nginx"
+local process = require "spec.support.process"
+
+local function run(source, ...)
+  local env = { BENCH_ROUNDS = false, BENCH_SECONDS = false }
+  return process.run(process.lua { runtime = "lua5.4", source = source, env = env, merge = true, ... })
+end
+
+describe("the benchmark harness", function()
+  it("alternates sides, picks the best setting, takes medians and names skipped peers", function()
+    local result = run [[
+      local bench = require "bench.harness"
+      local order, counts = {}, { 1, 3000, 1000, 8000 }
+      local results = bench.compare {
+        title = "t", rounds = 3,
+        { name = "a", run = function()
+          order[#order + 1] = "a"
+          return { count = table.remove(counts, 1), seconds = 2, wrong = 0, p99 = 0.002 }
+        end },
+        { name = "b", settings = { 1, 5, 2 }, run = function(_, size)
+          order[#order + 1] = size
+          return { count = size * 100, seconds = 1, wrong = 0, cpu = 0.01 }
+        end },
+        { name = "c", skip = "not installed" },
+      }
+      print(table.concat(order))
+      bench.target("a to b", bench.ratio(results.a, results.b), { at_least = 4 })
+      bench.target("a to c", bench.ratio(results.a, results.c), { at_least = 1 })
+    ]]
+    assert.matches("\na152a55aa5\n", result.output)
+    assert.matches("| a +| +1,500 | +500 to 4,000 | +%- | +2 ms |", result.output)
+    assert.matches("| b %(5%) +| +500 |.* 20 µs |", result.output)
+    assert.matches("Skipped c: not installed", result.output)
+    assert.matches("a to b: 3× %(target: at least 4×, MISSED%)", result.output)
+    assert.matches("a to c: skipped", result.output)
+  end)
+
+  it("fails on a wrong answer", function()
+    local result = run [[
+      local bench = require "bench.harness"
+      bench.compare { title = "t", seconds = 0.01, { name = "a", run = function(seconds)
+        return bench.repeated(seconds, function(n) return n ~= 1 end)
+      end } }
+    ]]
+    assert.equal(1, result.status)
+    assert.matches("a: 1 answers failed or were wrong", result.output)
+  end)
+
+  it("keeps a resident program for many runs", function()
+    local result = run [[
+      local ask = require("bench.harness").resident {
+        "sh", "-c", 'while read a b; do sum=$((sum + a * b)); echo "count=$sum"; done' }
+      print(ask(2, 3).count, ask(4, 5).count)
+    ]]
+    assert.equal("6\t26\n", result.output)
+  end)
+
+  it("sends load on schedule while no answer comes", function()
+    local server = nginx.start {
+      locations = {
+        ["/held"] = [[
+          _G.arrived = (_G.arrived or 0) + 1
+          while _G.arrived < 30 do ngx.sleep(0.01) end
+          ngx.say("let go")]],
+        ["/refused"] = "ngx.exit(503)",
+      },
+    }
+    local result = run(
+      [[
+      local result = require("bench.harness.load").run {
+        port = tonumber(arg[1]), seconds = 0.4, even = true,
+        rate = function(elapsed) return elapsed < 0.2 and 50 or 152 end,
+        request = function(index)
+          return index % 4 == 0 and { path = "/refused" } or { path = "/held", group = "held" }
+        end,
+        on_response = function(request, response) assert(not request.group or response.body == "let go\n") end,
+      }
+      print(result.sent, result.served, result.statuses[503], result.groups.held.sent, result.p99 > 0.3)
+    ]],
+      server.port
+    )
+    assert.equal("40\t30\t10\t30\ttrue\n", result.output)
+  end)
+end)
