@@ -78,7 +78,10 @@ CISTERN_API bool cistern_options_set_client(cistern_options *options, const char
                                             const char *value, cistern_error **error);
 /* Makes these options replace the client rules even if they add none. */
 CISTERN_API void cistern_options_clear_clients(cistern_options *options);
-/* The value as text, or NULL if it is not set or is a secret. Valid until the options change. */
+/* Makes a decision replace all earlier ones, instead of adding to them. */
+CISTERN_API void cistern_options_withdraw_others(cistern_options *decision);
+/* The value as text (durations in seconds, sizes in bytes), or NULL if it is not set or is a secret. Valid
+ * until the options change. */
 CISTERN_API const char *cistern_options_get(const cistern_options *options, const char *name);
 /* Calls `visit` for each value that cistern_options_get would give (`client` is NULL), then for each key
  * of each client rule (`name` is NULL for an empty rule). */

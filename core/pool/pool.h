@@ -32,6 +32,17 @@ typedef struct cs_slot {
     cs_time born;
     cs_time since; /* when it was lent if it is busy, and otherwise when a caller last released it */
     cistern_close_reason close_reason; /* once it is closing */
+    bool probe;                        /* opened by cs_pool_probe */
+    /* The rest is the pool's own. */
+    bool condemned, outdated, revoked, internal;
+    unsigned trust; /* the pool's `trust` when it was last known to work */
+    cs_link effect; /* in the pool's effects, while the driver has not taken the one that its state implies */
+    cs_time entered; /* its state */
+    cs_time rested;  /* `since`, kept across housekeeping so that this does not reset the idle age */
+    cs_time verified;
+    double lifetime_share;
+    cs_client *client;
+    const void *share_key;
 } cs_slot;
 
 /* A caller. The driver owns its memory, which must stay until it has an answer or is withdrawn. */
@@ -45,6 +56,12 @@ typedef struct cs_waiter {
     cs_time arrived;
     cs_slot *slot;        /* the answer: a busy slot, */
     cistern_error *error; /* or a refusal, which the driver frees */
+    /* The rest is the pool's own. */
+    cs_link link; /* in arrival order while it is queued, then among the answers */
+    cs_link lane_link;
+    cs_client *owner; /* NULL unless it is queued */
+    uint64_t ticket;
+    bool retried;
 } cs_waiter;
 
 typedef enum {
@@ -91,7 +108,8 @@ cs_time cs_pool_next_tick(const cs_pool *pool);
 
 /* ---- Settings ---- */
 
-/* Those in force. The pointer is constant; what it points at changes. */
+/* Those in force. The pointer is constant; what it points at changes, and cs_pool_configure frees its text.
+ */
 const cs_settings *cs_pool_settings(const cs_pool *pool);
 cistern_options *cs_pool_configured(const cs_pool *pool);
 /* These three follow the public functions of the same names. */
@@ -100,6 +118,13 @@ bool cs_pool_decide(cs_pool *pool, const cistern_options *decision, const char *
                     cistern_error **error);
 bool cs_pool_override(cs_pool *pool, const cistern_options *sizes, cs_time duration, const char *reason,
                       cs_time now, cistern_error **error);
+/* What a budget grants this process. */
+typedef struct {
+    int64_t members, total, share;
+} cs_fleet;
+/* Holds slots and outside sessions to the share; NULL lifts that. With a share of 0, one connection still
+ * opens for an internal caller. */
+void cs_pool_set_fleet(cs_pool *pool, const cs_fleet *fleet, const char *reason, cs_time now);
 void cs_pool_pause(cs_pool *pool, bool paused, cs_time now);
 /* Refuses new callers, serves those that wait, and closes each connection that they do not need. With
  * `force`, waiters are refused too. It is over when no slot and no waiter is left. */
@@ -154,6 +179,10 @@ bool cs_pool_outside_fits(const cs_pool *pool);
 cs_link *cs_pool_slots(cs_pool *pool, cs_slot_state state);
 size_t cs_pool_count(const cs_pool *pool, cs_slot_state state);
 size_t cs_pool_waiting(const cs_pool *pool);
+/* Whether `min` connections are open. */
+bool cs_pool_ready(const cs_pool *pool);
+/* The name of the client that holds a busy slot, or "". */
+const char *cs_pool_holder(const cs_slot *slot);
 /* The live counters, where the driver adds its own: queries, errors, the cache's, and so on. */
 cistern_stats *cs_pool_counters(cs_pool *pool);
 /* Fills a whole struct. */

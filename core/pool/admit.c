@@ -1,0 +1,233 @@
+/* Who is refused, and in what words: client rules, the queue's bound, early refusal and timeouts. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "base/error.h"
+#include "pool/state.h"
+
+/* A backlog younger than this is a burst, and nobody is refused early. */
+#define LASTING (500 * CS_MILLISECOND)
+/* A caller served in the very last of its time would have none left for its statement. */
+#define USABLE_SHARE 0.8
+#define SHORTEST_RETRY 0.05
+#define LONGEST_RETRY 30.0
+enum {
+    LOGS_PER_PERIOD = 16 /* for each rule, however many clients break it */
+};
+
+/* ---- Errors ---- */
+
+static const char *name_of(const cs_client *client) {
+    return *client->name ? client->name : "(unnamed)";
+}
+
+cistern_error *cs_error_closed(cs_pool *pool) {
+    return cistern_error_new(CISTERN_CLOSED, "pool \"%s\" is closed", pool->settings.name);
+}
+
+cistern_error *cs_error_unavailable(cs_pool *pool) {
+    return cistern_error_new(CISTERN_UNAVAILABLE, "pool \"%s\" cannot reach the database: %s",
+                             pool->settings.name, pool->stats.last_error);
+}
+
+cistern_error *cs_error_denied(cs_pool *pool, const cs_client *client) {
+    return cistern_error_new(CISTERN_DENIED, "pool \"%s\" denies client \"%s\" by the rule \"%s\"",
+                             pool->settings.name, name_of(client), client->lane->rule->name);
+}
+
+cistern_error *cs_error_timeout(cs_pool *pool, const cs_waiter *waiter) {
+    const cs_lane *lane = waiter->owner->lane;
+    const char *last_error = pool->stats.last_error;
+    int64_t waited = (pool->now - waiter->arrived) / CS_MILLISECOND;
+    char cause[CISTERN_TEXT_SIZE + 64] = "";
+    if (!waiter->internal && pool->paused) {
+        (void)snprintf(cause, sizeof cause, "; the pool is paused");
+    } else if (!waiter->internal && cs_lane_capped(lane)) {
+        (void)snprintf(cause, sizeof cause,
+                       "; client \"%.64s\" is at the max of %" PRId64 " in the rule \"%s\"",
+                       name_of(waiter->owner), lane->cap, lane->rule->name);
+    } else if (pool->growth.down) {
+        return cs_error_unavailable(pool);
+    } else if (!waiter->internal && pool->layers.budgeted && pool->settings.max < pool->layers.asked_max) {
+        (void)snprintf(cause, sizeof cause, "; its share of the budget is %" PRId64,
+                       pool->layers.fleet.share);
+    } else if (!waiter->internal && cs_lane_crowded(pool, lane)) {
+        (void)snprintf(cause, sizeof cause, "; %" PRId64 " are reserved for other clients", cs_kept(pool));
+    } else if (cs_in_use(pool) == 0) {
+        return cistern_error_new(CISTERN_UNAVAILABLE,
+                                 "pool \"%s\" cannot reach the database: no answer in %" PRId64
+                                 " ms (%" PRId64 " connecting, %" PRId64 " being checked)%s%s",
+                                 pool->settings.name, waited, pool->counts[CS_SLOT_CONNECTING],
+                                 pool->counts[CS_SLOT_CHECKING], *last_error ? "; last connect error: " : "",
+                                 last_error);
+    } else if (pool->growth.failing) {
+        (void)snprintf(cause, sizeof cause, "; last connect error: %s", last_error);
+    }
+    return cistern_error_new(
+        CISTERN_TIMEOUT,
+        "pool \"%s\" timed out after %" PRId64 " ms waiting for a connection (%" PRId64 " busy, %" PRId64
+        " idle, %" PRId64 " connecting, max %" PRId64 ", %" PRId64 " waiting)%s",
+        pool->settings.name, waited, cs_in_use(pool), pool->counts[CS_SLOT_IDLE],
+        pool->counts[CS_SLOT_CONNECTING], pool->settings.max, pool->queue.waiting, cause);
+}
+
+/* The hint is the time that those now queued should take. It is spread, so that they do not all return at
+ * once. */
+static cistern_error *with_retry_after(cs_pool *pool, const cs_lane *lane, cistern_error *error) {
+    const cistern_histogram *hold = &pool->stats.hold;
+    double rate = cs_lane_rate(lane, pool->now), seconds = 1;
+    if (rate > 0)
+        seconds = (double)lane->waiting / rate;
+    else if (hold->count > 0 && !pool->paused)
+        seconds = hold->sum / (double)hold->count * (double)pool->queue.waiting /
+                  (double)cs_most(pool->settings.max, 1);
+    seconds = fmin(fmax(seconds, SHORTEST_RETRY) * (1 + cs_random(pool) / 2), LONGEST_RETRY);
+    char text[32];
+    long milliseconds = lround(seconds * 1000);
+    (void)snprintf(text, sizeof text, "%ld.%03ld", milliseconds / 1000, milliseconds % 1000);
+    return cs_error_set(error, "retry_after", text);
+}
+
+/* ---- Refusing ---- */
+
+void cs_note_refusal(cs_pool *pool, cs_waiter *waiter, cs_client *client, cistern_error *error) {
+    waiter->error = cs_error_set(error, "outcome", "not_sent");
+    if (waiter->internal)
+        return;
+    pool->stats.released += waiter->retried; /* its first connection was counted as acquired */
+    pool->stats.rejected++;
+    (client ? client->figures : &pool->clients.others)->rejected++;
+    CS_EMIT(pool, CISTERN_EVENT_REJECTED, CS_TEXT("code", cistern_error_name(error)),
+            CS_TEXT("reason", cistern_error_message(error)), CS_TEXT("client", client ? client->name : ""),
+            CS_NUMBER("waiting", pool->queue.waiting));
+}
+
+void cs_refuse(cs_pool *pool, cs_waiter *waiter, cistern_error *error) {
+    cs_client *client = cs_queue_remove(pool, waiter, false);
+    cs_note_refusal(pool, waiter, client, error);
+    cs_client_drop(pool, client);
+    cs_list_push_back(&pool->answers, &waiter->link);
+}
+
+void cs_refuse_all(cs_pool *pool, cistern_error *(*make)(cs_pool *pool)) {
+    CS_EACH(link, &pool->queue.internal)
+    cs_refuse(pool, CS_WAITER_OF(link), make(pool));
+    CS_EACH(link, &pool->queue.arrivals)
+    cs_refuse(pool, CS_WAITER_OF(link), make(pool));
+}
+
+/* ---- Client rules ---- */
+
+static void report_violation(cs_pool *pool, cs_client *client, const char *broken, const char *action) {
+    cs_group *group = client->group;
+    const cs_rule *rule = group->lane.rule;
+    client->figures->violations++;
+    if (!rule->log || !cs_wants(pool, CISTERN_EVENT_VIOLATION))
+        return;
+    if (pool->now >= group->log_period_end) {
+        group->log_period_end = cs_after(pool->now, rule->log_interval);
+        group->logged = 0;
+    }
+    if (pool->now < client->log_after || group->logged >= LOGS_PER_PERIOD) {
+        group->suppressed++;
+        return;
+    }
+    group->logged++;
+    client->log_after = cs_after(pool->now, rule->log_interval);
+    CS_EMIT(pool, CISTERN_EVENT_VIOLATION, CS_TEXT("client", client->name), CS_TEXT("rule", rule->name),
+            CS_TEXT("reason", broken), CS_TEXT("action", action), CS_TEXT("level", cs_rule_log_level(rule)),
+            CS_NUMBER("busy", client->lane->busy), CS_NUMBER("suppressed", group->suppressed));
+    group->suppressed = 0;
+}
+
+static void revoke_leases(cs_pool *pool, const cs_client *client) {
+    CS_EACH(link, &pool->slots[CS_SLOT_BUSY]) {
+        cs_slot *slot = CS_SLOT_OF(link);
+        if (slot->client == client && !slot->internal && !slot->revoked) {
+            slot->revoked = true;
+            cs_list_push_back(&pool->effects, &slot->effect);
+        }
+    }
+}
+
+cistern_error *cs_admit_client(cs_pool *pool, cs_client *client) {
+    const cs_lane *lane = client->lane;
+    const cs_rule *rule = lane->rule;
+    bool revokes = rule->on_violation == CS_VIOLATION_REVOKE;
+    if (rule->deny) {
+        report_violation(pool, client, "deny", revokes ? "revoke" : "refuse");
+        if (revokes)
+            revoke_leases(pool, client);
+        return cs_error_denied(pool, client);
+    }
+    /* Under these two, a waiter will be served without another look at the rule, so it counts now. */
+    bool counts_waiters = rule->on_violation == CS_VIOLATION_REFUSE || rule->on_violation == CS_VIOLATION_LOG;
+    if (lane->busy + (counts_waiters ? lane->waiting : 0) < rule->max)
+        return NULL;
+    static const char *const actions[] = {"wait", "log", "refuse", "revoke"};
+    report_violation(pool, client, "max", actions[rule->on_violation]);
+    if (revokes)
+        revoke_leases(pool, client);
+    if (rule->on_violation != CS_VIOLATION_REFUSE)
+        return NULL;
+    return cistern_error_new(CISTERN_DENIED,
+                             "pool \"%s\" refuses client \"%s\": it is at the max of %" PRId64
+                             " in the rule \"%s\"",
+                             pool->settings.name, name_of(client), rule->max, rule->name);
+}
+
+/* ---- Overload ---- */
+
+/* Waiters within `max` are only waiting for a connect, a check or a cleanup, so they are not the queue's. */
+static int64_t headroom(const cs_pool *pool) {
+    int64_t max =
+        pool->layers.budgeted ? cs_least(pool->layers.asked_max, pool->settings.limit) : pool->settings.max;
+    int64_t room = max - pool->counts[CS_SLOT_BUSY] - cs_most(cs_kept(pool) - pool->queue.claiming, 0);
+    return pool->paused ? 0 : cs_most(cs_least(room, pool->queue.demand), 0);
+}
+
+/* The wait that a newcomer faces if that is too long for it, or 0. It takes both a forecast and a queue that
+ * is already slow, since a moment's stall spoils the forecast alone. */
+static double hopeless_wait(const cs_pool *pool, const cs_waiter *waiter) {
+    const cs_lane *lane = waiter->owner->lane;
+    cs_time patience = waiter->deadline - pool->now;
+    if (pool->paused || pool->now - lane->backlog_since < LASTING ||
+        pool->now - cs_lane_head(lane)->arrived < patience / 4)
+        return 0;
+    if (pool->counts[CS_SLOT_CONNECTING] > 1 || pool->growth.down) /* the rate is about to change */
+        return 0;
+    double rate = cs_lane_rate(lane, pool->now);
+    double wait = rate > 0 ? (double)lane->waiting / rate : 0;
+    return wait > USABLE_SHARE * cs_to_seconds(patience) ? wait : 0;
+}
+
+static void shed(cs_pool *pool, cs_waiter *waiter, const char *cause) {
+    cistern_error *error = cistern_error_new(
+        CISTERN_OVERLOADED,
+        "pool \"%s\" is overloaded: %s (%" PRId64 " busy, max %" PRId64 ", %" PRId64 " waiting)",
+        pool->settings.name, cause, cs_in_use(pool), pool->settings.max, pool->queue.waiting - 1);
+    cs_refuse(pool, waiter, with_retry_after(pool, waiter->owner->lane, error));
+}
+
+void cs_admit_waiter(cs_pool *pool, cs_waiter *waiter) {
+    const cs_lane *lane = waiter->owner->lane;
+    int64_t room = headroom(pool);
+    double wait = hopeless_wait(pool, waiter);
+    if (lane->waiting - cs_least(lane->demand, room) > lane->rule->max_waiting) {
+        report_violation(pool, waiter->owner, "max_waiting", "refuse");
+        shed(pool, waiter, "this client's queue is at the max_waiting of its rule");
+    } else if (wait > 0) {
+        char cause[96];
+        (void)snprintf(cause, sizeof cause, "a wait of about %ld ms would leave this call no time",
+                       lround(wait * 1000));
+        shed(pool, waiter, cause);
+    } else if (pool->queue.waiting - room > pool->settings.max_waiting) {
+        const cs_lane *victim = cs_queue_victim(&pool->queue, lane);
+        if (victim)
+            shed(pool, CS_CONTAINER(victim->waiters.prev, cs_waiter, lane_link),
+                 "the queue is at max_waiting, and another client needed the place");
+        else
+            shed(pool, waiter, "the queue is at max_waiting");
+    }
+}

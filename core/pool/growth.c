@@ -1,0 +1,193 @@
+/* When to connect, how to back off, and whether the database is down.
+ *
+ * Connects start slowly, as TCP does: FIRST_WINDOW at once, and each that ends with callers still in need
+ * makes room for three. A burst that is over within one connect time therefore costs FIRST_WINDOW
+ * connections, while lasting demand has 2, 8, 26 and 58 after one to four connect times.
+ */
+#include "base/text.h"
+#include "metrics/histogram.h"
+#include "pool/state.h"
+
+#define FIRST_BACKOFF (50 * CS_MILLISECOND)
+#define LONGEST_BACKOFF CS_SECOND
+#define FAIL_FAST_AFTER (2 * CS_SECOND)
+/* Nobody is left waiting on a connect that has taken this long and three times as long as is usual. */
+#define STALLED CS_SECOND
+/* How long a lent connection that is in doubt still counts as a sign of life. */
+#define BENEFIT_OF_DOUBT CS_SECOND
+enum {
+    FIRST_WINDOW = 2,
+    REFILL_WINDOW = 8, /* `min` is no guess, so it starts faster */
+    WIDEST_WINDOW = 32
+};
+
+int64_t cs_growth_floor(const cs_pool *pool) {
+    if (pool->closing || pool->transient)
+        return 0;
+    int64_t with_reserves = cs_kept(pool) > 0 ? pool->counts[CS_SLOT_BUSY] + cs_kept(pool) : 0;
+    return cs_least(cs_most(pool->settings.min, with_reserves), pool->settings.max);
+}
+
+/* ---- Health ---- */
+
+static bool shows_life(cs_pool *pool) {
+    if (cs_open(pool) == 0)
+        return false;
+    if (pool->now < pool->doubted_at + BENEFIT_OF_DOUBT) {
+        cs_wake_at(pool, pool->doubted_at + BENEFIT_OF_DOUBT);
+        return true;
+    }
+    for (int state = CS_SLOT_IDLE; state < CS_SLOT_CLOSING; state++)
+        CS_EACH(link, &pool->slots[state])
+    if (CS_SLOT_OF(link)->trust == pool->trust)
+        return true;
+    return false;
+}
+
+static void judge_health(cs_pool *pool) {
+    cs_growth *growth = &pool->growth;
+    bool down = growth->failing && !shows_life(pool);
+    if (down && !growth->down) {
+        growth->down_since = pool->now;
+        CS_EMIT(pool, CISTERN_EVENT_DOWN, CS_TEXT("reason", pool->stats.last_error),
+                CS_TEXT("message", pool->stats.last_error));
+    } else if (!down && growth->down) {
+        CS_EMIT(pool, CISTERN_EVENT_UP, CS_NUMBER("down_for", cs_to_seconds(pool->now - growth->down_since)));
+    }
+    growth->down = down;
+    if (cs_growth_fails_fast(pool))
+        cs_refuse_all(pool, cs_error_unavailable);
+    else if (down && !pool->paused)
+        cs_wake_at(pool, growth->failing_since + FAIL_FAST_AFTER);
+}
+
+/* A pause is for a planned outage, so it holds callers through one. */
+bool cs_growth_fails_fast(const cs_pool *pool) {
+    return pool->growth.down && !pool->paused && pool->now >= pool->growth.failing_since + FAIL_FAST_AFTER;
+}
+
+void cs_growth_retry(cs_pool *pool) {
+    pool->growth.failing_since = pool->growth.retry_at = pool->now;
+    pool->growth.backoff = 0;
+}
+
+static void stop_failing(cs_pool *pool) {
+    if (pool->growth.failing)
+        cs_wake_at(pool, pool->now); /* lifetimes were on hold */
+    pool->growth.failing = false;
+    pool->growth.backoff = pool->growth.retry_at = 0;
+}
+
+static void note_failure(cs_pool *pool, const char *failure, bool probe) {
+    cs_growth *growth = &pool->growth;
+    pool->stats.connect_errors++;
+    cs_text_copy(pool->stats.last_error, sizeof pool->stats.last_error, failure);
+    CS_EMIT(pool, CISTERN_EVENT_CONNECT_ERROR, CS_TEXT("message", failure));
+    if (pool->transient) { /* there is no thread to try again later */
+        cs_refuse_all(pool, cs_error_unavailable);
+        return;
+    }
+    if (probe)
+        return;
+    if (!growth->failing)
+        growth->failing_since = pool->now;
+    growth->failing = true;
+    growth->window = 0;
+    if (pool->now >= growth->retry_at) { /* connects that fail together are one attempt */
+        growth->backoff = cs_earlier(cs_most(2 * growth->backoff, FIRST_BACKOFF), LONGEST_BACKOFF);
+        growth->retry_at = pool->now + (cs_time)((double)growth->backoff * (1 + cs_random(pool)) / 2);
+    }
+}
+
+/* ---- Opening ---- */
+
+static cs_slot *open_one(cs_pool *pool) {
+    cs_slot *slot = cs_slot_open(pool);
+    if (!slot) {
+        note_failure(pool, "out of memory", false);
+        cs_wake_at(pool, cs_most(pool->growth.retry_at, pool->now + FIRST_BACKOFF));
+    }
+    return slot;
+}
+
+static void open_probe(cs_pool *pool) {
+    if (pool->closing)
+        pool->growth.probe_wanted = false;
+    if (!pool->growth.probe_wanted || cs_total(pool) >= cs_most(pool->layers.ceiling, 1))
+        return;
+    cs_slot *slot = open_one(pool);
+    if (slot) {
+        slot->probe = true;
+        pool->growth.probe_wanted = false;
+    }
+}
+
+void cs_growth_plan(cs_pool *pool, int64_t soon_free) {
+    cs_growth *growth = &pool->growth;
+    if (growth->failing || growth->down)
+        judge_health(pool);
+    open_probe(pool);
+
+    /* While it is down the pool keeps trying, since callers that fail fast never wait long enough to ask. */
+    bool seeking = growth->down && !pool->closing;
+    int64_t connecting = pool->counts[CS_SLOT_CONNECTING];
+    int64_t wanted =
+        cs_demand(pool) > 0 ? cs_demand(pool) + cs_most(cs_kept(pool) - pool->queue.claiming, 0) : 0;
+    int64_t for_callers = seeking ? cs_most(wanted - soon_free, 1) : wanted - soon_free;
+    int64_t for_floor = cs_growth_floor(pool) - cs_open(pool);
+    int64_t max = cs_most(pool->settings.max, pool->queue.internal_waiting > 0 || seeking);
+    if (cs_most(for_callers, for_floor) <= 0 || cs_open(pool) >= max) {
+        growth->window = 0;
+        if (growth->failing && !growth->down && connecting == 0 &&
+            pool->now >= growth->retry_at + LONGEST_BACKOFF)
+            stop_failing(pool); /* nothing has needed a connect since, so the failures say nothing of now */
+        return;
+    }
+    if (cs_total(pool) >= max)
+        return;
+    if (pool->now < growth->retry_at) {
+        cs_wake_at(pool, growth->retry_at);
+        return;
+    }
+    cs_time patience = cs_most(STALLED, 3 * growth->connect_time);
+    int64_t prompt = cs_slots_prompt(pool, CS_SLOT_CONNECTING, patience);
+    growth->window = cs_most(growth->window, for_floor > FIRST_WINDOW ? REFILL_WINDOW : FIRST_WINDOW);
+    int64_t window = growth->failing ? 1 : growth->window;
+    if (for_floor > 0)
+        window = cs_least(window, for_floor + FIRST_WINDOW);
+    int64_t count = cs_least(cs_most(for_callers - prompt, for_floor - connecting),
+                             cs_least(window - prompt, max - cs_total(pool)));
+    for (; count > 0 && open_one(pool); count--)
+        cs_wake_at(pool, pool->now + patience);
+}
+
+void cs_pool_connected(cs_pool *pool, cs_slot *slot, const char *failure, cs_time now) {
+    cs_advance(pool, now);
+    cs_growth *growth = &pool->growth;
+    if (failure) {
+        bool probe = slot->probe;
+        cs_slot_free(pool, slot);
+        note_failure(pool, failure, probe);
+    } else {
+        cs_time took = pool->now - slot->born;
+        pool->stats.opened++;
+        pool->stats.last_error[0] = '\0';
+        cs_histogram_add(&pool->stats.connect, took);
+        growth->connect_time = growth->connect_time ? (3 * growth->connect_time + took) / 4 : took;
+        /* Callers start with a window of their own: a refill says nothing of how long their need has lasted.
+         */
+        bool ends_refill = cs_open(pool) + 1 == cs_growth_floor(pool);
+        growth->window = ends_refill ? 0 : cs_least(growth->window + 2, WIDEST_WINDOW);
+        stop_failing(pool);
+        slot->born = slot->since = slot->rested = pool->now;
+        slot->trust = pool->trust;
+        cs_slot_rest(pool, slot);
+    }
+    cs_settle(pool);
+}
+
+void cs_pool_probe(cs_pool *pool, cs_time now) {
+    cs_advance(pool, now);
+    pool->growth.probe_wanted = true;
+    cs_settle(pool);
+}

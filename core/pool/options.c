@@ -1,0 +1,288 @@
+/* The table of options, and sets of them. A set keeps each value both as its text and parsed. */
+#include "pool/options.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/list.h"
+#include "base/text.h"
+#include "pool/value.h"
+
+enum {
+    MOST_CONNECTIONS = 100000,
+    LONGEST_TEXT = 1 << 20
+};
+
+static const char *const resets[] = {"auto", "always", "never", NULL};
+
+#define FIELD(field) #field, offsetof(cs_settings, field)
+#define TEXT(field, flags)                                                                                   \
+    { FIELD(field), CS_VALUE_TEXT, flags, NULL, 0, LONGEST_TEXT, NULL }
+#define COUNT(field, flags, fallback, least, most)                                                           \
+    { FIELD(field), CS_VALUE_COUNT, flags, fallback, least, most, NULL }
+#define BYTES(field, flags, fallback)                                                                        \
+    { FIELD(field), CS_VALUE_BYTES, flags, fallback, 1, INT64_MAX, NULL }
+#define DURATION(field, flags, fallback, least)                                                              \
+    { FIELD(field), CS_VALUE_DURATION, flags, fallback, least, 0, NULL }
+
+/* `min` and `max` have no upper bound here, since a policy's proposal is clamped rather than refused. */
+static const cs_value_spec table[] = {
+    {FIELD(name), CS_VALUE_TEXT, 0, "default", 1, CISTERN_NAME_SIZE - 1, NULL},
+    TEXT(url, CS_SECRET),
+    TEXT(host, 0),
+    TEXT(port, 0),
+    TEXT(database, 0),
+    TEXT(user, 0),
+    TEXT(password, CS_SECRET),
+    TEXT(init_sql, CS_MAY_BE_OFF),
+    COUNT(min, CS_DECIDABLE, "2", 0, INT64_MAX),
+    COUNT(max, CS_DECIDABLE, "10", 1, INT64_MAX),
+    COUNT(limit, 0, "64", 1, MOST_CONNECTIONS),
+    COUNT(max_waiting, CS_DECIDABLE, "4096", 0, INT32_MAX),
+    COUNT(max_uses, CS_MAY_BE_OFF, "false", 1, INT64_MAX),
+    DURATION(acquire_timeout, CS_DECIDABLE, "5", 0),
+    DURATION(query_timeout, CS_MAY_BE_OFF, "60", CS_MILLISECOND),
+    DURATION(connect_timeout, 0, "5", CS_MILLISECOND),
+    DURATION(idle_timeout, CS_MAY_BE_OFF, "600", CS_MILLISECOND),
+    DURATION(max_lifetime, CS_MAY_BE_OFF, "1800", CS_MILLISECOND),
+    DURATION(check_after, CS_MAY_BE_OFF, "5", 0),
+    DURATION(max_hold, CS_MAY_BE_OFF, "300", CS_MILLISECOND),
+    DURATION(leak_after, CS_MAY_BE_OFF, "30", CS_MILLISECOND),
+    {FIELD(warn_at), CS_VALUE_FRACTION, 0, "0.8", 0, 0, NULL},
+    DURATION(reclaim_after, CS_MAY_BE_OFF, "false", CS_MILLISECOND),
+    DURATION(slow_query, CS_MAY_BE_OFF, "1", 0),
+    COUNT(statement_cache, 0, "128", 0, 65536),
+    BYTES(statement_cache_size, 0, "1048576"),
+    DURATION(statement_idle, CS_MAY_BE_OFF, "600", CS_MILLISECOND),
+    COUNT(pipeline, CS_DECIDABLE, "1", 1, 1024),
+    BYTES(max_result_size, CS_MAY_BE_OFF, "268435456"),
+    {FIELD(reset), CS_VALUE_CHOICE, 0, "auto", 0, 0, resets},
+    {"budget.name", offsetof(cs_settings, budget_name), CS_VALUE_TEXT, CS_MAY_BE_OFF, NULL, 1,
+     CISTERN_NAME_SIZE - 1, NULL},
+    {"budget.total", offsetof(cs_settings, budget_total), CS_VALUE_COUNT, CS_DECIDABLE, NULL, 1, 1000000,
+     NULL},
+};
+
+/* The Lua layer takes these out first. They are here so that a misspelling of one is still put right. */
+static const char *const lua_names[] = {
+    "policy",  "policy_interval", "policy_params", "on_bad_policy", "dry_run",
+    "workers", "clients",         "budget",        "types",         "loop"};
+
+struct cistern_options {
+    cs_settings values; /* its text points into `text` */
+    char *text[CS_COUNT(table)];
+    bool has_rules, withdraws;
+    cs_rules rules;
+};
+
+cistern_options *cistern_options_new(void) {
+    return calloc(1, sizeof(cistern_options));
+}
+
+static void free_text(char *text) {
+    if (text)
+        explicit_bzero(text, strlen(text)); /* it may be a password */
+    free(text);
+}
+
+void cistern_options_free(cistern_options *options) {
+    if (!options)
+        return;
+    for (size_t i = 0; i < CS_COUNT(table); i++)
+        free_text(options->text[i]);
+    cs_rules_clear(&options->rules);
+    free(options);
+}
+
+static const cs_value_spec *find(const char *name) {
+    return cs_value_find(table, CS_COUNT(table), name);
+}
+
+static bool store(cistern_options *options, const cs_value_spec *spec, const char *value,
+                  cistern_error **error) {
+    cs_settings values = options->values;
+    char plain[CS_VALUE_SIZE];
+    if (!cs_value_parse(spec, value, &values, error))
+        return false;
+    if (spec->kind != CS_VALUE_TEXT)
+        cs_value_format(spec, &values, plain);
+    char *copy = strdup(spec->kind == CS_VALUE_TEXT ? value : plain);
+    if (!copy)
+        return cs_fail_memory(error);
+    options->values = values;
+    if (spec->kind == CS_VALUE_TEXT)
+        cs_value_parse(spec, copy, &options->values, NULL);
+    free_text(options->text[spec - table]);
+    options->text[spec - table] = copy;
+    return true;
+}
+
+static bool refuse_unknown(const char *name, cistern_error **error) {
+    const char *names[CS_COUNT(table) + CS_COUNT(lua_names)];
+    for (size_t i = 0; i < CS_COUNT(names); i++)
+        names[i] = i < CS_COUNT(table) ? table[i].name : lua_names[i - CS_COUNT(table)];
+    const char *nearest = cs_text_nearest(name, names, CS_COUNT(names));
+    if (strcmp(nearest, name) == 0)
+        return cs_fail(error, CISTERN_INVALID, "%s cannot be set to a plain value here", name);
+    return cs_fail(error, CISTERN_INVALID, "unknown option \"%.64s\"; did you mean \"%s\"?",
+                   cs_value_shown(name), nearest);
+}
+
+bool cistern_options_set(cistern_options *options, const char *name, const char *value,
+                         cistern_error **error) {
+    if (value && strcmp(name, "budget") == 0 && strcmp(value, "false") == 0)
+        name = "budget.name";
+    const cs_value_spec *spec = find(name);
+    if (!spec)
+        return refuse_unknown(name, error);
+    /* Only `url` is kept secret, so a URL must not get into the options that are shown. */
+    bool names_server =
+        spec == find("host") || spec == find("port") || spec == find("database") || spec == find("user");
+    if (names_server && value && (strstr(value, "://") || strstr(value, "password=")))
+        return cs_fail(error, CISTERN_INVALID, "%s holds a connection string, which belongs in url", name);
+    return store(options, spec, value, error);
+}
+
+bool cs_options_set_count(cistern_options *options, const char *name, int64_t count, cistern_error **error) {
+    char text[24];
+    (void)snprintf(text, sizeof text, "%" PRId64, count);
+    return store(options, find(name), text, error);
+}
+
+bool cistern_options_set_client(cistern_options *options, const char *client, const char *key,
+                                const char *value, cistern_error **error) {
+    if (!cs_rules_set(&options->rules, client, key, value, error))
+        return false;
+    options->has_rules = true;
+    return true;
+}
+
+void cistern_options_clear_clients(cistern_options *options) {
+    options->has_rules = true;
+}
+
+void cistern_options_withdraw_others(cistern_options *decision) {
+    decision->withdraws = true;
+}
+
+const char *cistern_options_get(const cistern_options *options, const char *name) {
+    const cs_value_spec *spec = find(name);
+    return spec && !(spec->flags & CS_SECRET) ? options->text[spec - table] : NULL;
+}
+
+void cistern_options_each(const cistern_options *options,
+                          void (*visit)(void *context, const char *client, const char *name,
+                                        const char *value),
+                          void *context) {
+    for (size_t i = 0; i < CS_COUNT(table); i++)
+        if (options->text[i] && !(table[i].flags & CS_SECRET))
+            visit(context, NULL, table[i].name, options->text[i]);
+    cs_rules_each(&options->rules, visit, context);
+}
+
+const cs_settings *cs_options_values(const cistern_options *options) {
+    return &options->values;
+}
+
+bool cs_options_has(const cistern_options *options, const char *name) {
+    return options && options->text[find(name) - table];
+}
+
+const cs_rules *cs_options_rules(const cistern_options *options) {
+    return options && options->has_rules ? &options->rules : NULL;
+}
+
+bool cs_options_withdraws(const cistern_options *decision) {
+    return decision->withdraws;
+}
+
+cistern_options *cs_options_merge(const cistern_options *base, const cistern_options *changes) {
+    cistern_options *merged = cistern_options_new();
+    bool ok = merged != NULL;
+    for (size_t i = 0; ok && i < CS_COUNT(table); i++) {
+        const cistern_options *from = changes && changes->text[i] ? changes : base;
+        if (from && from->text[i])
+            ok = store(merged, &table[i], from->text[i], NULL);
+    }
+    const cs_rules *rules = cs_options_rules(cs_options_rules(changes) ? changes : base);
+    if (ok && rules) {
+        merged->has_rules = true;
+        ok = cs_rules_merge(&merged->rules, rules);
+    }
+    if (ok)
+        return merged;
+    cistern_options_free(merged);
+    return NULL;
+}
+
+static bool check_order(const char *low_name, int64_t low, const char *high_name, int64_t high,
+                        cistern_error **error) {
+    return low <= high ||
+           cs_fail(error, CISTERN_INVALID, "%s (%" PRId64 ") must not be more than %s (%" PRId64 ")",
+                   low_name, low, high_name, high);
+}
+
+/* A default gives way to a size that was chosen. */
+static bool fit_defaults(cistern_options *all, const cistern_options *given, cistern_error **error) {
+    const cs_settings *values = &all->values;
+    if (values->max > MOST_CONNECTIONS)
+        return cs_fail(error, CISTERN_INVALID, "max must be at most %d", MOST_CONNECTIONS);
+    if (values->max > values->limit) {
+        if (!cs_options_has(given, "limit") && !cs_options_set_count(all, "limit", values->max, error))
+            return false;
+        if (!cs_options_has(given, "max") && !cs_options_set_count(all, "max", values->limit, error))
+            return false;
+    }
+    return values->min <= values->max || cs_options_has(given, "min") ||
+           cs_options_set_count(all, "min", values->max, error);
+}
+
+static bool check_budget(const cistern_options *all, cistern_error **error) {
+    if (all->values.budget_name && !all->values.budget_total)
+        return cs_fail(error, CISTERN_INVALID, "budget needs a total");
+    if (all->values.budget_total && !cs_options_has(all, "budget.name"))
+        return cs_fail(error, CISTERN_INVALID, "budget needs a name");
+    return true;
+}
+
+cistern_options *cs_options_complete(const cistern_options *given, cistern_error **error) {
+    cistern_options *all = cs_options_merge(given, NULL);
+    if (!all) {
+        cs_fail_memory(error);
+        return NULL;
+    }
+    bool ok = true;
+    for (size_t i = 0; ok && i < CS_COUNT(table); i++)
+        if (!all->text[i] && table[i].fallback)
+            ok = store(all, &table[i], table[i].fallback, error);
+    const cs_settings *values = &all->values;
+    if (ok && fit_defaults(all, given, error) && check_order("min", values->min, "max", values->max, error) &&
+        check_order("max", values->max, "limit", values->limit, error) && check_budget(all, error) &&
+        cs_rules_check(&all->rules, values->max, error))
+        return all;
+    cistern_options_free(all);
+    return NULL;
+}
+
+const char *cs_options_undecidable(const cistern_options *options) {
+    for (size_t i = 0; i < CS_COUNT(table); i++)
+        if (options->text[i] && !(table[i].flags & CS_DECIDABLE) && &table[i] != find("budget.name"))
+            return table[i].name;
+    return NULL;
+}
+
+void cs_options_overlay(cs_settings *settings, const cistern_options *layer) {
+    if (!layer)
+        return;
+    for (size_t i = 0; i < CS_COUNT(table); i++)
+        if (layer->text[i] && (table[i].flags & CS_DECIDABLE))
+            memcpy((char *)settings + table[i].offset, (const char *)&layer->values + table[i].offset,
+                   sizeof(int64_t));
+    if (settings->min > settings->max && cs_options_has(layer, "max"))
+        settings->min = settings->max;
+    else if (settings->min > settings->max)
+        settings->max = settings->min;
+}

@@ -1,0 +1,22 @@
+/* Combining sets of options. */
+#ifndef CS_POOL_OPTIONS_H
+#define CS_POOL_OPTIONS_H
+
+#include "pool/rules.h"
+
+/* A new set: `base`, changed by `changes`. Either may be NULL. NULL without memory. */
+cistern_options *cs_options_merge(const cistern_options *base, const cistern_options *changes);
+/* A new set with every default filled in, or NULL if the options contradict each other. */
+cistern_options *cs_options_complete(const cistern_options *given, cistern_error **error);
+bool cs_options_has(const cistern_options *options, const char *name);
+bool cs_options_withdraws(const cistern_options *decision);
+bool cs_options_set_count(cistern_options *options, const char *name, int64_t count, cistern_error **error);
+/* NULL if the options say nothing about clients. */
+const cs_rules *cs_options_rules(const cistern_options *options);
+/* The first option that a policy or an override may not set, or NULL. */
+const char *cs_options_undecidable(const cistern_options *options);
+/* Copies into `settings` the numbers that `layer` sets. If that leaves `min` above `max`, the one that the
+ * layer does not set gives way. */
+void cs_options_overlay(cs_settings *settings, const cistern_options *layer);
+
+#endif

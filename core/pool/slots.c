@@ -1,0 +1,277 @@
+/* A connection's states, its checks and its retirement. Only cs_slot_move changes a state. */
+#include <stdlib.h>
+
+#include "pool/state.h"
+
+/* A check or a cleanup that takes longer than this is no longer counted on. */
+#define SLOW_CHECK (200 * CS_MILLISECOND)
+#define SLOW_CLEANUP (100 * CS_MILLISECOND)
+/* However many connections break, the idle ones are checked together no more often than this. */
+#define SWEEP_GAP (250 * CS_MILLISECOND)
+#define LIFETIME_JITTER 0.25
+#define RENEW_WITHIN (5 * CS_SECOND)
+#define LONGEST_RENEW_GAP (250 * CS_MILLISECOND)
+
+/* ---- States ---- */
+
+void cs_slot_move(cs_pool *pool, cs_slot *slot, cs_slot_state state) {
+    cs_link *list = &pool->slots[state], *before = list;
+    cs_list_remove(&slot->link);
+    if (!cs_list_empty(&slot->effect))
+        cs_list_remove(&slot->effect);
+    if (state == CS_SLOT_IDLE)
+        for (before = list->next; before != list && CS_SLOT_OF(before)->since > slot->since;)
+            before = before->next;
+    cs_list_push_back(before, &slot->link);
+    pool->counts[slot->state]--;
+    pool->counts[state]++;
+    slot->state = state;
+    slot->entered = pool->now;
+    if (state == CS_SLOT_CONNECTING || state == CS_SLOT_CHECKING || state == CS_SLOT_CLOSING)
+        cs_list_push_back(&pool->effects, &slot->effect);
+}
+
+cs_slot *cs_slot_open(cs_pool *pool) {
+    cs_slot *slot = calloc(1, pool->slot_size);
+    if (!slot)
+        return NULL;
+    cs_list_init(&slot->link);
+    cs_list_init(&slot->effect);
+    slot->id = ++pool->last_id;
+    slot->born = slot->since = pool->now;
+    slot->lifetime_share = 1 - LIFETIME_JITTER * cs_random(pool);
+    pool->counts[slot->state]++;
+    cs_slot_move(pool, slot, CS_SLOT_CONNECTING);
+    return slot;
+}
+
+void cs_slot_free(cs_pool *pool, cs_slot *slot) {
+    cs_list_remove(&slot->link);
+    cs_list_remove(&slot->effect);
+    pool->counts[slot->state]--;
+    free(slot);
+}
+
+void cs_slot_close(cs_pool *pool, cs_slot *slot, cistern_close_reason reason) {
+    slot->close_reason = reason;
+    cs_slot_move(pool, slot, CS_SLOT_CLOSING);
+}
+
+void cs_pool_closed(cs_pool *pool, cs_slot *slot, cs_time now) {
+    cs_advance(pool, now);
+    pool->stats.closed++;
+    pool->stats.closed_by[slot->close_reason]++;
+    cs_slot_free(pool, slot);
+    cs_settle(pool);
+}
+
+/* ---- Retirement ---- */
+
+/* While connects fail, an old connection is better than none. */
+static cs_time end_of_life(const cs_pool *pool, const cs_slot *slot) {
+    cs_time lifetime = pool->settings.max_lifetime;
+    if (lifetime == CS_NEVER || pool->growth.failing)
+        return CS_NEVER;
+    return slot->born + (cs_time)((double)lifetime * slot->lifetime_share);
+}
+
+bool cs_slot_spent(const cs_pool *pool, cs_slot *slot) {
+    if (slot->condemned)
+        return true;
+    if (slot->uses >= (uint64_t)pool->settings.max_uses)
+        slot->close_reason = CISTERN_CLOSE_USES;
+    else if (pool->now >= end_of_life(pool, slot))
+        slot->close_reason = CISTERN_CLOSE_LIFETIME;
+    else
+        return false;
+    return true;
+}
+
+void cs_slot_rest(cs_pool *pool, cs_slot *slot) {
+    if (cs_slot_spent(pool, slot)) {
+        cs_slot_close(pool, slot, slot->close_reason);
+        return;
+    }
+    slot->verified = pool->now;
+    cs_slot_move(pool, slot, CS_SLOT_IDLE);
+    cs_wake_at(pool, end_of_life(pool, slot));
+    if (cs_open(pool) > cs_growth_floor(pool))
+        cs_wake_at(pool,
+                   cs_after(CS_SLOT_OF(pool->slots[CS_SLOT_IDLE].prev)->since, pool->settings.idle_timeout));
+}
+
+static cs_slot *longest_idle(cs_pool *pool) {
+    return pool->counts[CS_SLOT_IDLE] > 0 ? CS_SLOT_OF(pool->slots[CS_SLOT_IDLE].prev) : NULL;
+}
+
+void cs_slots_trim(cs_pool *pool) {
+    const cs_layers *layers = &pool->layers;
+    int64_t keep = pool->settings.max;
+    cistern_close_reason reason = CISTERN_CLOSE_RESIZE;
+    if (layers->budgeted && keep < cs_least(layers->asked_max, pool->settings.limit - layers->outside))
+        reason = CISTERN_CLOSE_BUDGET;
+    if (pool->growth.probe_wanted && keep == layers->ceiling && keep > 0) {
+        keep--;
+        reason = CISTERN_CLOSE_RECONFIGURED;
+    }
+    if ((pool->closing || pool->transient) && cs_demand(pool) == 0) {
+        keep = 0;
+        reason = pool->closing ? CISTERN_CLOSE_POOL_CLOSED : CISTERN_CLOSE_IDLE;
+    }
+    while (cs_open(pool) > keep && longest_idle(pool))
+        cs_slot_close(pool, longest_idle(pool), reason);
+}
+
+static void condemn(cs_pool *pool, cs_slot *slot, cistern_close_reason reason) {
+    if (slot->state == CS_SLOT_CLOSING || slot->condemned)
+        return;
+    slot->condemned = true;
+    slot->close_reason = reason;
+    if (slot->state == CS_SLOT_IDLE)
+        cs_slot_close(pool, slot, reason);
+}
+
+void cs_pool_condemn(cs_pool *pool, cs_slot *slot, cistern_close_reason reason, cs_time now) {
+    cs_advance(pool, now);
+    if (slot->state != CS_SLOT_CLOSING &&
+        (reason == CISTERN_CLOSE_BROKEN || reason == CISTERN_CLOSE_WRONG_ROLE))
+        cs_slots_doubt(pool, slot);
+    condemn(pool, slot, reason);
+    cs_settle(pool);
+}
+
+void cs_pool_renew(cs_pool *pool, cs_slot *keep, cs_time now) {
+    cs_advance(pool, now);
+    for (int state = 0; state < CS_SLOT_CLOSING; state++)
+        CS_EACH(link, &pool->slots[state])
+    CS_SLOT_OF(link)->outdated = CS_SLOT_OF(link) != keep;
+    pool->renew_gap = cs_earlier(RENEW_WITHIN / cs_most(cs_total(pool), 1), LONGEST_RENEW_GAP);
+    pool->renew_at = pool->now;
+    cs_wake_at(pool, pool->now);
+    cs_growth_retry(pool);
+    cs_settle(pool);
+}
+
+static cs_slot *next_outdated(cs_pool *pool) {
+    static const cs_slot_state order[] = {CS_SLOT_IDLE, CS_SLOT_CHECKING, CS_SLOT_CLEANING, CS_SLOT_BUSY,
+                                          CS_SLOT_CONNECTING};
+    for (size_t i = 0; i < CS_COUNT(order); i++)
+        CS_EACH(link, &pool->slots[order[i]])
+    if (CS_SLOT_OF(link)->outdated && !CS_SLOT_OF(link)->condemned)
+        return CS_SLOT_OF(link);
+    return NULL;
+}
+
+/* It stands still while the replacements cannot connect. */
+static void renew_one(cs_pool *pool) {
+    if (pool->now >= pool->renew_at) {
+        cs_slot *slot = next_outdated(pool);
+        if (slot && !pool->growth.failing)
+            condemn(pool, slot, CISTERN_CLOSE_RECONFIGURED);
+        pool->renew_at = slot ? pool->now + pool->renew_gap : CS_NEVER;
+    }
+    cs_wake_at(pool, pool->renew_at);
+}
+
+void cs_slots_tick(cs_pool *pool) {
+    CS_EACH(link, &pool->slots[CS_SLOT_IDLE]) {
+        cs_slot *slot = CS_SLOT_OF(link);
+        if (cs_slot_spent(pool, slot))
+            cs_slot_close(pool, slot, slot->close_reason);
+        else
+            cs_wake_at(pool, end_of_life(pool, slot));
+    }
+    while (cs_open(pool) > cs_growth_floor(pool) && longest_idle(pool)) {
+        cs_time expiry = cs_after(longest_idle(pool)->since, pool->settings.idle_timeout);
+        if (expiry > pool->now) {
+            cs_wake_at(pool, expiry);
+            break;
+        }
+        cs_slot_close(pool, longest_idle(pool), CISTERN_CLOSE_IDLE);
+    }
+    renew_one(pool);
+}
+
+/* ---- Checks ---- */
+
+static bool needs_check(const cs_pool *pool, const cs_slot *slot) {
+    return slot->trust != pool->trust || pool->now - slot->verified > pool->settings.check_after;
+}
+
+cs_slot *cs_slots_lendable(cs_pool *pool) {
+    cs_link *idle = &pool->slots[CS_SLOT_IDLE];
+    for (cs_link *link = idle->next; link != idle; link = link->next)
+        if (!needs_check(pool, CS_SLOT_OF(link)))
+            return CS_SLOT_OF(link);
+    return NULL;
+}
+
+/* One that was in doubt already tells nothing new, so a dead server costs one round of checks. */
+void cs_slots_doubt(cs_pool *pool, const cs_slot *culprit) {
+    if (culprit->trust != pool->trust)
+        return;
+    pool->trust++;
+    pool->doubted_at = pool->now;
+    pool->sweep_at = cs_most(pool->now, pool->swept_at + SWEEP_GAP);
+}
+
+int64_t cs_slots_prompt(cs_pool *pool, cs_slot_state state, cs_time patience) {
+    int64_t count = pool->counts[state];
+    CS_EACH(link, &pool->slots[state]) {
+        cs_time slow_at = CS_SLOT_OF(link)->entered + patience;
+        if (slow_at > pool->now) {
+            cs_wake_at(pool, slow_at);
+            break;
+        }
+        count--;
+    }
+    return count;
+}
+
+static void start_checks(cs_pool *pool, int64_t most) {
+    CS_EACH(link, &pool->slots[CS_SLOT_IDLE]) {
+        if (most <= 0)
+            return;
+        if (needs_check(pool, CS_SLOT_OF(link))) {
+            cs_slot_move(pool, CS_SLOT_OF(link), CS_SLOT_CHECKING);
+            most--;
+        }
+    }
+}
+
+int64_t cs_slots_check(cs_pool *pool) {
+    int64_t prompt = cs_slots_prompt(pool, CS_SLOT_CHECKING, SLOW_CHECK);
+    if (prompt < pool->counts[CS_SLOT_CHECKING])
+        cs_slots_doubt(pool, CS_SLOT_OF(pool->slots[CS_SLOT_CHECKING].next));
+    if (pool->now >= pool->sweep_at) {
+        pool->swept_at = pool->now;
+        pool->sweep_at = CS_NEVER;
+        start_checks(pool, INT64_MAX);
+    } else {
+        cs_wake_at(pool, pool->sweep_at);
+        /* With a lendable one left, the waiters are held by a reserve and a check would not help them. */
+        if (cs_demand(pool) > prompt && !cs_slots_lendable(pool)) {
+            const cs_lane *next = cs_queue_next(pool);
+            bool held = !next || cs_lane_crowded(pool, next);
+            start_checks(pool, (held ? pool->queue.internal_waiting : cs_demand(pool)) - prompt);
+        }
+    }
+    int64_t cleaning = cs_demand(pool) > 0 ? cs_slots_prompt(pool, CS_SLOT_CLEANING, SLOW_CLEANUP) : 0;
+    return pool->counts[CS_SLOT_IDLE] + cs_slots_prompt(pool, CS_SLOT_CHECKING, SLOW_CHECK) + cleaning;
+}
+
+void cs_pool_restored(cs_pool *pool, cs_slot *slot, bool ok, cs_time now) {
+    cs_advance(pool, now);
+    bool checked = slot->state == CS_SLOT_CHECKING;
+    if (ok) {
+        if (checked)
+            slot->trust = pool->trust;
+        cs_slot_rest(pool, slot);
+    } else {
+        cistern_close_reason reason = checked ? CISTERN_CLOSE_CHECK_FAILED : CISTERN_CLOSE_CLEANUP_FAILED;
+        if (checked)
+            cs_slots_doubt(pool, slot);
+        cs_slot_close(pool, slot, slot->condemned ? slot->close_reason : reason);
+    }
+    cs_settle(pool);
+}

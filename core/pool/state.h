@@ -1,0 +1,300 @@
+/* What the files of core/pool share. Nothing outside them includes it.
+ *
+ *   pool.c     making a pool, its effects, and the order in which it settles after a change
+ *   layers.c   the settings in force: configuration, policy, override, limit, budget
+ *   slots.c    a connection's states, checks and retirement
+ *   growth.c   when to connect, backoff, and whether the database is down
+ *   callers.c  acquiring and releasing
+ *   admit.c    who is refused, and in what words
+ *   queue.c    who is next
+ *   clients.c  names, and the rules and figures that belong to them
+ *   stats.c    readings
+ */
+#ifndef CS_POOL_STATE_H
+#define CS_POOL_STATE_H
+
+#include "pool/heap.h"
+#include "pool/pool.h"
+#include "pool/rules.h"
+
+#define CS_SLOT_OF(pointer) CS_CONTAINER(pointer, cs_slot, link)
+#define CS_WAITER_OF(pointer) CS_CONTAINER(pointer, cs_waiter, link)
+
+enum {
+    CS_CLIENT_BUCKETS = 2048
+};
+
+/* The callers that share one cap, in order of arrival. Without rules there is a single lane. */
+typedef struct {
+    const cs_rule *rule;
+    int64_t cap;
+    cs_link waiters;
+    int64_t waiting, busy;
+    /* What this lane last added to the queue's sums. */
+    int64_t demand, unmet, claiming;
+    cs_heap_node by_rank, by_age, by_excess;
+    /* How fast it has moved since it was last empty, over the current and the previous period. */
+    cs_time backlog_since, period_start, previous_start;
+    int64_t served, previously_served;
+} cs_lane;
+
+typedef struct {
+    cs_link arrivals; /* every waiter but the internal ones */
+    cs_link internal;
+    int64_t waiting, internal_waiting;
+    int64_t demand;          /* waiters that no cap holds back */
+    int64_t unmet;           /* reserved connections that their clients are not using */
+    int64_t claiming;        /* waiters that those are for */
+    cs_heap by_rank, by_age; /* the lanes that have demand */
+    cs_heap by_excess;       /* the lanes that have waiters, the first to lose one at the top */
+    uint64_t tickets;
+    int passed_over; /* connections lent since the oldest waiter had a turn */
+} cs_queue;
+
+/* A rule in force. */
+typedef struct {
+    cs_lane lane;
+    cs_time log_period_end;
+    int logged;
+    uint64_t suppressed;
+} cs_group;
+
+struct cs_client {
+    cs_client *next; /* in its bucket */
+    cs_link link;
+    uint64_t hash;
+    const char *name;
+    cs_group *group;
+    cs_lane *lane; /* the group's, or `own_lane` */
+    int64_t references;
+    cistern_client_info *figures; /* `own_figures`, or those of all the clients that have none */
+    cs_time log_after;
+    cs_lane own_lane;
+    cistern_client_info own_figures;
+};
+
+typedef struct {
+    cs_rules rules;
+    cs_group *groups; /* one for each rule, and one more for the clients that none covers */
+} cs_rulebook;
+
+typedef struct {
+    cs_rulebook book;
+    int64_t reserved; /* the sum of the reserves */
+    cs_link all;
+    size_t tracked;
+    cs_client unnamed;
+    cistern_client_info others;
+    cs_client *buckets[CS_CLIENT_BUCKETS];
+} cs_clients;
+
+typedef struct {
+    cistern_options *given, *configured; /* without and with the defaults */
+    cistern_options *decided, *override;
+    cs_time override_end;
+    bool budgeted;
+    cs_fleet fleet;
+    int64_t outside;
+    /* These follow from the above. */
+    int64_t ceiling;              /* the slots that `limit` and the budget leave room for */
+    int64_t asked_min, asked_max; /* before the ceiling */
+    int64_t reserve_cut;          /* how much of the reserves does not fit */
+} cs_layers;
+
+typedef struct {
+    int64_t window; /* connects that may run at once */
+    bool probe_wanted;
+    bool failing, down;
+    cs_time failing_since, down_since, retry_at, backoff;
+    cs_time connect_time; /* a moving average */
+} cs_growth;
+
+struct cs_pool {
+    cs_settings settings;
+    cs_time now; /* never steps back */
+    cs_time due;
+    bool started, paused, closing, transient;
+    cs_link slots[CS_SLOT_STATES]; /* idle ones from the most recently used; others in order of entry */
+    int64_t counts[CS_SLOT_STATES];
+    cs_link effects, answers;
+    /* Changes when a connection breaks, which puts every other in doubt until it passes a check. */
+    unsigned trust;
+    cs_time doubted_at, sweep_at, swept_at;
+    cs_time renew_at, renew_gap;
+    uint64_t last_id, random;
+    size_t slot_size;
+    cs_event_sink sink;
+    cs_queue queue;
+    cs_growth growth;
+    cs_layers layers;
+    cistern_stats stats;
+    cs_clients clients;
+};
+
+static inline int64_t cs_least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t cs_most(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t cs_in_use(const cs_pool *pool) {
+    return pool->counts[CS_SLOT_BUSY] + pool->counts[CS_SLOT_CLEANING];
+}
+
+static inline int64_t cs_open(const cs_pool *pool) {
+    return cs_in_use(pool) + pool->counts[CS_SLOT_IDLE] + pool->counts[CS_SLOT_CHECKING];
+}
+
+static inline int64_t cs_total(const cs_pool *pool) {
+    return cs_open(pool) + pool->counts[CS_SLOT_CONNECTING] + pool->counts[CS_SLOT_CLOSING];
+}
+
+/* Connections that only a client with a reserve may take. */
+static inline int64_t cs_kept(const cs_pool *pool) {
+    return cs_most(pool->queue.unmet - pool->layers.reserve_cut, 0);
+}
+
+static inline bool cs_lane_capped(const cs_lane *lane) {
+    return lane->busy >= lane->cap;
+}
+
+static inline bool cs_lane_claims(const cs_lane *lane) {
+    return lane->busy < lane->rule->reserve;
+}
+
+/* Whether one more connection for this lane would come out of another's reserve. */
+static inline bool cs_lane_crowded(const cs_pool *pool, const cs_lane *lane) {
+    return cs_kept(pool) > 0 && !cs_lane_claims(lane) &&
+           cs_in_use(pool) + cs_kept(pool) >= pool->settings.max;
+}
+
+/* Waiters that would take a connection now. */
+static inline int64_t cs_demand(const cs_pool *pool) {
+    return pool->queue.internal_waiting + (pool->paused ? 0 : pool->queue.demand);
+}
+
+static inline void cs_wake_at(cs_pool *pool, cs_time when) {
+    pool->due = cs_earlier(pool->due, when);
+}
+
+/* Every call that is given the time starts here. */
+static inline void cs_advance(cs_pool *pool, cs_time now) {
+    if (now <= pool->now)
+        return;
+    double seconds = (double)(now - pool->now) * 1e-9;
+    pool->stats.busy_seconds += seconds * (double)cs_in_use(pool);
+    pool->stats.open_seconds += seconds * (double)cs_open(pool);
+    pool->stats.max_seconds += seconds * (double)pool->settings.max;
+    pool->now = now;
+}
+
+static inline bool cs_wants(const cs_pool *pool, cistern_event_type type) {
+    return pool->sink.emit && (__atomic_load_n(pool->sink.mask, __ATOMIC_RELAXED) >> type & 1);
+}
+
+/* The fields are not evaluated unless somebody listens. */
+#define CS_EMIT(pool, type, ...)                                                                             \
+    do {                                                                                                     \
+        if (cs_wants(pool, type)) {                                                                          \
+            const cistern_field fields_[] = {__VA_ARGS__};                                                   \
+            (pool)->sink.emit((pool)->sink.context, type, fields_, CS_COUNT(fields_));                       \
+        }                                                                                                    \
+    } while (0)
+#define CS_TEXT(name, text) ((cistern_field){name, text, 0})
+#define CS_NUMBER(name, number) ((cistern_field){name, NULL, (double)(number)})
+
+/* pool.c */
+/* Brings everything into line after a change: lends, closes, checks and opens what it must. */
+void cs_settle(cs_pool *pool);
+/* From 0 up to 1. */
+double cs_random(cs_pool *pool);
+
+/* layers.c */
+/* Works out the settings in force again, and announces a change. */
+void cs_layers_apply(cs_pool *pool, const char *source, const char *reason, bool rules_changed);
+void cs_layers_tick(cs_pool *pool);
+void cs_layers_free(cs_layers *layers);
+
+/* slots.c */
+cs_slot *cs_slot_open(cs_pool *pool);
+void cs_slot_move(cs_pool *pool, cs_slot *slot, cs_slot_state state);
+void cs_slot_free(cs_pool *pool, cs_slot *slot);
+void cs_slot_close(cs_pool *pool, cs_slot *slot, cistern_close_reason reason);
+/* Whether it must close when it next comes back; if so, sets its close_reason. */
+bool cs_slot_spent(const cs_pool *pool, cs_slot *slot);
+/* Takes back a slot that works: it becomes idle, or closes. */
+void cs_slot_rest(cs_pool *pool, cs_slot *slot);
+/* The most recently used idle slot that can be lent without a check, or NULL. */
+cs_slot *cs_slots_lendable(cs_pool *pool);
+/* How many have been in `state` for less than `patience`. Asks for a tick when that number will fall. */
+int64_t cs_slots_prompt(cs_pool *pool, cs_slot_state state, cs_time patience);
+void cs_slots_trim(cs_pool *pool);
+/* Starts checks for the waiters, and returns how many slots should be free in a moment. */
+int64_t cs_slots_check(cs_pool *pool);
+void cs_slots_doubt(cs_pool *pool, const cs_slot *culprit);
+void cs_slots_tick(cs_pool *pool);
+
+/* growth.c */
+/* How many connections stay open with nobody waiting. */
+int64_t cs_growth_floor(const cs_pool *pool);
+void cs_growth_plan(cs_pool *pool, int64_t soon_free);
+/* The cause of the failures may be gone: try at once, and let callers queue again. */
+void cs_growth_retry(cs_pool *pool);
+bool cs_growth_fails_fast(const cs_pool *pool);
+
+/* callers.c */
+void cs_serve_internal(cs_pool *pool);
+void cs_serve(cs_pool *pool);
+
+/* admit.c */
+/* Applies the client's rule to a new caller. NULL, or the refusal. */
+cistern_error *cs_admit_client(cs_pool *pool, cs_client *client);
+/* Refuses the waiter that has just joined the queue, or a less deserving one, if the queue cannot hold it. */
+void cs_admit_waiter(cs_pool *pool, cs_waiter *waiter);
+/* Answers a queued waiter with `error`. */
+void cs_refuse(cs_pool *pool, cs_waiter *waiter, cistern_error *error);
+void cs_refuse_all(cs_pool *pool, cistern_error *(*make)(cs_pool *pool));
+/* Counts and announces a refusal. `client` is NULL if there is no entry for it. */
+void cs_note_refusal(cs_pool *pool, cs_waiter *waiter, cs_client *client, cistern_error *error);
+cistern_error *cs_error_closed(cs_pool *pool);
+cistern_error *cs_error_unavailable(cs_pool *pool);
+cistern_error *cs_error_denied(cs_pool *pool, const cs_client *client);
+cistern_error *cs_error_timeout(cs_pool *pool, const cs_waiter *waiter);
+
+/* queue.c */
+void cs_queue_init(cs_queue *queue);
+/* Forgets the lanes, though not the waiters. */
+void cs_queue_reset_lanes(cs_queue *queue);
+void cs_lane_init(cs_lane *lane, const cs_rule *rule);
+/* Must follow each change of a lane's `busy` or waiters, before another lane changes. */
+void cs_lane_update(cs_queue *queue, cs_lane *lane);
+void cs_lane_join(cs_pool *pool, cs_waiter *waiter);
+void cs_lane_restart_clock(cs_lane *lane, cs_time now);
+cs_waiter *cs_lane_head(const cs_lane *lane);
+/* Callers served a second while it has been backed up, or 0 if too few were to tell. */
+double cs_lane_rate(const cs_lane *lane, cs_time now);
+/* The waiter keeps the reference to `client`. */
+void cs_queue_add(cs_pool *pool, cs_waiter *waiter, cs_client *client);
+/* Returns the waiter's reference to its client. */
+cs_client *cs_queue_remove(cs_pool *pool, cs_waiter *waiter, bool served);
+/* The lane whose turn it is, or NULL. It may be crowded. */
+cs_lane *cs_queue_next(const cs_pool *pool);
+/* The lane that should lose a waiter to make room for one in `lane`, or NULL. */
+cs_lane *cs_queue_victim(const cs_queue *queue, const cs_lane *lane);
+
+/* clients.c */
+/* Takes `rules` over, whether or not it succeeds. */
+bool cs_rulebook_make(cs_rulebook *book, cs_rules *rules);
+void cs_rulebook_free(cs_rulebook *book);
+/* Starts afresh under the rules in force, without freeing any client. */
+void cs_clients_init(cs_pool *pool);
+void cs_clients_free(cs_clients *clients);
+/* Takes `book` over, and moves every lease and waiter under it. */
+void cs_clients_install(cs_pool *pool, const cs_rulebook *book);
+/* A new reference, or NULL. */
+cs_client *cs_client_find(cs_pool *pool, const char *name, cistern_error **error);
+void cs_client_drop(cs_pool *pool, cs_client *client);
+
+#endif

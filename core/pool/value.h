@@ -1,0 +1,46 @@
+/* Reading one named value from text, as a row of a table describes it. Options and client rules share this.
+ */
+#ifndef CS_POOL_VALUE_H
+#define CS_POOL_VALUE_H
+
+#include "pool/settings.h"
+
+typedef enum {
+    CS_VALUE_TEXT,     /* const char * */
+    CS_VALUE_COUNT,    /* int64_t */
+    CS_VALUE_BYTES,    /* int64_t */
+    CS_VALUE_DURATION, /* cs_time */
+    CS_VALUE_FRACTION, /* double */
+    CS_VALUE_CHOICE    /* int64_t: an index into `choices` */
+} cs_value_kind;
+
+enum {
+    CS_MAY_BE_OFF = 1,
+    CS_SECRET = 2,
+    CS_DECIDABLE = 4 /* a policy or an override may set it */
+};
+
+enum {
+    CS_VALUE_SIZE = 32
+};
+
+typedef struct {
+    const char *name;
+    size_t offset;
+    cs_value_kind kind;
+    unsigned flags;
+    const char *fallback; /* the default, or NULL */
+    int64_t least, most;  /* for text, `most` is a length */
+    const char *const *choices;
+} cs_value_spec;
+
+/* Stores the value in `record` at the row's offset. Text is stored as the pointer that was given. */
+bool cs_value_parse(const cs_value_spec *spec, const char *text, void *record, cistern_error **error);
+/* Writes a parsed value that is not text in its plain form: seconds, bytes, or "false" for off. */
+void cs_value_format(const cs_value_spec *spec, const void *record, char text[CS_VALUE_SIZE]);
+/* The row with that name, or NULL. */
+const cs_value_spec *cs_value_find(const cs_value_spec *table, size_t count, const char *name);
+/* `text` itself, or a stand-in if it could be a misplaced connection string. */
+const char *cs_value_shown(const char *text);
+
+#endif
