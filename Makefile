@@ -16,8 +16,11 @@ MAKEFLAGS += --no-print-directory
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
-LTO ?= -flto=auto
+# Only gcc can be relied on to have its linker plugin installed.
+LTO ?= $(if $(findstring Free Software,$(shell $(CC) --version)),-flto=auto)
 RUNTIMES := lua5.4 luajit
+# Tools from conda-forge are kept here, across checkouts.
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cistern
 
 # V=1 shows each command in full.
 Q := $(if $(V),,@)
