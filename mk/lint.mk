@@ -34,7 +34,7 @@ lint-luacheck:
 lint-types:
 	$(if $(filter lua/%,$(LUA_FILES)),@$(WITH_TOOLS) lua-language-server --check=lua --checklevel=Warning \
 		--configpath='$(CURDIR)/.luarc.json' --logpath='$(abspath $(BUILD))/luals' \
-		--metapath='$(abspath $(BUILD))/luals/meta' --quiet)
+		--metapath='$(abspath $(BUILD))/luals/meta')
 
 # Compiling leaves an object and its dependencies, so only what changed is checked again. Some of gcc's
 # warnings need the optimizer.
@@ -44,7 +44,7 @@ lint-c: $(patsubst %.c,$(BUILD)/obj/lint/%.o,$(filter %.c,$(C_FILES))) \
 
 $(BUILD)/obj/lint/%.o: %.c .clang-tidy $(SETTINGS)
 	$(call compile,$(LINT_FLAGS) $(LUA_CFLAGS_lua5.4))
-	$(Q)clang-tidy --quiet $< -- $(FLAGS) $(LINT_FLAGS) $(LUA_CFLAGS_lua5.4) -w
+	$(Q)clang-tidy --quiet $< -- $(FLAGS) $(LINT_FLAGS) $(LUA_CFLAGS_lua5.4) -w -fno-caret-diagnostics
 
 $(BUILD)/obj/lint-luajit/%.o: %.c $(SETTINGS)
 	$(call compile,$(LINT_FLAGS) $(LUA_CFLAGS_luajit))
