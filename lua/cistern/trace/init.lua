@@ -37,7 +37,7 @@ local DAY = 86400
 
 -- Returns the times and whether they have dates, or nil, a message and how many rows were read.
 local function read_times(cells, order, to_utc)
-  local list, days, dated = {}, 0, nil
+  local list, days, dated, previous = {}, 0, nil, nil
   for i, text in ipairs(cells.times) do
     local time, kind = times.parse(text, order)
     if not time or (i > 1 and dated ~= (kind ~= "clock")) then
@@ -46,12 +46,11 @@ local function read_times(cells, order, to_utc)
     end
     dated = kind ~= "clock"
     if not dated then
-      days = days + (i > 1 and time + days * DAY < list[i - 1] - DAY / 2 and 1 or 0)
+      local jump = i > 1 and time - previous or 0 -- across midnight, in either order of rows
+      days, previous = days + (jump < -DAY / 2 and 1 or jump > DAY / 2 and i > 2 and -1 or 0), time
       time = time + days * DAY
-    elseif kind == "local" and to_utc then
-      time = to_utc(time)
     end
-    list[i] = time
+    list[i] = to_utc and kind ~= "utc" and to_utc(time) or time
   end
   return list, dated
 end
@@ -155,7 +154,7 @@ local function add_spans(result, points, period, gaps)
   if first_gap and not gaps then
     local note =
       "missing rows were interpolated (%d, the first after line %d); --gaps zero reads them as no traffic"
-    result.notes[1] = note:format(filled, first_gap)
+    result.notes[#result.notes + 1] = note:format(filled, first_gap)
   end
   return result
 end
@@ -191,6 +190,10 @@ local function parse(text, options)
   end
   local result = { start = counted[1].time, dated = dated, step = usual_step(points), spans = {}, notes = {} }
   result.duration, result.requests, result.peak = 0, 0, 0
+  if counted[1] ~= points[1] or counted[#counted] ~= points[#points] then
+    local note = "rows with no count before line %d and after line %d were left out"
+    result.notes[1] = note:format(counted[1].line, counted[#counted].line)
+  end
   return add_spans(result, counted, options.per or period, options.gaps)
 end
 
@@ -229,6 +232,27 @@ function trace.read(path, options)
     result, failure = trace.parse(text or "", options)
   end
   return result, failure and ("%s: %s"):format(path, failure)
+end
+
+---Multiplies the traffic, in place.
+---@param self cistern.Trace
+---@param factor number
+function trace.scale(self, factor)
+  for _, span in ipairs(self.spans) do
+    span.rate = span.rate * factor
+  end
+  self.requests, self.peak = self.requests * factor, self.peak * factor
+end
+
+---The seconds from the start to the first span with the highest rate.
+---@param self cistern.Trace
+---@return number
+function trace.peak_offset(self)
+  local highest = self.spans[1]
+  for _, span in ipairs(self.spans) do
+    highest = span.rate > highest.rate and span or highest
+  end
+  return highest.offset
 end
 
 return trace

@@ -133,7 +133,7 @@ function times.parse(text, order)
     return nil
   end
   text = text:lower():gsub("^'", "")
-  if text:find("^%d+[.,]?%d*$") or text:find("^%d[.,]%d+e%+?%d+$") then
+  if text:find("^%d+[.,]?%d*$") or text:find("^%d[.,]%d+e%+?%d%d?$") then
     local year, rest = text:match("^([12][09]%d%d)([01]%d[0-3]%d%d*)$")
     local compact = year and (#rest == 8 or #rest == 10) and year .. rest:sub(1, 4) .. "t" .. rest:sub(5)
     if not compact then
