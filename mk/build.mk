@@ -1,7 +1,12 @@
 # The library and the Lua module, as they are shipped.
 
-VERSION := 0.1.0
-SONAME := libcistern.so.0
+VERSION := $(shell sed -n 's/.*define CISTERN_VERSION "\(.*\)"/\1/p' core/include/cistern.h)
+ABI := 0
+SONAME := libcistern.so.$(ABI)
+
+# What `make install` installs. A library NAME has a rule for $(BUILD)/libNAME.so.$(ABI).
+LIBRARIES := cistern
+PUBLIC_HEADERS := $(wildcard core/include/*.h)
 
 CORE_SOURCES := $(wildcard core/*/*.c)
 BINDING_SOURCES := $(wildcard lua/binding/*.c lua/binding/*/*.c)
@@ -24,7 +29,8 @@ define link
 $(Q)$(CC) $(1) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(2) -o $@
 endef
 
-.PHONY: build FORCE
+.PHONY: build library FORCE
+library: $(BUILD)/libcistern.so ## build libcistern alone, which needs no Lua
 build: $(BUILD)/libcistern.so $(RUNTIMES:%=$(BUILD)/%/cistern/core.so) ## build libcistern and the Lua modules
 
 # Rewritten only when the settings change, which then rebuilds every object.
@@ -40,8 +46,8 @@ $(BUILD)/obj/%.o: %.c $(SETTINGS)
 $(BUILD)/$(SONAME): $(CORE)
 	$(call link,$(OPTIMIZE) $(SHARED) -Xlinker -soname=$(SONAME),$(LIBS))
 
-$(BUILD)/libcistern.so: $(BUILD)/$(SONAME)
-	$(Q)ln -sf $(SONAME) $@
+$(BUILD)/lib%.so: $(BUILD)/lib%.so.$(ABI)
+	$(Q)ln -sf $(<F) $@
 
 define runtime_rules
 $(BUILD)/obj/$(1)/%.o: %.c $(SETTINGS)

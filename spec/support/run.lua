@@ -6,7 +6,7 @@ local paths = require "spec.support.paths"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 
--- nginx has its own LuaJIT, so it makes no difference which runtime drives these. The same goes for packaging.
+-- These test other programs, such as nginx with its own LuaJIT, so it makes no difference which runtime drives them.
 local RUN_ONCE = { "^spec/nginx/", "^spec/release/" }
 
 local function parse_arguments()
