@@ -112,9 +112,9 @@ void cs_refuse(cs_pool *pool, cs_waiter *waiter, cistern_error *error) {
 
 void cs_refuse_all(cs_pool *pool, cistern_error *(*make)(cs_pool *pool)) {
     CS_EACH(link, &pool->queue.internal)
-    cs_refuse(pool, CS_WAITER_OF(link), make(pool));
+        cs_refuse(pool, CS_WAITER_OF(link), make(pool));
     CS_EACH(link, &pool->queue.arrivals)
-    cs_refuse(pool, CS_WAITER_OF(link), make(pool));
+        cs_refuse(pool, CS_WAITER_OF(link), make(pool));
 }
 
 /* ---- Client rules ---- */

@@ -30,6 +30,7 @@ static void lend(cs_pool *pool, cs_slot *slot, cs_waiter *waiter, cs_client *cli
     slot->internal = waiter->internal;
     slot->revoked = false;
     if (waiter->internal) {
+        pool->internal_busy++;
         waiter->slot = slot;
         return;
     }
@@ -43,6 +44,7 @@ static void lend(cs_pool *pool, cs_slot *slot, cs_waiter *waiter, cs_client *cli
 static cs_client *end_lease(cs_pool *pool, cs_slot *slot) {
     cs_client *client = slot->client;
     slot->client = NULL;
+    pool->internal_busy -= slot->internal;
     if (!slot->internal) {
         slot->rested = pool->now;
         client->figures->busy--;
@@ -78,6 +80,7 @@ void cs_serve(cs_pool *pool) {
 /* Queues the waiter, and tells whether that got it an answer, which is then not an effect as well. */
 static bool join(cs_pool *pool, cs_waiter *waiter, cs_client *client) {
     cs_queue_add(pool, waiter, client);
+    cs_note_peak(pool);
     cs_serve_internal(pool);
     cs_serve(pool);
     if (waiter->owner && cs_growth_fails_fast(pool))
@@ -120,6 +123,7 @@ bool cs_pool_acquire(cs_pool *pool, cs_waiter *waiter, cs_time now) {
     if (!slot)
         return join(pool, waiter, client);
     lend(pool, slot, waiter, client);
+    cs_note_peak(pool);
     if (cs_kept(pool) > pool->counts[CS_SLOT_IDLE])
         cs_settle(pool);
     return true;

@@ -53,7 +53,7 @@ static void bind_all(cs_pool *pool) {
     clients->reserved = pool->queue.unmet;
     bind_rule(clients, &clients->unnamed);
     CS_EACH(link, &clients->all)
-    bind_rule(clients, CS_CONTAINER(link, cs_client, link));
+        bind_rule(clients, CS_CONTAINER(link, cs_client, link));
 }
 
 void cs_clients_init(cs_pool *pool) {
@@ -71,7 +71,7 @@ void cs_clients_init(cs_pool *pool) {
 
 void cs_clients_free(cs_clients *clients) {
     CS_EACH(link, &clients->all)
-    free(CS_CONTAINER(link, cs_client, link));
+        free(CS_CONTAINER(link, cs_client, link));
 }
 
 void cs_clients_install(cs_pool *pool, const cs_rulebook *book) {

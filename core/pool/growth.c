@@ -39,8 +39,8 @@ static bool shows_life(cs_pool *pool) {
     }
     for (int state = CS_SLOT_IDLE; state < CS_SLOT_CLOSING; state++)
         CS_EACH(link, &pool->slots[state])
-    if (CS_SLOT_OF(link)->trust == pool->trust)
-        return true;
+            if (CS_SLOT_OF(link)->trust == pool->trust)
+                return true;
     return false;
 }
 

@@ -14,7 +14,7 @@ static bool same_decidables(const cs_settings *a, const cs_settings *b) {
 }
 
 static bool budget_binds(const cs_pool *pool) {
-    return pool->layers.budgeted && pool->layers.fleet.share < pool->settings.limit;
+    return pool->layers.budgeted && pool->layers.fleet.share <= pool->settings.limit;
 }
 
 static void resolve(cs_pool *pool) {
@@ -27,7 +27,8 @@ static void resolve(cs_pool *pool) {
     layers->asked_max = settings->max;
     layers->ceiling = budget_binds(pool) ? cs_most(layers->fleet.share - layers->outside, 0)
                                          : cs_most(settings->limit - layers->outside, 1);
-    settings->max = cs_least(settings->max, layers->ceiling);
+    bool spare = budget_binds(pool) && layers->fleet.spare && layers->ceiling > 1;
+    settings->max = cs_least(settings->max, layers->ceiling - spare);
     settings->min = cs_least(settings->min, settings->max);
     /* Reserves may take every connection only where somebody chose that. Otherwise one is left for the rest.
      */
@@ -216,6 +217,24 @@ void cs_pool_set_fleet(cs_pool *pool, const cs_fleet *fleet, const char *reason,
     pool->layers.budgeted = fleet != NULL;
     pool->layers.fleet = fleet ? *fleet : (cs_fleet){0};
     cs_layers_apply(pool, "budget", reason, false);
+}
+
+cs_appetite cs_pool_appetite(cs_pool *pool) {
+    const cs_layers *layers = &pool->layers;
+    cs_note_peak(pool);
+    int64_t max = cs_least(layers->asked_max + layers->outside, pool->settings.limit);
+    cs_appetite appetite = {
+        .demand = cs_least(layers->outside ? cs_most(pool->peak, 1) + layers->outside : pool->peak, max),
+        .min = cs_least(cs_most(layers->asked_min, pool->clients.reserved) + layers->outside, max),
+        .max = max,
+        .held = cs_total(pool) + layers->outside,
+        .total = pool->settings.budget_total,
+        .total_rank = cs_options_has(layers->override, "budget.total")
+                          ? 2
+                          : cs_options_has(layers->decided, "budget.total"),
+    };
+    pool->peak = 0;
+    return appetite;
 }
 
 bool cs_pool_add_outside(cs_pool *pool, int change, cs_time now) {

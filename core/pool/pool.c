@@ -28,6 +28,7 @@ static void start_afresh(cs_pool *pool, uint64_t seed, cs_time now) {
     pool->doubted_at = pool->swept_at = -CS_NEVER;
     pool->sweep_at = pool->renew_at = CS_NEVER;
     pool->started = false;
+    pool->peak = pool->internal_busy = 0;
 }
 
 cs_pool *cs_pool_new(const cistern_options *options, size_t slot_size, const cs_event_sink *sink,
@@ -52,7 +53,7 @@ void cs_pool_free(cs_pool *pool) {
         return;
     for (int state = 0; state < CS_SLOT_STATES; state++)
         CS_EACH(link, &pool->slots[state])
-    free(CS_SLOT_OF(link));
+            free(CS_SLOT_OF(link));
     cs_clients_free(&pool->clients);
     cs_rulebook_free(&pool->clients.book);
     cs_layers_free(&pool->layers);
@@ -128,7 +129,7 @@ void cs_pool_pause(cs_pool *pool, bool paused, cs_time now) {
         /* What happened during the pause says nothing about what follows it. */
         cs_growth_retry(pool);
         CS_EACH(link, &pool->queue.arrivals)
-        cs_lane_restart_clock(CS_WAITER_OF(link)->owner->lane, pool->now);
+            cs_lane_restart_clock(CS_WAITER_OF(link)->owner->lane, pool->now);
     }
     pool->paused = paused && !pool->closing;
     cs_settle(pool);

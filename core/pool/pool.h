@@ -121,10 +121,21 @@ bool cs_pool_override(cs_pool *pool, const cistern_options *sizes, cs_time durat
 /* What a budget grants this process. */
 typedef struct {
     int64_t members, total, share;
+    bool spare; /* one of the share opens only for an internal caller that finds all the others lent */
+    char problem[CISTERN_TEXT_SIZE]; /* why the claim could not be renewed, or empty */
 } cs_fleet;
 /* Holds slots and outside sessions to the share; NULL lifts that. With a share of 0, one connection still
  * opens for an internal caller. */
 void cs_pool_set_fleet(cs_pool *pool, const cs_fleet *fleet, const char *reason, cs_time now);
+/* What this process asks of a budget. Outside sessions are included. */
+typedef struct {
+    int64_t demand;   /* the most connections lent and callers waiting at once, since the last reading */
+    int64_t min, max; /* as they would be without a budget */
+    int64_t held;
+    int64_t total;      /* the budget's, as this process has it, */
+    int64_t total_rank; /* and who set that: 0 for the configuration, 1 for the policy, 2 for an override */
+} cs_appetite;
+cs_appetite cs_pool_appetite(cs_pool *pool);
 void cs_pool_pause(cs_pool *pool, bool paused, cs_time now);
 /* Refuses new callers, serves those that wait, and closes each connection that they do not need. With
  * `force`, waiters are refused too. It is over when no slot and no waiter is left. */

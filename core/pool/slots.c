@@ -144,7 +144,7 @@ void cs_pool_renew(cs_pool *pool, cs_slot *keep, cs_time now) {
     cs_advance(pool, now);
     for (int state = 0; state < CS_SLOT_CLOSING; state++)
         CS_EACH(link, &pool->slots[state])
-    CS_SLOT_OF(link)->outdated = CS_SLOT_OF(link) != keep;
+            CS_SLOT_OF(link)->outdated = CS_SLOT_OF(link) != keep;
     pool->renew_gap = cs_earlier(RENEW_WITHIN / cs_most(cs_total(pool), 1), LONGEST_RENEW_GAP);
     pool->renew_at = pool->now;
     cs_wake_at(pool, pool->now);
@@ -157,8 +157,8 @@ static cs_slot *next_outdated(cs_pool *pool) {
                                           CS_SLOT_CONNECTING};
     for (size_t i = 0; i < CS_COUNT(order); i++)
         CS_EACH(link, &pool->slots[order[i]])
-    if (CS_SLOT_OF(link)->outdated && !CS_SLOT_OF(link)->condemned)
-        return CS_SLOT_OF(link);
+            if (CS_SLOT_OF(link)->outdated && !CS_SLOT_OF(link)->condemned)
+                return CS_SLOT_OF(link);
     return NULL;
 }
 

@@ -116,11 +116,13 @@ struct cs_pool {
     bool started, paused, closing, transient;
     cs_link slots[CS_SLOT_STATES]; /* idle ones from the most recently used; others in order of entry */
     int64_t counts[CS_SLOT_STATES];
+    int64_t internal_busy;
     cs_link effects, answers;
     /* Changes when a connection breaks, which puts every other in doubt until it passes a check. */
     unsigned trust;
     cs_time doubted_at, sweep_at, swept_at;
     cs_time renew_at, renew_gap;
+    int64_t peak; /* see cs_appetite */
     uint64_t last_id, random;
     size_t slot_size;
     cs_event_sink sink;
@@ -173,6 +175,11 @@ static inline bool cs_lane_crowded(const cs_pool *pool, const cs_lane *lane) {
 /* Waiters that would take a connection now. */
 static inline int64_t cs_demand(const cs_pool *pool) {
     return pool->queue.internal_waiting + (pool->paused ? 0 : pool->queue.demand);
+}
+
+static inline void cs_note_peak(cs_pool *pool) {
+    int64_t callers = pool->counts[CS_SLOT_BUSY] - pool->internal_busy + pool->queue.demand;
+    pool->peak = cs_most(pool->peak, callers);
 }
 
 static inline void cs_wake_at(cs_pool *pool, cs_time when) {
