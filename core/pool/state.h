@@ -13,7 +13,7 @@
 #ifndef CS_POOL_STATE_H
 #define CS_POOL_STATE_H
 
-#include "pool/heap.h"
+#include "base/heap.h"
 #include "pool/pool.h"
 #include "pool/rules.h"
 

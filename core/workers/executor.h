@@ -28,8 +28,8 @@ typedef struct cs_workers_state {
     cs_link lobby;
     int lobby_count;
 
-    cs_job_heap timers; /* ranked by when they are due */
-    cs_link timed;      /* the same jobs */
+    cs_heap timers; /* ranked by when they are due */
+    cs_link timed;  /* the same jobs */
     int timed_count;
     int repeating; /* wherever they are; the timer's thread stays for them */
     bool has_timer_thread;

@@ -2,6 +2,7 @@
 #ifndef CS_WORKERS_JOB_H
 #define CS_WORKERS_JOB_H
 
+#include "base/heap.h"
 #include "base/list.h"
 #include "base/time.h"
 
@@ -12,7 +13,7 @@ typedef struct cs_job {
     /* Its place in a heap: the lowest rank comes first, then the lowest turn. */
     int64_t rank;
     uint64_t turn;
-    struct cs_job *child, *sibling, *before;
+    cs_heap_node node;
 } cs_job;
 
 #endif

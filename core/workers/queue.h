@@ -5,17 +5,16 @@
 #include "cistern.h"
 #include "workers/job.h"
 
-/* A pairing heap. */
-typedef struct cs_job_heap {
-    cs_job *first;
-} cs_job_heap;
+/* The order of a heap of jobs. */
+bool cs_job_before(const cs_heap_node *a, const cs_heap_node *b);
 
-void cs_job_heap_add(cs_job_heap *heap, cs_job *job);
-void cs_job_heap_remove(cs_job_heap *heap, cs_job *job);
+static inline cs_job *cs_job_first(const cs_heap *heap) {
+    return heap->root ? CS_CONTAINER(heap->root, cs_job, node) : NULL;
+}
 
 typedef struct cs_job_queue {
     cs_link arrivals; /* oldest first, in every order */
-    cs_job_heap heap; /* the same jobs, under CISTERN_PRIORITY only */
+    cs_heap heap;     /* the same jobs, under CISTERN_PRIORITY only */
     cistern_order order;
     int64_t count;
     uint64_t turns;

@@ -13,16 +13,16 @@ static void add_locked(cs_workers_state *s, cistern_future *future, cs_time due)
     future->place = CS_TASK_TIMER;
     job->rank = job->since = due;
     job->turn = s->queue.turns++;
-    cs_job_heap_add(&s->timers, job);
+    cs_heap_insert(&s->timers, &job->node);
     cs_list_push_back(&s->timed, &job->link);
     s->timed_count++;
-    if (s->timers.first == job)
+    if (cs_job_first(&s->timers) == job)
         pthread_cond_signal(&s->timers_changed);
 }
 
 void cs_workers_unschedule_locked(cistern_workers *workers, cistern_future *future) {
     cs_workers_state *s = &workers->s;
-    cs_job_heap_remove(&s->timers, &future->job);
+    cs_heap_remove(&s->timers, &future->job.node);
     cs_list_remove(&future->job.link);
     if (--s->timed_count == 0)
         pthread_cond_signal(&s->timers_changed);
@@ -33,7 +33,7 @@ static void *keep_time(void *argument) {
     cs_workers_state *s = &workers->s;
     cs_workers_lock(workers);
     while (s->timed_count > 0 || s->repeating > 0) {
-        cs_job *first = s->timers.first;
+        cs_job *first = cs_job_first(&s->timers);
         if (!first || first->since > cs_now()) {
             cs_cond_wait_until(&s->timers_changed, &s->lock, first ? first->since : CS_NEVER);
             continue;

@@ -13,7 +13,7 @@
 
 static void reset(cistern_workers *workers) {
     cs_workers_state *s = &workers->s;
-    *s = (cs_workers_state){.lock = PTHREAD_MUTEX_INITIALIZER};
+    *s = (cs_workers_state){.lock = PTHREAD_MUTEX_INITIALIZER, .timers.before = cs_job_before};
     cs_cond_init(&s->timers_changed);
     cs_job_queue_init(&s->queue, workers->settings.order);
     cs_link *lists[] = {&s->ready, &s->idle, &s->lobby, &s->timed, &s->endings, &s->to_wake};

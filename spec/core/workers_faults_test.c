@@ -11,7 +11,6 @@
 static atomic_int threads_left = -1;
 static _Thread_local int allocations_left = -1;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
 void *__real_malloc(size_t);
 void *__real_calloc(size_t, size_t);
@@ -35,7 +34,6 @@ void *__wrap_malloc(size_t size) {
 void *__wrap_calloc(size_t count, size_t size) {
     return may_allocate() ? __real_calloc(count, size) : NULL;
 }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static atomic_int runs;
 

@@ -166,7 +166,7 @@ static void run_seed(unsigned seed) {
 static unsigned seed_under_way;
 
 TEST(ends_every_future_exactly_once) {
-    const char *chosen = getenv("SEED"); /* NOLINT(concurrency-mt-unsafe): there is one thread yet */
+    const char *chosen = getenv("SEED");
     unsigned first = chosen ? (unsigned)strtoul(chosen, NULL, 10) : 1;
     for (seed_under_way = first; seed_under_way < first + (chosen ? 1 : SEEDS); seed_under_way++)
         run_seed(seed_under_way);

@@ -1,4 +1,4 @@
-#include "pool/heap.h"
+#include "base/heap.h"
 
 #include <stddef.h>
 

@@ -1,6 +1,6 @@
 /* An intrusive pairing heap, so that ordering the queue never allocates. */
-#ifndef CS_POOL_HEAP_H
-#define CS_POOL_HEAP_H
+#ifndef CS_BASE_HEAP_H
+#define CS_BASE_HEAP_H
 
 #include <stdbool.h>
 
