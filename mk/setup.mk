@@ -10,6 +10,7 @@ NEEDS_bench := $(NEEDS_support) bench
 NEEDS_test := $(NEEDS_support) test
 NEEDS_ctest := $(NEEDS_test)
 NEEDS_spec := $(NEEDS_test)
+NEEDS_spec-asan := $(NEEDS_test)
 NEEDS_test-newest := $(NEEDS_test) conda
 NEEDS_lint := $(NEEDS_build) lint
 NEEDS_format := lint

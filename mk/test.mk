@@ -27,7 +27,7 @@ SAN ?= plain
 LUA ?= $(RUNTIMES)
 # Specs spend much of their time waiting, so more of them run than there are cores.
 TEST_JOBS ?= $(shell expr $(JOBS) + 1)
-RUN_TESTS = $(RUN_LUA) spec/support/run.lua --jobs=$(TEST_JOBS) --runtimes='$(LUA)' \
+RUN_TESTS = $(RUN_PREFIX) $(RUN_LUA) spec/support/run.lua --jobs=$(TEST_JOBS) --runtimes='$(LUA)' \
 	$(if $(FILTER),--filter='$(FILTER)') $(if $(TIMEOUT),--timeout=$(TIMEOUT))
 
 ALL_C_TESTS := $(foreach variant,$(VARIANTS),$(C_TESTS:%=$(BUILD)/test/$(variant)/%))
@@ -47,3 +47,9 @@ ctest: support $(CHOSEN_C_TESTS) ## run C tests: T=pool SAN="plain asan tsan"
 
 spec: test-programs ## run specs: T="FILE-or-DIRECTORY..." LUA=luajit FILTER=pattern
 	@$(RUN_TESTS) --verbose $(CHOSEN_SPECS)
+
+# The interpreters are not instrumented, so the sanitizer is preloaded. It would report their leaks as well.
+.PHONY: spec-asan
+spec-asan: packages ## run specs on a module built with ASan and UBSan; takes what `spec` takes
+	@$(MAKE) spec BUILD=$(BUILD)/asan LTO= CFLAGS='$(VARIANT_asan)' \
+		RUN_PREFIX="ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD=$$($(CC) -print-file-name=libasan.so)"

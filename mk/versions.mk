@@ -10,7 +10,8 @@ $(NEWEST)/chosen: | packages
 	micromamba create -q -y -p '$(NEWEST)' -c conda-forge $(NEWEST_VERSIONS)
 	cd '$(NEWEST)' && mkdir -p share/lua lib/lua && rm -rf share/lua/5.1 lib/lua/5.1 && \
 		ln -s /usr/share/lua/5.1 share/lua/ && ln -s "$$(pkg-config --variable=INSTALL_CMOD luajit)" lib/lua/5.1
-	mkdir '$@' && cd '$@' && ln -s ../bin/luajit ../lib/libluajit-5.1.so.2 ../lib/libssl.so.3 ../lib/libcrypto.so.3 .
+	mkdir '$@' && cd '$@' && \
+		ln -s ../bin/luajit ../bin/openssl ../lib/libluajit-5.1.so.2 ../lib/libssl.so.3 ../lib/libcrypto.so.3 .
 
 .PHONY: test-newest
 test-newest: | $(NEWEST)/chosen ## run the tests, or the specs in T, on PostgreSQL and libpq 18 and OpenResty's LuaJIT

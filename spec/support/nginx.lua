@@ -109,6 +109,7 @@ function nginx.start(options)
   self.prefix, self.url = process.directory "nginx", "http://127.0.0.1:" .. self.port
   write_config(self)
   local env = { PATH = SEARCH_PATH, NGINX = false, LUA_PATH = false, LUA_CPATH = false }
+  env.LD_PRELOAD = os.getenv "LD_PRELOAD"
   for name, value in pairs(options.env or {}) do
     env[name] = value
   end

@@ -89,7 +89,9 @@ end
 --- env (a value of false unsets), directory, input (text), user, stop_signal ("TERM"),
 --- merge (standard error goes to the output too).
 function process.spawn(command)
-  local arguments = { "env", "--chdir=" .. (command.directory or command.user and "/" or ".") }
+  -- A preloaded sanitizer is for the programs that load cistern, which ask for it. It hangs PostgreSQL's.
+  local arguments =
+    { "env", "--unset=LD_PRELOAD", "--chdir=" .. (command.directory or command.user and "/" or ".") }
   for name, value in pairs(command.env or {}) do
     if value then
       arguments[#arguments + 1] = name .. "=" .. value
@@ -146,6 +148,7 @@ function process.lua(options)
   end
   command.env =
     { LUA_PATH = paths.lua_path, LUA_CPATH = paths.lua_cpath(runtime), CISTERN_BUILD = paths.build }
+  command.env.LD_PRELOAD = os.getenv "LD_PRELOAD"
   for name, value in pairs(options.env or {}) do
     command.env[name] = value
   end
