@@ -12,7 +12,7 @@ void cs_job_queue_init(cs_job_queue *queue, cistern_order order) {
 
 static void rank(cs_job_queue *queue, cs_job *job) {
     job->turn = queue->turns++;
-    cs_heap_insert(&queue->heap, &job->node);
+    cs_job_insert(&queue->heap, job);
 }
 
 void cs_job_queue_reorder(cs_job_queue *queue, cistern_order order) {

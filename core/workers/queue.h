@@ -8,6 +8,11 @@
 /* The order of a heap of jobs. */
 bool cs_job_before(const cs_heap_node *a, const cs_heap_node *b);
 
+static inline void cs_job_insert(cs_heap *heap, cs_job *job) {
+    job->node = (cs_heap_node){0}; /* a queue that changes its order leaves the old links */
+    cs_heap_insert(heap, &job->node);
+}
+
 static inline cs_job *cs_job_first(const cs_heap *heap) {
     return heap->root ? CS_CONTAINER(heap->root, cs_job, node) : NULL;
 }

@@ -13,7 +13,7 @@ static void add_locked(cs_workers_state *s, cistern_future *future, cs_time due)
     future->place = CS_TASK_TIMER;
     job->rank = job->since = due;
     job->turn = s->queue.turns++;
-    cs_heap_insert(&s->timers, &job->node);
+    cs_job_insert(&s->timers, job);
     cs_list_push_back(&s->timed, &job->link);
     s->timed_count++;
     if (cs_job_first(&s->timers) == job)
