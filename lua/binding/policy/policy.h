@@ -30,22 +30,25 @@ typedef struct {
     double time;                                     /* Unix time, for os.time while the script loads */
     void (*log)(void *context, const char *message); /* may be NULL */
     void *context;
+    bool supervise; /* give up on a call that sticks in a C function, at the cost of a thread for each */
 } csl_policy_setup;
 
 /* Runs the script's top level, which must return a function. The function is not called. */
 csl_policy *csl_policy_load(const csl_script *script, const csl_policy_setup *setup, cistern_error **error);
 void csl_policy_free(csl_policy *policy);
+const csl_script *csl_policy_script(const csl_policy *policy);
+/* Log lines wait for the end of the next call, so those of a load reach whoever runs the policy. */
+void csl_policy_set_log(csl_policy *policy, void (*log)(void *context, const char *message), void *context);
 
 typedef struct {
-    bool present;
-    int64_t min, max, threads, busy, queued;
-    uint64_t completed, rejected;
+    const cistern_workers_stats *before, *after; /* NULL if the pool has no workers */
+    int configured_min, configured_max;
 } csl_workers_view;
 
+/* The script is shown the difference: how many more connections there is room for. */
 typedef struct {
     bool present;
-    int64_t max_connections; /* less those reserved for superusers */
-    int64_t used;            /* by every client, this pool included */
+    int64_t max_connections, used;
 } csl_server_view;
 
 /* Only `time`, `before` and `after` are required. */
@@ -56,13 +59,15 @@ typedef struct {
     const char *params; /* a Lua table constructor, as cistern.policy.literal writes one */
     const cistern_client_info *clients;
     size_t client_count;
+    const cistern_client_info *earlier_clients; /* at the previous run */
+    size_t earlier_client_count;
     csl_workers_view workers;
     csl_server_view server;
 } csl_observation;
 
 typedef struct {
-    cistern_options *options;         /* for cistern_pool_decide; NULL if the pool is to stay as it is */
-    int64_t workers_min, workers_max; /* -1 if not set */
+    cistern_options *options;     /* for cistern_pool_decide; NULL if the pool is to stay as it is */
+    int workers_min, workers_max; /* or CISTERN_KEEP */
     char reason[CISTERN_TEXT_SIZE];
 } csl_decision;
 
@@ -70,6 +75,30 @@ typedef struct {
  * caller frees `decision->options`. */
 bool csl_policy_run(csl_policy *policy, const csl_observation *observation, csl_decision *decision,
                     cistern_error **error);
+
+/* The same for a sample that is written out as a table constructor. */
+bool csl_policy_try(csl_policy *policy, const char *sample, double time, csl_decision *decision,
+                    cistern_error **error);
+
+/* Whether the text is a table constructor that can be evaluated. */
+bool csl_policy_check_params(const char *params, cistern_error **error);
+
+/* One occurrence of a calendar's window. Times are Unix times, and offsets are seconds east of UTC. */
+typedef struct {
+    char name[CISTERN_NAME_SIZE], timezone[CISTERN_NAME_SIZE];
+    double warm_from, from, to, cool_until, from_offset, to_offset;
+    int64_t min, max; /* -1 if the window states none */
+} csl_window;
+
+#define CSL_WINDOWS 32
+
+typedef struct {
+    size_t count;
+    csl_window list[CSL_WINDOWS];
+} csl_windows;
+
+/* The windows that are open or to come, soonest first. Each is listed once before any is listed again. */
+bool csl_policy_windows(csl_policy *policy, double time, csl_windows *windows, cistern_error **error);
 
 /* Under policy_interval = "auto": the seconds from the latest run (or the load) to the next. */
 double csl_policy_interval(const csl_policy *policy);

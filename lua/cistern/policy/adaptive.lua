@@ -1,0 +1,1 @@
+return require("cistern.policy.demand").utilization

@@ -1,0 +1,267 @@
+-- policy.calendar: other settings, or another policy, during windows of time.
+--
+-- A decision is built in layers: the configured settings, the default, the open window, and last any warm-up
+-- or cool-down, which can only raise the sizes. So what a window set reverts when its layer goes.
+local host = require "cistern.policy.host"
+local options = require "cistern.policy.options"
+local window = require "cistern.policy.window"
+local zone = require "cistern.policy.zone"
+
+local WHAT = "policy.calendar"
+
+-- A warm-up has opened everything by this part of its length, which leaves time for slow connects.
+local WARM_BY = 0.8
+local RAMP_STEPS = 32
+
+local function timezone(name, value)
+  local text, problem = options.text(name, value)
+  if not text then
+    return nil, problem
+  end
+  return zone.find(text)
+end
+
+local function checked_table(kinds)
+  return function(name, value)
+    return options.check(WHAT .. ": " .. name, value, kinds)
+  end
+end
+
+local function budget(name, value)
+  return checked_table { total = options.size }(name, type(value) == "number" and { total = value } or value)
+end
+
+local function clients(name, value)
+  local problem = host.check_decision { [name] = value }
+  return not problem and value or nil, problem and problem:gsub("^bad decision: ", "")
+end
+
+local SETTINGS = {
+  min = options.count,
+  max = options.size,
+  max_waiting = options.count,
+  acquire_timeout = options.duration,
+  pipeline = options.size,
+  clients = clients,
+  budget = budget,
+  workers = checked_table { min = options.count, max = options.size },
+}
+
+local WINDOW = options.copy(SETTINGS)
+WINDOW.name, WINDOW.use, WINDOW.timezone = options.text, options.policy, timezone
+WINDOW.from, WINDOW.to, WINDOW.days, WINDOW.weekday =
+  window.moment, window.moment, window.days, window.weekday
+WINDOW.warm_up, WINDOW.cool_down = options.duration, options.duration
+
+local function default(name, value)
+  if type(value) ~= "table" then
+    return options.policy(name, value)
+  end
+  local settings = checked_table(SETTINGS)(name, value)
+  return function()
+    return settings
+  end
+end
+
+local CALENDAR =
+  { timezone = timezone, default = default, warm_up = options.duration, cool_down = options.duration }
+
+local function read_window(given, position, calendar)
+  local name = type(given) == "table" and type(given.name) == "string" and given.name or "window " .. position
+  local what = ("%s: %s"):format(WHAT, name == "window " .. position and name or ('window "%s"'):format(name))
+  local w = options.check(what, given, WINDOW, {
+    name = name,
+    timezone = calendar.timezone,
+    warm_up = calendar.warm_up,
+    cool_down = calendar.cool_down,
+  })
+  local problem = window.check(w)
+  if problem then
+    options.refuse(what, "%s", problem)
+  end
+  w.rarity = window.rarity(w)
+  w.ahead, w.behind = {}, {}
+  return w
+end
+
+-- An occurrence stays the answer until it ends, so it is looked up once.
+local function occurrence(w, cache, time)
+  if not (cache.asked and cache.asked <= time and (not cache.found or time < cache.found.to)) then
+    cache.asked, cache.found = time, window.occurrence(w, time)
+  end
+  return cache.found
+end
+
+-- Returns the open window that wins, and the ramps: each has a window and how far up it is, from 0 to 1.
+local function survey(windows, time)
+  local open, ramps = nil, {}
+  for _, w in ipairs(windows) do
+    local ahead = occurrence(w, w.ahead, time)
+    local behind = w.cool_down > 0 and occurrence(w, w.behind, time - w.cool_down)
+    if ahead and ahead.from <= time then
+      open = open and open.rarity >= w.rarity and open or w
+      host.wake_in(ahead.to - time)
+    elseif ahead and ahead.from - w.warm_up <= time then
+      local height = math.min(1, (time - ahead.from + w.warm_up) / (w.warm_up * WARM_BY))
+      ramps[#ramps + 1] = { window = w, height = height, warming = true }
+      host.wake_in(math.min(ahead.from - time, w.warm_up / RAMP_STEPS))
+    elseif ahead then
+      host.wake_in(ahead.from - w.warm_up - time)
+    end
+    if behind and behind.to <= time then
+      ramps[#ramps + 1] = { window = w, height = 1 - (time - behind.to) / w.cool_down }
+      host.wake_in(w.cool_down / RAMP_STEPS)
+    end
+  end
+  return open, ramps
+end
+
+-- The sizes of a later layer win, so they push the other size out of their way.
+local function overlay(decision, layer, keys)
+  for key in pairs(keys or layer) do
+    if layer[key] ~= nil then
+      decision[key] = layer[key]
+    end
+  end
+  if type(decision.min) == "number" and type(decision.max) == "number" and decision.min > decision.max then
+    decision.min, decision.max = layer.min or decision.max, layer.max or decision.min
+  end
+end
+
+-- Runs an inner policy, and adds its decision to those it has `held`, since what it omits stays. If another
+-- layer has moved the pool away from `sizes`, it is shown those, so that it does not build on that layer's.
+local function consult(policy, s, held, sizes)
+  if sizes then
+    local busy = (s.utilization or 0) * s.max
+    s = options.copy(s)
+    s.min, s.max, s.utilization = sizes.min, sizes.max, math.min(1, busy / sizes.max)
+  end
+  local decision = policy(s)
+  if decision and type(decision) ~= "table" then
+    options.refuse(WHAT, "a policy returns a table or nothing, not %s", options.show(decision))
+  end
+  overlay(held, decision or {})
+end
+
+-- The sizes at which a window opens.
+local function opening_sizes(w, s)
+  local bounds = w.use and options.bounds[w.use]
+  local sizes = bounds and { min = bounds.min, max = bounds.min } or {}
+  if w.use and not bounds and not w.min then
+    consult(w.use, s, sizes)
+  end
+  return { min = w.min or sizes.min, max = w.use and sizes.max or not w.use and w.max or nil }
+end
+
+local function apply_ramps(decision, ramps, s)
+  local min, max = decision.min, decision.max
+  for _, ramp in ipairs(ramps) do
+    local w = ramp.window
+    local top = not ramp.warming and w.last_sizes or opening_sizes(w, s)
+    local ramp_min = math.ceil(min + ((top.min or min) - min) * ramp.height)
+    local ramp_max = math.ceil(max + ((top.max or max) - max) * ramp.height)
+    if ramp_min > decision.min or ramp_max > decision.max then
+      decision.min = math.max(decision.min, ramp_min)
+      decision.max = math.max(decision.max, ramp_max, ramp_min)
+      decision.reason = (ramp.warming and "warming up for " or "cooling down after ") .. w.name
+    end
+  end
+end
+
+local function apply_window(decision, w, s, held)
+  overlay(decision, w, SETTINGS)
+  if w.use then
+    consult(w.use, s, held)
+    overlay(decision, held)
+    -- Beside a policy, the window's own sizes are its bounds.
+    decision.max = options.clamp(decision.max, w.min, w.max)
+    decision.min = options.clamp(decision.min, w.min, decision.max)
+  end
+  decision.reason = held.reason and ("%s: %s"):format(w.name, held.reason) or w.name
+  w.last_sizes = { min = decision.min, max = decision.max }
+end
+
+-- Gives each setting that a layer ever touched a value, so that it reverts to the configured one.
+local function restore(decision, touched, configured)
+  for key in pairs(SETTINGS) do
+    touched[key] = touched[key] or decision[key] ~= nil
+    if touched[key] and decision[key] == nil then
+      -- A policy's client rules lie over the configured ones, so none at all is the way back.
+      decision[key] = key == "clients" and {} or configured[key]
+    end
+  end
+  if type(decision.workers) == "table" and configured.workers then
+    local workers = options.copy(configured.workers)
+    overlay(workers, decision.workers)
+    decision.workers = workers
+  end
+end
+
+local function same(a, b)
+  if type(a) ~= "table" or type(b) ~= "table" then
+    return a == b
+  end
+  for key in pairs(b) do
+    if a[key] == nil then
+      return false
+    end
+  end
+  for key, value in pairs(a) do
+    if not same(value, b[key]) then
+      return false
+    end
+  end
+  return true
+end
+
+---@param given table `timezone`, `default`, `warm_up` and `cool_down`, then the windows
+---@return cistern.Policy
+return function(given)
+  local defaults = { timezone = zone.find("UTC"), warm_up = 0, cool_down = 0 }
+  local calendar = options.check(WHAT, given, CALENDAR, defaults, true)
+  local windows = {}
+  for position, item in ipairs(options.items(WHAT, given)) do
+    windows[position] = read_window(item, position, calendar)
+  end
+  host.announce(windows)
+
+  local by_default, by_window, touched = {}, {}, {}
+  local was_open, covered, last
+
+  return function(s)
+    local configured = s.configured or s
+    local open, ramps = survey(windows, s.time)
+    local ended = was_open ~= open and was_open
+    if open ~= was_open then
+      by_window, was_open = {}, open
+    end
+
+    local decision = { min = configured.min, max = configured.max }
+    overlay(decision, by_default)
+    if calendar.default and not (open and (open.use or open.min and open.max)) then
+      consult(calendar.default, s, by_default, covered and decision or nil)
+      overlay(decision, by_default)
+    end
+    local default_min, default_max = decision.min, decision.max
+    if open then
+      apply_window(decision, open, s, by_window)
+    end
+    apply_ramps(decision, ramps, s)
+    covered = decision.min ~= default_min or decision.max ~= default_max
+    restore(decision, touched, configured)
+
+    local reason = decision.reason
+    decision.reason = nil
+    local unchanged = same(decision, last or { min = s.min, max = s.max })
+    last = options.copy(decision)
+    -- With nothing to say it decides nothing, so that policy.first can go on to another policy.
+    if unchanged and not (open or ramps[1] or ended or next(by_default)) then
+      return nil
+    end
+    if ended and not (open or ramps[1]) then
+      reason = ended.name .. " ended"
+    end
+    decision.reason = reason or "outside the calendar's windows"
+    return decision
+  end
+end

@@ -1,0 +1,68 @@
+-- Ready-made policies. Each is a function from a sample to a decision, like one written by hand.
+local combine = require "cistern.policy.combine"
+local demand = require "cistern.policy.demand"
+local host = require "cistern.policy.host"
+
+---@class cistern.Sample
+---@field time number Unix time
+---@field interval number seconds since the previous run
+---@field min integer
+---@field max integer
+---@field limit integer
+---@field total integer
+---@field idle integer
+---@field busy integer
+---@field connecting integer
+---@field waiting integer
+---@field max_waiting integer
+---@field down boolean
+---@field paused boolean
+---@field overridden boolean
+---@field arrival_rate number
+---@field throughput number
+---@field utilization number
+---@field concurrency number the mean number of busy connections
+---@field hold_mean number
+---@field wait_p50 number
+---@field wait_p99 number
+---@field oldest_wait number
+---@field timeouts integer
+---@field rejected integer
+---@field errors integer
+---@field opened integer
+---@field connect_errors integer
+---@field params table
+---@field configured table the settings without a policy
+---@field clients table<string, table>
+---@field workers? table
+---@field server? integer how many more connections the server has room for
+---@field fleet? { members: integer, total: integer, share: integer }
+
+---@class cistern.Decision
+---@field min? number
+---@field max? number
+---@field max_waiting? integer
+---@field acquire_timeout? number|string
+---@field pipeline? integer
+---@field clients? table<string, table>
+---@field budget? integer|{ total: integer }
+---@field workers? { min?: number, max?: number }
+---@field reason? string
+
+---@alias cistern.Policy fun(s: cistern.Sample): cistern.Decision?
+
+return {
+  adaptive = require "cistern.policy.adaptive",
+  calendar = require "cistern.policy.calendar",
+  littles_law = demand.littles_law,
+  utilization = demand.utilization,
+
+  first = combine.first,
+  largest = combine.largest,
+  bounds = combine.bounds,
+  cooldown = combine.cooldown,
+  step_limit = combine.step_limit,
+
+  log = host.log,
+  wake_in = host.wake_in,
+}

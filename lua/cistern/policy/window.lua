@@ -1,0 +1,294 @@
+-- A calendar's window in time: reads `from` and `to`, and finds when it next occurs.
+local civil = require "cistern.policy.civil"
+local options = require "cistern.policy.options"
+
+local DAY, floor = civil.DAY, math.floor
+
+local window = {}
+
+local WEEKDAYS = { [0] = "sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday" }
+local FORMS = '"HH:MM", "Fri HH:MM", "MM-DD HH:MM" or "YYYY-MM-DD HH:MM"'
+
+local function weekday_of(word)
+  for number = 0, 6 do
+    if #word >= 3 and WEEKDAYS[number]:sub(1, #word) == word:lower() then
+      return number
+    end
+  end
+end
+
+local function parse_clock(text)
+  local hour, minute, second = text:match("^(%d%d?):(%d%d):(%d%d)$")
+  if not hour then
+    second, hour, minute = 0, text:match("^(%d%d?):(%d%d)$")
+  end
+  if not hour then
+    return nil, "expected " .. FORMS
+  end
+  hour, minute, second = tonumber(hour), tonumber(minute), tonumber(second)
+  local clock = hour * 3600 + minute * 60 + second
+  if minute > 59 or second > 59 or clock > DAY then
+    return nil, "there is no such time of day"
+  end
+  return clock
+end
+
+local function parse_date(text)
+  if text == "" then
+    return { kind = "daily" }
+  elseif weekday_of(text) then
+    return { kind = "weekly", weekday = weekday_of(text) }
+  end
+  local year, month, day = text:match("^(%d%d%d%d)[-/.](%d%d?)[-/.](%d%d?)$")
+  if not year then
+    -- Only this spelling: 11/12 and 11.12 are each read both ways round.
+    month, day = text:match("^(%d%d?)%-(%d%d?)$")
+  end
+  year, month, day = tonumber(year), tonumber(month), tonumber(day)
+  if not month then
+    return nil, "expected " .. FORMS
+  elseif month < 1 or month > 12 then
+    return nil, ("there is no month %d; the month comes before the day"):format(month)
+  elseif day < 1 or day > civil.month_length(year or 2000, month) then
+    return nil, ("month %d has no day %d"):format(month, day)
+  end
+  return { kind = year and "once" or "yearly", year = year, month = month, day = day }
+end
+
+---@class cistern.Moment
+---@field kind "daily"|"weekly"|"yearly"|"once"
+---@field clock integer seconds from midnight
+---@field weekday integer
+---@field year integer
+---@field month integer
+---@field day integer
+
+---An option's kind for `from` and `to`.
+---@param name string
+---@param value any
+---@return cistern.Moment?
+---@return string? message
+function window.moment(name, value)
+  local moment, clock, problem = nil, nil, "expected " .. FORMS
+  if type(value) == "string" and #value <= 64 then
+    local text = value:gsub("(%d)[Tt](%d)", "%1 %2")
+    local date, time = text:match("^%s*(%S+)%s+(%S+)%s*$")
+    clock, problem = parse_clock(time or text:match("^%s*(.-)%s*$"))
+    if clock then
+      moment, problem = parse_date(date or "")
+    end
+  end
+  if not moment then
+    return nil, ("%s = %s: %s"):format(name, options.show(value), problem)
+  end
+  moment.clock = clock
+  return moment
+end
+
+---An option's kind for one weekday.
+---@param name string
+---@param value any
+---@return integer?
+---@return string? message
+function window.weekday(name, value)
+  local weekday = type(value) == "string" and weekday_of(value)
+  if not weekday then
+    return nil, ('%s: %s is not a day of the week, such as "Fri"'):format(name, options.show(value))
+  end
+  return weekday
+end
+
+---An option's kind for a set of weekdays: "Mon-Fri", "Sat, Sun" or { "Sat", "Sun" }.
+---@param name string
+---@param value any
+---@return table<integer, boolean>?
+---@return string? message
+function window.days(name, value)
+  local set = {}
+  for _, text in ipairs(type(value) == "table" and value or { value }) do
+    if type(text) ~= "string" or #text > 128 then
+      return nil, ('%s must be such as "Mon-Fri", not %s'):format(name, options.show(text))
+    end
+    for range in text:gsub("%s*%-%s*", "-"):gmatch("[^,;%s]+") do
+      local first_word, last_word = range:match("^([^-]+)%-([^-]+)$")
+      local first, problem = window.weekday(name, first_word or range)
+      local last, last_problem = window.weekday(name, last_word or range)
+      if not (first and last) then
+        return nil, problem or last_problem
+      end
+      for day = first, first + (last - first) % 7 do
+        set[day % 7] = true
+      end
+    end
+  end
+  if not next(set) then
+    return nil, name .. " names no day"
+  end
+  return set
+end
+
+local function wall_of(moment, year)
+  return civil.days(year, moment.month, moment.day) * DAY + moment.clock
+end
+
+-- Each kind of window has its `rarity`, and calls `try(from, to)` with wall times, in order, from a little
+-- before the day `today` until that returns something.
+local KINDS = {}
+
+KINDS.daily = { rarity = 1 }
+function KINDS.daily.search(w, today, try)
+  for day = today - 2, today + 15 do
+    local ends = w.to.clock > w.from.clock and day or day + 1
+    local found = (not w.days or w.days[civil.weekday(day)])
+      and try(day * DAY + w.from.clock, ends * DAY + w.to.clock)
+    if found then
+      return found
+    end
+  end
+end
+
+KINDS.weekly = { rarity = 2 }
+function KINDS.weekly.search(w, today, try)
+  local length = ((w.to.weekday - w.from.weekday) * DAY + w.to.clock - w.from.clock) % (7 * DAY)
+  for week = -2, 2 do
+    local from = civil.on_or_after(today + week * 7, w.from.weekday) * DAY + w.from.clock
+    local found = try(from, from + length)
+    if found then
+      return found
+    end
+  end
+end
+
+KINDS.yearly = { rarity = 3 }
+function KINDS.yearly.search(w, today, try)
+  local this_year = civil.date(today)
+  local spans_new_year = wall_of(w.to, 2000) <= wall_of(w.from, 2000)
+  -- Leap days can be eight years apart.
+  for year = this_year - 2, this_year + 8 do
+    local day = civil.days(year, w.from.month, w.from.day)
+    local shift = w.weekday and (civil.on_or_after(day, w.weekday) - day) * DAY or 0
+    local found = w.from.day <= civil.month_length(year, w.from.month)
+      and try(wall_of(w.from, year) + shift, wall_of(w.to, spans_new_year and year + 1 or year) + shift)
+    if found then
+      return found
+    end
+  end
+end
+
+KINDS.once = { rarity = 4 }
+function KINDS.once.search(w, _, try)
+  return try(wall_of(w.from, w.from.year), wall_of(w.to, w.to.year))
+end
+
+---@class cistern.Window
+---@field name string
+---@field from cistern.Moment
+---@field to cistern.Moment
+---@field timezone cistern.Zone
+---@field days? table<integer, boolean>
+---@field weekday? integer
+---@field warm_up number
+---@field cool_down number
+---@field min? integer
+---@field max? integer
+---@field use? cistern.Policy
+
+---@param w cistern.Window
+---@return string? problem
+function window.check(w)
+  local from, to = w.from, w.to
+  if not (from and to) then
+    return "it needs both from and to"
+  elseif from.kind ~= to.kind then
+    return ("from is %s and to is %s; write both the same way"):format(from.kind, to.kind)
+  elseif w.days and from.kind ~= "daily" then
+    return 'days goes with times of day alone, such as from = "09:00"'
+  elseif w.weekday and from.kind ~= "yearly" then
+    return "weekday goes with a yearly date; use days for a window that comes every week"
+  elseif from.kind == "once" and wall_of(to, to.year) <= wall_of(from, from.year) then
+    return "to is not after from"
+  end
+  for key, value in pairs(from) do
+    if to[key] ~= value then
+      return nil
+    end
+  end
+  return 'from and to are the same; a whole day is from "00:00" to "24:00"'
+end
+
+---Where windows overlap, the rarer one wins.
+---@param w cistern.Window
+---@return integer
+function window.rarity(w)
+  return KINDS[w.days and "weekly" or w.from.kind].rarity
+end
+
+---The first occurrence that ends after `time`.
+---@param w cistern.Window
+---@param time number Unix time
+---@return { from: number, to: number }?
+function window.occurrence(w, time)
+  local zone = w.timezone
+  local wall = zone:to_wall(time)
+  return KINDS[w.from.kind].search(w, floor(wall / DAY), function(from_wall, to_wall)
+    if to_wall > wall - DAY then
+      local from, to = zone:to_unix(from_wall), zone:to_unix(to_wall, true)
+      return to > time and to > from and { from = from, to = to } or nil
+    end
+  end)
+end
+
+local function describe(w, occurrence)
+  local bounds = options.bounds[w.use or false] or {}
+  return {
+    name = w.name,
+    timezone = w.timezone.name,
+    warm_from = occurrence.from - w.warm_up,
+    from = occurrence.from,
+    to = occurrence.to,
+    cool_until = occurrence.to + w.cool_down,
+    from_offset = w.timezone:offset(occurrence.from),
+    to_offset = w.timezone:offset(occurrence.to),
+    min = w.min or bounds.min,
+    max = w.max or bounds.max,
+  }
+end
+
+local function sooner(a, b)
+  return a.from < b.from or a.from == b.from and a.name < b.name
+end
+
+local REPEATS = 3
+
+---The next few occurrences of every window, soonest first. If they pass `most`, repeats go first.
+---@param calendars table<cistern.Window[], boolean>
+---@param time number
+---@param most integer
+---@return table[]
+function window.upcoming(calendars, time, most)
+  local rounds, seen = { {}, {}, {} }, {}
+  for windows in pairs(calendars) do
+    for _, w in ipairs(windows) do
+      local occurrence = { to = time - w.cool_down }
+      for round = 1, REPEATS do
+        occurrence = occurrence and window.occurrence(w, occurrence.to)
+        local key = occurrence and ("%s %s %s"):format(w.name, occurrence.from, occurrence.to)
+        if key and not seen[key] then
+          seen[key] = true
+          table.insert(rounds[round], describe(w, occurrence))
+        end
+      end
+    end
+  end
+  local list = {}
+  for _, round in ipairs(rounds) do
+    table.sort(round, sooner)
+    for i = 1, math.min(#round, most - #list) do
+      list[#list + 1] = round[i]
+    end
+  end
+  table.sort(list, sooner)
+  return list
+end
+
+return window
