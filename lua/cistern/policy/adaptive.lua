@@ -1,1 +1,268 @@
-return require("cistern.policy.demand").utilization
+-- policy.adaptive: the smallest size that gives the best throughput.
+--
+-- While the database keeps up, which shows as a steady hold time, the size just follows demand. When the hold
+-- time moves and callers are waiting, only an experiment can tell whether more connections would help or
+-- harm, so a search runs (search.lua). What it finds stands until the work changes again.
+local demand = require "cistern.policy.demand"
+local meter = require "cistern.policy.meter"
+local new_search = require "cistern.policy.search"
+local options = require "cistern.policy.options"
+
+local abs, ceil, floor, log, max, min, sqrt =
+  math.abs, math.ceil, math.floor, math.log, math.max, math.min, math.sqrt
+
+local OPTIONS = {
+  min = options.count,
+  max = options.size,
+  shrink_after = options.duration,
+  recheck = options.duration,
+}
+
+local FULL = 0.85
+local SLOWER = log(1.2) -- a rise in hold time that stops growth without an experiment
+local CHANGED = log(1.35) -- a move in hold time that means different work
+local SERVER_SHARE = 0.8 -- of the server's free connections, the most that one step takes
+
+-- The connections that keep waits rare for random arrivals, when this many are busy on average.
+local function needed_for(busy)
+  return ceil(busy * 1.1 + 1.5 * sqrt(busy))
+end
+
+local function is_complete(block)
+  if block.seconds < 0.45 then
+    return false
+  end
+  local enough = block:pressed() and max(3, min(20, 4 * block:concurrency())) or 20
+  return block.done >= enough or block.seconds >= 4 and (block.done > 0 or block:concurrency() < 0.5)
+end
+
+local Adaptive = {}
+Adaptive.__index = Adaptive
+
+function Adaptive:resize(size, format, ...)
+  size = options.clamp(size, self.lowest, self.highest)
+  if size ~= self.size then
+    self.size, self.reason = size, format:format(...)
+  end
+end
+
+-- Takes what was measured as the normal state of the present work.
+function Adaptive:calibrate(measured)
+  self.normal = measured and { hold = log(measured:hold()), throughput = measured:throughput(), blocks = 1 }
+  self.strikes, self.previous = 0, nil
+end
+
+function Adaptive:start_search(s, hold, direction, reason, routine)
+  local start = { size = self.size, direction = direction, hold = hold, reason = reason, routine = routine }
+  self.search = new_search(start, s)
+end
+
+-- Growth cannot help a database that is stalled or failing, and nothing measured then is worth keeping.
+function Adaptive:trouble(s)
+  local served = s.throughput * s.interval
+  self.silence = served == 0 and s.utilization > 0 and self.silence + s.interval or 0
+  if s.connect_errors > 0 and served > 0 then
+    self:resize(min(self.size, s.total - s.connecting), "the server refuses more connections")
+    self.ceiling = self.size
+    return "the server refuses more connections"
+  elseif s.down or s.connect_errors > 0 or s.errors > max(served * 0.5, 2) then
+    return "the database is failing"
+  elseif s.paused or s.overridden then
+    return "an operator is in control"
+  elseif self.silence > 4 * self.hold then
+    return "the database is stalled"
+  end
+end
+
+function Adaptive:continue_search(s)
+  local search = self.search
+  local size = search:step(s, self.lowest, self.highest)
+  self.size, self.reason = search.size, search.reason
+  if search.done then
+    self.ceiling = search:found_ceiling() and search.size or nil
+    self.search, self.searched, self.block, self.busy = nil, s.time, meter(), nil
+    self.peak = demand.recent_peak(self.shrink_after, self.size)
+    self:calibrate(search.best)
+  elseif size ~= self.size then
+    return size, ("trying %d connections against %d"):format(size, self.size)
+  end
+end
+
+-- How far the hold time is from normal, as a logarithm, and how far chance could have put it.
+function Adaptive:deviation(block)
+  local hold = log(block:hold())
+  if self.previous and self.previous.size == self.size then
+    -- One wild block must not blind it to the next.
+    self.jitter = self.jitter
+      + (min(abs(hold - self.previous.hold), 2 * self.jitter + 0.05) - self.jitter) / 10
+  end
+  self.previous = { size = self.size, hold = hold }
+  return hold - self.normal.hold, max(self.jitter, 1 / sqrt(block.done))
+end
+
+-- Returns whether the work has changed, and whether the hold time allows growth without an experiment.
+function Adaptive:assess(block, blocked)
+  local normal = self.normal
+  local deviation, noise = self:deviation(block)
+  local slower = deviation > SLOWER + noise
+  local unusual = abs(deviation) > max(CHANGED, 2.5 * noise) or blocked and slower and not self.ceiling
+  local sign = deviation > 0 and 1 or -1
+  self.strikes = unusual and (self.strikes * sign > 0 and self.strikes + sign or sign) or 0
+  if not unusual and normal.blocks < 20 and self.size == (normal.size or self.size) then
+    normal.blocks, normal.size = normal.blocks + 1, self.size
+    normal.hold = normal.hold + deviation / normal.blocks
+  end
+  local clear = abs(deviation) > log(2) + noise or not self.ceiling
+  return abs(self.strikes) >= (clear and 2 or 4), not slower
+end
+
+function Adaptive:react_to_change(s, block, blocked)
+  local ratio, hold = block:throughput() / self.normal.throughput, block:hold()
+  local slower = log(hold) > self.normal.hold
+  -- Callers that each wait for their last answer never queue in a large pool, however badly it performs. They
+  -- show as a throughput that moves against the hold time.
+  local captive = block:concurrency() >= max(4, self.lowest * 1.5)
+    and (slower and ratio < 0.85 or not slower and ratio * hold > 0.8 * math.exp(self.normal.hold))
+  local reason = ("hold time moved to %.3g ms"):format(hold * 1000)
+  self.ceiling = nil
+  if blocked or captive then
+    self.size = blocked and self.size or options.clamp(ceil(block:concurrency()), self.lowest, self.size)
+    self:start_search(s, hold, blocked and ratio > 1.15 and 1 or -1, reason)
+  else
+    self:calibrate(block)
+  end
+end
+
+function Adaptive:follow_demand(s, block, blocked, may_grow)
+  local busy, size = block:concurrency(), self.size
+  self.busy = self.busy and self.busy + (busy - self.busy) * min(1, block.seconds) or busy
+  local needed = needed_for(self.busy)
+  local peak = self.peak(block:pressed() and max(size, needed) or needed, block.seconds)
+  local ceiling = self.ceiling or math.huge
+  if blocked and may_grow then
+    local offered = needed_for(s.arrival_rate * block:hold())
+    self:resize(
+      min(options.clamp(offered, size * 2, size * 4), ceiling),
+      "callers wait, and hold time is steady"
+    )
+  elseif may_grow and size < self.busy + 0.75 * sqrt(self.busy) and size < ceiling then
+    self:resize(min(needed, ceiling), "%.1f connections are busy", self.busy)
+  elseif peak <= size * 0.75 or peak <= self.lowest and self.busy < 0.25 * size then
+    self.ceiling = nil
+    self:resize(ceil(peak), "only %.1f connections are busy", self.busy)
+  end
+end
+
+-- Capacity can change while hold time does not. All processes check in the same round of the wall clock.
+function Adaptive:recheck_if_due(s)
+  local turn = floor((s.time + s.interval / 2) / self.recheck)
+  local due = self.turn and turn ~= self.turn and s.time - self.searched > self.recheck / 4
+  self.turn = turn
+  if due and self.saturated and (self.ceiling or self.size == self.highest) then
+    self:start_search(s, self.hold, turn % 2 == 0 and 1 or -1, self.reason, true)
+  end
+end
+
+function Adaptive:take_block(s, block)
+  if block.done == 0 then
+    return self:follow_demand(s, block, false, false)
+  end
+  self.hold = block:hold()
+  self.saturated = block:pressed() and s.utilization * s.max >= self.size * FULL
+  if not self.normal then
+    return self:calibrate(block)
+  end
+  local changed, may_grow = self:assess(block, self.saturated)
+  if changed then
+    self:react_to_change(s, block, self.saturated)
+  else
+    self:follow_demand(s, block, self.saturated, may_grow)
+  end
+end
+
+-- Returns a size and a reason while it is trying one out.
+function Adaptive:step(s)
+  self.block:add(s)
+  local trouble = self:trouble(s)
+  if trouble then
+    self.search, self.reason, self.strikes = nil, trouble, 0
+    -- A long silence may only be slow work, which the next block will then show.
+    self.block = self.silence > 0 and self.block or meter()
+    return
+  end
+  if not self.search and is_complete(self.block) then
+    local block = self.block
+    self.block = meter()
+    self:take_block(s, block)
+  end
+  if not self.search and self.recheck > 0 then
+    self:recheck_if_due(s)
+  end
+  if self.search then
+    self.block = meter()
+    return self:continue_search(s)
+  end
+end
+
+local function new_state(o, s)
+  return setmetatable({
+    shrink_after = o.shrink_after,
+    recheck = o.recheck,
+    size = s.max,
+    reason = "starting size",
+    block = meter(),
+    peak = demand.recent_peak(o.shrink_after, s.max),
+    hold = 0,
+    silence = 0,
+    jitter = 0.03,
+    searched = s.time,
+  }, Adaptive)
+end
+
+local function completed(s)
+  if s.concurrency then
+    return s
+  end
+  -- It was written by hand, and may leave out whatever is zero.
+  local filled = options.copy(s)
+  for key in ("time utilization throughput arrival_rate hold_mean wait_p50"):gmatch("%S+") do
+    filled[key] = s[key] or 0
+  end
+  for key in ("waiting connecting opened connect_errors errors timeouts rejected"):gmatch("%S+") do
+    filled[key] = s[key] or 0
+  end
+  filled.interval, filled.total, filled.concurrency =
+    s.interval or 1, s.total or s.max, filled.utilization * s.max
+  return filled
+end
+
+---@param given? { min?: integer, max?: integer, shrink_after?: number|string, recheck?: number|string }
+---@return cistern.Policy
+return function(given)
+  local o = options.check("policy.adaptive", given or {}, OPTIONS, { shrink_after = 10, recheck = 64 })
+  local state, last_run
+
+  local function policy(s)
+    s = completed(s)
+    -- After a time in which another policy had the pool, what it knew is out of date.
+    if not state or abs(s.time - s.interval - last_run) > 5 + s.interval then
+      state = new_state(o, s)
+    end
+    last_run = s.time
+    local warm, lowest, highest = options.range(o, s)
+    state.size = options.clamp(state.size, lowest, highest)
+    if s.server then
+      local room = floor(s.server * SERVER_SHARE / (s.fleet and max(s.fleet.members, 1) or 1))
+      highest = options.clamp(s.total + room, state.size, highest)
+    end
+    state.lowest, state.highest = lowest, highest
+
+    local size, reason
+    if s.interval > 0 then
+      size, reason = state:step(s)
+    end
+    return { min = warm, max = size or state.size, reason = reason or state.reason }
+  end
+  options.bounds[policy] = o
+  return policy
+end

@@ -16,7 +16,7 @@ Meter.__index = Meter
 function Meter:add(s)
   local queued = s.waiting > 0 and s.wait_p50 >= s.hold_mean * 0.02 or s.wait_p50 > s.hold_mean * 0.25
   self.seconds = self.seconds + s.interval
-  self.busy_seconds = self.busy_seconds + (s.concurrency or s.utilization * s.max) * s.interval
+  self.busy_seconds = self.busy_seconds + s.concurrency * s.interval
   self.done = self.done + math.max(0, s.throughput * s.interval - s.errors)
   if queued or s.timeouts + s.rejected > 0 then
     self.pressed_seconds = self.pressed_seconds + s.interval
