@@ -208,7 +208,7 @@ function trace.parse(text, options)
   end
   local result, message = parse(text, options or {})
   -- Messages quote the file, and go to a terminal.
-  return result, message and (tostring(message):gsub("%c", "?"))
+  return result, message and tostring(message):gsub("%c", "?") or nil
 end
 
 ---@param path string or "-" for standard input
@@ -216,7 +216,7 @@ end
 ---@return cistern.Trace? trace
 ---@return string? message
 function trace.read(path, options)
-  local file, message = io.stdin, nil
+  local file, message = io.stdin, nil ---@type file*?, string?
   if path ~= "-" then
     file, message = io.open(path, "rb")
   end

@@ -8,6 +8,7 @@ local layout = {}
 local SAMPLE_ROWS = 200
 local SUMMARIES = { total = true, totals = true, sum = true, grand = true, average = true, mean = true }
 
+---@return string?
 local function time_kind(text)
   for _, order in ipairs { "dmy", "mdy" } do
     local _, kind = times.parse(text or "", order)

@@ -1,0 +1,146 @@
+-- The HTML report of a rehearsal.
+
+local output = require "cistern.simulate.output"
+local page = require "cistern.simulate.page"
+local summary = require "cistern.simulate.summary"
+
+local report = {}
+
+local DAY = 86400
+local TICK_STEPS =
+  { 1, 5, 15, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, DAY, 2 * DAY, 7 * DAY, 14 * DAY }
+local MAX_MARKS, MAX_ROWS = 360, 2000
+
+local function time_ticks(plan)
+  local duration, step = plan.trace.duration, nil
+  for _, candidate in ipairs(TICK_STEPS) do
+    step = step or (duration / candidate <= 8 and candidate or nil)
+  end
+  local format = step >= DAY and "%b %d"
+    or duration > DAY and "%a %H:%M"
+    or step >= 60 and "%H:%M"
+    or "%H:%M:%S"
+  local ticks = {}
+  for offset = -plan.zone:to_wall(plan.trace.start) % math.min(step, DAY), duration, step do
+    ticks[#ticks + 1] = { x = offset / duration, label = summary.clock(plan, offset, format) }
+  end
+  return ticks
+end
+
+local function points_of(run, field, divisor)
+  local points = {}
+  for i, period in ipairs(run.periods) do
+    points[i] = { (i - 0.5) / #run.periods, period[field] / (divisor or 1) }
+  end
+  return points
+end
+
+local function each_run(rehearsal, field, divisor)
+  local list = {}
+  for i, run in ipairs(rehearsal.runs) do
+    list[i] = {
+      name = run.name,
+      colour = i,
+      style = i == 1 and "main" or nil,
+      points = points_of(run, field, divisor),
+    }
+  end
+  return list
+end
+
+-- Decisions that would overlap share a mark.
+local function marks_of(plan, decisions)
+  local marks, last_place = {}, nil
+  for _, note in ipairs(decisions) do
+    local x = note.at / plan.trace.duration
+    if math.floor(x * MAX_MARKS) ~= last_place then
+      last_place = math.floor(x * MAX_MARKS)
+      marks[#marks + 1] = {
+        x = x,
+        label = ("%s: min %d, max %d. %s"):format(
+          summary.clock(plan, note.at),
+          note.min,
+          note.max,
+          note.text
+        ),
+      }
+    end
+  end
+  return marks
+end
+
+local function plots_of(rehearsal)
+  local plan, run = rehearsal.plan, rehearsal.runs[1]
+  local period = plan.trace.duration / #run.periods
+  local sizes = each_run(rehearsal, "open")
+  sizes[#sizes + 1] =
+    { name = "policy: max (dashed)", colour = 1, style = "dashed", points = points_of(run, "max") }
+  sizes[#sizes + 1] = { name = "policy: in use", colour = 0, style = "area", points = points_of(run, "busy") }
+  return {
+    {
+      title = "Traffic",
+      hint = ("Requests a second. Each point of these plots covers %s; times are %s."):format(
+        output.seconds(period),
+        plan.zone.name
+      ),
+      series = {
+        { name = "requests", colour = 0, style = "area", points = points_of(run, "arrivals", period) },
+      },
+    },
+    {
+      title = "Size",
+      hint = "Open connections, over all processes. The ticks above the plot mark the policy's decisions.",
+      series = sizes,
+      marks = marks_of(plan, summary.notes(run, "decision")),
+    },
+    {
+      title = "Waits",
+      hint = "The 99th percentile of the wait for a connection, on a logarithmic scale.",
+      series = each_run(rehearsal, "wait_p99"),
+      format = output.seconds,
+      log_from = 0.001,
+    },
+    {
+      title = "Refusals",
+      hint = "Requests a second that timed out or were turned away.",
+      series = each_run(rehearsal, "refused", period),
+    },
+  }
+end
+
+local function notes_table(rehearsal, kind, title, text_header)
+  local notes = summary.notes(rehearsal.runs[1], kind)
+  if #notes == 0 then
+    return kind == "decision" and page.heading(title, "The policy never changed the size.") or ""
+  end
+  local rows, every = { { "Time", "Min", "Max", text_header } }, math.ceil(#notes / MAX_ROWS)
+  for i = 1, #notes, every do
+    local note = notes[i]
+    rows[#rows + 1] =
+      { summary.clock(rehearsal.plan, note.at), output.count(note.min), output.count(note.max), note.text }
+  end
+  local hint = kind == "error" and "After each, the pool kept its last good settings."
+    or ("%s from the first process. Where there are many, this is a sample."):format(output.count(#rows - 1))
+  return page.heading(title, hint) .. page.table(rows, "events")
+end
+
+---@param rehearsal cistern.simulate.Rehearsal
+---@return string html
+function report.html(rehearsal)
+  local parts = { page.paragraph(summary.verdict(rehearsal), "lead") }
+  for _, check in ipairs(summary.checks(rehearsal)) do
+    parts[#parts + 1] = page.paragraph(check.text, check.met and "met" or "missed")
+  end
+  parts[#parts + 1] = page.facts(summary.setting(rehearsal.plan))
+  parts[#parts + 1] = page.table(summary.rows(rehearsal), "figures")
+  for _, plot in ipairs(plots_of(rehearsal)) do
+    plot.ticks, plot.format = time_ticks(rehearsal.plan), plot.format or output.number
+    parts[#parts + 1] = page.plot(plot)
+  end
+  parts[#parts + 1] = notes_table(rehearsal, "error", "Errors", "Message")
+  parts[#parts + 1] = notes_table(rehearsal, "decision", "Decisions", "Reason")
+  parts[#parts + 1] = notes_table(rehearsal, "log", "Log", "Message")
+  return page.document("Rehearsal of " .. rehearsal.plan.policy:match("[^/]*$"), parts)
+end
+
+return report

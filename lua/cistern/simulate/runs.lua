@@ -1,0 +1,132 @@
+-- Runs pools through the simulator, side by side on threads, and waits for their outcomes.
+
+local core = require "cistern.core"
+local model = require "cistern.simulate.model"
+
+local runs = {}
+
+---What every pool in a comparison meets.
+---@class cistern.simulate.Setting
+---@field trace cistern.Trace
+---@field model cistern.Model
+---@field options table<string, string> the pool's options, as text
+---@field processes integer
+---@field seed integer
+---@field budget? integer
+---@field client? string
+---@field params? table `policy_params`
+---@field policy_interval? number seconds; automatic without it
+---@field progress? fun(fraction: number)
+
+---@class cistern.simulate.Pool
+---@field name string
+---@field kind "policy"|"plain"|"fixed"
+---@field min? integer
+---@field max? integer
+---@field policy? string a path
+
+local PERIODS = 720
+local DEFAULT_LIMIT = 64
+local POLL = 0.1
+local STUCK_POLLS = 100
+
+---The most connections that one process may hold.
+---@param options table<string, string>
+---@return integer
+function runs.limit(options)
+  return math.floor(tonumber(options.limit) or math.max(tonumber(options.max) or 0, DEFAULT_LIMIT))
+end
+
+local function options_of(setting, pool)
+  local options = {}
+  for name, value in pairs(setting.options) do
+    options[name] = value
+  end
+  if setting.budget then
+    options["budget.name"], options["budget.total"] = "simulated", ("%d"):format(setting.budget)
+  end
+  if pool.max then
+    options.min, options.max = ("%d"):format(pool.min), ("%d"):format(pool.max)
+    options.limit = ("%d"):format(math.max(runs.limit(setting.options), pool.max))
+  end
+  return options
+end
+
+local function start(setting, pool, spans)
+  local scenario = {
+    start = setting.trace.start,
+    seed = setting.seed,
+    processes = setting.processes,
+    client = setting.client,
+    options = options_of(setting, pool),
+    policy = pool.policy,
+    params = setting.params and require "cistern.policy.literal"(setting.params),
+    policy_interval = setting.policy_interval or 0,
+    variation = setting.model.variation,
+    connect_time = setting.model.connect_time,
+    max_connections = setting.model.max_connections or 0,
+    ends = {},
+    counts = {},
+    holds = {},
+  }
+  local exact, given, time = 0, 0, 0
+  for i, span in ipairs(spans) do
+    -- Fractions of a request carry over, so a thin or scaled trace keeps its total.
+    exact, time = exact + span.rate * span.duration, time + span.duration
+    scenario.ends[i], scenario.counts[i] = time, math.floor(exact + 0.5) - given
+    given = given + scenario.counts[i]
+  end
+  scenario.periods = math.max(math.min(PERIODS, math.floor(time)), 1)
+  for n = 1, runs.limit(scenario.options) * setting.processes do
+    scenario.holds[n] = model.hold(setting.model, n)
+  end
+  return core.simulate(scenario)
+end
+
+-- No instruction budget stops a script inside a C function, so that shows only as a clock that stands still.
+local function finish(simulation, pool, on_poll)
+  local reached, still = -1, 0
+  while not pool.policy or still < STUCK_POLLS do
+    local outcome, message = simulation:wait(POLL)
+    if outcome ~= false then
+      return outcome, message
+    end
+    still, reached = simulation:reached() == reached and still + 1 or 0, simulation:reached()
+    on_poll()
+  end
+  return nil, ("%s is stuck %.0f s into the trace, and has not returned"):format(pool.policy, reached)
+end
+
+---@param setting cistern.simulate.Setting
+---@param pools cistern.simulate.Pool[]
+---@param excerpt? cistern.TraceSpan[] to replay instead of the whole trace
+---@return cistern.simulate.Outcome[]? outcomes
+---@return string? message
+function runs.all(setting, pools, excerpt)
+  local simulations, outcomes, message = {}, {}, nil
+  local function on_poll()
+    local reached = 0
+    for _, simulation in ipairs(simulations) do
+      reached = reached + simulation:reached()
+    end
+    if setting.progress and not excerpt then
+      setting.progress(reached / #pools / setting.trace.duration)
+    end
+  end
+  for i, pool in ipairs(pools) do
+    if not message then
+      simulations[i], message = start(setting, pool, excerpt or setting.trace.spans)
+    end
+  end
+  for i, simulation in ipairs(simulations) do
+    if not message then
+      outcomes[i], message = finish(simulation, pools[i], on_poll)
+    end
+  end
+  for _, simulation in ipairs(simulations) do
+    simulation:close()
+  end
+  return not message and outcomes or nil, message
+end
+
+return runs
