@@ -32,6 +32,11 @@ function Database.new(address, class)
   return setmetatable(address, class or Database)
 end
 
+--- Plain values from which Database.new makes this database again, in another process.
+function Database:address()
+  return { host = self.host, port = self.port, user = self.user, database = self.database }
+end
+
 --- The URL with some parts changed. Any other field becomes a parameter, such as sslmode = "require".
 function Database:url_with(changes)
   local address, parameters = {}, {}
@@ -80,7 +85,9 @@ end
 --- Makes another, empty database on the same server.
 function Database:create_database(name)
   self:sql("create database " .. name)
-  return Database.new { host = self.host, port = self.port, user = self.user, database = name }
+  local address = self:address()
+  address.database = name
+  return Database.new(address)
 end
 
 return Database

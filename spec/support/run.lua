@@ -43,7 +43,8 @@ local function list_jobs(options)
         end
       end
     else
-      local env = { CMOCKA_MESSAGE_OUTPUT = "TAP", TSAN_OPTIONS = "halt_on_error=1", CISTERN_BUILD = paths.build }
+      local env =
+        { CMOCKA_MESSAGE_OUTPUT = "TAP", TSAN_OPTIONS = "halt_on_error=1", CISTERN_BUILD = paths.build }
       jobs[#jobs + 1] = { name = file, command = { file, env = env } }
     end
   end
