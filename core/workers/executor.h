@@ -4,7 +4,7 @@
  * so the queue's bound and order never depend on how soon that thread is given a CPU.
  *
  * Always: ready + running <= threads, and there is a thread while the queue holds anything.
- * Locks: the pool's and the one in future.c are never held together.
+ * Locks: the pool's, then the inbox's. The one in future.c is never held with either.
  */
 #ifndef CS_WORKERS_EXECUTOR_H
 #define CS_WORKERS_EXECUTOR_H
@@ -14,9 +14,29 @@
 #include "workers/future.h"
 #include "workers/queue.h"
 
-/* What a forked child starts afresh. All of it is under `lock`. */
-typedef struct cs_workers_state {
+#define CS_CACHE_LINE 64
+
+typedef struct cs_workers_spares {
+    cs_link *first;
+    int count;
+} cs_workers_spares;
+
+/* Under its own lock, and padded so that submitters share no cache line with the pool's threads. */
+typedef struct cs_workers_inbox {
+    char before[CS_CACHE_LINE];
     pthread_mutex_t lock;
+    cs_link jobs;
+    int64_t count, room;
+    cs_workers_spares spares;
+    char after[CS_CACHE_LINE];
+} cs_workers_inbox;
+
+/* What a forked child starts afresh. All but the inbox is under `lock`. */
+typedef struct cs_workers_state {
+    cs_workers_inbox inbox;
+    pthread_mutex_t lock;
+    bool inbox_is_open;
+    cs_workers_spares spent;
     cs_job_queue queue;
     cs_link ready;
     int ready_count, running;
@@ -63,6 +83,7 @@ struct cistern_workers {
 };
 
 /* workers.c */
+void cs_workers_follow_fork(cistern_workers *workers);
 void cs_workers_lock(cistern_workers *workers);
 /* Does not touch the pool once the lock is free, so a job may then drop the last reference. */
 void cs_workers_unlock(cistern_workers *workers);
@@ -102,6 +123,17 @@ void cs_workers_admit_locked(cistern_workers *workers);
 void cs_workers_empty_lobby_locked(cistern_workers *workers);
 /* Takes a task from the timers, the queue or the ready list, and ends it. */
 void cs_workers_cancel_locked(cistern_workers *workers, cistern_future *future, cs_task_fate fate);
+
+/* inbox.c */
+/* Queues a copy of `model` and returns it, or NULL if the task must take the ordinary way. */
+cistern_future *cs_workers_slip_in(cistern_workers *workers, const cistern_future *model);
+/* Ends a future that nobody else holds, and whose argument has been released. */
+void cs_workers_retire_locked(cistern_workers *workers, cistern_future *future);
+void cs_workers_free_spares(cs_workers_spares *spares);
+/* Opens it if it can be of use. Call it last, before the lock is released. */
+void cs_workers_open_inbox_locked(cistern_workers *workers);
+/* It also shuts if it was empty, for then a thread is about to be free. */
+void cs_workers_empty_inbox_locked(cistern_workers *workers, bool shut);
 
 /* timers.c */
 bool cs_workers_schedule_locked(cistern_workers *workers, cistern_future *future, cs_time due,

@@ -39,6 +39,7 @@ struct cistern_future {
     unsigned epoch;
     int priority;
     bool scheduled, fixed_rate;
+    bool unheld; /* it runs once, and only the pool ever has a reference */
 
     /* Under the pool's lock, then constant once the future is done. */
     bool has_run;

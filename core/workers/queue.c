@@ -34,6 +34,18 @@ void cs_job_queue_add(cs_job_queue *queue, cs_job *job) {
         rank(queue, job);
 }
 
+void cs_job_queue_append(cs_job_queue *queue, cs_link *jobs, int64_t count) {
+    if (count == 0)
+        return;
+    cs_link *end = &queue->arrivals;
+    jobs->next->prev = end->prev;
+    end->prev->next = jobs->next;
+    jobs->prev->next = end;
+    end->prev = jobs->prev;
+    cs_list_init(jobs);
+    queue->count += count;
+}
+
 void cs_job_queue_remove(cs_job_queue *queue, cs_job *job) {
     cs_list_remove(&job->link);
     queue->count--;

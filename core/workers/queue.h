@@ -28,6 +28,8 @@ typedef struct cs_job_queue {
 void cs_job_queue_init(cs_job_queue *queue, cistern_order order);
 void cs_job_queue_reorder(cs_job_queue *queue, cistern_order order);
 void cs_job_queue_add(cs_job_queue *queue, cs_job *job);
+/* Moves a list of `count` jobs to the end of a queue that is not under CISTERN_PRIORITY. */
+void cs_job_queue_append(cs_job_queue *queue, cs_link *jobs, int64_t count);
 void cs_job_queue_remove(cs_job_queue *queue, cs_job *job);
 /* Removes the job that is next in order. The queue must not be empty. */
 cs_job *cs_job_queue_take(cs_job_queue *queue);

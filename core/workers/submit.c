@@ -223,31 +223,34 @@ static bool check_task(const cistern_task *task, cistern_error **error) {
     return true;
 }
 
-static cistern_future *make_future(cistern_workers *workers, const cistern_task *task,
-                                   cistern_error **error) {
-    cistern_future *future = check_task(task, error) ? cs_future_new(error) : NULL;
-    if (!future)
-        return NULL;
-    future->workers = workers;
-    future->run = task->run;
-    future->argument = task->argument;
-    future->release = task->release;
-    future->priority = task->priority;
+static void describe(cistern_future *model, cistern_workers *workers, const cistern_task *task) {
     double period = task->every + task->delay;
-    if (period > 0)
-        future->period = cs_from_seconds(fmax(period, 1e-9));
-    future->fixed_rate = task->every > 0;
-    future->scheduled = period > 0 || task->after > 0;
-    future->job.since = cs_now();
-    return future;
+    *model = (cistern_future){.job.since = cs_now(),
+                              .references = 2,
+                              .workers = workers,
+                              .run = task->run,
+                              .argument = task->argument,
+                              .release = task->release,
+                              .period = period > 0 ? cs_from_seconds(fmax(period, 1e-9)) : 0,
+                              .epoch = cs_fork_epoch(),
+                              .priority = task->priority,
+                              .scheduled = period > 0 || task->after > 0,
+                              .fixed_rate = task->every > 0};
 }
 
 static cistern_future *offer(cistern_workers *workers, const cistern_task *task, cistern_future **ticket,
                              double *patience, cistern_error **error) {
     *ticket = NULL;
-    cistern_future *future = make_future(workers, task, error);
-    if (!future)
+    if (!check_task(task, error))
         return NULL;
+    cistern_future model;
+    describe(&model, workers, task);
+    cistern_future *future = model.scheduled ? NULL : cs_workers_slip_in(workers, &model);
+    if (future)
+        return future;
+    if (!(future = cs_future_new(error)))
+        return NULL;
+    *future = model;
 
     cistern_error *refusal = NULL;
     cs_workers_lock(workers);
@@ -263,6 +266,8 @@ static cistern_future *offer(cistern_workers *workers, const cistern_task *task,
     }
     if (result == RUN_HERE)
         stats->caller_ran++;
+    if (result == ACCEPTED)
+        cs_workers_open_inbox_locked(workers);
     cs_workers_unlock(workers);
 
     if (result == RUN_HERE)
@@ -295,6 +300,14 @@ cistern_future *cistern_workers_submit(cistern_workers *workers, const cistern_t
 }
 
 bool cistern_workers_execute(cistern_workers *workers, const cistern_task *task, cistern_error **error) {
+    if (!check_task(task, error))
+        return false;
+    cistern_future model;
+    describe(&model, workers, task);
+    model.unheld = true;
+    atomic_init(&model.references, 1);
+    if (!model.scheduled && cs_workers_slip_in(workers, &model))
+        return true;
     cistern_future *future = cistern_workers_submit(workers, task, error);
     bool accepted = future != NULL;
     cistern_future_unref(future);

@@ -111,6 +111,8 @@ static outcome run_task(cistern_workers *workers, cistern_future *future, cs_tim
                                                 .error = result.error,
                                                 .wait = wait,
                                                 .run = cs_to_seconds(result.ended - result.started)});
+    if (future->unheld && future->release)
+        future->release(future->argument);
     return result;
 }
 
@@ -121,6 +123,12 @@ static void record_locked(cistern_workers *workers, cistern_future *future, cons
     cs_histogram_add(&stats->run, result->ended - result->started);
     *(result->error ? &stats->failed : &stats->completed) += 1;
     future->has_run = true;
+
+    if (future->unheld) {
+        cistern_error_free(result->error);
+        cs_workers_retire_locked(workers, future);
+        return;
+    }
 
     if (future->period && future->fate == CS_FATE_RAN && !result->error) {
         if (!workers->closed) {
@@ -146,6 +154,22 @@ void cs_workers_run_here(cistern_workers *workers, cistern_future *future) {
 
 /* ---- A thread's life ---- */
 
+/* A thread only takes from the front of the queue, so it leaves the inbox open. */
+static void relock(cistern_workers *workers) {
+    pthread_mutex_lock(&workers->s.lock);
+}
+
+/* Tasks this short take less time than passing the lock between processors does. A thread that collides over
+ * one steps aside, and the other runs hundreds of them from its own cache meanwhile. True if it waited. */
+static bool relock_after(cistern_workers *workers, cs_time run_time) {
+    if (pthread_mutex_trylock(&workers->s.lock) == 0)
+        return false;
+    if (run_time < CS_MICROSECOND)
+        nanosleep(&(struct timespec){.tv_nsec = 20 * CS_MICROSECOND}, NULL);
+    relock(workers);
+    return true;
+}
+
 /* Releases the lock for the length of the job. Returns the time at its end. */
 static cs_time run_next_locked(cistern_workers *workers, cs_time now) {
     cs_workers_state *s = &workers->s;
@@ -159,14 +183,17 @@ static cs_time run_next_locked(cistern_workers *workers, cs_time now) {
     if (job->run) {
         job->run(job);
         now = cs_now();
-        cs_workers_lock(workers);
+        relock(workers);
     } else {
         outcome result = run_task(workers, cs_future_of(job), now);
         now = result.ended;
-        cs_workers_lock(workers);
+        if (relock_after(workers, result.ended - result.started))
+            now = cs_now();
         record_locked(workers, cs_future_of(job), &result);
     }
     s->running--;
+    if (s->queue.count == 0 && s->inbox_is_open)
+        cs_workers_empty_inbox_locked(workers, false);
     refill_locked(workers);
     return now;
 }
@@ -186,7 +213,7 @@ static void sleep_locked(cistern_workers *workers, sleeper *self, cs_time deadli
     cs_list_push_front(&workers->s.idle, &self->link);
     cs_workers_unlock(workers);
     bool posted = await_post(self, deadline);
-    cs_workers_lock(workers);
+    relock(workers);
     if (!self->chosen) {
         cs_list_remove(&self->link);
         return;
@@ -194,7 +221,7 @@ static void sleep_locked(cistern_workers *workers, sleeper *self, cs_time deadli
     if (!posted) {
         cs_workers_unlock(workers);
         await_post(self, CS_NEVER);
-        cs_workers_lock(workers);
+        relock(workers);
     }
     workers->s.waking--;
 }
@@ -213,7 +240,7 @@ static const char *serve_locked(cistern_workers *workers, sleeper *self) {
         if (!cs_list_empty(&s->endings)) {
             /* Ending a future runs its callbacks, and a thread that is doing so must not pass for asleep. */
             cs_workers_unlock(workers);
-            cs_workers_lock(workers);
+            relock(workers);
             continue;
         }
         if (workers->closed)
@@ -233,11 +260,11 @@ static void *work(void *argument) {
     sleeper self = {0};
     sem_init(&self.wake, 0, 0);
     /* The hooks are in place once the thread's maker lets go of the lock. */
-    cs_workers_lock(workers);
+    relock(workers);
     cs_workers_unlock(workers);
     cs_workers_emit(workers, (cistern_workers_event){.type = CISTERN_WORKERS_THREAD_START});
 
-    cs_workers_lock(workers);
+    relock(workers);
     const char *reason = serve_locked(workers, &self);
     workers->s.threads--;
     wake_if_needed_locked(&workers->s);

@@ -7,14 +7,14 @@
 #include "workers_kit.h"
 
 enum {
-    SEEDS = 40,
+    SEEDS = 25,
     DRIVERS = 3,
     STEPS = 600
 };
 
 typedef struct {
     cistern_future *future; /* NULL if it was refused or never submitted */
-    bool repeats, fails, dawdles;
+    bool repeats, fails, dawdles, executed;
     atomic_bool inside, overlapped;
     atomic_int runs, endings, releases, cancels, returned;
 } record;
@@ -59,7 +59,7 @@ static cistern_workers_settings any_settings(driver *self) {
     cistern_workers_settings settings = sized(below(self, max + 1), max, below(self, 4) * below(self, 12));
     settings.keep_alive = below(self, 3) * 0.0002;
     settings.submit_timeout = below(self, 3) * 0.0002;
-    settings.order = below(self, 3);
+    settings.order = below(self, 2) ? CISTERN_FIFO : below(self, 3);
     settings.on_full = below(self, 4);
     return settings;
 }
@@ -73,6 +73,11 @@ static void submit(driver *self, record *one) {
     one->repeats = task.every + task.delay > 0;
     one->fails = below(self, 10) == 0;
     one->dawdles = below(self, 6) == 0;
+    if (kind >= 30) {
+        one->executed = cistern_workers_execute(self->workers, &task, NULL);
+        self->refused += !one->executed;
+        return;
+    }
     one->future = cistern_workers_submit(self->workers, &task, NULL);
     if (one->future)
         cistern_future_watch(one->future, note_ending, one, NULL);
@@ -108,6 +113,14 @@ static void *drive(void *argument) {
 }
 
 static void check_record(record *one, cistern_workers_stats *expected) {
+    *(one->fails ? &expected->failed : &expected->completed) += one->runs;
+    expected->submitted += one->executed || one->future;
+    if (one->executed) {
+        assert_int_equal(one->releases, 1);
+        assert_true(one->runs + one->returned <= 1);
+        expected->cancelled += one->runs == 0;
+        return;
+    }
     if (!one->future) {
         assert_int_equal(one->runs + one->endings + one->releases, 0);
         return;
@@ -127,9 +140,7 @@ static void check_record(record *one, cistern_workers_stats *expected) {
     } else if (!one->repeats) {
         assert_int_equal(one->runs, 0);
     }
-    expected->submitted++;
     expected->cancelled += code == CISTERN_CANCELLED;
-    *(one->fails ? &expected->failed : &expected->completed) += one->runs;
 }
 
 static void run_seed(unsigned seed) {

@@ -61,6 +61,30 @@ TEST(reuses_an_idle_thread) {
     close_workers(workers);
 }
 
+static cistern_error *check_turn(void *turn) {
+    return (intptr_t)turn == runs++ ? NULL : cistern_error_new(CISTERN_TASK_FAILED, "out of turn");
+}
+
+TEST(keeps_strict_order_and_the_bound_through_bursts) {
+    cistern_workers_settings settings = {.size = sizeof settings};
+    cistern_workers_preset(CISTERN_PRESET_SINGLE, &settings);
+    settings.queue = 10000;
+    cistern_workers *workers = open_workers(settings);
+    intptr_t turn = 0;
+    for (int burst = 0; burst < 3; burst++) {
+        gate held = {0};
+        occupy(workers, &held, 1);
+        while (try_execute(workers, TASK(check_turn, .argument = (void *)turn)) == CISTERN_OK)
+            turn++;
+        assert_int_equal(turn, (burst + 1) * settings.queue);
+        held.open = true;
+        EVENTUALLY(stats_of(workers).active == 0);
+    }
+    assert_int_equal(runs, turn);
+    assert_int_equal(stats_of(workers).failed, 0);
+    close_workers(workers);
+}
+
 static void check_order(cistern_order at_first, cistern_order later, const char *expected) {
     static char marks[] = "abcdef";
     static const int priorities[] = {0, 5, -1, 5, 9, 0};
@@ -420,6 +444,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CASE(adds_a_thread_whenever_work_waits_and_lets_the_extra_ones_go),
         CASE(reuses_an_idle_thread),
+        CASE(keeps_strict_order_and_the_bound_through_bursts),
         CASE(runs_tasks_in_the_chosen_order),
         CASE(rejects_when_full_and_leaves_the_argument_to_the_caller),
         CASE(drops_the_oldest_task_for_a_new_one),
