@@ -141,6 +141,16 @@ describe("a trace", function()
     assert.same({ false, 86280, 240 }, { read.dated, read.start, read.duration })
   end)
 
+  it("reads times from the start, in the header's unit", function()
+    local day = { "time,count" }
+    for second = 0, 86399, 600 do
+      day[#day + 1] = second .. ",1200"
+    end
+    local read = assert(trace.parse(table.concat(day, "\n")))
+    assert.same({ false, 86400, 2 }, { read.dated, read.duration, read.peak })
+    assert.same({ 1, 3 }, rates "Elapsed (minutes),count\n0,60\n1,180")
+  end)
+
   it("places only times without a zone in the given one", function()
     local options = {
       to_utc = function(wall)
@@ -173,6 +183,7 @@ describe("a trace", function()
       rows("%d/%m/%Y %H:%M", nil, nil, START - 86400),
       "line 1: '10/11/2026 00:00' may have the day or the month",
     },
+    { "a,b\n5,1\n3,1\n", "line 2: no time in '5,1'" },
     { ("x,"):rep(2000), "line 1: more than 1024 columns" },
   } do
     it("is refused with: " .. case[#case], function()
@@ -188,8 +199,13 @@ describe("a trace", function()
   end)
 
   it("gives a sound trace or a line number, whatever happens to the file", function()
-    local seeds =
-      { CLEAN, "Title\n" .. rows("%d.%m.%Y %H:%M", '%s;"%s"'), rows(epoch(1000), "%s\t%s"), rows "%I:%M %p" }
+    local seeds = {
+      CLEAN,
+      "Title\n" .. rows("%d.%m.%Y %H:%M", '%s;"%s"'),
+      rows(epoch(1000), "%s\t%s"),
+      rows "%I:%M %p",
+      "t,n\n0,5\n60,7\n120,1",
+    }
     local pieces =
       { ",", ";", "\t", '"', "\n", "\r", ".", "-", ":", " ", "0", "9", "e9", "99999999999", "%", "\255", "" }
     local state = 1

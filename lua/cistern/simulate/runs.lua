@@ -3,7 +3,7 @@
 local core = require "cistern.core"
 local model = require "cistern.simulate.model"
 
-local runs = {}
+local runs = { STUCK_AFTER = 10 }
 
 ---What every pool in a comparison meets.
 ---@class cistern.simulate.Setting
@@ -28,7 +28,6 @@ local runs = {}
 local PERIODS = 720
 local DEFAULT_LIMIT = 64
 local POLL = 0.1
-local STUCK_POLLS = 100
 
 ---The most connections that one process may hold.
 ---@param options table<string, string>
@@ -86,7 +85,7 @@ end
 -- No instruction budget stops a script inside a C function, so that shows only as a clock that stands still.
 local function finish(simulation, pool, on_poll)
   local reached, still = -1, 0
-  while not pool.policy or still < STUCK_POLLS do
+  while not pool.policy or still * POLL < runs.STUCK_AFTER do
     local outcome, message = simulation:wait(POLL)
     if outcome ~= false then
       return outcome, message

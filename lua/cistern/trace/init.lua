@@ -21,8 +21,8 @@ local trace = {}
 ---@field rate number requests a second
 
 ---@class cistern.Trace
----@field start number Unix time. A trace of times of day starts on 1970-01-01
----@field dated boolean false if it has only times of day
+---@field start number Unix time. A trace without dates starts on 1970-01-01
+---@field dated boolean false if it has only times of day, or times from its start
 ---@field step number the usual seconds from one row to the next
 ---@field duration number
 ---@field requests number
@@ -55,6 +55,17 @@ local function read_times(cells, order, to_utc)
   return list, dated
 end
 
+local function read_elapsed(cells)
+  local list = {}
+  for i, text in ipairs(cells.times) do
+    if not text:find("^%d+%.?%d*$") or #text > 15 then
+      return nil, ("line %d: cannot read the time '%s'"):format(cells.lines[i], text:sub(1, 60))
+    end
+    list[i] = (tonumber(text) + 0.0) * cells.unit
+  end
+  return list, false
+end
+
 local function extent(list)
   local low, high = math.huge, -math.huge
   for _, time in ipairs(list) do
@@ -65,6 +76,9 @@ end
 
 -- 01/02 and 02/02 are a day apart one way and a month the other; within one day nothing tells.
 local function settle_times(cells, options)
+  if cells.unit then
+    return read_elapsed(cells)
+  end
   local day_first, dated, reached = read_times(cells, options.date_order or "dmy", options.to_utc)
   if options.date_order or (day_first and cells.times[1]:find("^%d%d%d%d")) then
     return day_first, dated
@@ -190,9 +204,14 @@ local function parse(text, options)
   end
   local result = { start = counted[1].time, dated = dated, step = usual_step(points), spans = {}, notes = {} }
   result.duration, result.requests, result.peak = 0, 0, 0
+  if cells.unit then
+    result.notes[1] = ("the first column was read as time from the start, in units of %g s"):format(
+      cells.unit
+    )
+  end
   if counted[1] ~= points[1] or counted[#counted] ~= points[#points] then
     local note = "rows with no count before line %d and after line %d were left out"
-    result.notes[1] = note:format(counted[1].line, counted[#counted].line)
+    result.notes[#result.notes + 1] = note:format(counted[1].line, counted[#counted].line)
   end
   return add_spans(result, counted, options.per or period, options.gaps)
 end

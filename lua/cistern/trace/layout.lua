@@ -6,6 +6,7 @@ local times = require "cistern.trace.times"
 local layout = {}
 
 local SAMPLE_ROWS = 200
+local UNITS = { ms = 0.001, millisecond = 0.001, min = 60, minute = 60, hour = 3600, day = 86400 }
 local SUMMARIES = { total = true, totals = true, sum = true, grand = true, average = true, mean = true }
 
 ---@return string?
@@ -68,7 +69,33 @@ local function time_columns(rows, columns)
   if date and clock and not (rows[math.ceil(#rows / 2)][date] or ""):find(":") then
     return date, clock
   end
-  return date or clock or epoch or (best_column(columns, "serial") == 1 and 1 or nil)
+  return date or clock or epoch
+end
+
+local function plain_number(text)
+  return text and text:find("^%d+%.?%d*$") and tonumber(text)
+end
+
+-- Whether the first column counts time from the start: it rises, from below a spreadsheet's day numbers.
+local function counts_elapsed_time(rows)
+  local previous
+  for _, row in ipairs(rows) do
+    local value = row[2] and plain_number(row[1])
+    if value and (previous and value <= previous or not previous and value >= times.FIRST_SERIAL) then
+      return false
+    end
+    previous = value or previous
+  end
+  return previous ~= nil
+end
+
+local function elapsed_unit(header)
+  for word in (header and header[1] or ""):lower():gmatch("%a+") do
+    if UNITS[word] or UNITS[word:sub(1, -2)] then
+      return UNITS[word] or UNITS[word:sub(1, -2)]
+    end
+  end
+  return 1
 end
 
 local function is_row_number(rows, first, c)
@@ -125,10 +152,10 @@ local function has_number(row, except)
 end
 
 -- A row whose time starts with a digit is data even if it cannot be read, so that it gets an error.
-local function first_data_row(rows, time)
+local function first_data_row(rows, time, is_time)
   for i, row in ipairs(rows) do
     local text, following = row[time] or "", rows[i + 1] and rows[i + 1][time]
-    if time_kind(text) and (not following or following:find("%d") or has_number(row, time)) then
+    if is_time(text) and (not following or following:find("%d") or has_number(row, time)) then
       return i
     elseif text:find("^%d+%p%d") and has_number(row, time) then
       return i
@@ -137,7 +164,12 @@ local function first_data_row(rows, time)
 end
 
 local function is_repeat(row, header)
-  return header ~= nil and table.concat(row, "\n") == table.concat(header, "\n")
+  for c, text in ipairs(row) do
+    if not header or text ~= header[c] then
+      return false
+    end
+  end
+  return true
 end
 
 local function is_summary(row)
@@ -147,6 +179,7 @@ end
 ---@class cistern.trace.Cells
 ---@field lines integer[]
 ---@field times string[]
+---@field unit? number set if the times count from the start, in this many seconds
 ---@field counts string[] empty where a row has none
 
 ---@param rows cistern.trace.Row[]
@@ -156,7 +189,10 @@ end
 function layout.cells(rows, wanted)
   local columns = survey(rows)
   local time, clock = time_columns(rows, columns)
-  local first = time and first_data_row(rows, time)
+  local elapsed = not time and counts_elapsed_time(rows)
+  local is_time = elapsed and plain_number or time_kind
+  time = time or ((elapsed or best_column(columns, "serial") == 1) and 1 or nil)
+  local first = time and first_data_row(rows, time, is_time)
   if not first then
     local row = rows[math.min(2, #rows)]
     local message = "line %d: no time in '%s'; a trace needs a column of times, such as 2026-11-11 00:05:00 "
@@ -169,7 +205,7 @@ function layout.cells(rows, wanted)
   end
 
   local last = #rows
-  while last > first and not time_kind(rows[last][time]) do
+  while last > first and not is_time(rows[last][time]) do
     local row = rows[last]
     if not is_summary(row) and ((row[time] or ""):find("^%d+%p") or numbers.plausible(row[count])) then
       break
@@ -178,6 +214,7 @@ function layout.cells(rows, wanted)
   end
 
   local cells, header = { lines = {}, times = {}, counts = {} }, rows[first - 1]
+  cells.unit = elapsed and elapsed_unit(header) or nil
   for i = first, last do
     local row, n = rows[i], #cells.lines + 1
     if

@@ -1,6 +1,6 @@
 -- Reads the ways in which exports spell a time.
 
-local times = {}
+local times = { FIRST_SERIAL = 20000 }
 
 local DAY = 86400
 local LONGEST = 80
@@ -109,7 +109,7 @@ local function read_clock(hour, minute, rest)
 end
 
 local function read_number(number)
-  if number >= 20000 and number < 80000 then -- a spreadsheet's days since 1899
+  if number >= times.FIRST_SERIAL and number < 80000 then -- a spreadsheet's days since 1899
     return math.floor((number - 25569) * DAY + 0.5), "local"
   end
   for _, per_second in ipairs { 1, 1e3, 1e6, 1e9 } do
