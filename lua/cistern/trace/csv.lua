@@ -83,7 +83,7 @@ function csv.rows(text, max_rows)
       if row[1] and not row[1]:find("^#") then
         rows[#rows + 1] = row
       end
-      if #rows > max_rows then
+      if #rows > max_rows or line > 3 * max_rows then -- blank rows cost time too
         return nil, ("line %d: more than %d rows; export a coarser step"):format(line, max_rows)
       end
       line = line + 1
