@@ -56,6 +56,11 @@ static int wake_in(lua_State *L) {
     return 0;
 }
 
+static int count_peers(lua_State *L) {
+    csl_sandbox_of(L)->wants_peers = true;
+    return 0;
+}
+
 static int log_line(lua_State *L) {
     csl_sandbox *box = csl_sandbox_of(L);
     const char *line = luaL_checkstring(L, 1);
@@ -124,6 +129,7 @@ static const luaL_Reg libraries[] = {
 static const luaL_Reg host[] = {
     {"find_module", find_module},
     {"now", now},
+    {"count_peers", count_peers},
     {"wake_in", wake_in},
     {"log", log_line},
     {"duration", duration},

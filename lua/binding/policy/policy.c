@@ -12,8 +12,6 @@
 
 #define SHORTEST_INTERVAL 0.25
 #define LONGEST_INTERVAL 4.0
-/* A mean over fewer turns of each connection than this is mostly noise. */
-#define HOLDS_PER_INTERVAL 5
 /* Below this use of its connections, a pool is watched less and less often. */
 #define QUIET_UTILIZATION 0.02
 
@@ -23,6 +21,7 @@ struct csl_policy {
     csl_sandbox *box; /* NULL after the script ran out of memory: the next call starts it afresh */
     double pace;      /* a power of two */
     double interval;
+    bool wants_peers;
 };
 
 typedef struct {
@@ -168,6 +167,7 @@ static bool take_steps(csl_policy *policy, double time, const steps *s, cistern_
     if (ok) {
         box->time = time;
         box->wake = INFINITY;
+        box->wants_peers = false;
         ok = (policy->setup.supervise ? csl_sandbox_supervise(box, s->call, path, error)
                                       : csl_sandbox_do(box, s->call, NULL, path, error)) &&
              csl_sandbox_do(box, s->after, s->output, path, error);
@@ -214,7 +214,7 @@ bool csl_policy_check_params(const char *params, cistern_error **error) {
 
 static double next_pace(double pace, const cistern_stats *stats, const cistern_sample *sample) {
     bool pressed = stats->waiting > 0 || sample->timeouts + sample->rejected > 0;
-    double wanted = sample->hold_mean * HOLDS_PER_INTERVAL;
+    double wanted = sample->hold_mean;
     if (!pressed && sample->utilization < QUIET_UTILIZATION)
         wanted = fmax(wanted, pace * 2);
     else if (sample->throughput == 0 && !pressed)
@@ -234,12 +234,17 @@ bool csl_policy_run(csl_policy *policy, const csl_observation *observation, csl_
     policy->pace =
         ok ? next_pace(policy->pace, observation->after, &sample) : fmin(policy->pace * 2, LONGEST_INTERVAL);
     schedule(policy, observation->time, ok ? policy->box->wake : INFINITY);
+    policy->wants_peers = ok && policy->box->wants_peers;
     return ok;
 }
 
 bool csl_policy_try(csl_policy *policy, const char *sample, double time, csl_decision *decision,
                     cistern_error **error) {
     return decide(policy, time, &(input){.literal = sample}, decision, error);
+}
+
+bool csl_policy_wants_peers(const csl_policy *policy) {
+    return policy->wants_peers;
 }
 
 double csl_policy_interval(const csl_policy *policy) {
@@ -252,7 +257,7 @@ bool csl_policy_is_urgent(const cistern_stats *at_last_run, const cistern_stats 
         return false;
     double busy = now->busy_seconds - at_last_run->busy_seconds;
     uint64_t served = now->released - at_last_run->released;
-    bool is_quick = served > 0 && busy / (double)served * HOLDS_PER_INTERVAL < CSL_POLICY_GLANCE;
+    bool is_quick = served > 0 && busy / (double)served < CSL_POLICY_GLANCE;
     return now->waiting > 0 || now->timeouts > at_last_run->timeouts ||
            now->rejected > at_last_run->rejected ||
            (is_quick && busy > 0.5 * (now->max_seconds - at_last_run->max_seconds));

@@ -49,6 +49,8 @@ typedef struct {
 typedef struct {
     bool present;
     int64_t max_connections, used;
+    bool counted_peers; /* during this interval */
+    int64_t peers;      /* the busy connections of the other processes */
 } csl_server_view;
 
 /* Only `time`, `before` and `after` are required. */
@@ -99,6 +101,9 @@ typedef struct {
 
 /* The windows that are open or to come, soonest first. Each is listed once before any is listed again. */
 bool csl_policy_windows(csl_policy *policy, double time, csl_windows *windows, cistern_error **error);
+
+/* Whether the latest run asked for `peers` in the next sample. */
+bool csl_policy_wants_peers(const csl_policy *policy);
 
 /* Under policy_interval = "auto": the seconds from the latest run (or the load) to the next. */
 double csl_policy_interval(const csl_policy *policy);

@@ -203,6 +203,8 @@ void csl_push_sample(lua_State *L, const csl_observation *seen, const cistern_sa
         int64_t room = seen->server.max_connections - seen->server.used;
         csl_set_count(L, "server", room > 0 ? room : 0);
     }
+    if (seen->server.counted_peers)
+        csl_set_count(L, "peers", seen->server.peers);
     if (seen->after->fleet_total > 0) {
         enter(L, "fleet");
         csl_set_count(L, "members", seen->after->fleet_members);

@@ -28,6 +28,7 @@ typedef struct {
     int line;    /* the script's last line that is known to have run, or 0 */
     double time; /* what os.time gives */
     double wake; /* the earliest time that the script asked to run at, or INFINITY */
+    bool wants_peers;
     int log_count;
     char log[CSL_LOG_LINES][CISTERN_TEXT_SIZE];
 } csl_sandbox;

@@ -50,6 +50,21 @@ bool csl_process_load_policy(csl_process *process, cistern_error **error) {
     return true;
 }
 
+/* Those in use over the interval, since some of the others have already changed size at this instant. */
+static int64_t count_peers(const csl_process *process) {
+    const csl_world *world = process->world;
+    double busy = 0;
+    for (size_t i = 0; csl_policy_wants_peers(process->policy) && i < world->scenario->processes; i++) {
+        const csl_process *peer = &world->processes[i];
+        cistern_stats now;
+        cs_pool_stats(peer->pool, &now, world->now);
+        double span = now.at - peer->at_last_run.at;
+        if (peer != process)
+            busy += span > 0.01 ? (now.busy_seconds - peer->at_last_run.busy_seconds) / span : peer->was_busy;
+    }
+    return llround(busy);
+}
+
 static bool decide(csl_process *process, const cistern_stats *stats, cistern_error **error) {
     const csl_world *world = process->world;
     const csl_scenario *scenario = world->scenario;
@@ -69,7 +84,8 @@ static bool decide(csl_process *process, const cistern_stats *stats, cistern_err
         .client_count = process->client_count,
         .earlier_clients = earlier,
         .earlier_client_count = earlier_count,
-        .server = {scenario->max_connections > 0, scenario->max_connections, world->sessions},
+        .server = {scenario->max_connections > 0, scenario->max_connections, world->sessions,
+                   csl_policy_wants_peers(process->policy), count_peers(process)},
     };
     csl_decision decision;
     if (!csl_policy_run(process->policy, &observation, &decision, error))
@@ -101,6 +117,9 @@ void csl_process_glance(csl_process *process) {
         csl_record_note(process, CSL_NOTE_ERROR, cistern_error_message(error));
         cistern_error_free(error);
     }
+    if (stats.at > process->at_last_run.at)
+        process->was_busy =
+            (stats.busy_seconds - process->at_last_run.busy_seconds) / (stats.at - process->at_last_run.at);
     process->at_last_run = stats;
     schedule(process, interval_of(process));
 }

@@ -21,6 +21,7 @@ typedef struct {
 
     csl_policy *policy;
     cistern_stats at_last_run;
+    double was_busy;                          /* connections, on average, in the interval that ended then */
     cistern_client_info clients[CSL_CLIENTS]; /* at the last run */
     size_t client_count;
     cs_time next_run, next_glance;

@@ -72,6 +72,31 @@ function cli.duration(flag)
   end
 end
 
+---An argparse converter for NAME=VALUE.
+---@param flag string for the message
+---@return fun(text: string): { name: string, value: string }?, string?
+function cli.pair(flag)
+  return function(text)
+    local name, value = text:match("^([%a_][%w_]*)=(.*)$")
+    return name and { name = name, value = value }, ("%s takes NAME=VALUE, not '%s'"):format(flag, text)
+  end
+end
+
+---Turns the pairs of `--param` into a script's parameters.
+---@param list { name: string, value: string }[]
+---@return table
+function cli.params(list)
+  local params = {}
+  for _, param in ipairs(list) do
+    local number = tonumber(param.value)
+    params[param.name] = number and math.abs(number) < math.huge and number or param.value
+    if param.value == "true" or param.value == "false" then
+      params[param.name] = param.value == "true"
+    end
+  end
+  return params
+end
+
 ---@param argv string[] the words after the program's name
 ---@return integer status
 function cli.main(argv)

@@ -16,13 +16,6 @@ local DAY = 86400
 local MAX_FIXED = 8
 local CURVE_FLAGS = { service_time = true, capacity = true, contention = true }
 
-local function pair(flag)
-  return function(text)
-    local name, value = text:match("^([%a_][%w_]*)=(.*)$")
-    return name and { name = name, value = value }, ("%s takes NAME=VALUE, not '%s'"):format(flag, text)
-  end
-end
-
 local function sizes(text)
   local list = {}
   for item in (text .. ","):gmatch("(.-),") do
@@ -92,8 +85,10 @@ function command.define(parser)
     number("--limit", "The ceiling that no policy passes (64).", 1, 10000, true),
     text("--set", "NAME=VALUE", "Any other pool option, such as acquire_timeout=2s.")
       :count("*")
-      :convert(pair("--set")),
-    text("--param", "NAME=VALUE", "One of the script's policy_params."):count("*"):convert(pair("--param")),
+      :convert(cli.pair("--set")),
+    text("--param", "NAME=VALUE", "One of the script's policy_params.")
+      :count("*")
+      :convert(cli.pair("--param")),
     text("--client", "NAME", "The client that makes the requests, for client rules."),
     number("--processes", "Processes, each with its own pool and policy (1).", 1, 256, true),
     number("--budget", "Connections that the processes share.", 1, 1e6, true)
@@ -176,18 +171,6 @@ local function read_model(args)
   return result
 end
 
-local function read_params(list)
-  local params = {}
-  for _, param in ipairs(list) do
-    local number = tonumber(param.value)
-    params[param.name] = number and math.abs(number) < math.huge and number or param.value
-    if param.value == "true" or param.value == "false" then
-      params[param.name] = param.value == "true"
-    end
-  end
-  return params
-end
-
 local function read_options(args)
   local options = {}
   for _, option in ipairs(args.set) do
@@ -239,7 +222,7 @@ local function read_plan(args)
     model = database,
     options = options,
     policy_interval = interval,
-    params = read_params(args.param),
+    params = cli.params(args.param),
     client = args.client,
     processes = args.processes or 1,
     budget = args.budget,

@@ -4,6 +4,7 @@
 -- time moves and callers are waiting, only an experiment can tell whether more connections would help or
 -- harm, so a search runs (search.lua). What it finds stands until the work changes again.
 local demand = require "cistern.policy.demand"
+local host = require "cistern.policy.host"
 local meter = require "cistern.policy.meter"
 local new_search = require "cistern.policy.search"
 local options = require "cistern.policy.options"
@@ -48,13 +49,9 @@ end
 
 -- Takes what was measured as the normal state of the present work.
 function Adaptive:calibrate(measured)
-  self.normal = measured and { hold = log(measured:hold()), throughput = measured:throughput(), blocks = 1 }
-  self.strikes, self.previous = 0, nil
-end
-
-function Adaptive:start_search(s, hold, direction, reason, routine)
-  local start = { size = self.size, direction = direction, hold = hold, reason = reason, routine = routine }
-  self.search = new_search(start, s)
+  self.normal = measured
+    and { hold = log(measured:hold()), block = measured, fleet = measured:fleet_concurrency(), blocks = 1 }
+  self.strikes, self.excuses, self.previous, self.watching = 0, 0, nil, nil
 end
 
 -- Growth cannot help a database that is stalled or failing, and nothing measured then is worth keeping.
@@ -106,8 +103,20 @@ function Adaptive:assess(block, blocked)
   local deviation, noise = self:deviation(block)
   local slower = deviation > SLOWER + noise
   local unusual = abs(deviation) > max(CHANGED, 2.5 * noise) or blocked and slower and not self.ceiling
+  self.watching = unusual and self.ceiling and normal.fleet
+  if self.watching and abs(block:unexplained(deviation, normal.fleet, 0.8)) < CHANGED then
+    -- Other processes are trying sizes, or have settled on new ones.
+    self.excuses = self.excuses + 1
+    if self.excuses > 8 then
+      self:calibrate(block)
+    end
+    self.strikes = 0
+    return false, false
+  end
+  self.excuses = 0
   local sign = deviation > 0 and 1 or -1
   self.strikes = unusual and (self.strikes * sign > 0 and self.strikes + sign or sign) or 0
+  normal.block = not unusual and abs(deviation) < CHANGED and block or normal.block
   if not unusual and normal.blocks < 20 and self.size == (normal.size or self.size) then
     normal.blocks, normal.size = normal.blocks + 1, self.size
     normal.hold = normal.hold + deviation / normal.blocks
@@ -116,8 +125,8 @@ function Adaptive:assess(block, blocked)
   return abs(self.strikes) >= (clear and 2 or 4), not slower
 end
 
-function Adaptive:react_to_change(s, block, blocked)
-  local ratio, hold = block:throughput() / self.normal.throughput, block:hold()
+function Adaptive:react_to_change(block, blocked)
+  local ratio, hold = block:throughput() / self.normal.block:throughput(), block:hold()
   local slower = log(hold) > self.normal.hold
   -- Callers that each wait for their last answer never queue in a large pool, however badly it performs. They
   -- show as a throughput that moves against the hold time.
@@ -125,12 +134,23 @@ function Adaptive:react_to_change(s, block, blocked)
     and (slower and ratio < 0.85 or not slower and ratio * hold > 0.8 * math.exp(self.normal.hold))
   local reason = ("hold time moved to %.3g ms"):format(hold * 1000)
   self.ceiling = nil
-  if blocked or captive then
-    self.size = blocked and self.size or options.clamp(ceil(block:concurrency()), self.lowest, self.size)
-    self:start_search(s, hold, blocked and ratio > 1.15 and 1 or -1, reason)
-  else
-    self:calibrate(block)
+  if not (blocked or captive) then
+    return self:calibrate(block)
   end
+  local start = { size = self.size, direction = -1, stride = 2, hold = hold, reason = reason }
+  local last = self.before_growth
+  local gain = last and log(block:throughput() / last.throughput)
+  if not blocked then
+    start.size = options.clamp(ceil(block:concurrency()), self.lowest, self.size)
+  elseif last and gain < -0.1 and gain > -log(2) then
+    -- The last step up was itself an experiment, and it lost.
+    start.size, start.loser = last.size, { size = self.size, slope = gain / log(self.size / last.size) }
+    start.stride, start.hold = 4, hold * last.size / self.size
+  else
+    start.direction = (last and gain or log(ratio)) > log(1.15) and 1 or -1
+    start.stride = ratio < 0.25 and 4 or 2
+  end
+  self.search, self.before_growth = new_search(start), nil
 end
 
 function Adaptive:follow_demand(s, block, blocked, may_grow)
@@ -145,6 +165,9 @@ function Adaptive:follow_demand(s, block, blocked, may_grow)
       min(options.clamp(offered, size * 2, size * 4), ceiling),
       "callers wait, and hold time is steady"
     )
+    if self.size > size then
+      self.before_growth = { size = size, throughput = block:throughput(), blocks = 0 }
+    end
   elseif may_grow and size < self.busy + 0.75 * sqrt(self.busy) and size < ceiling then
     self:resize(min(needed, ceiling), "%.1f connections are busy", self.busy)
   elseif peak <= size * 0.75 or peak <= self.lowest and self.busy < 0.25 * size then
@@ -158,8 +181,16 @@ function Adaptive:recheck_if_due(s)
   local turn = floor((s.time + s.interval / 2) / self.recheck)
   local due = self.turn and turn ~= self.turn and s.time - self.searched > self.recheck / 4
   self.turn = turn
-  if due and self.saturated and (self.ceiling or self.size == self.highest) then
-    self:start_search(s, self.hold, turn % 2 == 0 and 1 or -1, self.reason, true)
+  if due and self.saturated and self.normal and (self.ceiling or self.size == self.highest) then
+    self.search = new_search {
+      routine = true,
+      measured = self.normal.block,
+      size = self.size,
+      direction = turn % 2 == 0 and 1 or -1,
+      stride = 1.4,
+      hold = self.hold,
+      reason = self.reason,
+    }
   end
 end
 
@@ -172,9 +203,14 @@ function Adaptive:take_block(s, block)
   if not self.normal then
     return self:calibrate(block)
   end
+  local last = self.before_growth
+  if last then
+    last.blocks = last.blocks + 1
+    self.before_growth = last.blocks <= 3 and last or nil
+  end
   local changed, may_grow = self:assess(block, self.saturated)
   if changed then
-    self:react_to_change(s, block, self.saturated)
+    self:react_to_change(block, self.saturated)
   else
     self:follow_demand(s, block, self.saturated, may_grow)
   end
@@ -189,6 +225,9 @@ function Adaptive:step(s)
     -- A long silence may only be slow work, which the next block will then show.
     self.block = self.silence > 0 and self.block or meter()
     return
+  end
+  if self.watching then
+    host.count_peers()
   end
   if not self.search and is_complete(self.block) then
     local block = self.block

@@ -19,6 +19,6 @@ end
 -- No pool is listening here.
 local function ignore(...) end -- luacheck: no unused
 
-host.log, host.wake_in, host.announce = ignore, ignore, ignore
+host.log, host.wake_in, host.count_peers, host.announce = ignore, ignore, ignore, ignore
 
 return host

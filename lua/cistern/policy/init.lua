@@ -36,6 +36,7 @@ local host = require "cistern.policy.host"
 ---@field clients table<string, table>
 ---@field workers? table
 ---@field server? integer how many more connections the server has room for
+---@field peers? integer the busy connections of other processes' pools of this name, if just counted
 ---@field fleet? { members: integer, total: integer, share: integer }
 
 ---@class cistern.Decision
@@ -65,4 +66,5 @@ return {
 
   log = host.log,
   wake_in = host.wake_in,
+  count_peers = host.count_peers,
 }

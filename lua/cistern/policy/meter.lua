@@ -10,7 +10,9 @@ Meter.__index = Meter
 ---@field add fun(self: cistern.Meter, s: cistern.Sample): cistern.Meter
 ---@field throughput fun(self: cistern.Meter): number
 ---@field concurrency fun(self: cistern.Meter): number
+---@field fleet_concurrency fun(self: cistern.Meter): number?
 ---@field hold fun(self: cistern.Meter): number
+---@field unexplained fun(self: cistern.Meter, change: number, earlier_fleet: number?, least: number): number
 ---@field pressed fun(self: cistern.Meter): boolean
 
 function Meter:add(s)
@@ -18,6 +20,9 @@ function Meter:add(s)
   self.seconds = self.seconds + s.interval
   self.busy_seconds = self.busy_seconds + s.concurrency * s.interval
   self.done = self.done + math.max(0, s.throughput * s.interval - s.errors)
+  if s.peers then
+    self.peers, self.peer_counts = self.peers + s.peers, self.peer_counts + 1
+  end
   if queued or s.timeouts + s.rejected > 0 then
     self.pressed_seconds = self.pressed_seconds + s.interval
   end
@@ -32,9 +37,23 @@ function Meter:concurrency()
   return self.busy_seconds / self.seconds
 end
 
+-- With the busy connections of the other processes, if those were counted.
+function Meter:fleet_concurrency()
+  return self.peer_counts > 0 and self:concurrency() + self.peers / self.peer_counts or nil
+end
+
 -- By Little's law. Unlike `hold_mean`, it rises as soon as leases stop ending.
 function Meter:hold()
   return self.busy_seconds / math.max(self.done, 0.5)
+end
+
+-- The part of a change in hold time (a logarithm) that is not the effect of the fleet having changed in size.
+-- That effect is at least `least` times the fleet's change: 0 if the database has room, 1 if it has none.
+function Meter:unexplained(change, earlier_fleet, least)
+  local fleet = self:fleet_concurrency()
+  local growth = fleet and earlier_fleet and self.peers > 0 and math.log(fleet / earlier_fleet) or 0
+  local low, high = math.min(growth * least, growth * 1.6), math.max(growth * least, growth * 1.6)
+  return change - math.min(math.max(change, low), high)
 end
 
 function Meter:pressed()
@@ -43,5 +62,8 @@ end
 
 ---@return cistern.Meter
 return function()
-  return setmetatable({ seconds = 0, busy_seconds = 0, pressed_seconds = 0, done = 0 }, Meter)
+  return setmetatable(
+    { seconds = 0, busy_seconds = 0, pressed_seconds = 0, done = 0, peers = 0, peer_counts = 0 },
+    Meter
+  )
 end

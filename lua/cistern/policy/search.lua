@@ -3,9 +3,10 @@
 -- Each round runs the best size so far and a challenger, for one slot each. The loser becomes a bound, so the
 -- search strides out until it has lost on both sides, and then closes in.
 --
--- Slots are fixed on the wall clock, and so is which of the two has the larger size. Processes that share a
--- database therefore grow and shrink at the same moments, and each measures what growth does to the total.
--- One that grew alone would gain at the others' expense, and mistake that for progress.
+-- A process that shares a database can gain at the others' expense while the total falls. So what is judged
+-- is the total: the busy connections of all processes, over the hold time, which they have in common. Slots
+-- are fixed on the wall clock, so processes that search at once move together, and the effect is plain to see.
+local host = require "cistern.policy.host"
 local meter = require "cistern.policy.meter"
 
 local abs, floor, log, max, min, sqrt = math.abs, math.floor, math.log, math.max, math.min, math.sqrt
@@ -14,6 +15,10 @@ local abs, floor, log, max, min, sqrt = math.abs, math.floor, math.log, math.max
 local PRICE = 0.05
 -- What no sample shows: the drift of a shared machine between one slot and the next.
 local LEAST_NOISE = 0.03
+-- A change in concurrency, as a logarithm, below which an unclear result means nothing.
+local FAINT = 0.12
+-- These two decide when a gap is narrow enough. Both are in logarithms, as slopes and gains are throughout.
+local STEEPEST_FALL, WORTH_FINDING = 0.7, 0.15
 local MOST_ROUNDS = 16
 
 ---@class cistern.Search
@@ -27,7 +32,9 @@ local MOST_ROUNDS = 16
 ---@field private slot number
 ---@field private routine? boolean
 ---@field private rounds integer
----@field private round? integer
+---@field private least_slot number
+---@field private hold number
+---@field private round_ends number
 ---@field private trial? table
 ---@field private variance { sum: number, count: integer } of the logarithm of hold time, over one second
 local Search = {}
@@ -43,8 +50,9 @@ function Search:candidate(side, lowest, highest)
     return (far - size) * side > 0 and far or nil, side == self.direction and 200 or 100
   end
   local gap, middle = abs(log(bound.size / size)), floor(sqrt(bound.size * size) + 0.5)
-  -- Where throughput rose in proportion all the way, nothing in between is as good.
-  local settled = side < 0 and bound.slope >= 0.9 or gap < log(abs(bound.slope) > 0.4 and 1.3 or 1.6)
+  -- The highest peak that could hide in the gap: throughput rises at most in proportion to size.
+  local hidden = gap * (side > 0 and bound.slope + STEEPEST_FALL or STEEPEST_FALL * (1 - bound.slope))
+  local settled = hidden / (1 + STEEPEST_FALL) < WORTH_FINDING
   if not settled and middle ~= size and middle ~= bound.size and middle <= highest and middle >= lowest then
     return middle, gap + (side == self.direction and 0.1 or 0)
   end
@@ -60,10 +68,25 @@ function Search:next_trial(lowest, highest)
   end
 end
 
+function Search:start_over()
+  self.bounds, self.stride, self.rounds, self.trial, self.routine = {}, 2, 0, nil, false
+end
+
+-- Slow work has long rounds, which are not worth finishing once the work has become quick.
+function Search:has_sped_up(measured)
+  local hold = self.best and self.best:hold() or self.hold
+  return self.slot > 1 and measured.done >= 20 and measured:hold() * 3 < hold * self.trial.low / self.size
+end
+
 -- A sample in which connections were opening or closing counts only if the slot has no other.
 function Search:record(s)
   local run = self.trial.running
   local this = meter():add(s)
+  if self:has_sped_up(this) then
+    self:start_over()
+    self.best, self.least_slot, self.round_ends = this, 1, -math.huge
+    return
+  end
   if not run.last or s.connecting > 0 or s.opened > 0 then
     run.opening = run.opening or s.connecting > 0
     run.last = this
@@ -104,8 +127,52 @@ end
 function Search:has_drifted(measured)
   local before = self.best
   self.best = measured
-  local noise = before and sqrt(self:variance_of(measured) + self:variance_of(before))
-  return before and abs(log(measured:hold() / before:hold())) > max(log(1.6), 4 * noise)
+  if not before then
+    return false
+  end
+  local noise = sqrt(self:variance_of(measured) + self:variance_of(before))
+  local change = measured:unexplained(log(measured:hold() / before:hold()), before:fleet_concurrency(), 0)
+  return abs(change) > max(log(1.4), 3.5 * noise)
+end
+
+-- Even the smaller size had no queue. Either the rush is over, or the callers are all inside the database.
+function Search:pass_over(low)
+  self.trial, self.best = nil, low
+  if self.bounds[-1] or low:concurrency() < 4 or low:hold() < self.hold * 0.7 or self.routine then
+    self.done, self.bounds, self.reason = true, {}, "nobody is waiting"
+  else
+    self.size = min(self.size, math.ceil(low:concurrency()))
+    self.bounds[1], self.direction = { size = self.size, slope = 0 }, -1
+  end
+end
+
+function Search:weigh(trial)
+  local margin, noise = trial.gain - PRICE * trial.growth, sqrt(trial.variance)
+  local stays_high = trial.high == self.size
+  local high = trial.measured.high
+  if
+    not high:pressed()
+    and trial.gain > trial.growth * 0.75 - min(noise, 0.1)
+    and trial.growth > FAINT / 4
+  then
+    -- The queue went away, and at no clear cost to the database.
+    self:conclude(trial, true)
+    self.done, self.bounds = true, {}
+  elseif abs(margin) > noise * (self.routine and 2 or 1.5) then
+    self:conclude(trial, margin > 0)
+  elseif self.routine and (trial.rounds >= 2 or (margin > 0) == stays_high) then
+    self:conclude(trial, stays_high)
+  elseif trial.rounds >= 2 and trial.growth < FAINT * trial.rounds then
+    self:conclude(trial, stays_high)
+  elseif trial.rounds >= 4 or trial.rounds >= 2 and noise / trial.rounds < 0.08 then
+    self:conclude(trial, margin > noise * 0.3)
+  end
+  -- A size that the callers could not fill stands for what they did fill.
+  if not self.trial and not self.done and not high:pressed() then
+    local filled = min(max(math.ceil(high:concurrency()), trial.low), trial.high)
+    self.size = min(self.size, filled)
+    self.bounds[1] = { size = filled, slope = self.bounds[1] and self.bounds[1].slope or 0 }
+  end
 end
 
 function Search:judge()
@@ -113,39 +180,49 @@ function Search:judge()
   local runs = trial.runs
   local low, high = runs.low.steady or runs.low.last, runs.high.steady or runs.high.last
   if not (low and high) or low.done == 0 or high.done == 0 then
-    self.slot = min(self.slot * 2, 64)
+    self.least_slot = self.slot * 2
     return
   end
   trial.measured = { low = low, high = high }
   if self:has_drifted(trial.low == self.size and low or high) then
-    self.bounds, self.stride, self.rounds, self.trial, self.routine = {}, 2, 0, nil, false
-    return
+    return self:start_over()
   end
 
-  local growth = log(high:concurrency() / low:concurrency())
   if not low:pressed() then
-    self.done, self.bounds, self.reason = true, {}, "nobody is waiting"
-    return
-  elseif runs.high.opening and growth < log(trial.high / trial.low) / 3 and self.slot < 8 then
-    self.slot = self.slot * 2 -- connects are too slow for the larger size to have been tried
+    return self:pass_over(low)
+  end
+  local own_growth = log(high:concurrency() / low:concurrency())
+  if runs.high.opening and own_growth < log(trial.high / trial.low) / 3 and self.slot < 8 then
+    self.least_slot = self.slot * 2 -- connects are too slow for the larger size to have been tried
     return
   end
-  trial.rounds = trial.rounds + 1
-  trial.gain = trial.gain + log(high:throughput() / low:throughput())
-  trial.growth = trial.growth + growth
+  local fleet_high, fleet_low = high:fleet_concurrency(), low:fleet_concurrency()
+  local growth = fleet_high and fleet_low and log(fleet_high / fleet_low) or own_growth
+  local gain = growth - log(high:hold() / low:hold())
+  if abs(gain) > abs(growth) * 1.3 + log(1.5) then
+    return self:start_over() -- no size does that: the work changed between the two slots
+  end
+  -- The others may have moved the opposite way, and further.
+  local sign = growth < -FAINT / 2 and -1 or 1
+  trial.rounds, trial.gain, trial.growth =
+    trial.rounds + 1, trial.gain + gain * sign, trial.growth + growth * sign
   trial.variance = trial.variance + self:variance_of(low) + self:variance_of(high) + LEAST_NOISE ^ 2
+  self:weigh(trial)
+end
 
-  local margin, noise = trial.gain - PRICE * trial.growth, sqrt(trial.variance)
-  if not high:pressed() and trial.gain > trial.growth * 0.5 - noise then
-    -- The queue went away, and at no clear cost to the database.
-    self:conclude(trial, true)
-    self.done, self.bounds = true, {}
-  elseif abs(margin) > noise * (self.routine and 2.5 or 1.5) then
-    self:conclude(trial, margin > 0)
-  elseif self.routine and (trial.rounds >= 2 or (margin > 0) == (trial.high == self.size)) then
-    self:conclude(trial, trial.high == self.size)
-  elseif trial.rounds >= 4 or trial.rounds >= 2 and noise / trial.rounds < 0.08 then
-    self:conclude(trial, margin > 0)
+-- A slot is a power of two, so that processes whose figures differ a little still agree on it. A round that
+-- has already begun is sat out.
+function Search:plan_round(s)
+  local hold = self.best and self.best:hold() or self.hold
+  self.slot = 1
+  while self.slot < max(s.interval * 0.9, hold * 2, self.least_slot) and self.slot < 64 do
+    self.slot = self.slot * 2
+  end
+  local now, length = s.time + s.interval / 2, 2 * self.slot
+  self.round_ends = (floor(now / length) + 1) * length
+  if self.trial then
+    local is_late = now % length > max(s.interval, self.slot * 0.4)
+    self.trial.runs = not is_late and { low = {}, high = {} } or nil
   end
 end
 
@@ -155,30 +232,24 @@ end
 ---@param highest integer
 ---@return integer
 function Search:step(s, lowest, highest)
-  if self.trial then
+  if self.trial and self.trial.runs then
     self:record(s)
   end
-  local slot = floor((s.time + s.interval / 2) / self.slot)
-  local round = floor(slot / 2)
-  if self.round and round ~= self.round then
-    local length = self.slot
-    if self.trial then
+  local now = s.time + s.interval / 2
+  if now >= self.round_ends or now < self.round_ends - 4 * self.slot then
+    if self.trial and self.trial.runs then
       self:judge()
+      self.rounds = self.rounds + 1
     end
-    self.rounds = self.rounds + 1
     self.trial = self.trial or not self.done and self:next_trial(lowest, highest) or nil
-    self.done = not self.trial or self.rounds > MOST_ROUNDS or self.done
-    if self.slot ~= length then
-      self.trial, self.round = nil, nil
-      return self.size
-    elseif self.trial then
-      self.trial.runs = { low = {}, high = {} }
-    end
+    self.done = self.done or not self.trial or self.rounds > MOST_ROUNDS
+    self:plan_round(s)
   end
-  self.round = round
-  if self.done or not self.trial then
+  if self.done or not (self.trial and self.trial.runs) then
     return self.size
   end
+  host.count_peers()
+  local slot = floor(now / self.slot)
   -- Low, high, high, low: a steady trend favours neither, and connections open half as often.
   local which = (slot % 4 == 1 or slot % 4 == 2) and "high" or "low"
   self.trial.running = self.trial.runs[which]
@@ -195,28 +266,27 @@ end
 ---@field size integer
 ---@field direction 1|-1 the side to try first
 ---@field hold number the mean hold time
+---@field stride number how far to try first, as a factor
+---@field measured? cistern.Meter what `size` has just done
+---@field loser? { size: integer, slope: number } a larger size that is known to be no better
 ---@field reason string
 ---@field routine? boolean only check that one small step is no better
 
 ---@param start cistern.SearchStart
----@param s cistern.Sample
 ---@return cistern.Search
-return function(start, s)
-  -- A power of two, so that processes whose figures differ a little still agree on it.
-  local slot = 1
-  while slot < max(s.interval * 0.9, start.hold * 10) and slot < 64 do
-    slot = slot * 2
-  end
+return function(start)
   return setmetatable({
     size = start.size,
     direction = start.direction,
+    hold = start.hold,
+    best = start.measured,
     reason = start.reason,
     routine = start.routine,
-    stride = start.routine and 1.3 or 2,
-    bounds = {},
-    slot = slot,
-    -- Made on the very edge of a round, it takes part in that round.
-    round = floor((s.time - s.interval / 2) / slot / 2),
+    stride = start.stride,
+    bounds = { start.loser },
+    slot = 1,
+    least_slot = 1,
+    round_ends = -math.huge,
     rounds = 0,
     variance = { sum = 0, count = 0 },
     done = false,

@@ -1,0 +1,273 @@
+-- `cistern check`: loads a policy in the sandbox, tries it in typical situations, and lists its next windows.
+
+local civil = require "cistern.policy.civil"
+local cli = require "cistern.cli"
+local testing = require "cistern.policy.testing"
+
+local command = {}
+
+local TRIAL = 60 -- seconds of each situation
+
+local function full(pool, figures)
+  figures.utilization, figures.waiting, figures.server = 1, 200, 1000
+  figures.wait_p50, figures.wait_p99, figures.oldest_wait = 0.5, 2, 2
+  figures.arrival_rate = pool.limit / 0.01 * 2
+  return figures
+end
+
+-- Only the first has no `server`, like a pool that has not yet connected.
+local IDLE = {
+  name = "idle",
+  figures = function()
+    return {}
+  end,
+}
+local SATURATED = {
+  name = "saturated",
+  figures = function(pool)
+    return full(pool, {})
+  end,
+}
+local STALLED = {
+  name = "stalled",
+  harmful = true,
+  figures = function(pool)
+    return full(pool, { hold_mean = 0, timeouts = 50 })
+  end,
+}
+local FAILING = {
+  name = "failing",
+  harmful = true,
+  figures = function(pool)
+    local figures = full(pool, { hold_mean = 0, down = true, connect_errors = 2, errors = 50, timeouts = 50 })
+    figures.utilization, figures.total, figures.idle = 0, 0, 0
+    return figures
+  end,
+}
+
+---@param parser table
+function command.define(parser)
+  local function count(flag, help, low)
+    return parser:option(flag, help):argname("N"):convert(cli.number(flag, low, 100000, true))
+  end
+  parser:argument("file", "The policy script.")
+  count("--processes", "Add the sizes up across this many processes.", 1)
+  count("--max-connections", "Fail if the sizes add up to more than this.", 1)
+  count("--min", "The pool's configured min.", 0)
+  count("--max", "The pool's configured max.", 1)
+  count("--limit", "The pool's limit.", 1)
+  count("--workers", "Give the script a worker pool with this max.", 1)
+  parser
+    :option("--param", "One of the script's policy_params.")
+    :argname("NAME=VALUE")
+    :count("*")
+    :convert(cli.pair("--param"))
+  parser:option("--at", 'Check as of this time, such as "2026-11-10 12:00", instead of now.'):argname("TIME")
+  parser:option("--timezone", "The time zone of --at.", "UTC"):argname("ZONE")
+end
+
+local function say(format, ...)
+  io.stdout:write((format:format(...):gsub(" +$", "")), "\n")
+end
+
+local function print_table(rows)
+  local widths = {}
+  for _, row in ipairs(rows) do
+    for i, cell in ipairs(row) do
+      row[i] = tostring(cell)
+      widths[i] = math.max(widths[i] or 0, #row[i])
+    end
+  end
+  for _, row in ipairs(rows) do
+    for i, cell in ipairs(row) do
+      row[i] = cell .. (" "):rep(widths[i] - #cell)
+    end
+    say("  %s", table.concat(row, "  "))
+  end
+end
+
+local function open(args, time)
+  return testing.pool(args.file, {
+    min = args.min,
+    max = args.max,
+    limit = args.limit,
+    params = cli.params(args.param),
+    time = time,
+  })
+end
+
+local function workers_in(figures, pool, most)
+  pool.configured.workers = { min = 0, max = most }
+  local decided = pool.settings.workers or {}
+  local max, busy = decided.max or most, figures.utilization or 0
+  return {
+    min = decided.min or 0,
+    max = max,
+    limit = math.max(most, max),
+    threads = max,
+    active = max * busy,
+    idle = max * (1 - busy),
+    queued = figures.waiting or 0,
+    oldest_wait = figures.oldest_wait or 0,
+    utilization = busy,
+    throughput = max * busy * 10,
+    run_mean = 0.1,
+    wait_p99 = figures.wait_p99 or 0,
+    rejected = 0,
+    failed = 0,
+  }
+end
+
+-- Runs a fresh copy of the policy in one situation, for at most `seconds` from `time`.
+local function try(args, situation, time, seconds)
+  local result = { name = situation.name, asked = 0, largest = 0 }
+  result.ok, result.problem = pcall(function()
+    local pool = assert(open(args, time))
+    result.pool, pool.interval = pool, math.min(1, seconds / 8)
+    for _ = 1, math.min(TRIAL, math.floor(seconds / pool.interval) - 1) do
+      local figures = situation.figures(pool)
+      figures.workers = args.workers and workers_in(figures, pool, args.workers)
+      local decision = pool:step(figures) or {}
+      result.first = result.first or pool.max
+      result.asked, result.largest =
+        math.max(result.asked, decision.max or 0), math.max(result.largest, pool.max)
+    end
+  end)
+  result.grew = result.ok
+    and situation.harmful
+    and result.pool.max > math.max(result.first, result.pool.configured.max)
+  return result
+end
+
+local function run_trials(args, now, windows)
+  local results, seen = {}, {}
+  for _, situation in ipairs { IDLE, SATURATED, STALLED, FAILING } do
+    results[#results + 1] = try(args, situation, now, math.huge)
+  end
+  for _, window in ipairs(windows) do
+    for _, situation in ipairs(seen[window.name] and {} or { IDLE, SATURATED }) do
+      local result = try(args, situation, window.from, window.to - window.from)
+      result.name = ("%s, %s"):format(window.name, situation.name)
+      results[#results + 1] = result
+    end
+    seen[window.name] = true
+  end
+  return results
+end
+
+local function print_trials(results, processes)
+  local rows = { { "situation", "min", "max" } }
+  if processes then
+    rows[1][4], rows[1][5] = "min x " .. processes, "max x " .. processes
+  end
+  table.insert(rows[1], "reason")
+  for _, result in ipairs(results) do
+    local pool = result.pool
+    local row = result.ok and { result.name, pool.min, pool.max } or { result.name, "-", "-" }
+    if processes then
+      row[4], row[5] = result.ok and pool.min * processes or "-", result.ok and pool.max * processes or "-"
+    end
+    table.insert(row, not result.ok and "FAILED" or pool.reason or "no decision")
+    rows[#rows + 1] = row
+  end
+  say("\nAfter up to %d s in each situation:", TRIAL)
+  print_table(rows)
+end
+
+local function print_windows(windows)
+  local rows = { { "window", "time zone", "from", "to", "from (UTC)", "to (UTC)", "warm-up from (UTC)" } }
+  for _, w in ipairs(windows) do
+    rows[#rows + 1] = {
+      w.name,
+      w.timezone,
+      civil.format(w.from + w.from_offset),
+      civil.format(w.to + w.to_offset),
+      civil.format(w.from),
+      civil.format(w.to),
+      w.warm_from < w.from and civil.format(w.warm_from) or "",
+    }
+  end
+  if windows[1] then
+    say("\nNext windows:")
+    print_table(rows)
+  end
+end
+
+-- Returns what fails the check, and what is only worth knowing.
+local function findings(args, results)
+  local failures, notes, largest = {}, {}, nil
+  local function add(list, format, ...)
+    local text = format:format(...)
+    list[#list + 1], list[text] = not list[text] and text or nil, true
+  end
+  for _, result in ipairs(results) do
+    if not result.ok then
+      add(failures, "%s: %s", result.name, result.problem)
+    else
+      largest = largest and largest.largest >= result.largest and largest or result
+      if result.grew then
+        add(notes, "it grows while the database is %s, which cannot help", result.name)
+      end
+      if result.asked > result.pool.limit then
+        add(notes, "it asks for more than the limit of %d, and is clamped; see --limit", result.pool.limit)
+      end
+      for _, line in ipairs(result.pool.log) do
+        add(#notes < 10 and notes or {}, "it logs: %s", line)
+      end
+    end
+  end
+  local total = largest and largest.largest * (args.processes or 1)
+  if total and args.processes then
+    say("\nAcross %d processes, the pools reach %d connections (%s).", args.processes, total, largest.name)
+  end
+  if total and args.max_connections and total > args.max_connections then
+    add(failures, "%d connections are more than --max-connections %d", total, args.max_connections)
+  end
+  return failures, notes
+end
+
+local function check_usage(args)
+  local file, problem = io.open(args.file, "rb")
+  if not file then
+    return "cannot read " .. problem
+  end
+  file:close()
+  if args.min and args.max and args.min > args.max then
+    return "--min must not be more than --max"
+  elseif args.limit and math.max(args.min or 0, args.max or 0) > args.limit then
+    return "--min and --max must not be more than --limit"
+  end
+end
+
+---@param args table
+---@return integer? status
+---@return string? message
+function command.run(args)
+  local now, problem = os.time(), check_usage(args)
+  if args.at and not problem then
+    now, problem = testing.time(args.at, args.timezone)
+  end
+  if problem then
+    return nil, problem
+  end
+  local pool, refusal = open(args, now)
+  if not pool then
+    return cli.CHECK_FAILED, refusal
+  end
+  say("%s loads (hash %s).", args.file, pool.hash)
+
+  local windows = pool:windows()
+  local results = run_trials(args, now, windows)
+  print_trials(results, args.processes)
+  print_windows(windows)
+  local failures, notes = findings(args, results)
+  for i, note in ipairs(notes) do
+    say("%sNote: %s", i == 1 and "\n" or "", note)
+  end
+  if failures[1] then
+    return cli.CHECK_FAILED, "the policy failed\n  " .. table.concat(failures, "\n  ")
+  end
+  return cli.DONE
+end
+
+return command

@@ -1,0 +1,221 @@
+-- Unit tests for policies: a stand-in for a pool, with a clock that the test moves. It needs no database.
+local civil = require "cistern.policy.civil"
+local core = require "cistern.core"
+local literal = require "cistern.policy.literal"
+local options = require "cistern.policy.options"
+local window = require "cistern.policy.window"
+local zone = require "cistern.policy.zone"
+
+local testing = {}
+
+---@class cistern.TestPool
+---@field time number Unix time
+---@field interval number what each step adds to it
+---@field min integer
+---@field max integer
+---@field limit integer
+---@field params table
+---@field configured table
+---@field settings table every setting that the decisions have left in force
+---@field reason? string of the latest decision
+---@field decisions table[] each with its `time`
+---@field log string[]
+---@field hash? string of the script
+---@field private script? userdata
+---@field private policy? cistern.Policy
+---@field private timezone string
+local Pool = {}
+Pool.__index = Pool
+
+---Unix time for a date such as "2026-11-11 00:00" in a time zone.
+---@param text string
+---@param timezone? string the default is UTC
+---@return number? time
+---@return string? message
+function testing.time(text, timezone)
+  local place, problem = zone.find(timezone or "UTC")
+  local moment = window.moment("time", text)
+  if not place then
+    return nil, problem
+  elseif not (moment and moment.kind == "once") then
+    return nil, ('%s is not a date and time such as "2026-11-11 00:00"'):format(options.show(text))
+  end
+  return place:to_unix(civil.days(moment.year, moment.month, moment.day) * civil.DAY + moment.clock)
+end
+
+local function to_time(when, timezone)
+  return type(when) == "number" and when or assert(testing.time(when, timezone))
+end
+
+local ZEROS =
+  "connecting waiting wait_p50 wait_p99 oldest_wait timeouts rejected errors opened connect_errors"
+
+-- Whatever the figures leave out is made to agree with them.
+function Pool:sample(figures)
+  local hold = figures.hold_mean or 0.01
+  local offered = figures.throughput or figures.arrival_rate
+  local busy = figures.concurrency
+    or figures.utilization and figures.utilization * self.max
+    or math.min(self.max, (offered or 0) * hold)
+  local total = math.max(math.ceil(busy), self.min)
+  local s = {
+    time = self.time,
+    interval = self.interval,
+    min = self.min,
+    max = self.max,
+    limit = self.limit,
+    max_waiting = self.settings.max_waiting,
+    total = total,
+    busy = math.ceil(busy),
+    idle = total - math.ceil(busy),
+    down = false,
+    paused = false,
+    overridden = false,
+    concurrency = busy,
+    utilization = busy / self.max,
+    throughput = hold > 0 and busy / hold or 0,
+    hold_mean = busy > 0 and hold or 0,
+    params = self.params,
+    configured = self.configured,
+    clients = {},
+  }
+  s.arrival_rate = offered or s.throughput
+  for name in ZEROS:gmatch("%S+") do
+    s[name] = 0
+  end
+  for name, value in pairs(figures) do
+    s[name] = value
+  end
+  return s
+end
+
+function Pool:consult(s)
+  if self.policy then
+    local decision = self.policy(s)
+    return decision, core.check_decision(decision)
+  end
+  local decision, log = self.script:try(assert(literal(s, "the sample")), s.time)
+  if decision == nil then
+    return nil, log
+  end
+  for _, line in ipairs(log) do
+    self.log[#self.log + 1] = line
+  end
+  return decision
+end
+
+function Pool:apply(decision)
+  for name, value in pairs(decision) do
+    self.settings[name] = name ~= "reason" and value or nil
+  end
+  local min, max = math.ceil(decision.min or self.min), math.ceil(decision.max or self.max)
+  self.max = math.min(decision.max and max or math.max(min, max), self.limit)
+  self.min = math.min(min, self.max)
+  self.settings.min, self.settings.max, self.reason = self.min, self.max, decision.reason
+  local record = options.copy(decision)
+  record.time = self.time
+  self.decisions[#self.decisions + 1] = record
+end
+
+---@alias cistern.Figures table|fun(pool: cistern.TestPool): table
+
+---Moves the clock by one interval, runs the policy and applies its decision. Raises if the policy fails.
+---@param figures? cistern.Figures fields of the sample; with none, the pool is idle
+---@return cistern.Decision?
+function Pool:step(figures)
+  self.time = self.time + self.interval
+  local decision, problem =
+    self:consult(self:sample(type(figures) == "function" and figures(self) or figures or {}))
+  if problem then
+    error(problem, 0)
+  elseif decision then
+    self:apply(decision)
+  end
+  return decision or nil
+end
+
+---Steps for this long.
+---@param duration number|string
+---@param figures? cistern.Figures
+---@return cistern.TestPool
+function Pool:run(duration, figures)
+  for _ = 1, math.ceil(assert(options.duration("duration", duration)) / self.interval) do
+    self:step(figures)
+  end
+  return self
+end
+
+---Sets the clock, and runs the policy once at that time.
+---@param when number|string
+---@param figures? cistern.Figures
+---@return cistern.TestPool
+function Pool:at(when, figures)
+  self.time = to_time(when, self.timezone) - self.interval
+  self:step(figures)
+  return self
+end
+
+---The script's calendar windows that are under way or to come.
+---@return table[]
+function Pool:windows()
+  return assert(assert(self.script, "only a policy file has windows to list"):windows(self.time))
+end
+
+local OPTIONS = {
+  min = options.count,
+  max = options.size,
+  limit = options.size,
+  interval = options.duration,
+  params = options.table,
+  timezone = options.text,
+  time = function(name, value)
+    if type(value) == "number" then
+      return value
+    end
+    return options.text(name, value)
+  end,
+}
+
+---@param policy string|cistern.Policy a file, which runs in the real sandbox, or a function
+---@param given? table the pool's `min`, `max`, `limit` and `params`; `time`, its `timezone`, and `interval`
+---@return cistern.TestPool? pool
+---@return string? message
+function testing.pool(policy, given)
+  local o =
+    options.check("testing.pool", given or {}, OPTIONS, { interval = 1, params = {}, timezone = "UTC" })
+  local max = o.max or math.max(o.min or 0, math.min(10, o.limit or 10))
+  local configured = {
+    min = o.min or math.min(2, max),
+    max = max,
+    limit = o.limit or math.max(64, max),
+    max_waiting = 4096,
+    acquire_timeout = 5,
+    query_timeout = 60,
+    pipeline = 1,
+  }
+  local self = setmetatable({
+    time = to_time(o.time or "2026-01-01 00:00", o.timezone),
+    interval = o.interval,
+    timezone = o.timezone,
+    min = configured.min,
+    max = configured.max,
+    limit = configured.limit,
+    params = o.params,
+    configured = configured,
+    settings = options.copy(configured),
+    decisions = {},
+    log = {},
+  }, Pool)
+  if type(policy) == "function" then
+    self.policy = policy
+    return self
+  end
+  local script, problem = core.load_policy(policy, self.time)
+  if not script then
+    return nil, problem
+  end
+  self.script, self.hash = script, script:hash()
+  return self
+end
+
+return testing
