@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "base/time.h"
 #include "cistern.h"
@@ -12,7 +13,8 @@
 static atomic_uint epoch = 1;
 static atomic_bool deferred;
 static atomic_int blockers; /* threads between cs_fork_block and cs_fork_allow */
-static atomic_int stopping; /* forks under way */
+static atomic_int stopping; /* forks under way, and the exit */
+static _Thread_local bool exiting;
 
 static void nap(void) {
     struct timespec length = cs_to_timespec(200 * CS_MICROSECOND);
@@ -56,7 +58,7 @@ void cistern_defer_threads(bool defer) {
 void cs_fork_block(void) {
     for (;;) {
         atomic_fetch_add(&blockers, 1);
-        if (atomic_load(&stopping) == 0)
+        if (atomic_load(&stopping) == 0 || exiting)
             return;
         atomic_fetch_sub(&blockers, 1);
         nap();
@@ -65,4 +67,13 @@ void cs_fork_block(void) {
 
 void cs_fork_allow(void) {
     atomic_fetch_sub(&blockers, 1);
+}
+
+static void at_exit(void) {
+    exiting = true;
+    stop_blockers();
+}
+
+void cs_hold_blockers_at_exit(void) {
+    atexit(at_exit);
 }

@@ -14,5 +14,7 @@ bool cs_threads_deferred(void);
  * lookup, TLS, Kerberos). A fork waits briefly for these to end. */
 void cs_fork_block(void);
 void cs_fork_allow(void);
+/* Has exit wait in the same way, and keep other threads out of those libraries while they are torn down. */
+void cs_hold_blockers_at_exit(void);
 
 #endif

@@ -15,6 +15,18 @@ void cs_text_copy(char *to, size_t size, const char *from) {
     to[length] = '\0';
 }
 
+void cs_text_copy_sql(char *to, size_t size, const char *sql) {
+    cs_text_copy(to, size, sql);
+    if (!strcasestr(to, "password"))
+        return;
+    for (char *at = to; (at = strpbrk(at, "'$")); at++) {
+        if (*at == '\'' || !isdigit((unsigned char)at[1])) {
+            cs_text_copy(at, size - (size_t)(at - to), "...");
+            return;
+        }
+    }
+}
+
 static uint64_t mix(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9E3779B97F4A7C15U;
     return hash ^ (hash >> 32);

@@ -7,6 +7,8 @@
 
 /* Copies what fits in `size` bytes with a terminator, and never cuts a UTF-8 character. NULL is empty. */
 void cs_text_copy(char *to, size_t size, const char *from);
+/* The same for a statement that will be shown. One that mentions a password is cut at its first literal. */
+void cs_text_copy_sql(char *to, size_t size, const char *sql);
 /* Not for secrets, nor for tables that an outsider can fill without bound. */
 uint64_t cs_text_hash(const char *text, size_t length);
 /* The candidate with the smallest edit distance from `name`, ignoring letter case. */

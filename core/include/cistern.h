@@ -148,6 +148,8 @@ CISTERN_API cistern_result *cistern_conn_query(cistern_conn *conn, const cistern
                                                cistern_error **error);
 /* Ends and frees the lease. Never waits: any cancel, rollback or reset happens in the background. */
 CISTERN_API void cistern_release(cistern_conn *conn);
+/* The same for a lease that its holder forgot. It is reported as a leak, found for `reason`. */
+CISTERN_API void cistern_release_leaked(cistern_conn *conn, const char *reason);
 
 typedef enum cistern_conn_status {
     CISTERN_CONN_IDLE,
@@ -185,7 +187,8 @@ typedef struct cistern_call cistern_call;
 
 typedef enum cistern_verb {
     CISTERN_QUERY,
-    CISTERN_SCRIPT, /* several statements and no parameters; one part for each */
+    CISTERN_SCRIPT,   /* several statements and no parameters; one part for each */
+    CISTERN_DESCRIBE, /* runs nothing: the result has the statement's columns and no rows */
     /* The rest need a lease. */
     CISTERN_BATCH,    /* `rows` sets of `count` parameters; an error has the detail "row", from 1 */
     CISTERN_STREAM,   /* starts a statement whose rows CISTERN_FETCH reads */

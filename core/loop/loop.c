@@ -1,0 +1,378 @@
+/* A loop waits in one of two ways. Until its descriptor is asked for, it calls ppoll on the few sockets in
+ * hand, which costs nothing when connections move between threads. After that it keeps them in a poller,
+ * and leaves them there between statements so that a query needs no call to add or remove one. Such a socket
+ * may meanwhile be in use by another thread: the poller reports only changes, so it cannot spin on it, and
+ * the first stray report drops it.
+ */
+#include "loop/loop.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "loop/poller.h"
+#include "loop/timers.h"
+
+enum {
+    FEW_SOCKETS = 15
+};
+
+typedef struct {
+    cs_task *task;
+    uint64_t serial; /* of the socket that the poller holds under this number, or 0 */
+    bool writing;
+} watch;
+
+struct cs_loop {
+    atomic_int references; /* the thread's, and one for each wake-up under way */
+    int bell;
+
+    pthread_mutex_t inbox_lock; /* the last lock in every order */
+    cs_link inbox;              /* inbox_lock */
+    atomic_bool has_mail;       /* written under inbox_lock */
+
+    size_t tasks, sockets;
+    cs_link ready, watching, shelf;
+    cs_timers timers;
+    bool running, turning, nudged;
+
+    int poller, alarm; /* -1 until exported */
+    cs_time alarm_time;
+    watch *watches; /* by descriptor */
+    size_t watch_count;
+};
+
+static _Thread_local cs_loop *current;
+static pthread_key_t thread_key;
+
+static void close_descriptors(cs_loop *loop) {
+    close(loop->bell);
+    if (loop->poller >= 0) {
+        close(loop->poller);
+        close(loop->alarm);
+    }
+}
+
+static void unref(cs_loop *loop) {
+    if (atomic_fetch_sub(&loop->references, 1) > 1)
+        return;
+    close_descriptors(loop);
+    pthread_mutex_destroy(&loop->inbox_lock);
+    free(loop->timers.heap);
+    free(loop->watches);
+    free(loop);
+}
+
+/* A call that its thread never freed can still be posted to, so then the loop has to stay. */
+static void at_thread_exit(void *pointer) {
+    cs_loop *loop = pointer;
+    current = NULL;
+    if (loop->tasks == 0)
+        unref(loop);
+}
+
+/* The parent goes on using the same poller and bell, so the child must not touch them again. */
+static void in_child(void) {
+    if (current)
+        close_descriptors(current);
+    current = NULL;
+    pthread_setspecific(thread_key, NULL);
+}
+
+__attribute__((constructor)) static void set_up(void) {
+    pthread_key_create(&thread_key, at_thread_exit);
+    pthread_atfork(NULL, NULL, in_child);
+}
+
+cs_loop *cs_loop_current(cistern_error **error) {
+    if (current)
+        return current;
+    cs_loop *loop = calloc(1, sizeof *loop);
+    if (!loop) {
+        cs_fail_memory(error);
+        return NULL;
+    }
+    loop->bell = cs_bell_new();
+    if (loop->bell < 0) {
+        cs_fail_system(error, "make this thread's wake-up descriptor", errno);
+        free(loop);
+        return NULL;
+    }
+    loop->references = 1;
+    loop->poller = loop->alarm = -1;
+    loop->alarm_time = CS_NEVER;
+    pthread_mutex_init(&loop->inbox_lock, NULL);
+    cs_list_init(&loop->inbox);
+    cs_list_init(&loop->ready);
+    cs_list_init(&loop->watching);
+    cs_list_init(&loop->shelf);
+    pthread_setspecific(thread_key, loop);
+    return current = loop;
+}
+
+cs_link *cs_loop_shelf(cs_loop *loop) {
+    return &loop->shelf;
+}
+
+static void make_ready(cs_task *task, unsigned cause) {
+    if (!task->causes)
+        cs_list_push_back(&task->loop->ready, &task->ready);
+    task->causes |= cause;
+}
+
+static int open_poller(cs_loop *loop) {
+    int poller = cs_poller_new();
+    if (poller < 0)
+        return errno;
+    int alarm = cs_alarm_new();
+    int failure = alarm < 0 ? errno : cs_poller_watch(poller, alarm, CS_POLL_INPUT, (uint64_t)alarm, false);
+    if (!failure)
+        failure = cs_poller_watch(poller, loop->bell, CS_POLL_INPUT, (uint64_t)loop->bell, false);
+    if (failure) {
+        close(poller);
+        if (alarm >= 0)
+            close(alarm);
+        return failure;
+    }
+    loop->poller = poller;
+    loop->alarm = alarm;
+    /* Each of these watches again when it runs, and so enters the poller. */
+    CS_EACH(link, &loop->watching) {
+        make_ready(CS_CONTAINER(link, cs_task, watching), CS_TASK_SOCKET);
+    }
+    return 0;
+}
+
+int cs_loop_export(cs_loop *loop, cistern_error **error) {
+    int failure = loop->poller < 0 ? open_poller(loop) : 0;
+    if (failure)
+        cs_fail_system(error, "make this thread's event descriptor", failure);
+    cs_loop_settle();
+    return loop->poller;
+}
+
+bool cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned)) {
+    if (!cs_timers_reserve(&loop->timers, loop->tasks + 1))
+        return false;
+    loop->tasks++;
+    *task = (cs_task){.loop = loop, .run = run, .fd = -1};
+    cs_list_init(&task->ready);
+    cs_list_init(&task->posted);
+    cs_list_init(&task->watching);
+    return true;
+}
+
+void cs_task_remove(cs_task *task) {
+    cs_loop *loop = task->loop;
+    cs_task_unwatch(task);
+    cs_timers_set(&loop->timers, task, CS_NEVER);
+    cs_list_remove(&task->ready);
+    if (atomic_load(&loop->has_mail)) {
+        pthread_mutex_lock(&loop->inbox_lock);
+        cs_list_remove(&task->posted);
+        pthread_mutex_unlock(&loop->inbox_lock);
+    }
+    loop->tasks--;
+    task->loop = NULL;
+}
+
+void cs_task_expire_at(cs_task *task, cs_time deadline) {
+    task->causes &= ~(unsigned)CS_TASK_EXPIRED;
+    if (!task->causes)
+        cs_list_remove(&task->ready);
+    cs_timers_set(&task->loop->timers, task, deadline);
+}
+
+static bool reserve_watch(cs_loop *loop, size_t fd) {
+    if (fd < loop->watch_count)
+        return true;
+    size_t count = 2 * (fd + 1);
+    watch *watches = reallocarray(loop->watches, count, sizeof *watches);
+    if (!watches)
+        return false;
+    memset(watches + loop->watch_count, 0, (count - loop->watch_count) * sizeof *watches);
+    loop->watches = watches;
+    loop->watch_count = count;
+    return true;
+}
+
+int cs_task_watch(cs_task *task, int fd, uint64_t serial, bool writing, bool again) {
+    cs_loop *loop = task->loop;
+    if (task->fd != fd) {
+        cs_task_unwatch(task);
+        int failure = loop->poller < 0 && loop->sockets == FEW_SOCKETS ? open_poller(loop) : 0;
+        if (failure)
+            return failure;
+        task->fd = fd;
+        loop->sockets++;
+        cs_list_push_back(&loop->watching, &task->watching);
+    }
+    task->writing = writing;
+    if (loop->poller < 0)
+        return 0;
+
+    if (!reserve_watch(loop, (size_t)fd))
+        return ENOMEM;
+    watch *entry = &loop->watches[fd];
+    bool known = entry->serial == serial;
+    entry->task = task;
+    if (known && !again && !writing && !entry->writing)
+        return 0;
+    int failure =
+        cs_poller_watch(loop->poller, fd, writing ? CS_POLL_BOTH : CS_POLL_INPUT, (uint64_t)fd, known);
+    entry->serial = failure ? 0 : serial;
+    entry->writing = writing;
+    return failure;
+}
+
+static watch *find_watch(cs_loop *loop, size_t fd) {
+    return fd < loop->watch_count ? &loop->watches[fd] : NULL;
+}
+
+void cs_task_unwatch(cs_task *task) {
+    if (task->fd < 0)
+        return;
+    watch *entry = find_watch(task->loop, (size_t)task->fd);
+    if (entry && entry->task == task)
+        entry->task = NULL;
+    cs_list_remove(&task->watching);
+    task->loop->sockets--;
+    task->fd = -1;
+}
+
+cs_loop *cs_task_post(cs_task *task) {
+    cs_loop *loop = task->loop;
+    if (loop == current) {
+        make_ready(task, CS_TASK_POSTED);
+        return NULL;
+    }
+    pthread_mutex_lock(&loop->inbox_lock);
+    if (cs_list_empty(&task->posted))
+        cs_list_push_back(&loop->inbox, &task->posted);
+    bool first = !atomic_exchange(&loop->has_mail, true);
+    if (first)
+        atomic_fetch_add(&loop->references, 1);
+    pthread_mutex_unlock(&loop->inbox_lock);
+    return first ? loop : NULL;
+}
+
+void cs_loop_wake(cs_loop *loop) {
+    cs_bell_ring(loop->bell);
+    unref(loop);
+}
+
+void cs_loop_nudge(cs_loop *loop) {
+    if (!loop->turning && !loop->nudged && loop->poller >= 0) {
+        loop->nudged = true;
+        cs_bell_ring(loop->bell);
+    }
+}
+
+static void settle(cs_loop *loop) {
+    if (loop->running)
+        return;
+    loop->running = true;
+    for (cs_link *link; (link = cs_list_pop_front(&loop->ready));) {
+        cs_task *task = CS_CONTAINER(link, cs_task, ready);
+        unsigned causes = task->causes;
+        task->causes = 0;
+        task->run(task, causes);
+    }
+    loop->running = false;
+    /* The alarm is only ever brought forward: ringing once for nothing is cheaper than moving it each time.
+     */
+    cs_time next = cs_timers_next(&loop->timers);
+    if (loop->poller >= 0 && next < loop->alarm_time) {
+        loop->alarm_time = next;
+        cs_alarm_set(loop->alarm, next);
+    }
+}
+
+void cs_loop_settle(void) {
+    if (current)
+        settle(current);
+}
+
+static void wait_in_poller(cs_loop *loop, bool block) {
+    uint64_t tags[CS_POLL_BATCH];
+    int count = cs_poller_wait(loop->poller, tags, block ? CS_NEVER : 0);
+    for (int i = 0; i < count; i++) {
+        int fd = (int)tags[i];
+        watch *entry = find_watch(loop, (size_t)fd);
+        if (fd == loop->bell) {
+            loop->nudged = false;
+        } else if (fd == loop->alarm) {
+            loop->alarm_time = CS_NEVER;
+        } else if (entry && entry->task) {
+            make_ready(entry->task, CS_TASK_SOCKET);
+        } else if (entry) {
+            cs_poller_forget(loop->poller, fd);
+            entry->serial = 0;
+        }
+    }
+}
+
+static void wait_in_ppoll(cs_loop *loop, bool block) {
+    struct pollfd fds[FEW_SOCKETS + 1] = {{.fd = loop->bell, .events = POLLIN}};
+    nfds_t count = 1;
+    CS_EACH(link, &loop->watching) {
+        cs_task *task = CS_CONTAINER(link, cs_task, watching);
+        fds[count++] = (struct pollfd){.fd = task->fd, .events = task->writing ? POLLIN | POLLOUT : POLLIN};
+    }
+    cs_time next = block ? cs_timers_next(&loop->timers) : 0;
+    cs_time left = next - cs_now();
+    struct timespec timeout = cs_to_timespec(left > 0 ? left : 0);
+    if (ppoll(fds, count, next < CS_NEVER ? &timeout : NULL, NULL) <= 0)
+        return;
+    if (fds[0].revents)
+        cs_bell_silence(loop->bell);
+    count = 1;
+    CS_EACH(link, &loop->watching) {
+        if (fds[count++].revents)
+            make_ready(CS_CONTAINER(link, cs_task, watching), CS_TASK_SOCKET);
+    }
+}
+
+static void read_mail(cs_loop *loop) {
+    if (!atomic_load(&loop->has_mail))
+        return;
+    pthread_mutex_lock(&loop->inbox_lock);
+    for (cs_link *link; (link = cs_list_pop_front(&loop->inbox));)
+        make_ready(CS_CONTAINER(link, cs_task, posted), CS_TASK_POSTED);
+    atomic_store(&loop->has_mail, false);
+    pthread_mutex_unlock(&loop->inbox_lock);
+}
+
+void cs_loop_turn(cs_loop *loop, bool block) {
+    loop->turning = !block;
+    block = block && cs_list_empty(&loop->ready);
+    if (loop->poller >= 0)
+        wait_in_poller(loop, block);
+    else
+        wait_in_ppoll(loop, block);
+    read_mail(loop);
+    /* Replies and answers go first, so that a late turn does not time out what has arrived. */
+    settle(loop);
+    for (cs_time now = cs_now(); cs_timers_next(&loop->timers) <= now;) {
+        cs_task *task = loop->timers.heap[1];
+        cs_timers_set(&loop->timers, task, CS_NEVER);
+        make_ready(task, CS_TASK_EXPIRED);
+    }
+    settle(loop);
+    loop->turning = false;
+}
+
+int cistern_loop_fd(cistern_error **error) {
+    cs_loop *loop = cs_loop_current(error);
+    return loop ? cs_loop_export(loop, error) : -1;
+}
+
+void cistern_loop_run(void) {
+    if (current)
+        cs_loop_turn(current, false);
+}

@@ -1,0 +1,32 @@
+/* What a pool remembers about the statements it has run: a table of fixed size, in which the frequent and the
+ * slow push out the rest. Its owner supplies the lock. */
+#ifndef CS_METRICS_STATEMENTS_H
+#define CS_METRICS_STATEMENTS_H
+
+#include "base/time.h"
+#include "cistern.h"
+
+enum {
+    CS_STATEMENT_SETS = 64,
+    CS_STATEMENT_WAYS = 8
+};
+
+typedef struct {
+    uint64_t calls, errors, weight;
+    cs_time total, slowest;
+    cs_time cost;   /* a moving average of the time that it keeps a connection busy */
+    bool exclusive; /* it was seen to need a connection of its own */
+    char sql[CISTERN_TEXT_SIZE];
+} cs_statement_record;
+
+typedef struct {
+    uint64_t hashes[CS_STATEMENT_SETS][CS_STATEMENT_WAYS];
+    cs_statement_record records[CS_STATEMENT_SETS][CS_STATEMENT_WAYS];
+} cs_statements;
+
+cs_statement_record *cs_statements_find(cs_statements *table, uint64_t hash);
+cs_statement_record *cs_statements_record(cs_statements *table, uint64_t hash, const char *sql,
+                                          cs_time duration, cs_time cost, bool failed);
+size_t cs_statements_list(const cs_statements *table, cistern_statement_info *out, size_t capacity);
+
+#endif
