@@ -1,0 +1,156 @@
+#include "pg/blocking.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/process.h"
+#include "pg/internal.h"
+
+/* Floats are exact only while the server prints them in full, which is its default. */
+#define EXACT_FLOATS                                                                                         \
+    "select pg_catalog.set_config('extra_float_digits', '3', false) "                                        \
+    "where pg_catalog.current_setting('extra_float_digits')::int < 1"
+
+/* DISCARD ALL without its DEALLOCATE ALL and DISCARD PLANS. */
+#define RESET_KEEPING_STATEMENTS                                                                             \
+    "close all; set session authorization default; reset role; reset all; unlisten *; "                      \
+    "select pg_catalog.pg_advisory_unlock_all(); discard temp; discard sequences"
+
+static bool wait_for(int fd, bool writing, cs_patience patience) {
+    struct pollfd fds[] = {{.fd = fd, .events = writing ? POLLIN | POLLOUT : POLLIN},
+                           {.fd = patience.stop, .events = POLLIN}};
+    for (cs_time left; (left = patience.deadline - cs_now()) > 0;) {
+        struct timespec timeout = cs_to_timespec(left);
+        if (ppoll(fds, CS_COUNT(fds), &timeout, NULL) > 0)
+            return !fds[1].revents;
+    }
+    return false;
+}
+
+static cs_wait advance(cs_session *session, bool readable) {
+    cs_link finished;
+    cs_list_init(&finished);
+    cs_fork_block();
+    cs_wait wait = cs_session_advance(session, readable, &finished);
+    cs_fork_allow();
+    return wait;
+}
+
+static bool settle(cs_session *session, cs_patience patience) {
+    for (cs_wait wait = advance(session, false); wait != CS_WAIT_NOTHING; wait = advance(session, true)) {
+        if (!wait_for(cs_session_fd(session), wait == CS_WAIT_OUTPUT, patience))
+            return false;
+    }
+    return !session->failure;
+}
+
+bool cs_session_drain(cs_session *session, cs_patience patience) {
+    cs_session_abandon(session, NULL);
+    advance(session, true);
+    return settle(session, patience);
+}
+
+void cs_session_run(cs_session *session, cs_pg_job *job, const cs_session_limits *limits,
+                    cs_patience patience) {
+    cs_fork_block();
+    bool submitted = cs_session_submit(session, job, limits, cs_now());
+    cs_fork_allow();
+    if (submitted && !settle(session, patience)) {
+        cs_session_break(session,
+                         cistern_error_new(CISTERN_CONNECTION_LOST, "the server did not answer in time"));
+        advance(session, false);
+    }
+}
+
+bool cs_session_execute(cs_session *session, const char *sql, cs_patience patience, cistern_error **error) {
+    cs_pg_job job;
+    cs_pg_job_init_text(&job, CISTERN_SCRIPT, sql);
+    cs_session_run(session, &job, &(cs_session_limits){.result_bytes = INT64_MAX}, patience);
+    cistern_result_free(job.result);
+    return !job.error || cs_fail_with(error, job.error);
+}
+
+bool cs_session_ping(cs_session *session, cs_patience patience) {
+    cistern_error *error = NULL;
+    if (cs_session_execute(session, "-- ping", patience, &error))
+        return true;
+    cs_session_break(session, error);
+    session->cut_short = false; /* nothing is left to cancel */
+    return false;
+}
+
+bool cs_session_initialise(cs_session *session, const char *init_sql, cs_patience patience,
+                           cistern_error **error) {
+    cs_time start = cs_now();
+    if (!cs_session_execute(session, EXACT_FLOATS, patience, error))
+        return false;
+    session->round_trip = cs_now() - start;
+    cistern_error *failure = NULL;
+    if (init_sql && !cs_session_execute(session, init_sql, patience, &failure)) {
+        cs_fail(error, CISTERN_UNAVAILABLE, "init_sql failed: %s", cistern_error_message(failure));
+        cistern_error_free(failure);
+        return false;
+    }
+    if (cs_session_status(session) != CISTERN_CONN_IDLE)
+        return cs_fail(error, CISTERN_UNAVAILABLE, "init_sql left a transaction open");
+    session->init_prepares = session->has_own_statements;
+    cs_session_mark_clean(session);
+    return true;
+}
+
+bool cs_session_reset(cs_session *session, bool thorough, const char *init_sql, cs_patience patience) {
+    thorough = thorough || session->has_own_statements || session->init_prepares;
+    session->has_own_statements = false;
+    return cs_session_execute(session, thorough ? "discard all" : RESET_KEEPING_STATEMENTS, patience, NULL) &&
+           cs_session_initialise(session, init_sql, patience, NULL);
+}
+
+void cs_session_warm(cs_session *session, const char *sql, const cs_session_limits *limits,
+                     cs_patience patience) {
+    cs_pg_job job;
+    cs_pg_job_init_text(&job, CISTERN_QUERY, sql);
+    job.prepare = true;
+    job.rows = 0;
+    cs_session_run(session, &job, limits, patience);
+    cs_pg_job_reset(&job);
+    cs_session_mark_clean(session);
+}
+
+/* The server keeps its end open until the backend's process has gone, and so has left max_connections. */
+bool cs_session_close(cs_session *session, cs_patience patience) {
+    bool gone = !cs_session_is_running(session);
+    int fd = fcntl(cs_session_fd(session), F_DUPFD_CLOEXEC, 0);
+    cs_fork_block();
+    cs_session_free(session);
+    cs_fork_allow();
+    if (fd < 0)
+        return gone;
+    /* A backend that is sent no farewell, because libpq could not flush it, ends when it reads this. */
+    shutdown(fd, SHUT_WR);
+    bool closed = false;
+    while (!closed && wait_for(fd, false, patience)) {
+        char unwanted[16384];
+        ssize_t count = recv(fd, unwanted, sizeof unwanted, MSG_DONTWAIT);
+        closed = count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
+    }
+    close(fd);
+    /* A proxy may close its end while the backend behind it still runs. */
+    return closed && gone;
+}
+
+cs_cancel *cs_cancel_new(cs_session *session) {
+    return PQgetCancel(session->conn);
+}
+
+bool cs_cancel_send(cs_cancel *cancel) {
+    char message[256];
+    return PQcancel(cancel, message, sizeof message);
+}
+
+void cs_cancel_free(cs_cancel *cancel) {
+    PQfreeCancel(cancel);
+}

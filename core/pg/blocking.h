@@ -1,0 +1,43 @@
+/* The parts of a session's life that block, for helper threads. Each ends by its deadline. */
+#ifndef CS_PG_BLOCKING_H
+#define CS_PG_BLOCKING_H
+
+#include "pg/session.h"
+#include "pg/target.h"
+
+typedef struct {
+    cs_time deadline;
+    int stop; /* a descriptor that ends the wait when it is readable, or -1 */
+} cs_patience;
+
+/* Only a name lookup can outlast the deadline. */
+cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_error **error);
+/* Runs a job to its end. If time runs out, the session is broken. */
+void cs_session_run(cs_session *session, cs_pg_job *job, const cs_session_limits *limits,
+                    cs_patience patience);
+/* Runs a script for its effect. */
+bool cs_session_execute(cs_session *session, const char *sql, cs_patience patience, cistern_error **error);
+/* False, and the session is broken, unless the server answers. */
+bool cs_session_ping(cs_session *session, cs_patience patience);
+/* Reads and drops what is in flight. True once nothing is, and the session is still whole. */
+bool cs_session_drain(cs_session *session, cs_patience patience);
+/* Runs `init_sql` (or NULL), and takes what results for the session's clean state. */
+bool cs_session_initialise(cs_session *session, const char *init_sql, cs_patience patience,
+                           cistern_error **error);
+/* Undoes what a borrower left, and initialises again. Unless `thorough`, the statement cache survives. */
+bool cs_session_reset(cs_session *session, bool thorough, const char *init_sql, cs_patience patience);
+/* Puts a statement in the cache without running it. One that the server refuses is skipped. */
+void cs_session_warm(cs_session *session, const char *sql, const cs_session_limits *limits,
+                     cs_patience patience);
+/* Closes and frees the session. True if the server's end closed too, so that the backend is gone. */
+bool cs_session_close(cs_session *session, cs_patience patience);
+
+/* A cancel request can block with no deadline, so it is made here and sent from any other thread. */
+typedef struct pg_cancel cs_cancel;
+
+cs_cancel *cs_cancel_new(cs_session *session);
+/* True once the server has acted on it, so that it cannot hit a later statement. */
+bool cs_cancel_send(cs_cancel *cancel);
+void cs_cancel_free(cs_cancel *cancel);
+
+#endif

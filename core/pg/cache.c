@@ -1,0 +1,119 @@
+#include "pg/cache.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void cs_cache_init(cs_cache *cache, uint64_t salt) {
+    *cache = (cs_cache){.salt = salt};
+    cs_list_init(&cache->used);
+    cs_list_init(&cache->evicted);
+}
+
+void cs_cache_clear(cs_cache *cache) {
+    cs_cache_trim(cache, 0, 0, 0);
+    for (cs_statement *statement; (statement = cs_cache_pop_evicted(cache));)
+        free(statement);
+    free(cache->buckets);
+    cache->buckets = NULL;
+    cache->bucket_count = 0;
+}
+
+static cs_statement **bucket(const cs_cache *cache, uint64_t hash) {
+    return &cache->buckets[hash & (cache->bucket_count - 1)];
+}
+
+cs_statement *cs_cache_find(const cs_cache *cache, uint64_t hash, const char *key, size_t key_length) {
+    cs_statement *at = cache->count ? *bucket(cache, hash) : NULL;
+    while (at && (at->hash != hash || at->key_length != key_length || memcmp(at->key, key, key_length) != 0))
+        at = at->chain;
+    return at;
+}
+
+cs_statement *cs_cache_find_number(const cs_cache *cache, uint64_t hash, uint64_t number) {
+    cs_statement *at = cache->count ? *bucket(cache, hash) : NULL;
+    while (at && at->number != number)
+        at = at->chain;
+    return at;
+}
+
+void cs_cache_touch(cs_cache *cache, cs_statement *statement, cs_time now) {
+    statement->used_at = now;
+    cs_list_remove(&statement->order);
+    cs_list_push_front(&cache->used, &statement->order);
+}
+
+static void chain(cs_cache *cache, cs_statement *statement) {
+    cs_statement **head = bucket(cache, statement->hash);
+    statement->chain = *head;
+    *head = statement;
+}
+
+static bool grow(cs_cache *cache) {
+    size_t count = cache->bucket_count ? 2 * cache->bucket_count : 16;
+    cs_statement **buckets = calloc(count, sizeof(cs_statement *));
+    if (!buckets)
+        return false;
+    free(cache->buckets);
+    cache->buckets = buckets;
+    cache->bucket_count = count;
+    CS_EACH(link, &cache->used) {
+        chain(cache, CS_CONTAINER(link, cs_statement, order));
+    }
+    return true;
+}
+
+cs_statement *cs_cache_add(cs_cache *cache, uint64_t hash, const char *key, size_t key_length, cs_time now) {
+    if (cache->count == cache->bucket_count && !grow(cache))
+        return NULL;
+    cs_statement *statement = malloc(sizeof *statement + key_length);
+    if (!statement)
+        return NULL;
+    *statement = (cs_statement){
+        .hash = hash, .number = ++cache->next_number, .used_at = now, .key_length = key_length};
+    memcpy(statement->key, key, key_length);
+    snprintf(statement->name, sizeof statement->name, "cistern_%" PRIx64 "_%" PRIx64, cache->salt,
+             statement->number);
+    chain(cache, statement);
+    cs_list_push_front(&cache->used, &statement->order);
+    cache->count++;
+    cache->bytes += key_length;
+    return statement;
+}
+
+static void unchain(cs_cache *cache, cs_statement *statement) {
+    cs_statement **at = bucket(cache, statement->hash);
+    while (*at != statement)
+        at = &(*at)->chain;
+    *at = statement->chain;
+    cs_list_remove(&statement->order);
+    cache->count--;
+    cache->bytes -= statement->key_length;
+}
+
+void cs_cache_drop(cs_cache *cache, cs_statement *statement) {
+    unchain(cache, statement);
+    free(statement);
+}
+
+unsigned cs_cache_trim(cs_cache *cache, int64_t count, int64_t bytes, cs_time oldest) {
+    unsigned evicted = 0;
+    for (; cache->count > 0; evicted++) {
+        cs_statement *last = CS_CONTAINER(cache->used.prev, cs_statement, order);
+        if ((int64_t)cache->count <= count && (int64_t)cache->bytes <= bytes && last->used_at >= oldest)
+            break;
+        unchain(cache, last);
+        cs_list_push_back(&cache->evicted, &last->order);
+        cache->evicted_count++;
+    }
+    return evicted;
+}
+
+cs_statement *cs_cache_pop_evicted(cs_cache *cache) {
+    cs_link *link = cs_list_pop_front(&cache->evicted);
+    if (!link)
+        return NULL;
+    cache->evicted_count--;
+    return CS_CONTAINER(link, cs_statement, order);
+}

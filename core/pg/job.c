@@ -1,0 +1,132 @@
+#include "pg/job.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+enum {
+    MAX_PARAMETERS = 65535,
+    MAX_MESSAGE = 0x3F000000, /* a little under the server's limit of 1 GB on one message */
+    BYTEA_OID = 17
+};
+
+static size_t sql_length(const cistern_request *request) {
+    return request->sql_length || !request->sql ? request->sql_length : strlen(request->sql);
+}
+
+static size_t row_count(const cistern_request *request) {
+    return request->verb == CISTERN_BATCH ? request->rows : 1;
+}
+
+static bool check_shape(const cistern_request *request, cistern_error **error) {
+    cistern_verb verb = request->verb;
+    bool continues = verb == CISTERN_FETCH || verb == CISTERN_PUT || verb == CISTERN_PUT_END;
+    if (verb > CISTERN_PUT_END)
+        return cs_fail(error, CISTERN_INVALID, "unknown kind of request (%d)", (int)verb);
+    if (!request->sql && !continues)
+        return cs_fail(error, CISTERN_INVALID, "the request has no SQL");
+    if (request->count > MAX_PARAMETERS)
+        return cs_fail(error, CISTERN_INVALID, "%zu parameters: PostgreSQL takes at most %d", request->count,
+                       MAX_PARAMETERS);
+    if (verb == CISTERN_SCRIPT && request->count > 0)
+        return cs_fail(error, CISTERN_INVALID, "a script takes no parameters");
+    if (verb == CISTERN_PUT && (request->count != 1 || !request->params[0].data))
+        return cs_fail(error, CISTERN_INVALID, "COPY data is one parameter that is not NULL");
+    if (verb == CISTERN_BATCH && (request->rows == 0 || request->rows > MAX_MESSAGE))
+        return cs_fail(error, CISTERN_INVALID, "a batch needs from 1 to %d rows", MAX_MESSAGE);
+    return true;
+}
+
+cistern_error *cs_pg_in_row(cistern_error *error, size_t index) {
+    char row[24];
+    snprintf(row, sizeof row, "%zu", index + 1);
+    return cs_error_set(error, "row", row);
+}
+
+cistern_error *cs_pg_parameter_error(const cistern_request *request, size_t index, const char *problem) {
+    cistern_error *error =
+        cistern_error_new(CISTERN_INVALID, "parameter %zu %s", index % request->count + 1, problem);
+    cs_error_set(error, "outcome", "not_sent");
+    return request->verb == CISTERN_BATCH ? cs_pg_in_row(error, index / request->count) : error;
+}
+
+bool cs_pg_job_measure(const cistern_request *request, size_t *size, cistern_error **error) {
+    if (!check_shape(request, error))
+        return false;
+    size_t length = sql_length(request), values = row_count(request) * request->count;
+    if (request->sql && memchr(request->sql, '\0', length))
+        return cs_fail(error, CISTERN_INVALID, "the SQL contains a zero byte");
+    size_t bytes = length;
+    for (size_t i = 0; i < values && bytes <= MAX_MESSAGE; i++) {
+        const cistern_param *param = &request->params[i];
+        if (!param->data)
+            continue;
+        bytes += param->length < MAX_MESSAGE ? param->length + 1 : MAX_MESSAGE + 1;
+        if (bytes <= MAX_MESSAGE && !param->bytea && request->verb != CISTERN_PUT &&
+            memchr(param->data, '\0', param->length))
+            return cs_fail_with(error, cs_pg_parameter_error(request, i,
+                                                             "contains a zero byte, which text "
+                                                             "cannot hold: send it as bytea"));
+    }
+    if (bytes > MAX_MESSAGE)
+        return cs_fail(error, CISTERN_TOO_LARGE, "the statement and its parameters pass the limit of 1 GB");
+    *size = values * (sizeof(char *) + 2 * sizeof(int)) + request->count * (sizeof(unsigned) + 1) + bytes + 1;
+    return true;
+}
+
+void cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory) {
+    size_t count = request->count, values = row_count(request) * count, length = sql_length(request);
+    *job = (cs_pg_job){.verb = request->verb,
+                       .count = (int)count,
+                       .rows = row_count(request),
+                       .prepare = request->prepare || request->verb == CISTERN_BATCH,
+                       .values = memory};
+    job->lengths = (int *)(job->values + values);
+    job->formats = job->lengths + values;
+    unsigned *types = (unsigned *)(job->formats + values);
+    char *sql = (char *)(types + count), *is_bytea = sql + length + 1, *data = is_bytea + count;
+    memset(types, 0, count * sizeof *types);
+    memset(sql + length, 0, count + 1);
+
+    for (size_t i = 0; i < values; i++) {
+        const cistern_param *param = &request->params[i];
+        job->values[i] = param->data ? data : NULL;
+        job->lengths[i] = param->data ? (int)param->length : 0;
+        job->formats[i] = param->bytea;
+        if (param->data) {
+            data = mempcpy(data, param->data, param->length);
+            *data++ = '\0';
+        }
+        /* Left to inference, four raw bytes could be taken for an integer. */
+        if (param->bytea) {
+            job->types = types;
+            types[i % count] = BYTEA_OID;
+            is_bytea[i % count] = 1;
+        }
+    }
+    if (request->sql) {
+        memcpy(sql, request->sql, length);
+        job->sql = sql;
+        job->key_length = length + 1 + (job->types ? count : 0);
+        job->hash = cs_text_hash(sql, job->key_length);
+    }
+}
+
+void cs_pg_job_init_text(cs_pg_job *job, cistern_verb verb, const char *sql) {
+    *job = (cs_pg_job){.verb = verb, .sql = sql, .key_length = strlen(sql) + 1, .rows = 1};
+    job->hash = cs_text_hash(sql, job->key_length);
+}
+
+void cs_pg_job_reset(cs_pg_job *job) {
+    cistern_result_free(job->result);
+    cistern_error_free(job->error);
+    job->result = job->last_part = NULL;
+    job->error = NULL;
+    job->stale = job->never_ran = false;
+}
+
+void cs_pg_job_fail(cs_pg_job *job, cistern_error *error) {
+    cs_fail_with(job->error ? NULL : &job->error, error);
+}

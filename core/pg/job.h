@@ -1,0 +1,47 @@
+/* One request to the server, with its own copy of the SQL and parameters, and then its outcome. */
+#ifndef CS_PG_JOB_H
+#define CS_PG_JOB_H
+
+#include "base/list.h"
+#include "cistern.h"
+
+typedef struct cs_pg_job {
+    cs_link link; /* in the list of finished jobs */
+    cistern_verb verb;
+    /* The SQL, its terminator, and then, if any parameter is a bytea, a byte for each that tells which. */
+    const char *sql;
+    size_t key_length;
+    uint64_t hash;
+    int count;
+    size_t rows;
+    const char **values;
+    int *lengths, *formats;
+    unsigned *types; /* NULL if the server infers them all */
+    bool prepare;    /* worth a place in the cache */
+
+    unsigned traits;
+    cistern_result *result, *last_part;
+    cistern_error *error;
+    bool hit, missed;
+    unsigned evictions;
+    bool stale;      /* its cached statement no longer fits the schema, or is gone */
+    bool never_ran;  /* stale, and outside a transaction: safe to send again */
+    bool left_state; /* it was seen to change the session */
+} cs_pg_job;
+
+/* Names a batch's row, from 0, in the error. */
+cistern_error *cs_pg_in_row(cistern_error *error, size_t index);
+/* The refusal of `request->params[index]`; `problem` follows the parameter's name. */
+cistern_error *cs_pg_parameter_error(const cistern_request *request, size_t index, const char *problem);
+/* Checks a request, and tells how many bytes its copy needs. */
+bool cs_pg_job_measure(const cistern_request *request, size_t *size, cistern_error **error);
+/* `memory` has that size, and is aligned for a pointer. */
+void cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory);
+/* A job that borrows `sql`. */
+void cs_pg_job_init_text(cs_pg_job *job, cistern_verb verb, const char *sql);
+/* Frees the outcome, so that the job can be sent again or dropped. */
+void cs_pg_job_reset(cs_pg_job *job);
+/* Keeps the first error, and frees any later one. */
+void cs_pg_job_fail(cs_pg_job *job, cistern_error *error);
+
+#endif

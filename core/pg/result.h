@@ -1,0 +1,27 @@
+/* Results and errors, from libpq's form into the public one. */
+#ifndef CS_PG_RESULT_H
+#define CS_PG_RESULT_H
+
+#include <libpq-fe.h>
+
+#include "pg/job.h"
+
+struct cistern_result {
+    PGresult *pg; /* NULL for COPY data */
+    cistern_result *next;
+    size_t length;
+    char data[];
+};
+
+/* Appends a part to the job's result, which takes over `pg`; without memory it fails the job instead. */
+void cs_result_append(cs_pg_job *job, PGresult *pg, const char *data, size_t length);
+/* An error or a notice, with the server's fields as its details. */
+cistern_error *cs_result_error(const PGresult *pg, cistern_code code, const char *prefix);
+/* Whether an error or a notice means that the session is over. */
+bool cs_result_is_fatal(const PGresult *pg);
+/* The bytes of all its values. */
+size_t cs_result_payload(const PGresult *pg);
+/* libpq's message on one line, after `prefix`. */
+cistern_error *cs_libpq_error(const char *message, cistern_code code, const char *prefix);
+
+#endif

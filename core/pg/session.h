@@ -1,0 +1,69 @@
+/* One PostgreSQL session. Nothing here blocks, and one thread at a time uses it.
+ *
+ * Queries and batches go through libpq's pipeline, each with a sync of its own, so several can be in flight.
+ * Scripts, streams and COPY, which a pipeline cannot carry, have the session to themselves.
+ */
+#ifndef CS_PG_SESSION_H
+#define CS_PG_SESSION_H
+
+#include "base/time.h"
+#include "pg/job.h"
+
+typedef struct cs_session cs_session;
+
+typedef struct {
+    int64_t cache_count, cache_bytes;
+    cs_time cache_idle;
+    uint64_t cache_generation; /* when it changes, every cached statement goes */
+    int64_t result_bytes;
+} cs_session_limits;
+
+/* What the session waits for. */
+typedef enum {
+    CS_WAIT_NOTHING,
+    CS_WAIT_REPLY,  /* input, none of which has been left unread */
+    CS_WAIT_MORE,   /* input, some of which may be waiting */
+    CS_WAIT_OUTPUT, /* input, or room to write */
+} cs_wait;
+
+/* Queues a job and sends what it can. The job ends in a later cs_session_advance, unless this returns false:
+ * then it has its error, and nothing was sent. */
+bool cs_session_submit(cs_session *session, cs_pg_job *job, const cs_session_limits *limits, cs_time now);
+/* Sends and parses what it can, after one read if `readable`. Jobs that end are added to `finished`. */
+cs_wait cs_session_advance(cs_session *session, bool readable, cs_link *finished);
+/* Forgets a job in flight, or with NULL an open stream or COPY. Its reply will be read and dropped. */
+void cs_session_abandon(cs_session *session, cs_pg_job *job);
+/* Gives the session up for `cause`, which it takes over. Jobs in flight end in the next advance. */
+void cs_session_break(cs_session *session, cistern_error *cause);
+
+/* CISTERN_CONN_BUSY while anything is in flight, abandoned or not, and CISTERN_CONN_GONE once it is broken.
+ */
+cistern_conn_status cs_session_status(const cs_session *session);
+/* Why it is broken, or NULL. */
+const cistern_error *cs_session_failure(const cs_session *session);
+/* Whether the server may still be running a statement. */
+bool cs_session_is_running(const cs_session *session);
+/* Whether a borrower was seen to leave state behind. */
+bool cs_session_is_dirty(const cs_session *session);
+/* Whether the server still has the role that target_session_attrs asked for. */
+bool cs_session_has_role(const cs_session *session);
+/* Reads whatever an idle session was sent. False if that shows it to be dead. */
+bool cs_session_look(cs_session *session);
+
+int cs_session_fd(const cs_session *session);
+/* Unique in this process, and never 0. */
+uint64_t cs_session_serial(const cs_session *session);
+int cs_session_backend_pid(const cs_session *session);
+/* How long a trivial statement took when the session was last initialised. */
+cs_time cs_session_round_trip(const cs_session *session);
+
+/* Both run on whichever thread is reading. Without a handler, notices and notifications are dropped. */
+typedef struct {
+    void (*notice)(void *context, const cistern_error *notice);
+    void (*notification)(void *context, const char *channel, const char *payload, int backend_pid);
+    void *context;
+} cs_session_handlers;
+
+void cs_session_set_handlers(cs_session *session, const cs_session_handlers *handlers);
+
+#endif

@@ -1,0 +1,14 @@
+#ifndef CS_PG_SOCKET_H
+#define CS_PG_SOCKET_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Call before any thread connects. */
+void cs_socket_set_up(void);
+/* A running total of the bytes read from a socket, given its last value (0 at first). */
+int64_t cs_socket_bytes_read(int fd, int64_t before);
+/* Whether OpenSSL holds decrypted input that the socket no longer shows. `ssl` may be NULL. */
+bool cs_socket_has_hidden_input(const void *ssl);
+
+#endif

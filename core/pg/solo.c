@@ -1,0 +1,162 @@
+/* Scripts, streams and COPY: the exchanges that have a session to themselves.
+ *
+ * A stream or a COPY lasts for several jobs. Between them nothing is read, so the server waits for the
+ * caller and memory stays flat.
+ */
+#include <string.h>
+
+#include "base/error.h"
+#include "pg/internal.h"
+#include "pg/sql.h"
+
+enum {
+    PARTS_PER_FETCH = 512
+};
+
+static bool refuse(cs_pg_job *job, const char *message) {
+    cs_pg_job_fail(job, cistern_error_new(CISTERN_INVALID, "%s", message));
+    return false;
+}
+
+static bool begin(cs_session *session, cs_pg_job *job) {
+    unsigned traits = cs_sql_traits(job->sql), copy = traits & (CS_SQL_COPY_IN | CS_SQL_COPY_OUT);
+    if (job->verb == CISTERN_COPY_IN && copy != CS_SQL_COPY_IN)
+        return refuse(job, "copy_in needs a statement of the form COPY ... FROM STDIN");
+    if (job->verb == CISTERN_COPY_OUT && copy != CS_SQL_COPY_OUT)
+        return refuse(job, "copy_out needs a statement of the form COPY ... TO STDOUT");
+    if (job->verb == CISTERN_STREAM && copy)
+        return refuse(job, "COPY cannot run as a stream: use copy_in or copy_out");
+    /* A script's first word says nothing about its other statements. */
+    if (job->verb == CISTERN_SCRIPT) {
+        traits &= CS_SQL_LEAVES_STATE | CS_SQL_SAYS_TEMP;
+        traits |= strcasestr(job->sql, "commit") ? CS_SQL_MAY_COMMIT : 0;
+    }
+    session->solo.state = job->verb == CISTERN_STREAM ? CS_SOLO_ROWS : CS_SOLO_RESULTS;
+    session->solo.verb = job->verb;
+    session->solo.traits = job->traits = traits;
+    session->dirty |= (traits & CS_SQL_LEAVES_STATE) != 0;
+
+    PGconn *conn = session->conn;
+    bool sent = PQexitPipelineMode(conn) &&
+                (job->verb == CISTERN_SCRIPT ? PQsendQuery(conn, job->sql)
+                                             : PQsendQueryParams(conn, job->sql, job->count, job->types,
+                                                                 job->values, job->lengths, job->formats, 0));
+    if (!sent || (job->verb == CISTERN_STREAM && !PQsetSingleRowMode(conn)))
+        cs_session_lose(session);
+    return true;
+}
+
+static void end_copy(cs_session *session, const char *failure) {
+    session->solo.state = CS_SOLO_RESULTS;
+    if (PQputCopyEnd(session->conn, failure) != 1)
+        cs_session_lose(session);
+}
+
+bool cs_solo_submit(cs_session *session, cs_pg_job *job) {
+    cs_solo_state state = session->solo.state;
+    if (job->verb == CISTERN_FETCH) {
+        if (state == CS_SOLO_NONE || state == CS_SOLO_COPY_IN)
+            return refuse(job, "the connection has no open stream or COPY TO");
+    } else if (job->verb == CISTERN_PUT || job->verb == CISTERN_PUT_END) {
+        if (state != CS_SOLO_COPY_IN)
+            return refuse(job, "the connection has no open COPY FROM");
+        if (job->verb == CISTERN_PUT_END)
+            end_copy(session, job->sql);
+        else if (PQputCopyData(session->conn, job->values[0], job->lengths[0]) != 1)
+            cs_session_lose(session);
+    } else if (!begin(session, job)) {
+        return false;
+    }
+    session->solo.job = job;
+    return true;
+}
+
+static void hand_over(cs_session *session, cs_link *finished) {
+    if (session->solo.job)
+        cs_session_finish(session, session->solo.job, finished);
+    session->solo.job = NULL;
+}
+
+static void end(cs_session *session, cs_link *finished) {
+    if (session->solo.job && session->solo.error)
+        cs_pg_job_fail(session->solo.job, session->solo.error);
+    else
+        cistern_error_free(session->solo.error);
+    hand_over(session, finished);
+    memset(&session->solo, 0, sizeof session->solo);
+}
+
+/* Each step returns false when it needs more input. */
+static bool read_copy_data(cs_session *session) {
+    char *data;
+    int length = PQgetCopyData(session->conn, &data, 1);
+    if (length > 0) {
+        if (session->solo.job)
+            cs_result_append(session->solo.job, NULL, data, (size_t)length);
+        PQfreemem(data);
+    } else if (length == -1) {
+        session->solo.state = CS_SOLO_ROWS;
+    } else if (length < 0) {
+        cs_session_lose(session);
+    }
+    return length != 0;
+}
+
+static bool read_result(cs_session *session, cs_link *finished) {
+    if (PQisBusy(session->conn))
+        return false;
+    PGresult *result = PQgetResult(session->conn);
+    if (!result) {
+        end(session, finished);
+        return false;
+    }
+    cs_pg_job *job = session->solo.job;
+    ExecStatusType status = PQresultStatus(result);
+    cistern_error *error = NULL;
+    if (status == PGRES_COPY_IN && session->solo.verb == CISTERN_COPY_IN) {
+        session->solo.state = CS_SOLO_COPY_IN;
+    } else if (status == PGRES_COPY_OUT && session->solo.verb == CISTERN_COPY_OUT) {
+        session->solo.state = CS_SOLO_COPY_OUT;
+    } else if (status == PGRES_SINGLE_TUPLE || status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK ||
+               status == PGRES_EMPTY_QUERY) {
+        error = cs_session_accept(session, result, session->solo.traits, job);
+        if (job) {
+            cs_result_append(job, result, NULL, 0);
+            result = NULL;
+        }
+    } else {
+        error = cs_session_reject(session, result, session->solo.traits);
+        /* The rows that came before the error are delivered first. */
+        if (job && job->result && session->solo.state == CS_SOLO_ROWS && !session->failure)
+            hand_over(session, finished);
+    }
+    if (error)
+        cs_fail_with(session->solo.error ? NULL : &session->solo.error, error);
+    PQclear(result);
+    return true;
+}
+
+void cs_solo_parse(cs_session *session, cs_link *finished) {
+    bool more = true;
+    for (int parts = 0; more && !session->failure && (session->solo.job || session->solo.abandoned);
+         parts++) {
+        cs_solo_state state = session->solo.state;
+        if (state == CS_SOLO_COPY_IN && session->solo.abandoned) {
+            end_copy(session, "the caller left");
+            session->unflushed = true;
+        } else if (state == CS_SOLO_COPY_IN) {
+            if (!session->unflushed)
+                hand_over(session, finished);
+            return;
+        } else {
+            more = state == CS_SOLO_COPY_OUT ? read_copy_data(session) : read_result(session, finished);
+        }
+        cs_pg_job *job = session->solo.job;
+        bool piecemeal = state == CS_SOLO_ROWS || state == CS_SOLO_COPY_OUT;
+        if (piecemeal && job && job->result && !session->failure && (!more || parts >= PARTS_PER_FETCH))
+            hand_over(session, finished);
+    }
+    /* What is dropped as it comes takes no memory. */
+    if (session->solo.abandoned)
+        session->meter_start = -1;
+}
