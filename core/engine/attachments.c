@@ -1,0 +1,89 @@
+/* What lives beside a pool, such as a policy's thread: started in each process, and stopped once. */
+#include <string.h>
+
+#include "base/error.h"
+#include "base/sized.h"
+#include "engine/engine.h"
+
+static bool is_policy(const cistern_attachment *attachment) {
+    return strcmp(attachment->kind, "policy") == 0;
+}
+
+/* With no `kind`, a free place. */
+static cs_attached *find(cistern_pool *pool, const char *kind) {
+    for (cs_attached *at = pool->attached; at < pool->attached + CS_MAX_ATTACHMENTS; at++) {
+        const char *found = at->attachment.kind;
+        if (found && kind ? strcmp(found, kind) == 0 : found == kind)
+            return at;
+    }
+    return NULL;
+}
+
+static void stop(cs_attached *attached) {
+    if (attached->attachment.stop)
+        attached->attachment.stop(attached->attachment.context, attached->started);
+    *attached = (cs_attached){0};
+}
+
+/* A pool whose policy cannot start still serves, on its configured sizes. */
+void cs_start_attachments(cistern_pool *pool) {
+    for (cs_attached *at = pool->attached; at < pool->attached + CS_MAX_ATTACHMENTS; at++) {
+        cistern_error *error = NULL;
+        if (!at->attachment.kind ||
+            (at->started = at->attachment.start(at->attachment.context, pool, &error)))
+            continue;
+        cistern_field message = {"message", error ? cistern_error_message(error) : at->attachment.kind, 0};
+        cistern_pool_emit(
+            pool, is_policy(&at->attachment) ? CISTERN_EVENT_POLICY_ERROR : CISTERN_EVENT_CONNECT_ERROR,
+            &message, 1);
+        cistern_error_free(error);
+    }
+}
+
+void cs_stop_attachments(cistern_pool *pool) {
+    for (size_t i = 0; i < CS_MAX_ATTACHMENTS; i++)
+        stop(&pool->attached[i]);
+}
+
+static bool attach(cistern_pool *pool, const cistern_attachment *attachment, cistern_error **error) {
+    if (pool->closing)
+        return cs_fail(error, CISTERN_CLOSED, "pool '%s' is closed", pool->name);
+    cs_attached *place = find(pool, attachment->kind);
+    if (!place && !(place = find(pool, NULL)))
+        return cs_fail(error, CISTERN_INVALID, "a pool takes at most %d attachments", CS_MAX_ATTACHMENTS);
+    stop(place);
+    bool starts = attachment->start && pool->started;
+    bool ok = !starts || attachment->start(attachment->context, pool, error);
+    if (ok && attachment->start)
+        *place = (cs_attached){*attachment, starts};
+    if (is_policy(attachment)) {
+        cs_lock(pool);
+        pool->has_policy = place->attachment.kind != NULL;
+        cs_wake_manager_locked(pool, 0);
+        cs_unlock(pool);
+    }
+    return ok;
+}
+
+bool cistern_pool_attach(cistern_pool *pool, const cistern_attachment *attachment, cistern_error **error) {
+    attachment = cs_sized_read(attachment, &(cistern_attachment){0}, sizeof *attachment);
+    if (!attachment->kind)
+        return cs_fail(error, CISTERN_INVALID, "an attachment needs a kind");
+    if (!cs_ensure_started(pool, error))
+        return false;
+    pthread_mutex_lock(&pool->control);
+    bool ok = attach(pool, attachment, error);
+    pthread_mutex_unlock(&pool->control);
+    return ok;
+}
+
+bool cistern_pool_visit(cistern_pool *pool, const char *kind, void (*visit)(void *context, void *argument),
+                        void *argument) {
+    cs_ensure_started(pool, NULL);
+    pthread_mutex_lock(&pool->control);
+    cs_attached *attached = find(pool, kind);
+    if (attached)
+        visit(attached->attachment.context, argument);
+    pthread_mutex_unlock(&pool->control);
+    return attached != NULL;
+}

@@ -1,0 +1,90 @@
+/* Reading a running pool. */
+#include "base/sized.h"
+#include "base/text.h"
+#include "engine/engine.h"
+
+cistern_options *cistern_pool_configured(cistern_pool *pool) {
+    cs_lock(pool);
+    cistern_options *options = cs_pool_configured(pool->logic);
+    cs_unlock(pool);
+    return options;
+}
+
+void cistern_pool_stats(cistern_pool *pool, cistern_stats *stats) {
+    cistern_stats whole = {.size = sizeof whole};
+    cs_ensure_started(pool, NULL);
+    cs_lock(pool);
+    cs_pool_stats(pool->logic, &whole, cs_now());
+    whole.left_behind = (int64_t)pool->orphan_count;
+    cs_unlock(pool);
+    cs_sized_copy(stats, stats->size, &whole, sizeof whole);
+}
+
+size_t cistern_pool_clients(cistern_pool *pool, cistern_client_info *out, size_t capacity) {
+    cs_lock(pool);
+    size_t count = cs_pool_clients(pool->logic, out, capacity);
+    cs_unlock(pool);
+    return count;
+}
+
+size_t cistern_pool_statements(cistern_pool *pool, cistern_statement_info *out, size_t capacity) {
+    cs_lock(pool);
+    size_t count = cs_statements_list(pool->statements, out, capacity);
+    cs_unlock(pool);
+    return count;
+}
+
+cs_holder cs_holder_locked(const cs_connection *connection, cs_time now) {
+    cs_holder holder = {0};
+    const cistern_conn *lease = connection->lease;
+    if (lease)
+        holder = (cs_holder){lease->client, lease->where, lease->statement, false, now - lease->used_at};
+    else if (connection->slot.state == CS_SLOT_IDLE || connection->slot.state == CS_SLOT_CHECKING)
+        holder.idle_for = now - connection->slot.since;
+    if (connection->call_count > 0) {
+        const cistern_call *call = CS_CONTAINER(connection->calls.next, cistern_call, link);
+        holder.client = lease ? lease->client : call->waiter.client;
+        holder.statement = call->job.sql ? call->job.sql : holder.statement;
+        holder.running = call->has_job;
+        holder.idle_for = 0;
+    }
+    return holder;
+}
+
+static cistern_connection_info describe_locked(const cs_connection *connection, cs_time now) {
+    static const char *const states[] = {
+        [CS_SLOT_CONNECTING] = "connecting", [CS_SLOT_IDLE] = "idle",         [CS_SLOT_BUSY] = "busy",
+        [CS_SLOT_CHECKING] = "checking",     [CS_SLOT_CLEANING] = "cleaning", [CS_SLOT_CLOSING] = "closing",
+    };
+    const cs_slot *slot = &connection->slot;
+    cs_holder holder = cs_holder_locked(connection, now);
+    cistern_connection_info info = {
+        .id = slot->id,
+        .state = states[slot->state],
+        .backend_pid = connection->backend.pid,
+        .uses = slot->uses,
+        .age = cs_to_seconds(now - slot->born),
+        .held_for = slot->state == CS_SLOT_BUSY ? cs_to_seconds(now - slot->since) : 0,
+        .idle_for = cs_to_seconds(holder.idle_for),
+        .running = holder.running,
+    };
+    cs_text_copy(info.client, sizeof info.client, holder.client);
+    cs_text_copy(info.where, sizeof info.where, holder.where);
+    cs_text_copy_sql(info.statement, sizeof info.statement, holder.statement);
+    return info;
+}
+
+size_t cistern_pool_connections(cistern_pool *pool, cistern_connection_info *out, size_t capacity) {
+    size_t count = 0;
+    cs_ensure_started(pool, NULL);
+    cs_lock(pool);
+    cs_time now = cs_now();
+    for (cs_slot_state state = 0; state < CS_SLOT_STATES; state++) {
+        CS_EACH(link, cs_pool_slots(pool->logic, state)) {
+            cistern_connection_info info = describe_locked(cs_connection_at(link), now);
+            cs_sized_store(out, capacity, count++, &info, sizeof info);
+        }
+    }
+    cs_unlock(pool);
+    return count;
+}

@@ -1,0 +1,250 @@
+/* Leases: a connection that one holder keeps between statements.
+ *
+ * Under the pool's lock a lease is parked, in a call, recovering on a helper after a timeout, or gone.
+ * Another thread takes only a parked one; for the others it leaves a mark that their present user acts on.
+ * Each checkout gets a new lease, so a stale handle can never reach the next borrower's connection.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/process.h"
+#include "base/sized.h"
+#include "engine/engine.h"
+
+cistern_conn *cs_lease_new(cistern_pool *pool, const cistern_view *view, cistern_error **error) {
+    size_t client_size = view->client ? strlen(view->client) + 1 : 0;
+    size_t where_size = view->where ? strlen(view->where) + 1 : 0;
+    cistern_conn *lease = malloc(sizeof *lease + client_size + where_size);
+    if (!lease) {
+        cs_fail_memory(error);
+        return NULL;
+    }
+    memset(lease, 0, offsetof(cistern_conn, statement) + 1);
+    lease->pool = pool;
+    lease->epoch = cs_fork_epoch();
+    lease->internal = view->internal;
+    lease->client = view->client ? memcpy(lease->text, view->client, client_size) : NULL;
+    lease->where = view->where ? memcpy(lease->text + client_size, view->where, where_size) : NULL;
+    return lease;
+}
+
+static void detach_locked(cistern_conn *lease, cs_time now) {
+    cs_connection *connection = lease->connection;
+    if (!lease->internal)
+        CS_EMIT(lease->pool, CISTERN_EVENT_RELEASE, CS_NUMBER("id", connection->slot.id),
+                CS_TEXT("client", lease->client),
+                CS_NUMBER("hold", cs_to_seconds(now - connection->slot.since)));
+    lease->connection = NULL;
+    connection->lease = NULL;
+}
+
+static void lose_locked(cs_connection *connection, cs_time now) {
+    cistern_conn *lease = connection->lease;
+    const cs_revocation *revoked = &connection->revoked;
+    const cistern_error *failure = cs_session_failure(connection->session);
+    if (revoked->reason)
+        lease->gone = cistern_error_new(
+            revoked->code, "the connection%s%s was taken back, and any open transaction rolled back: %s",
+            lease->where ? " acquired at " : "", lease->where ? lease->where : "", revoked->reason);
+    else
+        lease->gone = cistern_error_new(CISTERN_CONNECTION_LOST, "%s",
+                                        failure ? cistern_error_message(failure) : "the connection was lost");
+    cs_error_set(lease->gone, "outcome", "not_sent");
+    detach_locked(lease, now);
+    cs_return_locked(connection, now);
+}
+
+void cs_park_locked(cs_connection *connection, cs_time now) {
+    connection->lease->used_at = now;
+    if (connection->revoked.reason || cs_session_failure(connection->session))
+        lose_locked(connection, now);
+    else
+        cs_wake_manager_locked(connection->pool, now + 2 * CS_LEASE_PATROL);
+}
+
+void cs_leave_lease_locked(cistern_call *call, cs_connection *connection, cs_time now) {
+    cistern_conn *lease = call->lease;
+    lease->call = NULL;
+    lease->reported = false;
+    call->lease = NULL;
+    cs_park_locked(connection, now);
+    if (lease->connection && call->left_running) {
+        connection->recovering = true;
+        cs_assign_locked(connection, CS_CHORE_RECOVER);
+    }
+}
+
+void cs_recovered_locked(cs_connection *connection, cs_time now) {
+    connection->recovering = false;
+    cistern_conn *lease = connection->lease;
+    if (!lease) {
+        cs_return_locked(connection, now);
+        return;
+    }
+    cs_park_locked(connection, now);
+    if (lease->call)
+        cs_post_locked(lease->pool, lease->call);
+}
+
+void cs_revoke_locked(cs_connection *connection, cs_revocation revocation, cs_time now) {
+    if (!connection->revoked.close)
+        connection->revoked = revocation;
+    CS_EACH(link, &connection->calls) {
+        cs_post_locked(connection->pool, CS_CONTAINER(link, cistern_call, link));
+    }
+    if (connection->lease && connection->call_count == 0 && !connection->recovering)
+        lose_locked(connection, now);
+}
+
+void cs_report_leak_locked(cistern_conn *lease, const char *reason, bool reclaimed, cs_time now) {
+    const cs_slot *slot = &lease->connection->slot;
+    lease->pool->counters->leaks += !lease->reported;
+    lease->reported = true;
+    CS_EMIT(lease->pool, CISTERN_EVENT_LEAK, CS_NUMBER("id", slot->id), {"reason", reason, 0},
+            {"action", reclaimed ? "reclaimed" : "reported", 0}, CS_TEXT("client", lease->client),
+            CS_TEXT("where", lease->where), CS_TEXT("statement", *lease->statement ? lease->statement : NULL),
+            CS_NUMBER("held_for", cs_to_seconds(now - slot->since)),
+            CS_NUMBER("idle_for", cs_to_seconds(now - lease->used_at)));
+}
+
+/* Ends a call that does not hold the connection. Unlocks. */
+static void refuse_and_unlock(cistern_call *call, cistern_error *error) {
+    if (call->lease->call == call)
+        call->lease->call = NULL;
+    call->lease = NULL;
+    call->pool->pins--;
+    cs_unlock(call->pool);
+    cs_call_finish(call, cs_error_set(error, "outcome", "not_sent"));
+}
+
+static void proceed_and_unlock(cistern_call *call, cs_time now) {
+    cs_connection *connection = call->lease->connection;
+    if (!connection) {
+        refuse_and_unlock(call, cs_error_copy(call->lease->gone));
+    } else if (connection->recovering) {
+        cs_time timeout = call->query_timeout ? call->query_timeout : call->pool->settings->query_timeout;
+        call->state = CS_CALL_RECOVERING;
+        call->deadline = cs_earlier(cs_after(now, timeout), call->deadline);
+        cs_task_expire_at(&call->task, call->deadline);
+        cs_unlock(call->pool);
+    } else {
+        cs_hold_locked(call, connection);
+        cs_unlock(call->pool);
+        /* A death that is found now is certain to have kept the statement from being sent. */
+        cs_looks_alive(connection, now);
+        cs_statement_send(call, now);
+    }
+}
+
+static void run(cs_task *task, unsigned causes) {
+    cistern_call *call = CS_CONTAINER(task, cistern_call, task);
+    if (call->sent) {
+        cs_statement_wake(call, causes);
+        return;
+    }
+    cs_lock(call->pool);
+    if (causes & CS_TASK_EXPIRED)
+        refuse_and_unlock(call,
+                          cistern_error_new(CISTERN_QUERY_TIMEOUT,
+                                            "timed out while the statement before it was being cancelled"));
+    else
+        proceed_and_unlock(call, cs_now());
+}
+
+static void abandon(cistern_call *call) {
+    cistern_error *error =
+        cistern_error_new(CISTERN_CANCELLED, "the connection was released during the call");
+    if (call->sent) {
+        cs_statement_stop(call, error);
+    } else {
+        cs_lock(call->pool);
+        refuse_and_unlock(call, error);
+    }
+}
+
+static bool is_inherited(const cistern_conn *lease) {
+    return lease->epoch != cs_fork_epoch();
+}
+
+cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, const cistern_request *request,
+                                cistern_error **error) {
+    if (is_inherited(conn)) {
+        cs_fail(error, CISTERN_CLOSED, "the connection belongs to the parent process");
+        return NULL;
+    }
+    view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
+    request = cs_sized_read(request, &(cistern_request){0}, sizeof *request);
+    cistern_call *call = cs_statement_new(view, request, run, abandon, error);
+    if (!call)
+        return NULL;
+    call->pool = conn->pool;
+    call->lease = conn;
+    call->on_lease = true;
+    call->waiter.internal = conn->internal || view->internal;
+    cs_time now = cs_now();
+    cs_lock(call->pool);
+    call->pool->pins++;
+    if (conn->call) {
+        refuse_and_unlock(call, cistern_error_new(CISTERN_INVALID,
+                                                  "the connection is busy with another statement: a lease "
+                                                  "serves one coroutine at a time"));
+    } else {
+        conn->call = call;
+        proceed_and_unlock(call, now);
+    }
+    cs_loop_settle();
+    return call;
+}
+
+void cistern_release_leaked(cistern_conn *conn, const char *reason) {
+    if (!conn)
+        return;
+    if (!is_inherited(conn)) {
+        cistern_pool *pool = conn->pool;
+        /* Only the holder's thread writes `call`. */
+        if (conn->call)
+            abandon(conn->call);
+        cs_time now = cs_now();
+        cs_lock(pool);
+        cs_connection *connection = conn->connection;
+        if (connection) {
+            if (reason)
+                cs_report_leak_locked(conn, reason, true, now);
+            detach_locked(conn, now);
+            if (!connection->recovering)
+                cs_return_locked(connection, now);
+        }
+        pool->pins--;
+        cs_unlock_and_settle(pool);
+    }
+    cistern_error_free(conn->gone);
+    free(conn);
+}
+
+void cistern_release(cistern_conn *conn) {
+    cistern_release_leaked(conn, NULL);
+}
+
+cistern_conn_status cistern_conn_state(const cistern_conn *conn) {
+    if (is_inherited(conn))
+        return CISTERN_CONN_GONE;
+    cs_lock(conn->pool);
+    const cs_connection *connection = conn->connection;
+    cistern_conn_status status = !connection ? CISTERN_CONN_GONE
+                                 : conn->call || connection->recovering
+                                     ? CISTERN_CONN_BUSY
+                                     : cs_session_status(connection->session);
+    cs_unlock(conn->pool);
+    return status;
+}
+
+bool cistern_conn_has_session_state(const cistern_conn *conn) {
+    if (is_inherited(conn))
+        return false;
+    cs_lock(conn->pool);
+    const cs_connection *connection = conn->connection;
+    bool dirty = connection && (connection->recovering || cs_session_is_dirty(connection->session));
+    cs_unlock(conn->pool);
+    return dirty;
+}

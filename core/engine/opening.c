@@ -1,0 +1,144 @@
+/* Opening a connection, on a helper thread. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "engine/engine.h"
+#include "loop/poller.h"
+
+#define CANDIDATE_PAUSE (2 * CS_SECOND)
+
+cs_patience cs_patience_locked(const cistern_pool *pool) {
+    return (cs_patience){cs_after(cs_now(), pool->settings->connect_timeout), pool->stop};
+}
+
+bool cs_copy_init_sql(cistern_pool *pool, char **sql) {
+    cs_lock(pool);
+    const char *original = pool->settings->init_sql;
+    *sql = original ? strdup(original) : NULL;
+    cs_unlock(pool);
+    return *sql || !original;
+}
+
+static void pass_notice(void *context, const cistern_error *notice) {
+    cs_connection *connection = context;
+    cs_lock(connection->pool);
+    CS_EMIT(connection->pool, CISTERN_EVENT_NOTICE, CS_NUMBER("id", connection->slot.id),
+            {"message", cistern_error_message(notice), 0},
+            CS_TEXT("severity", cistern_error_detail(notice, "severity")),
+            CS_TEXT("code", cistern_error_detail(notice, "sqlstate")),
+            CS_TEXT("detail", cistern_error_detail(notice, "detail")),
+            CS_TEXT("hint", cistern_error_detail(notice, "hint")),
+            CS_TEXT("context", cistern_error_detail(notice, "context")));
+    cs_unlock(connection->pool);
+}
+
+/* The list only grows, and its strings stay for as long as the pool. */
+static void warm_up(cistern_pool *pool, cs_session *session, cs_patience patience) {
+    for (size_t i = 0; !cs_session_failure(session); i++) {
+        cs_lock(pool);
+        const char *sql = i < pool->warm_count ? pool->warm[i] : NULL;
+        cs_session_limits limits = cs_limits_locked(pool);
+        cs_unlock(pool);
+        if (!sql)
+            return;
+        cs_session_warm(session, sql, &limits, patience);
+    }
+}
+
+static cs_session *open_session(cs_connection *connection, cs_target *target, cistern_error **error) {
+    cistern_pool *pool = connection->pool;
+    cs_lock(pool);
+    cs_patience patience = cs_patience_locked(pool);
+    cs_unlock(pool);
+    cs_session *session = cs_session_connect(target, patience, error);
+    if (!session)
+        return NULL;
+    cs_session_set_handlers(session, &(cs_session_handlers){.notice = pass_notice, .context = connection});
+    char *init_sql;
+    bool ok = (cs_copy_init_sql(pool, &init_sql) || cs_fail_memory(error)) &&
+              cs_session_initialise(session, init_sql, patience, error);
+    free(init_sql);
+    if (ok) {
+        warm_up(pool, session, patience);
+        cs_end_orphans(pool, session, patience);
+        ok = !cs_session_failure(session) || cs_fail_with(error, cs_error_copy(cs_session_failure(session)));
+    }
+    if (ok)
+        return session;
+    cs_backend backend = {cs_session_backend_pid(session), connection->slot.born, cs_now()};
+    cs_dismiss(pool, session, &backend);
+    return NULL;
+}
+
+static cs_session *try_candidate(cs_connection *connection, cs_target *candidate, cistern_error **error) {
+    cistern_pool *pool = connection->pool;
+    cistern_error *failure = NULL;
+    cs_session *session = open_session(connection, candidate, &failure);
+    cs_lock(pool);
+    if (session && pool->candidate == candidate) {
+        cs_target_unref(pool->target);
+        pool->target = pool->candidate;
+        pool->candidate = NULL;
+        cs_pool_renew(pool->logic, &connection->slot, cs_now());
+    } else if (pool->candidate == candidate) {
+        cs_fail(error, CISTERN_UNAVAILABLE, "the newly configured connection settings do not work: %s",
+                cistern_error_message(failure));
+        pool->candidate_due = cs_now() + CANDIDATE_PAUSE;
+    } else {
+        cs_fail_with(error, failure);
+        failure = NULL;
+    }
+    cs_unlock(pool);
+    cistern_error_free(failure);
+    return session;
+}
+
+/* While new settings fail, the pool goes on with the last that worked, and says so. */
+void cs_open(cs_connection *connection) {
+    cistern_pool *pool = connection->pool;
+    cs_lock(pool);
+    cs_time start = cs_now();
+    cs_target *target = cs_target_ref(pool->target), *candidate = cs_target_ref(pool->candidate);
+    bool candidate_first = candidate && start >= pool->candidate_due;
+    int poller = pool->poller;
+    cs_unlock(pool);
+
+    cistern_error *new_failure = NULL, *failure = NULL;
+    cs_session *session = candidate_first ? try_candidate(connection, candidate, &new_failure) : NULL;
+    if (!session)
+        session = open_session(connection, target, &failure);
+    bool on_target = session && (!candidate_first || new_failure);
+    if (!session && candidate && !candidate_first)
+        session = try_candidate(connection, candidate, &new_failure);
+    /* Without this watch, a hang-up is still found at the next checkout. */
+    if (session && poller >= 0)
+        cs_poller_watch(poller, cs_session_fd(session), CS_POLL_HANGUP, connection->slot.id, false);
+
+    cs_lock(pool);
+    cs_time now = cs_now();
+    if (session) {
+        connection->session = session;
+        connection->heard_at = now;
+        connection->backend = (cs_backend){cs_session_backend_pid(session), start, now};
+        CS_EMIT(pool, CISTERN_EVENT_CONNECT, CS_NUMBER("id", connection->slot.id),
+                CS_NUMBER("backend_pid", connection->backend.pid),
+                CS_NUMBER("duration", cs_to_seconds(now - start)));
+    }
+    if (on_target && target != pool->target)
+        cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_RECONFIGURED, now);
+    const cistern_error *cause = new_failure ? new_failure : failure;
+    cs_pool_connected(pool->logic, &connection->slot, session ? NULL : cistern_error_message(cause), now);
+    if (session && new_failure) {
+        const char *message = cistern_error_message(new_failure);
+        pool->counters->connect_errors++;
+        cs_text_copy(pool->counters->last_error, sizeof pool->counters->last_error, message);
+        CS_EMIT(pool, CISTERN_EVENT_CONNECT_ERROR, {"message", message, 0});
+    }
+    cs_unlock(pool);
+    cs_target_unref(target);
+    cs_target_unref(candidate);
+    cistern_error_free(failure);
+    cistern_error_free(new_failure);
+}

@@ -1,0 +1,103 @@
+/* Signals: how any thread ends a wait in another thread's loop. */
+#include <stdlib.h>
+
+#include "base/process.h"
+#include "engine/engine.h"
+
+struct cistern_signal {
+    atomic_int references;
+    bool raised;   /* lock */
+    cs_link calls; /* lock */
+};
+
+/* One for all signals, so that a fork can take it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void take_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+static void drop_lock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(take_lock, drop_lock, drop_lock);
+}
+
+cistern_signal *cistern_signal_new(void) {
+    cistern_signal *signal = calloc(1, sizeof *signal);
+    if (signal) {
+        signal->references = 1;
+        cs_list_init(&signal->calls);
+    }
+    return signal;
+}
+
+cistern_signal *cistern_signal_ref(cistern_signal *signal) {
+    atomic_fetch_add(&signal->references, 1);
+    return signal;
+}
+
+void cistern_signal_unref(cistern_signal *signal) {
+    if (signal && atomic_fetch_sub(&signal->references, 1) == 1)
+        free(signal);
+}
+
+void cistern_signal_raise(cistern_signal *signal) {
+    take_lock();
+    signal->raised = true;
+    cs_loop *last = NULL;
+    for (cs_link *link; (link = cs_list_pop_front(&signal->calls));) {
+        cistern_call *call = CS_CONTAINER(link, cistern_call, link);
+        cs_loop *loop = call->epoch == cs_fork_epoch() ? cs_task_post(&call->task) : NULL;
+        if (loop && last)
+            cs_loop_wake(last);
+        last = loop ? loop : last;
+    }
+    drop_lock();
+    if (last)
+        cs_loop_wake(last);
+    cs_loop_settle();
+}
+
+void cistern_signal_lower(cistern_signal *signal) {
+    take_lock();
+    signal->raised = false;
+    drop_lock();
+}
+
+static void end_wait(cistern_call *call) {
+    take_lock();
+    bool raised = call->signal && cs_list_empty(&call->link);
+    cs_list_remove(&call->link);
+    drop_lock();
+    cistern_signal_unref(call->signal);
+    cs_call_finish(call, raised ? NULL : cistern_error_new(CISTERN_PENDING, "the wait timed out"));
+}
+
+static void run(cs_task *task, unsigned causes) {
+    (void)causes;
+    end_wait(CS_CONTAINER(task, cistern_call, task));
+}
+
+cistern_call *cistern_call_signal(cistern_signal *signal, double timeout, cistern_error **error) {
+    cistern_call *call = cs_call_new(0, run, end_wait, error);
+    if (!call)
+        return NULL;
+    bool raised = false;
+    if (signal) {
+        call->signal = cistern_signal_ref(signal);
+        take_lock();
+        raised = signal->raised;
+        if (!raised)
+            cs_list_push_back(&signal->calls, &call->link);
+        drop_lock();
+    }
+    if (raised || !(timeout > 0))
+        end_wait(call);
+    else
+        cs_task_expire_at(&call->task, cs_after(cs_now(), cs_from_seconds(timeout)));
+    cs_loop_settle();
+    return call;
+}
