@@ -5,7 +5,7 @@
 #ifndef CSL_BINDING_H
 #define CSL_BINDING_H
 
-#include "binding/compat.h"
+#include "binding/fields.h"
 #include "cistern.h"
 
 /* Makes the metatable `name`. `methods` becomes its __index, and `collect` its __gc; either may be NULL. */
@@ -13,6 +13,12 @@ void csl_define_type(lua_State *L, const char *name, const luaL_Reg *methods, lu
 /* Pushes a zeroed userdata of that type. */
 void *csl_new_object(lua_State *L, size_t size, const char *name);
 
+/* Sets a field to `{ count, sum, p50, p99, buckets }`. The list of buckets ends at the last that is not
+ * empty. */
+void csl_set_histogram(lua_State *L, const char *name, const cistern_histogram *histogram);
+
+/* Pushes `true` and returns 1 if `error` is NULL. Otherwise it is csl_push_failure. */
+int csl_push_outcome(lua_State *L, cistern_error *error);
 /* Pushes `nil, message, code, details`, frees the error, and returns 4. */
 int csl_push_failure(lua_State *L, cistern_error *error);
 
@@ -28,7 +34,17 @@ cistern_signal *csl_check_signal(lua_State *L, int index);
 /* Pushes a new handle, with a reference of its own. */
 void csl_push_signal(lua_State *L, cistern_signal *signal);
 
+/* Releases, as leaked, every lease that this state still holds. */
+void csl_release_leases(lua_State *L);
+
 /* Each part adds its functions to the module's table, which is on top of the stack. */
+void csl_open_options(lua_State *L);
 void csl_open_pool(lua_State *L);
+void csl_open_inspect(lua_State *L);
+void csl_open_calls(lua_State *L);
+void csl_open_nginx(lua_State *L);
+void csl_open_values(lua_State *L);
+void csl_open_simulate(lua_State *L);
+void csl_open_load(lua_State *L);
 
 #endif

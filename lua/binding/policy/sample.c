@@ -6,23 +6,8 @@
 #include "base/list.h"
 #include "binding/policy/sandbox.h"
 
-void csl_set_number(lua_State *L, const char *name, double value) {
-    lua_pushnumber(L, value);
-    lua_setfield(L, -2, name);
-}
-
-void csl_set_count(lua_State *L, const char *name, int64_t value) {
-    lua_pushinteger(L, (lua_Integer)value);
-    lua_setfield(L, -2, name);
-}
-
 static void set_increase(lua_State *L, const char *name, uint64_t before, uint64_t after) {
-    csl_set_count(L, name, (int64_t)(after - before));
-}
-
-void csl_set_flag(lua_State *L, const char *name, bool value) {
-    lua_pushboolean(L, value);
-    lua_setfield(L, -2, name);
+    csl_set_integer(L, name, (int64_t)(after - before));
 }
 
 static double ratio(double amount, double whole) {
@@ -42,7 +27,7 @@ static void enter(lua_State *L, const char *name) {
 
 static void set_option(lua_State *L, const char *name, const char *text) {
     if (strcmp(text, "true") == 0 || strcmp(text, "false") == 0) {
-        csl_set_flag(L, name, text[0] == 't');
+        csl_set_boolean(L, name, text[0] == 't');
         return;
     }
     lua_pushstring(L, text);
@@ -95,8 +80,8 @@ static void push_client(lua_State *L, const cistern_client_info *now, const cist
         before = &nothing;
     double served = (double)(now->acquired - before->acquired);
     lua_createtable(L, 0, 8);
-    csl_set_count(L, "busy", now->busy);
-    csl_set_count(L, "waiting", now->waiting);
+    csl_set_integer(L, "busy", now->busy);
+    csl_set_integer(L, "waiting", now->waiting);
     csl_set_number(L, "throughput", ratio(served, interval));
     csl_set_number(L, "wait_mean", ratio(now->wait_seconds - before->wait_seconds, served));
     csl_set_number(L, "hold_mean", ratio(now->hold_seconds - before->hold_seconds, served));
@@ -126,13 +111,13 @@ static void push_workers(lua_State *L, const csl_workers_view *workers, double i
     double busy = fmax(ratio(after->run.sum - before->run.sum, interval), (double)after->active);
 
     lua_createtable(L, 0, 16);
-    csl_set_count(L, "min", after->min);
-    csl_set_count(L, "max", after->max);
-    csl_set_count(L, "limit", after->limit);
-    csl_set_count(L, "threads", after->threads);
-    csl_set_count(L, "active", after->active);
-    csl_set_count(L, "idle", after->idle);
-    csl_set_count(L, "queued", after->queued);
+    csl_set_integer(L, "min", after->min);
+    csl_set_integer(L, "max", after->max);
+    csl_set_integer(L, "limit", after->limit);
+    csl_set_integer(L, "threads", after->threads);
+    csl_set_integer(L, "active", after->active);
+    csl_set_integer(L, "idle", after->idle);
+    csl_set_integer(L, "queued", after->queued);
     csl_set_number(L, "oldest_wait", after->oldest_wait);
     csl_set_number(L, "utilization", fmin(1, ratio(busy, (double)after->max)));
     csl_set_number(L, "throughput", ratio(runs, interval));
@@ -144,18 +129,18 @@ static void push_workers(lua_State *L, const csl_workers_view *workers, double i
 
 static void set_pool_figures(lua_State *L, const cistern_stats *before, const cistern_stats *after,
                              const cistern_sample *sample) {
-    csl_set_count(L, "min", after->min);
-    csl_set_count(L, "max", after->max);
-    csl_set_count(L, "limit", after->limit);
-    csl_set_count(L, "total", after->total);
-    csl_set_count(L, "idle", after->idle);
-    csl_set_count(L, "busy", after->busy);
-    csl_set_count(L, "connecting", after->connecting);
-    csl_set_count(L, "waiting", after->waiting);
-    csl_set_count(L, "max_waiting", after->max_waiting);
-    csl_set_flag(L, "down", after->down);
-    csl_set_flag(L, "paused", after->paused);
-    csl_set_flag(L, "overridden", after->override_left > 0);
+    csl_set_integer(L, "min", after->min);
+    csl_set_integer(L, "max", after->max);
+    csl_set_integer(L, "limit", after->limit);
+    csl_set_integer(L, "total", after->total);
+    csl_set_integer(L, "idle", after->idle);
+    csl_set_integer(L, "busy", after->busy);
+    csl_set_integer(L, "connecting", after->connecting);
+    csl_set_integer(L, "waiting", after->waiting);
+    csl_set_integer(L, "max_waiting", after->max_waiting);
+    csl_set_boolean(L, "down", after->down);
+    csl_set_boolean(L, "paused", after->paused);
+    csl_set_boolean(L, "overridden", after->override_left > 0);
 
     csl_set_number(L, "interval", sample->interval);
     csl_set_number(L, "arrival_rate", sample->arrival_rate);
@@ -166,9 +151,9 @@ static void set_pool_figures(lua_State *L, const cistern_stats *before, const ci
     csl_set_number(L, "wait_p50", sample->wait_p50);
     csl_set_number(L, "wait_p99", sample->wait_p99);
     csl_set_number(L, "oldest_wait", sample->oldest_wait);
-    csl_set_count(L, "timeouts", (int64_t)sample->timeouts);
-    csl_set_count(L, "rejected", (int64_t)sample->rejected);
-    csl_set_count(L, "errors", (int64_t)sample->errors);
+    csl_set_integer(L, "timeouts", (int64_t)sample->timeouts);
+    csl_set_integer(L, "rejected", (int64_t)sample->rejected);
+    csl_set_integer(L, "errors", (int64_t)sample->errors);
     set_increase(L, "opened", before->opened, after->opened);
     set_increase(L, "connect_errors", before->connect_errors, after->connect_errors);
 }
@@ -181,8 +166,8 @@ void csl_push_sample(lua_State *L, const csl_observation *seen, const cistern_sa
     csl_push_settings(L, seen->configured);
     if (seen->workers.after) {
         enter(L, "workers");
-        csl_set_count(L, "min", seen->workers.configured_min);
-        csl_set_count(L, "max", seen->workers.configured_max);
+        csl_set_integer(L, "min", seen->workers.configured_min);
+        csl_set_integer(L, "max", seen->workers.configured_max);
         lua_pop(L, 1);
     }
     lua_setfield(L, -2, "configured");
@@ -201,15 +186,15 @@ void csl_push_sample(lua_State *L, const csl_observation *seen, const cistern_sa
     }
     if (seen->server.present) {
         int64_t room = seen->server.max_connections - seen->server.used;
-        csl_set_count(L, "server", room > 0 ? room : 0);
+        csl_set_integer(L, "server", room > 0 ? room : 0);
     }
     if (seen->server.counted_peers)
-        csl_set_count(L, "peers", seen->server.peers);
+        csl_set_integer(L, "peers", seen->server.peers);
     if (seen->after->fleet_total > 0) {
         enter(L, "fleet");
-        csl_set_count(L, "members", seen->after->fleet_members);
-        csl_set_count(L, "total", seen->after->fleet_total);
-        csl_set_count(L, "share", seen->after->fleet_share);
+        csl_set_integer(L, "members", seen->after->fleet_members);
+        csl_set_integer(L, "total", seen->after->fleet_total);
+        csl_set_integer(L, "share", seen->after->fleet_share);
         lua_pop(L, 1);
     }
 }

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "binding/compat.h"
+#include "binding/fields.h"
 #include "binding/policy/policy.h"
 
 /* The script's chunk name. Lua cuts long names short, so messages get the real path afterwards. */
@@ -50,10 +50,6 @@ int csl_environment_open(lua_State *L);
 /* A regular file of up to 1 MB, with a terminator added. */
 char *csl_read_file(const char *path, size_t *length, cistern_error **error);
 
-/* Each sets a field of the table on top of the stack. */
-void csl_set_number(lua_State *L, const char *name, double value);
-void csl_set_count(lua_State *L, const char *name, int64_t value);
-void csl_set_flag(lua_State *L, const char *name, bool value);
 /* Pushes the sample, without its `params`. */
 void csl_push_sample(lua_State *L, const csl_observation *observation, const cistern_sample *sample);
 /* Pushes the settings that a policy may see, in the form that a decision has. */

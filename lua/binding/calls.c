@@ -1,0 +1,452 @@
+/* Starting calls, and collecting what they produced. Waiting is the Lua layer's: C never yields. */
+#include "binding/calls.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "binding/values.h"
+#include "loop/loop.h"
+
+#define STATE "cistern.state"
+#define LEASE "cistern.lease"
+#define SIGNAL "cistern.signal"
+
+enum {
+    PREPARE_FLAG = 0x100,
+    FRAMES_SEARCHED = 12
+};
+
+typedef struct {
+    cs_link leases, ready;
+    lua_Integer tickets;
+} state;
+
+typedef struct {
+    csl_held held;
+    cs_link link; /* in the state's list */
+    cistern_conn *conn;
+    const char *ended; /* how */
+} lease;
+
+/* Every function of this file has the state as its upvalue. */
+static state *state_of(lua_State *L) {
+    return lua_touserdata(L, lua_upvalueindex(1));
+}
+
+/* ---- Leases ---- */
+
+static void end_lease(lease *lease, const char *how, bool leaked) {
+    cistern_conn *conn = lease->conn;
+    if (!conn)
+        return;
+    lease->conn = NULL;
+    lease->ended = how;
+    cs_list_remove(&lease->link);
+    cs_list_remove(&lease->held.link);
+    cistern_release_leaked(conn, leaked ? how : NULL);
+}
+
+static void let_lease_go(csl_held *held, const char *reason) {
+    end_lease(CS_CONTAINER(held, lease, held), reason, true);
+}
+
+static int collect_lease(lua_State *L) {
+    end_lease(lua_touserdata(L, 1), "it was garbage-collected", true);
+    return 0;
+}
+
+static int release(lua_State *L) {
+    end_lease(luaL_checkudata(L, 1, LEASE), "it was released", false);
+    return 0;
+}
+
+void csl_release_leases(lua_State *L) {
+    lua_getfield(L, LUA_REGISTRYINDEX, STATE);
+    state *state = lua_touserdata(L, -1);
+    lua_pop(L, 1);
+    while (state && !cs_list_empty(&state->leases))
+        end_lease(CS_CONTAINER(state->leases.next, lease, link), "its task ended", true);
+}
+
+static int lease_state(lua_State *L) {
+    static const char *const names[] = {
+        [CISTERN_CONN_IDLE] = "idle",
+        [CISTERN_CONN_IN_TRANSACTION] = "transaction",
+        [CISTERN_CONN_FAILED_TRANSACTION] = "failed",
+        [CISTERN_CONN_BUSY] = "busy",
+        [CISTERN_CONN_GONE] = "gone",
+    };
+    const lease *lease = luaL_checkudata(L, 1, LEASE);
+    lua_pushstring(L, lease->conn ? names[cistern_conn_state(lease->conn)] : "released");
+    return 1;
+}
+
+static int has_session_state(lua_State *L) {
+    const lease *lease = luaL_checkudata(L, 1, LEASE);
+    lua_pushboolean(L, lease->conn && cistern_conn_has_session_state(lease->conn));
+    return 1;
+}
+
+/* ---- Calls ---- */
+
+static void end_call(csl_call *call) {
+    cistern_call *inner = call->call;
+    call->call = NULL;
+    cistern_call_free(inner);
+    cistern_result_free(call->result);
+    call->result = NULL;
+    cs_list_remove(&call->held.link);
+    cs_list_remove(&call->ready);
+    if (call->waker)
+        csl_return_waker(call->waker);
+    call->waker = NULL;
+}
+
+static void let_call_go(csl_held *held, const char *reason) {
+    (void)reason;
+    end_call(CS_CONTAINER(held, csl_call, held));
+}
+
+static int collect_call(lua_State *L) {
+    end_call(lua_touserdata(L, 1));
+    return 0;
+}
+
+static csl_call *new_call(lua_State *L) {
+    csl_call *call = csl_new_object(L, sizeof *call, CSL_CALL);
+    call->held.let_go = let_call_go;
+    cs_list_init(&call->held.link);
+    cs_list_init(&call->ready);
+    return call;
+}
+
+static csl_call *check_call(lua_State *L) {
+    return luaL_checkudata(L, 1, CSL_CALL);
+}
+
+static bool is_done(const csl_call *call) {
+    return !call->call || cistern_call_done(call->call);
+}
+
+static int started(lua_State *L, const csl_call *call, cistern_error *error) {
+    return call->call ? 1 : csl_push_failure(L, error);
+}
+
+/* The view is a table that the Lua layer made: { client, acquire_timeout, query_timeout, internal }. */
+static cistern_view read_view(lua_State *L, int index, int deadline_index) {
+    cistern_view view = CISTERN_INIT(cistern_view, .deadline = lua_tonumber(L, deadline_index));
+    if (lua_istable(L, index)) {
+        for (int i = 1; i <= 4; i++)
+            lua_rawgeti(L, index, i);
+        view.client = lua_type(L, -4) == LUA_TSTRING ? lua_tostring(L, -4) : NULL;
+        view.acquire_timeout = lua_tonumber(L, -3);
+        view.query_timeout = lua_tonumber(L, -2);
+        view.internal = lua_toboolean(L, -1);
+        lua_pop(L, 4);
+    }
+    return view;
+}
+
+/* Expects (pool or lease, view, deadline) at the bottom of the stack. */
+static int dispatch(lua_State *L, const cistern_request *request) {
+    cistern_view view = read_view(L, 2, 3);
+    csl_call *call = new_call(L);
+    cistern_error *error = NULL;
+    cistern_pool *pool = csl_test_pool(L, 1);
+    if (pool) {
+        call->call = cistern_call_pool(pool, &view, request, &error);
+        return started(L, call, error);
+    }
+    const lease *lease = luaL_checkudata(L, 1, LEASE);
+    if (!lease->conn)
+        return luaL_error(L, "attempt to use a released connection: %s", lease->ended);
+    call->call = cistern_call_conn(lease->conn, &view, request, &error);
+    return started(L, call, error);
+}
+
+/* (target, view, deadline, verb, sql, ...) */
+static int send_request(lua_State *L) {
+    int verb = (int)lua_tointeger(L, 4);
+    cistern_request request = CISTERN_INIT(cistern_request, .verb = (cistern_verb)(verb & ~PREPARE_FLAG),
+                                           .prepare = verb & PREPARE_FLAG);
+    request.sql = lua_tolstring(L, 5, &request.sql_length);
+    csl_few_params few;
+    cistern_error *error = csl_read_params(L, 6, &few, &request);
+    return error ? csl_push_failure(L, error) : dispatch(L, &request);
+}
+
+/* (lease, view, deadline, sql, values, rows, count) */
+static int send_batch(lua_State *L) {
+    cistern_request request =
+        CISTERN_INIT(cistern_request, .verb = CISTERN_BATCH, .rows = (size_t)luaL_checkinteger(L, 6),
+                     .count = (size_t)luaL_checkinteger(L, 7));
+    request.sql = luaL_checklstring(L, 4, &request.sql_length);
+    luaL_checktype(L, 5, LUA_TTABLE);
+    cistern_error *error = csl_read_param_list(L, 5, &request);
+    return error ? csl_push_failure(L, error) : dispatch(L, &request);
+}
+
+/* The nearest line of Lua whose source does not start with `library`. */
+static const char *find_caller(lua_State *L, const char *library, char *out, size_t size) {
+    lua_Debug frame;
+    for (int level = 1; level <= FRAMES_SEARCHED && lua_getstack(L, level, &frame); level++) {
+        lua_getinfo(L, "Sl", &frame);
+        if (frame.currentline > 0 && strncmp(frame.source, library, strlen(library)) != 0) {
+            snprintf(out, size, "%s:%d", *frame.source == '@' ? frame.source + 1 : frame.short_src,
+                     frame.currentline);
+            return out;
+        }
+    }
+    return NULL;
+}
+
+/* (pool, view, deadline, library) */
+static int acquire(lua_State *L) {
+    cistern_pool *pool = csl_check_pool(L, 1);
+    cistern_view view = read_view(L, 2, 3);
+    char where[CISTERN_TEXT_SIZE];
+    view.where = find_caller(L, luaL_checkstring(L, 4), where, sizeof where);
+    csl_call *call = new_call(L);
+    cistern_error *error = NULL;
+    call->call = cistern_call_acquire(pool, &view, &error);
+    return started(L, call, error);
+}
+
+static int watch_pool(lua_State *L, cistern_call *(*start)(cistern_pool *, double, cistern_error **)) {
+    cistern_pool *pool = csl_check_pool(L, 1);
+    double timeout = luaL_checknumber(L, 2);
+    csl_call *call = new_call(L);
+    cistern_error *error = NULL;
+    call->call = start(pool, timeout, &error);
+    return started(L, call, error);
+}
+
+static int ready(lua_State *L) {
+    return watch_pool(L, cistern_call_ready);
+}
+
+static int close_pool(lua_State *L) {
+    return watch_pool(L, cistern_call_close);
+}
+
+/* NULL if the call succeeded, or did so earlier and still has its result. */
+static cistern_error *take_outcome(csl_call *call) {
+    if (!call->call)
+        return call->result ? NULL : cistern_error_new(CISTERN_CANCELLED, "the call's request has ended");
+    cistern_error *error = cistern_call_take_error(call->call);
+    if (error)
+        end_call(call);
+    else if (!call->result)
+        call->result = cistern_call_take_result(call->call);
+    return error;
+}
+
+static int finish(lua_State *L) {
+    csl_call *call = check_call(L);
+    cistern_error *error = take_outcome(call);
+    end_call(call);
+    return csl_push_outcome(L, error);
+}
+
+static int take_lease(lua_State *L) {
+    csl_call *call = check_call(L);
+    lease *taken = csl_new_object(L, sizeof *taken, LEASE);
+    cistern_error *error = take_outcome(call);
+    if (error)
+        return csl_push_failure(L, error);
+    taken->held.let_go = let_lease_go;
+    cs_list_init(&taken->held.link);
+    if (!csl_tie_to_request(L, &taken->held)) {
+        end_call(call);
+        return csl_push_failure(L, cs_error_memory());
+    }
+    taken->conn = cistern_call_take_conn(call->call);
+    cs_list_push_back(&state_of(L)->leases, &taken->link);
+    end_call(call);
+    return 1;
+}
+
+/* (call, plans, arrays, shape). If a column's type has no plan it returns false and the types, and can be
+ * called again. */
+static int take_rows(lua_State *L) {
+    csl_call *call = check_call(L);
+    bool arrays = lua_toboolean(L, 3);
+    csl_shape shape = (csl_shape)lua_tointeger(L, 4);
+    luaL_checktype(L, 2, LUA_TTABLE);
+    cistern_error *error = take_outcome(call);
+    if (error)
+        return csl_push_failure(L, error);
+    int count = csl_push_result(L, call->result, 2, arrays, shape, &error);
+    if (error || lua_toboolean(L, -count))
+        end_call(call);
+    return error ? csl_push_failure(L, error) : count;
+}
+
+/* ---- Waiting ---- */
+
+static int done(lua_State *L) {
+    lua_pushboolean(L, is_done(check_call(L)));
+    return 1;
+}
+
+static void nudge_loop(void) {
+    cs_loop *loop = cs_loop_current(NULL);
+    if (loop)
+        cs_loop_nudge(loop);
+}
+
+static int block(lua_State *L) {
+    csl_call *call = check_call(L);
+    if (call->call)
+        cistern_call_wait(call->call);
+    /* The wait may have used up a wake-up that was meant for an event loop on this thread. */
+    if (!cs_list_empty(&state_of(L)->ready))
+        nudge_loop();
+    return 0;
+}
+
+static void note_ready(void *context) {
+    csl_call *call = context;
+    cs_list_push_back(call->ready_list, &call->ready);
+    nudge_loop();
+}
+
+/* Returns a ticket that next_ready will give once the call is done, or nothing if it is already. */
+static int enlist(lua_State *L) {
+    csl_call *call = check_call(L);
+    if (is_done(call))
+        return 0;
+    call->ready_list = &state_of(L)->ready;
+    call->ticket = ++state_of(L)->tickets;
+    cistern_call_notify(call->call, note_ready, call);
+    lua_pushinteger(L, call->ticket);
+    return 1;
+}
+
+static int next_ready(lua_State *L) {
+    cs_link *link = cs_list_pop_front(&state_of(L)->ready);
+    if (!link)
+        return 0;
+    lua_pushinteger(L, CS_CONTAINER(link, csl_call, ready)->ticket);
+    return 1;
+}
+
+static int loop_fd(lua_State *L) {
+    cistern_error *error = NULL;
+    int fd = cistern_loop_fd(&error);
+    if (fd < 0)
+        return csl_push_failure(L, error);
+    lua_pushinteger(L, fd);
+    return 1;
+}
+
+static int loop_run(lua_State *L) {
+    (void)L;
+    cistern_loop_run();
+    return 0;
+}
+
+/* ---- Signals ---- */
+
+cistern_signal *csl_check_signal(lua_State *L, int index) {
+    cistern_signal *signal = *(cistern_signal **)luaL_checkudata(L, index, SIGNAL);
+    luaL_argcheck(L, signal, index, "the signal was collected");
+    return signal;
+}
+
+void csl_push_signal(lua_State *L, cistern_signal *signal) {
+    cistern_signal **handle = csl_new_object(L, sizeof(cistern_signal *), SIGNAL);
+    *handle = cistern_signal_ref(signal);
+}
+
+static int new_signal(lua_State *L) {
+    cistern_signal **handle = csl_new_object(L, sizeof(cistern_signal *), SIGNAL);
+    *handle = cistern_signal_new();
+    return *handle ? 1 : luaL_error(L, "not enough memory");
+}
+
+static int collect_signal(lua_State *L) {
+    cistern_signal **handle = lua_touserdata(L, 1);
+    cistern_signal_unref(*handle);
+    *handle = NULL;
+    return 0;
+}
+
+static int raise_signal(lua_State *L) {
+    cistern_signal_raise(csl_check_signal(L, 1));
+    return 0;
+}
+
+static int lower_signal(lua_State *L) {
+    cistern_signal_lower(csl_check_signal(L, 1));
+    return 0;
+}
+
+/* (signal or nil, timeout) */
+static int call_signal(lua_State *L) {
+    cistern_signal *signal = lua_isnil(L, 1) ? NULL : csl_check_signal(L, 1);
+    double timeout = luaL_checknumber(L, 2);
+    csl_call *call = new_call(L);
+    cistern_error *error = NULL;
+    call->call = cistern_call_signal(signal, timeout, &error);
+    return started(L, call, error);
+}
+
+static void push_state(lua_State *L) {
+    lua_getfield(L, LUA_REGISTRYINDEX, STATE);
+    if (!lua_isnil(L, -1))
+        return;
+    lua_pop(L, 1);
+    state *fresh = lua_newuserdata(L, sizeof *fresh);
+    fresh->tickets = 0;
+    cs_list_init(&fresh->leases);
+    cs_list_init(&fresh->ready);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, LUA_REGISTRYINDEX, STATE);
+}
+
+void csl_open_calls(lua_State *L) {
+    static const luaL_Reg signal_methods[] = {
+        {"raise", raise_signal}, {"lower", lower_signal}, {"call", call_signal}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"send", send_request},
+        {"send_batch", send_batch},
+        {"acquire", acquire},
+        {"ready", ready},
+        {"close", close_pool},
+        {"finish", finish},
+        {"take_lease", take_lease},
+        {"take_rows", take_rows},
+        {"release", release},
+        {"lease_state", lease_state},
+        {"has_session_state", has_session_state},
+        {"done", done},
+        {"block", block},
+        {"enlist", enlist},
+        {"next_ready", next_ready},
+        {"loop_fd", loop_fd},
+        {"loop_run", loop_run},
+        {"signal", new_signal},
+        {"call_signal", call_signal},
+        {NULL, NULL},
+    };
+    csl_define_type(L, CSL_CALL, NULL, collect_call);
+    csl_define_type(L, LEASE, NULL, collect_lease);
+    csl_define_type(L, SIGNAL, signal_methods, collect_signal);
+    push_state(L);
+    luaL_setfuncs(L, functions, 1);
+
+    lua_newtable(L);
+    csl_set_integer(L, "query", CISTERN_QUERY);
+    csl_set_integer(L, "prepared", CISTERN_QUERY | PREPARE_FLAG);
+    csl_set_integer(L, "script", CISTERN_SCRIPT);
+    csl_set_integer(L, "describe", CISTERN_DESCRIBE);
+    csl_set_integer(L, "stream", CISTERN_STREAM);
+    csl_set_integer(L, "copy_out", CISTERN_COPY_OUT);
+    csl_set_integer(L, "fetch", CISTERN_FETCH);
+    csl_set_integer(L, "copy_in", CISTERN_COPY_IN);
+    csl_set_integer(L, "put", CISTERN_PUT);
+    csl_set_integer(L, "put_end", CISTERN_PUT_END);
+    lua_setfield(L, -2, "verbs");
+}

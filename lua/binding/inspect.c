@@ -1,0 +1,208 @@
+/* A pool's statistics, listings and events as Lua tables. */
+#include <math.h>
+
+#include "binding/binding.h"
+
+#define EVENTS "cistern.events"
+
+#define INTEGER(from, field) csl_set_integer(L, #field, (int64_t)(from)->field)
+#define NUMBER(from, field) csl_set_number(L, #field, (from)->field)
+#define BOOLEAN(from, field) csl_set_boolean(L, #field, (from)->field)
+#define TEXT(from, field) csl_set_string(L, #field, *(from)->field ? (from)->field : NULL)
+
+static void set_gauges(lua_State *L, const cistern_stats *stats) {
+    INTEGER(stats, min);
+    INTEGER(stats, max);
+    INTEGER(stats, limit);
+    INTEGER(stats, total);
+    INTEGER(stats, idle);
+    INTEGER(stats, busy);
+    INTEGER(stats, connecting);
+    INTEGER(stats, closing);
+    INTEGER(stats, waiting);
+    INTEGER(stats, max_waiting);
+    INTEGER(stats, left_behind);
+    BOOLEAN(stats, paused);
+    BOOLEAN(stats, down);
+    BOOLEAN(stats, warmed);
+    BOOLEAN(stats, is_closed);
+    NUMBER(stats, oldest_wait);
+    NUMBER(stats, override_left);
+    TEXT(stats, last_error);
+    if (stats->fleet_total > 0) {
+        lua_createtable(L, 0, 3);
+        csl_set_integer(L, "members", stats->fleet_members);
+        csl_set_integer(L, "total", stats->fleet_total);
+        csl_set_integer(L, "share", stats->fleet_share);
+        lua_setfield(L, -2, "fleet");
+    }
+}
+
+static void set_counters(lua_State *L, const cistern_stats *stats) {
+    INTEGER(stats, arrivals);
+    INTEGER(stats, acquired);
+    INTEGER(stats, released);
+    INTEGER(stats, timeouts);
+    INTEGER(stats, rejected);
+    INTEGER(stats, opened);
+    INTEGER(stats, closed);
+    INTEGER(stats, connect_errors);
+    INTEGER(stats, queries);
+    INTEGER(stats, errors);
+    INTEGER(stats, query_timeouts);
+    INTEGER(stats, cancels);
+    INTEGER(stats, resets);
+    INTEGER(stats, shared);
+    INTEGER(stats, leaks);
+    INTEGER(stats, resizes);
+    INTEGER(stats, policy_errors);
+    INTEGER(stats, cache_hits);
+    INTEGER(stats, cache_misses);
+    INTEGER(stats, cache_evictions);
+    INTEGER(stats, events_dropped);
+    NUMBER(stats, busy_seconds);
+    NUMBER(stats, open_seconds);
+    NUMBER(stats, max_seconds);
+    lua_newtable(L);
+    for (int reason = 0; cistern_close_reason_name(reason); reason++)
+        csl_set_integer(L, cistern_close_reason_name(reason), (int64_t)stats->closed_by[reason]);
+    lua_setfield(L, -2, "closed_by");
+}
+
+static int stats(lua_State *L) {
+    cistern_stats stats = {.size = sizeof stats};
+    cistern_pool_stats(csl_check_pool(L, 1), &stats);
+    lua_createtable(L, 0, 64);
+    set_gauges(L, &stats);
+    set_counters(L, &stats);
+    csl_set_histogram(L, "wait", &stats.wait);
+    csl_set_histogram(L, "hold", &stats.hold);
+    csl_set_histogram(L, "query", &stats.query);
+    csl_set_histogram(L, "connect", &stats.connect);
+    return 1;
+}
+
+/* Pushes a table for each entry that `list` gives. The count can grow between asking for it and reading. */
+#define LISTING(function, type, list, fill)                                                                  \
+    static int function(lua_State *L) {                                                                      \
+        cistern_pool *pool = csl_check_pool(L, 1);                                                           \
+        type *entries = NULL; /* NOLINT(bugprone-macro-parentheses): a type */                               \
+        size_t capacity = 0, count;                                                                          \
+        while ((count = list(pool, entries, capacity)) > capacity) {                                         \
+            capacity = count + 8;                                                                            \
+            entries = lua_newuserdata(L, capacity * sizeof *entries);                                        \
+            entries->size = sizeof *entries;                                                                 \
+        }                                                                                                    \
+        lua_createtable(L, (int)count, 0);                                                                   \
+        for (size_t i = 0; i < count; i++) {                                                                 \
+            lua_createtable(L, 0, 8);                                                                        \
+            fill(L, &entries[i]);                                                                            \
+            lua_rawseti(L, -2, (int)i + 1);                                                                  \
+        }                                                                                                    \
+        return 1;                                                                                            \
+    }
+
+static void fill_client(lua_State *L, const cistern_client_info *info) {
+    csl_set_string(L, "name", info->name);
+    INTEGER(info, busy);
+    INTEGER(info, waiting);
+    INTEGER(info, acquired);
+    INTEGER(info, timeouts);
+    INTEGER(info, rejected);
+    INTEGER(info, violations);
+    NUMBER(info, wait_seconds);
+    NUMBER(info, hold_seconds);
+}
+
+static void fill_connection(lua_State *L, const cistern_connection_info *info) {
+    INTEGER(info, id);
+    TEXT(info, state);
+    if (info->backend_pid)
+        INTEGER(info, backend_pid);
+    INTEGER(info, uses);
+    NUMBER(info, age);
+    NUMBER(info, held_for);
+    NUMBER(info, idle_for);
+    BOOLEAN(info, running);
+    TEXT(info, client);
+    TEXT(info, where);
+    TEXT(info, statement);
+}
+
+static void fill_statement(lua_State *L, const cistern_statement_info *info) {
+    csl_set_string(L, "sql", info->sql);
+    INTEGER(info, calls);
+    INTEGER(info, errors);
+    NUMBER(info, seconds);
+    NUMBER(info, slowest);
+}
+
+LISTING(clients, cistern_client_info, cistern_pool_clients, fill_client)
+LISTING(connections, cistern_connection_info, cistern_pool_connections, fill_connection)
+LISTING(statements, cistern_statement_info, cistern_pool_statements, fill_statement)
+
+static cistern_events *check_events(lua_State *L) {
+    cistern_events *events = *(cistern_events **)luaL_checkudata(L, 1, EVENTS);
+    luaL_argcheck(L, events, 1, "the subscription has ended");
+    return events;
+}
+
+static int subscribe(lua_State *L) {
+    cistern_pool *pool = csl_check_pool(L, 1);
+    cistern_events **events = csl_new_object(L, sizeof(cistern_events *), EVENTS);
+    *events = cistern_pool_subscribe(pool);
+    return *events ? 1 : luaL_error(L, "not enough memory");
+}
+
+static int select_events(lua_State *L) {
+    cistern_events_select(check_events(L), (uint32_t)luaL_checknumber(L, 2));
+    return 0;
+}
+
+static int next_event(lua_State *L) {
+    const cistern_event *event = cistern_events_next(check_events(L));
+    if (!event)
+        return 0;
+    lua_pushstring(L, cistern_event_name((int)event->type));
+    lua_createtable(L, 0, (int)event->count + 3);
+    csl_set_number(L, "time", event->time);
+    for (const cistern_field *field = event->fields; field < event->fields + event->count; field++) {
+        if (field->text)
+            csl_set_string(L, field->name, field->text);
+        else if (fabs(field->number) < 0x1p53 && field->number == trunc(field->number))
+            csl_set_integer(L, field->name, (int64_t)field->number);
+        else
+            csl_set_number(L, field->name, field->number);
+    }
+    return 2;
+}
+
+static int collect_events(lua_State *L) {
+    cistern_events **events = lua_touserdata(L, 1);
+    cistern_events_free(*events);
+    *events = NULL;
+    return 0;
+}
+
+void csl_open_inspect(lua_State *L) {
+    static const luaL_Reg methods[] = {{"select", select_events}, {"next", next_event}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"stats", stats},           {"clients", clients},     {"connections", connections},
+        {"statements", statements}, {"subscribe", subscribe}, {NULL, NULL},
+    };
+    csl_define_type(L, EVENTS, methods, collect_events);
+    luaL_setfuncs(L, functions, 0);
+
+    lua_newtable(L);
+    for (int type = 0; cistern_event_name(type); type++) {
+        lua_pushstring(L, cistern_event_name(type));
+        lua_rawseti(L, -2, type + 1);
+    }
+    lua_setfield(L, -2, "event_names");
+    lua_createtable(L, CISTERN_BUCKETS, 0);
+    for (int i = 0; i < CISTERN_BUCKETS; i++) {
+        lua_pushnumber(L, cistern_histogram_bound(i));
+        lua_rawseti(L, -2, i + 1);
+    }
+    lua_setfield(L, -2, "bucket_bounds");
+}

@@ -1,0 +1,65 @@
+/* The module `cistern.core`: its parts, and the few functions that belong to none. */
+#include "base/text.h"
+#include "binding/binding.h"
+
+static int now(lua_State *L) {
+    lua_pushnumber(L, cistern_now());
+    return 1;
+}
+
+static int defer_threads(lua_State *L) {
+    cistern_defer_threads(lua_toboolean(L, 1));
+    return 0;
+}
+
+static int can_yield(lua_State *L) {
+    lua_pushboolean(L, lua_isyieldable(L));
+    return 1;
+}
+
+/* pcall under a C frame, so that the function cannot yield. */
+static int protect(lua_State *L) {
+    luaL_checkany(L, 1);
+    bool ok = lua_pcall(L, lua_gettop(L) - 1, 0, 0) == 0;
+    lua_pushboolean(L, ok);
+    lua_insert(L, 1);
+    return lua_gettop(L);
+}
+
+static int nearest(lua_State *L) {
+    const char *name = luaL_checkstring(L, 1);
+    luaL_checktype(L, 2, LUA_TTABLE);
+    size_t count = lua_rawlen(L, 2);
+    const char **names = lua_newuserdata(L, count * sizeof *names);
+    for (size_t i = 0; i < count; i++) {
+        lua_rawgeti(L, 2, (int)i + 1);
+        luaL_argcheck(L, lua_type(L, -1) == LUA_TSTRING, 2, "expected a list of strings");
+        names[i] = lua_tostring(L, -1);
+        lua_pop(L, 1);
+    }
+    lua_pushstring(L, cs_text_nearest(name, names, count));
+    return 1;
+}
+
+CISTERN_API int luaopen_cistern_core(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"now", now},
+        {"defer_threads", defer_threads},
+        {"can_yield", can_yield},
+        {"protect", protect},
+        {"nearest", nearest},
+        {NULL, NULL},
+    };
+    lua_newtable(L);
+    luaL_setfuncs(L, functions, 0);
+    csl_set_string(L, "version", CISTERN_VERSION);
+    csl_open_options(L);
+    csl_open_pool(L);
+    csl_open_inspect(L);
+    csl_open_calls(L);
+    csl_open_nginx(L);
+    csl_open_values(L);
+    csl_open_simulate(L);
+    csl_open_load(L);
+    return 1;
+}

@@ -1,0 +1,17 @@
+/* Numbers to and from PostgreSQL's text, exactly, and whatever the locale. */
+#ifndef CSL_NUMBERS_H
+#define CSL_NUMBERS_H
+
+#include "binding/compat.h"
+
+enum {
+    CSL_NUMBER_SIZE = 32
+};
+
+/* Writes the number at `index`, with a terminator, and returns its length. */
+size_t csl_format_number(lua_State *L, int index, char out[CSL_NUMBER_SIZE]);
+double csl_parse_number(const char *text);
+/* On LuaJIT, an integer that a double cannot hold exactly stays a string. */
+void csl_push_integer_text(lua_State *L, const char *text, size_t length);
+
+#endif

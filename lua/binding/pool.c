@@ -1,0 +1,116 @@
+/* Pool handles, and the functions that change a pool without waiting. */
+#include <string.h>
+
+#include "binding/options.h"
+
+#define POOL "cistern.pool"
+
+cistern_pool *csl_test_pool(lua_State *L, int index) {
+    cistern_pool **handle = luaL_testudata(L, index, POOL);
+    return handle ? *handle : NULL;
+}
+
+cistern_pool *csl_check_pool(lua_State *L, int index) {
+    cistern_pool *pool = csl_test_pool(L, index);
+    luaL_argcheck(L, pool, index, "expected a pool's handle");
+    return pool;
+}
+
+static int collect(lua_State *L) {
+    cistern_pool **handle = lua_touserdata(L, 1);
+    cistern_pool_unref(*handle);
+    *handle = NULL;
+    return 0;
+}
+
+static cistern_pool **new_handle(lua_State *L) {
+    /* A worker's state can be handed a pool before it has loaded the module. */
+    csl_define_type(L, POOL, NULL, collect);
+    return csl_new_object(L, sizeof(cistern_pool *), POOL);
+}
+
+void csl_push_pool(lua_State *L, cistern_pool *pool) {
+    cistern_pool **handle = new_handle(L);
+    *handle = cistern_pool_ref(pool);
+}
+
+static int new_pool(lua_State *L) {
+    const cistern_options *options = csl_check_options(L, 1);
+    cistern_pool **handle = new_handle(L);
+    cistern_error *error = NULL;
+    *handle = cistern_pool_new(options, &error);
+    return *handle ? 1 : csl_push_failure(L, error);
+}
+
+static int name(lua_State *L) {
+    lua_pushstring(L, cistern_pool_name(csl_check_pool(L, 1)));
+    return 1;
+}
+
+static int start(lua_State *L) {
+    cistern_error *error = NULL;
+    cistern_pool_start(csl_check_pool(L, 1), &error);
+    return csl_push_outcome(L, error);
+}
+
+static int configure(lua_State *L) {
+    cistern_error *error = NULL;
+    cistern_pool_configure(csl_check_pool(L, 1), csl_check_options(L, 2), &error);
+    return csl_push_outcome(L, error);
+}
+
+static int configured(lua_State *L) {
+    cistern_pool *pool = csl_check_pool(L, 1);
+    cistern_options **options = csl_new_options(L);
+    *options = cistern_pool_configured(pool);
+    return *options ? 1 : luaL_error(L, "not enough memory");
+}
+
+static int override(lua_State *L) {
+    const cistern_options *sizes = lua_isnoneornil(L, 2) ? NULL : csl_check_options(L, 2);
+    cistern_error *error = NULL;
+    cistern_pool_override(csl_check_pool(L, 1), sizes, luaL_optnumber(L, 3, 0),
+                          luaL_optstring(L, 4, "override"), &error);
+    return csl_push_outcome(L, error);
+}
+
+static int pause_pool(lua_State *L) {
+    cistern_pool_pause(csl_check_pool(L, 1), lua_toboolean(L, 2));
+    return 0;
+}
+
+static int kill_connections(lua_State *L) {
+    cistern_kill which =
+        CISTERN_INIT(cistern_kill, .id = (uint64_t)luaL_optinteger(L, 2, 0),
+                     .client = luaL_optstring(L, 3, NULL), .idle_for = luaL_optnumber(L, 4, 0));
+    lua_pushinteger(L, (lua_Integer)cistern_pool_kill(csl_check_pool(L, 1), &which));
+    return 1;
+}
+
+static int warm(lua_State *L) {
+    size_t length;
+    const char *sql = luaL_checklstring(L, 2, &length);
+    cistern_pool *pool = csl_check_pool(L, 1);
+    cistern_error *error = NULL;
+    if (strlen(sql) != length)
+        error = cistern_error_new(CISTERN_INVALID, "the SQL contains a zero byte");
+    else
+        cistern_pool_warm(pool, sql, &error);
+    return csl_push_outcome(L, error);
+}
+
+void csl_open_pool(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"pool", new_pool},
+        {"pool_name", name},
+        {"start", start},
+        {"configure", configure},
+        {"configured", configured},
+        {"override", override},
+        {"pause", pause_pool},
+        {"kill", kill_connections},
+        {"warm", warm},
+        {NULL, NULL},
+    };
+    luaL_setfuncs(L, functions, 0);
+}

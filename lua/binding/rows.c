@@ -1,0 +1,229 @@
+/* Results as Lua tables.
+ *
+ * A result is a plain list of rows. Its other fields come from its metatable, which is shared by all results
+ * with the same command tag and column names, so a repeated query builds nothing but its rows.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "binding/values.h"
+
+enum {
+    MAX_COLUMNS = 1664 /* PostgreSQL's own limit */
+};
+
+static const char metatables_key = 0;
+
+/* A metatable's entry 1 is its signature: the tag and each column's name, with a zero byte after each. */
+static int index_result(lua_State *L) {
+    const char *key = lua_type(L, 2) == LUA_TSTRING ? lua_tostring(L, 2) : "";
+    if (!*key || !lua_getmetatable(L, 1))
+        return 0;
+    if (strcmp(key, "affected") == 0) {
+        lua_rawgeti(L, -1, 2);
+        return 1;
+    }
+    lua_rawgeti(L, -1, 1);
+    size_t length;
+    const char *signature = luaL_checklstring(L, -1, &length), *end = signature + length;
+    if (strcmp(key, "tag") == 0) {
+        lua_pushstring(L, signature);
+        return 1;
+    }
+    if (strcmp(key, "columns") != 0)
+        return 0;
+    lua_newtable(L);
+    int count = 0;
+    for (const char *name = signature + strlen(signature) + 1; name < end; name += strlen(name) + 1) {
+        lua_pushstring(L, name);
+        lua_rawseti(L, -2, ++count);
+    }
+    return 1;
+}
+
+static void set_fields(lua_State *L, const cistern_result *part) {
+    int rows = lua_gettop(L);
+    lua_pushlightuserdata(L, (void *)&metatables_key);
+    lua_rawget(L, LUA_REGISTRYINDEX);
+    luaL_Buffer buffer;
+    luaL_buffinit(L, &buffer);
+    for (int column = -1, columns = cistern_result_columns(part); column < columns; column++) {
+        const char *text = column < 0 ? cistern_result_tag(part) : cistern_result_column_name(part, column);
+        luaL_addlstring(&buffer, text, strlen(text) + 1);
+    }
+    luaL_pushresult(&buffer);
+    lua_pushvalue(L, -1);
+    lua_rawget(L, rows + 1);
+    if (lua_isnil(L, -1)) {
+        lua_createtable(L, 2, 1);
+        lua_pushvalue(L, rows + 2);
+        lua_rawseti(L, -2, 1);
+        lua_pushinteger(L, (lua_Integer)cistern_result_affected(part));
+        lua_rawseti(L, -2, 2);
+        lua_pushcfunction(L, index_result);
+        lua_setfield(L, -2, "__index");
+        lua_pushvalue(L, rows + 2);
+        lua_pushvalue(L, -2);
+        lua_rawset(L, rows + 1);
+    }
+    lua_setmetatable(L, rows);
+    lua_settop(L, rows);
+}
+
+typedef struct {
+    int base; /* each column's name and then its plan lie on the stack above this */
+    int columns;
+    bool arrays;
+    unsigned char kinds[MAX_COLUMNS]; /* a csl_kind, or 0 for another plan */
+} layout;
+
+/* False if a column has no plan. */
+static bool lay_out(lua_State *L, const cistern_result *part, int plans, layout *layout) {
+    layout->base = lua_gettop(L);
+    layout->columns = cistern_result_columns(part);
+    if (layout->columns > MAX_COLUMNS)
+        luaL_error(L, "a result has more than %d columns", MAX_COLUMNS);
+    luaL_checkstack(L, 2 * layout->columns + LUA_MINSTACK, "too many columns");
+    for (int column = 0; column < layout->columns; column++) {
+        lua_pushstring(L, cistern_result_column_name(part, column));
+        lua_pushinteger(L, (lua_Integer)cistern_result_column_type(part, column));
+        lua_rawget(L, plans);
+        if (lua_isnil(L, -1))
+            return false;
+        layout->kinds[column] = (unsigned char)lua_tointeger(L, -1);
+    }
+    return true;
+}
+
+static cistern_error *push_row(lua_State *L, const cistern_result *part, int row, const layout *layout) {
+    lua_createtable(L, layout->arrays ? layout->columns : 0, layout->arrays ? 0 : layout->columns);
+    for (int column = 0; column < layout->columns; column++) {
+        size_t length;
+        const char *text = cistern_result_value(part, row, column, &length);
+        int name = layout->base + 1 + 2 * column;
+        if (!text && !layout->arrays)
+            continue;
+        if (!layout->arrays)
+            lua_pushvalue(L, name);
+        if (!text) {
+            lua_pushlightuserdata(L, NULL);
+        } else if (layout->kinds[column]) {
+            csl_push_simple(L, layout->kinds[column], text, length);
+        } else if (!csl_push_value(L, name + 1, text, length)) {
+            cistern_error *error = cistern_error_new(
+                CISTERN_INVALID, "the statement ran, but its column '%s' cannot be decoded: %s",
+                lua_tostring(L, name), lua_isstring(L, -1) ? lua_tostring(L, -1) : "an error");
+            return cs_error_set(cs_error_set(error, "column", lua_tostring(L, name)), "outcome", "unknown");
+        }
+        if (layout->arrays)
+            lua_rawseti(L, -2, column + 1);
+        else
+            lua_rawset(L, -3);
+    }
+    return NULL;
+}
+
+/* Pushes the rows of the parts from `first` up to `end`, which have the same columns. */
+static bool push_rows(lua_State *L, const cistern_result *first, const cistern_result *end, int plans,
+                      bool arrays, cistern_error **error) {
+    lua_createtable(L, cistern_result_rows(first), 0);
+    int rows = lua_gettop(L), count = 0;
+    layout layout;
+    layout.arrays = arrays;
+    if (!lay_out(L, first, plans, &layout))
+        return false;
+    const cistern_result *last = first;
+    for (const cistern_result *part = first; part != end; last = part, part = cistern_result_next(part)) {
+        for (int row = 0, total = cistern_result_rows(part); row < total; row++) {
+            if ((*error = push_row(L, part, row, &layout)))
+                return false;
+            lua_rawseti(L, rows, ++count);
+        }
+    }
+    lua_settop(L, rows);
+    set_fields(L, last);
+    return true;
+}
+
+static int push_types(lua_State *L, const cistern_result *result) {
+    lua_pushboolean(L, false);
+    lua_newtable(L);
+    for (const cistern_result *part = result; part; part = cistern_result_next(part)) {
+        for (int column = 0; column < cistern_result_columns(part); column++) {
+            lua_pushinteger(L, (lua_Integer)cistern_result_column_type(part, column));
+            lua_pushboolean(L, true);
+            lua_rawset(L, -3);
+        }
+    }
+    return 2;
+}
+
+static int push_totals(lua_State *L, const cistern_result *result, bool with_data) {
+    luaL_Buffer buffer;
+    luaL_buffinit(L, &buffer);
+    int64_t affected = 0;
+    for (const cistern_result *part = result; part; part = cistern_result_next(part)) {
+        size_t length;
+        const char *data = cistern_result_data(part, &length);
+        if (data)
+            luaL_addlstring(&buffer, data, length);
+        else
+            affected += cistern_result_affected(part);
+    }
+    luaL_pushresult(&buffer);
+    lua_pushinteger(L, (lua_Integer)affected);
+    return with_data ? 2 : 1;
+}
+
+int csl_push_result(lua_State *L, const cistern_result *result, int plans, bool arrays, csl_shape shape,
+                    cistern_error **error) {
+    if (shape == CSL_TOTAL || shape == CSL_COPIED)
+        return push_totals(L, result, shape == CSL_COPIED);
+    if (shape == CSL_ONE && result)
+        return push_rows(L, result, NULL, plans, arrays, error) || *error ? 1 : push_types(L, result);
+    lua_newtable(L);
+    int count = 0;
+    for (const cistern_result *part = result; part; part = cistern_result_next(part)) {
+        if (!push_rows(L, part, cistern_result_next(part), plans, arrays, error))
+            return *error ? 1 : push_types(L, result);
+        lua_rawseti(L, -2, ++count);
+    }
+    return 1;
+}
+
+/* (plan, text) */
+static int decode(lua_State *L) {
+    size_t length;
+    const char *text = luaL_checklstring(L, 2, &length);
+    if (csl_push_value(L, 1, text, length))
+        return 1;
+    lua_pushnil(L);
+    lua_insert(L, -2);
+    return 2;
+}
+
+void csl_open_rows(lua_State *L) {
+    lua_pushlightuserdata(L, (void *)&metatables_key);
+    lua_newtable(L);
+    lua_createtable(L, 0, 1);
+    csl_set_string(L, "__mode", "v");
+    lua_setmetatable(L, -2);
+    lua_rawset(L, LUA_REGISTRYINDEX);
+
+    lua_pushcfunction(L, decode);
+    lua_setfield(L, -2, "decode");
+    lua_newtable(L);
+    csl_set_integer(L, "text", CSL_TEXT);
+    csl_set_integer(L, "boolean", CSL_BOOLEAN);
+    csl_set_integer(L, "integer", CSL_INTEGER);
+    csl_set_integer(L, "float", CSL_FLOAT);
+    csl_set_integer(L, "bytea", CSL_BYTEA);
+    lua_setfield(L, -2, "kinds");
+    lua_newtable(L);
+    csl_set_integer(L, "one", CSL_ONE);
+    csl_set_integer(L, "each", CSL_EACH);
+    csl_set_integer(L, "total", CSL_TOTAL);
+    csl_set_integer(L, "copied", CSL_COPIED);
+    lua_setfield(L, -2, "shapes");
+}

@@ -1,0 +1,52 @@
+/* Lua values to parameters, and results to Lua values. */
+#ifndef CSL_VALUES_H
+#define CSL_VALUES_H
+
+#include "binding/binding.h"
+#include "binding/numbers.h"
+
+enum {
+    CSL_FEW_PARAMS = 16
+};
+
+/* Room on the C stack for the usual case. */
+typedef struct {
+    cistern_param params[CSL_FEW_PARAMS];
+    char numbers[CSL_FEW_PARAMS][CSL_NUMBER_SIZE];
+} csl_few_params;
+
+/* Both fill in `request->params`, which points at values that they leave on the stack, and return NULL or the
+ * reason for a refusal. The first reads the arguments from `first` on, and sets the count. The second reads
+ * `rows * count` entries of a list, and may overwrite them. */
+cistern_error *csl_read_params(lua_State *L, int first, csl_few_params *few, cistern_request *request);
+cistern_error *csl_read_param_list(lua_State *L, int list, cistern_request *request);
+
+/* How a column's text becomes a value. A plan is one of these, a function, or for an array type the table
+ * { its element's plan, its delimiter }. */
+typedef enum {
+    CSL_TEXT = 1,
+    CSL_BOOLEAN,
+    CSL_INTEGER,
+    CSL_FLOAT,
+    CSL_BYTEA
+} csl_kind;
+
+/* Pushes the value of terminated text under the plan at the absolute index `plan`. On failure it pushes a
+ * message instead, and returns false. */
+bool csl_push_value(lua_State *L, int plan, const char *text, size_t length);
+void csl_push_simple(lua_State *L, csl_kind kind, const char *text, size_t length);
+
+typedef enum {
+    CSL_ONE,   /* the rows of all parts, as one result with the last part's tag */
+    CSL_EACH,  /* a list with a result for each part */
+    CSL_TOTAL, /* the sum of the rows affected */
+    CSL_COPIED /* the COPY data as one string, and the rows affected once it has ended */
+} csl_shape;
+
+/* Pushes the result and returns how many values that is; or pushes false and a list of the types that `plans`
+ * lacks; or sets `error`. */
+int csl_push_result(lua_State *L, const cistern_result *result, int plans, bool arrays, csl_shape shape,
+                    cistern_error **error);
+void csl_open_rows(lua_State *L);
+
+#endif

@@ -1,0 +1,79 @@
+-- One statement over many rows of parameters, a slice at a time so that memory stays flat.
+local request = require "cistern.request"
+
+local SLICE_VALUES, SLICE_ROWS, SLICE_BYTES = 16384, 2048, 1024 * 1024
+
+local function iterate(rows)
+  if type(rows) == "function" then
+    return rows
+  end
+  local index, last = 0, #rows
+  return function()
+    index = index + 1
+    -- A hole must be refused as a row, not taken for the end.
+    return rows[index] or index <= last or nil
+  end
+end
+
+local function width(row)
+  local count = row.n or #row
+  if not row.n then
+    for key in pairs(row) do
+      count = type(key) == "number" and key > count and key or count
+    end
+  end
+  return count
+end
+
+local function size(value)
+  if type(value) == "table" then
+    return type(value[1]) == "string" and #value[1] or 1024
+  end
+  return type(value) == "string" and #value or 0
+end
+
+local function failed_at(row, message, code, details)
+  details.row = row
+  return nil, row and ("row %d of the batch: %s"):format(row, message) or message, code, details
+end
+
+---Runs inside a transaction or a savepoint, which makes it all or nothing.
+---@param conn cistern.Connection
+---@param sql string
+---@param rows any[][]|fun(): any[]?, string?
+---@return cistern.Result? result
+---@return string? message
+---@return string? code
+---@return table? details
+return function(conn, sql, rows)
+  local next_row = iterate(rows)
+  local values, held, count, bytes = {}, 0, 0, 0
+  local done, affected = 0, 0
+  repeat
+    local row, problem = next_row()
+    if row == nil and problem ~= nil or row ~= nil and type(row) ~= "table" then
+      local message = row == nil and tostring(problem) or "a row must be a list of parameters"
+      return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })
+    end
+    local row_width = row and width(row)
+    local full = held == SLICE_ROWS or held * count >= SLICE_VALUES or bytes >= SLICE_BYTES
+    -- A row of another width starts a slice, so that the server's refusal names it.
+    if held > 0 and (full or row_width ~= count) then
+      local slice, message, code, details = request.run_batch(conn, sql, values, held, count)
+      if not slice then
+        ---@cast details table
+        return failed_at(details.row and done + details.row, message, code, details)
+      end
+      done, affected, held, bytes = done + held, affected + slice, 0, 0
+    end
+    if row then
+      count = row_width
+      for i = 1, count do
+        values[held * count + i] = row[i]
+        bytes = bytes + size(row[i])
+      end
+      held = held + 1
+    end
+  until not row
+  return request.summary { affected = affected, count = done }
+end

@@ -1,0 +1,11 @@
+---A failure in the shape that every cistern function gives it.
+---@param code string
+---@param format string
+---@param ... any
+---@return nil
+---@return string message
+---@return string code
+---@return table details
+return function(code, format, ...)
+  return nil, format:format(...), code, {}
+end

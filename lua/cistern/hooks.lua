@@ -1,0 +1,136 @@
+-- Delivers queued events to the functions registered for them, outside the core and on this thread.
+local arguments = require "cistern.arguments"
+local core = require "cistern.core"
+local fail = require "cistern.fail"
+
+-- Events that keep coming must not hold up the call that delivers them.
+local MOST_AT_ONCE = 8192
+
+local ngx = rawget(_G, "ngx")
+-- nginx cannot recover from a wait that fails to yield, so there a hook that waits only delays other hooks.
+local protect = ngx and pcall or core.protect
+
+---@class cistern.hooks
+---@field active boolean whether any hook is registered
+---@field inside? thread|true the coroutine that is running a hook
+---@field on_first? fun() called when a hook is registered
+local hooks = { active = false }
+
+---@type table<cistern.HookSet, true>
+local listening = {}
+
+---@class cistern.HookSet
+---@field names string[]
+---@field select fun(name: string, wanted: boolean)
+---@field next fun(): string?, table?
+---@field handlers table<string, function[]>
+---@field errors integer how many times a hook has raised
+---@field last_error? string
+local HookSet = {}
+HookSet.__index = HookSet
+
+---@param names string[] the events there are
+---@param select fun(name: string, wanted: boolean) switches an event on or off at its source
+---@param next fun(): string?, table? the oldest queued event
+---@return cistern.HookSet
+function hooks.new(names, select, next)
+  return setmetatable({ names = names, select = select, next = next, handlers = {}, errors = 0 }, HookSet)
+end
+
+local function without(list, unwanted)
+  local rest = {}
+  for _, item in ipairs(list or {}) do
+    rest[#rest + 1] = item ~= unwanted and item or nil
+  end
+  return rest
+end
+
+-- Lists are replaced, never changed, so a hook may add or remove hooks.
+function HookSet:replace(name, list)
+  self.handlers[name] = list[1] and list or nil
+  self.select(name, list[1] ~= nil)
+  listening[self] = next(self.handlers) and true or nil
+  hooks.active = next(listening) ~= nil
+end
+
+---@param name string
+---@param handler fun(event: table)
+---@return true? ok
+---@return string? message
+---@return string? code
+---@return table? details
+function HookSet:on(name, handler)
+  arguments.expect(name, "string", "the event's name")
+  arguments.expect(handler, "function", "the hook")
+  local nearest = core.nearest(name, self.names)
+  if nearest ~= name then
+    return fail("invalid", "unknown event '%s': did you mean '%s'?", name, nearest)
+  end
+  local list = without(self.handlers[name], handler)
+  list[#list + 1] = handler
+  self:replace(name, list)
+  if hooks.on_first then
+    hooks.on_first()
+  end
+  return true
+end
+
+---@param name string
+---@param handler function
+function HookSet:off(name, handler)
+  if self.handlers[name] then
+    self:replace(name, without(self.handlers[name], handler))
+  end
+end
+
+---Delivers what is left, and removes every hook.
+function HookSet:close()
+  hooks.deliver()
+  for name in pairs(self.handlers) do
+    self:replace(name, {})
+  end
+end
+
+function HookSet:dispatch(name, event)
+  event.event = name
+  for _, handler in ipairs(self.handlers[name] or {}) do
+    local ok, problem = protect(handler, event)
+    if not ok then
+      self.errors = self.errors + 1
+      self.last_error = ("the %s hook failed: %s"):format(name, tostring(problem))
+      if ngx and ngx.log then
+        ngx.log(ngx.ERR, "cistern: ", self.last_error)
+      end
+    end
+  end
+end
+
+local function drain()
+  local sets = {}
+  for set in pairs(listening) do
+    sets[#sets + 1] = set
+  end
+  for _, set in ipairs(sets) do
+    for _ = 1, MOST_AT_ONCE do
+      local name, event = set.next()
+      if not name then
+        break
+      end
+      set:dispatch(name, event)
+    end
+  end
+end
+
+---Runs the hooks for every queued event.
+function hooks.deliver()
+  if hooks.active and not hooks.inside then
+    hooks.inside = coroutine.running() or true
+    local ok, problem = pcall(drain)
+    hooks.inside = nil
+    if not ok then
+      error(problem, 0)
+    end
+  end
+end
+
+return hooks

@@ -1,0 +1,89 @@
+-- cistern: a PostgreSQL connection pool and a worker thread pool, sized by Lua policies.
+local core = require "cistern.core"
+local fail = require "cistern.fail"
+local hooks = require "cistern.hooks"
+local loops = require "cistern.loops"
+local params = require "cistern.params"
+local pools = require "cistern.pool"
+
+-- A long sleep is cut into pieces of this length, so that hooks run while it lasts.
+local HOOK_INTERVAL = 0.05
+
+local cistern = {
+  version = core.version,
+  ---SQL's NULL inside an array. It equals cjson.null and ngx.null.
+  null = core.null,
+  bytea = params.bytea,
+  array = params.array,
+  json = params.json,
+  pool = pools.new,
+  now = core.now,
+}
+
+---@param name? string by default, "default"
+---@return cistern.Pool? pool
+---@return string? message
+---@return string? code
+---@return table? details
+function cistern.get(name)
+  local pool = pools.open[name or "default"]
+  if pool then
+    return pool
+  end
+  return fail("invalid", "no pool named '%s' is open", tostring(name or "default"))
+end
+
+---The open pools, by name.
+---@return cistern.Pool[]
+function cistern.pools()
+  local list = {}
+  for _, pool in pairs(pools.open) do
+    list[#list + 1] = pool
+  end
+  table.sort(list, function(a, b)
+    return a.name < b.name
+  end)
+  return list
+end
+
+---Starts every pool in this process, without waiting. Call it in init_worker_by_lua, or after a fork.
+---@return true? ok
+---@return string? message
+---@return string? code
+function cistern.start()
+  local ok, message, code = loops.enter()
+  for _, pool in pairs(pools.open) do
+    if ok then
+      ok, message, code = core.start(pool.handle)
+    end
+  end
+  return ok, message, code
+end
+
+---Waits in whichever loop is running, and delivers pending hooks.
+---@param duration number|string
+---@return true? ok
+---@return string? message
+---@return string? code
+---@return table? details
+function cistern.sleep(duration)
+  local left, message, code, details = core.duration("the time to sleep", duration)
+  if not left then
+    return nil, message, code, details
+  end
+  local wake_at = core.now() + left
+  repeat
+    -- Never 0, so that even the shortest sleep lets others run.
+    local piece = math.max(hooks.active and math.min(left, HOOK_INTERVAL) or left, 1e-6)
+    local _
+    _, message, code, details = loops.wait_signal(nil, piece)
+    if code ~= "pending" then
+      return nil, message, code, details
+    end
+    hooks.deliver()
+    left = wake_at - core.now()
+  until left <= 0
+  return true
+end
+
+return cistern

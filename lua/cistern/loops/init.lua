@@ -1,0 +1,127 @@
+-- Finds how the running code can wait: by blocking, or by yielding to nginx, cqueues or luv.
+local core = require "cistern.core"
+local fail = require "cistern.fail"
+local hooks = require "cistern.hooks"
+
+---@class cistern.Loop
+---@field blocks? boolean
+---@field wait fun(call: userdata) returns once the call is done
+
+local loops = {}
+
+---@type cistern.Loop
+local blocking = { blocks = true, wait = core.block }
+
+local ngx = rawget(_G, "ngx")
+local nginx = ngx and ngx.get_phase and require "cistern.loops.nginx"
+local loaded = package.loaded
+local cqueues = require "cistern.loops.cqueues"
+local luv
+
+---Whether this is an nginx process, where a timer delivers the hooks.
+loops.in_nginx = nginx and true or false
+
+---Selects a loop that cannot be detected.
+---@param name any
+---@return true? ok
+---@return string? message
+---@return string? code
+---@return table? details
+function loops.select(name)
+  if name == "luv" then
+    local found, module = pcall(require, "cistern.loops.luv")
+    if not found then
+      return fail("invalid", 'loop = "luv" needs the luv module: %s', tostring(module):match "[^\n]*")
+    end
+    luv = module
+  elseif name ~= "auto" then
+    return fail("invalid", 'loop must be "auto" or "luv", not %s', tostring(name))
+  end
+  return true
+end
+
+---Tells the core what kind of process this is, before anything starts a thread.
+---@return true? ok
+---@return string? message
+---@return string? code
+function loops.enter()
+  if nginx then
+    return nginx.enter()
+  end
+  return true
+end
+
+---The loop to wait in. Ask before starting a call: where waiting is impossible, nothing may be sent.
+---@return cistern.Loop? loop
+---@return string? message
+---@return string? code
+---@return table? details
+function loops.check()
+  if hooks.inside and hooks.inside == (coroutine.running() or true) then
+    return fail("invalid", "a hook must not wait, so it cannot use the database")
+  end
+  local loop, problem, code
+  if nginx then
+    loop, problem, code = nginx.find()
+  elseif loaded.cqueues then
+    loop = cqueues.find(loaded.cqueues)
+  end
+  if problem then
+    return nil, problem, code, { outcome = "not_sent" }
+  end
+  loop = loop or luv and luv.find()
+  if not loop then
+    return blocking
+  elseif core.can_yield() then
+    return loop
+  end
+  return nil,
+    "cannot wait here, under a C function such as require, table.sort or string.gsub: "
+      .. "query from a function that runs later, not while a module loads",
+    "invalid",
+    { outcome = "not_sent" }
+end
+
+---Ends a call of the API: outside nginx, this is when hooks run.
+---@generic T
+---@param ... T
+---@return T ...
+function loops.leave(...)
+  if hooks.active and not nginx then
+    hooks.deliver()
+  end
+  return ...
+end
+
+---Starts a call that gives no value, and waits for it.
+---@param start fun(...): userdata?, string?, string?, table?
+---@param ... any its arguments
+---@return true? ok
+---@return string? message
+---@return string? code
+---@return table? details
+function loops.run(start, ...)
+  local loop, message, code, details = loops.check()
+  if not loop then
+    return nil, message, code, details
+  end
+  local call
+  call, message, code, details = start(...)
+  if not call then
+    return nil, message, code, details
+  end
+  loop.wait(call)
+  return loops.leave(core.finish(call))
+end
+
+---@param signal userdata? nil only waits out the time
+---@param timeout? number seconds; none means for ever
+---@return true? raised
+---@return string? message
+---@return string? code "pending" at the timeout
+---@return table? details
+function loops.wait_signal(signal, timeout)
+  return loops.run(core.call_signal, signal, timeout or math.huge)
+end
+
+return loops

@@ -1,0 +1,56 @@
+-- Waiting in luv: a coroutine yields, and a poll handle on the core's descriptor resumes it. The handle is
+-- active only while a call is out, so it never keeps uv.run from returning.
+local core = require "cistern.core"
+local tickets = require "cistern.loops.tickets"
+local uv = require "luv"
+
+local adapter = {}
+
+local poll, polled_fd
+local waiting = 0
+
+local function watch()
+  local fd = assert(core.loop_fd())
+  if fd ~= polled_fd or poll:is_closing() then
+    poll, polled_fd = assert(uv.new_poll(fd)), fd
+  end
+  poll:start("r", tickets.run)
+end
+
+---@type cistern.Loop
+local loop = {
+  wait = function(call)
+    local ticket = core.enlist(call)
+    if not ticket then
+      return
+    end
+    if waiting == 0 then
+      watch()
+    end
+    waiting = waiting + 1
+    local caller = coroutine.running()
+    tickets.wakers[ticket] = function()
+      waiting = waiting - 1
+      if waiting == 0 then
+        poll:stop()
+      end
+      if coroutine.status(caller) == "suspended" then
+        local ok, problem = coroutine.resume(caller)
+        if not ok then
+          error(debug.traceback(caller, tostring(problem)), 0)
+        end
+      end
+    end
+    repeat
+      coroutine.yield()
+    until not tickets.wakers[ticket]
+  end,
+}
+
+---@return cistern.Loop? loop in a coroutine. The main thread blocks
+function adapter.find()
+  local running, is_main = coroutine.running()
+  return running and not is_main and loop or nil
+end
+
+return adapter

@@ -1,0 +1,104 @@
+-- Waiting in nginx: a request sleeps on a semaphore that the end of its call posts.
+local core = require "cistern.core"
+local hooks = require "cistern.hooks"
+
+local HOOK_INTERVAL = 0.05
+local LONGEST_WAIT = 3600
+local CAN_YIELD = {
+  server_rewrite = true,
+  rewrite = true,
+  access = true,
+  precontent = true,
+  content = true,
+  timer = true,
+  ssl_client_hello = true,
+  ssl_cert = true,
+  ssl_session_fetch = true,
+}
+
+local ngx = rawget(_G, "ngx")
+local get_phase, park = ngx.get_phase, core.nginx_park
+
+local nginx = {}
+
+local semaphores, wakers = {}, {}
+local attached, delivering = false, false
+
+---@type cistern.Loop
+local loop = {
+  wait = function(call)
+    -- A semaphore can hold a post that was meant for an earlier call, so the call itself is asked each time.
+    local number = park(call)
+    while number do
+      if number == 0 then
+        local semaphore = assert(require("ngx.semaphore").new())
+        local added, waker = core.nginx_add_waker(semaphore.sem)
+        semaphores[added], wakers[added] = semaphore, waker
+      else
+        local ok, problem = semaphores[number]:wait(LONGEST_WAIT)
+        if not ok and problem ~= "timeout" then
+          error("cistern cannot wait here: " .. problem)
+        end
+      end
+      number = park(call)
+    end
+  end,
+}
+
+local function start_delivering()
+  if attached and hooks.active and not delivering then
+    delivering = ngx.timer.every(HOOK_INTERVAL, hooks.deliver) ~= nil
+  end
+end
+
+---In the master, keeps pools from starting threads. In a worker, joins its event loop.
+---@return true? ok
+---@return string? message
+---@return string? code
+function nginx.enter()
+  if attached then
+    return true
+  elseif ngx.config.subsystem ~= "http" then
+    return nil, "cistern runs in nginx's http block, not in " .. ngx.config.subsystem, "invalid"
+  end
+  local master = get_phase() == "init"
+  core.defer_threads(master)
+  local ok, message, code = core.nginx_symbols()
+  if ok and not master then
+    ok, message, code = core.nginx_attach()
+    attached = ok or false
+    start_delivering()
+  end
+  return ok, message, code
+end
+
+---Nothing in the init phase, where blocking is harmless.
+---@return cistern.Loop? loop
+---@return string? message
+---@return string? code
+function nginx.find()
+  if not attached then
+    local ok, message, code = nginx.enter()
+    if not ok or not attached then
+      return nil, message, code
+    end
+  end
+  local phase = get_phase()
+  if CAN_YIELD[phase] then
+    return loop
+  end
+  return nil,
+    ("cannot wait in nginx's %s phase, which cannot yield: do this in a timer (ngx.timer.at)"):format(phase),
+    "invalid"
+end
+
+function hooks.on_first()
+  nginx.enter()
+  start_delivering()
+end
+
+if get_phase() == "init" then
+  core.defer_threads(true)
+end
+
+return nginx

@@ -1,0 +1,79 @@
+-- A user's table of pool options, as the core takes it.
+local core = require "cistern.core"
+local fail = require "cistern.fail"
+
+-- Those that the Lua layer deals with itself.
+local OWN = {
+  policy = true,
+  policy_interval = true,
+  policy_params = true,
+  on_bad_policy = true,
+  dry_run = true,
+  workers = true,
+  types = true,
+  loop = true,
+}
+
+local function set_clients(options, clients)
+  if clients and type(clients) ~= "table" then
+    return fail("invalid", "clients must be a table of rules by name, not a %s", type(clients))
+  end
+  options:clear_clients()
+  for client, rule in pairs(clients or {}) do
+    if type(client) ~= "string" or type(rule) ~= "table" then
+      return fail(
+        "invalid",
+        "clients[%s] must be a rule under a name, such as reports = { max = 2 }",
+        tostring(client)
+      )
+    end
+    local ok, message, code, details = options:set_client(client)
+    for key, value in pairs(rule) do
+      if ok then
+        ok, message, code, details = options:set_client(client, tostring(key), value)
+      end
+    end
+    if not ok then
+      return nil, message, code, details
+    end
+  end
+  return true
+end
+
+local function set_budget(options, budget)
+  if budget and type(budget) ~= "table" then
+    return fail("invalid", "budget must be a table with a name and a total, not a %s", type(budget))
+  elseif not budget then
+    return options:set("budget", false)
+  end
+  for key, value in pairs(budget) do
+    local ok, message, code, details = options:set("budget." .. tostring(key), value)
+    if not ok then
+      return nil, message, code, details
+    end
+  end
+  return true
+end
+
+local SETTERS = { clients = set_clients, budget = set_budget }
+
+---@param given table
+---@return cistern.core.Options? options
+---@return string? message
+---@return string? code
+---@return table? details
+return function(given)
+  local options = core.options()
+  for name, value in pairs(given) do
+    local ok, message, code, details = true, nil, nil, nil
+    if SETTERS[name] then
+      ok, message, code, details = SETTERS[name](options, value)
+    elseif not OWN[name] then
+      ok, message, code, details = options:set(tostring(name), value)
+    end
+    if not ok then
+      return nil, message, code, details
+    end
+  end
+  return options
+end

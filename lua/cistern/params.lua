@@ -1,0 +1,123 @@
+-- Parameters that need a marker: bytea, arrays and JSON.
+local arguments = require "cistern.arguments"
+local core = require "cistern.core"
+local json = require "cistern.json"
+
+local MAX_DIMENSIONS = 6
+local BYTEA, ARRAY, JSON = core.markers.bytea, core.markers.array, core.markers.json
+
+local params = {}
+
+---Marks a string as raw bytes.
+---@param bytes string
+---@return table
+function params.bytea(bytes)
+  arguments.expect(bytes, "string", "cistern.bytea's argument")
+  return setmetatable({ bytes }, BYTEA)
+end
+
+---Marks a list, which may be nested and hold cistern.null, as an array.
+---@param list table
+---@return table
+function params.array(list)
+  arguments.expect(list, "table", "cistern.array's argument")
+  return setmetatable({ list }, ARRAY)
+end
+
+---Marks a value to be sent as JSON.
+---@param value any
+---@return table
+function params.json(value)
+  return setmetatable({ value }, JSON)
+end
+
+local HEX = {}
+for byte = 0, 255 do
+  HEX[string.char(byte)] = ("%02x"):format(byte)
+end
+
+local function as_list(value)
+  local marker = type(value) == "table" and getmetatable(value)
+  if marker == ARRAY then
+    return value[1]
+  end
+  return type(value) == "table" and marker ~= BYTEA and marker ~= JSON and value or nil
+end
+
+local function write_element(value, out)
+  local text, problem
+  if getmetatable(value) == BYTEA then
+    text = "\\x" .. value[1]:gsub(".", HEX)
+  else
+    text, problem = core.param_text(value)
+  end
+  if problem then
+    return "has an element that " .. problem
+  end
+  out[#out + 1] = text and '"' .. text:gsub('["\\]', "\\%0") .. '"' or "NULL"
+end
+
+local function count_entries(list)
+  local count = 0
+  for _ in pairs(list) do
+    count = count + 1
+  end
+  return count
+end
+
+-- `shape` has the length of each dimension, as the first element at each depth gave it.
+local function write_dimension(list, depth, shape, out)
+  local length = count_entries(list)
+  if length ~= shape[depth] then
+    return ("is a ragged array: one list has %d elements and another %d"):format(shape[depth], length)
+  end
+  out[#out + 1] = "{"
+  for i = 1, length do
+    local inner = as_list(list[i])
+    if list[i] == nil then
+      return "is not a list from 1 with no holes: write NULL as cistern.null"
+    elseif (inner ~= nil) ~= (depth < #shape) then
+      return "is a ragged array: lists and plain values are mixed at one depth"
+    end
+    out[#out + 1] = i > 1 and "," or ""
+    local problem
+    if inner then
+      problem = write_dimension(inner, depth + 1, shape, out)
+    else
+      problem = write_element(list[i], out)
+    end
+    if problem then
+      return problem
+    end
+  end
+  out[#out + 1] = "}"
+end
+
+local function encode_array(list)
+  local shape, first = {}, list
+  while first do
+    shape[#shape + 1] = count_entries(first)
+    first = as_list(first[1])
+    if #shape > MAX_DIMENSIONS then
+      return nil, ("is an array of more than %d dimensions"):format(MAX_DIMENSIONS)
+    end
+  end
+  local out = {}
+  local problem = write_dimension(list, 1, shape, out)
+  if not problem and #shape > 1 and shape[#shape] == 0 then
+    problem = "is an array of empty lists, which PostgreSQL cannot hold"
+  end
+  return not problem and table.concat(out) or nil, problem
+end
+
+core.set_encoder(function(value)
+  local marker = getmetatable(value)
+  if marker == ARRAY then
+    return encode_array(value[1])
+  elseif marker == JSON then
+    return json.encode(value[1])
+  end
+  return nil, "is a bare table: mark it with cistern.array or cistern.json"
+end)
+
+return params

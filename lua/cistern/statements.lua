@@ -1,0 +1,183 @@
+-- The methods that run statements, which pools, views and connections share.
+local arguments = require "cistern.arguments"
+local batch = require "cistern.batch"
+local copy = require "cistern.copy"
+local core = require "cistern.core"
+local request = require "cistern.request"
+local stream = require "cistern.stream"
+local transaction = require "cistern.transaction"
+
+local expect, run = arguments.expect, request.run
+local QUERY, PREPARED, ONE = core.verbs.query, core.verbs.prepared, core.shapes.one
+
+---A list of rows. Its fields are hidden from `pairs` and from JSON.
+---@class cistern.Result
+---@field [integer] table
+---@field affected integer
+---@field columns string[]
+---@field tag? string the server's, such as "INSERT 0 1"
+---@field results? cistern.Result[] of a script: one for each statement
+---@field count? integer of a batch: its rows of parameters
+
+---@class cistern.Statements: cistern.Source
+---@field on_connection fun(self: cistern.Statements, work: function, ...): any, any, any, any
+local statements = {}
+
+---@param sql string
+---@param ... any the parameters $1, $2...
+---@return cistern.Result? rows
+---@return string? message
+---@return string? code
+---@return table? details
+function statements:query(sql, ...)
+  if type(sql) ~= "string" then
+    expect(sql, "string", "the SQL")
+  end
+  return run(self, QUERY, ONE, sql, ...)
+end
+
+---Runs text with any number of statements and no parameters. It gives the last statement's rows.
+---@param sql string
+---@return cistern.Result? rows
+---@return string? message
+---@return string? code
+---@return table? details
+function statements:script(sql)
+  expect(sql, "string", "the SQL")
+  local results, message, code, details = run(self, core.verbs.script, core.shapes.each, sql)
+  if not results then
+    return nil, message, code, details
+  end
+  local last, rows = results[#results], {}
+  for i = 1, #last do
+    rows[i] = last[i]
+  end
+  local fields = { affected = last.affected, columns = last.columns, tag = last.tag, results = results }
+  return setmetatable(rows, { __index = fields })
+end
+
+---Commits unless the function raises, returns false, or returns nil and an error.
+---@param first fun(conn: cistern.Connection): any|cistern.TransactionOptions
+---@param second? cistern.TransactionOptions|fun(conn: cistern.Connection): any
+---@return any ...
+function statements:transaction(first, second)
+  local plan, body, code, details = transaction.plan(first, second)
+  if not plan then
+    return nil, body, code, details
+  end
+  return self:on_connection(transaction.run, plan, body)
+end
+
+---Runs one statement for each row of parameters, all or nothing.
+---@param sql string
+---@param rows any[][]|fun(): any[]?
+---@return cistern.Result? result
+---@return string? message
+---@return string? code
+---@return table? details
+function statements:batch(sql, rows)
+  expect(sql, "string", "the SQL")
+  expect(rows, type(rows) == "function" and "function" or "table", "a batch's rows")
+  return self:on_connection(transaction.run, transaction.PLAIN, batch, sql, rows)
+end
+
+---@param sql string
+---@param ... any
+---@return cistern.Stream? stream
+---@return string? message
+---@return string? code
+---@return table? details
+function statements:stream(sql, ...)
+  expect(sql, "string", "the SQL")
+  return self:on_connection(stream, sql, ...)
+end
+
+---@param sql string COPY ... FROM STDIN
+---@param data string|string[]|fun(): string?
+---@return cistern.Result? result
+---@return string? message
+---@return string? code
+---@return table? details
+function statements:copy_in(sql, data)
+  expect(sql, "string", "the SQL")
+  if type(data) ~= "table" and type(data) ~= "function" then
+    expect(data, "string", "COPY data")
+  end
+  return self:on_connection(copy.into, sql, data)
+end
+
+---@param sql string COPY ... TO STDOUT
+---@param sink fun(data: string): boolean?
+---@return cistern.Result? result
+---@return string? message
+---@return string? code
+---@return table? details
+function statements:copy_out(sql, sink)
+  expect(sql, "string", "the SQL")
+  expect(sink, "function", "the receiver of COPY data")
+  return self:on_connection(copy.out, sql, sink)
+end
+
+---A statement that is prepared on each connection that runs it. It keeps no parameters.
+---@class cistern.Statement
+---@field sql string
+---@field source cistern.Statements
+local Statement = {}
+Statement.__index = Statement
+
+---@param ... any
+---@return cistern.Result? rows
+---@return string? message
+---@return string? code
+---@return table? details
+function Statement:query(...)
+  return run(self.source, PREPARED, ONE, self.sql, ...)
+end
+
+Statement.__call = Statement.query
+
+---@param rows any[][]|fun(): any[]?
+---@return cistern.Result? result
+---@return string? message
+---@return string? code
+---@return table? details
+function Statement:batch(rows)
+  return self.source:batch(self.sql, rows)
+end
+
+---@param ... any
+---@return cistern.Stream? stream
+---@return string? message
+---@return string? code
+---@return table? details
+function Statement:stream(...)
+  return self.source:stream(self.sql, ...)
+end
+
+---The same statement on another connection or view, such as a transaction's.
+---@param source cistern.Statements
+---@return cistern.Statement
+function Statement:on(source)
+  expect(source, "table", "a connection or a view")
+  return setmetatable({ sql = self.sql, source = source }, Statement)
+end
+
+---Never waits, so it may be called while a module loads.
+---@param sql string
+---@param options? { warm: boolean } with `warm`, each new connection prepares it before it is lent
+---@return cistern.Statement? statement
+---@return string? message
+---@return string? code
+---@return table? details
+function statements:prepare(sql, options)
+  expect(sql, "string", "the SQL")
+  options = options or {}
+  expect(options, "table", "the options")
+  local ok, message, code, details = arguments.known(options, { "warm" }, "prepare")
+  if ok and options.warm then
+    ok, message, code, details = core.warm(self.pool.handle, sql)
+  end
+  return ok and setmetatable({ sql = sql, source = self }, Statement), message, code, details
+end
+
+return statements

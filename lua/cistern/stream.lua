@@ -1,0 +1,104 @@
+-- Rows one at a time, in constant memory.
+local core = require "cistern.core"
+local request = require "cistern.request"
+
+local verbs, shapes = core.verbs, core.shapes
+
+---@class cistern.Stream
+---@field columns string[]
+---@field conn? cistern.Connection until the last row has arrived
+---@field source cistern.Source the connection, under the stream's own deadline
+---@field rows table[]
+---@field index integer
+---@overload fun(): table?
+local Stream = {}
+Stream.__index = Stream
+
+function Stream:let_go()
+  local conn = self.conn
+  if conn then
+    self.conn, conn.stream_open = nil, nil
+    if conn.transient and conn.depth == 0 then
+      conn:release()
+    end
+  end
+end
+
+function Stream:take(rows, message, code, details)
+  -- Only a part that ends the statement has a tag, but a part's end can also arrive by itself.
+  if not rows or core.lease_state(self.conn.target) ~= "busy" then
+    self:let_go()
+  end
+  self.rows, self.index = rows or {}, 0
+  return rows, message, code, details
+end
+
+---The next row, or nothing after the last, or a failure.
+---@return table? row
+---@return string? message
+---@return string? code
+---@return table? details
+function Stream:next()
+  while not self.rows[self.index + 1] do
+    if not self.conn then
+      return nil
+    end
+    local rows, message, code, details = self:take(request.run(self.source, verbs.fetch, shapes.one))
+    if not rows then
+      return nil, message, code, details
+    end
+  end
+  self.index = self.index + 1
+  return self.rows[self.index]
+end
+
+-- A for loop would take a failure for the end of the rows, so there it raises.
+function Stream:__call()
+  local row, message = self:next()
+  if message then
+    error("the stream failed: " .. message, 2)
+  end
+  return row
+end
+
+---Stops early. A pool's stream is cancelled in the background. A connection's is read to its end, because a
+---cancel would abort the transaction around it.
+function Stream:close()
+  local conn = self.conn
+  if conn and not (conn.transient and conn.depth == 0) then
+    while core.lease_state(conn.target) == "busy" and request.run(self.source, verbs.fetch, shapes.total) do
+      self.index = 0
+    end
+  end
+  self:let_go()
+  self.rows = {}
+end
+
+Stream.__close = Stream.close
+
+---@param conn cistern.Connection
+---@param sql string
+---@param ... any
+---@return cistern.Stream? stream
+---@return string? message
+---@return string? code
+---@return table? details or the stream again, which Lua 5.4's `for` closes
+return function(conn, sql, ...)
+  local source = setmetatable({ expires = request.expiry(conn) }, { __index = conn })
+  function source.note_failure(_, code, details)
+    conn:note_failure(code, details)
+  end
+  -- Types cannot be looked up while rows are arriving, so the columns are asked for first.
+  local described, message, code, details = request.run(source, verbs.describe, shapes.one, sql, ...)
+  if not described then
+    return nil, message, code, details
+  end
+  local stream =
+    setmetatable({ conn = conn, source = source, columns = described.columns }, Stream --[[@as table]])
+  conn.stream_open = stream
+  described, message, code, details = stream:take(request.run(source, verbs.stream, shapes.one, sql, ...))
+  if not described then
+    return nil, message, code, details
+  end
+  return stream, nil, nil, stream
+end

@@ -1,0 +1,202 @@
+-- Transactions on a leased connection: nesting, retries, and success only once the commit is certain.
+local arguments = require "cistern.arguments"
+local core = require "cistern.core"
+local fail = require "cistern.fail"
+local loops = require "cistern.loops"
+local request = require "cistern.request"
+
+local unpack = table.unpack or rawget(_G, "unpack")
+
+local OPTIONS = { "isolation", "read_only", "deferrable", "retry" }
+local LEVELS = { "read committed", "repeatable read", "serializable", "read uncommitted" }
+local DEFAULT_RETRIES = 10
+local FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.25
+
+local transaction = {}
+
+---@class cistern.TransactionOptions
+---@field isolation? "read committed"|"repeatable read"|"serializable"
+---@field read_only? boolean
+---@field deferrable? boolean
+---@field retry? boolean|integer how often to run again after a serialization failure or a deadlock
+
+---@class cistern.TransactionPlan
+---@field begin string
+---@field retries integer
+
+---@type cistern.TransactionPlan
+local PLAIN = { begin = "begin", retries = 0 }
+
+---Reads the arguments of `transaction`, which come in either order.
+---@param first function|cistern.TransactionOptions
+---@param second? function|cistern.TransactionOptions
+---@return cistern.TransactionPlan? plan
+---@return any body or the message
+---@return string? code
+---@return table? details
+function transaction.plan(first, second)
+  local body, options = first, second
+  if type(first) == "table" then
+    body, options = second, first
+  end
+  arguments.expect(body, "function", "a transaction's body")
+  if options == nil then
+    return PLAIN, body
+  end
+  arguments.expect(options, "table", "a transaction's options")
+  ---@cast options cistern.TransactionOptions
+  local known, message, code, details = arguments.known(options, OPTIONS, "transaction")
+  if not known then
+    return nil, message, code, details
+  end
+  local begin = "begin"
+  if options.isolation ~= nil then
+    local level = tostring(options.isolation):lower():gsub("_", " ")
+    local nearest = core.nearest(level, LEVELS)
+    if nearest ~= level then
+      return fail("invalid", "unknown isolation level '%s': did you mean '%s'?", level, nearest)
+    end
+    begin = begin .. " isolation level " .. nearest
+  end
+  if options.read_only ~= nil then
+    begin = begin .. (options.read_only and " read only" or " read write")
+  end
+  begin = begin .. (options.deferrable and " deferrable" or "")
+  local retries = options.retry == true and DEFAULT_RETRIES or options.retry or 0
+  if type(retries) ~= "number" or not (retries >= 0 and retries % 1 == 0) then
+    return fail("invalid", "retry must be true, or how many times to retry, not %s", tostring(retries))
+  end
+  return { begin = begin, retries = retries }, body
+end
+
+local function pack(...)
+  return { n = select("#", ...), ... }
+end
+
+local function execute(conn, sql)
+  return request.run(conn, core.verbs.query, core.shapes.total, sql)
+end
+
+-- A connection that cannot be rolled back here is released, which does it in the background.
+local function roll_back(conn, savepoint)
+  local state = core.lease_state(conn.target)
+  if state == "idle" or state == "gone" or state == "released" then
+    return
+  end
+  local ok
+  if savepoint then
+    ok = execute(conn, "rollback to " .. savepoint) and execute(conn, "release " .. savepoint)
+  elseif state ~= "busy" or not conn.transient then
+    ok = execute(conn, "rollback")
+  end
+  if not ok and savepoint then
+    return true
+  elseif not ok and not conn.transient then
+    -- The deadline that stopped the rollback must not leave the transaction open for the next statement.
+    local expires = conn.expires
+    conn.expires = math.huge
+    execute(conn, "rollback")
+    conn.expires = expires
+  end
+end
+
+local function rolled_back(reason)
+  return nil,
+    "the transaction was rolled back, because " .. reason,
+    "rolled_back",
+    { outcome = "rolled_back" }
+end
+
+local function commit(conn, savepoint)
+  local state = core.lease_state(conn.target)
+  if state == "idle" then
+    return nil, "the transaction's function ended the transaction itself", "invalid", { outcome = "unknown" }
+  elseif state == "released" then
+    return rolled_back "its connection was released"
+  elseif state == "failed" or conn.doomed then
+    return rolled_back "one of its statements had failed"
+  end
+  return execute(conn, savepoint and "release " .. savepoint or "commit")
+end
+
+-- Returns whether it committed, and the results of pcall on the body as `transaction` should give them.
+local function attempt(conn, begin, savepoint, body, ...)
+  local began = pack(true, execute(conn, savepoint and "savepoint " .. savepoint or begin))
+  if not began[2] then
+    if not savepoint then
+      roll_back(conn)
+    end
+    began[5].outcome = "not_sent"
+    return false, began
+  end
+  local doomed_outside = savepoint and conn.doomed
+  conn.doomed = false
+  local results = pack(pcall(body, conn, ...))
+  if conn.stream_open then
+    conn.stream_open:close()
+  end
+  local committed, details = false, results[5]
+  if results[1] and results[2] ~= false and (results[2] ~= nil or results[3] == nil) then
+    local outcome = pack(true, commit(conn, savepoint))
+    committed = outcome[2] ~= nil
+    results = committed and results or outcome
+    details = not committed and outcome[5].outcome == "not_sent" and outcome[5]
+  end
+  if committed then
+    results[2], results.n = results[2] == nil or results[2], math.max(results.n, 2)
+  else
+    local ended_by_body = core.lease_state(conn.target) == "idle"
+    doomed_outside = roll_back(conn, savepoint) or doomed_outside
+    -- Whatever became of the statement that failed, no commit was sent.
+    if type(details) == "table" and details.outcome and not ended_by_body then
+      details.outcome = "rolled_back"
+    end
+  end
+  conn.doomed = doomed_outside
+  return committed, results
+end
+
+local function pause_before_retry(conn, tries)
+  local longest = math.min(FIRST_PAUSE * 2 ^ tries, LONGEST_PAUSE)
+  -- The clock's low digits are the jitter, which leaves the application's random numbers alone.
+  local pause = longest * (core.now() * 1e6 % 997) / 997
+  if conn.expires and core.now() + pause >= conn.expires then
+    return false
+  end
+  loops.wait_signal(nil, pause)
+  return core.lease_state(conn.target) == "idle"
+end
+
+---Runs `body(conn, ...)` in a transaction, or under a savepoint if one is open.
+---@param conn cistern.Connection
+---@param plan cistern.TransactionPlan
+---@param body function
+---@param ... any
+---@return any ...
+function transaction.run(conn, plan, body, ...)
+  local state = conn:settled_state()
+  local nested = state == "transaction" or state == "failed"
+  if nested and (plan.begin ~= PLAIN.begin or plan.retries > 0) then
+    return fail("invalid", "a nested transaction is a savepoint, and takes no options")
+  end
+  local outer_expiry, outer_depth = conn.expires, conn.depth
+  conn.expires, conn.depth = request.expiry(conn), outer_depth + 1
+  local savepoint = nested and "cistern_" .. conn.depth or nil
+  local committed, results
+  for tries = 0, plan.retries do
+    conn.conflicted = nested and conn.conflicted
+    committed, results = attempt(conn, plan.begin, savepoint, body, ...)
+    if committed or not conn.conflicted or tries == plan.retries or not pause_before_retry(conn, tries) then
+      break
+    end
+  end
+  conn.expires, conn.depth = outer_expiry, outer_depth
+  if not results[1] then
+    error(results[2], 0)
+  end
+  return unpack(results, 2, results.n)
+end
+
+transaction.PLAIN = PLAIN
+
+return transaction

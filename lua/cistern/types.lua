@@ -1,0 +1,169 @@
+-- How each PostgreSQL type is decoded. A plan is made the first time that a type turns up in a result.
+local core = require "cistern.core"
+local fail = require "cistern.fail"
+local json = require "cistern.json"
+
+local kinds = core.kinds
+
+local types = {}
+
+---@class cistern.Type
+---@field name string
+---@field qualified? string with its schema
+---@field element? integer of an array
+---@field base? integer of a domain
+---@field delimiter? string between its values in an array
+
+-- The common built-in types, whose numbers never change: { its number, its array's }.
+local BUILT_IN = {
+  bool = { 16, 1000 },
+  bytea = { 17, 1001 },
+  char = { 18, 1002 },
+  name = { 19, 1003 },
+  int8 = { 20, 1016 },
+  int2 = { 21, 1005 },
+  int4 = { 23, 1007 },
+  text = { 25, 1009 },
+  oid = { 26, 1028 },
+  json = { 114, 199 },
+  float4 = { 700, 1021 },
+  float8 = { 701, 1022 },
+  inet = { 869, 1041 },
+  bpchar = { 1042, 1014 },
+  varchar = { 1043, 1015 },
+  date = { 1082, 1182 },
+  time = { 1083, 1183 },
+  timestamp = { 1114, 1115 },
+  timestamptz = { 1184, 1185 },
+  interval = { 1186, 1187 },
+  numeric = { 1700, 1231 },
+  record = { 2249, 2287 },
+  void = { 2278 },
+  uuid = { 2950, 2951 },
+  jsonb = { 3802, 3807 },
+}
+
+---@type table<integer, cistern.Type>
+local built_in = {}
+for name, numbers in pairs(BUILT_IN) do
+  built_in[numbers[1]] = { name = name }
+  if numbers[2] then
+    built_in[numbers[2]] = { name = "_" .. name, element = numbers[1] }
+  end
+end
+
+local DEFAULTS = {
+  bool = kinds.boolean,
+  bytea = kinds.bytea,
+  int2 = kinds.integer,
+  int4 = kinds.integer,
+  int8 = kinds.integer,
+  float4 = kinds.float,
+  float8 = kinds.float,
+  json = json.decode,
+  jsonb = json.decode,
+}
+
+local NAMED_PLANS = { text = kinds.text, json = json.decode }
+
+local SQL_NAMES = {
+  boolean = "bool",
+  smallint = "int2",
+  integer = "int4",
+  int = "int4",
+  bigint = "int8",
+  real = "float4",
+  ["double precision"] = "float8",
+  decimal = "numeric",
+  ["character varying"] = "varchar",
+  ["timestamp with time zone"] = "timestamptz",
+  ["timestamp without time zone"] = "timestamp",
+}
+
+---Gives the types named in $1, and those that they are made of.
+types.LOOK_UP = [[
+with recursive wanted(oid) as (
+  select pg_catalog.unnest($1::pg_catalog.oid[])
+  union
+  select pg_catalog.unnest(array[t.typelem, t.typbasetype]) from pg_catalog.pg_type t join wanted using (oid)
+)
+select t.oid::int8, t.typname::text, n.nspname::text, t.typdelim::text, nullif(t.typbasetype::int8, 0),
+  case when t.typoutput = 'pg_catalog.array_out'::pg_catalog.regproc and t.typtype <> 'd' then t.typelem::int8 end
+from pg_catalog.pg_type t join wanted using (oid) join pg_catalog.pg_namespace n on n.oid = t.typnamespace]]
+
+---The plans that read LOOK_UP's own result.
+types.LOOK_UP_PLANS = { [20] = kinds.integer, [25] = kinds.text }
+
+---@class cistern.Decoding
+---@field plans table<integer, any> by type number, for the C module
+---@field custom table<string, any> by type name
+---@field catalog table<integer, cistern.Type> shared by a pool's views
+local Decoding = {}
+Decoding.__index = Decoding
+
+---@param given any the option `types`
+---@param parent? cistern.Decoding whose decoders it adds to, and whose catalog it shares
+---@return cistern.Decoding? decoding
+---@return string? message
+---@return string? code
+---@return table? details
+function types.new(given, parent)
+  if type(given) ~= "table" then
+    return fail("invalid", "types must be a table of decoders by type name, not a %s", type(given))
+  end
+  local custom = setmetatable({}, { __index = parent and parent.custom })
+  for name, decoder in pairs(given) do
+    local plan = type(decoder) == "function" and decoder or NAMED_PLANS[decoder]
+    if type(name) ~= "string" or not plan then
+      return fail("invalid", 'types.%s must be a function, "text" or "json"', tostring(name))
+    end
+    custom[SQL_NAMES[name] or name] = plan
+  end
+  local catalog = parent and parent.catalog or setmetatable({}, { __index = built_in })
+  return setmetatable({ plans = {}, custom = custom, catalog = catalog }, Decoding)
+end
+
+function Decoding:plan(number)
+  local found = self.catalog[number]
+  local custom = self.custom[found.qualified or false] or self.custom[found.name]
+  if custom then
+    return custom
+  elseif found.element then
+    return { self:plan(found.element), self.catalog[found.element].delimiter or "," }
+  elseif found.base then
+    return self:plan(found.base)
+  end
+  return built_in[number] and DEFAULTS[found.name] or kinds.text
+end
+
+---The types among `numbers` that the server must be asked about, as LOOK_UP's parameter, or nil.
+---@param numbers table<integer, true>
+---@return string?
+function Decoding:unknown(numbers)
+  local list = {}
+  for number in pairs(numbers) do
+    list[#list + 1] = not self.catalog[number] and ("%.0f"):format(number) or nil
+  end
+  return list[1] and "{" .. table.concat(list, ",") .. "}" or nil
+end
+
+---Makes the plans for `numbers`.
+---@param numbers table<integer, true>
+---@param rows? any[][] what LOOK_UP gave
+function Decoding:learn(numbers, rows)
+  for _, row in ipairs(rows or {}) do
+    self.catalog[row[1]] = {
+      name = row[2],
+      qualified = row[3] .. "." .. row[2],
+      delimiter = row[4],
+      base = tonumber(row[5]),
+      element = tonumber(row[6]),
+    }
+  end
+  for number in pairs(numbers) do
+    -- A type that was dropped since the statement ran is left as text.
+    self.plans[number] = self.catalog[number] and self:plan(number) or kinds.text
+  end
+end
+
+return types
