@@ -12,6 +12,12 @@
 ---@field select fun(self: cistern.core.Events, mask: number)
 ---@field next fun(self: cistern.core.Events): string?, table?
 
+---A policy in its sandbox. `try` gives the decision or false and the lines it logged, or nil and a message.
+---@class cistern.core.Script
+---@field hash fun(self: cistern.core.Script): string
+---@field try fun(self: cistern.core.Script, sample: string, time: number): table|false|nil, any
+---@field windows fun(self: cistern.core.Script, time: number): table[]?, string?
+
 ---@class cistern.core.Signal: userdata
 ---@field raise fun(self: cistern.core.Signal)
 ---@field lower fun(self: cistern.core.Signal)
@@ -75,6 +81,14 @@
 ---@field param_text fun(value: any): string?, string?
 ---@field set_encoder fun(encode: fun(value: table): string?, string?)
 ---@field decode fun(plan: any, text: string): any, string?
+---@field load_policy fun(path: string, time: number?): cistern.core.Script?, string?, string?, table?
+---@field set_policy fun(handle: userdata, plan: table): true?, string?, string?, table?
+---@field reload_policy fun(handle: userdata): true?, string?, string?, table?
+---@field policy_status fun(handle: userdata): table?
+---@field policy_decisions fun(handle: userdata): table[]
+---@field policy_windows fun(handle: userdata): table[]
+---@field check_decision fun(decision: any): string?
+---@field is_workers fun(handle: any): boolean
 local core = {}
 
 return core

@@ -50,7 +50,13 @@ end
 -- Takes what was measured as the normal state of the present work.
 function Adaptive:calibrate(measured)
   self.normal = measured
-    and { hold = log(measured:hold()), block = measured, fleet = measured:fleet_concurrency(), blocks = 1 }
+    and {
+      hold = log(measured:hold()),
+      block = measured,
+      concurrency = measured:concurrency(),
+      fleet = measured:fleet_concurrency(),
+      blocks = 1,
+    }
   self.strikes, self.excuses, self.previous, self.watching = 0, 0, nil, nil
 end
 
@@ -76,7 +82,7 @@ function Adaptive:continue_search(s)
   local size = search:step(s, self.lowest, self.highest)
   self.size, self.reason = search.size, search.reason
   if search.done then
-    self.ceiling = search:found_ceiling() and search.size or nil
+    self.ceiling = search:found_ceiling(self.ceiling ~= nil) and search.size or nil
     self.search, self.searched, self.block, self.busy = nil, s.time, meter(), nil
     self.peak = demand.recent_peak(self.shrink_after, self.size)
     self:calibrate(search.best)
@@ -144,11 +150,20 @@ function Adaptive:react_to_change(block, blocked)
     start.size = options.clamp(ceil(block:concurrency()), self.lowest, self.size)
   elseif last and gain < -0.1 and gain > -log(2) then
     -- The last step up was itself an experiment, and it lost.
-    start.size, start.loser = last.size, { size = self.size, slope = gain / log(self.size / last.size) }
+    start.size, start.above = last.size, { size = self.size, slope = gain / log(self.size / last.size) }
     start.stride, start.hold = 4, hold * last.size / self.size
+    local from = self.normal.concurrency
+    if last.size >= from * 1.5 then
+      local slope = 1 - (log(last.size / last.throughput) - self.normal.hold) / log(last.size / from)
+      start.below = { size = ceil(from), slope = min(slope, 1) }
+    end
   else
     start.direction = (last and gain or log(ratio)) > log(1.15) and 1 or -1
-    start.stride = ratio < 0.25 and 4 or 2
+    -- A pool that has only just grown into contention is near its best size, and a long stride would hurt.
+    local is_near = start.direction < 0
+      and ratio > 0.7
+      and block:concurrency() > self.normal.concurrency * 1.5
+    start.stride = ratio < 0.25 and 4 or is_near and 1.3 or 2
   end
   self.search, self.before_growth = new_search(start), nil
 end
@@ -187,7 +202,7 @@ function Adaptive:recheck_if_due(s)
       measured = self.normal.block,
       size = self.size,
       direction = turn % 2 == 0 and 1 or -1,
-      stride = 1.4,
+      stride = turn % 4 < 2 and 1.4 or 1.15,
       hold = self.hold,
       reason = self.reason,
     }

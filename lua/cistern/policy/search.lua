@@ -18,7 +18,7 @@ local LEAST_NOISE = 0.03
 -- A change in concurrency, as a logarithm, below which an unclear result means nothing.
 local FAINT = 0.12
 -- These two decide when a gap is narrow enough. Both are in logarithms, as slopes and gains are throughout.
-local STEEPEST_FALL, WORTH_FINDING = 0.7, 0.15
+local STEEPEST_FALL, WORTH_FINDING = 0.7, 0.12
 local MOST_ROUNDS = 16
 
 ---@class cistern.Search
@@ -31,6 +31,7 @@ local MOST_ROUNDS = 16
 ---@field private bounds table<1|-1, { size: integer, slope: number }>
 ---@field private slot number
 ---@field private routine? boolean
+---@field private upheld? boolean a routine check changed nothing
 ---@field private rounds integer
 ---@field private least_slot number
 ---@field private hold number
@@ -119,7 +120,8 @@ function Search:conclude(trial, higher_wins)
     (math.exp(trial.gain / trial.rounds) - 1) * 100,
     trial.low
   )
-  self.done = self.routine and not moved or false
+  self.upheld = self.routine and not moved or false
+  self.done = self.upheld
   self.routine, self.trial = false, nil
 end
 
@@ -256,10 +258,11 @@ function Search:step(s, lowest, highest)
   return self.trial[which]
 end
 
----Whether a larger size was tried and lost.
+---Whether growth is known not to help, given whether that was known before.
+---@param known boolean
 ---@return boolean
-function Search:found_ceiling()
-  return self.bounds[1] ~= nil
+function Search:found_ceiling(known)
+  return self.bounds[1] ~= nil or known and self.upheld == true
 end
 
 ---@class cistern.SearchStart
@@ -268,7 +271,8 @@ end
 ---@field hold number the mean hold time
 ---@field stride number how far to try first, as a factor
 ---@field measured? cistern.Meter what `size` has just done
----@field loser? { size: integer, slope: number } a larger size that is known to be no better
+---@field above? { size: integer, slope: number } a larger size that is known to be no better
+---@field below? { size: integer, slope: number } and a smaller one
 ---@field reason string
 ---@field routine? boolean only check that one small step is no better
 
@@ -283,7 +287,7 @@ return function(start)
     reason = start.reason,
     routine = start.routine,
     stride = start.stride,
-    bounds = { start.loser },
+    bounds = { [1] = start.above, [-1] = start.below },
     slot = 1,
     least_slot = 1,
     round_ends = -math.huge,

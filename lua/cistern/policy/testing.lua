@@ -21,7 +21,7 @@ local testing = {}
 ---@field decisions table[] each with its `time`
 ---@field log string[]
 ---@field hash? string of the script
----@field private script? userdata
+---@field private script? cistern.core.Script
 ---@field private policy? cistern.Policy
 ---@field private timezone string
 local Pool = {}
