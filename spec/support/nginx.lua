@@ -137,7 +137,7 @@ end
 function Server:text(path, request)
   local response = self:get(path, request)
   if response.status ~= 200 then
-    error(("%s gave status %d\n%s"):format(path, response.status, table.concat(self:problems(), "\n")), 2)
+    error(("%s gave status %d\n%s"):format(path, response.status, table.remove(self:problems()) or ""), 2)
   end
   return response.body
 end

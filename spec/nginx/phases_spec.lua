@@ -1,0 +1,128 @@
+local eventually = require "spec.support.eventually"
+local kit = require "spec.nginx.kit"
+
+-- try(name) records how a query, a transaction and an acquire each ended.
+local TRY = [[
+local outcomes = {}
+local function describe(result, message, code) return result and "worked" or code .. ": " .. message end
+local function try(name)
+  local pool = require("cistern").get "shop"
+  local conn, message, code = pool:acquire()
+  if conn then conn:release() end
+  outcomes[name] = {
+    describe(conn, message, code),
+    describe(pool:query("insert into notes values ($1)", 1)),
+    describe(pool:transaction(function(conn) return conn:query "insert into notes values (1)" end)),
+  }
+end
+return { try = try, outcomes = outcomes }]]
+
+local function phase_location(phase)
+  return ("location = /%s { %s_by_lua_block { require('try').try '%s' } content_by_lua_block { ngx.exit(204) } }"):format(
+    phase,
+    phase,
+    phase
+  )
+end
+
+describe("a query in nginx", function()
+  local server
+
+  local function start(options)
+    options.init = "assert(cistern.pool { name = 'shop', url = url, min = 1, max = 1 }) "
+      .. (options.init or "")
+    options.files = { ["try.lua"] = TRY, ["eager.lua"] = "require('try').try 'module'" }
+    options.locations = options.locations or {}
+    options.locations["/outcomes"] = "reply(require('try').outcomes)"
+    options.locations["/query"] = "reply(#assert(cistern.get('shop'):query 'select 1'))"
+    server = kit.start(options)
+  end
+
+  local function outcomes(name)
+    return eventually(function()
+      return server:json("/outcomes")[name]
+    end)
+  end
+
+  local function check_worked(name)
+    assert.same({ "worked", "worked", "worked" }, outcomes(name))
+    assert.equal(2, kit.database:number "select count(*) from notes")
+  end
+
+  local function check_refused(name, cause)
+    for _, outcome in ipairs(outcomes(name)) do
+      assert.matches("^invalid: .*" .. cause, outcome)
+    end
+    assert.equal(1, server:json "/query")
+    assert.equal(0, kit.database:number "select count(*) from notes")
+  end
+
+  after_each(function()
+    kit.await_stats { busy = 0, waiting = 0 }
+    kit.stop()
+  end)
+
+  it("works in the init phase", function()
+    start { init = "require('try').try 'init'" }
+    check_worked "init"
+    assert.equal(1, server:json "/query")
+  end)
+
+  it("works in a module that the init phase loads", function()
+    start { init = "require 'eager'" }
+    check_worked "module"
+  end)
+
+  it("is refused in the init_worker phase", function()
+    start { init_worker = "require('try').try 'init_worker'" }
+    check_refused("init_worker", "init_worker")
+  end)
+
+  for _, phase in ipairs { "rewrite", "access" } do
+    it("works in the " .. phase .. " phase", function()
+      start { server = phase_location(phase) }
+      server:get("/" .. phase)
+      check_worked(phase)
+    end)
+  end
+
+  it("works in a coroutine of the application's own", function()
+    start { locations = { ["/"] = "coroutine.wrap(require('try').try) 'nested'" } }
+    server:text "/"
+    check_worked "nested"
+  end)
+
+  for _, phase in ipairs { "header_filter", "log" } do
+    it("is refused in the " .. phase .. " phase", function()
+      start { server = phase_location(phase) }
+      assert.equal(204, server:get("/" .. phase).status)
+      check_refused(phase, phase)
+    end)
+  end
+
+  it("is refused in a module that a request loads", function()
+    start { locations = { ["/"] = "require 'eager'" } }
+    server:text "/"
+    check_refused("module", "require")
+  end)
+
+  it("is refused in a hook", function()
+    start {
+      init_worker = "cistern.get('shop'):on('resize', function() require('try').try 'hook' end)",
+      locations = { ["/"] = "assert(cistern.get('shop'):configure { max = 2 })" },
+    }
+    server:text "/"
+    check_refused("hook", "hook")
+  end)
+
+  it("leaves a lease that the log phase can still release", function()
+    start {
+      server = [[location = / {
+        content_by_lua_block { ngx.ctx.conn = assert(require("cistern").get("shop"):acquire()) }
+        log_by_lua_block { ngx.ctx.conn:release() }
+      }]],
+    }
+    server:text "/"
+    assert.equal(1, server:json "/query")
+  end)
+end)

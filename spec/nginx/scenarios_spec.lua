@@ -1,0 +1,47 @@
+local cjson = require "cjson"
+local kit = require "spec.nginx.kit"
+local scenarios = require "spec.loops.scenarios"
+
+local RUNNER = [[
+local function spawn(body)
+  local thread = ngx.thread.spawn(function() return { pcall(body) } end)
+  return function()
+    local outcome = select(2, assert(ngx.thread.wait(thread)))
+    assert(outcome[1], outcome[2])
+    return outcome[2]
+  end
+end
+return function(index)
+  return pcall(require("spec.loops.scenarios").run, index, require("cjson").decode(%q), spawn)
+end]]
+
+describe("in nginx, a pool", function()
+  local server
+
+  setup(function()
+    server = kit.start {
+      expected = "a hook that fails on purpose",
+      files = { ["runner.lua"] = RUNNER:format(cjson.encode(kit.database:address())) },
+      locations = {
+        ["/request"] = "reply { require 'runner'(tonumber(ngx.var.arg_index)) }",
+        ["/timer"] = [[
+          local done, outcome = require("ngx.semaphore").new(), nil
+          ngx.timer.at(0, function(_, index)
+            outcome = { require "runner"(index) }
+            done:post()
+          end, tonumber(ngx.var.arg_index))
+          done:wait(60)
+          reply(outcome)]],
+      },
+    }
+  end)
+  teardown(kit.stop)
+
+  for index, scenario in ipairs(scenarios) do
+    for _, place in ipairs { "request", "timer" } do
+      it(("%s, in a %s"):format(scenario.name, place), function()
+        assert.same({ true }, server:json(("/%s?index=%d"):format(place, index), { timeout = 90 }))
+      end)
+    end
+  end
+end)
