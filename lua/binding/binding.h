@@ -44,6 +44,7 @@ void csl_open_inspect(lua_State *L);
 void csl_open_calls(lua_State *L);
 void csl_open_nginx(lua_State *L);
 void csl_open_values(lua_State *L);
+void csl_open_workers(lua_State *L);
 void csl_open_policy(lua_State *L);
 void csl_open_simulate(lua_State *L);
 void csl_open_load(lua_State *L);

@@ -42,10 +42,43 @@ static int index_result(lua_State *L) {
     return 1;
 }
 
-static void set_fields(lua_State *L, const cistern_result *part) {
-    int rows = lua_gettop(L);
+bool csl_push_result_fields(lua_State *L, int index) {
+    int top = lua_gettop(L);
+    if (!luaL_getmetafield(L, index, "__index") || lua_tocfunction(L, -1) != index_result) {
+        lua_settop(L, top);
+        return false;
+    }
+    lua_getmetatable(L, index);
+    lua_rawgeti(L, -1, 1);
+    lua_replace(L, top + 1);
+    lua_rawgeti(L, -1, 2);
+    lua_replace(L, top + 2);
+    return true;
+}
+
+void csl_set_result_fields(lua_State *L) {
+    int rows = lua_gettop(L) - 2, signature = rows + 1, affected = rows + 2, metatables = rows + 3;
     lua_pushlightuserdata(L, (void *)&metatables_key);
     lua_rawget(L, LUA_REGISTRYINDEX);
+    lua_pushvalue(L, signature);
+    lua_rawget(L, metatables);
+    if (lua_isnil(L, -1)) {
+        lua_createtable(L, 2, 1);
+        lua_pushvalue(L, signature);
+        lua_rawseti(L, -2, 1);
+        lua_pushvalue(L, affected);
+        lua_rawseti(L, -2, 2);
+        lua_pushcfunction(L, index_result);
+        lua_setfield(L, -2, "__index");
+        lua_pushvalue(L, signature);
+        lua_pushvalue(L, -2);
+        lua_rawset(L, metatables);
+    }
+    lua_setmetatable(L, rows);
+    lua_settop(L, rows);
+}
+
+static void set_fields(lua_State *L, const cistern_result *part) {
     luaL_Buffer buffer;
     luaL_buffinit(L, &buffer);
     for (int column = -1, columns = cistern_result_columns(part); column < columns; column++) {
@@ -53,22 +86,8 @@ static void set_fields(lua_State *L, const cistern_result *part) {
         luaL_addlstring(&buffer, text, strlen(text) + 1);
     }
     luaL_pushresult(&buffer);
-    lua_pushvalue(L, -1);
-    lua_rawget(L, rows + 1);
-    if (lua_isnil(L, -1)) {
-        lua_createtable(L, 2, 1);
-        lua_pushvalue(L, rows + 2);
-        lua_rawseti(L, -2, 1);
-        lua_pushinteger(L, (lua_Integer)cistern_result_affected(part));
-        lua_rawseti(L, -2, 2);
-        lua_pushcfunction(L, index_result);
-        lua_setfield(L, -2, "__index");
-        lua_pushvalue(L, rows + 2);
-        lua_pushvalue(L, -2);
-        lua_rawset(L, rows + 1);
-    }
-    lua_setmetatable(L, rows);
-    lua_settop(L, rows);
+    lua_pushinteger(L, (lua_Integer)cistern_result_affected(part));
+    csl_set_result_fields(L);
 }
 
 typedef struct {

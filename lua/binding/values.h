@@ -47,6 +47,10 @@ typedef enum {
  * lacks; or sets `error`. */
 int csl_push_result(lua_State *L, const cistern_result *result, int plans, bool arrays, csl_shape shape,
                     cistern_error **error);
+/* For copying a result to another state. If the value at `index` is a result, the first pushes the two values
+ * that describe its tag, columns and count. The second pops them, and makes the list below them a result. */
+bool csl_push_result_fields(lua_State *L, int index);
+void csl_set_result_fields(lua_State *L);
 void csl_open_rows(lua_State *L);
 
 #endif

@@ -5,6 +5,7 @@ local hooks = require "cistern.hooks"
 local loops = require "cistern.loops"
 local params = require "cistern.params"
 local pools = require "cistern.pool"
+local workers = require "cistern.workers"
 
 -- A long sleep is cut into pieces of this length, so that hooks run while it lasts.
 local HOOK_INTERVAL = 0.05
@@ -17,6 +18,7 @@ local cistern = {
   array = params.array,
   json = params.json,
   pool = pools.new,
+  workers = workers,
   now = core.now,
 }
 
@@ -46,7 +48,7 @@ function cistern.pools()
   return list
 end
 
----Starts every pool in this process, without waiting. Call it in init_worker_by_lua, or after a fork.
+---Starts every pool and worker pool in this process, without waiting. Call it in init_worker_by_lua, or after a fork.
 ---@return true? ok
 ---@return string? message
 ---@return string? code
@@ -55,6 +57,11 @@ function cistern.start()
   for _, pool in pairs(pools.open) do
     if ok then
       ok, message, code = core.start(pool.handle)
+    end
+  end
+  for _, one in ipairs(workers.list()) do
+    if ok then
+      ok, message, code = one.handle:start()
     end
   end
   return ok, message, code

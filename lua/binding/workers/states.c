@@ -1,0 +1,304 @@
+/* The Lua state of each worker thread: making it, running a task in it, and replacing it when it breaks.
+ * Everything that can raise runs protected, and nothing outside that allocates in the state. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "binding/workers/host.h"
+
+/* What stays at the bottom of a state's stack. */
+enum {
+    TRACER = 1,
+    RUNNER,
+    SWEEPER
+};
+
+enum {
+    LARGE_RESULT = 4096
+};
+
+struct csl_task_state {
+    lua_State *L;
+    csl_host *host;
+    const csl_paths *paths;
+    csl_task *task;
+    cistern_error *refusal; /* of the task's results */
+    size_t traceback_at;    /* in the latest error's text */
+
+    lua_Alloc allocate;
+    void *allocator;
+    size_t used;
+    bool starved; /* an allocation failed during this task */
+};
+
+static _Thread_local struct {
+    csl_host *host;
+    csl_task_state *state;
+} this_thread;
+
+static void *allocate_within_limit(void *context, void *block, size_t old_size, size_t size) {
+    csl_task_state *state = context;
+    size_t held = block ? old_size : 0, used = state->used - held + size;
+    bool allowed = size <= held || used <= state->host->max_memory;
+    void *result = allowed ? state->allocate(state->allocator, block, old_size, size) : NULL;
+    if (result || size == 0)
+        state->used = used;
+    else
+        state->starved = true;
+    return result;
+}
+
+/* ---- Inside the state ---- */
+
+static csl_task_state *state_of(lua_State *L) {
+    return lua_touserdata(L, lua_upvalueindex(1));
+}
+
+static const char *describe_error(lua_State *L) {
+    if (lua_isstring(L, 1))
+        return lua_tostring(L, 1);
+    if (!luaL_callmeta(L, 1, "__tostring") && lua_istable(L, 1))
+        lua_getfield(L, 1, "message");
+    return lua_isstring(L, -1) ? lua_tostring(L, -1)
+                               : lua_pushfstring(L, "it raised a %s value", luaL_typename(L, 1));
+}
+
+static int trace(lua_State *L) {
+    csl_task_state *state = state_of(L);
+    if (state->task) {
+        csl_parcel_clear(&state->task->parcel);
+        if (lua_istable(L, 1) && !csl_parcel_pack(L, 1, &state->task->parcel, "error", NULL))
+            csl_parcel_clear(&state->task->parcel);
+    }
+    const char *message = describe_error(L);
+    luaL_traceback(L, L, message, 1);
+    state->traceback_at = strlen(message) + 1;
+    return 1;
+}
+
+static void use_paths(lua_State *L, csl_task_state *state, const csl_paths *paths) {
+    lua_getglobal(L, "package");
+    lua_pushstring(L, paths->path);
+    lua_setfield(L, -2, "path");
+    lua_pushstring(L, paths->cpath);
+    lua_setfield(L, -2, "cpath");
+    lua_pop(L, 1);
+    state->paths = paths;
+}
+
+/* Upvalue 2 holds the functions that were found before. */
+static void push_function(lua_State *L, const csl_task *task) {
+    lua_pushlstring(L, task->key, task->key_length);
+    lua_rawget(L, lua_upvalueindex(2));
+    if (!lua_isnil(L, -1))
+        return;
+    const char *name = task->key + task->name_at;
+    csl_require(L, task->key);
+    if (!lua_istable(L, -1))
+        luaL_error(L, "module '%s' returns a %s, not a table of functions", task->key, luaL_typename(L, -1));
+    lua_getfield(L, -1, name);
+    if (!lua_isfunction(L, -1))
+        luaL_error(L, "module '%s' has no function '%s'", task->key, name);
+    lua_replace(L, 1);
+    lua_settop(L, 1);
+    lua_pushlstring(L, task->key, task->key_length);
+    lua_pushvalue(L, 1);
+    lua_rawset(L, lua_upvalueindex(2));
+}
+
+static int run(lua_State *L) {
+    csl_task_state *state = state_of(L);
+    csl_task *task = state->task;
+    if (task->paths != state->paths)
+        use_paths(L, state, task->paths);
+    push_function(L, task);
+    int count = csl_parcel_push(L, &task->parcel);
+    if (task->repeats) {
+        lua_call(L, count, 0);
+        return 0;
+    }
+    csl_parcel_clear(&task->parcel);
+    lua_call(L, count, LUA_MULTRET);
+    if (!csl_parcel_pack(L, 1, &task->parcel, "result", &state->refusal))
+        csl_parcel_clear(&task->parcel);
+    return 0;
+}
+
+static int sweep(lua_State *L) {
+    csl_release_leases(L);
+    return 0;
+}
+
+static int refuse_exit(lua_State *L) {
+    return luaL_error(L, "a task may not call os.exit, which would end the whole process");
+}
+
+static int run_init(lua_State *L) {
+    csl_require(L, state_of(L)->host->init);
+    if (lua_isfunction(L, -1))
+        lua_call(L, 0, 0);
+    return 0;
+}
+
+/* Leaves the state's standing functions in the registry, as a list under the state's address. */
+static int furnish(lua_State *L) {
+    csl_task_state *state = lua_touserdata(L, 1);
+    luaL_openlibs(L);
+    use_paths(L, state, state->paths);
+    lua_getglobal(L, "os");
+    lua_pushcfunction(L, refuse_exit);
+    lua_setfield(L, -2, "exit");
+
+    const lua_CFunction functions[] = {trace, run, sweep, run_init};
+    lua_pushvalue(L, 1);
+    lua_newtable(L);
+    for (int i = 0; i < (int)CS_COUNT(functions); i++) {
+        lua_pushvalue(L, 1);
+        lua_newtable(L);
+        lua_pushcclosure(L, functions[i], 2);
+        lua_rawseti(L, -2, i + 1);
+    }
+    lua_rawset(L, LUA_REGISTRYINDEX);
+    return 0;
+}
+
+/* ---- Outside it ---- */
+
+static bool furnish_protected(csl_task_state *state) {
+    lua_State *L = state->L;
+#if CSL_LUAJIT
+    int status = lua_cpcall(L, furnish, state);
+#else
+    lua_pushcfunction(L, furnish);
+    lua_pushlightuserdata(L, state);
+    int status = lua_pcall(L, 1, 0, 0);
+#endif
+    if (status != 0)
+        return false;
+    lua_pushlightuserdata(L, state);
+    lua_rawget(L, LUA_REGISTRYINDEX);
+    for (int i = TRACER; i <= SWEEPER + 1; i++)
+        lua_rawgeti(L, 1, i);
+    lua_remove(L, 1);
+    return true;
+}
+
+/* Takes the error from the top of the stack. */
+static cistern_error *take_failure(csl_task_state *state, int status, const char *what, const char *joint,
+                                   const char *name) {
+    const char *text = lua_type(state->L, -1) == LUA_TSTRING ? lua_tostring(state->L, -1) : "unknown error";
+    cistern_error *error = cistern_error_new(CISTERN_TASK_FAILED, "%s%s%s failed%s: %s", what, joint, name,
+                                             state->starved ? ", out of memory (see max_memory)" : "", text);
+    if (status == LUA_ERRRUN && state->traceback_at < strlen(text))
+        cs_error_set(error, "traceback", text + state->traceback_at);
+    lua_pop(state->L, 1);
+    return error;
+}
+
+void csl_task_state_close(csl_task_state *state) {
+    if (!state)
+        return;
+    /* LuaJIT frees its arena only if it finds its own allocator. */
+    lua_setallocf(state->L, state->allocate, state->allocator);
+    lua_close(state->L);
+    free(state);
+}
+
+static csl_task_state *open_state(csl_host *host, const csl_paths *paths, cistern_error **error) {
+    csl_task_state *state = malloc(sizeof *state);
+    lua_State *L = state ? luaL_newstate() : NULL;
+    if (!L) {
+        free(state);
+        cs_fail_memory(error);
+        return NULL;
+    }
+    *state = (csl_task_state){.L = L, .host = host, .paths = paths};
+    state->used = (size_t)lua_gc(L, LUA_GCCOUNT, 0) * 1024 + (size_t)lua_gc(L, LUA_GCCOUNTB, 0);
+    state->allocate = lua_getallocf(L, &state->allocator);
+    lua_setallocf(L, allocate_within_limit, state);
+
+    if (!furnish_protected(state)) {
+        cs_fail_memory(error);
+    } else {
+        int status = host->init ? lua_pcall(L, 0, 0, TRACER) : 0;
+        if (status == 0) {
+            lua_settop(L, SWEEPER);
+            return state;
+        }
+        cs_fail_with(error, take_failure(state, status, "the init module", " ", host->init));
+    }
+    csl_task_state_close(state);
+    return NULL;
+}
+
+/* A failure here is met again by the first task, which has a future to report it to. */
+void csl_host_enter(csl_host *host) {
+    this_thread.host = host;
+    this_thread.state = open_state(host, atomic_load(&host->paths), NULL);
+}
+
+void csl_host_leave(void) {
+    csl_task_state_close(this_thread.state);
+    this_thread.host = NULL;
+    this_thread.state = NULL;
+}
+
+/* Leaves NULL in `*slot` if the state broke. */
+static cistern_error *run_in(csl_task_state **slot, csl_task *task) {
+    csl_host *host = task->host;
+    cistern_error *error = NULL;
+    if (!*slot)
+        *slot = open_state(host, task->paths, &error);
+    csl_task_state *state = *slot;
+    if (!state) {
+        csl_parcel_clear(&task->parcel);
+        return error;
+    }
+
+    state->task = task;
+    state->starved = false;
+    lua_pushvalue(state->L, RUNNER);
+    int status = lua_pcall(state->L, 0, 0, TRACER);
+    state->task = NULL;
+    const char *name = task->key + task->name_at;
+    if (status != 0) {
+        error = take_failure(state, status, task->key, ".", name);
+    } else if (state->refusal) {
+        error = cistern_error_new(CISTERN_TASK_FAILED, "%s.%s failed: %s", task->key, name,
+                                  cistern_error_message(state->refusal));
+        cistern_error_free(state->refusal);
+        state->refusal = NULL;
+    }
+
+    /* Running out of memory can stop any code halfway, so nothing in the state is trusted afterwards. */
+    bool broken = status != 0 && (status != LUA_ERRRUN || state->starved);
+    if (broken)
+        csl_parcel_clear(&task->parcel);
+    lua_pushvalue(state->L, SWEEPER);
+    if (lua_pcall(state->L, 0, 0, 0) != 0 || broken) {
+        csl_task_state_close(state);
+        *slot = NULL;
+        host->replaced++;
+        csl_host_note(host, CSL_EVENT_REPLACED, &(cistern_workers_event){.argument = task, .error = error});
+    }
+    if (!task->repeats && task->parcel.length > LARGE_RESULT)
+        host->unseen_bytes += task->parcel.length;
+    return error;
+}
+
+cistern_error *csl_task_run(void *argument) {
+    csl_task *task = argument;
+    csl_host *host = task->host;
+    if (this_thread.host == host)
+        return run_in(&this_thread.state, task);
+    csl_task_state *state = atomic_exchange(&host->spare, NULL);
+    cistern_error *error = run_in(&state, task);
+    csl_task_state_close(atomic_exchange(&host->spare, state));
+    return error;
+}
+
+void csl_task_free(void *argument) {
+    csl_task *task = argument;
+    csl_parcel_clear(&task->parcel);
+    free(task);
+}

@@ -1,0 +1,256 @@
+-- Worker pools: `cistern.workers { ... }` makes one, whose threads run Lua functions in states of their own.
+local arguments = require "cistern.arguments"
+local core = require "cistern.core"
+local fail = require "cistern.fail"
+local futures = require "cistern.workers.future"
+local hooks = require "cistern.hooks"
+local loops = require "cistern.loops"
+local options = require "cistern.workers.options"
+
+local package, type = package, type
+
+local CLOSE_TIMEOUT = 30
+local EVENTS =
+  { "task_start", "task_end", "task_failed", "rejected", "resize", "thread_start", "thread_stop", "replaced" }
+
+---@class cistern.WorkersModule
+---@overload fun(options: cistern.WorkersOptions?): cistern.Workers?, string?, string?, table?
+local workers = {
+  wait_all = futures.wait_all,
+  wait_any = futures.wait_any,
+  ---Inside a task: whether a cancel or `close { now = true }` has asked it to stop.
+  stopping = core.task_stopping,
+}
+
+---@class cistern.Workers
+---@field name string
+---@field handle cistern.core.Workers
+---@field package settings table
+---@field package path string
+---@field package cpath string
+---@field package hooks cistern.HookSet?
+local Workers = {}
+Workers.__index = Workers
+
+-- By name. Holding them here keeps a schedule alive even if the program keeps no reference.
+---@type table<string, cistern.Workers>
+local open = {}
+
+local function free_name()
+  local name, number = "workers", 1
+  while open[name] do
+    number = number + 1
+    name = "workers-" .. number
+  end
+  return name
+end
+
+---@param given cistern.WorkersOptions?
+---@return cistern.Workers? workers, string? message, string? code, table? details
+function workers.new(given)
+  given = given or {}
+  arguments.expect(given, "table", "the options")
+  local settings
+  local entered, message, code, details = loops.enter()
+  if entered then
+    settings, message, code, details = options.for_new(given)
+  end
+  if not settings then
+    return nil, message, code, details
+  end
+  settings.name = settings.name or free_name()
+  if open[settings.name] then
+    return fail("invalid", "workers named '%s' are already open", settings.name)
+  end
+  local self = { name = settings.name, settings = settings, path = package.path, cpath = package.cpath }
+  self.handle, message, code, details =
+    core.workers(self.name, settings, self.path, self.cpath, settings.max_memory, settings.init)
+  if not self.handle then
+    return nil, message, code, details
+  end
+  open[self.name] = setmetatable(self, Workers)
+  return self
+end
+
+---@param name string? "workers" by default
+---@return cistern.Workers? workers, string? message, string? code, table? details
+function workers.get(name)
+  name = name or "workers"
+  if open[name] then
+    return open[name]
+  end
+  return fail("invalid", "there are no open workers named '%s'", name)
+end
+
+---The open worker pools, by name.
+---@return cistern.Workers[]
+function workers.list()
+  local list = {}
+  for _, one in pairs(open) do
+    list[#list + 1] = one
+  end
+  table.sort(list, function(a, b)
+    return a.name < b.name
+  end)
+  return list
+end
+
+local function wait_for_room(self, future)
+  local _, message, code, details = futures.await({ future }, self.settings.submit_timeout)
+  local admitted, refusal, refusal_code, refusal_details = core.future.settle(future)
+  if admitted then
+    return future
+  elseif code and code ~= "pending" then
+    return nil, message, code, details
+  end
+  return nil, refusal, refusal_code, refusal_details
+end
+
+local function send(self, timing, ...)
+  if package.path ~= self.path or package.cpath ~= self.cpath then
+    local set, message, code, details = self.handle:set_paths(package.path, package.cpath)
+    if not set then
+      return nil, message, code, details
+    end
+    self.path, self.cpath = package.path, package.cpath
+  end
+  if self.settings.on_full == "caller_runs" then
+    local loop = loops.check()
+    timing = timing or {}
+    timing.in_loop = not (loop and loop.blocks)
+  end
+  local future, waits, code, details = self.handle:submit(timing, ...)
+  if not waits then
+    return future
+  elseif future then
+    return wait_for_room(self, future)
+  end
+  return loops.leave(nil, waits, code, details)
+end
+
+---Runs `require(module)[name](...)` later, or again and again.
+---@param timing cistern.TaskOptions
+---@param module string
+---@param name string
+---@param ... any copied now
+---@return cistern.Future? future, string? message, string? code, table? details
+function Workers:schedule(timing, module, name, ...)
+  arguments.expect(timing, "table", "the task's options")
+  local checked, message, code, details = options.for_task(timing)
+  if not checked then
+    return nil, message, code, details
+  end
+  return send(self, checked, module, name, ...)
+end
+
+---Runs `require(module)[name](...)` on a worker thread. Options such as `{ priority = 5 }` may come first.
+---@param module string|cistern.TaskOptions
+---@param ... any the function's name, then its arguments, which are copied
+---@return cistern.Future? future, string? message, string? code, table? details
+function Workers:submit(module, ...)
+  if type(module) == "table" then
+    return self:schedule(module, ...)
+  end
+  return send(self, nil, module, ...)
+end
+
+---Applies all of the options or none.
+---@param given cistern.WorkersOptions
+---@return true? changed, string? message, string? code, table? details
+function Workers:configure(given)
+  arguments.expect(given, "table", "the options")
+  local settings, message, code, details = options.for_change(self.settings, given)
+  if settings then
+    message, code, details = select(2, self.handle:configure(settings))
+  end
+  if not settings or message then
+    return nil, message, code, details
+  end
+  self.settings = settings
+  return loops.leave(true)
+end
+
+---@return table<string, number|boolean>
+function Workers:stats()
+  return self.handle:stats()
+end
+
+---@param event "task_start"|"task_end"|"task_failed"|"rejected"|"resize"|"thread_start"|"thread_stop"|"replaced"
+---@param hook fun(event: table)
+---@return true? ok, string? message, string? code, table? details
+function Workers:on(event, hook)
+  local handle = self.handle
+  self.hooks = self.hooks
+    or hooks.new(EVENTS, function(name, wanted)
+      handle:select(name, wanted)
+    end, function()
+      return handle:next_event()
+    end)
+  return self.hooks:on(event, hook)
+end
+
+---@param event string
+---@param hook function
+function Workers:off(event, hook)
+  if self.hooks then
+    self.hooks:off(event, hook)
+  end
+end
+
+---Refuses new tasks, and waits for the accepted ones. With `now`, it drops those that have no thread yet and
+---asks the others to stop. After a timeout the tasks go on, and `close` can be called again.
+---Where waiting is impossible, it only starts the close.
+---@param given { timeout: (number|string)?, now: boolean? }?
+---@return true? ended, (table|string)? dropped_or_message, string? code, table? details
+function Workers:close(given)
+  given = given or {}
+  arguments.expect(given, "table", "the options")
+  local how, message, code, details = options.for_close(given)
+  if not how then
+    return nil, message, code, details
+  end
+  local timeout, dropped, ended = how.timeout or CLOSE_TIMEOUT, {}, nil
+  if how.now then
+    dropped, message, code, details = self.handle:shutdown_now()
+  end
+  if dropped then
+    ended, message, code, details = self.handle:shutdown(timeout)
+  end
+  if not ended then
+    return nil, message, code, details
+  end
+  if open[self.name] == self then
+    open[self.name] = nil
+  end
+  if loops.check() and (how.timeout or not how.now) then
+    message, code, details = select(2, ended:wait(timeout))
+  end
+  if code == "pending" then
+    local stats = self:stats()
+    local format = "workers '%s' still have %d tasks running and %d waiting after %g s"
+    message, code, details =
+      select(2, fail("timeout", format, self.name, stats.active, stats.queued + stats.scheduled, timeout))
+  end
+  if code then
+    details.dropped = dropped
+    return nil, message, code, details
+  end
+  if self.hooks then
+    self.hooks:close()
+  end
+  return true, dropped
+end
+
+function Workers:__close()
+  self:close()
+end
+
+function Workers:__tostring()
+  return ("cistern.workers (%s)"):format(self.name)
+end
+
+return setmetatable(workers --[[@as table]], {
+  __call = function(_, given)
+    return workers.new(given)
+  end,
+})

@@ -1,0 +1,218 @@
+-- Checks the options of a worker pool and of a task, and lays them over a preset or the current settings.
+local arguments = require "cistern.arguments"
+local core = require "cistern.core"
+local fail = require "cistern.fail"
+
+---@class cistern.WorkersOptions
+---@field name string? unique among open worker pools
+---@field preset ("single"|"fixed"|"cached")?
+---@field min integer?
+---@field max integer?
+---@field limit integer? the ceiling that no policy passes
+---@field queue integer? how many tasks may wait once `max` threads are busy
+---@field keep_alive (number|string)? how long a thread above `min` stays idle
+---@field order ("fifo"|"lifo"|"priority")?
+---@field on_full ("reject"|"wait"|"caller_runs"|"drop_oldest")?
+---@field submit_timeout (number|string)? how long `on_full = "wait"` waits
+---@field init string? a module that each thread requires first
+---@field max_memory (number|string|false)? for each thread's Lua state
+
+---@class cistern.TaskOptions
+---@field priority integer? under `order = "priority"`, the highest runs first
+---@field after (number|string)? the wait before the first run
+---@field every (number|string)? repeats at this rate
+---@field delay (number|string)? repeats this long after each run ends
+
+local options = {}
+
+local LARGEST = 2147483647
+
+local function shown(value)
+  return type(value) == "string" and ("%q"):format(value) or tostring(value)
+end
+
+local function whole(least)
+  return function(name, value)
+    if type(value) == "number" and value % 1 == 0 and value >= least and value <= LARGEST then
+      return value
+    end
+    return fail(
+      "invalid",
+      "%s must be a whole number from %d to %d, not %s",
+      name,
+      least,
+      LARGEST,
+      shown(value)
+    )
+  end
+end
+
+local function one_of(...)
+  local choices = { ... }
+  return function(name, value)
+    for _, choice in ipairs(choices) do
+      if value == choice then
+        return value
+      end
+    end
+    return fail(
+      "invalid",
+      '%s must be one of "%s", not %s',
+      name,
+      table.concat(choices, '", "'),
+      shown(value)
+    )
+  end
+end
+
+local function text(longest)
+  return function(name, value)
+    if type(value) == "string" and #value > 0 and #value <= longest and not value:find "%c" then
+      return value
+    end
+    return fail("invalid", "%s must be text of 1 to %d bytes, not %s", name, longest, shown(value))
+  end
+end
+
+local function period(name, value)
+  local seconds, message, code, details = core.duration(name, value)
+  if seconds == 0 then
+    return fail("invalid", "%s must be longer than 0", name)
+  end
+  return seconds, message, code, details
+end
+
+local function flag(name, value)
+  if type(value) == "boolean" then
+    return value
+  end
+  return fail("invalid", "%s must be true or false, not %s", name, shown(value))
+end
+
+-- The binding reads sizes such as "64MB".
+local function size(_, value)
+  return type(value) == "number" and ("%.17g"):format(value) or tostring(value)
+end
+
+local LIVE = {
+  min = whole(0),
+  max = whole(1),
+  limit = whole(1),
+  queue = whole(0),
+  keep_alive = core.duration,
+  submit_timeout = core.duration,
+  order = one_of("fifo", "lifo", "priority"),
+  on_full = one_of("reject", "wait", "caller_runs", "drop_oldest"),
+}
+local AT_START = {
+  name = text(63),
+  preset = one_of("single", "fixed", "cached"),
+  init = text(255),
+  max_memory = size,
+}
+local ALL = {}
+for _, readers in ipairs { LIVE, AT_START } do
+  for name, reader in pairs(readers) do
+    ALL[name] = reader
+  end
+end
+local TASK = { priority = whole(-LARGEST), after = core.duration, every = period, delay = period }
+local CLOSE = { timeout = core.duration, now = flag }
+
+local function read(readers, given, what)
+  local values, names = {}, {}
+  for name in pairs(readers) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  local known, message, code, details = arguments.known(given, names, what)
+  if not known then
+    return nil, message, code, details
+  end
+  for name, value in pairs(given) do
+    values[name], message, code, details = readers[name](name, value)
+    if message then
+      return nil, message, code, details
+    end
+  end
+  return values
+end
+
+local function overlay(current, changes)
+  local settings = {}
+  for _, layer in ipairs { current, changes } do
+    for name, value in pairs(layer) do
+      settings[name] = value
+    end
+  end
+  if settings.preset == "fixed" then
+    settings.min = changes.min or changes.max or settings.min
+    settings.max = changes.max or changes.min or settings.max
+  elseif settings.preset == "single" then
+    local is_strict = settings.order == "fifo" and settings.on_full ~= "caller_runs"
+    if not is_strict or settings.max ~= 1 or settings.limit ~= 1 then
+      return fail(
+        "invalid",
+        'preset "single" promises strict order, so max and limit are 1, order is "fifo" and on_full is not '
+          .. '"caller_runs"'
+      )
+    end
+  end
+  if changes.limit and changes.limit < settings.max then
+    return fail("invalid", "limit (%d) must not be below max (%d)", changes.limit, settings.max)
+  end
+  return settings
+end
+
+---The whole settings of a new worker pool.
+---@param given cistern.WorkersOptions
+---@return table? settings, string? message, string? code, table? details
+function options.for_new(given)
+  local changes, message, code, details = read(ALL, given, "workers")
+  if not changes then
+    return nil, message, code, details
+  end
+  local preset = core.workers_preset(changes.preset)
+  preset.max_memory = "1GB"
+  -- A default gives way to what was asked for.
+  if changes.preset ~= "single" then
+    preset.max = math.max(math.min(preset.max, changes.limit or LARGEST), changes.min or 1)
+    preset.min = math.min(preset.min, preset.max)
+  end
+  return overlay(preset, changes)
+end
+
+---The whole settings after a change.
+---@param current table
+---@param given cistern.WorkersOptions
+---@return table? settings, string? message, string? code, table? details
+function options.for_change(current, given)
+  local changes, message, code, details = read(ALL, given, "workers")
+  if not changes then
+    return nil, message, code, details
+  end
+  for name in pairs(AT_START) do
+    if changes[name] and changes[name] ~= current[name] then
+      return fail("invalid", "%s cannot be changed once the workers are made", name)
+    end
+  end
+  return overlay(current, changes)
+end
+
+---@param given cistern.TaskOptions
+---@return table? timing, string? message, string? code, table? details
+function options.for_task(given)
+  local timing, message, code, details = read(TASK, given, "task")
+  if timing then
+    timing.after = timing.after or timing.every or timing.delay
+  end
+  return timing, message, code, details
+end
+
+---@param given table
+---@return { timeout: number?, now: boolean? }? options, string? message, string? code, table? details
+function options.for_close(given)
+  return read(CLOSE, given, "close")
+end
+
+return options
