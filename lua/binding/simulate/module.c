@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "binding/binding.h"
+#include "binding/fields.h"
 #include "binding/simulate/simulate.h"
 
 #include <math.h>
@@ -162,57 +163,45 @@ static int simulate(lua_State *L) {
 
 /* ---- The outcome ---- */
 
-static void set_number(lua_State *L, const char *name, double value) {
-    lua_pushnumber(L, value);
-    lua_setfield(L, -2, name);
-}
-
-static void set_count(lua_State *L, const char *name, uint64_t value) {
-    lua_pushinteger(L, (lua_Integer)value);
-    lua_setfield(L, -2, name);
-}
-
 static void push_period(lua_State *L, const csl_period *period) {
     lua_createtable(L, 0, 7);
-    set_number(L, "arrivals", period->arrivals);
-    set_number(L, "refused", period->refused);
-    set_number(L, "open", period->open);
-    set_number(L, "busy", period->busy);
-    set_number(L, "max", period->max);
-    set_number(L, "wait_p50", period->wait_p50);
-    set_number(L, "wait_p99", period->wait_p99);
+    csl_set_number(L, "arrivals", period->arrivals);
+    csl_set_number(L, "refused", period->refused);
+    csl_set_number(L, "open", period->open);
+    csl_set_number(L, "busy", period->busy);
+    csl_set_number(L, "max", period->max);
+    csl_set_number(L, "wait_p50", period->wait_p50);
+    csl_set_number(L, "wait_p99", period->wait_p99);
 }
 
 static void push_note(lua_State *L, const csl_note *note) {
     static const char *const kinds[] = {
         [CSL_NOTE_DECISION] = "decision", [CSL_NOTE_LOG] = "log", [CSL_NOTE_ERROR] = "error"};
     lua_createtable(L, 0, 5);
-    set_number(L, "at", note->at);
-    set_count(L, "min", (uint64_t)note->min);
-    set_count(L, "max", (uint64_t)note->max);
-    lua_pushstring(L, kinds[note->kind]);
-    lua_setfield(L, -2, "kind");
-    lua_pushstring(L, note->text);
-    lua_setfield(L, -2, "text");
+    csl_set_number(L, "at", note->at);
+    csl_set_integer(L, "min", note->min);
+    csl_set_integer(L, "max", note->max);
+    csl_set_string(L, "kind", kinds[note->kind]);
+    csl_set_string(L, "text", note->text);
 }
 
 static void push_outcome(lua_State *L, const csl_outcome *outcome, size_t period_count) {
     double longest = cs_to_seconds(outcome->longest_wait);
     lua_newtable(L);
-    set_count(L, "requests", outcome->requests);
-    set_count(L, "served", outcome->served);
-    set_count(L, "timeouts", outcome->timeouts);
-    set_count(L, "rejected", outcome->rejected);
-    set_count(L, "opened", outcome->opened);
-    set_count(L, "connect_errors", outcome->connect_errors);
-    set_count(L, "resizes", outcome->resizes);
-    set_count(L, "policy_errors", outcome->policy_errors);
-    set_count(L, "peak_connections", (uint64_t)outcome->peak_open);
-    set_number(L, "connection_seconds", outcome->connection_seconds);
-    set_number(L, "wait_mean", outcome->wait.count ? outcome->wait.sum / (double)outcome->wait.count : 0);
-    set_number(L, "wait_p50", fmin(cistern_histogram_quantile(&outcome->wait, 0.5), longest));
-    set_number(L, "wait_p99", fmin(cistern_histogram_quantile(&outcome->wait, 0.99), longest));
-    set_number(L, "wait_max", longest);
+    csl_set_integer(L, "requests", (int64_t)outcome->requests);
+    csl_set_integer(L, "served", (int64_t)outcome->served);
+    csl_set_integer(L, "timeouts", (int64_t)outcome->timeouts);
+    csl_set_integer(L, "rejected", (int64_t)outcome->rejected);
+    csl_set_integer(L, "opened", (int64_t)outcome->opened);
+    csl_set_integer(L, "connect_errors", (int64_t)outcome->connect_errors);
+    csl_set_integer(L, "resizes", (int64_t)outcome->resizes);
+    csl_set_integer(L, "policy_errors", (int64_t)outcome->policy_errors);
+    csl_set_integer(L, "peak_connections", outcome->peak_open);
+    csl_set_number(L, "connection_seconds", outcome->connection_seconds);
+    csl_set_number(L, "wait_mean", outcome->wait.count ? outcome->wait.sum / (double)outcome->wait.count : 0);
+    csl_set_number(L, "wait_p50", fmin(cistern_histogram_quantile(&outcome->wait, 0.5), longest));
+    csl_set_number(L, "wait_p99", fmin(cistern_histogram_quantile(&outcome->wait, 0.99), longest));
+    csl_set_number(L, "wait_max", longest);
 
     lua_createtable(L, (int)period_count, 0);
     for (size_t i = 0; i < period_count; i++) {

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "binding/binding.h"
+#include "binding/fields.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -132,11 +133,6 @@ static void read_workload(lua_State *L, int index, slice *work) {
     }
 }
 
-static void set_number(lua_State *L, const char *name, double value) {
-    lua_pushnumber(L, value);
-    lua_setfield(L, -2, name);
-}
-
 static int load_run(lua_State *L) {
     load *self = luaL_checkudata(L, 1, TYPE);
     luaL_argcheck(L, self->pool != NULL, 1, "the load is closed");
@@ -159,15 +155,14 @@ static int load_run(lua_State *L) {
     cistern_stats stats = {.size = sizeof stats};
     cistern_pool_stats(self->pool, &stats);
     lua_createtable(L, 0, 8);
-    set_number(L, "elapsed", elapsed);
-    set_number(L, "completed", work.completed);
-    set_number(L, "errors", work.errors);
-    set_number(L, "seconds", work.seconds);
-    set_number(L, "squares", work.squares);
-    set_number(L, "running", self->running);
-    set_number(L, "connect_time", cistern_histogram_quantile(&stats.connect, 0.5));
-    lua_pushstring(L, cause);
-    lua_setfield(L, -2, "cause");
+    csl_set_number(L, "elapsed", elapsed);
+    csl_set_number(L, "completed", work.completed);
+    csl_set_number(L, "errors", work.errors);
+    csl_set_number(L, "seconds", work.seconds);
+    csl_set_number(L, "squares", work.squares);
+    csl_set_number(L, "running", self->running);
+    csl_set_number(L, "connect_time", cistern_histogram_quantile(&stats.connect, 0.5));
+    csl_set_string(L, "cause", cause);
     return 1;
 }
 

@@ -1,0 +1,260 @@
+local cjson = require "cjson"
+local files = require "spec.support.files"
+local process = require "spec.support.process"
+
+local function cistern(...)
+  return process.run(process.lua { "lua/bin/cistern", ... })
+end
+
+-- One row a minute from 2026-03-01 10:00 UTC, with these rates a second.
+local function trace_of(rates)
+  local lines = { "time,count" }
+  for i, rate in ipairs(rates) do
+    lines[i + 1] = ("%d,%s"):format(1772359200 + (i - 1) * 60, rate * 60)
+  end
+  return process.file("trace.csv", table.concat(lines, "\n"))
+end
+
+local function policy_of(source)
+  return process.file("policy.lua", 'local policy = require "cistern.policy"\n' .. source)
+end
+
+local function fixed(size)
+  return policy_of(("return function() return { min = %d, max = %d } end"):format(size, size))
+end
+
+local STEADY = trace_of { 100, 100, 100 }
+local PEAK = trace_of { 20, 20, 20, 20, 450, 990, 450, 20, 20, 20, 20, 20, 20, 20, 20, 20 }
+local UNCHANGED = policy_of "return function() end"
+
+local function simulate(policy, trace, ...)
+  local run = cistern("simulate", policy, "--trace", trace, "--json", ...)
+  assert(run.status < 2, run.errors)
+  return cjson.decode(run.output), run
+end
+
+local function alone(policy, trace, ...)
+  return simulate(policy, trace, "--no-compare", ...)
+end
+
+describe("the cistern command", function()
+  it("lists its commands, and refuses bad usage with status 2", function()
+    assert.matches("simulate", cistern("--help").output)
+    assert.matches("%-%-trace", cistern("help", "simulate").output)
+    assert.matches("^cistern %d+%.%d+", cistern("--version").output)
+    assert.equal(2, cistern().status)
+    local run = cistern "simulat"
+    assert.equal(2, run.status)
+    assert.matches("unknown command 'simulat'", run.errors)
+  end)
+end)
+
+describe("the simulated database", function()
+  it("gives the waits that queueing theory predicts for one connection", function()
+    -- Pollaczek-Khinchine: load / (1 - load) * service * (1 + variation^2) / 2
+    local trace = trace_of { 700, 700, 700, 700, 700 }
+    for _, variation in ipairs { 0, 0.5 } do
+      local result = alone(UNCHANGED, trace, "--max=1", "--service-time=1ms", "--variation=" .. variation)
+      local expected = 0.7 / 0.3 * 0.001 * (1 + variation ^ 2) / 2
+      assert.near(expected, result.policy.wait_mean, expected * 0.05)
+    end
+  end)
+
+  it("serves less past its capacity", function()
+    local function served(size)
+      local trace = trace_of { 400, 400 }
+      return alone(fixed(size), trace, "--capacity=2", "--contention=0.1", "--set=max_waiting=20").policy.served
+        / 120
+    end
+    assert.near(100, served(1), 2)
+    assert.near(200, served(2), 4)
+    assert.near(100, served(12), 2)
+  end)
+
+  it("follows a measured curve, between and past its points", function()
+    local model = require "cistern.simulate.model"
+    local saved = {
+      curve = { { connections = 1, throughput = 100 }, { connections = 5, throughput = 250 } },
+      variation = 0,
+      connect_time = 0.01,
+    }
+    local path = process.file("model.json", model.encode(saved))
+    assert.same(saved, model.read(path))
+    assert.near(0.015, model.hold(saved, 3), 1e-9)
+    assert.near(250, 10 / model.hold(saved, 10), 1e-6)
+    local result = alone(fixed(5), trace_of { 400, 400 }, "--model", path, "--set", "max_waiting=20")
+    assert.near(250, result.policy.served / 120, 5)
+  end)
+
+  it("refuses connections past its room", function()
+    local run = alone(fixed(8), STEADY, "--max-connections=5").policy
+    assert.equal(5, run.peak_connections)
+    assert.is_true(run.connect_errors > 0)
+  end)
+end)
+
+describe("cistern simulate", function()
+  it("accounts for every request and connection, in every pool", function()
+    local result = simulate(policy_of "return policy.adaptive { min = 2, max = 64 }", PEAK, "--fixed=3,20")
+    local names = {}
+    for i, run in ipairs(result.comparisons) do
+      names[i] = run.name
+      assert.equal(129000, run.requests)
+      assert.equal(run.requests, run.served + run.timeouts + run.rejected)
+    end
+    assert.same({ "min 2, max 10", "fixed 10", "fixed 3", "fixed 20" }, names)
+    local peak, small = result.comparisons[2], result.comparisons[3]
+    assert.same({ true, 0 }, { peak.carries_peak, peak.refused })
+    assert.near(10 * 960, peak.connection_seconds, 1)
+    assert.near((150 + 690 + 150) * 60, small.refused, 2500)
+    assert.is_true(result.policy.refused < 129)
+    assert.is_true(#result.decisions > 1)
+  end)
+
+  it("says so when no fixed size carries the peak", function()
+    local run = cistern("simulate", UNCHANGED, "--trace", STEADY, "--capacity=2", "--service-time=50ms")
+    assert.matches("fixed 2, the fastest fixed size, since none carries the peak", run.output)
+  end)
+
+  it("gives the same output for a seed", function()
+    local policy = policy_of "return policy.adaptive { min = 1, max = 64 }"
+    local function output(seed)
+      return select(2, simulate(policy, STEADY, "--processes=2", "--seed=" .. seed)).output
+    end
+    assert.equal(output(7), output(7))
+    assert.not_same(cjson.decode(output(7)).policy, cjson.decode(output(8)).policy)
+  end)
+
+  it("keeps notes on the file out of the JSON", function()
+    local holed =
+      process.file("gap.csv", "Title\r\nt;n\r\n1772359200;6000,0\r\n1772359260;\r\n1772359320;6000\r\n")
+    local _, run = alone(UNCHANGED, holed)
+    assert.equal(select(2, alone(UNCHANGED, STEADY)).output, run.output)
+    assert.matches("interpolated", run.errors)
+  end)
+
+  it("scales a trace", function()
+    assert.equal(9000, alone(UNCHANGED, STEADY, "--scale=0.5").policy.requests)
+    assert.equal(99, alone(UNCHANGED, PEAK, "--peak=99").trace.peak_rate)
+  end)
+
+  it("moves a trace onto a policy's calendar", function()
+    local policy = policy_of [[
+      return policy.calendar { timezone = "Asia/Shanghai",
+        { name = "double 11", from = "11-11 00:00", to = "11-11 00:02", min = 20, max = 30 } }]]
+    assert.equal(0, #alone(policy, PEAK).decisions)
+    local result = alone(policy, PEAK, "--timezone=Asia/Shanghai", "--peak-at=2027-11-11 00:00")
+    assert.equal("2027-11-10T15:55:00Z", result.trace.start)
+    assert.matches("^2027%-11%-10T16:00:0", result.decisions[1].time)
+    assert.matches("double 11", result.decisions[1].reason)
+    assert.equal("2027-11-11T10:00:00Z", alone(policy, STEADY, "--date=2027-11-11").trace.start)
+  end)
+
+  it("gives each process a pool, and holds them all to a budget", function()
+    assert.equal(32, alone(fixed(8), STEADY, "--processes=4").policy.peak_connections)
+    local run = alone(fixed(8), STEADY, "--processes=4", "--budget=10").policy
+    assert.same({ 0, true }, { run.refused, run.peak_connections <= 10 })
+  end)
+
+  it("passes parameters, an interval and a client's name to the script", function()
+    local policy = policy_of [[
+      return function(s)
+        print(s.interval, s.params.label, s.params.on, s.clients.web ~= nil)
+        return { max = s.params.size }
+      end]]
+    local result = alone(
+      policy,
+      STEADY,
+      "--param=size=7",
+      "--param=label=x",
+      "--param=on=false",
+      "--client=web",
+      "--set=policy_interval=30s"
+    )
+    assert.equal(7, result.decisions[1].max)
+    assert.equal(5, #result.logs)
+    assert.matches("^30%.?0?%s+x%s+false%s+true$", result.logs[2].message)
+  end)
+
+  it("exits with 1 on a missed objective", function()
+    local function status(policy, ...)
+      return select(2, alone(policy, PEAK, ...)).status
+    end
+    assert.equal(0, status(fixed(20), "--max-wait-p99=5ms", "--max-refused=0", "--max-connection-hours=6"))
+    assert.equal(1, status(fixed(9), "--max-wait-p99=5ms"))
+    assert.equal(1, status(fixed(3), "--max-refused=1%"))
+    assert.equal(1, status(fixed(20), "--max-connection-hours=5"))
+    assert.equal(1, status(fixed(20), "--max-peak-connections=19"))
+    assert.equal(1, status(fixed(3), "--max-wait-p99=1s", "--set=max_waiting=0"))
+  end)
+
+  it("goes on serving when the policy fails, and exits with 1", function()
+    local result, run = alone(policy_of 'return function() error("no such sale") end', STEADY)
+    assert.same({ 1, 18000 }, { run.status, result.policy.served })
+    assert.matches("no such sale", result.errors[1].message)
+  end)
+
+  it("gives up on a policy that is stuck in a C function", function()
+    local runs = 'require("cistern.simulate.runs").STUCK_AFTER = 0.3'
+    local stuck = policy_of 'return function() ("a"):rep(200):find((".-"):rep(12) .. "b") end'
+    local run =
+      process.run(process.lua { "-e", runs, "lua/bin/cistern", "simulate", stuck, "--trace", STEADY })
+    assert.equal(2, run.status)
+    assert.matches("policy.lua is stuck", run.errors)
+  end)
+
+  it("writes a self-contained report, in which a script's words stay text", function()
+    local policy =
+      policy_of [[return function(s) return { max = 12, reason = "<script>x</script> 100%" } end]]
+    local path = process.directory "report" .. "/report.html"
+    simulate(policy, PEAK, "--report", path)
+    local html = files.read(path)
+    for _, title in ipairs { "Traffic", "Size", "Waits", "Refusals", "Decisions" } do
+      assert.matches("<h2>" .. title, html)
+    end
+    assert.matches('class="mark"[^\n]*&lt;script&gt;x&lt;/script&gt; 100%%', html)
+    for _, pattern in ipairs { "<script", "src=", "href=", "url%(", "%f[%a]nan%f[%A]", "%f[%a]inf%f[%A]" } do
+      assert.not_matches(pattern, html)
+    end
+  end)
+
+  it("reports on a trace with no requests", function()
+    local path = process.directory "report" .. "/report.html"
+    assert.equal(0, simulate(UNCHANGED, trace_of { 0, 0 }, "--report", path).policy.requests)
+    assert.not_matches("%f[%a]nan%f[%A]", files.read(path))
+  end)
+
+  for _, case in ipairs {
+    { "--processes must be a whole number from 1 to 256", "--processes=0" },
+    { "--service-time", "--service-time=fast" },
+    { "acquire_timeout", "--set=acquire_timeout=soon" },
+    { "max_wating", "--set=max_wating=1" },
+    { "min", "--min=9", "--max=3" },
+    { 'unknown time zone "Mars/Base"', "--timezone=Mars/Base" },
+    { "--date takes a date", "--date=2026-02-30" },
+    { "either --scale or --peak", "--scale=2", "--peak=5" },
+    { "the limit is 2e+09", "--scale=1e8" },
+    { "cannot write", "--report=no/such/folder.html" },
+    { "which is an input", "--report=" .. STEADY },
+    { "not a model saved by", "--model=" .. STEADY },
+    {
+      "version 1 of the model format, not 2",
+      "--model=" .. process.file("m.json", '{"format":"cistern-model","version":2}'),
+    },
+  } do
+    it("refuses with status 2: " .. case[1], function()
+      local run = cistern("simulate", UNCHANGED, "--trace", STEADY, case[2], case[3])
+      assert.same({ 2, "" }, { run.status, run.output })
+      assert.matches(case[1], run.errors, 1, true)
+    end)
+  end
+
+  it("refuses a policy that does not load, and a trace that cannot be read", function()
+    local run = cistern("simulate", policy_of "return {", "--trace", STEADY)
+    assert.equal(2, run.status)
+    assert.matches("policy.lua:2", run.errors)
+    run = cistern("simulate", UNCHANGED, "--trace", process.file("bad.csv", "t,n\n10:00,5\n10:01,x\n"))
+    assert.equal(2, run.status)
+    assert.matches("bad.csv: line 3", run.errors)
+  end)
+end)
