@@ -5,9 +5,7 @@
 #include "binding/binding.h"
 #include "binding/policy/runner.h"
 #include "binding/policy/sandbox.h"
-
-/* Absent from a build without Lua worker pools. */
-__attribute__((weak)) cistern_workers *csl_test_workers(lua_State *L, int index);
+#include "binding/workers/handle.h"
 
 #define SCRIPT "cistern.script"
 
