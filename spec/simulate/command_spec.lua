@@ -1,4 +1,5 @@
 local cjson = require "cjson"
+local eventually = require "spec.support.eventually"
 local files = require "spec.support.files"
 local process = require "spec.support.process"
 
@@ -46,6 +47,18 @@ describe("the cistern command", function()
     local run = cistern "simulat"
     assert.equal(2, run.status)
     assert.matches("unknown command 'simulat'", run.errors)
+  end)
+end)
+
+describe("an interrupted command", function()
+  it("exits with 130 and no traceback", function()
+    local trace = process.file("long.csv", "00:00,5e8\n12:00,5e8\n")
+    local child = process.spawn(process.lua { "lua/bin/cistern", "simulate", UNCHANGED, "--trace", trace })
+    eventually(function()
+      return child:errors():find "no dates"
+    end)
+    assert.equal(130, child:stop "INT")
+    assert.not_matches("traceback", child:errors())
   end)
 end)
 

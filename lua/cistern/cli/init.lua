@@ -7,7 +7,7 @@ local argparse = require "argparse"
 ---@field define fun(parser: table) adds its arguments to an argparse parser
 ---@field run fun(args: table): integer?, string?
 
-local cli = { DONE = 0, CHECK_FAILED = 1, BAD_INPUT = 2 }
+local cli = { DONE = 0, CHECK_FAILED = 1, BAD_INPUT = 2, INTERRUPTED = 130 }
 
 local COMMANDS = {
   { name = "check", summary = "Load a policy, try it on samples and list its next windows." },
@@ -38,8 +38,13 @@ local function run(command, words)
     io.stderr:write(("cistern %s: %s\nTry `cistern %s --help`.\n"):format(command.name, args, command.name))
     return cli.BAD_INPUT
   end
-  local status, message = module.run(args)
-  if message then
+  local finished, status, message = xpcall(module.run, debug.traceback, args)
+  if not finished and tostring(status):find("^[^\n]*interrupted!\n") then -- how the interpreter reports Ctrl-C
+    io.stderr:write("\n")
+    return cli.INTERRUPTED
+  elseif not finished then
+    error(status, 0)
+  elseif message then
     io.stderr:write(("cistern %s: %s\n"):format(command.name, message))
   end
   return status or cli.BAD_INPUT

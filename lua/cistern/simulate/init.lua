@@ -53,8 +53,8 @@ local function check_size(plan)
 end
 
 local function add_comparisons(plan, pools)
-  local peak, carries =
-    baseline.for_peak(plan, core.duration("acquire_timeout", plan.options.acquire_timeout or 5))
+  local patience = assert(core.duration("acquire_timeout", plan.options.acquire_timeout or 5))
+  local peak, carries = baseline.for_peak(plan, patience)
   if not peak then
     return nil, carries
   end
