@@ -171,7 +171,7 @@ static int set_policy(lua_State *L) {
 }
 
 static int is_workers(lua_State *L) {
-    lua_pushboolean(L, csl_test_workers && csl_test_workers(L, 1));
+    lua_pushboolean(L, csl_test_workers(L, 1) != NULL);
     return 1;
 }
 
