@@ -1,0 +1,212 @@
+local cistern = require "cistern"
+local eventually = require "spec.support.eventually"
+local pools = require "spec.support.pools"
+local postgres = require "spec.support.postgres"
+
+local database = postgres.shared()
+local fails, value = pools.fails, pools.value
+local ENDLESS = "select generate_series(1, 2000000000) n"
+
+local function counter(last, make)
+  local n = 0
+  return function()
+    n = n + 1
+    return n <= last and make(n) or nil
+  end
+end
+
+describe("bulk work:", function()
+  local open = pools.opener(database)
+  local pool
+  before_each(function()
+    database:sql "drop table if exists items; create table items (n int primary key, data bytea)"
+    pool = open { min = 1, max = 1, acquire_timeout = 20 }
+  end)
+  after_each(function()
+    assert.equal(1, value(pool, "select 1"))
+  end)
+
+  local function count()
+    return database:number "select count(*) from items"
+  end
+
+  describe("a batch", function()
+    local INSERT = "insert into items values ($1, $2)"
+
+    it("takes a list or an iterator, with the cache on or off", function()
+      local result =
+        assert(pool:batch(INSERT, { { 1, cistern.null }, { 2, cistern.bytea "\0" }, { 3, n = 2 } }))
+      assert.same({ 3, 3 }, { result.affected, result.count })
+      assert(pool:configure { statement_cache = 0 })
+      local reused = { 0, "x" }
+      result = assert(pool:batch(
+        INSERT,
+        counter(10000, function(n)
+          reused[1] = n + 3
+          return reused
+        end)
+      ))
+      assert.same({ 10000, 10003 }, { result.affected, count() })
+      assert.equal("\0", value(pool, "select data from items where n = 2"))
+      assert.equal(0, assert(pool:batch(INSERT, {})).affected)
+    end)
+
+    it("names the row that failed, and keeps nothing", function()
+      for code, bad in pairs { ["23505"] = { 1, "x" }, ["22P02"] = { "one", "x" } } do
+        local details = fails(
+          code,
+          "^row 5000 of the batch",
+          pool:batch(
+            INSERT,
+            counter(6000, function(n)
+              return n == 5000 and bad or { n, "x" }
+            end)
+          )
+        )
+        assert.same({ 5000, "rolled_back" }, { details.row, details.outcome })
+      end
+      for _, bad in ipairs { { 2 }, { 2, "x", "y" }, { 2, "\0" }, { 2, {} }, "no row" } do
+        assert.equal(2, fails("invalid", "^row 2", pool:batch(INSERT, { { 1, "x" }, bad, { 3, "x" } })).row)
+      end
+      assert.error_matches(function()
+        pool:batch(
+          INSERT,
+          counter(5000, function(n)
+            return { assert(n < 4000 and n, "the source broke"), "x" }
+          end)
+        )
+      end, "the source broke")
+      assert.equal(0, count())
+    end)
+
+    it("fails alone inside a transaction", function()
+      assert(pool:transaction(function(conn)
+        assert(conn:batch(INSERT, { { 1, "x" } }))
+        fails("23505", "row 2", conn:batch(INSERT, { { 2, "x" }, { 1, "x" } }))
+      end))
+      assert.equal(1, count())
+    end)
+  end)
+
+  describe("a stream", function()
+    it("gives every row, in more bytes than a result may have", function()
+      assert(pool:configure { max_result_size = 1000000 })
+      database:sql "drop type if exists size; create type size as enum ('big')"
+      local total, sql = 0, "select n, repeat('x', 100), '{big}'::size[] from generate_series(1, $1::int) n"
+      for row in assert(pool:stream(sql, 50000)) do
+        total = total + row.n + #row.size
+      end
+      assert.equal(50000 * 50001 / 2 + 50000, total)
+      assert.is_nil(assert(pool:stream(sql, 0)):next())
+    end)
+
+    it("gives the rows before an error, and then never a silent end", function()
+      local sql = "select 1 / (3 - n) from generate_series(1, 5) n"
+      local stream = assert(pool:stream(sql))
+      assert(stream:next() and stream:next())
+      fails("22012", "division", stream:next())
+      assert.error_matches(function()
+        for row in assert(pool:stream(sql)) do
+          assert(row)
+        end
+      end, "division by zero")
+      fails("42601", "syntax", pool:stream "selec")
+    end)
+
+    it("is cancelled when it is left early", function()
+      local stream = assert(pool:stream(ENDLESS))
+      assert.equal(1, stream:next().n)
+      stream:close()
+      local function leave()
+        for row in assert(pool:stream(ENDLESS)) do
+          if row.n == 1000 then
+            return
+          end
+        end
+      end
+      leave()
+      if _VERSION == "Lua 5.1" then
+        collectgarbage()
+      end
+      eventually(function()
+        return database:sessions "state = 'active'" == 0
+      end)
+    end)
+
+    it("leaves its transaction whole when it is left early", function()
+      assert(pool:transaction(function(conn)
+        assert(conn:query "insert into items values (1)")
+        assert(assert(conn:stream "select generate_series(1, 100000)"):next())
+      end))
+      assert.equal(1, count())
+      local conn = assert(pool:acquire())
+      assert(conn:stream(ENDLESS))
+      fails("invalid", "middle of a stream", conn:query "select 1")
+      conn:release()
+    end)
+  end)
+
+  describe("COPY", function()
+    local IN, OUT = "copy items (n) from stdin", "copy (select n from items order by n) to stdout"
+
+    local function lines(last)
+      return counter(last, function(n)
+        return n .. "\n"
+      end)
+    end
+
+    it("goes in and out", function()
+      assert.equal(100000, assert(pool:copy_in(IN, lines(100000))).affected)
+      assert.equal(2, assert(pool:copy_in(IN, "100001\n100002\n")).affected)
+      local pieces, expected = {}, {}
+      local result = assert(pool:copy_out(OUT, function(data)
+        pieces[#pieces + 1] = data
+      end))
+      for line in lines(100002) do
+        expected[#expected + 1] = line
+      end
+      assert.equal(100002, result.affected)
+      assert.is_true(#pieces > 1 and table.concat(pieces) == table.concat(expected))
+    end)
+
+    it("keeps nothing when its data is bad or its source fails", function()
+      assert.matches("line 2", fails("22P02", "two", pool:copy_in(IN, { "1\n", "two\n" })).context)
+      assert.error_matches(function()
+        pool:copy_in(
+          IN,
+          counter(100000, function(n)
+            return assert(n < 90000 and n, "the source broke") .. "\n"
+          end)
+        )
+      end, "the source broke")
+      fails(
+        "cancelled",
+        "disk",
+        pool:copy_in(IN, function()
+          return nil, "disk error"
+        end)
+      )
+      fails("invalid", "FROM STDIN", pool:copy_in("delete from items", ""))
+      fails("42P01", "nowhere", pool:copy_in("copy nowhere from stdin", ""))
+      assert.same({ 0, 1 }, { count(), pool:stats().opened })
+    end)
+
+    it("leaves a clean connection when it is abandoned half done", function()
+      fails(
+        "cancelled",
+        "receiver",
+        pool:copy_out("copy (" .. ENDLESS .. ") to stdout", function()
+          return false
+        end)
+      )
+      local conn, source = assert(pool:acquire()), lines(100000)
+      coroutine.wrap(function()
+        conn:copy_in(IN, function()
+          return source() or coroutine.yield()
+        end)
+      end)()
+      conn:release()
+      assert.equal(0, value(pool, "select count(*) from items"))
+    end)
+  end)
+end)
