@@ -5,7 +5,7 @@
 
 void cs_text_copy(char *to, size_t size, const char *from) {
     size_t length = from ? strnlen(from, size) : 0;
-    if (length == size) {
+    if (length > 0 && length == size) {
         length--;
         while (length > 0 && ((unsigned char)from[length] & 0xC0) == 0x80)
             length--;

@@ -44,7 +44,6 @@ static void record_locked(cistern_call *call, cs_time now) {
     if (!call->sent || !job->sql || job->verb == CISTERN_PUT_END)
         return;
     counters->queries++;
-    counters->shared += call->joined;
     counters->cache_hits += job->hit;
     counters->cache_misses += job->missed;
     counters->cache_evictions += job->evictions;

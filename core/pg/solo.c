@@ -83,6 +83,10 @@ static void end(cs_session *session, cs_link *finished) {
     else
         cistern_error_free(session->solo.error);
     hand_over(session, finished);
+    /* libpq leaves single-row mode only when a send starts outside a pipeline, so the next query in one would
+     * inherit it. A send with no text gets that far, and is then refused without any I/O. */
+    if (session->solo.verb == CISTERN_STREAM)
+        PQsendQuery(session->conn, NULL);
     memset(&session->solo, 0, sizeof session->solo);
 }
 

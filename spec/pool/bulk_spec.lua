@@ -16,14 +16,14 @@ local function counter(last, make)
 end
 
 describe("bulk work:", function()
-  local open = pools.opener(database)
   local pool
+  after_each(function()
+    assert.equal(1, value(pool, "select 1"))
+  end)
+  local open = pools.opener(database)
   before_each(function()
     database:sql "drop table if exists items; create table items (n int primary key, data bytea)"
     pool = open { min = 1, max = 1, acquire_timeout = 20 }
-  end)
-  after_each(function()
-    assert.equal(1, value(pool, "select 1"))
   end)
 
   local function count()

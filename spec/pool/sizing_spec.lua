@@ -167,7 +167,8 @@ describe("closing a pool", function()
   it("lets accepted callers finish, and refuses later ones", function()
     local pool, answers = open { name = "closing", max = 1, acquire_timeout = 60 }, 0
     local function work()
-      answers = answers + value(pool, "select 1 from pg_sleep(0.1)")
+      assert(pool:query "select pg_sleep(0.1)")
+      answers = answers + 1
     end
     pools.together(work, work, function()
       reach(pool, { arrivals = 2 })

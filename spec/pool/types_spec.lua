@@ -132,22 +132,17 @@ describe("values", function()
       )
       assert.same({ "GLAD", null }, value(conn, "select '{glad,NULL}'::mood[]"))
     end))
-    assert.same(
+    assert.same({
       {
-        {
-          mood = "SAD",
-          age = { 7 },
-          n = 1.5,
-          pair = { ")2,1(" },
-          box = { "(1,1),(0,0)", "(2,2),(0,0)" },
-          vector = "1 2",
-        },
+        mood = "SAD",
+        age = { 7 },
+        n = 1.5,
+        pair = { ")2,1(" },
+        box = { "(1,1),(0,0)", "(2,2),(0,0)" },
+        vector = "1 2",
       },
-      (
-        pool:query [[select 'sad'::mood, '{7}'::age[], 1.5 n, array[(1, 2)]::pair[] pair,
-        '{(1,1),(0,0);(2,2),(0,0)}'::box[], '1 2'::int2vector vector]]
-      )
-    )
+    }, (pool:query [[select 'sad'::mood, '{7}'::age[], 1.5 n, array[(1, 2)]::pair[] pair,
+        '{(1,1),(0,0);(2,2),(0,0)}'::box[], '1 2'::int2vector vector]]))
     assert(pool:configure { types = { mood = error } })
     fails("invalid", "column 'mood' cannot be decoded: sad", pool:query "select 'sad'::mood")
   end)

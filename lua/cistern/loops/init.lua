@@ -83,9 +83,8 @@ function loops.check()
 end
 
 ---Ends a call of the API: outside nginx, this is when hooks run.
----@generic T
----@param ... T
----@return T ...
+---@param ... any
+---@return any ...
 function loops.leave(...)
   if hooks.active and not nginx then
     hooks.deliver()
