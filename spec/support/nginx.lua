@@ -114,8 +114,9 @@ function nginx.start(options)
     env[name] = value
   end
   self.child = process.spawn { PROGRAM, "-p", self.prefix, "-c", "nginx.conf", "-e", "stderr", env = env }
+  local workers = (options.main or ""):find "master_process off" and 0 or options.workers or 1
   self.child:await(function()
-    return #self:workers() == (options.workers or 1) and self:get "/_ready"
+    return #self:workers() == workers and self:get "/_ready"
   end)
   return self
 end
@@ -164,15 +165,19 @@ function Server:workers()
   return process.children_of(self.child.pid)
 end
 
---- Reloads, optionally with some options replaced. Returns once the old workers have stopped accepting;
---- they may still be draining.
-function Server:reload(changes)
+--- Asks for a reload, optionally with some options replaced, and does not wait.
+function Server:send_reload(changes)
   for name, value in pairs(changes or {}) do
     self.options[name] = value
   end
   write_config(self)
-  local old_workers = self:workers()
   self.child:signal "HUP"
+end
+
+--- Reloads, and returns once the old workers have stopped accepting; they may still be draining.
+function Server:reload(changes)
+  local old_workers = self:workers()
+  self:send_reload(changes)
   for _, pid in ipairs(old_workers) do
     eventually(function()
       return self:log():find(("%d#%%d+: gracefully shutting down"):format(pid)), self:log()

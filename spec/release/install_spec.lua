@@ -1,0 +1,93 @@
+local checkout = require "spec.release.checkout"
+local postgres = require "spec.support.postgres"
+local process = require "spec.support.process"
+local version = require("cistern").version
+
+local QUERY = [[
+#include <cistern.h>
+#include <stdio.h>
+#ifdef WITH_POLICY
+#include <cistern-lua.h>
+#endif
+
+int main(int argc, char **argv) {
+    cistern_options *options = cistern_options_new();
+    if (argc < 2 || !cistern_options_set(options, "url", argv[1], NULL))
+        return 1;
+    cistern_pool *pool = cistern_pool_new(options, NULL);
+#ifdef WITH_POLICY
+    if (!cistern_pool_set_policy(pool, &CISTERN_INIT(cistern_policy_settings, .path = argv[2]), NULL))
+        return 2;
+    cistern_stats stats = CISTERN_INIT(cistern_stats, .max = 0);
+    while (stats.max != 7)
+        cistern_pool_stats(pool, &stats);
+#endif
+    cistern_result *result = cistern_query(pool, NULL, "select 6 * 7", NULL, 0, NULL);
+    fputs(cistern_result_value(result, 0, 0, NULL), stdout);
+    return !cistern_pool_close(pool, 10, NULL);
+}
+]]
+
+describe("make install", function()
+  local prefix, policy
+
+  setup(function()
+    local stage = process.directory "stage"
+    prefix, policy =
+      process.directory() .. "/prefix", process.file("policy.lua", "return function() return { max = 7 } end")
+    local source = checkout.copy()
+    -- Staged and then moved, as a distribution's package is, with the checkout gone.
+    checkout.run {
+      "make",
+      "install",
+      "install-lua",
+      "CFLAGS=-O0",
+      "PREFIX=" .. prefix,
+      "DESTDIR=" .. stage,
+      directory = source,
+    }
+    assert(os.rename(stage .. prefix, prefix))
+    process.check { "rm", "-rf", source }
+  end)
+
+  local function shell(script, ...)
+    local libraries = prefix .. "/lib:" .. (os.getenv "LD_LIBRARY_PATH" or "/usr/lib")
+    local env = { PKG_CONFIG_PATH = prefix .. "/lib/pkgconfig", LD_LIBRARY_PATH = libraries }
+    return checkout.run { directory = process.directory(), env = env, "sh", "-c", script, "sh", ... }
+  end
+
+  for package, flags in pairs { cistern = "", ["cistern-lua"] = "-DWITH_POLICY" } do
+    it("lets a C program build against " .. package .. " with pkg-config alone", function()
+      local script = 'cc -std=c11 -Wall -Werror $1 "$2" $(pkg-config --cflags --libs $3) && ./a.out "$4" "$5"'
+      assert.equal(
+        "42",
+        shell(script, flags, process.file("query.c", QUERY), package, postgres.shared().url, policy)
+      )
+      assert.equal(version .. "\n", shell("pkg-config --modversion $1", package))
+    end)
+
+    it("gives lib" .. package .. " a soname, and exports only the public API", function()
+      local library = ("%s/lib/lib%s.so"):format(prefix, package)
+      assert.matches("[lib" .. package .. ".so.0]", shell('readelf -d "$1"', library), 1, true)
+      local symbols = shell('nm -D --defined-only --format=posix "$1"', library)
+      assert.matches("^cistern_", symbols)
+      assert.equal("", (symbols:gsub("cistern_[^\n]*\n", "")))
+    end)
+  end
+
+  it("installs the Lua modules and the command too, with install-lua", function()
+    for runtime, directory in pairs { ["lua5.4"] = "5.4", luajit = "5.1" } do
+      local modules = prefix .. "/share/lua/" .. directory
+      local env = {
+        LUA_PATH = modules .. "/?.lua;" .. modules .. "/?/init.lua;;",
+        LUA_CPATH = prefix .. "/lib/lua/" .. directory .. "/?.so;;",
+      }
+      assert.matches(
+        version,
+        checkout.run { runtime, prefix .. "/bin/cistern", "--version", env = env, directory = prefix },
+        1,
+        true
+      )
+    end
+  end)
+end)
