@@ -11,3 +11,7 @@ bench-programs: build support $(BENCH_PROGRAMS)
 
 bench: bench-programs ## run the benchmarks, or some: ONLY="name..."
 	@$(RUN_LUA) bench/run.lua $(ONLY)
+
+.PHONY: demo
+demo: build support ## replay a real day's traffic against the example shop
+	@$(RUN_LUA) examples/shop/demo/run.lua

@@ -1,0 +1,115 @@
+-- A small shop: a catalogue to browse, and a checkout that takes stock and writes an order.
+local cistern = require "cistern"
+local cjson = require "cjson"
+
+local shop = {}
+
+local PAGE_SIZE = 20
+local MAX_ID = 2 ^ 31 - 1
+local MAX_QUANTITY = 10
+
+-- With these codes the pool turned the request away, so the same request may work a little later.
+local REFUSED = { overloaded = true, timeout = true, unavailable = true, closed = true }
+
+local function reply(status, body)
+  local text = cjson.encode(body) .. "\n"
+  ngx.status = status
+  ngx.header["Content-Type"] = "application/json"
+  ngx.header["Content-Length"] = #text
+  ngx.print(text)
+end
+
+local function reply_failure(message, code, details)
+  if REFUSED[code] then
+    ngx.header["Retry-After"] = math.max(1, math.ceil(details and details.retry_after or 1))
+    return reply(503, { error = "the shop is busy; try again shortly", code = code })
+  end
+  ngx.log(ngx.ERR, "shop: ", message)
+  return reply(500, { error = "something went wrong", code = code })
+end
+
+local function whole_number(text, highest)
+  local number = type(text) == "string" and tonumber(text:match("^%d+$") or "")
+  return number and number >= 1 and number <= highest and number or nil
+end
+
+---Makes the pool. Call it from init_by_lua; each worker then gets connections of its own.
+---@param overrides table? pool options that replace the ones below; `policy = false` means none
+function shop.init(overrides)
+  local options = {
+    name = "shop",
+    url = os.getenv("DATABASE_URL"),
+    min = 4,
+    max = 4,
+    limit = 40,
+    policy = "festival.lua",
+    acquire_timeout = "1s",
+    query_timeout = "5s",
+    max_waiting = 200,
+  }
+  for name, value in pairs(overrides or {}) do
+    options[name] = value or nil
+  end
+  return assert(cistern.pool(options))
+end
+
+---GET /items?from=1
+function shop.browse()
+  local from = whole_number(ngx.var.arg_from or "1", MAX_ID)
+  if not from then
+    return reply(400, { error = "from must be an item's id" })
+  end
+  local sql = "select id, name, price, in_stock from catalogue where id >= $1 order by id limit $2"
+  local items, message, code, details = cistern.get("shop"):query(sql, from, PAGE_SIZE)
+  if not items then
+    return reply_failure(message, code, details)
+  elseif #items == 0 then
+    return reply(404, { error = "there are no more items" })
+  end
+  return reply(200, { items = items })
+end
+
+local TAKE_STOCK = "update stock set units = units - $2 where item_id = $1 and units >= $2"
+local WRITE_ORDER = [[
+  insert into orders (item_id, quantity, total)
+  select id, $2::integer, price * $2::integer from items where id = $1
+  returning id, item_id, quantity, total]]
+
+-- Returning false, or nil and an error, rolls the transaction back.
+local function place_order(conn, item, quantity)
+  local taken, message, code, details = conn:query(TAKE_STOCK, item, quantity)
+  if not taken then
+    return nil, message, code, details
+  elseif taken.affected == 0 then
+    return false
+  end
+  return conn:query(WRITE_ORDER, item, quantity)
+end
+
+---POST /checkout with the form item=42&quantity=2
+function shop.checkout()
+  if ngx.req.get_method() ~= "POST" then
+    ngx.header["Allow"] = "POST"
+    return reply(405, { error = "use POST" })
+  end
+  ngx.req.read_body()
+  local form = ngx.req.get_post_args() or {}
+  local item, quantity = whole_number(form.item, MAX_ID), whole_number(form.quantity or "1", MAX_QUANTITY)
+  if not item then
+    return reply(400, { error = "item must be an item's id" })
+  elseif not quantity then
+    return reply(400, { error = "quantity must be from 1 to " .. MAX_QUANTITY })
+  end
+
+  local orders, message, code, details = cistern.get("shop"):transaction(function(conn)
+    return place_order(conn, item, quantity)
+  end)
+  if orders == false then
+    return reply(409, { error = "that item is not in stock" })
+  elseif not orders then
+    return reply_failure(message, code, details)
+  end
+  return reply(201, { order = orders[1] })
+end
+
+return shop
