@@ -21,7 +21,10 @@ local function passes(name)
   local child = process.fork(function()
     local finished, problem = xpcall(dofile, debug.traceback, CASES .. name .. ".lua")
     process.stop_all()
-    assert(finished, problem)
+    if not finished then
+      io.stderr:write(tostring(problem), "\n")
+      os.exit(1)
+    end
   end)
   return child:wait(math.huge) == 0
 end

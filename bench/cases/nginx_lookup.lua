@@ -1,0 +1,31 @@
+-- One-row lookups in nginx at 256 clients, against pgmoon.
+local accounts = require "bench.harness.accounts"
+local bench = require "bench.harness"
+local lookups = require "bench.harness.lookups"
+
+local database, work = accounts.start(), { clients = 256, rows = 1 }
+
+local results = bench.compare {
+  title = "nginx, one row, 256 clients",
+  unit = "requests",
+  lookups.cistern("cistern, default settings", database, work),
+  lookups.cistern("cistern", database, work, { 4, 8, 16, 32 }),
+  lookups.cistern("cistern, pipeline = 32", database, work, { 1, 2, 4 }, 32),
+  lookups.pgmoon(database, work, { 4, 8, 16, 32, 64 }),
+  lookups.pgbouncer(database, work, { 4, 8, 16 }),
+}
+
+local pgmoon, pipelined = results.pgmoon, results["cistern, pipeline = 32"]
+bench.target("cistern against pgmoon", bench.ratio(results.cistern, pgmoon), { at_least = 2 })
+bench.target("its p99 against pgmoon's", bench.ratio(results.cistern, pgmoon, "p99"), { at_most = 0.25 })
+bench.target(
+  "default settings against pgmoon",
+  bench.ratio(results["cistern, default settings"], pgmoon),
+  { at_least = 2.5 }
+)
+bench.target("pipeline against pgmoon", bench.ratio(pipelined, pgmoon), { at_least = 3.3 })
+bench.target(
+  "pipeline against PgBouncer",
+  bench.ratio(pipelined, results["pgmoon behind PgBouncer"]),
+  { at_least = 3.3 }
+)

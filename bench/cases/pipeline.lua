@@ -1,0 +1,20 @@
+-- What sharing connections gives when the database is far away and connections are few.
+local accounts = require "bench.harness.accounts"
+local bench = require "bench.harness"
+local lookups = require "bench.harness.lookups"
+local proxy = require "spec.support.proxy"
+
+local distant, work = proxy.start(accounts.start(), { round_trip = 0.002 }), { clients = 256, rows = 1 }
+
+local results = bench.compare {
+  title = "nginx, one row, 256 clients, a round trip of 2 ms",
+  unit = "requests",
+  rounds = 3,
+  lookups.cistern("pipeline = 1", distant, work, { 4 }, 1),
+  lookups.cistern("pipeline = 32", distant, work, { 4 }, 32),
+}
+bench.target(
+  "32 against 1",
+  bench.ratio(results["pipeline = 32"], results["pipeline = 1"]),
+  { at_least = 10 }
+)
