@@ -96,7 +96,7 @@ void cistern_call_free(cistern_call *call) {
     free(call);
 }
 
-static bool await(cistern_call *call, cistern_result **result, cistern_error **error) {
+bool cs_await(cistern_call *call, cistern_result **result, cistern_error **error) {
     if (!call)
         return false;
     cistern_call_wait(call);
@@ -111,7 +111,7 @@ cistern_result *cistern_query(cistern_pool *pool, const cistern_view *view, cons
                               const cistern_param *params, size_t count, cistern_error **error) {
     cistern_request request = CISTERN_INIT(cistern_request, .sql = sql, .params = params, .count = count);
     cistern_result *result = NULL;
-    await(cistern_call_pool(pool, view, &request, error), &result, error);
+    cs_await(cistern_call_pool(pool, view, &request, error), &result, error);
     return result;
 }
 
@@ -119,14 +119,14 @@ cistern_result *cistern_conn_query(cistern_conn *conn, const cistern_view *view,
                                    const cistern_param *params, size_t count, cistern_error **error) {
     cistern_request request = CISTERN_INIT(cistern_request, .sql = sql, .params = params, .count = count);
     cistern_result *result = NULL;
-    await(cistern_call_conn(conn, view, &request, error), &result, error);
+    cs_await(cistern_call_conn(conn, view, &request, error), &result, error);
     return result;
 }
 
 bool cistern_pool_wait_ready(cistern_pool *pool, double timeout, cistern_error **error) {
-    return await(cistern_call_ready(pool, timeout, error), NULL, error);
+    return cs_await(cistern_call_ready(pool, timeout, error), NULL, error);
 }
 
 bool cistern_pool_close(cistern_pool *pool, double timeout, cistern_error **error) {
-    return await(cistern_call_close(pool, timeout, error), NULL, error);
+    return cs_await(cistern_call_close(pool, timeout, error), NULL, error);
 }

@@ -151,6 +151,7 @@ struct cistern_pool {
     cs_backend orphans[CS_MAX_ORPHANS]; /* that may have outlived their connections */
     size_t orphan_count;
 
+    cs_link listeners; /* those whose threads run */
     cs_link subscribers;
     uint32_t event_mask;
     bool has_policy;
@@ -258,6 +259,8 @@ cistern_call *cs_call_new(size_t extra, void (*run)(cs_task *, unsigned), void (
                           cistern_error **error);
 /* Once no other thread can reach the call. It takes over `error`, which may be NULL. */
 void cs_call_finish(cistern_call *call, cistern_error *error);
+/* Waits for a call, which may be NULL, and frees it. `result` may be NULL. */
+bool cs_await(cistern_call *call, cistern_result **result, cistern_error **error);
 
 /* ---- checkout.c ---- */
 
@@ -295,6 +298,12 @@ void cs_leave_lease_locked(cistern_call *call, cs_connection *connection, cs_tim
 void cs_revoke_locked(cs_connection *connection, cs_revocation revocation, cs_time now);
 void cs_recovered_locked(cs_connection *connection, cs_time now);
 void cs_report_leak_locked(cistern_conn *lease, const char *reason, bool reclaimed, cs_time now);
+
+/* ---- listener.c, listen.c ---- */
+
+void cs_stop_listeners_locked(cistern_pool *pool);
+/* In a forked child. */
+void cs_forget_listeners(cistern_pool *pool);
 
 /* ---- events.c ---- */
 

@@ -27,6 +27,7 @@ static void clear_process_state(cistern_pool *pool) {
     pool->orphan_count = 0;
     cs_list_init(&pool->chores);
     cs_list_init(&pool->watchers);
+    cs_list_init(&pool->listeners);
 }
 
 static void before_fork(void) {
@@ -62,6 +63,7 @@ static void in_child(void) {
         cistern_pool *pool = CS_CONTAINER(link, cistern_pool, registered);
         close_inherited(pool, CS_SLOT_IDLE);
         close_inherited(pool, CS_SLOT_BUSY);
+        cs_forget_listeners(pool);
         if (pool->poller >= 0) {
             close(pool->poller);
             close(pool->bell);
@@ -174,6 +176,7 @@ void cs_begin_close(cistern_pool *pool, cs_time deadline) {
     if (!pool->closing)
         cs_pool_close(pool->logic, false, cs_now());
     pool->closing = true;
+    cs_stop_listeners_locked(pool);
     cs_wake_manager_locked(pool, deadline);
     cs_unlock(pool);
     cs_stop_attachments(pool);

@@ -64,7 +64,7 @@ static void follow_closing_locked(cistern_pool *pool) {
     if (!pool->stopping && pool->stop >= 0)
         cs_bell_ring(pool->stop);
     pool->stopping = true;
-    pool->ended = cs_slot_count_locked(pool) == 0;
+    pool->ended = cs_slot_count_locked(pool) == 0 && cs_list_empty(&pool->listeners);
     if (pool->ended)
         cs_wake_manager_locked(pool, 0);
 }

@@ -113,7 +113,7 @@ static int collect_call(lua_State *L) {
     return 0;
 }
 
-static csl_call *new_call(lua_State *L) {
+csl_call *csl_new_call(lua_State *L) {
     csl_call *call = csl_new_object(L, sizeof *call, CSL_CALL);
     call->held.let_go = let_call_go;
     cs_list_init(&call->held.link);
@@ -151,7 +151,7 @@ static cistern_view read_view(lua_State *L, int index, int deadline_index) {
 /* Expects (pool or lease, view, deadline) at the bottom of the stack. */
 static int dispatch(lua_State *L, const cistern_request *request) {
     cistern_view view = read_view(L, 2, 3);
-    csl_call *call = new_call(L);
+    csl_call *call = csl_new_call(L);
     cistern_error *error = NULL;
     cistern_pool *pool = csl_test_pool(L, 1);
     if (pool) {
@@ -207,7 +207,7 @@ static int acquire(lua_State *L) {
     cistern_view view = read_view(L, 2, 3);
     char where[CISTERN_TEXT_SIZE];
     view.where = find_caller(L, luaL_checkstring(L, 4), where, sizeof where);
-    csl_call *call = new_call(L);
+    csl_call *call = csl_new_call(L);
     cistern_error *error = NULL;
     call->call = cistern_call_acquire(pool, &view, &error);
     return started(L, call, error);
@@ -216,7 +216,7 @@ static int acquire(lua_State *L) {
 static int watch_pool(lua_State *L, cistern_call *(*start)(cistern_pool *, double, cistern_error **)) {
     cistern_pool *pool = csl_check_pool(L, 1);
     double timeout = luaL_checknumber(L, 2);
-    csl_call *call = new_call(L);
+    csl_call *call = csl_new_call(L);
     cistern_error *error = NULL;
     call->call = start(pool, timeout, &error);
     return started(L, call, error);
@@ -387,7 +387,7 @@ static int lower_signal(lua_State *L) {
 static int call_signal(lua_State *L) {
     cistern_signal *signal = lua_isnil(L, 1) ? NULL : csl_check_signal(L, 1);
     double timeout = luaL_checknumber(L, 2);
-    csl_call *call = new_call(L);
+    csl_call *call = csl_new_call(L);
     cistern_error *error = NULL;
     call->call = cistern_call_signal(signal, timeout, &error);
     return started(L, call, error);

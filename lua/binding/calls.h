@@ -25,6 +25,9 @@ typedef struct {
     lua_Integer ticket;
 } csl_call;
 
+/* Pushes a call that is yet to be started. */
+csl_call *csl_new_call(lua_State *L);
+
 /* In nginx, has the present request let go of `held` when it ends. Elsewhere it does nothing. */
 bool csl_tie_to_request(lua_State *L, csl_held *held);
 void csl_return_waker(csl_waker *waker);

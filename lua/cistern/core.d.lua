@@ -22,6 +22,13 @@
 ---@field raise fun(self: cistern.core.Signal)
 ---@field lower fun(self: cistern.core.Signal)
 
+---@class cistern.core.Listener
+---@field call_listen cistern.core.Start
+---@field call_wait cistern.core.Start
+---@field unlisten fun(self: cistern.core.Listener, channel?: string)
+---@field take fun(self: cistern.core.Listener): cistern.Notification?, string?, string?, table?
+---@field close fun(self: cistern.core.Listener)
+
 ---@alias cistern.core.Start fun(...): userdata?, string?, string?, table?
 ---@alias cistern.core.Change fun(handle: userdata, ...): true?, string?, string?, table?
 
@@ -62,6 +69,7 @@
 ---@field close cistern.core.Start
 ---@field call_signal cistern.core.Start
 ---@field signal fun(): cistern.core.Signal
+---@field listener fun(handle: userdata): cistern.core.Listener?, string?, string?, table?
 ---@field finish fun(call: userdata): true?, string?, string?, table?
 ---@field take_lease fun(call: userdata): userdata?, string?, string?, table?
 ---@field take_rows fun(call: userdata, plans: table, arrays: boolean?, shape: integer): any, any, string?, table?

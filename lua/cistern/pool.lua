@@ -4,6 +4,7 @@ local connection = require "cistern.connection"
 local core = require "cistern.core"
 local fail = require "cistern.fail"
 local hooks = require "cistern.hooks"
+local listener = require "cistern.listener"
 local loops = require "cistern.loops"
 local policy_host = require "cistern.policy_host"
 local read_options = require "cistern.options"
@@ -26,6 +27,7 @@ for name, method in pairs(statements) do
 end
 Pool.__index = Pool
 Pool.on_connection = connection.borrow
+Pool.listen = listener.open
 
 local pools = {}
 
