@@ -55,10 +55,16 @@ static bool cancel(cistern_pool *pool, cs_session *session, cs_time deadline) {
     pool->counters->cancels++;
     cistern_workers *cancellers = pool->cancellers ? cistern_workers_ref(pool->cancellers) : NULL;
     cs_unlock(pool);
-    if (!cancellers || !cs_workers_post(cancellers, &pending->job, send_request, NULL))
-        send_request(&pending->job);
+    bool posted = cancellers && cs_workers_post(cancellers, &pending->job, send_request, NULL);
     if (cancellers)
         cistern_workers_unref(cancellers);
+    if (!posted) {
+        /* A pool with no threads has nothing else to do meanwhile. One that is out of them must not risk
+         * its last helper. */
+        bool delivered = !cancellers && cs_cancel_send(pending->cancel);
+        free_request(pending);
+        return delivered;
+    }
 
     pthread_mutex_lock(&pending->lock);
     while (!pending->finished && cs_cond_wait_until(&pending->changed, &pending->lock, deadline))

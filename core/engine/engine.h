@@ -307,7 +307,8 @@ void cs_forget_listeners(cistern_pool *pool);
 
 /* ---- events.c ---- */
 
-void cs_emit_locked(void *pool, cistern_event_type type, const cistern_field *fields, size_t count);
+/* `context` is the pool. */
+void cs_emit_locked(void *context, cistern_event_type type, const cistern_field *fields, size_t count);
 void cs_forget_events_locked(cistern_pool *pool);
 void cs_emit_sample_locked(cistern_pool *pool, const cistern_stats *before, const cistern_stats *after);
 

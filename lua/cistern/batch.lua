@@ -55,7 +55,7 @@ return function(conn, sql, rows)
       local message = row == nil and tostring(problem) or "a row must be a list of parameters"
       return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })
     end
-    local row_width = row and width(row)
+    local row_width = row and width(row) or -1
     local full = held == SLICE_ROWS or held * count >= SLICE_VALUES or bytes >= SLICE_BYTES
     -- A row of another width starts a slice, so that the server's refusal names it.
     if held > 0 and (full or row_width ~= count) then

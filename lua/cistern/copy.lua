@@ -98,6 +98,7 @@ end
 ---@return string? code
 ---@return table? details
 function copy.out(conn, sql, sink)
+  ---@type boolean, any, any, any, any
   local returned, result, message, code, details = pcall(receive_all, conn, sql, sink)
   local stopped = not returned or code == "cancelled"
   -- Releasing cancels the rest. A connection that its holder keeps has to be read to the end.

@@ -65,6 +65,7 @@ local SETTERS = { clients = set_clients, budget = set_budget }
 return function(given)
   local options = core.options()
   for name, value in pairs(given) do
+    ---@type true?, string?, string?, table?
     local ok, message, code, details = true, nil, nil, nil
     if SETTERS[name] then
       ok, message, code, details = SETTERS[name](options, value)

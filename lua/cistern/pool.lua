@@ -54,9 +54,14 @@ local function free_name()
   return name
 end
 
--- Checks everything that can be checked without changing anything.
+---Checks everything that can be checked without changing anything.
+---@return table? changes
+---@return string? message
+---@return string? code
+---@return table? details
 local function prepare(handle, given)
   local changes = {}
+  ---@type any, string?, string?, table?
   local ok, message, code, details = loops.enter()
   if ok then
     ok, message, code, details = read_options(given)

@@ -35,6 +35,7 @@ local PLAIN = { begin = "begin", retries = 0 }
 ---@return string? code
 ---@return table? details
 function transaction.plan(first, second)
+  ---@type any, any
   local body, options = first, second
   if type(first) == "table" then
     body, options = second, first

@@ -50,7 +50,8 @@ return function(parent, given)
   elseif options.rows ~= nil and options.rows ~= "array" and options.rows ~= "named" then
     return fail("invalid", 'rows must be "named" or "array", not %s', tostring(options.rows))
   end
-  local seconds, decoding = nil, parent.decoding
+  local decoding = parent.decoding
+  local seconds
   seconds, message, code, details = read_durations(options)
   if seconds and given.types ~= nil then
     decoding, message, code, details = types.new(given.types, decoding or parent.pool.root_decoding)

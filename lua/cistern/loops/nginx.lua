@@ -21,7 +21,7 @@ local get_phase, park = ngx.get_phase, core.nginx_park
 
 local nginx = {}
 
-local semaphores, wakers = {}, {}
+local semaphores = {}
 local attached, delivering = false, false
 
 ---@type cistern.Loop
@@ -33,7 +33,7 @@ local loop = {
       if number == 0 then
         local semaphore = assert(require("ngx.semaphore").new())
         local added, waker = core.nginx_add_waker(semaphore.sem)
-        semaphores[added], wakers[added] = semaphore, waker
+        semaphores[added], semaphore.cistern_waker = semaphore, waker
       else
         local ok, problem = semaphores[number]:wait(LONGEST_WAIT)
         if not ok and problem ~= "timeout" then
