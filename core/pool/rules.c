@@ -16,7 +16,7 @@ enum {
 
 static const char *const booleans[] = {"false", "true", NULL};
 static const char *const actions[] = {"wait", "log", "refuse", "revoke", NULL};
-static const char *const levels[] = {"false", "info", "warn", "error", NULL};
+static const char *const levels[] = {"false", "true", "info", "warn", "error", NULL};
 
 #define KEY(field) #field, offsetof(cs_rule, field)
 
@@ -29,12 +29,12 @@ static const cs_value_spec keys[CS_RULE_KEYS] = {
     {KEY(shared), CS_VALUE_CHOICE, 0, NULL, 0, 0, booleans},
     {KEY(max_hold), CS_VALUE_DURATION, CS_MAY_BE_OFF, NULL, CS_MILLISECOND, 0, NULL},
     {KEY(on_violation), CS_VALUE_CHOICE, 0, "wait", 0, 0, actions},
-    {KEY(log), CS_VALUE_CHOICE, 0, "warn", 0, 0, levels},
+    {KEY(log), CS_VALUE_CHOICE, 0, "true", 0, 0, levels},
     {KEY(log_interval), CS_VALUE_DURATION, 0, "10s", CS_MILLISECOND, 0, NULL},
 };
 
 const char *cs_rule_log_level(const cs_rule *rule) {
-    return levels[rule->log];
+    return rule->log > 1 ? levels[rule->log] : "none";
 }
 
 /* ---- Addresses ---- */

@@ -29,7 +29,7 @@ typedef struct {
     int64_t deny, max, max_waiting, reserve, priority, shared;
     cs_time max_hold;     /* 0: the pool's */
     int64_t on_violation; /* a cs_violation */
-    int64_t log;          /* 0: not logged */
+    int64_t log;          /* 0: no events */
     cs_time log_interval;
     char text[CS_RULE_KEYS][CS_VALUE_SIZE]; /* empty for a key that was not given */
 } cs_rule;

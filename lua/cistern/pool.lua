@@ -12,6 +12,7 @@ local read_view = require "cistern.view"
 local request = require "cistern.request"
 local statements = require "cistern.statements"
 local types = require "cistern.types"
+local violations = require "cistern.violations"
 
 local CLOSE_TIMEOUT = 5
 
@@ -114,6 +115,7 @@ function pools.new(given)
     return nil, message, code, {}
   end
   pools.open[pool.name] = pool
+  violations.watch(pool, given.clients)
   return pool
 end
 
@@ -134,6 +136,7 @@ function Pool:configure(given)
     return nil, message, code, details
   end
   self.pool.root_decoding = changes.decoding or self.pool.root_decoding
+  violations.watch(self, given.clients)
   return loops.leave(policy_host.apply(self.handle, changes.policy))
 end
 

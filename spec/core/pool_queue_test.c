@@ -140,7 +140,7 @@ TEST(a_violation_is_logged_refused_or_punished_as_the_rule_says) {
     rig_call("a", FOREVER);
     assert_int_equal(rig_call("a", FOREVER)->state, CALLER_HOLDING);
     assert_contains(rig.last_event[CISTERN_EVENT_VIOLATION],
-                    "client=a rule=a reason=max action=log level=warn");
+                    "client=a rule=a reason=max action=log level=none");
     const rig_caller *bystander = rig_call("b", FOREVER);
     assert_int_equal(rig_call("b", FOREVER)->code, CISTERN_DENIED);
     const rig_caller *first = rig_call("c", FOREVER), *second = rig_call("c", FOREVER);
