@@ -125,6 +125,8 @@ typedef struct {
     bool started;
 } cs_attached;
 
+typedef struct cs_member cs_member;
+
 struct cistern_pool {
     char *name;
     cs_link registered;    /* the registry's lock */
@@ -155,6 +157,7 @@ struct cistern_pool {
     cs_link subscribers;
     uint32_t event_mask;
     bool has_policy;
+    cs_member *member; /* of a budget. A closing pool waits for it to leave */
 
     cs_link chores; /* to send off at the next unlock */
     cs_loop *wakes[CS_MAX_WAKES];
@@ -228,6 +231,11 @@ cs_holder cs_holder_locked(const cs_connection *connection, cs_time now);
 
 void cs_start_attachments(cistern_pool *pool);
 void cs_stop_attachments(cistern_pool *pool);
+
+/* ---- member.c ---- */
+
+/* Joins or leaves a budget, as the settings say. Returns when to try again, or CS_NEVER. */
+cs_time cs_follow_budget_locked(cistern_pool *pool);
 
 /* ---- manager.c ---- */
 

@@ -25,6 +25,7 @@ static void clear_process_state(cistern_pool *pool) {
     pool->helpers = pool->cancellers = NULL;
     pool->poller = pool->bell = pool->stop = -1;
     pool->orphan_count = 0;
+    pool->member = NULL;
     cs_list_init(&pool->chores);
     cs_list_init(&pool->watchers);
     cs_list_init(&pool->listeners);
@@ -164,9 +165,7 @@ const char *cistern_pool_name(const cistern_pool *pool) {
 }
 
 bool cs_is_ready_locked(const cistern_pool *pool) {
-    size_t open = cs_slot_count_locked(pool) - cs_pool_count(pool->logic, CS_SLOT_CONNECTING) -
-                  cs_pool_count(pool->logic, CS_SLOT_CLOSING);
-    return (int64_t)open >= pool->settings->min;
+    return cs_pool_ready(pool->logic);
 }
 
 void cs_begin_close(cistern_pool *pool, cs_time deadline) {
@@ -187,7 +186,9 @@ void cs_force_close_locked(cistern_pool *pool, cs_time now) {
     if (pool->forced)
         return;
     pool->forced = true;
-    pool->interrupted = cs_pool_waiting(pool->logic);
+    cistern_stats stats;
+    cs_pool_stats(pool->logic, &stats, now);
+    pool->interrupted = (size_t)stats.waiting; /* which leaves housekeeping out */
     cs_pool_close(pool->logic, true, now);
     CS_EACH(link, cs_pool_slots(pool->logic, CS_SLOT_BUSY)) {
         cs_connection *connection = cs_connection_at(link);

@@ -59,7 +59,7 @@ static void carry_out_locked(cistern_pool *pool, const cs_effect *effect) {
 }
 
 static void follow_closing_locked(cistern_pool *pool) {
-    if (pool->ended || cs_pool_waiting(pool->logic) > 0)
+    if (pool->ended || cs_pool_waiting(pool->logic) > 0 || (pool->member && !pool->forced))
         return;
     if (!pool->stopping && pool->stop >= 0)
         cs_bell_ring(pool->stop);

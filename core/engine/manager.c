@@ -80,6 +80,7 @@ static cs_time keep_house_locked(manager *manager, cs_time now) {
     cistern_pool *pool = manager->pool;
     cs_time due = cs_earlier(patrol_leases_locked(pool, now), sample_locked(manager, now));
     due = cs_earlier(due, probe_locked(manager, now));
+    due = cs_earlier(due, cs_follow_budget_locked(pool));
     if (pool->closing && now >= pool->close_deadline)
         cs_force_close_locked(pool, now);
     else if (pool->closing)
@@ -189,6 +190,7 @@ bool cs_start_manager(cistern_pool *pool, cistern_error **error) {
             pool->pins++;
             pool->manager_due = 0;
             pool->started = true;
+            cs_follow_budget_locked(pool);
             cs_pool_set_transient(pool->logic, false, cs_now());
         }
         cs_unlock(pool);

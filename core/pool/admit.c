@@ -49,7 +49,11 @@ cistern_error *cs_error_timeout(cs_pool *pool, const cs_waiter *waiter) {
                        name_of(waiter->owner), lane->cap, lane->rule->name);
     } else if (pool->growth.down) {
         return cs_error_unavailable(pool);
-    } else if (!waiter->internal && pool->layers.budgeted && pool->settings.max < pool->layers.asked_max) {
+    } else if (pool->settings.max == 0 && *pool->layers.fleet.problem) {
+        return cistern_error_new(CISTERN_UNAVAILABLE, "pool \"%s\": %s", pool->settings.name,
+                                 pool->layers.fleet.problem);
+    } else if (!waiter->internal && pool->layers.fleet.members > 0 &&
+               pool->settings.max < pool->layers.asked_max) {
         (void)snprintf(cause, sizeof cause, "; its share of the budget is %" PRId64,
                        pool->layers.fleet.share);
     } else if (!waiter->internal && cs_lane_crowded(pool, lane)) {

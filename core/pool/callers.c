@@ -106,7 +106,7 @@ bool cs_pool_acquire(cs_pool *pool, cs_waiter *waiter, cs_time now) {
 
     cistern_error *error = NULL;
     cs_client *client = cs_client_find(pool, waiter->internal ? NULL : waiter->client, &error);
-    if (client && pool->closing)
+    if (client && pool->closing && !(waiter->internal && pool->lingering))
         error = cs_error_closed(pool);
     else if (client && !waiter->internal)
         error = cs_admit_client(pool, client);

@@ -15,6 +15,7 @@
 #define STALLED CS_SECOND
 /* How long a lent connection that is in doubt still counts as a sign of life. */
 #define BENEFIT_OF_DOUBT CS_SECOND
+#define SPARE_AFTER (500 * CS_MILLISECOND)
 enum {
     FIRST_WINDOW = 2,
     REFILL_WINDOW = 8, /* `min` is no guess, so it starts faster */
@@ -25,7 +26,8 @@ int64_t cs_growth_floor(const cs_pool *pool) {
     if (pool->closing || pool->transient)
         return 0;
     int64_t with_reserves = cs_kept(pool) > 0 ? pool->counts[CS_SLOT_BUSY] + cs_kept(pool) : 0;
-    return cs_least(cs_most(pool->settings.min, with_reserves), pool->settings.max);
+    int64_t min = cs_most(pool->settings.min, pool->layers.budgeted); /* a claim is renewed on a connection */
+    return cs_least(cs_most(min, with_reserves), pool->settings.max);
 }
 
 /* ---- Health ---- */
@@ -122,6 +124,18 @@ static void open_probe(cs_pool *pool) {
     }
 }
 
+/* Housekeeping may open what callers may not: one to ask for a share with, or the share's spare. */
+static int64_t room_for_housekeeping(cs_pool *pool) {
+    if (pool->queue.internal_waiting == 0)
+        return 0;
+    cs_time spare_at = CS_WAITER_OF(pool->queue.internal.next)->arrived + SPARE_AFTER;
+    if (pool->layers.budgeted && pool->now >= spare_at)
+        return cs_most(cs_least(pool->settings.max + 1, pool->layers.ceiling), 1);
+    if (pool->layers.budgeted)
+        cs_wake_at(pool, spare_at);
+    return 1;
+}
+
 void cs_growth_plan(cs_pool *pool, int64_t soon_free) {
     cs_growth *growth = &pool->growth;
     if (growth->failing || growth->down)
@@ -135,7 +149,8 @@ void cs_growth_plan(cs_pool *pool, int64_t soon_free) {
         cs_demand(pool) > 0 ? cs_demand(pool) + cs_most(cs_kept(pool) - pool->queue.claiming, 0) : 0;
     int64_t for_callers = seeking ? cs_most(wanted - soon_free, 1) : wanted - soon_free;
     int64_t for_floor = cs_growth_floor(pool) - cs_open(pool);
-    int64_t max = cs_most(pool->settings.max, pool->queue.internal_waiting > 0 || seeking);
+    bool lapsed = pool->layers.fleet.until && pool->now >= pool->layers.fleet.until;
+    int64_t max = cs_most(lapsed ? 0 : pool->settings.max, cs_most(room_for_housekeeping(pool), seeking));
     if (cs_most(for_callers, for_floor) <= 0 || cs_open(pool) >= max) {
         growth->window = 0;
         if (growth->failing && !growth->down && connecting == 0 &&

@@ -219,6 +219,10 @@ void cs_pool_set_fleet(cs_pool *pool, const cs_fleet *fleet, const char *reason,
     cs_layers_apply(pool, "budget", reason, false);
 }
 
+bool cs_pool_is_budgeted(const cs_pool *pool) {
+    return pool->layers.budgeted;
+}
+
 cs_appetite cs_pool_appetite(cs_pool *pool) {
     const cs_layers *layers = &pool->layers;
     cs_note_peak(pool);

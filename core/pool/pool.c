@@ -27,7 +27,7 @@ static void start_afresh(cs_pool *pool, uint64_t seed, cs_time now) {
     pool->now = pool->due = now;
     pool->doubted_at = pool->swept_at = -CS_NEVER;
     pool->sweep_at = pool->renew_at = CS_NEVER;
-    pool->started = false;
+    pool->started = pool->lingering = false;
     pool->peak = pool->internal_busy = 0;
 }
 
@@ -64,7 +64,8 @@ void cs_pool_forget(cs_pool *pool, uint64_t seed, cs_time now) {
     cs_clients_free(&pool->clients);
     start_afresh(pool, seed, now);
     pool->layers.outside = 0;
-    pool->layers.fleet = (cs_fleet){0}; /* the share was the parent's */
+    pool->layers.budgeted = false; /* the share was the parent's */
+    pool->layers.fleet = (cs_fleet){0};
     pool->settings.limit = 0;
     cs_layers_apply(pool, "configure", NULL, false);
 }
@@ -135,10 +136,17 @@ void cs_pool_pause(cs_pool *pool, bool paused, cs_time now) {
     cs_settle(pool);
 }
 
+void cs_pool_linger(cs_pool *pool, bool linger, cs_time now) {
+    cs_advance(pool, now);
+    pool->lingering = linger;
+    cs_settle(pool);
+}
+
 void cs_pool_close(cs_pool *pool, bool force, cs_time now) {
     cs_advance(pool, now);
     pool->closing = true;
     pool->paused = false;
+    pool->lingering &= !force;
     if (force)
         cs_refuse_all(pool, cs_error_closed);
     cs_settle(pool);

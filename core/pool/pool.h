@@ -121,12 +121,16 @@ bool cs_pool_override(cs_pool *pool, const cistern_options *sizes, cs_time durat
 /* What a budget grants this process. */
 typedef struct {
     int64_t members, total, share;
-    bool spare; /* one of the share opens only for an internal caller that finds all the others lent */
+    bool spare;    /* one of the share opens only for an internal caller that finds all the others lent */
+    cs_time until; /* unless 0: nothing opens for callers after this, as when the process was frozen */
     char problem[CISTERN_TEXT_SIZE]; /* why the claim could not be renewed, or empty */
 } cs_fleet;
 /* Holds slots and outside sessions to the share; NULL lifts that. With a share of 0, one connection still
  * opens for an internal caller. */
 void cs_pool_set_fleet(cs_pool *pool, const cs_fleet *fleet, const char *reason, cs_time now);
+bool cs_pool_is_budgeted(const cs_pool *pool);
+/* While it lingers, a pool that is closing without force keeps one connection, for internal callers. */
+void cs_pool_linger(cs_pool *pool, bool linger, cs_time now);
 /* What this process asks of a budget. Outside sessions are included. */
 typedef struct {
     int64_t demand;   /* the most connections lent and callers waiting at once, since the last reading */

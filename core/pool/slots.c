@@ -115,7 +115,7 @@ void cs_slots_trim(cs_pool *pool) {
         reason = CISTERN_CLOSE_RECONFIGURED;
     }
     if ((pool->closing || pool->transient) && cs_demand(pool) == 0) {
-        keep = 0;
+        keep = cs_least(keep, pool->lingering);
         reason = pool->closing ? CISTERN_CLOSE_POOL_CLOSED : CISTERN_CLOSE_IDLE;
     }
     while (cs_open(pool) > keep && longest_idle(pool))

@@ -36,7 +36,7 @@ size_t cs_pool_waiting(const cs_pool *pool) {
 }
 
 bool cs_pool_ready(const cs_pool *pool) {
-    bool awaits_share = pool->layers.budgeted && pool->layers.fleet.members == 0;
+    bool awaits_share = pool->layers.budgeted && pool->layers.fleet.share == 0;
     return !awaits_share && cs_open(pool) >= pool->settings.min;
 }
 
@@ -67,6 +67,8 @@ void cs_pool_stats(cs_pool *pool, cistern_stats *stats, cs_time now) {
         stats->oldest_wait = cs_to_seconds(pool->now - CS_WAITER_OF(pool->queue.arrivals.next)->arrived);
     if (layers->override)
         stats->override_left = cs_to_seconds(cs_most(layers->override_end - pool->now, 1));
+    if (!*stats->last_error)
+        memcpy(stats->last_error, layers->fleet.problem, sizeof stats->last_error);
     stats->fleet_members = layers->fleet.members;
     stats->fleet_total = layers->fleet.total;
     stats->fleet_share = layers->fleet.share;

@@ -212,7 +212,7 @@ static void take_answer(rig_caller *caller) {
             return;
     RULE(!waiter->slot != !waiter->error);
     caller->answered = rig.now;
-    if (waiter->error) {
+    if (!waiter->slot) {
         const char *retry_after = cistern_error_detail(waiter->error, "retry_after");
         caller->code = cistern_error_code(waiter->error);
         caller->retry_after = retry_after ? strtod(retry_after, NULL) : 0;

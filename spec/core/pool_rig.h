@@ -74,7 +74,7 @@ cistern_options *rig_options(const char *text);
 extern char rig_error[512];
 
 /* Makes the pool, and does not tick. */
-void rig_make(const char *options, uint64_t seed);
+void rig_make(const char *text, uint64_t seed);
 /* Makes the pool and lets it warm up. */
 void rig_start(const char *options);
 int rig_stop(void **state);

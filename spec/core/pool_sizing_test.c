@@ -253,7 +253,7 @@ TEST(outside_sessions_count_toward_limit) {
 
 TEST(without_a_share_only_housekeeping_gets_a_connection) {
     rig_make("", 1);
-    cs_pool_set_fleet(rig.pool, &(cs_fleet){0}, "joining", rig.now);
+    cs_pool_set_fleet(rig.pool, &(cs_fleet){.members = 9}, "joining", rig.now);
     const rig_caller *caller = rig_call(NULL, MS);
     rig_run(SECOND);
     assert_int_equal(rig.connects, 0);

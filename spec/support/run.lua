@@ -7,7 +7,7 @@ local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 
 -- These test other programs, such as nginx with its own LuaJIT, so it makes no difference which runtime drives them.
-local RUN_ONCE = { "^spec/nginx/", "^spec/release/" }
+local RUN_ONCE = { "^spec/nginx/", "^spec/budget/fleet", "^spec/release/" }
 
 local function parse_arguments()
   local parser = argparse "run"

@@ -1,0 +1,180 @@
+#include "budget/ledger.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/list.h"
+#include "base/text.h"
+#include "budget/schema.h"
+
+#define STATEMENT_TIMEOUT 2.0
+#define INSTALL_TIMEOUT 5.0
+enum {
+    MOST_PARAMS = 16
+};
+
+typedef struct {
+    cistern_param items[MOST_PARAMS];
+    char numbers[MOST_PARAMS][32];
+    size_t count;
+} params;
+
+static void add_text(params *list, const char *text) {
+    list->items[list->count++] = (cistern_param){.data = text, .length = strlen(text)};
+}
+
+static void add_amount(params *list, int64_t number, const char *unit) {
+    (void)snprintf(list->numbers[list->count], sizeof list->numbers[0], "%" PRId64 "%s", number, unit);
+    add_text(list, list->numbers[list->count]);
+}
+
+static void add_number(params *list, int64_t number) {
+    add_amount(list, number, "");
+}
+
+static cistern_result *run(cistern_conn *conn, const char *sql, const params *list, cistern_error **error) {
+    cistern_view view = CISTERN_INIT(cistern_view, .query_timeout = STATEMENT_TIMEOUT, .internal = true);
+    return cistern_conn_query(conn, &view, sql, list->items, list->count, error);
+}
+
+static const char *text_at(const cistern_result *result, int row, const char *column) {
+    for (int i = 0; i < cistern_result_columns(result); i++) {
+        if (strcmp(cistern_result_column_name(result, i), column) == 0) {
+            const char *value = cistern_result_value(result, row, i, NULL);
+            return value ? value : "";
+        }
+    }
+    return "";
+}
+
+static int64_t number_at(const cistern_result *result, int row, const char *column) {
+    return strtoll(text_at(result, row, column), NULL, 10);
+}
+
+static bool is_missing(const cistern_error *error) {
+    const char *sqlstate = cistern_error_name(error);
+    return strcmp(sqlstate, "3F000") == 0 || strcmp(sqlstate, "42883") == 0; /* the schema, or the function */
+}
+
+static bool install(cistern_conn *conn, cistern_error **error) {
+    cistern_view view = CISTERN_INIT(cistern_view, .query_timeout = INSTALL_TIMEOUT, .internal = true);
+    cistern_request request = CISTERN_INIT(cistern_request, .verb = CISTERN_SCRIPT, .sql = cs_budget_schema);
+    cistern_call *call = cistern_call_conn(conn, &view, &request, error);
+    if (!call)
+        return false;
+    cistern_call_wait(call);
+    cistern_error *failure = cistern_call_take_error(call);
+    cistern_call_free(call);
+    return !failure || cs_fail_with(error, failure);
+}
+
+/* An override's total outranks a policy's, and that a configured one. Among equals the smallest holds. */
+static int64_t agree_total(const cistern_result *survey) {
+    int64_t total = 0, rank = -1;
+    for (int row = 0; row < cistern_result_rows(survey); row++) {
+        int64_t its_total = number_at(survey, row, "total"), its_rank = number_at(survey, row, "total_rank");
+        if (its_rank > rank || (its_rank == rank && its_total < total)) {
+            total = its_total;
+            rank = its_rank;
+        }
+    }
+    return total;
+}
+
+static bool divide(const cistern_result *survey, cs_standing *standing, cistern_error **error) {
+    int count = cistern_result_rows(survey);
+    cs_budget_member *members = calloc((size_t)count + 1, sizeof *members);
+    if (!members)
+        return cs_fail_memory(error);
+    for (int row = 0; row < count; row++)
+        members[row] = (cs_budget_member){number_at(survey, row, "id"), number_at(survey, row, "demand"),
+                                          number_at(survey, row, "min"), number_at(survey, row, "max")};
+    standing->members = count;
+    standing->total = count > 0 ? agree_total(survey) : standing->total;
+    standing->plan = cs_budget_divide(standing->total, members, (size_t)count);
+    free(members);
+    return true;
+}
+
+static bool make_plan(cistern_conn *conn, const char *budget, cs_standing *standing, cistern_error **error) {
+    params list = {0};
+    add_text(&list, budget);
+    cs_standing old = *standing;
+    cistern_result *result =
+        run(conn, "select id, demand, min, max, total, total_rank from cistern.survey_v1($1)", &list, error);
+    bool ok = result && divide(result, standing, error);
+    cistern_result_free(result);
+    if (!ok || (old.total == standing->total && old.members == standing->members &&
+                memcmp(&old.plan, &standing->plan, sizeof old.plan) == 0))
+        return ok;
+    add_number(&list, standing->total);
+    add_number(&list, standing->members);
+    add_number(&list, standing->plan.tier);
+    add_number(&list, standing->plan.level);
+    add_number(&list, standing->plan.last_id);
+    result = run(conn,
+                 "update cistern.budgets_v1 set total = $2, members = $3, tier = $4, level = $5, last_id = "
+                 "$6 where name = $1",
+                 &list, error);
+    ok = result != NULL;
+    cistern_result_free(result);
+    return ok;
+}
+
+static void read_standing(const cistern_result *result, cs_standing *standing) {
+    *standing = (cs_standing){
+        .granted = number_at(result, 0, "granted"),
+        .total = number_at(result, 0, "total"),
+        .members = number_at(result, 0, "members"),
+        .direct = *text_at(result, 0, "direct") == 't',
+        .plan = {number_at(result, 0, "tier"), number_at(result, 0, "level"),
+                 number_at(result, 0, "last_id")},
+        .orders = {.last = number_at(result, 0, "last_order"),
+                   .pause_order = number_at(result, 0, "pause_order"),
+                   .override_order = number_at(result, 0, "override_order"),
+                   .paused = *text_at(result, 0, "paused") == 't',
+                   .override_left = cs_from_seconds((double)number_at(result, 0, "override_ms") / 1000)},
+    };
+    cs_orders *orders = &standing->orders;
+    cs_text_copy(orders->min, sizeof orders->min, text_at(result, 0, "override_min"));
+    cs_text_copy(orders->max, sizeof orders->max, text_at(result, 0, "override_max"));
+    cs_text_copy(orders->reason, sizeof orders->reason, text_at(result, 0, "override_reason"));
+}
+
+bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing *standing,
+                     cistern_error **error) {
+    static const char sql[] =
+        "select granted, plans, direct, (budget).*, "
+        "(extract(epoch from (budget).override_until - now()) * 1000)::bigint as override_ms "
+        "from cistern.renew_v1($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
+    const cs_budget_member *member = &renewal->member;
+    const int64_t numbers[] = {renewal->target, renewal->held,  member->demand,      member->min,
+                               member->max,     renewal->total, renewal->total_rank, renewal->last_order};
+    params list = {0};
+    add_text(&list, renewal->budget);
+    add_number(&list, member->id);
+    add_text(&list, renewal->host);
+    add_number(&list, getpid());
+    add_text(&list, renewal->pool);
+    for (size_t i = 0; i < CS_COUNT(numbers); i++)
+        add_number(&list, numbers[i]);
+    add_text(&list, renewal->backends);
+    add_amount(&list, renewal->lasts / CS_MILLISECOND, " ms");
+    add_amount(&list, renewal->plan_after / CS_MILLISECOND, " ms");
+
+    cistern_error *failure = NULL;
+    cistern_result *result = run(conn, sql, &list, &failure);
+    if (!result && !is_missing(failure))
+        return cs_fail_with(error, failure);
+    cistern_error_free(failure);
+    if (!result && !(install(conn, error) && (result = run(conn, sql, &list, error))))
+        return false;
+    read_standing(result, standing);
+    bool plans = *text_at(result, 0, "plans") == 't';
+    cistern_result_free(result);
+    return !plans || make_plan(conn, renewal->budget, standing, error);
+}

@@ -1,0 +1,127 @@
+-- Real processes under one budget. A claim lasts 10 s, so the faults that wait for one to end run side by side.
+
+local cistern = require "cistern"
+local eventually = require "spec.support.eventually"
+local fleet = require "spec.support.fleet"
+local pools = require "spec.support.pools"
+local postgres = require "spec.support.postgres"
+
+local database = postgres.start { settings = { max_connections = 150 } }
+local PATIENT = { timeout = 60 }
+
+local function gets(member, count, watch)
+  eventually(function()
+    watch.look()
+    assert.equal(count, member:sessions "wait_event = 'PgSleep'")
+  end, PATIENT)
+end
+
+describe("a fleet", function()
+  local open = pools.opener(database)
+  local killed, frozen, heir, heir_watch, busy, long_lease, parked, parked_lease
+
+  lazy_setup(function()
+    killed = fleet.member(database, "lost-1", { budget = "lost", total = 6, callers = 6 })
+    frozen = fleet.member(database, "lost-2", { budget = "lost", total = 6, callers = 6 })
+    heir = fleet.member(database, "lost-3", { budget = "lost", total = 6, callers = 6 })
+    heir_watch = fleet.watch(database, "lost-.")
+    for _, member in ipairs { killed, frozen, heir } do
+      gets(member, 2, heir_watch)
+    end
+    eventually(function()
+      assert.equal(
+        3,
+        database:number "select count(*) from cistern.members_v1 where cardinality(backends) = 2 and claim = 2"
+      )
+    end)
+    killed.child:stop "KILL"
+    frozen.child:signal "STOP"
+
+    parked =
+      assert(cistern.pool { url = database.url, name = "parked", budget = { name = "parked", total = 1 } })
+    parked_lease = assert(parked:acquire())
+    busy = fleet.member(database, "long-1", { budget = "long", total = 1, callers = 1, sleep = 600 })
+    long_lease = eventually(function()
+      return database:number(
+        "select pid from pg_stat_activity where wait_event = 'PgSleep' and " .. fleet.named "long-1"
+      )
+    end)
+  end)
+
+  it("of 16 keeps to its total, uses it, and moves it to where the load is", function()
+    local members, watch = {}, fleet.watch(database, "many-\\d+")
+    for index = 1, 16 do
+      members[index] = fleet.member(database, "many-" .. index, { budget = "many", total = 64, callers = 20 })
+    end
+    for _, member in ipairs(members) do
+      gets(member, 4, watch)
+    end
+    assert.is_true(watch.most_shared <= 64)
+    watch.most = 0
+    for index = 2, 16 do
+      members[index]:order(0)
+    end
+    gets(members[1], 20, watch)
+    assert.is_true(watch.most <= 64, watch.most)
+    for _, member in ipairs(members) do
+      assert.equal("", member.child:errors())
+      member.child:stop()
+    end
+  end)
+
+  it("keeps to its total through a rolling deploy, and fails no caller", function()
+    local watch, options =
+      fleet.watch(database, "(old|new)-\\d"), { budget = "deploy", total = 12, callers = 8 }
+    local old = { fleet.member(database, "old-1", options), fleet.member(database, "old-2", options) }
+    gets(old[2], 6, watch)
+    gets(old[1], 6, watch)
+    local new = {}
+    for index, leaver in ipairs(old) do
+      new[index] = fleet.member(database, "new-" .. index, options)
+      eventually(function()
+        return watch.look() and new[index]:sessions "wait_event = 'PgSleep'" > 0
+      end)
+      leaver:order "exit"
+      assert.equal(0, leaver.child:wait())
+      local lasting = "select count(*) from cistern.members_v1 where expires > now() + '1 s' and pool = '%s'"
+      assert.equal(0, database:number(lasting:format(leaver.name)))
+    end
+    for index, member in ipairs(new) do
+      gets(member, 6, watch)
+      assert.equal("", member.child:errors() .. old[index].child:errors())
+      member.child:stop()
+      if index == 1 then
+        assert.is_true(watch.most <= 13 and watch.most_shared <= 12, watch.most)
+      end
+    end
+  end)
+
+  it("takes over the shares of a killed member and a frozen one, whose backends it ends", function()
+    gets(heir, 6, heir_watch)
+    assert.equal(0, frozen:sessions())
+    frozen.child:signal "CONT"
+    gets(frozen, 3, heir_watch)
+    assert.is_true(heir_watch.most_shared <= 6)
+    assert.equal("", heir.child:errors())
+  end)
+
+  it("leaves a long statement and its claim alone, although the member cannot renew", function()
+    local newcomer = open { name = "long-2", budget = { name = "long", total = 1 }, acquire_timeout = 0.5 }
+    eventually(function()
+      return database:value "select expires < now() from cistern.members_v1 where pool = 'long-1'" == "t"
+    end, PATIENT)
+    pools.fails("timeout", "share of the budget is 0", newcomer:query "select 1")
+    assert.equal(1, busy:sessions("wait_event = 'PgSleep' and pid = " .. long_lease))
+    assert(database:value(("select pg_cancel_backend(%d)"):format(long_lease)))
+  end)
+
+  it("takes back an unused lease sooner than lose its claim", function()
+    eventually(function()
+      return parked_lease:state() == "gone"
+    end, PATIENT)
+    pools.fails("cancelled", "could not renew its claim", parked_lease:query "select 1")
+    parked_lease:release()
+    assert(parked:query "select 1")
+    assert(parked:close())
+  end)
+end)
