@@ -23,6 +23,8 @@ endef
 $(foreach variant,$(VARIANTS),$(eval $(call variant_rules,$(variant))))
 
 SPECS := $(sort $(shell find spec -name '*_spec.lua'))
+# The slowest go first, so that no core is left idle at the end.
+SPECS := $(filter spec/release/%,$(SPECS)) $(filter-out spec/release/%,$(SPECS))
 SAN ?= plain
 LUA ?= $(RUNTIMES)
 # Specs spend much of their time waiting, so more of them run than there are cores.

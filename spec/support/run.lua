@@ -29,6 +29,15 @@ local function runs_once(file)
   return false
 end
 
+-- Older sanitizers cannot start under a newer kernel's address randomization. Containers may forbid turning it off.
+local function c_test_command(file)
+  local env = { CMOCKA_MESSAGE_OUTPUT = "TAP", TSAN_OPTIONS = "halt_on_error=1", CISTERN_BUILD = paths.build }
+  if process.run({ "setarch", "-R", "true" }).status == 0 then
+    return { "setarch", "-R", file, env = env }
+  end
+  return { file, env = env }
+end
+
 local function list_jobs(options)
   local jobs = {}
   local busted = process.check({ "sh", "-c", "command -v busted" }):match "[^\n]+"
@@ -43,9 +52,7 @@ local function list_jobs(options)
         end
       end
     else
-      local env =
-        { CMOCKA_MESSAGE_OUTPUT = "TAP", TSAN_OPTIONS = "halt_on_error=1", CISTERN_BUILD = paths.build }
-      jobs[#jobs + 1] = { name = file, command = { file, env = env } }
+      jobs[#jobs + 1] = { name = file, command = c_test_command(file) }
     end
   end
   return jobs
@@ -53,7 +60,7 @@ end
 
 local function start(job, database)
   job.command.env.CISTERN_TEST_URL = database.url
-  job.command.merge = true
+  job.command.merge, job.database = true, database.database
   job.child, job.started = process.spawn(job.command), process.now()
 end
 
@@ -130,6 +137,8 @@ local function run_all(jobs, options)
         total.passed, total.failed = total.passed + result.passed, total.failed + result.failed
         total.failed_jobs[#total.failed_jobs + 1] = result.failed > 0 and job.name or nil
         table.remove(running, index)
+        -- Only to save disk, so a job that left something in the way is not a reason to stop.
+        pcall(server.sql, server, ("drop database %s with (force)"):format(job.database))
       end
     end
   end
