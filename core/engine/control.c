@@ -102,20 +102,22 @@ size_t cistern_pool_kill(cistern_pool *pool, const cistern_kill *which) {
     size_t count = 0;
     cs_lock(pool);
     cs_time now = cs_now();
-    /* The busy ones last: what they free must not be met again in another list. */
-    static const cs_slot_state states[] = {CS_SLOT_CONNECTING, CS_SLOT_CHECKING, CS_SLOT_CLEANING,
-                                           CS_SLOT_IDLE, CS_SLOT_BUSY};
-    for (size_t i = 0; i < CS_COUNT(states); i++) {
-        CS_EACH(link, cs_pool_slots(pool->logic, states[i])) {
+    /* They are picked first, because stopping one can move others between the lists. */
+    cs_connection *picked = NULL;
+    for (cs_slot_state state = 0; state < CS_SLOT_CLOSING; state++) {
+        CS_EACH(link, cs_pool_slots(pool->logic, state)) {
             cs_connection *connection = cs_connection_at(link);
-            if (!matches_locked(connection, which, now))
-                continue;
-            count++;
-            if (states[i] == CS_SLOT_BUSY)
-                cs_revoke_locked(connection, (cs_revocation){"it was killed", CISTERN_CANCELLED, true}, now);
-            else
-                cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_KILLED, now);
+            if (matches_locked(connection, which, now)) {
+                connection->next_picked = picked;
+                picked = connection;
+            }
         }
+    }
+    for (; picked; picked = picked->next_picked, count++) {
+        if (picked->lease || picked->call_count > 0)
+            cs_revoke_locked(picked, (cs_revocation){"it was killed", CISTERN_CANCELLED, true}, now);
+        else
+            cs_pool_condemn(pool->logic, &picked->slot, CISTERN_CLOSE_KILLED, now);
     }
     cs_unlock_and_settle(pool);
     return count;

@@ -57,6 +57,7 @@ typedef struct cs_connection {
     cistern_conn *lease;
     bool recovering;
     cs_revocation revoked;
+    struct cs_connection *next_picked; /* during a kill */
     cs_chore chore;
     cs_link chore_link;
     cs_job job;

@@ -62,17 +62,21 @@ local function make_certificate(server)
   server.settings.ssl = "on"
 end
 
---- Starts a private server. Options: settings (for postgresql.conf), hba (the text of pg_hba.conf), and tls,
---- which gives it a self-signed certificate for the name "localhost" alone, at server.certificate.
-function postgres.start(options)
-  options = options or {}
-  local server = Database.new({
+local function new_server()
+  return Database.new({
     host = "127.0.0.1",
     port = process.free_port(),
     user = "postgres",
     database = "postgres",
     directory = process.directory("postgres", process.server_user),
   }, Server)
+end
+
+--- Starts a private server. Options: settings (for postgresql.conf), hba (the text of pg_hba.conf), and tls,
+--- which gives it a self-signed certificate for the name "localhost" alone, at server.certificate.
+function postgres.start(options)
+  options = options or {}
+  local server = new_server()
   -- stylua: ignore
   process.check {
     postgres.program "initdb", "--no-sync", "--no-locale", "--encoding=UTF8", "--auth=trust", "--username=postgres",
@@ -104,6 +108,21 @@ function postgres.shared()
   end
   shared = shared or postgres.start()
   return shared
+end
+
+--- Starts a streaming standby of this server.
+function Server:start_standby()
+  local standby = new_server()
+  -- stylua: ignore
+  process.check {
+    postgres.program "pg_basebackup", "--no-sync", "--checkpoint=fast", "--write-recovery-conf",
+    "--dbname=" .. self.url, "--pgdata=" .. standby.directory, user = process.server_user,
+  }
+  standby.settings = {}
+  write_settings(standby, self.settings)
+  write_settings(standby, { port = standby.port })
+  standby:start()
+  return standby
 end
 
 function Server:start()
