@@ -18,7 +18,7 @@ lint format: lint-tools
 lint-tools: packages
 	@$(WITH_TOOLS); { command -v stylua && command -v lua-language-server; } >/dev/null || { \
 		echo "Installing $(TOOL_VERSIONS) from conda-forge into $(TOOLS), unless you put them on PATH"; \
-		scripts/setup conda && micromamba create -q -y -p '$(TOOLS)' -c conda-forge $(TOOL_VERSIONS); }
+		scripts/setup conda && micromamba create -y -p '$(TOOLS)' -c conda-forge $(TOOL_VERSIONS); }
 
 format: ## format the C and Lua files: F="FILE-or-DIRECTORY..."
 	$(if $(C_FILES),@clang-format -i $(C_FILES))

@@ -7,7 +7,7 @@ NEWEST ?= $(if $(filter 0,$(shell id -u)),/var/cache/cistern,$(CACHE))/newest
 # Only what is linked into `chosen` replaces the system's programs and libraries. libpq needs its own OpenSSL,
 # which must win even in a program that has loaded OpenSSL first. LuaJIT gets the system's Lua modules.
 $(NEWEST)/chosen: | packages
-	micromamba create -q -y -p '$(NEWEST)' -c conda-forge $(NEWEST_VERSIONS)
+	micromamba create -y -p '$(NEWEST)' -c conda-forge $(NEWEST_VERSIONS)
 	cd '$(NEWEST)' && mkdir -p share/lua lib/lua && rm -rf share/lua/5.1 lib/lua/5.1 && \
 		ln -s /usr/share/lua/5.1 share/lua/ && ln -s "$$(pkg-config --variable=INSTALL_CMOD luajit)" lib/lua/5.1
 	mkdir '$@' && cd '$@' && \
