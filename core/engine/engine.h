@@ -21,6 +21,7 @@
 
 enum {
     CS_MAX_ATTACHMENTS = 8,
+    CS_MAX_NOTICES = 64,
     CS_MAX_ORPHANS = 256,
     CS_MAX_WAKES = 16
 };
@@ -85,6 +86,8 @@ struct cistern_conn {
     cistern_call *call;        /* in progress */
     cs_time used_at;
     bool reported;
+    cistern_error **notices; /* room for CS_MAX_NOTICES, from the first */
+    size_t notice_count;
     char statement[CISTERN_TEXT_SIZE];
     char text[];
 };
@@ -306,6 +309,7 @@ void cs_park_locked(cs_connection *connection, cs_time now);
 void cs_leave_lease_locked(cistern_call *call, cs_connection *connection, cs_time now);
 void cs_revoke_locked(cs_connection *connection, cs_revocation revocation, cs_time now);
 void cs_recovered_locked(cs_connection *connection, cs_time now);
+void cs_keep_notice_locked(cistern_conn *lease, const cistern_error *notice);
 void cs_report_leak_locked(cistern_conn *lease, const char *reason, bool reclaimed, cs_time now);
 
 /* ---- listener.c, listen.c ---- */

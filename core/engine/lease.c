@@ -218,6 +218,9 @@ void cistern_release_leaked(cistern_conn *conn, const char *reason) {
         pool->pins--;
         cs_unlock_and_settle(pool);
     }
+    for (size_t i = 0; i < conn->notice_count; i++)
+        cistern_error_free(conn->notices[i]);
+    free(conn->notices);
     cistern_error_free(conn->gone);
     free(conn);
 }
@@ -247,4 +250,22 @@ bool cistern_conn_has_session_state(const cistern_conn *conn) {
     bool dirty = connection && (connection->recovering || cs_session_is_dirty(connection->session));
     cs_unlock(conn->pool);
     return dirty;
+}
+
+void cs_keep_notice_locked(cistern_conn *lease, const cistern_error *notice) {
+    if (!lease->notices)
+        lease->notices = calloc(CS_MAX_NOTICES, sizeof(cistern_error *));
+    if (lease->notices && lease->notice_count < CS_MAX_NOTICES)
+        lease->notices[lease->notice_count++] = cs_error_copy(notice);
+}
+
+cistern_error *cistern_conn_take_notice(cistern_conn *conn) {
+    cistern_error *notice = NULL;
+    cs_lock(conn->pool);
+    if (conn->notice_count > 0) {
+        notice = conn->notices[0];
+        memmove(conn->notices, conn->notices + 1, --conn->notice_count * sizeof(cistern_error *));
+    }
+    cs_unlock(conn->pool);
+    return notice;
 }

@@ -24,6 +24,8 @@ bool cs_copy_init_sql(cistern_pool *pool, char **sql) {
 static void pass_notice(void *context, const cistern_error *notice) {
     cs_connection *connection = context;
     cs_lock(connection->pool);
+    if (connection->lease)
+        cs_keep_notice_locked(connection->lease, notice);
     CS_EMIT(connection->pool, CISTERN_EVENT_NOTICE, CS_NUMBER("id", connection->slot.id),
             {"message", cistern_error_message(notice), 0},
             CS_TEXT("severity", cistern_error_detail(notice, "severity")),

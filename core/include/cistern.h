@@ -134,7 +134,8 @@ typedef struct cistern_view {
 typedef struct cistern_param {
     const char *data; /* NULL is SQL's NULL */
     size_t length;
-    bool bytea; /* raw bytes; otherwise text, whose type the server infers */
+    bool bytea;    /* raw bytes; otherwise text */
+    uint32_t type; /* the text's OID; with 0 the server infers it */
 } cistern_param;
 
 /* Runs one statement on any connection. */
@@ -162,6 +163,8 @@ typedef enum cistern_conn_status {
 CISTERN_API cistern_conn_status cistern_conn_state(const cistern_conn *conn);
 /* Whether the borrower was seen to leave session state, such as a SET or a temporary table. */
 CISTERN_API bool cistern_conn_has_session_state(const cistern_conn *conn);
+/* The oldest of the server's notices on this lease, or NULL. It keeps up to 64. The caller frees it. */
+CISTERN_API cistern_error *cistern_conn_take_notice(cistern_conn *conn);
 /* Has each new connection prepare `sql` before it is lent. */
 CISTERN_API bool cistern_pool_warm(cistern_pool *pool, const char *sql, cistern_error **error);
 
@@ -227,7 +230,8 @@ CISTERN_API bool cistern_call_done(const cistern_call *call);
 CISTERN_API void cistern_call_notify(cistern_call *call, void (*notify)(void *context), void *context);
 /* Blocks until the call is done. */
 CISTERN_API void cistern_call_wait(cistern_call *call);
-/* Of a call that is done, these hand over what it produced, or NULL. */
+/* Of a call that is done, these hand over what it produced, or NULL. A script that the server refused has
+ * both an error and the results of the statements before it. */
 CISTERN_API cistern_error *cistern_call_take_error(cistern_call *call);
 CISTERN_API cistern_result *cistern_call_take_result(cistern_call *call);
 CISTERN_API cistern_conn *cistern_call_take_conn(cistern_call *call);

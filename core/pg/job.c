@@ -72,7 +72,7 @@ bool cs_pg_job_measure(const cistern_request *request, size_t *size, cistern_err
     }
     if (bytes > MAX_MESSAGE)
         return cs_fail(error, CISTERN_TOO_LARGE, "the statement and its parameters pass the limit of 1 GB");
-    *size = values * (sizeof(char *) + 2 * sizeof(int)) + request->count * (sizeof(unsigned) + 1) + bytes + 1;
+    *size = values * (sizeof(char *) + 2 * sizeof(int)) + request->count * 2 * sizeof(unsigned) + bytes + 1;
     return true;
 }
 
@@ -86,9 +86,10 @@ void cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory
     job->lengths = (int *)(job->values + values);
     job->formats = job->lengths + values;
     unsigned *types = (unsigned *)(job->formats + values);
-    char *sql = (char *)(types + count), *is_bytea = sql + length + 1, *data = is_bytea + count;
+    char *sql = (char *)(types + count), *key_types = sql + length + 1,
+         *data = key_types + count * sizeof *types;
     memset(types, 0, count * sizeof *types);
-    memset(sql + length, 0, count + 1);
+    sql[length] = '\0';
 
     for (size_t i = 0; i < values; i++) {
         const cistern_param *param = &request->params[i];
@@ -100,16 +101,17 @@ void cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory
             *data++ = '\0';
         }
         /* Left to inference, four raw bytes could be taken for an integer. */
-        if (param->bytea) {
+        if (param->bytea || param->type) {
             job->types = types;
-            types[i % count] = BYTEA_OID;
-            is_bytea[i % count] = 1;
+            types[i % count] = param->bytea ? BYTEA_OID : param->type;
         }
     }
+    if (job->types)
+        memcpy(key_types, types, count * sizeof *types);
     if (request->sql) {
         memcpy(sql, request->sql, length);
         job->sql = sql;
-        job->key_length = length + 1 + (job->types ? count : 0);
+        job->key_length = length + 1 + (job->types ? count * sizeof *types : 0);
         job->hash = cs_text_hash(sql, job->key_length);
     }
 }

@@ -8,7 +8,7 @@
 typedef struct cs_pg_job {
     cs_link link; /* in the list of finished jobs */
     cistern_verb verb;
-    /* The SQL, its terminator, and then, if any parameter is a bytea, a byte for each that tells which. */
+    /* The SQL, its terminator, and then, if any parameter has a type, a copy of `types`. */
     const char *sql;
     size_t key_length;
     uint64_t hash;

@@ -151,7 +151,8 @@ void cs_session_finish(cs_session *session, cs_pg_job *job, cs_link *finished) {
     if (last && (int64_t)PQresultMemorySize(last) > session->result_limit &&
         (int64_t)cs_result_payload(last) > session->result_limit)
         cs_pg_job_fail(job, cs_error_set(too_large(session), "outcome", "unknown"));
-    if (job->error) {
+    bool keeps_parts = job->verb == CISTERN_SCRIPT && cistern_error_code(job->error) == CISTERN_SERVER;
+    if (job->error && !keeps_parts) {
         cistern_result_free(job->result);
         job->result = NULL;
     }

@@ -28,7 +28,7 @@ static bool begin(cs_session *session, cs_pg_job *job) {
         return refuse(job, "COPY cannot run as a stream: use copy_in or copy_out");
     /* A script's first word says nothing about its other statements. */
     if (job->verb == CISTERN_SCRIPT) {
-        traits &= CS_SQL_LEAVES_STATE | CS_SQL_SAYS_TEMP;
+        traits &= CS_SQL_LEAVES_STATE | CS_SQL_SAYS_TEMP | (strchr(job->sql, ';') ? 0 : CS_SQL_LOCAL_SET);
         traits |= strcasestr(job->sql, "commit") ? CS_SQL_MAY_COMMIT : 0;
     }
     session->solo.state = job->verb == CISTERN_STREAM ? CS_SOLO_ROWS : CS_SOLO_RESULTS;

@@ -88,6 +88,12 @@ static int has_session_state(lua_State *L) {
     return 1;
 }
 
+/* In the shape of a failure, or true if there is none. */
+static int take_notice(lua_State *L) {
+    const lease *lease = luaL_checkudata(L, 1, LEASE);
+    return csl_push_outcome(L, lease->conn ? cistern_conn_take_notice(lease->conn) : NULL);
+}
+
 /* ---- Calls ---- */
 
 static void end_call(csl_call *call) {
@@ -247,6 +253,12 @@ static int finish(lua_State *L) {
     cistern_error *error = take_outcome(call);
     end_call(call);
     return csl_push_outcome(L, error);
+}
+
+/* Leaves the call open, so that take_rows can give what a script did before it failed. */
+static int take_error(lua_State *L) {
+    const csl_call *call = check_call(L);
+    return csl_push_outcome(L, call->call ? cistern_call_take_error(call->call) : NULL);
 }
 
 static int take_lease(lua_State *L) {
@@ -416,6 +428,8 @@ void csl_open_calls(lua_State *L) {
         {"ready", ready},
         {"close", close_pool},
         {"finish", finish},
+        {"take_error", take_error},
+        {"take_notice", take_notice},
         {"take_lease", take_lease},
         {"take_rows", take_rows},
         {"release", release},

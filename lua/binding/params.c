@@ -5,6 +5,7 @@
 #include "pg/job.h"
 
 #define BYTEA "cistern.bytea"
+#define TYPED "cistern.typed" /* { text, OID } */
 #define ENCODER "cistern.encoder"
 
 enum {
@@ -26,10 +27,10 @@ static bool push_cdata_digits(lua_State *L, int index) {
     return is_integer;
 }
 
-static bool is_bytea(lua_State *L, int index) {
+static bool is_marked(lua_State *L, int index, const char *marker) {
     if (!lua_getmetatable(L, index))
         return false;
-    luaL_getmetatable(L, BYTEA);
+    luaL_getmetatable(L, marker);
     bool same = lua_rawequal(L, -1, -2);
     lua_pop(L, 2);
     return same;
@@ -37,8 +38,13 @@ static bool is_bytea(lua_State *L, int index) {
 
 /* Replaces a marked table with its text. Returns NULL or the problem, which it leaves on the stack. */
 static const char *unwrap(lua_State *L, int index, cistern_param *param) {
-    param->bytea = is_bytea(L, index);
+    param->bytea = is_marked(L, index, BYTEA);
     if (param->bytea) {
+        lua_rawgeti(L, index, 1);
+    } else if (is_marked(L, index, TYPED)) {
+        lua_rawgeti(L, index, 2);
+        param->type = (uint32_t)lua_tointeger(L, -1);
+        lua_pop(L, 1);
         lua_rawgeti(L, index, 1);
     } else {
         lua_getfield(L, LUA_REGISTRYINDEX, ENCODER);
@@ -142,6 +148,8 @@ void csl_open_values(lua_State *L) {
     lua_newtable(L);
     luaL_newmetatable(L, BYTEA);
     lua_setfield(L, -2, "bytea");
+    luaL_newmetatable(L, TYPED);
+    lua_setfield(L, -2, "typed");
     luaL_newmetatable(L, "cistern.array");
     lua_setfield(L, -2, "array");
     luaL_newmetatable(L, "cistern.json");

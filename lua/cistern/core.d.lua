@@ -71,6 +71,8 @@
 ---@field signal fun(): cistern.core.Signal
 ---@field listener fun(handle: userdata): cistern.core.Listener?, string?, string?, table?
 ---@field finish fun(call: userdata): true?, string?, string?, table?
+---@field take_error fun(call: userdata): true?, string?, string?, table?
+---@field take_notice fun(lease: userdata): true?, string?, string?, table?
 ---@field take_lease fun(call: userdata): userdata?, string?, string?, table?
 ---@field take_rows fun(call: userdata, plans: table, arrays: boolean?, shape: integer): any, any, string?, table?
 ---@field release fun(lease: userdata)

@@ -56,7 +56,7 @@ static void gives_results_and_errors(void **state) {
     (void)state;
     cistern_pool *pool = open_pool(OPTIONS("min", "1"));
     assert_true(cistern_pool_wait_ready(pool, 60, NULL));
-    cistern_param params[] = {{"41", 2, false}, {NULL, 0, false}, {"\0\1", 2, true}};
+    cistern_param params[] = {{.data = "41", .length = 2}, {0}, {.data = "\0\1", .length = 2, .bytea = true}};
     cistern_result *result = cistern_query(pool, NULL, "select $1::int + 1 as n, $2, $3", params, 3, NULL);
     assert_int_equal(cistern_result_rows(result), 1);
     assert_string_equal(cistern_result_column_name(result, 0), "n");
@@ -114,7 +114,8 @@ static void *drive_own_loop(void *argument) {
     uintptr_t wrong = 0;
     struct pollfd loop = {.fd = cistern_loop_fd(NULL), .events = POLLIN};
     for (int i = 0; i < CALLS; i++) {
-        cistern_param param = {numbers[i], (size_t)snprintf(numbers[i], sizeof numbers[i], "%d", i), false};
+        cistern_param param = {.data = numbers[i],
+                               .length = (size_t)snprintf(numbers[i], sizeof numbers[i], "%d", i)};
         cistern_request request =
             CISTERN_INIT(cistern_request, .sql = "select $1::int", .params = &param, .count = 1);
         calls[i] = cistern_call_pool(pool, NULL, &request, NULL);
@@ -163,7 +164,7 @@ typedef struct {
 static void ask(storm *storm, cistern_conn *conn, unsigned number) {
     static const char sql[] = "select $1::text || current_setting('work_mem')";
     char text[16], expected[32];
-    cistern_param param = {text, (size_t)snprintf(text, sizeof text, "%u", number), false};
+    cistern_param param = {.data = text, .length = (size_t)snprintf(text, sizeof text, "%u", number)};
     snprintf(expected, sizeof expected, "%u9MB", number);
     bool dirty = conn && cistern_conn_state(conn) != CISTERN_CONN_IDLE &&
                  cistern_conn_state(conn) != CISTERN_CONN_GONE;

@@ -94,7 +94,7 @@ void csl_server_count_peers(csl_server_watch *watch, cistern_pool *pool) {
     size_t length = 0;
     char *own = list_backends(pool, (size_t)(stats.limit + stats.total), &length);
     watch->view.counted_peers =
-        own && ask(watch, pool, PEERS, &(cistern_param){own, length, false}, &watch->view.peers);
+        own && ask(watch, pool, PEERS, &(cistern_param){.data = own, .length = length}, &watch->view.peers);
     if (watch->view.counted_peers && watch->view.peers == 0)
         watch->alone_until = stats.at + ALONE_FOR;
     free(own);

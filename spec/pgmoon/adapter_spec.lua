@@ -1,0 +1,211 @@
+-- Where the adapter differs from pgmoon: leases, pins, failures' codes, and `install`.
+local cistern = require "cistern"
+local eventually = require "spec.support.eventually"
+local hstore = require "cistern.pgmoon.hstore"
+local peers = require "spec.pgmoon.peers"
+local pgmoon = require "cistern.pgmoon"
+local pools = require "spec.support.pools"
+local postgres = require "spec.support.postgres"
+local process = require "spec.support.process"
+
+local database = postgres.shared()
+database:sql "create table items (n int); create extension hstore"
+
+describe("the pgmoon adapter", function()
+  local objects = {}
+
+  after_each(function()
+    while objects[1] do
+      table.remove(objects):keepalive()
+    end
+    database:sql "delete from items"
+  end)
+
+  local open = pools.opener(database)
+
+  local function connect(config, class)
+    local pg = (class or pgmoon.new)(config)
+    objects[#objects + 1] = pg
+    assert(pg:connect())
+    return pg
+  end
+
+  local function count()
+    return database:number "select count(*) from items"
+  end
+
+  it("holds a connection only for a statement, a transaction or session state", function()
+    local pool = open { max = 1 }
+    local first, second = connect { pool = pool }, connect { pool = pool }
+    local function is_pinned(sql)
+      assert(first:query(sql))
+      second:settimeout(first.state.conn and 20 or 20000)
+      return not second:query "select 1" and second:last_error() == "timeout"
+    end
+    assert.is_false(is_pinned "select 1")
+    assert.is_true(is_pinned "begin")
+    assert.is_true(is_pinned "set local work_mem = '8MB'")
+    assert.is_false(is_pinned "commit")
+    assert.is_true(is_pinned "select 1; begin")
+    assert.is_false(is_pinned "rollback")
+    assert.is_true(is_pinned "set work_mem = '9MB'")
+    assert.is_true(is_pinned "select 1")
+    assert(first:query "begin; insert into items values (1)")
+    first:keepalive()
+    second:settimeout(20000)
+    assert.not_equal("9MB", second:query("show work_mem")[1].work_mem)
+    assert.equal(0, count())
+    assert.matches("not connected", select(2, first:query "select 1"), nil)
+  end)
+
+  it("never runs the rest of a lost transaction on another connection", function()
+    local pg = connect { pool = open() }
+    assert(pg:query "begin")
+    database:sql(
+      ("select pg_terminate_backend(%d, 20000)"):format(pg:query("select pg_backend_pid() p")[1].p)
+    )
+    for _ = 1, 3 do
+      assert.is_nil(pg:query "insert into items values (1)")
+      assert.equal("connection_lost", pg:last_error())
+    end
+    assert(pg:query "ROLLBACK")
+    assert.equal("connection_lost", pgmoon.last_error())
+    assert.equal(0, count())
+    assert(pg:query "select 1")
+    assert.is_nil(pg:last_error() or pgmoon.last_error())
+  end)
+
+  it("cancels a statement at the timeout, and goes on", function()
+    local pg = connect { pool = open { max = 1 } }
+    assert(pg:query "begin")
+    pg:settimeout(50)
+    assert.is_nil(pg:query "select pg_sleep(20)")
+    assert.equal("query_timeout", pg:last_error())
+    pg:settimeout(20000)
+    assert.is_nil(pg:query "insert into items values (1)")
+    assert.equal("25P02", pg:last_error())
+    assert(pg:query "rollback")
+    assert(pg:query "select 1")
+  end)
+
+  it("shares one pool between objects with the same settings", function()
+    local config = database:address()
+    config.pool_size, config.application_name = 3, "it's mine"
+    local first, second = connect(config), connect(config)
+    local pool = assert(cistern.get "pgmoon")
+    assert.equal(3, pool:stats().max)
+    assert.same(first:query "select pg_backend_pid()", (second:query "select pg_backend_pid()"))
+    assert.equal("it's mine", first:query("show application_name")[1].application_name)
+    assert.equal(1, #cistern.pools())
+    assert(pool:close())
+  end)
+
+  it("says why it cannot connect", function()
+    local config = database:address()
+    config.database, config.cistern = "absent", { name = "failing", acquire_timeout = 0.1 }
+    local pg = pgmoon.new(config)
+    eventually(function()
+      assert.matches('database "absent" does not exist', select(2, pg:connect()), nil)
+    end)
+    assert.equal("unavailable", pg:last_error())
+    assert(cistern.get("failing"):close())
+    assert.matches("missing database", select(2, pgmoon.new({}):connect()), nil)
+    assert.matches("socket_path", select(2, pgmoon.new({ socket_path = "/x" }):connect()), nil)
+  end)
+
+  it("alters no value", function()
+    local pg = connect { pool = open(), convert_null = true }
+    pg:setup_hstore()
+    local function echo(sql, ...)
+      return assert(pg:query("select " .. sql .. " as v", ...))[1].v
+    end
+    assert.equal("9007199254740993", tostring(echo "9007199254740993"))
+    assert.equal(0.1 + 0.2, echo(pg:escape_literal(0.1 + 0.2)))
+    assert.equal(123456789012345, echo(pg:escape_literal(123456789012345)))
+    assert.equal(math.huge, echo(pg:escape_literal(math.huge)))
+    assert.same({ "NULL", pg.NULL }, echo "array['NULL', null]")
+    local map = { ['a"\\'] = "\\", b = pg.NULL, c = "NULL" }
+    assert.same(map, echo(hstore.encode_hstore(map) .. "::hstore"))
+    assert.same(map, echo("$1::hstore", hstore.PostgresHstore(map)))
+    assert.equal("\0", echo("$1", cistern.bytea "\0"))
+    pg:set_type_deserializer(23, "short", function(text)
+      return "int " .. text
+    end)
+    assert.equal("int 1", echo "1")
+  end)
+
+  it("reports a gap in notifications once, and goes on listening", function()
+    local pg = connect { pool = open() }
+    assert.matches("LISTEN first", select(2, pg:wait_for_notification()), nil)
+    assert.matches("send it alone", select(2, pg:query "listen a; select 1"), nil)
+    assert(pg:query "listen gaps")
+    pg:settimeout(10)
+    assert.matches("timeout$", select(2, pg:wait_for_notification()), nil)
+    pg:settimeout(20000)
+    database:sql [[select pg_terminate_backend(pid) from pg_stat_activity where query = 'listen "gaps"'
+      and datname = current_database()]]
+    assert.matches("may have been missed", select(2, pg:wait_for_notification()), nil)
+    assert(pg:query "notify gaps, 'back'")
+    assert.equal("back", pg:wait_for_notification().payload)
+  end)
+
+  it("gives each coroutine of a PostgresPool its own transaction", function()
+    local pg = connect({ pool = open() }, require("cistern.pgmoon.pool").PostgresPool)
+    pools.many(4, function(n)
+      assert(pg:query "begin")
+      assert(pg:query("insert into items values ($1)", n))
+      assert(pg:query(n % 2 == 0 and "commit" or "rollback"))
+    end)
+    assert.equal("{2,4}", database:value "select array_agg(n order by n) from items")
+  end)
+end)
+
+describe("install", function()
+  local function run(source, path)
+    local prelude = ("package.path = package.path .. %q\nlocal URL = %q\n"):format(
+      ";" .. (path or ""),
+      database.url
+    )
+    return process.check(process.lua { source = prelude .. source })
+  end
+
+  it("takes pgmoon's names, and names the client of each lease", function()
+    local output = run [[
+      local pool = assert(require("cistern").pool { url = URL, clients = { guest = { deny = true } } })
+      local client = "member"
+      assert(require("cistern.pgmoon").install { pool = pool, client = function() return client end })
+      assert(require "pgmoon.arrays" == require "cistern.pgmoon.arrays")
+      local pg = require("pgmoon").new { database = "ignored" }
+      assert(pg:connect() and pg:query "select 1")
+      client = "guest"
+      print(pg:query "select 1", (require("pgmoon").last_error()))
+    ]]
+    assert.equal("nil\tdenied\n", output)
+  end)
+
+  it("refuses bad options, and to follow the real pgmoon", function()
+    pools.fails("invalid", "did you mean 'client'", pgmoon.install { clients = "a" })
+    pools.fails("invalid", "pool must be", pgmoon.install { pool = {} })
+    pools.fails("invalid", "client must be", pgmoon.install { client = 1 })
+    assert.matches(
+      "loaded already",
+      run [[package.loaded.pgmoon = {}; print(require("cistern.pgmoon").install())]]
+    )
+  end)
+
+  local lapis = peers.path("lapis", "LAPIS_DIR")
+  if lapis then
+    it("carries Lapis's migrations and models", function()
+      local output = run(
+        [[
+        local pool = assert(require("cistern").pool { url = URL, max = 2 })
+        assert(require("cistern.pgmoon").install { pool = pool })
+        require "spec.pgmoon.lapis_app"
+        print(pool:stats().leaks, pool:stats().busy)
+      ]],
+        lapis
+      )
+      assert.equal("0\t0\n", output)
+    end)
+  end
+end)

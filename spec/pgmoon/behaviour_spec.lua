@@ -1,0 +1,231 @@
+-- What the adapter shares with pgmoon. Where pgmoon is found, the same tests run on it.
+local cistern = require "cistern"
+local cjson = require "cjson"
+local peers = require "spec.pgmoon.peers"
+local postgres = require "spec.support.postgres"
+
+local database = postgres.shared()
+database:sql "create extension hstore"
+
+local function behaves(module)
+  local pgmoon, arrays = require(module), require(module .. ".arrays")
+  local json, hstore = require(module .. ".json"), require(module .. ".hstore")
+  local pg
+
+  before_each(function()
+    database:sql [[set client_min_messages = warning;
+      drop table if exists items, copies; create table items (id serial primary key, name text)]]
+    pg = pgmoon.new(database:address())
+    assert.is_true(pg:connect())
+  end)
+
+  after_each(function()
+    assert.truthy(pg:disconnect())
+  end)
+
+  local function row(...)
+    return assert(pg:query(...))[1]
+  end
+
+  it("shapes a result by its statement", function()
+    for _, case in ipairs {
+      { "insert into items (name) values ('a')", { affected_rows = 1 } },
+      { "insert into items (name) values (null) returning id", { { id = 2 }, affected_rows = 1 } },
+      { "select * from items order by id", { { id = 1, name = "a" }, { id = 2 } } },
+      { "select 1 where false", {} },
+      { "select", { {} } },
+      { "select 1 as a, null as a;;", { { a = 1 } } },
+      { "update items set name = 'b' where false", { affected_rows = 0 } },
+      { "update items set name = 'b' where false returning id", {} },
+      { "create table copies as select 1", { affected_rows = 1 } },
+      { "truncate copies", true },
+      { "show standard_conforming_strings", { { standard_conforming_strings = "on" } } },
+      { "begin", true },
+      { "declare c cursor for select id from items", true },
+      { "fetch 1 from c", { { id = 1 }, affected_rows = 1 } },
+      { "commit", true },
+    } do
+      assert.same({ case[2], 1 }, { pg:query(case[1]) }, case[1])
+    end
+    assert.same({ nil, 0 }, { pg:query "" })
+    assert.is_nil(getmetatable((pg:query "select 1")))
+  end)
+
+  it("lists the results of several statements, and those before a failure", function()
+    assert.same(
+      { { { { a = 1 } }, true, { affected_rows = 0 } }, 3 },
+      { pg:query "select 1 as a; truncate items; delete from items" }
+    )
+    local failure = "ERROR: division by zero"
+    assert.same({ nil, failure, { { a = 1 } }, 1 }, { pg:query "select 1 as a; select 1/0" })
+    assert.same({ nil, failure, { true, { {} } }, 2 }, { pg:query "truncate items; select; select 1/0" })
+    assert.same({ nil, failure, nil, 0 }, { pg:query("select 1/$1", 0) })
+  end)
+
+  it("words errors and notices", function()
+    assert.equal('ERROR: column "nope" does not exist (8)', (select(2, pg:query "select nope")))
+    assert.equal(
+      'ERROR: duplicate key value violates unique constraint "items_pkey"\nKey (id)=(1) already exists.',
+      (select(2, pg:query "insert into items values (1), (1)"))
+    )
+    local notices =
+      { 'NOTICE: table "a" does not exist, skipping', 'NOTICE: table "b" does not exist, skipping' }
+    assert.same({ true, 1, nil, notices }, { pg:query "drop table if exists a, b" })
+    assert.same(
+      { nil, "ERROR: boom", nil, 0, nil, { "NOTICE: x\ny" } },
+      { pg:query "do $$ begin raise notice 'x' using detail = 'y'; raise 'boom'; end $$" }
+    )
+  end)
+
+  it("converts the same types", function()
+    assert.same(
+      {
+        n = 1.5,
+        f = 2,
+        big = 2 ^ 40,
+        b = false,
+        y = "\0\255",
+        j = { a = cjson.null },
+        o = "1",
+        d = "2020-01-02",
+      },
+      row [[select 1.50::numeric n, 2::float8 f, 1::int8 << 40 big, false b, '\x00ff'::bytea y,
+        '{"a":null}'::jsonb j, 1::oid o, '2020-01-02'::date d]]
+    )
+    local found = row [=[select array[1, null] a, array['a "b"', '\'] t, array[[1.5], [2]] m, array[true] b,
+      '{}'::int[] e, array['{"a":1}'::json] j, array['2020-01-02'::date] d, array['::1'::inet] i]=]
+    assert.same({
+      a = { 1, pg.NULL },
+      t = { 'a "b"', "\\" },
+      m = { { 1.5 }, { 2 } },
+      b = { true },
+      e = {},
+      j = { { a = 1 } },
+      d = "{2020-01-02}",
+      i = { "::1" },
+    }, found)
+    assert.equal(pg.NULL, found.a[2])
+    assert.equal(arrays.PostgresArray.__base, getmetatable(found.a))
+  end)
+
+  it("shows NULL on request, as the object's own value", function()
+    pg.convert_null, pg.NULL = true, cjson.null
+    assert.same(
+      { a = cjson.null, b = false, c = { cjson.null } },
+      row "select null a, false b, '{null}'::int[] c"
+    )
+    assert.same({ a = true }, row("select $1::int is null a", cjson.null))
+    assert.equal("NULL", pg:escape_literal(cjson.null))
+  end)
+
+  it("gives parameters their types", function()
+    assert.same(
+      { a = 1.5, b = "x", c = true },
+      row("select $1 a, $2 b, $3 c, $4 d, $5 e", 1.5, "x", true, pg.NULL, nil)
+    )
+    for _ = 1, 3 do -- through the statement cache too
+      assert.same({ a = { k = 1 } }, row("select jsonb_build_object('k', $1) a", 1))
+      assert.same({ a = { k = "1" } }, row("select jsonb_build_object('k', $1) a", "1"))
+    end
+    assert.same({ a = { 1, 2 } }, row("select $1 a", arrays.PostgresArray { 1, 2 }))
+    assert.same({ a = { 'a"', pg.NULL } }, row("select $1 a", arrays.PostgresArray { 'a"', pg.NULL }))
+    assert.same({ a = {} }, row("select $1::int[] a", arrays.PostgresArray {}))
+    local function custom(number, text)
+      return setmetatable({}, {
+        pgmoon_serialize = function()
+          return number, text
+        end,
+      })
+    end
+    assert.same({ a = { k = 1 } }, row("select $1 a", custom(114, '{"k":1}')))
+    assert.same({ nil, "pgmoon: param 1: no" }, { pg:query("select $1", custom(nil, "no")) })
+    assert.matches("param 1: table does not implement", select(2, pg:query("select $1", {})), nil)
+  end)
+
+  it("escapes and encodes", function()
+    for value, text in pairs { [5.5] = "5.5", ["a'\\"] = "'a''\\'", [true] = "TRUE", [pg.NULL] = "NULL" } do
+      assert.equal(text, pg:escape_literal(value))
+    end
+    assert.error_matches(function()
+      pg:escape_literal {}
+    end, "don't know how to escape")
+    assert.equal('"a""b"', pg:escape_identifier 'a"b')
+    assert.equal("ARRAY[]", arrays.encode_array {})
+    assert.equal("ARRAY[[1,2],['a',TRUE]]", arrays.encode_array { { 1, 2 }, { "a", true } })
+    assert.same({ 1, pg.NULL }, arrays.decode_array("{1,NULL}", tonumber))
+    assert.equal([['{"a":"''"}']], json.encode_json { a = "'" })
+    assert.same({ a = 1 }, json.decode_json '{"a":1}')
+    assert.same({ a = "\0'\\\255" }, row("select " .. pg:encode_bytea "\0'\\\255" .. "::bytea a"))
+    assert.equal("\0\255", pg:decode_bytea "\\x00ff")
+  end)
+
+  it("reads hstore, and types of the user's choice", function()
+    local query = "select " .. hstore.encode_hstore { a = "it's" } .. "::hstore h"
+    assert.same({ a = "it's" }, hstore.decode_hstore(row(query).h))
+    pg:setup_hstore()
+    assert.same({ h = { a = "it's" } }, row(query))
+    pg:set_type_deserializer(20, "marked", function(owner, text, name)
+      return owner == pg and name .. text
+    end)
+    pg:set_type_deserializer(701, "marked")
+    assert.same({ a = "marked1", b = "marked2", c = 3 }, row "select 1::int8 a, 2::float8 b, 3 c")
+    local other = pgmoon.new(database:address())
+    assert(other:connect())
+    assert.same({ { a = 1 } }, (other:query "select 1::int8 a"))
+    other:disconnect()
+  end)
+
+  it("keeps a transaction and a session", function()
+    assert(pg:query "begin")
+    assert(pg:query("insert into items (name) values ($1)", "a"))
+    assert.equal(0, database:number "select count(*) from items")
+    assert.is_nil(pg:query "select 1/0")
+    assert.matches("current transaction is aborted", select(2, pg:query "select 1"), nil)
+    assert.is_true((pg:query "commit"))
+    assert.equal(0, database:number "select count(*) from items")
+    assert(pg:query "set timezone = 'Asia/Tokyo'")
+    assert(pg:query "create temp table scratch (n int)")
+    assert.same(
+      { zone = "Asia/Tokyo", n = 0 },
+      row "select current_setting('timezone') zone, count(*) n from scratch"
+    )
+  end)
+
+  it("waits for notifications", function()
+    assert.same({ { true, true }, 2 }, { pg:query 'LISTEN Orders; listen "A""b";' })
+    database:sql [[notify orders, 'one'; notify "A""b"]]
+    local found = assert(pg:wait_for_notification())
+    assert.same(
+      { operation = "notification", channel = "orders", payload = "one", pid = found.pid + 0 },
+      found
+    )
+    assert.equal('A"b', pg:wait_for_notification().channel)
+    assert.same({ true, 1 }, { pg:query "unlisten orders" })
+    database:sql [[notify orders, 'two'; notify "A""b", 'three']]
+    assert.equal("three", pg:wait_for_notification().payload)
+  end)
+
+  it("has a pool class", function()
+    local pool = require(module .. ".pool").PostgresPool(database:address())
+    assert.is_true(pool:connect())
+    assert.same({ { { a = 1 } }, 1 }, { pool:query("select $1 a", 1) })
+    assert.is_true(pool:pool_size() >= 1)
+    assert.truthy(pool:disconnect())
+  end)
+end
+
+describe("cistern.pgmoon", function()
+  behaves "cistern.pgmoon"
+
+  teardown(function()
+    assert(cistern.get("pgmoon"):close { timeout = 5 })
+  end)
+end)
+
+local path = peers.path("pgmoon", "PGMOON_DIR")
+if path then
+  package.path = path .. ";" .. package.path
+  describe("pgmoon itself", function()
+    behaves "pgmoon"
+  end)
+end
