@@ -1,10 +1,4 @@
 /* The public C API on a real PostgreSQL, from many threads. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 #include <math.h>
 #include <poll.h>
 #include <pthread.h>
@@ -13,44 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cistern.h"
+#include "api_kit.h"
 
 enum {
     THREADS = 12,
     ROUNDS = 250
 };
-
-/* Takes names and values, ended by NULL. */
-static cistern_options *options_of(const char *const *pairs) {
-    cistern_options *options = cistern_options_new();
-    for (; *pairs; pairs += 2)
-        assert_true(cistern_options_set(options, pairs[0], pairs[1], NULL));
-    return options;
-}
-
-#define OPTIONS(...) options_of((const char *const[]){__VA_ARGS__, NULL})
-
-static cistern_pool *open_pool(cistern_options *options) {
-    assert_true(cistern_options_set(options, "url", getenv("CISTERN_TEST_URL"), NULL));
-    cistern_pool *pool = cistern_pool_new(options, NULL);
-    cistern_options_free(options);
-    assert_non_null(pool);
-    return pool;
-}
-
-static cistern_stats stats_of(cistern_pool *pool) {
-    cistern_stats stats = {.size = sizeof stats};
-    cistern_pool_stats(pool, &stats);
-    return stats;
-}
-
-static void close_pool(cistern_pool *pool) {
-    assert_true(cistern_pool_close(pool, 60, NULL));
-    cistern_stats stats = stats_of(pool);
-    assert_int_equal(stats.total + stats.waiting, 0);
-    assert_int_equal(stats.opened, stats.closed);
-    cistern_pool_unref(pool);
-}
 
 static void gives_results_and_errors(void **state) {
     (void)state;
