@@ -43,6 +43,23 @@ static void send_request(cs_job *job) {
         free_request(pending);
 }
 
+/* Once a close has run out of time, nobody is left to use the connection that a cancel would save. */
+static bool out_of_time(cistern_pool *pool, cs_time started, cs_time deadline) {
+    cs_lock(pool);
+    bool forced = pool->forced;
+    cs_unlock(pool);
+    return cs_now() >= (forced ? cs_earlier(deadline, started + CLOSE_PATIENCE) : deadline);
+}
+
+static bool await_request(request *pending, cs_time deadline) {
+    pthread_mutex_lock(&pending->lock);
+    while (!pending->finished && cs_cond_wait_until(&pending->changed, &pending->lock, deadline))
+        continue;
+    bool finished = pending->finished;
+    pthread_mutex_unlock(&pending->lock);
+    return finished;
+}
+
 static bool cancel(cistern_pool *pool, cs_session *session, cs_time deadline) {
     request *pending = calloc(1, sizeof *pending);
     if (!pending || !(pending->cancel = cs_cancel_new(session))) {
@@ -66,9 +83,11 @@ static bool cancel(cistern_pool *pool, cs_session *session, cs_time deadline) {
         return delivered;
     }
 
-    pthread_mutex_lock(&pending->lock);
-    while (!pending->finished && cs_cond_wait_until(&pending->changed, &pending->lock, deadline))
+    cs_time started = cs_now();
+    while (!await_request(pending, cs_earlier(cs_now() + FIRST_DRAIN, deadline)) &&
+           !out_of_time(pool, started, deadline))
         continue;
+    pthread_mutex_lock(&pending->lock);
     bool finished = pending->finished, delivered = pending->delivered;
     pending->forsaken = true;
     pthread_mutex_unlock(&pending->lock);
@@ -78,12 +97,13 @@ static bool cancel(cistern_pool *pool, cs_session *session, cs_time deadline) {
 }
 
 bool cs_interrupt(cistern_pool *pool, cs_session *session, cs_time deadline) {
-    cs_time wait = FIRST_DRAIN;
-    for (cs_time until = 0; !cs_session_drain(session, (cs_patience){until, -1}); wait *= 2) {
+    cs_time started = cs_now(), wait = FIRST_DRAIN;
+    for (cs_time until = 0; !cs_session_drain(session, (cs_patience){until, -1}); wait += FIRST_DRAIN) {
         /* A cancel names a backend, not a statement: one that may still arrive rules the session out. */
-        if (cs_session_failure(session) || cs_now() >= deadline || !cancel(pool, session, deadline))
+        if (cs_session_failure(session) || out_of_time(pool, started, deadline) ||
+            !cancel(pool, session, deadline))
             return false;
-        until = cs_earlier(cs_now() + wait, deadline);
+        until = cs_earlier(cs_now() + cs_earlier(wait, CLOSE_PATIENCE), deadline);
     }
     return true;
 }

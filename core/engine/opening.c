@@ -104,12 +104,14 @@ void cs_open(cs_connection *connection) {
     cs_time start = cs_now();
     cs_target *target = cs_target_ref(pool->target), *candidate = cs_target_ref(pool->candidate);
     bool candidate_first = candidate && start >= pool->candidate_due;
+    bool is_probe = connection->slot.probe;
     int poller = pool->poller;
     cs_unlock(pool);
 
     cistern_error *new_failure = NULL, *failure = NULL;
     cs_session *session = candidate_first ? try_candidate(connection, candidate, &new_failure) : NULL;
-    if (!session)
+    /* No caller needs a probe, and a spare connection would only push out one that works. */
+    if (!session && !(is_probe && new_failure))
         session = open_session(connection, target, &failure);
     bool on_target = session && (!candidate_first || new_failure);
     if (!session && candidate && !candidate_first)

@@ -29,10 +29,15 @@ static const char *get(const cs_target *target, const char *keyword) {
 static bool offer(cs_target *target, const char *keyword, const char *value) {
     if (!value || find(target, keyword) < target->count || target->count == CS_MAX_KEYWORDS)
         return true;
-    size_t i = target->count++;
-    target->keywords[i] = strdup(keyword);
-    target->values[i] = strdup(value);
-    return target->keywords[i] && target->values[i];
+    char *keyword_copy = strdup(keyword), *value_copy = strdup(value);
+    if (!keyword_copy || !value_copy) {
+        free(keyword_copy);
+        free(value_copy);
+        return false;
+    }
+    target->keywords[target->count] = keyword_copy;
+    target->values[target->count++] = value_copy;
+    return true;
 }
 
 /* libpq quotes the text that it stumbled on, which can be a piece of the password. */

@@ -269,8 +269,7 @@ void cs_pool_restored(cs_pool *pool, cs_slot *slot, bool ok, cs_time now) {
         cs_slot_rest(pool, slot);
     } else {
         cistern_close_reason reason = checked ? CISTERN_CLOSE_CHECK_FAILED : CISTERN_CLOSE_CLEANUP_FAILED;
-        if (checked)
-            cs_slots_doubt(pool, slot);
+        cs_slots_doubt(pool, slot);
         cs_slot_close(pool, slot, slot->condemned ? slot->close_reason : reason);
     }
     cs_settle(pool);

@@ -109,7 +109,7 @@ everywhere("on a bad network", function(app)
   end)
 
   it("one broken connection has its siblings checked", function()
-    open { min = 4, max = 4, check_after = false, acquire_timeout = 20 }
+    open { min = 4, max = 4, check_after = false, acquire_timeout = 20, connect_timeout = 1 }
     proxy:freeze "existing"
     assert.equal("query_timeout", app:query("select 1", { query_timeout = 0.05 }).code)
     app:reach {

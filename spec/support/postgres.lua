@@ -118,6 +118,7 @@ function Server:start_standby()
     postgres.program "pg_basebackup", "--no-sync", "--checkpoint=fast", "--write-recovery-conf",
     "--dbname=" .. self.url, "--pgdata=" .. standby.directory, user = process.server_user,
   }
+  process.check { "chmod", "700", standby.directory }
   standby.settings = {}
   write_settings(standby, self.settings)
   write_settings(standby, { port = standby.port })
