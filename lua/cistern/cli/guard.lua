@@ -68,7 +68,7 @@ local function act(watch, finding)
       return
     end
     action = ended and "terminated" or "cannot terminate"
-    reason = ended and reason or reason .. "; " .. problem:gsub("%c+", " ")
+    reason = ended and reason or reason .. "; " .. tostring(problem):gsub("%c+", " ")
   end
   if rule.log ~= false or action == "cannot terminate" then
     say(watch, table.concat({ session.pid, session.started, finding.broke, action }, " "), {

@@ -1,0 +1,65 @@
+/* Members of a budget on a real server, so that the sanitizers see their threads. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "pool_rig.h"
+
+enum {
+    TOTAL = 6,
+    CALLERS = 6
+};
+
+static atomic_bool stopping;
+static atomic_int failures;
+
+static cistern_pool *join(void) {
+    cistern_options *options = rig_options("max=8 acquire_timeout=60 budget.name=threads budget.total=6");
+    assert_true(cistern_options_set(options, "url", getenv("CISTERN_TEST_URL"), NULL));
+    cistern_pool *pool = cistern_pool_new(options, NULL);
+    cistern_options_free(options);
+    assert_non_null(pool);
+    return pool;
+}
+
+static void *call(void *pool) {
+    while (!stopping) {
+        cistern_result *result = cistern_query(pool, NULL, "select pg_sleep(0.01)", NULL, 0, NULL);
+        failures += !result;
+        cistern_result_free(result);
+    }
+    return NULL;
+}
+
+static void await_total(cistern_pool *pool, int64_t total) {
+    cistern_stats stats = {.size = sizeof stats};
+    for (double give_up = cistern_now() + 30; cistern_now() < give_up; usleep(2000)) {
+        cistern_pool_stats(pool, &stats);
+        if (stats.total == total && stats.fleet_share == total)
+            return;
+    }
+    fail_msg("a share of %d and %d connections, not %d", (int)stats.fleet_share, (int)stats.total,
+             (int)total);
+}
+
+TEST(members_share_a_total_under_load_and_close) {
+    cistern_pool *pools[] = {join(), join()};
+    pthread_t threads[2 * CALLERS];
+    for (size_t i = 0; i < CS_COUNT(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, call, pools[i % 2]), 0);
+    await_total(pools[0], TOTAL / 2);
+    await_total(pools[1], TOTAL / 2);
+    stopping = true;
+    for (size_t i = 0; i < CS_COUNT(threads); i++)
+        pthread_join(threads[i], NULL);
+    assert_int_equal(failures, 0);
+    for (size_t i = 0; i < CS_COUNT(pools); i++) {
+        assert_true(cistern_pool_close(pools[i], 30, NULL));
+        cistern_pool_unref(pools[i]);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(members_share_a_total_under_load_and_close)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
