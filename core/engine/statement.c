@@ -7,6 +7,10 @@
 #include "metrics/histogram.h"
 #include "pg/sql.h"
 
+enum {
+    BURST = 3 /* fewer statements than this do not repay the two system calls of a cork */
+};
+
 cistern_call *cs_statement_new(const cistern_view *view, const cistern_request *request,
                                void (*run)(cs_task *, unsigned), void (*abandon)(cistern_call *),
                                cistern_error **error) {
@@ -121,6 +125,7 @@ static void conclude(cs_connection *connection, cs_link *ended) {
         count++;
     }
     if (connection->sent == 0 && connection->task.loop) {
+        cs_session_cork(connection->session, false);
         cs_task_remove(&connection->task);
         cs_list_remove(&connection->shelf);
     }
@@ -190,8 +195,19 @@ static void drive(cs_connection *connection, bool readable) {
 }
 
 static void on_socket(cs_task *task, unsigned causes) {
-    (void)causes;
-    drive(CS_CONTAINER(task, cs_connection, task), true);
+    cs_connection *connection = CS_CONTAINER(task, cs_connection, task);
+    cs_session_cork(connection->session, false);
+    if (causes & CS_TASK_SOCKET)
+        drive(connection, true);
+}
+
+/* Sharers that are about to send get one packet, and the server one wake-up. They are ready to run already,
+ * so the connection's own task comes after them, and pulls the cork. */
+static void gather_burst(cs_connection *connection) {
+    if (connection->call_count - connection->sent >= BURST) {
+        cs_session_cork(connection->session, true);
+        cs_task_post(&connection->task);
+    }
 }
 
 void cs_statement_stop(cistern_call *call, cistern_error *error) {
@@ -222,6 +238,8 @@ void cs_statement_send(cistern_call *call, cs_time now) {
         return;
     }
     connection->used = true;
+    if (call->joined)
+        gather_burst(connection);
     if (!cs_session_submit(connection->session, &call->job, &call->limits, now)) {
         cs_statement_stop(call, NULL);
         return;

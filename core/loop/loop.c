@@ -310,6 +310,8 @@ static void wait_in_poller(cs_loop *loop, bool block) {
             loop->alarm_time = CS_NEVER;
         } else if (entry && entry->task) {
             make_ready(entry->task, CS_TASK_SOCKET);
+            /* So that a connection which this frees is at work again before the next reply is read. */
+            settle(loop);
         } else if (entry) {
             cs_poller_forget(loop->poller, fd);
             entry->serial = 0;

@@ -41,7 +41,7 @@ struct cs_session {
     cistern_error *failure;
     bool cut_short;      /* it broke while the server may have been running a statement */
     bool in_transaction; /* as of the last time that nothing was in flight */
-    bool unflushed;
+    bool unflushed, corked;
     bool dirty;
     bool has_own_statements, init_prepares; /* SQL PREPARE was used by a borrower, or by init_sql */
     char *baseline[CS_REPORTED_SETTINGS];

@@ -268,6 +268,12 @@ bool cs_session_submit(cs_session *session, cs_pg_job *job, const cs_session_lim
     return false;
 }
 
+void cs_session_cork(cs_session *session, bool corked) {
+    if (session->corked != corked)
+        cs_socket_cork(cs_session_fd(session), corked);
+    session->corked = corked;
+}
+
 void cs_session_abandon(cs_session *session, cs_pg_job *job) {
     for (size_t i = 0; i < session->segment_count; i++) {
         cs_segment *segment = cs_pipeline_segment(session, i);

@@ -31,6 +31,10 @@ int64_t cs_socket_bytes_read(int fd, int64_t before) {
     return total > before ? total : before;
 }
 
+void cs_socket_cork(int fd, bool corked) {
+    setsockopt(fd, IPPROTO_TCP, TCP_CORK, &(int){corked}, sizeof(int));
+}
+
 static int (*ssl_pending)(const void *ssl);
 
 /* OpenSSL is looked up, not linked, so that this is the copy that libpq was bound to. */
