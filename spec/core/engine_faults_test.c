@@ -48,7 +48,7 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time) {
 /* Any call may fail, but then with an error; an answer must be right. */
 static bool answers(cistern_pool *pool, cistern_conn *conn) {
     cistern_error *error = NULL;
-    cistern_param param = {"7", 1, false};
+    cistern_param param = {.data = "7", .length = 1};
     cistern_result *result = conn ? cistern_conn_query(conn, NULL, "select $1", &param, 1, &error)
                                   : cistern_query(pool, NULL, "select $1", &param, 1, &error);
     assert_true(!result != !error);
