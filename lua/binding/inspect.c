@@ -184,11 +184,26 @@ static int collect_events(lua_State *L) {
     return 0;
 }
 
+static int emit_action(lua_State *L) {
+    cistern_field fields[] = {
+        {.name = "action"}, {.name = "summary"}, {.name = "scope"}, {.name = "by"}, {.name = "reason"}};
+    size_t count = sizeof fields / sizeof *fields;
+    for (size_t i = 0; i < count; i++)
+        fields[i].text = luaL_checkstring(L, (int)i + 2);
+    cistern_pool_emit(csl_check_pool(L, 1), CISTERN_EVENT_ACTION, fields, count);
+    return 0;
+}
+
 void csl_open_inspect(lua_State *L) {
     static const luaL_Reg methods[] = {{"select", select_events}, {"next", next_event}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
-        {"stats", stats},           {"clients", clients},     {"connections", connections},
-        {"statements", statements}, {"subscribe", subscribe}, {NULL, NULL},
+        {"stats", stats},
+        {"clients", clients},
+        {"connections", connections},
+        {"statements", statements},
+        {"subscribe", subscribe},
+        {"emit_action", emit_action},
+        {NULL, NULL},
     };
     csl_define_type(L, EVENTS, methods, collect_events);
     luaL_setfuncs(L, functions, 0);

@@ -62,6 +62,7 @@
 ---@field connections fun(handle: userdata): table[]
 ---@field statements fun(handle: userdata): table[]
 ---@field subscribe fun(handle: userdata): cistern.core.Events
+---@field emit_action fun(handle: userdata, action: string, summary: string, scope: string, by: string, reason: string)
 ---@field send cistern.core.Start
 ---@field send_batch cistern.core.Start
 ---@field acquire cistern.core.Start

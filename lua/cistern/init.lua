@@ -7,6 +7,9 @@ local params = require "cistern.params"
 local pools = require "cistern.pool"
 local workers = require "cistern.workers"
 
+local ngx = rawget(_G, "ngx")
+local agent = loops.in_nginx and require "cistern.monitor.agent"
+
 -- A long sleep is cut into pieces of this length, so that hooks run while it lasts.
 local HOOK_INTERVAL = 0.05
 
@@ -54,6 +57,9 @@ end
 ---@return string? code
 function cistern.start()
   local ok, message, code = loops.enter()
+  if ok and agent and ngx.shared.cistern then
+    agent.start()
+  end
   for _, pool in pairs(pools.open) do
     if ok then
       ok, message, code = core.start(pool.handle)

@@ -1,0 +1,44 @@
+// Making elements and writing figures. Text reaches the page only as text nodes.
+
+const byId = (id) => document.getElementById(id);
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+const element = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+const shape = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+// Writing the same text again would end a selection, and be read aloud again.
+function write(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+const count = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
+
+function duration(seconds) {
+  if (seconds === 0) return "0";
+  if (seconds < 0.001) return count(seconds * 1e6) + " µs";
+  if (seconds < 1) return count(seconds * 1e3) + " ms";
+  if (seconds < 120) return count(seconds) + " s";
+  if (seconds < 7200) return count(seconds / 60) + " min";
+  if (seconds < 172800) return count(seconds / 3600) + " h";
+  return count(seconds / 86400) + " days";
+}
+
+const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
+const moment = (time) =>
+  new Date(time * 1000).toLocaleString("en-GB", {
+    month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", timeZoneName: "short",
+  });
+
+function sizeChange(decision) {
+  const change = (name) => {
+    const [before, after] = [decision["old_" + name], decision[name]];
+    return before === after ? `${name} ${after}` : `${name} ${before} → ${after}`;
+  };
+  return `${change("min")}, ${change("max")}` + (decision.applied === false ? " (dry run)" : "");
+}

@@ -1,0 +1,206 @@
+// Polls the server, shows what it says, and sends the operator's actions.
+
+const INTERVAL = 1000, PATIENCE = 3000, ACTION_PATIENCE = 20000, HISTORY = 600;
+const CAUSES = { database: "Database", client: "Client", pool: "Pool", policy: "Policy", operator: "Paused" };
+
+let token = sessionStorage.getItem("cistern token") ?? "";
+let latest = null, heardAt = null, histories = new Map(), timer, polls = 0;
+
+const currentPool = () => latest?.pools.find((pool) => pool.name === byId("pool").value);
+
+function say(level, message) {
+  Object.assign(byId("outcome"), { className: level, textContent: message, hidden: false });
+}
+
+function setToken(value) {
+  token = value;
+  sessionStorage.setItem("cistern token", value);
+}
+
+async function request(path, options, patience) {
+  // A page opened as user:password@host may not fetch from an address that still has them.
+  const response = await fetch(new URL(path, location.origin + location.pathname), {
+    ...options,
+    headers: token ? { "X-Cistern-Token": token } : {},
+    signal: AbortSignal.timeout(patience),
+  });
+  const body = await response.json().catch(() => ({ error: `the answer is not cistern's (status ${response.status})` }));
+  return { code: response.status, body };
+}
+
+function offer(select, options) {
+  const chosen = select.value, signature = JSON.stringify(options);
+  if (select.dataset.options === signature) return;
+  select.dataset.options = signature;
+  select.replaceChildren(...options.map(([value, label]) => element("option", { value }, label)));
+  if (options.some(([value]) => value === chosen)) select.value = chosen;
+}
+
+function notes(pool) {
+  const others = latest.pools.filter((other) => other !== pool && other.diagnosis.level !== "ok");
+  const stalled = latest.workers.filter((worker) => worker.state === "stalled");
+  return [
+    latest.partial && "This is one worker alone. Add lua_shared_dict cistern 4m to nginx.conf to see them all.",
+    ...stalled.map((worker) => `Worker ${worker.pid} has not answered for ${duration(worker.silent_for)}; its connections are left out.`),
+    pool.override_left > 0 && `An override outranks the policy for another ${duration(pool.override_left)}.`,
+    pool.policy?.error && pool.diagnosis.cause !== "policy" && `The policy fails: ${pool.policy.error}`,
+    ...others.map((other) => `Pool ${other.name}: ${other.diagnosis.message}`),
+  ].filter(Boolean);
+}
+
+function figures(pool) {
+  const recent = pool.recent, refused = recent.rejection_rate + recent.timeout_rate;
+  const budget = pool.fleet ? `, budget ${count(pool.fleet.budget)}` : "";
+  return [
+    ["Served a second", count(recent.throughput), `${count(recent.query_rate)} statements`],
+    ["Busy of open", `${pool.busy} / ${pool.total}`, `max ${pool.max}, limit ${pool.limit}${budget}`],
+    ["Waiting", count(pool.waiting), `longest ${duration(pool.oldest_wait)}`, pool.oldest_wait >= 0.1 && "warning"],
+    ["Wait p99", duration(recent.wait_p99), `p50 ${duration(recent.wait_p50)}`, recent.wait_p99 >= 0.1 && "warning"],
+    ["Statement p99", duration(recent.query_p99), `p50 ${duration(recent.query_p50)}`],
+    ["Refused a second", count(refused), `${count(pool.rejected + pool.timeouts)} in all`, refused > 0 && "critical"],
+  ].map(([name, value, detail, level]) =>
+    element("div", { class: level || "" }, element("dt", {}, name), element("dd", {}, value, element("small", {}, detail))));
+}
+
+function describeWindow(window) {
+  const when = {
+    upcoming: `Next window: ${window.name}, in ${duration(Math.max(0, window.from - latest.time))}`,
+    warming: `Warming up for the window ${window.name}`,
+    open: `In the window ${window.name}`,
+    cooling: `Cooling down after the window ${window.name}`,
+  };
+  return `${when[window.state]} (${moment(window.from)} to ${moment(window.to)}).`;
+}
+
+function showDiagnosis({ level, cause, message }) {
+  byId("diagnosis").className = `banner ${level}`;
+  write(byId("cause"), CAUSES[cause] ?? (level === "ok" ? "Healthy" : ""));
+  write(byId("explanation"), message);
+  document.title = `${level === "ok" ? "" : "⚠ "}${byId("pool").value} · cistern`;
+}
+
+function showActions(pool) {
+  const access = { off: "Actions are off: the server has no token.", locked: "Actions need it.", allowed: "Accepted." };
+  write(byId("access"), access[latest.actions]);
+  write(byId("scope"), pool.fleet
+    ? `overrides and pauses reach all ${pool.fleet.members} members of the budget`
+    : "for every worker, on this server only");
+  byId("narrow").hidden = !pool.fleet;
+  for (const control of document.querySelectorAll("main button, main input")) control.disabled = latest.actions === "off";
+  for (const name of ["min", "max"]) {
+    byId("override").elements[name].placeholder = `now ${Math.round(pool[name] / pool.processes)}`;
+  }
+}
+
+function show() {
+  if (!latest) return;
+  const answering = latest.workers.filter((worker) => worker.state !== "stalled");
+  offer(byId("pool"), latest.pools.map((pool) => [pool.name, pool.name]));
+  offer(byId("worker"), [["", `all (${answering.length})`], ...answering.map(({ pid }) => [String(pid), String(pid)])]);
+  byId("threads").parentNode.hidden = latest.worker_pools.length === 0;
+  drawTable("threads", latest.worker_pools);
+  const pool = currentPool();
+  if (!pool) return showDiagnosis({ level: "warning", message: "No pool is open." });
+
+  showDiagnosis(pool.diagnosis);
+  byId("notes").replaceChildren(...notes(pool).map((note) => element("li", {}, note)));
+  byId("figures").replaceChildren(...figures(pool));
+  drawPlots({ points: histories.get(pool.name) ?? [], decisions: pool.decisions, now: latest.time, span: Number(byId("span").value) });
+
+  const policy = pool.policy;
+  write(byId("policy"), policy ? policy.path.split("/").pop() + (policy.dry_run ? ", as a dry run" : "") : "no policy");
+  const next = pool.windows.findIndex((window) => window.state === "upcoming");
+  write(byId("window"), pool.windows.slice(0, next < 0 ? undefined : next + 1).map(describeWindow).join(" "));
+  byId("window").hidden = pool.windows.length === 0;
+  write(byId("listed"), pool.connections.length < pool.total ? `the ${pool.connections.length} held longest, of ${pool.total}` : "");
+  for (const name of ["actions", "decisions", "clients", "statements", "connections"]) drawTable(name, pool[name]);
+  drawTable("leaks", pool.recent_leaks);
+  drawTable("workers", latest.workers.flatMap((worker) =>
+    worker.pools.filter(({ name }) => name === pool.name).map((own) => ({ ...own, worker: worker.pid, state: worker.state }))));
+  showActions(pool);
+}
+
+function remember(status) {
+  const kept = (pool) => (histories.get(pool.name) ?? [])
+    .filter(({ time }) => time > status.time - HISTORY && time < (pool.history[0]?.time ?? Infinity));
+  histories = new Map(status.pools.map((pool) => [pool.name, [...kept(pool), ...pool.history]]));
+  [latest, heardAt] = [status, Date.now() / 1000];
+}
+
+function showContact(problem) {
+  document.body.classList.toggle("stale", Boolean(problem));
+  byId("lost").hidden = !problem;
+  write(byId("contact"), problem ? "No contact" : `Live, ${clock(latest.time)}`);
+  if (!problem) return;
+  write(byId("lost"), `Lost contact with the server: ${problem}. ${heardAt ? `The figures are from ${clock(heardAt)}. ` : ""}Trying again.`);
+  document.title = "⚠ no contact · cistern";
+}
+
+async function poll() {
+  clearTimeout(timer);
+  const [number, started, worker] = [++polls, Date.now(), byId("worker").value];
+  const since = histories.size > 0 ? Math.floor(latest.time) - 2 : 0;
+  const { code, body } = await request(`status?since=${since}${worker && "&worker=" + worker}`, {}, PATIENCE)
+    .catch((error) => ({ body: { error: error.name === "TimeoutError" ? "it does not answer" : "it cannot be reached" } }));
+  if (number !== polls) return;
+  timer = setTimeout(poll, INTERVAL - (Date.now() - started));
+  if (code === 401 && token) {
+    setToken("");
+    say("critical", `Refused: ${body.error}.`);
+    poll();
+  } else if (code === 404 && worker) {
+    byId("worker").value = "";
+    changeWorker();
+  } else if (body.pools) {
+    remember(body);
+    show();
+    showContact();
+  } else {
+    showContact(body.error ?? `status ${code}`);
+  }
+}
+
+function changeWorker() {
+  histories = new Map();
+  poll();
+}
+
+async function act(action, fields, question) {
+  if (question && latest?.actions === "allowed" && !confirm(question)) return;
+  const narrow = !byId("narrow").hidden && byId("narrow").firstElementChild.checked && !["kill", "reload_policy"].includes(action);
+  const body = JSON.stringify({ ...fields, pool: byId("pool").value, scope: narrow ? "server" : undefined });
+  say("", "Sending…");
+  try {
+    const answer = await request(action, { method: "POST", body }, ACTION_PATIENCE);
+    if (answer.code === 200) say("ok", `Done: ${answer.body.summary}. ${reach(answer.body)}.`);
+    else say("critical", `Refused: ${answer.code === 401 ? "enter the token first" : answer.body.error}.`);
+    if (answer.code === 401) byId("token").focus();
+  } catch {
+    say("critical", "No answer came. The list of actions will show whether it was taken.");
+  }
+  byId("outcome").scrollIntoView({ block: "nearest" });
+  poll();
+}
+
+byId("unlock").addEventListener("submit", (event) => {
+  event.preventDefault();
+  const entered = byId("token").value.trim();
+  if (!/^[!-~]*$/.test(entered)) return say("critical", "A token is ASCII, with no space.");
+  setToken(entered);
+  byId("token").value = "";
+  byId("outcome").hidden = true;
+  poll();
+});
+byId("override").addEventListener("submit", (event) => {
+  event.preventDefault();
+  act("override", Object.fromEntries(new FormData(event.target)));
+});
+for (const button of document.querySelectorAll("[data-action]")) {
+  const action = button.dataset.action;
+  button.addEventListener("click", () => act(action, {}, action === "pause" && "Pause the pool? Callers wait, and time out, until you resume."));
+}
+byId("pool").addEventListener("change", show);
+byId("span").addEventListener("change", show);
+byId("worker").addEventListener("change", changeWorker);
+addEventListener("resize", () => drawPlots());
+poll();

@@ -1,0 +1,205 @@
+-- The routes, as a function from a request to a response that any server can call.
+local access = require "cistern.monitor.access"
+local actions = require "cistern.monitor.actions"
+local arguments = require "cistern.arguments"
+local console = require "cistern.monitor.console"
+local prometheus = require "cistern.monitor.prometheus"
+local status = require "cistern.monitor.status"
+local text = require "cistern.monitor.text"
+local totals = require "cistern.monitor.totals"
+
+---@class cistern.MonitorRequest
+---@field method? string "GET" by default
+---@field path? string with its query string; the last segment names the route
+---@field route? string in place of that segment
+---@field headers? table<string, string|string[]> names in any letter case
+---@field body? string|fun(): string? a function is called only for an allowed action, and gives nil if it is too large
+---@field address? string the caller's, for the log
+
+local http = { LONGEST_INPUT = 4096 }
+
+local CONTENT_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
+  .. "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+  .. "require-trusted-types-for 'script'"
+
+local function respond(code, content_type, body, headers)
+  headers = headers or {}
+  headers["Content-Type"] = content_type
+  headers["Cache-Control"], headers["X-Content-Type-Options"] = "no-store", "nosniff"
+  return code, headers, body
+end
+
+local function json(code, value, headers)
+  return respond(code, "application/json", text.encode(value) .. "\n", headers)
+end
+
+local function refuse(code, message, headers)
+  return json(code, { error = text.valid(message) }, headers)
+end
+
+local function unauthorized(message)
+  return refuse(401, message, { ["WWW-Authenticate"] = 'Bearer realm="cistern"' })
+end
+
+local function unescape(escaped)
+  return (
+    escaped:gsub("+", " "):gsub("%%(%x%x)", function(hex)
+      return string.char(tonumber(hex, 16))
+    end)
+  )
+end
+
+local function read_form(form, fields)
+  if form:gsub("%%%x%x", ""):find("%", 1, true) then
+    return nil, "a % must be followed by two hexadecimal digits"
+  end
+  for pair in form:gmatch "[^&]+" do
+    local name, value = pair:match "^([^=]*)=?(.*)$"
+    name = unescape(name)
+    if fields[name] then
+      return nil, ("'%s' is given twice"):format(name)
+    end
+    fields[name] = unescape(value)
+  end
+  return fields
+end
+
+-- By its look, since `curl -d` calls JSON a form.
+local function read_body(body, fields)
+  if not body:find '^%s*[%[{"]' then
+    return read_form(body:gsub("\r?\n$", ""), fields)
+  end
+  local decoded, object = pcall(text.decode, body)
+  if not decoded or not body:find "^%s*{" then
+    return nil, "the body is not a JSON object" .. (decoded and "" or ": " .. object)
+  end
+  for name, value in pairs(object) do
+    if fields[name] then
+      return nil, ("'%s' is given twice"):format(name)
+    end
+    fields[name] = value
+  end
+  return fields
+end
+
+local function given_token(request)
+  local found = {}
+  for name, value in pairs(request.headers or {}) do
+    found[name:lower()] = type(value) == "table" and table.concat(value, ",") or value
+  end
+  local scheme, credentials = (found.authorization or ""):match "^(%a+) +(%S+)"
+  return found["x-cistern-token"] or scheme and scheme:lower() == "bearer" and credentials or nil
+end
+
+local function read_view(query, names, route, reveal)
+  local known, problem = arguments.known(query, names, route)
+  local view = { reveal = reveal }
+  for name, value in pairs(known and query or {}) do
+    view[name] = #value < 16 and value:find "^%d+%.?%d*$" and tonumber(value) or nil
+    problem = problem or not view[name] and ("%s must be a number, not '%s'"):format(name, value)
+  end
+  return not problem and view or nil, problem
+end
+
+local READS = {}
+
+function READS.console()
+  return respond(200, "text/html; charset=utf-8", console, { ["Content-Security-Policy"] = CONTENT_POLICY })
+end
+
+function READS.metrics(query, reveal)
+  local view, problem = read_view(query, { "worker" }, "metrics", reveal)
+  if not view then
+    return refuse(400, problem)
+  end
+  local metrics, missing = prometheus(view)
+  if not metrics then
+    return refuse(404, missing)
+  end
+  return respond(200, "text/plain; version=0.0.4; charset=utf-8", metrics)
+end
+
+function READS.status(query, reveal)
+  local view, problem = read_view(query, { "worker", "since" }, "status", reveal)
+  if not view then
+    return refuse(400, problem)
+  end
+  local document, missing = status.document(view)
+  if not document then
+    return refuse(404, missing)
+  end
+  document.actions = not access.has_token() and "off" or reveal and "allowed" or "locked"
+  return json(200, document)
+end
+
+function READS.ready()
+  local report = status.readiness()
+  return json(report.ready and 200 or 503, report)
+end
+
+local function act(action, request, query, has_token)
+  if not access.has_token() then
+    return refuse(
+      403,
+      'actions are off until a token is set: require("cistern.monitor").configure { token = ... }'
+    )
+  elseif not has_token then
+    return unauthorized "an action needs the token, in the header 'Authorization: Bearer TOKEN'"
+  end
+  local body = request.body or ""
+  if type(body) == "function" then
+    body = body()
+  end
+  if not body or #body > http.LONGEST_INPUT then
+    return refuse(413, ("the body is longer than %d bytes"):format(http.LONGEST_INPUT))
+  end
+  local fields, problem = read_body(body, query)
+  if not fields then
+    return refuse(400, problem)
+  end
+  local report, message, code, details = actions.run(action, fields, request.address)
+  if report then
+    return json(200, report)
+  elseif details and details.number then
+    return json(422, details)
+  end
+  return refuse(code == "invalid" and 400 or 503, message)
+end
+
+---@param request cistern.MonitorRequest
+---@return integer status
+---@return table<string, string> headers
+---@return string body
+function http.handle(request)
+  arguments.expect(request, "table", "the request")
+  local target, method = request.path or "/", request.method or "GET"
+  if #target > http.LONGEST_INPUT then
+    return refuse(414, ("the address is longer than %d bytes"):format(http.LONGEST_INPUT))
+  end
+  local path, query_text = target:match "^([^?]*)%??(.*)$"
+  local route = request.route or ("/" .. path):match "^.*/(.*)$"
+  route = route == "" and "console" or route
+  local is_action = actions.FIELDS[route] ~= nil
+  if not READS[route] and not is_action then
+    local reads, changes =
+      table.concat(totals.names(READS), ", "), table.concat(totals.names(actions.FIELDS), ", ")
+    return refuse(404, ("there is no route '%s': GET %s, or POST %s"):format(route, reads, changes))
+  elseif is_action and method ~= "POST" then
+    return refuse(405, route .. " needs POST", { Allow = "POST" })
+  elseif not is_action and method ~= "GET" and method ~= "HEAD" then
+    return refuse(405, route .. " needs GET", { Allow = "GET, HEAD" })
+  end
+
+  local query, problem = read_form(query_text, {})
+  local token = access.has_token() and given_token(request) or nil
+  if not query then
+    return refuse(400, problem)
+  elseif token and not access.matches(token) then
+    return unauthorized "the token is wrong"
+  elseif is_action then
+    return act(route, request, query, token)
+  end
+  return READS[route](query, token ~= nil or not access.has_token())
+end
+
+return http

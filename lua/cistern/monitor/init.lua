@@ -1,0 +1,126 @@
+-- Seeing and steering the pools of a running server. In nginx, everything here covers all the workers.
+local access = require "cistern.monitor.access"
+local actions = require "cistern.monitor.actions"
+local arguments = require "cistern.arguments"
+local fail = require "cistern.fail"
+local http = require "cistern.monitor.http"
+local logger = require "cistern.monitor.logger"
+local prometheus = require "cistern.monitor.prometheus"
+local status = require "cistern.monitor.status"
+
+local ngx = rawget(_G, "ngx")
+
+local monitor = { handle = http.handle, log = logger.attach }
+
+---Sets the token. Without one, actions are off.
+---@param options { token?: string|false }
+---@return true? ok
+---@return string? message
+---@return string? code
+---@return table? details
+function monitor.configure(options)
+  arguments.expect(options, "table", "the options")
+  local known, message, code, details = arguments.known(options, { "token" }, "monitor")
+  local token = options.token
+  if not known then
+    return nil, message, code, details
+  elseif token and (type(token) ~= "string" or not token:find "^[!-~]+$") then
+    return fail("invalid", "token must be text that fits in a header: not empty, ASCII, and with no space")
+  elseif token ~= nil then
+    access.set_token(token or nil)
+  end
+  return true
+end
+
+local function show(render, view, names)
+  local known, message, code, details = arguments.known(view, names, "monitor")
+  if not known then
+    return nil, message, code, details
+  end
+  local reveal = view.reveal == true or not access.has_token()
+  local result, problem = render { worker = view.worker, since = view.since, reveal = reveal }
+  if not result then
+    return fail("invalid", "%s", problem)
+  end
+  return result
+end
+
+---The metrics of every pool, in Prometheus's text format.
+---@param view? cistern.MonitorView
+---@return string? text
+---@return string? message
+---@return string? code
+---@return table? details
+function monitor.prometheus(view)
+  return show(prometheus, view or {}, { "worker", "reveal" })
+end
+
+---What the route `status` gives, as a table.
+---@param view? cistern.MonitorView
+---@return table? status
+---@return string? message
+---@return string? code
+---@return table? details
+function monitor.status(view)
+  return show(status.document, view or {}, { "worker", "since", "reveal" })
+end
+
+---Whether every worker has warmed up once. The database's health is in the report, and does not count.
+---@return boolean ready
+---@return table report
+function monitor.ready()
+  local report = status.readiness()
+  return report.ready, report
+end
+
+---Carries out an action in every worker, as its route does. The program needs no token.
+---@param action "override"|"end_override"|"pause"|"resume"|"kill"|"reload_policy"
+---@param fields? table
+---@return table? report
+---@return string? message
+---@return string? code
+---@return table? details
+function monitor.act(action, fields)
+  arguments.expect(action, "string", "the action")
+  arguments.expect(fields or {}, "table", "the fields")
+  return actions.run(action, fields or {})
+end
+
+local function read_body()
+  if (tonumber(ngx.var.http_content_length) or 0) > http.LONGEST_INPUT then
+    return nil
+  end
+  ngx.req.read_body()
+  local path = ngx.req.get_body_file()
+  if not path then
+    return ngx.req.get_body_data() or ""
+  end
+  local file = assert(io.open(path, "rb"))
+  local body = file:read(http.LONGEST_INPUT + 1)
+  file:close()
+  return body or ""
+end
+
+---Answers the current request in nginx.
+---@param route? "console"|"metrics"|"status"|"ready" by default, the last segment of the path
+function monitor.serve(route)
+  local code, headers, body = http.handle {
+    method = ngx.req.get_method(),
+    path = ngx.var.request_uri,
+    route = route,
+    headers = {
+      authorization = ngx.var.http_authorization,
+      ["x-cistern-token"] = ngx.var.http_x_cistern_token,
+    },
+    body = read_body,
+    address = ngx.var.remote_addr,
+  }
+  ngx.status = code
+  for name, value in pairs(headers) do
+    ngx.header[name] = value
+  end
+  ngx.header["Content-Length"] = #body
+  ngx.print(body)
+end
+
+return monitor

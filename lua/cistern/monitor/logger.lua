@@ -1,0 +1,158 @@
+-- Events as JSON lines, in nginx's error log or in a file.
+local arguments = require "cistern.arguments"
+local core = require "cistern.core"
+local fail = require "cistern.fail"
+local loops = require "cistern.loops"
+local text = require "cistern.monitor.text"
+
+local logger = {}
+
+local ngx = rawget(_G, "ngx")
+
+local DEFAULT_RATE = 20
+local POOL_EVENTS = {
+  "connect",
+  "disconnect",
+  "connect_error",
+  "timeout",
+  "rejected",
+  "resize",
+  "leak",
+  "slow_query",
+  "down",
+  "up",
+  "policy_error",
+  "policy_log",
+  "violation",
+  "action",
+}
+local WORKER_EVENTS = { "task_failed", "rejected", "resize", "replaced" }
+
+-- Any other event is "info".
+local LEVELS = {
+  down = "error",
+  policy_error = "error",
+  task_failed = "error",
+  connect_error = "warn",
+  timeout = "warn",
+  rejected = "warn",
+  leak = "warn",
+  slow_query = "warn",
+  violation = "warn",
+  action = "warn",
+  up = "warn",
+  resize = "notice",
+  policy_log = "notice",
+}
+local NGINX_LEVELS = { error = "ERR", warn = "WARN", notice = "NOTICE", info = "INFO" }
+
+local function write_to_log(line, level)
+  if loops.in_nginx then
+    ngx.log(ngx[NGINX_LEVELS[level]], line)
+  else
+    io.stderr:write(line .. "\n")
+  end
+end
+
+local function log(write, event, suppressed)
+  local record = { level = LEVELS[event.event] or "info", suppressed = suppressed }
+  for name, value in pairs(event) do
+    local kind = type(value)
+    if record[name] == nil and (kind == "string" or kind == "number" or kind == "boolean") then
+      record[name] = value
+    end
+  end
+  write(text.encode(text.tidy(record)), record.level)
+end
+
+---An action is logged whether or not a logger was set up.
+---@param order cistern.Order
+function logger.action(order)
+  local event = { event = "action" }
+  for _, name in ipairs { "time", "pool", "action", "summary", "scope", "by", "reason" } do
+    event[name] = order[name]
+  end
+  log(write_to_log, event)
+end
+
+local function writer(to)
+  if to == nil or type(to) == "function" then
+    return to or write_to_log
+  end
+  local file, problem = to, "it must be a path, an open file or a function"
+  if type(to) == "string" then
+    file, problem = io.open(to, "a")
+  end
+  if io.type(file) ~= "file" then
+    return nil, problem
+  end
+  -- One write for each line, so that the lines of several workers do not mix.
+  return function(line)
+    assert(file:write(line .. "\n"))
+    assert(file:flush())
+  end
+end
+
+-- Overload brings thousands of refusals a second, and logging them all would add to it.
+local function limited(write, rate)
+  local since, written, suppressed = -math.huge, 0, nil
+  return function(event)
+    if core.now() - since >= 1 then
+      since, written = core.now(), 0
+    end
+    written = written + 1
+    if written > rate then
+      suppressed = (suppressed or 0) + 1
+    else
+      log(write, event, suppressed)
+      suppressed = nil
+    end
+  end
+end
+
+---Logs the events of a pool or a worker pool.
+---@param source cistern.Pool|cistern.Workers
+---@param options? { to?: string|file*|fun(line: string, level: string), events?: string[], rate?: number }
+---@return function? stop
+---@return string? message
+---@return string? code
+---@return table? details
+function logger.attach(source, options)
+  arguments.expect(source, "table", "the pool")
+  options = options or {}
+  arguments.expect(options, "table", "the options")
+  local ok, message, code, details = arguments.known(options, { "to", "events", "rate" }, "log")
+  if not ok then
+    return nil, message, code, details
+  end
+  local rate, events = options.rate or DEFAULT_RATE, options.events
+  if type(rate) ~= "number" or rate ~= rate or rate < 1 then
+    return fail("invalid", "rate must be a number of lines a second, from 1, not %s", tostring(rate))
+  elseif events ~= nil and (type(events) ~= "table" or not events[1]) then
+    return fail("invalid", 'events must be a list of names, such as { "resize", "leak" }')
+  end
+  local write, problem = writer(options.to)
+  if not write then
+    return fail("invalid", "cannot log to that: %s", problem)
+  end
+
+  local handlers = {}
+  local function stop()
+    for name, handler in pairs(handlers) do
+      source:off(name, handler)
+    end
+  end
+  for _, name in ipairs(events or source["submit"] and WORKER_EVENTS or POOL_EVENTS) do
+    if not handlers[name] and not (name == "action" and write == write_to_log) then
+      handlers[name] = limited(write, rate)
+      ok, message, code, details = source:on(name, handlers[name])
+      if not ok then
+        stop()
+        return nil, message, code, details
+      end
+    end
+  end
+  return stop
+end
+
+return logger

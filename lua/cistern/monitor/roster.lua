@@ -1,0 +1,89 @@
+-- The snapshots of a server's processes. When a process has ended, its counters move into one record of
+-- all the departed, so that totals never fall and reloads leave nothing behind.
+local core = require "cistern.core"
+local loops = require "cistern.loops"
+local store = require "cistern.monitor.store"
+local totals = require "cistern.monitor.totals"
+
+local roster = {}
+
+local STALLED_AFTER = 3
+-- For this long the record names a process that it has taken in, so that no reader counts it twice.
+local REMEMBERED_FOR = 60
+local MOST_CLIENTS = 1024
+local ESRCH = 3
+
+-- Only in nginx are there other processes. The name is private, since C declarations are global.
+local ffi
+if loops.in_nginx then
+  ffi = require "ffi"
+  ffi.cdef 'int cistern_probe_process(int pid, int signal) __asm__("kill");'
+end
+
+local function has_ended(pid)
+  return ffi.C.cistern_probe_process(pid, 0) ~= 0 and ffi.errno() == ESRCH
+end
+
+local function read_departed()
+  return store.read "departed" or { ids = {}, counters = { pools = {}, worker_pools = {} } }
+end
+
+-- Each generation of workers may have met new names.
+local function bound_clients(pool, known)
+  local room, clients = MOST_CLIENTS - #totals.names(known), pool.clients
+  for _, name in ipairs(totals.names(clients)) do
+    room = room - (known[name] and 0 or 1)
+    if room < 0 and not known[name] and name ~= "(other)" then
+      clients["(other)"] = totals.add(clients["(other)"] or {}, clients[name])
+      clients[name] = nil
+    end
+  end
+end
+
+local function retire(id)
+  local departed, last, now = read_departed(), store.read("process:" .. id), core.now()
+  if last and not departed.ids[id] then
+    for name, pool in pairs(last.counters.pools) do
+      bound_clients(pool, (departed.counters.pools[name] or {}).clients or {})
+    end
+    totals.add(departed.counters, last.counters)
+    for other, since in pairs(departed.ids) do
+      departed.ids[other] = now - since < REMEMBERED_FOR and since or nil
+    end
+    departed.ids[id] = now
+    if not store.set("departed", departed) then
+      return false
+    end
+  end
+  return store.set("process:" .. id, nil)
+end
+
+---Every process's snapshot, and last the counters of the departed.
+---@return cistern.Snapshot[]
+function roster.read()
+  local found = {}
+  for _, id in ipairs(store.list "process:") do
+    found[#found + 1] = store.read("process:" .. id)
+  end
+  -- Read second, since a process joins the departed before its snapshot is removed.
+  local departed, snapshots = read_departed(), {}
+  for _, snapshot in ipairs(found) do
+    if store.is_shared() and has_ended(snapshot.pid) then
+      snapshot.state = "gone"
+      store.exclusively("departed", function()
+        return retire(snapshot.id)
+      end)
+    elseif snapshot.state ~= "gone" and core.now() - snapshot.at > STALLED_AFTER then
+      snapshot.state = "stalled"
+    end
+    snapshot.current = snapshot.state == "running" or snapshot.state == "draining"
+    snapshots[#snapshots + 1] = not departed.ids[snapshot.id] and snapshot or nil
+  end
+  table.sort(snapshots, function(a, b)
+    return a.pid < b.pid
+  end)
+  snapshots[#snapshots + 1] = { state = "gone", counters = departed.counters }
+  return snapshots
+end
+
+return roster

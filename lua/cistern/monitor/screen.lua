@@ -1,0 +1,358 @@
+-- The status documents of one server or several as lines for a terminal.
+local text = require "cistern.monitor.text"
+local totals = require "cistern.monitor.totals"
+
+---@class cistern.Watched
+---@field label string
+---@field status? table absent if it did not answer
+---@field problem? string
+---@field history table<string, table<number, table>> points by pool and second
+
+---@class cistern.Line
+---@field text string
+---@field style? "heading"|"faint"|"ok"|"warning"|"critical"
+
+local screen = {}
+
+local BARS = { "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" }
+local STYLES = { heading = "1", faint = "2", ok = "32", warning = "33", critical = "1;31" }
+local CHARACTER = "[^\128-\191][\128-\191]*"
+local WIDEST_NAME = 32
+
+-- Control characters could steer the terminal, and direction marks could reorder a line.
+local function printable(words)
+  words = text.valid(words):gsub("[\t\r\n]%s*", " "):gsub("[%z\1-\31\127]", text.hex)
+  for _, pattern in ipairs { "\194[\128-\159]", "\226\128[\168-\174]", "\226\129[\166-\169]" } do
+    words = words:gsub(pattern, text.hex)
+  end
+  return words
+end
+
+-- Near enough: East Asian scripts and emoji take two columns.
+local function width_of(character)
+  return (character:find "^[\227-\237]" or character:find "^\239[\188\189]" or #character == 4) and 2 or 1
+end
+
+local function cut(words, most)
+  local used, kept = 0, 0
+  for character in words:gmatch(CHARACTER) do
+    used = used + width_of(character)
+    if used > most then
+      return cut(words:sub(1, kept) .. "…", most)
+    end
+    kept = kept + (used < most and #character or 0)
+  end
+  return words, used
+end
+
+local function count(value)
+  return (value < 10 and value % 1 ~= 0 and "%.1f" or "%.0f"):format(value)
+end
+
+local function duration(seconds)
+  for _, unit in ipairs { { 172800, 86400, "d" }, { 7200, 3600, "h" }, { 120, 60, "min" }, { 1, 1, "s" } } do
+    if seconds >= unit[1] then
+      return count(seconds / unit[2]) .. unit[3]
+    end
+  end
+  return seconds == 0 and "0" or count(seconds * 1000) .. "ms"
+end
+
+local function clock(time)
+  return os.date("%H:%M:%S", math.floor(time))
+end
+
+-- A heading that starts with ">" is aligned to the right. The last column takes the room that is left.
+local function tabulate(headings, rows)
+  local widths, lines = {}, {}
+  table.insert(rows, 1, {})
+  for column, heading in ipairs(headings) do
+    rows[1][column], widths[column] = heading:gsub("^>", ""), 0
+    for _, row in ipairs(rows) do
+      row[column] = printable(row[column])
+      widths[column] = math.max(widths[column], select(2, cut(row[column], WIDEST_NAME)))
+    end
+  end
+  for index, row in ipairs(rows) do
+    for column, heading in ipairs(headings) do
+      local cell, used = cut(row[column], WIDEST_NAME)
+      local padding = (" "):rep(widths[column] - used)
+      row[column] = heading:find "^>" and padding .. cell
+        or column == #headings and row[column]
+        or cell .. padding
+    end
+    lines[index] = { text = table.concat(row, "  "), style = index == 1 and "heading" or nil }
+  end
+  return lines
+end
+
+local function map(list, convert)
+  local converted = {}
+  for index, entry in ipairs(list) do
+    converted[index] = convert(entry)
+  end
+  return converted
+end
+
+-- Each server's part of one pool.
+local function parts_of(servers, name)
+  local parts = {}
+  for _, server in ipairs(servers) do
+    for _, pool in ipairs(server.status and server.status.pools or {}) do
+      parts[#parts + 1] = pool.name == name and { server = server, pool = pool } or nil
+    end
+  end
+  return parts
+end
+
+local function merged(parts, list, key)
+  local by_key, entries = {}, {}
+  for _, part in ipairs(parts) do
+    for _, entry in ipairs(part.pool[list]) do
+      local id = key and entry[key] or entry
+      if not by_key[id] then
+        by_key[id] = { place = #parts > 1 and part.server.label .. " " or "" }
+        entries[#entries + 1] = by_key[id]
+      end
+      totals.add(by_key[id], entry)
+    end
+  end
+  return entries
+end
+
+local function overview(parts)
+  local rows, all = {}, { label = "all" }
+  for index, part in ipairs(parts) do
+    local pool, recent = part.pool, part.pool.recent
+    rows[index] = { served = recent.throughput, refused = recent.timeout_rate + recent.rejection_rate }
+    for _, field in ipairs { "busy", "total", "min", "max", "limit", "waiting" } do
+      rows[index][field] = pool[field]
+    end
+    totals.add(all, rows[index])
+    rows[index].label, rows[index].wait, rows[index].query =
+      part.server.label, recent.wait_p99, recent.query_p99
+    all.wait, all.query = math.max(all.wait or 0, recent.wait_p99), math.max(all.query or 0, recent.query_p99)
+  end
+  rows[#rows + 1] = #parts > 1 and all or nil
+  return tabulate(
+    { "SERVER", ">SERVED/S", ">REFUSED/S", ">BUSY/OPEN", ">MIN-MAX/LIMIT", ">QUEUE", ">WAIT99", ">SQL99" },
+    map(rows, function(row)
+      local used, sizes =
+        ("%d/%d"):format(row.busy, row.total), ("%d-%d/%d"):format(row.min, row.max, row.limit)
+      local waiting, wait, query = count(row.waiting), duration(row.wait), duration(row.query)
+      return { row.label, count(row.served), count(row.refused), used, sizes, waiting, wait, query }
+    end)
+  )
+end
+
+local PLOTS = {
+  { label = "served/s", format = count, "throughput" },
+  { label = "open", format = count, "total" },
+  { label = "wait p99", format = duration, largest = true, "wait_p99" },
+  { label = "refused/s", format = count, "timeout_rate", "rejection_rate" },
+}
+
+-- Each server's seconds are counted back from its own clock, so that clocks need not agree.
+local function plotted_value(plot, parts, age)
+  local sum
+  for _, part in ipairs(parts) do
+    local points, second = part.server.history[part.pool.name], math.floor(part.server.status.time) - age
+    local point = points[second] or points[second - 1]
+    for _, field in ipairs(point and plot or {}) do
+      sum = plot.largest and math.max(sum or 0, point[field]) or (sum or 0) + point[field]
+    end
+  end
+  return sum or false
+end
+
+local function sparkline(plot, parts, length)
+  local values, peak = {}, 0
+  for index = 1, length do
+    values[index] = plotted_value(plot, parts, length - index)
+    peak = math.max(peak, values[index] or 0)
+  end
+  local bars = map(values, function(value)
+    return value and BARS[peak > 0 and 1 + math.ceil(value / peak * (#BARS - 1)) or 1] or " "
+  end)
+  return { text = ("%-9s %s peak %s"):format(plot.label, table.concat(bars), plot.format(peak)) }
+end
+
+local function remarks(parts)
+  local lines = {}
+  local function add(style, format, ...)
+    lines[#lines + 1] = { text = printable(format:format(...)), style = style }
+  end
+  for _, part in ipairs(parts) do
+    local pool, label = part.pool, #parts > 1 and part.server.label .. ": " or ""
+    local diagnosis = pool.diagnosis
+    if diagnosis.level ~= "ok" then
+      add(diagnosis.level, "%s[%s] %s", label, diagnosis.cause, diagnosis.message)
+    end
+    if pool.override_left > 0 then
+      add("warning", "%sAn override outranks the policy for another %s.", label, duration(pool.override_left))
+    end
+  end
+  if not lines[1] then
+    add("ok", "%s", parts[1].pool.diagnosis.message)
+  end
+  local window = parts[1].pool.windows[1]
+  if window then
+    local from, to = os.date("%m-%d %H:%M", window.from), os.date("%m-%d %H:%M %Z", window.to)
+    add(nil, "Window '%s' is %s: %s to %s", tostring(window.name), window.state, from, to)
+  end
+  return lines
+end
+
+local function sql(statement)
+  return statement or "(needs the token)"
+end
+
+local function place(entry)
+  return ("%s%d"):format(entry.place, entry.worker)
+end
+
+-- Each has the list of the status that it shows, the key by which servers add up, and the order.
+local LISTS = {
+  {
+    list = "clients",
+    key = "name",
+    order = "busy",
+    headings = { "CLIENT", ">BUSY", ">WAITING", ">SERVED", ">REFUSED", ">MEAN HOLD" },
+    row = function(client)
+      local name, refused =
+        client.name == "" and "(unnamed)" or client.name, client.timeouts + client.rejected
+      local hold = duration(client.hold_seconds / math.max(client.acquired, 1))
+      return { name, count(client.busy), count(client.waiting), count(client.acquired), count(refused), hold }
+    end,
+  },
+  {
+    list = "decisions",
+    order = "time",
+    headings = { "DECIDED", "WORKER", ">MIN-MAX", "REASON" },
+    row = function(decision)
+      local reason = (decision.applied == false and "(dry run) " or "") .. (decision.reason or "")
+      return { clock(decision.time), place(decision), ("%d-%d"):format(decision.min, decision.max), reason }
+    end,
+  },
+  {
+    list = "statements",
+    key = "sql",
+    order = "seconds",
+    headings = { ">CALLS", ">MEAN", ">SLOWEST", "STATEMENT" },
+    row = function(entry)
+      return {
+        count(entry.calls),
+        duration(entry.seconds / entry.calls),
+        duration(entry.slowest),
+        sql(entry.sql),
+      }
+    end,
+  },
+  {
+    list = "recent_leaks",
+    order = "time",
+    headings = { "LEAKED", "WORKER", "CLIENT", "ACTION", "ACQUIRED AT" },
+    row = function(leak)
+      return { clock(leak.time), place(leak), leak.client or "", leak.action, leak.where or "" }
+    end,
+  },
+  {
+    list = "connections",
+    order = "held_for",
+    headings = { "WORKER", ">ID", "STATE", ">HELD", "CLIENT", "STATEMENT" },
+    row = function(entry)
+      local state, statement =
+        entry.running and "running" or entry.state, entry.running and sql(entry.statement)
+      local held, client = duration(entry.held_for), entry.client or ""
+      return { place(entry), count(entry.id), state, held, client, statement or entry.statement or "" }
+    end,
+  },
+}
+
+local function append(lines, more)
+  for _, line in ipairs(more) do
+    lines[#lines + 1] = line
+  end
+end
+
+-- The lists share the room that is left, and what a short one does not need goes to the next.
+local function add_lists(lines, parts, height)
+  local filled = {}
+  for _, list in ipairs(LISTS) do
+    local entries = merged(parts, list.list, list.key)
+    filled[#filled + 1] = entries[1] and { list = list, entries = entries } or nil
+  end
+  for index, one in ipairs(filled) do
+    local room = height - #lines
+    local rows = math.min(room - 2, math.max(2, math.floor(room / (#filled - index + 1)) - 2))
+    if rows > 0 then
+      lines[#lines + 1] = { text = "" }
+      local entries = totals.top(one.entries, rows, one.list.order)
+      append(lines, tabulate(one.list.headings, map(entries, one.list.row)))
+    end
+  end
+end
+
+---@param servers cistern.Watched[]
+---@return string[] the names of their pools
+function screen.pools(servers)
+  local found = {}
+  for _, server in ipairs(servers) do
+    for _, pool in ipairs(server.status and server.status.pools or {}) do
+      found[pool.name] = true
+    end
+  end
+  return totals.names(found)
+end
+
+---What is wrong with the servers themselves.
+---@param servers cistern.Watched[]
+---@return cistern.Line[]
+function screen.troubles(servers)
+  local lines = {}
+  for _, server in ipairs(servers) do
+    local found = { server.problem and "no contact: " .. server.problem }
+    local status = server.status or { workers = {} }
+    found[#found + 1] = status.partial and "this is one worker alone; add lua_shared_dict cistern 4m" or nil
+    for _, worker in ipairs(status.workers) do
+      found[#found + 1] = worker.state == "stalled" and ("worker %d does not answer"):format(worker.pid)
+        or nil
+    end
+    for _, trouble in ipairs(found) do
+      lines[#lines + 1] = { text = printable(server.label .. ": " .. trouble), style = "critical" }
+    end
+  end
+  return lines
+end
+
+---Adds the view of one pool to `lines`, up to `height` in all.
+---@param lines cistern.Line[]
+---@param servers cistern.Watched[]
+---@param name string
+---@param width integer
+---@param height integer
+function screen.add_pool(lines, servers, name, width, height)
+  local parts = parts_of(servers, name)
+  lines[#lines + 1] = { text = "Pool " .. printable(name), style = "heading" }
+  if not parts[1] then
+    lines[#lines + 1] = { text = "No server that answers has this pool.", style = "warning" }
+    return
+  end
+  append(lines, remarks(parts))
+  append(lines, overview(parts))
+  for _, plot in ipairs(PLOTS) do
+    lines[#lines + 1] = sparkline(plot, parts, math.max(10, width - 23))
+  end
+  add_lists(lines, parts, height)
+end
+
+---@param line cistern.Line
+---@param width integer
+---@param colored boolean
+---@return string
+function screen.render(line, width, colored)
+  local words = cut(line.text:gsub(" +$", ""), width)
+  return colored and line.style and ("\27[%sm%s\27[0m"):format(STYLES[line.style], words) or words
+end
+
+return screen

@@ -1,0 +1,206 @@
+-- What this process knows of its own pools, in the form in which it is shared and added up.
+local core = require "cistern.core"
+local pools = require "cistern.pool"
+local text = require "cistern.monitor.text"
+local totals = require "cistern.monitor.totals"
+
+---@class cistern.Snapshot
+---@field counters { pools: table<string, table>, worker_pools: table<string, table> } they outlive the process
+---@field gauges { pools: table<string, table>, worker_pools: table<string, table> }
+---@field id? string
+---@field pid? integer
+---@field slot? integer nginx's number for the worker
+---@field state? "running"|"draining"|"stalled"|"gone"
+---@field at? number when it was taken, on the monotonic clock
+---@field current? boolean whether the gauges still hold
+---@field outcomes? table<string, table> what came of recent orders, by their number
+
+local snapshot = {}
+
+local KEPT_EVENTS, KEPT_CONNECTIONS, KEPT_STATEMENTS = 32, 128, 20
+local SHORTEST_INTERVAL = 0.5
+
+local function words(list)
+  local result = {}
+  for word in list:gmatch "%S+" do
+    result[#result + 1] = word
+  end
+  return result
+end
+
+local GAUGES = words [[min max limit total idle busy connecting closing waiting max_waiting left_behind
+  oldest_wait override_left paused down last_error]]
+local COUNTERS =
+  words [[arrivals acquired released timeouts rejected opened closed connect_errors queries errors
+  query_timeouts cancels resets shared leaks resizes policy_errors cache_hits cache_misses cache_evictions
+  events_dropped hook_errors busy_seconds open_seconds closed_by]]
+local HISTOGRAMS = words "wait hold query connect"
+local CLIENT_GAUGES = words "busy waiting"
+local CLIENT_COUNTERS = words "acquired timeouts rejected violations wait_seconds hold_seconds"
+local WORKER_GAUGES = words "min max limit queue threads active idle queued scheduled oldest_wait"
+local WORKER_COUNTERS = words [[submitted completed failed cancelled rejected caller_ran threads_started
+  thread_errors replaced events_dropped wait_seconds run_seconds]]
+local RATES = {
+  arrival_rate = "arrivals",
+  throughput = "released",
+  query_rate = "queries",
+  timeout_rate = "timeouts",
+  rejection_rate = "rejected",
+  error_rate = "errors",
+  busy = "busy_seconds",
+}
+
+local function pick(from, names)
+  local picked = {}
+  for _, name in ipairs(names) do
+    local value = from[name]
+    picked[name] = type(value) == "number" and totals.round(value) or value
+  end
+  return text.tidy(picked)
+end
+
+---@class cistern.Watch what is remembered of one pool between snapshots
+---@field events cistern.core.Events
+---@field leak table[]
+---@field resize table[]
+---@field before? table the statistics at the start of this interval
+---@field before_at? number
+---@field recent? table
+---@field order? integer the last one that was carried out
+
+---@type table<cistern.Pool, cistern.Watch>
+local watches = setmetatable({}, { __mode = "k" })
+
+---A queue of its own, in place of hooks, leaves the pool's calls with nothing to deliver.
+---@param pool cistern.Pool
+---@return cistern.Watch
+function snapshot.watch(pool)
+  if not watches[pool] then
+    local events, mask = core.subscribe(pool.handle), 0
+    for index, name in ipairs(core.event_names) do
+      mask = mask + ((name == "leak" or name == "resize") and 2 ^ (index - 1) or 0)
+    end
+    events:select(mask)
+    watches[pool] = { events = events, leak = {}, resize = {} }
+  end
+  return watches[pool]
+end
+
+local function read_events(watch)
+  for name, event in watch.events.next, watch.events do
+    -- The policy keeps a list of its own, which also has the decisions of a dry run.
+    if event.source ~= "policy" then
+      local list = watch[name]
+      list[#list + 1] = event
+      if #list > KEPT_EVENTS then
+        table.remove(list, 1)
+      end
+    end
+  end
+end
+
+local function between(before, after, interval)
+  local recent = { rates = {}, wait = {}, query = {} }
+  for rate, counter in pairs(RATES) do
+    recent.rates[rate] = totals.round(math.max(0, after[counter] - before[counter]) / interval)
+  end
+  for _, name in ipairs { "wait", "query" } do
+    for index, count in ipairs(after[name].buckets) do
+      recent[name][index] = math.max(0, count - (before[name].buckets[index] or 0))
+    end
+  end
+  return recent
+end
+
+local function read_pool(pool, new_interval)
+  local watch, stats, now = snapshot.watch(pool), pool:stats(), core.now()
+  read_events(watch)
+  if not watch.before or new_interval and now - watch.before_at >= SHORTEST_INTERVAL then
+    watch.recent = between(watch.before or stats, stats, watch.before and now - watch.before_at or 1)
+    watch.before, watch.before_at = stats, now
+  end
+
+  local gauges, counters = pick(stats, GAUGES), pick(stats, COUNTERS)
+  gauges.recent, gauges.cold, gauges.processes = watch.recent, not stats.warmed, 1
+  gauges.fleet = stats.fleet
+    and { members = stats.fleet.members, budget = stats.fleet.total, share = stats.fleet.share }
+  gauges.policy = stats.policy
+    and text.tidy {
+      path = stats.policy,
+      hash = stats.policy_hash,
+      error = stats.policy_error,
+      loaded_at = stats.policy_loaded_at,
+      dry_run = stats.dry_run,
+    }
+  for _, name in ipairs(HISTOGRAMS) do
+    counters[name] = { count = stats[name].count, sum = totals.round(stats[name].sum) }
+    counters[name].buckets = stats[name].buckets
+  end
+  gauges.clients, counters.clients = {}, {}
+  for name, client in pairs(stats.clients) do
+    name = text.valid(name)
+    counters.clients[name] = totals.add(counters.clients[name] or {}, pick(client, CLIENT_COUNTERS))
+    if client.busy + client.waiting > 0 then
+      gauges.clients[name] = totals.add(gauges.clients[name] or {}, pick(client, CLIENT_GAUGES))
+    end
+  end
+  return gauges, counters
+end
+
+---@param new_interval? boolean ends the interval that the recent rates cover
+---@return cistern.Snapshot
+function snapshot.take(new_interval)
+  local gauges, counters = { pools = {}, worker_pools = {} }, { pools = {}, worker_pools = {} }
+  for name, pool in pairs(pools.open) do
+    name = text.valid(name)
+    gauges.pools[name], counters.pools[name] = read_pool(pool, new_interval)
+  end
+  for _, workers in ipairs(require("cistern.workers").list()) do
+    local name, stats = text.valid(workers.name), workers:stats()
+    gauges.worker_pools[name] = pick(stats, WORKER_GAUGES)
+    counters.worker_pools[name] = pick(stats, WORKER_COUNTERS)
+  end
+  return { gauges = gauges, counters = counters }
+end
+
+local function notable_statements(pool)
+  local all, chosen, list = pool:statements(), {}, {}
+  for _, field in ipairs { "seconds", "slowest", "calls" } do
+    totals.top(all, #all, field)
+    for index = 1, math.min(#all, KEPT_STATEMENTS) do
+      list[#list + 1] = not chosen[all[index]] and all[index] or nil
+      chosen[all[index]] = true
+    end
+  end
+  return list
+end
+
+local function decisions(pool, watch)
+  local list = pool:decisions()
+  for _, decision in ipairs(list) do
+    decision.source = "policy"
+  end
+  for _, resize in ipairs(watch.resize) do
+    list[#list + 1] = resize
+  end
+  return totals.top(list, KEPT_EVENTS, "time")
+end
+
+---The lists of each pool, which are larger than its figures and are needed only while somebody looks.
+---@return table<string, table<string, table[]>>
+function snapshot.lists()
+  local lists = {}
+  for name, pool in pairs(pools.open) do
+    local watch = snapshot.watch(pool)
+    lists[text.valid(name)] = text.tidy {
+      connections = totals.top(pool:connections(), KEPT_CONNECTIONS, "held_for", "id"),
+      statements = notable_statements(pool),
+      decisions = decisions(pool, watch),
+      recent_leaks = watch.leak,
+      windows = pool:windows(),
+    }
+  end
+  return lists
+end
+
+return snapshot

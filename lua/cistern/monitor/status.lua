@@ -1,0 +1,195 @@
+-- The status document, which the console and `cistern top` show, and the readiness report.
+local actions = require "cistern.monitor.actions"
+local agent = require "cistern.monitor.agent"
+local core = require "cistern.core"
+local diagnose = require "cistern.monitor.diagnosis"
+local history = require "cistern.monitor.history"
+local loops = require "cistern.loops"
+local orders = require "cistern.monitor.orders"
+local store = require "cistern.monitor.store"
+local text = require "cistern.monitor.text"
+local totals = require "cistern.monitor.totals"
+
+local status = {}
+
+local VERSION = 1
+local MOST = { clients = 100, connections = 256, statements = 100, decisions = 128, recent_leaks = 32 }
+
+---@class cistern.MonitorView
+---@field worker? integer the pid of the one worker to show
+---@field since? number adds each pool's history after this Unix time
+---@field reveal? boolean includes statement text and addresses, even though a token is set
+
+---The snapshots that a view covers.
+---@param snapshots cistern.Snapshot[]
+---@param worker? integer
+---@return cistern.Snapshot[]? chosen
+---@return string? problem
+function status.choose(snapshots, worker)
+  for _, snapshot in ipairs(snapshots) do
+    if worker and snapshot.pid == worker and snapshot.current then
+      return { snapshot }
+    end
+  end
+  return not worker and snapshots or nil, worker and ("no worker %s is answering"):format(worker)
+end
+
+---A pool's clients by name. Those named by address become one, unless addresses may be shown.
+---@param pool table from totals.of
+---@param reveal boolean
+---@return table<string, table>
+function status.clients(pool, reveal)
+  local clients = {}
+  for name, figures in pairs(pool.clients) do
+    name = reveal and name or text.without_addresses(name)
+    clients[name] = totals.add(clients[name] or { name = name, busy = 0, waiting = 0 }, figures)
+  end
+  return clients
+end
+
+local function values(map)
+  local list = {}
+  for index, name in ipairs(totals.names(map)) do
+    list[index] = map[name]
+  end
+  return list
+end
+
+local function add_lists(pool, lists_by_worker)
+  local statements = {}
+  pool.connections, pool.decisions, pool.recent_leaks, pool.windows = {}, {}, {}, {}
+  for pid, by_pool in pairs(lists_by_worker) do
+    local lists = by_pool[pool.name] or {}
+    for _, name in ipairs { "connections", "decisions", "recent_leaks" } do
+      for _, entry in ipairs(lists[name] or {}) do
+        entry.worker = pid
+        table.insert(pool[name], entry)
+      end
+    end
+    for _, statement in ipairs(lists.statements or {}) do
+      statements[statement.sql] = totals.add(statements[statement.sql] or {}, statement)
+    end
+    pool.windows = pool.windows[1] and pool.windows or lists.windows or {}
+  end
+  pool.statements = totals.top(values(statements), MOST.statements, "seconds")
+  totals.top(pool.connections, MOST.connections, "held_for", "worker", "id")
+  totals.top(pool.decisions, MOST.decisions, "time", "worker")
+  totals.top(pool.recent_leaks, MOST.recent_leaks, "time", "worker", "id")
+end
+
+local function conceal(fields)
+  fields.sql, fields.statement = nil, nil
+  for key, value in pairs(fields) do
+    if type(value) == "table" then
+      conceal(value)
+    elseif type(value) == "string" then
+      fields[key] = text.without_addresses(value)
+    end
+  end
+end
+
+local function list_actions(name, snapshots)
+  local listed, list, followed = orders.list(), {}, {}
+  for _, order in ipairs(totals.top(listed, #listed, "number")) do
+    if order.pool == name then
+      if order.scope == "fleet" and not followed[orders.KINDS[order.action]] then
+        followed[orders.KINDS[order.action]] = true
+        actions.follow_up(order)
+      end
+      list[#list + 1] = actions.report(order, snapshots)
+    end
+  end
+  return list
+end
+
+local function list_workers(snapshots)
+  local list = {}
+  for _, snapshot in ipairs(snapshots) do
+    if snapshot.state ~= "gone" then
+      local worker = { pid = snapshot.pid, state = snapshot.state, pools = {} }
+      worker.silent_for = totals.round(math.max(0, core.now() - snapshot.at))
+      for index, name in ipairs(totals.names(snapshot.gauges.pools)) do
+        local pool = snapshot.gauges.pools[name]
+        worker.pools[index] = { name = name, throughput = pool.recent.rates.throughput }
+        for _, field in ipairs { "min", "max", "total", "busy", "waiting" } do
+          worker.pools[index][field] = pool[field]
+        end
+      end
+      list[#list + 1] = worker
+    end
+  end
+  return list
+end
+
+---@param view cistern.MonitorView
+---@return table? document
+---@return string? problem
+function status.document(view)
+  local all = agent.gather(true)
+  local snapshots, problem = status.choose(all, view.worker)
+  if not snapshots then
+    return nil, problem
+  end
+  local now, lists = store.time(), {}
+  for _, snapshot in ipairs(snapshots) do
+    if snapshot.current then
+      lists[snapshot.pid] = store.read("lists:" .. snapshot.id)
+    end
+  end
+  local past = view.since and not view.worker and history.read(view.since)
+
+  local pools, worker_pools = totals.of(snapshots, "pools"), totals.of(snapshots, "worker_pools")
+  for name, pool in pairs(pools) do
+    pool.name, pool.warmed, pool.cold = name, not pool.cold, nil
+    pool.recent = totals.point(pool, math.floor(now))
+    pool.clients = values(status.clients(pool, view.reveal))
+    totals.top(pool.clients, MOST.clients, "busy", "waiting", "hold_seconds", "name")
+    add_lists(pool, lists)
+    pool.actions = list_actions(name, all)
+    pool.diagnosis = diagnose(pool)
+    for _, kind in ipairs { "wait", "hold", "query", "connect" } do
+      local times = pool[kind]
+      times.p50, times.p99 = totals.quantile(times.buckets, 0.5), totals.quantile(times.buckets, 0.99)
+      times.buckets = nil
+    end
+    if not view.reveal then
+      conceal(pool)
+      pool.name = name
+    end
+    pool.history = view.since and (past and (past[name] or {}) or { totals.add({}, pool.recent) })
+  end
+  for name, workers in pairs(worker_pools) do
+    workers.name = name
+  end
+
+  local warm, count = agent.warmed()
+  return {
+    version = VERSION,
+    time = now,
+    ready = warm == count,
+    partial = loops.in_nginx and not store.is_shared(),
+    revealed = view.reveal,
+    workers = list_workers(all),
+    pools = values(pools),
+    worker_pools = values(worker_pools),
+  }
+end
+
+---@return { ready: boolean, workers: integer, warmed: integer, database: "up"|"down", down: string[] }
+function status.readiness()
+  local down = {}
+  local pools = totals.of(agent.glance(), "pools")
+  for _, name in ipairs(totals.names(pools)) do
+    down[#down + 1] = pools[name].down and name or nil
+  end
+  local warm, count = agent.warmed()
+  return {
+    ready = warm == count,
+    workers = count,
+    warmed = warm,
+    database = down[1] and "down" or "up",
+    down = down,
+  }
+end
+
+return status

@@ -1,0 +1,77 @@
+local diagnose = require "cistern.monitor.diagnosis"
+local text = require "cistern.monitor.text"
+
+-- A full pool whose callers wait, with statements as quick as ever.
+local function crowded(changes)
+  local buckets = {}
+  for index = 1, 40 do
+    buckets[index] = index == 40 and 1000 or 0
+  end
+  local pool = {
+    warmed = true,
+    busy = 4,
+    idle = 0,
+    connecting = 0,
+    total = 4,
+    max = 4,
+    limit = 8,
+    waiting = 9,
+    oldest_wait = 0.5,
+    acquired = 1000,
+    query = { buckets = buckets },
+    recent = { timeout_rate = 0, rejection_rate = 0, wait_p99 = 0, query_p50 = 0.001 },
+    clients = { { name = "web", busy = 4, acquired = 990 } },
+    connections = {},
+  }
+  for name, value in pairs(changes) do
+    (pool.recent[name] and pool.recent or pool)[name] = value
+  end
+  return diagnose(pool)
+end
+
+describe("the diagnosis", function()
+  local stuck, unused = { held_for = 5, idle_for = 0, running = true }, { held_for = 5, idle_for = 4 }
+  for _, case in ipairs {
+    { {}, "warning", "pool", "at its max, 4" },
+    { { limit = 4, rejection_rate = 3 }, "critical", "pool", "refused: the pool is at its limit" },
+    { { max = 6, total = 5, connecting = 1 }, "warning", "pool", "opens more" },
+    {
+      { clients = { { name = "reports", busy = 3, acquired = 5 } } },
+      "warning",
+      "client",
+      "'reports' holds 3 of the 4",
+    },
+    { { connections = { unused, unused } }, "warning", "client", "held and not used" },
+    { { busy = 1, idle = 3, clients = {}, rejection_rate = 1 }, "critical", "client", "beside idle" },
+    { { connections = { stuck, stuck } }, "warning", "database", "over a second" },
+    { { query_p50 = 0.2 }, "warning", "database", "take 200 ms" },
+    { { max = 6, last_error = "too many clients" }, "warning", "database", "too many clients" },
+    { { down = true, last_error = "refused" }, "critical", "database", "refused" },
+    { { oldest_wait = 0, policy = { error = "line 3" } }, "warning", "policy", "line 3" },
+    { { oldest_wait = 0 }, "ok", nil, "without delay" },
+  } do
+    it("says: " .. case[4], function()
+      local found = crowded(case[1])
+      assert.same({ case[2], case[3] }, { found.level, found.cause })
+      assert.matches(case[4], found.message, 1, true)
+    end)
+  end
+end)
+
+describe("text on its way out", function()
+  it("keeps UTF-8, and spells out overlong forms, surrogates and cut characters", function()
+    assert.equal("é中😀", text.valid "é中😀")
+    assert.equal(
+      "\\xC0\\x80 \\xED\\xA0\\x80 \\xE4\\xB8 é\\x80",
+      text.valid "\192\128 \237\160\128 \228\184 é\128"
+    )
+  end)
+
+  it("loses addresses, and keeps times and names", function()
+    local given = "ip:10.0.0.1:80 [::ffff:1.2.3.4] 2001:db8:0:0:0:0:0:1 at 23:50:00 App::Feed v1.2"
+    assert.equal(
+      "ip:(address):80 [(address)] (address) at 23:50:00 App::Feed v1.2",
+      text.without_addresses(given)
+    )
+  end)
+end)

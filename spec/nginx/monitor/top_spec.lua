@@ -1,0 +1,95 @@
+local eventually = require "spec.support.eventually"
+local kit = require "spec.nginx.monitor.kit"
+local paths = require "spec.support.paths"
+local process = require "spec.support.process"
+
+local COMMAND = paths.root .. "/lua/bin/cistern"
+
+describe("cistern top", function()
+  local server, url
+
+  local function top(options)
+    table.insert(options, 1, COMMAND)
+    table.insert(options, 2, "top")
+    options.env = { CISTERN_TOKEN = options.token or false, no_proxy = "*" }
+    return process.run(process.lua(options))
+  end
+
+  setup(function()
+    server =
+      kit.start { workers = 2, pool = "min = 1, max = 5", locations = { ["/other/status"] = "reply {}" } }
+    url = server.url .. "/cistern/"
+    server:text "/query?client=%1B%5B2Jevil%C2%9B%E4%B8%AD&sql=select+42+--%1B%5D0%3Btitle%07"
+    server:reach { queries = 1 }
+  end)
+
+  teardown(kit.stop)
+
+  for _, runtime in ipairs { "lua5.4", "luajit" } do
+    it("prints a page with no control character on " .. runtime, function()
+      local result = top { url, runtime = runtime, token = kit.TOKEN }
+      assert.same({ 0, "" }, { result.status, result.errors })
+      assert.matches("Pool shop", result.output)
+      assert.matches(" 2-10/128 ", result.output, 1, true)
+      assert.matches("\\x1B[2Jevil\\xC2\\x9B中", result.output, 1, true)
+      assert.matches("select 42 --\\x1B]0;title\\x07", result.output, 1, true)
+      assert.is_nil(result.output:find "[\1-\9\11-\31]")
+    end)
+  end
+
+  it("adds up servers, names one that is away, and hides what needs the token", function()
+    local away = "127.0.0.1:" .. process.free_port()
+    local result = top { url, (url:gsub("//", "//user:hunter2@")) .. "status", away }
+    assert.equal(1, result.status)
+    assert.matches(away .. ": no contact", result.output, 1, true)
+    assert.matches("\nall .* 4%-20/256 ", result.output)
+    assert.matches("needs the token", result.output)
+    assert.not_matches("hunter2", result.output)
+  end)
+
+  it("says what is wrong with an address, a token or a pool", function()
+    assert.matches("the token is wrong", top({ url, token = "guess" }).output)
+    assert.matches("give the address of the console", top({ server.url .. "/other" }).output)
+    assert.equal(1, top({ url, "--pool", "other" }).status)
+    assert.equal(2, top({ "ftp://127.0.0.1/" }).status)
+    assert.equal(2, top({ url, "--interval", "0" }).status)
+  end)
+
+  it("redraws in a terminal, and leaves it as it was", function()
+    local socket = process.directory "tmux" .. "/socket"
+    local function tmux(...)
+      return process.check { "tmux", "-u", "-f", "/dev/null", "-S", socket, ... }
+    end
+    local function await(pattern)
+      eventually(function()
+        assert.matches(pattern, tmux("capture-pane", "-p"))
+      end)
+    end
+    local script = 'before=$(stty -g); no_proxy=* lua5.4 "$0" top --interval 0.2 "$1"; '
+      .. '[ $? = 0 ] && [ "$before" = "$(stty -g)" ] && echo restored; sleep 60'
+    tmux(
+      "new-session",
+      "-d",
+      "-x",
+      "80",
+      "-y",
+      "24",
+      "timeout",
+      "--foreground",
+      "90",
+      "sh",
+      "-c",
+      script,
+      COMMAND,
+      url
+    )
+    finally(function()
+      tmux "kill-server"
+    end)
+    await "^cistern top.*2%-10/128"
+    server:act("override", "max=7&duration=1m")
+    await "An override outranks.*2%-14/128"
+    tmux("send-keys", "q")
+    await "^restored"
+  end)
+end)
