@@ -125,8 +125,10 @@ void cs_workers_empty_lobby_locked(cistern_workers *workers);
 void cs_workers_cancel_locked(cistern_workers *workers, cistern_future *future, cs_task_fate fate);
 
 /* inbox.c */
-/* Queues a copy of `model` and returns it, or NULL if the task must take the ordinary way. */
-cistern_future *cs_workers_slip_in(cistern_workers *workers, const cistern_future *model);
+/* Queues a copy of `model`, in `storage` unless that is NULL. Returns the copy, or NULL if the task must take
+ * the ordinary way. */
+cistern_future *cs_workers_slip_in(cistern_workers *workers, const cistern_future *model,
+                                   cistern_future *storage);
 /* Ends a future that nobody else holds, and whose argument has been released. */
 void cs_workers_retire_locked(cistern_workers *workers, cistern_future *future);
 void cs_workers_free_spares(cs_workers_spares *spares);

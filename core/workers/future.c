@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "base/thread.h"
+#include "workers/workers.h"
 
 enum {
     DONE = 1,
@@ -52,6 +53,10 @@ cistern_future *cs_future_new(cistern_error **error) {
 void cs_future_discard(cistern_future *future) {
     cistern_error_free(future->error);
     free(future);
+}
+
+bool cs_future_reclaim(const cistern_future *future) {
+    return atomic_load(&future->references) == 1;
 }
 
 cistern_future *cistern_future_ref(cistern_future *future) {

@@ -44,11 +44,14 @@ static cistern_future *take_spare(cs_workers_spares *spares) {
     return cs_future_of(cs_job_of(link));
 }
 
-cistern_future *cs_workers_slip_in(cistern_workers *workers, const cistern_future *model) {
+cistern_future *cs_workers_slip_in(cistern_workers *workers, const cistern_future *model,
+                                   cistern_future *storage) {
     cs_workers_inbox *inbox = &workers->s.inbox;
     cs_workers_follow_fork(workers);
     pthread_mutex_lock(&inbox->lock);
-    cistern_future *future = inbox->count < inbox->room ? take_spare(&inbox->spares) : NULL;
+    cistern_future *future = NULL;
+    if (inbox->count < inbox->room)
+        future = storage ? storage : take_spare(&inbox->spares);
     if (future) {
         *future = *model;
         future->place = CS_TASK_QUEUE;

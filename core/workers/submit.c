@@ -1,6 +1,7 @@
 /* The way in and the early way out: accepting a task, what happens when there is no room, and cancelling. */
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/error.h"
 #include "base/process.h"
@@ -238,17 +239,20 @@ static void describe(cistern_future *model, cistern_workers *workers, const cist
                               .fixed_rate = task->every > 0};
 }
 
-static cistern_future *offer(cistern_workers *workers, const cistern_task *task, cistern_future **ticket,
-                             double *patience, cistern_error **error) {
+static cistern_future *offer(cistern_workers *workers, const cistern_task *task, cistern_future *storage,
+                             cistern_future **ticket, double *patience, cistern_error **error) {
     *ticket = NULL;
-    if (!check_task(task, error))
+    if (!check_task(task, error)) {
+        free(storage);
         return NULL;
+    }
     cistern_future model;
     describe(&model, workers, task);
-    cistern_future *future = model.scheduled ? NULL : cs_workers_slip_in(workers, &model);
+    cistern_future *future = model.scheduled ? NULL : cs_workers_slip_in(workers, &model, storage);
     if (future)
         return future;
-    if (!(future = cs_future_new(error)))
+    future = storage ? storage : cs_future_new(error);
+    if (!future)
         return NULL;
     *future = model;
 
@@ -279,17 +283,17 @@ static cistern_future *offer(cistern_workers *workers, const cistern_task *task,
     return NULL;
 }
 
-cistern_future *cs_workers_offer(cistern_workers *workers, const cistern_task *task, cistern_future **ticket,
-                                 cistern_error **error) {
+cistern_future *cs_workers_offer(cistern_workers *workers, const cistern_task *task, cistern_future *storage,
+                                 cistern_future **ticket, cistern_error **error) {
     double patience;
-    return offer(workers, task, ticket, &patience, error);
+    return offer(workers, task, storage, ticket, &patience, error);
 }
 
 cistern_future *cistern_workers_submit(cistern_workers *workers, const cistern_task *task,
                                        cistern_error **error) {
     cistern_future *ticket;
     double patience = 0;
-    cistern_future *future = offer(workers, task, &ticket, &patience, error);
+    cistern_future *future = offer(workers, task, NULL, &ticket, &patience, error);
     if (!ticket)
         return future;
     cistern_future_wait(ticket, patience, NULL);
@@ -306,7 +310,7 @@ bool cistern_workers_execute(cistern_workers *workers, const cistern_task *task,
     describe(&model, workers, task);
     model.unheld = true;
     atomic_init(&model.references, 1);
-    if (!model.scheduled && cs_workers_slip_in(workers, &model))
+    if (!model.scheduled && cs_workers_slip_in(workers, &model, NULL))
         return true;
     cistern_future *future = cistern_workers_submit(workers, task, error);
     bool accepted = future != NULL;

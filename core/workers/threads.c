@@ -5,6 +5,10 @@
 #include "metrics/histogram.h"
 #include "workers/executor.h"
 
+/* A stream is at least this many tasks in a row, at this pace or faster. */
+#define STREAM_LENGTH 4
+#define STREAM_PACE (2 * CS_MICROSECOND)
+
 typedef struct {
     cs_link link;       /* in `idle`, then in `to_wake` */
     bool chosen;        /* under the lock: a post is on its way */
@@ -159,13 +163,17 @@ static void relock(cistern_workers *workers) {
     pthread_mutex_lock(&workers->s.lock);
 }
 
+static void step_aside(void) {
+    nanosleep(&(struct timespec){.tv_nsec = 20 * CS_MICROSECOND}, NULL);
+}
+
 /* Tasks this short take less time than passing the lock between processors does. A thread that collides over
  * one steps aside, and the other runs hundreds of them from its own cache meanwhile. True if it waited. */
 static bool relock_after(cistern_workers *workers, cs_time run_time) {
     if (pthread_mutex_trylock(&workers->s.lock) == 0)
         return false;
     if (run_time < CS_MICROSECOND)
-        nanosleep(&(struct timespec){.tv_nsec = 20 * CS_MICROSECOND}, NULL);
+        step_aside();
     relock(workers);
     return true;
 }
@@ -226,15 +234,27 @@ static void sleep_locked(cistern_workers *workers, sleeper *self, cs_time deadli
     workers->s.waking--;
 }
 
+/* A thread that outruns a stream of tasks would be woken for every few, at the price of a system call to the
+ * submitter. So it looks again by itself in a moment, and counts as being woken meanwhile. */
+static void nap_locked(cistern_workers *workers) {
+    workers->s.waking++;
+    cs_workers_unlock(workers);
+    step_aside();
+    relock(workers);
+    workers->s.waking--;
+}
+
 /* Returns why the thread leaves. */
 static const char *serve_locked(cistern_workers *workers, sleeper *self) {
     cs_workers_state *s = &workers->s;
-    cs_time now = cs_now(), idle_since = now;
+    cs_time now = cs_now(), idle_since = now, awake_since = now;
+    int64_t streak = 0;
     for (;;) {
         if (s->threads > workers->max && s->threads > s->ready_count + s->running)
             return "resize";
         if (s->ready_count > 0) {
             idle_since = now = run_next_locked(workers, now);
+            streak++;
             continue;
         }
         if (!cs_list_empty(&s->endings)) {
@@ -250,8 +270,12 @@ static const char *serve_locked(cistern_workers *workers, sleeper *self) {
             deadline = cs_after(idle_since, cs_from_seconds(workers->settings.keep_alive));
         if (now >= deadline)
             return "idle";
-        sleep_locked(workers, self, deadline);
-        now = cs_now();
+        if (streak >= STREAM_LENGTH && now - awake_since < streak * STREAM_PACE)
+            nap_locked(workers);
+        else
+            sleep_locked(workers, self, deadline);
+        awake_since = now = cs_now();
+        streak = 0;
     }
 }
 

@@ -7,7 +7,7 @@ local hooks = require "cistern.hooks"
 local loops = require "cistern.loops"
 local options = require "cistern.workers.options"
 
-local package, type = package, type
+local package, type, submit = package, type, core.future.submit
 
 local CLOSE_TIMEOUT = 30
 local EVENTS =
@@ -26,6 +26,7 @@ local workers = {
 ---@field name string
 ---@field handle cistern.core.Workers
 ---@field package settings table
+---@field package never_waits boolean whether `submit` returns at once, however full the queue
 ---@field package path string
 ---@field package cpath string
 ---@field package hooks cistern.HookSet?
@@ -35,6 +36,11 @@ Workers.__index = Workers
 -- By name. Holding them here keeps a schedule alive even if the program keeps no reference.
 ---@type table<string, cistern.Workers>
 local open = {}
+
+local function adopt_settings(self, settings)
+  self.settings = settings
+  self.never_waits = settings.on_full == "reject" or settings.on_full == "drop_oldest"
+end
 
 local function free_name()
   local name, number = "workers", 1
@@ -62,7 +68,8 @@ function workers.new(given)
   if open[settings.name] then
     return fail("invalid", "workers named '%s' are already open", settings.name)
   end
-  local self = { name = settings.name, settings = settings, path = package.path, cpath = package.cpath }
+  local self = { name = settings.name, path = package.path, cpath = package.cpath }
+  adopt_settings(self, settings)
   self.handle, message, code, details =
     core.workers(self.name, settings, self.path, self.cpath, settings.max_memory, settings.init)
   if not self.handle then
@@ -119,7 +126,7 @@ local function send(self, timing, ...)
     timing = timing or {}
     timing.in_loop = not (loop and loop.blocks)
   end
-  local future, waits, code, details = self.handle:submit(timing, ...)
+  local future, waits, code, details = submit(self.handle, timing, ...)
   if not waits then
     return future
   elseif future then
@@ -150,6 +157,8 @@ end
 function Workers:submit(module, ...)
   if type(module) == "table" then
     return self:schedule(module, ...)
+  elseif self.never_waits and package.path == self.path and package.cpath == self.cpath then
+    return submit(self.handle, nil, module, ...)
   end
   return send(self, nil, module, ...)
 end
@@ -166,7 +175,7 @@ function Workers:configure(given)
   if not settings or message then
     return nil, message, code, details
   end
-  self.settings = settings
+  adopt_settings(self, settings)
   return loops.leave(true)
 end
 
@@ -209,12 +218,15 @@ function Workers:close(given)
   if not how then
     return nil, message, code, details
   end
-  local timeout, dropped, ended = how.timeout or CLOSE_TIMEOUT, {}, nil
+  local timeout, ended = how.timeout or CLOSE_TIMEOUT, nil
+  ---@type table[]?
+  local dropped = {}
   if how.now then
     dropped, message, code, details = self.handle:shutdown_now()
   end
   if dropped then
-    ended, message, code, details = self.handle:shutdown(timeout)
+    self.handle:shutdown(timeout)
+    ended, message, code, details = core.future.ended(self.handle)
   end
   if not ended then
     return nil, message, code, details

@@ -187,8 +187,8 @@ TEST(lets_waiting_callers_in_by_turn_and_turns_them_away_at_shutdown) {
     gate held = {0};
     cistern_future *queued, *first_ticket, *second_ticket;
     cistern_workers *workers = full_workers(CISTERN_WAIT, PATIENCE, &held, &queued);
-    cistern_future *first = cs_workers_offer(workers, COUNTING(), &first_ticket, NULL);
-    cistern_future *second = cs_workers_offer(workers, COUNTING(), &second_ticket, NULL);
+    cistern_future *first = cs_workers_offer(workers, COUNTING(), NULL, &first_ticket, NULL);
+    cistern_future *second = cs_workers_offer(workers, COUNTING(), NULL, &second_ticket, NULL);
     assert_false(cistern_future_done(first_ticket));
     assert_true(cistern_future_cancel(queued));
     assert_true(cistern_future_done(first_ticket));

@@ -165,6 +165,20 @@ describe("workers", function()
       assert.equal("opened", future:wait(0))
     end)
 
+    it("keep their own results while later tasks come and go", function()
+      local workers, futures = assert(cistern.workers { max = 2 }), {}
+      for round = 0, 2 do
+        for n = round * 200 + 1, round * 200 + 200 do
+          futures[n] = assert(workers:submit(TASKS, "echo", n, ("x"):rep(n % 40)))
+        end
+        for n, future in ipairs(futures) do
+          assert.same({ n, ("x"):rep(n % 40) }, { future:wait() })
+          assert.is_true(future:done() and not future:cancel())
+        end
+        collectgarbage()
+      end
+    end)
+
     it("cancel a queued task, and ask a running one to stop", function()
       local workers = assert(cistern.workers { preset = "single" })
       local _, running = occupy(workers)

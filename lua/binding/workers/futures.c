@@ -1,50 +1,174 @@
-/* A future as a userdata. Nothing here waits: lua/cistern/workers/future.lua does, on a signal. */
+/* Futures as userdata, and submitting the tasks that they stand for. Nothing here waits.
+ *
+ * A finalizer and three allocations for every task would cost more than a small task does. So a future has
+ * no finalizer: it refers to a slot, which has one and owns the task. Once small results have been read they
+ * move into the future, and the slot serves the next task with the same memory.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
 #include "binding/workers/host.h"
 #include "workers/workers.h"
 
 #define FUTURE "cistern.future"
+#define SLOT "cistern.slot"
 
-csl_future *csl_push_future(lua_State *L) {
-    return csl_new_object(L, sizeof(csl_future), FUTURE);
-}
+/* The upvalues of every function here. */
+#define FUTURE_TYPE lua_upvalueindex(1)
+#define HANDLE_TYPE lua_upvalueindex(2)
+#define SPARES lua_upvalueindex(3) /* a list of idle slots, each in a table of its own */
+#define SPARE_COUNT lua_upvalueindex(4)
 
-/* Upvalue 1 is the metatable: comparing with it is much cheaper than a lookup by name. */
-static csl_future *check_future(lua_State *L) {
-    csl_future *self = lua_touserdata(L, 1);
-    if (!self || !lua_getmetatable(L, 1) || !lua_rawequal(L, -1, lua_upvalueindex(1)))
-        self = luaL_checkudata(L, 1, FUTURE);
+#if CSL_LUAJIT
+#define lua_getuservalue lua_getfenv
+#define lua_setuservalue lua_setfenv
+#endif
+
+enum {
+    MAX_SPARES = 4096,
+    USUAL_KEY_SIZE = 48
+};
+
+typedef struct {
+    cistern_future *future;
+    /* Memory that is the slot's own: left by the last task, or not yet accepted by the pool. */
+    csl_task *task;
+    cistern_future *storage;
+    /* While the task waits for room. */
+    cistern_future *ticket;
+    cistern_workers *workers;
+} slot;
+
+typedef struct {
+    slot *slot; /* kept alive by the user value; NULL once the results are here */
+    uint8_t count;
+    char results[CSL_SMALL_PARCEL];
+} future;
+
+/* Comparing with the metatable is much cheaper than looking it up by name. */
+static void *check_self(lua_State *L, int type, const char *name) {
+    void *self = lua_touserdata(L, 1);
+    if (!self || !lua_getmetatable(L, 1) || !lua_rawequal(L, -1, type))
+        self = luaL_checkudata(L, 1, name);
     lua_pop(L, 1);
     return self;
 }
 
-/* While the task waits for room, it is the ticket that Lua waits for. */
+/* ---- Slots ---- */
+
+static bool settle(slot *self, cistern_error **error) {
+    bool admitted = cs_workers_settle(self->workers, self->future, self->ticket, error);
+    if (admitted)
+        self->task = NULL;
+    cistern_workers_unref(self->workers);
+    self->ticket = NULL;
+    self->workers = NULL;
+    return admitted;
+}
+
+static int slot_collect(lua_State *L) {
+    slot *self = luaL_checkudata(L, 1, SLOT);
+    if (self->ticket)
+        settle(self, NULL);
+    cistern_future_unref(self->future);
+    if (self->task)
+        csl_task_free(self->task);
+    free(self->storage);
+    *self = (slot){0};
+    return 0;
+}
+
+/* Pushes a future with an idle slot. */
+static future *push_future(lua_State *L) {
+    future *self = lua_newuserdata(L, sizeof *self);
+    int *spare_count = lua_touserdata(L, SPARE_COUNT);
+    if (*spare_count > 0) {
+        lua_rawgeti(L, SPARES, *spare_count);
+        lua_pushboolean(L, false);
+        lua_rawseti(L, SPARES, (*spare_count)--);
+    } else {
+        lua_createtable(L, 1, 0);
+        csl_new_object(L, sizeof(slot), SLOT);
+        lua_rawseti(L, -2, 1);
+    }
+    lua_rawgeti(L, -1, 1);
+    *self = (future){.slot = lua_touserdata(L, -1)};
+    lua_pop(L, 1);
+    lua_setuservalue(L, -2);
+    lua_pushvalue(L, FUTURE_TYPE);
+    lua_setmetatable(L, -2);
+    return self;
+}
+
+/* The future is at `index`, and its slot is idle. */
+static void give_slot_back(lua_State *L, int index, future *self) {
+    int *spare_count = lua_touserdata(L, SPARE_COUNT);
+    self->slot = NULL;
+    if (*spare_count < MAX_SPARES) {
+        lua_getuservalue(L, index);
+        lua_rawseti(L, SPARES, *spare_count + 1);
+        ++*spare_count;
+    }
+    /* Any table will do, so long as it no longer keeps the slot. */
+    lua_pushvalue(L, FUTURE_TYPE);
+    lua_setuservalue(L, index);
+}
+
+/* ---- Futures ---- */
+
+/* What there is to wait for: the ticket while the task waits for room, and NULL once the results are read. */
+static cistern_future *awaited(lua_State *L, const future *self) {
+    if (!self->slot)
+        return NULL;
+    luaL_argcheck(L, self->slot->future, 1, "the future was collected");
+    return self->slot->ticket ? self->slot->ticket : self->slot->future;
+}
+
 static cistern_future *check_awaited(lua_State *L) {
-    csl_future *self = check_future(L);
-    luaL_argcheck(L, self->future, 1, "the future was collected");
-    return self->ticket ? self->ticket : self->future;
+    return awaited(L, check_self(L, FUTURE_TYPE, FUTURE));
 }
 
 static int future_done(lua_State *L) {
-    lua_pushboolean(L, cistern_future_done(check_awaited(L)));
+    const cistern_future *pending = check_awaited(L);
+    lua_pushboolean(L, !pending || cistern_future_done(pending));
     return 1;
 }
 
 static int future_cancel(lua_State *L) {
-    lua_pushboolean(L, cistern_future_cancel(check_awaited(L)));
+    cistern_future *pending = check_awaited(L);
+    lua_pushboolean(L, pending && cistern_future_cancel(pending));
     return 1;
 }
 
-static int future_result(lua_State *L) {
-    cistern_future *future = check_awaited(L);
-    const csl_task *task = cistern_future_argument(future);
-    cistern_error *error = NULL;
-    if (cistern_future_wait(future, 0, &error))
-        return task ? csl_parcel_push(L, &task->parcel) : 0;
+static int push_failure(lua_State *L, const csl_task *task, cistern_error *error) {
     bool raised = cistern_error_code(error) == CISTERN_TASK_FAILED;
     int count = csl_push_failure(L, error);
     if (raised && csl_parcel_push(L, &task->parcel))
         lua_setfield(L, -2, "error");
     return count;
+}
+
+static int future_result(lua_State *L) {
+    future *self = check_self(L, FUTURE_TYPE, FUTURE);
+    cistern_future *ended = awaited(L, self);
+    if (ended) {
+        csl_task *task = cistern_future_argument(ended);
+        cistern_error *error = NULL;
+        if (!cistern_future_wait(ended, 0, &error))
+            return push_failure(L, task, error);
+        if (!task)
+            return 0;
+        const csl_parcel *results = &task->parcel;
+        if (results->data != results->small || results->pools || results->has_repeats ||
+            !cs_future_reclaim(ended))
+            return csl_parcel_push(L, results);
+        self->count = (uint8_t)results->count;
+        memcpy(self->results, results->small, sizeof self->results);
+        *self->slot = (slot){.task = task, .storage = ended};
+        give_slot_back(L, 1, self);
+    }
+    return csl_parcel_push(L, &(csl_parcel){.data = self->results, .count = self->count});
 }
 
 static void raise_signal(void *signal) {
@@ -53,75 +177,138 @@ static void raise_signal(void *signal) {
 }
 
 static int future_watch(lua_State *L) {
-    cistern_future *future = check_awaited(L);
+    cistern_future *pending = check_awaited(L);
     cistern_signal *signal = cistern_signal_ref(csl_check_signal(L, 2));
     cistern_error *error = NULL;
-    if (!cistern_future_watch(future, raise_signal, signal, &error)) {
+    if (!pending)
+        raise_signal(signal);
+    else if (!cistern_future_watch(pending, raise_signal, signal, &error))
         cistern_signal_unref(signal);
-        return csl_push_failure(L, error);
-    }
-    lua_pushboolean(L, true);
-    return 1;
+    return csl_push_outcome(L, error);
 }
 
 static int future_unwatch(lua_State *L) {
-    cistern_future *future = check_awaited(L);
+    cistern_future *pending = check_awaited(L);
     cistern_signal *signal = csl_check_signal(L, 2);
-    if (cistern_future_unwatch(future, raise_signal, signal))
+    if (pending && cistern_future_unwatch(pending, raise_signal, signal))
         cistern_signal_unref(signal);
     return 0;
 }
 
-static bool settle(csl_future *self, cistern_error **error) {
-    bool admitted = cs_workers_settle(self->workers, self->future, self->ticket, error);
-    if (admitted)
-        self->unsent = NULL;
-    cistern_workers_unref(self->workers);
-    self->ticket = NULL;
-    self->workers = NULL;
-    return admitted;
-}
-
 static int future_settle(lua_State *L) {
-    csl_future *self = check_future(L);
-    luaL_argcheck(L, self->ticket, 1, "the task is not waiting for room");
+    future *self = check_self(L, FUTURE_TYPE, FUTURE);
+    luaL_argcheck(L, self->slot && self->slot->ticket, 1, "the task is not waiting for room");
     cistern_error *error = NULL;
-    if (!settle(self, &error))
+    settle(self->slot, &error);
+    return csl_push_outcome(L, error);
+}
+
+/* ---- Making them ---- */
+
+static csl_handle *check_handle(lua_State *L) {
+    csl_handle *handle = check_self(L, HANDLE_TYPE, CSL_WORKERS);
+    luaL_argcheck(L, handle->workers, 1, "the workers were collected");
+    return handle;
+}
+
+/* The module's name and the function's are at 3 and 4. */
+static csl_task *prepare_task(lua_State *L, slot *owner, csl_host *host) {
+    size_t module_length, name_length;
+    const char *module = lua_tolstring(L, 3, &module_length), *name = lua_tolstring(L, 4, &name_length);
+    size_t key_length = module_length + 1 + name_length;
+    /* Memory that a task has used is large enough for the usual key, and its parcel owns nothing. */
+    if (!owner->task || key_length >= USUAL_KEY_SIZE) {
+        free(owner->task);
+        owner->task =
+            malloc(sizeof(csl_task) + (key_length < USUAL_KEY_SIZE ? USUAL_KEY_SIZE : key_length + 1));
+    }
+    csl_task *task = owner->task;
+    if (!task)
+        return NULL;
+    *task = (csl_task){.host = host,
+                       .paths = atomic_load_explicit(&host->paths, memory_order_relaxed),
+                       .name_at = (uint32_t)module_length + 1,
+                       .key_length = (uint32_t)key_length};
+    memcpy(task->key, module, module_length + 1);
+    memcpy(task->key + task->name_at, name, name_length + 1);
+    return task;
+}
+
+static void read_timing(lua_State *L, int index, cistern_task *task) {
+    task->priority = (int)csl_get_number(L, index, "priority");
+    task->after = csl_get_number(L, index, "after");
+    task->every = csl_get_number(L, index, "every");
+    task->delay = csl_get_number(L, index, "delay");
+    lua_getfield(L, index, "in_loop");
+    task->in_loop = lua_toboolean(L, -1);
+    lua_pop(L, 1);
+}
+
+/* (handle, timing or nil, module, name, ...) gives the future, and `true` if it is waiting for room. */
+static int submit(lua_State *L) {
+    csl_handle *handle = check_handle(L);
+    csl_host *host = handle->host;
+    if (lua_type(L, 3) != LUA_TSTRING || lua_type(L, 4) != LUA_TSTRING)
+        return luaL_error(L, "a task is named by two strings, its module and its function; got %s and %s",
+                          luaL_typename(L, 3), luaL_typename(L, 4));
+    cistern_task request = CISTERN_INIT(cistern_task, .run = csl_task_run, .release = csl_task_free);
+    if (!lua_isnil(L, 2))
+        read_timing(L, 2, &request);
+    if (atomic_load_explicit(&host->unseen_bytes, memory_order_relaxed))
+        lua_gc(L, LUA_GCSTEP, (int)(atomic_exchange(&host->unseen_bytes, 0) / 1024 % INT32_MAX));
+
+    future *self = push_future(L);
+    lua_replace(L, 2);
+    slot *owner = self->slot;
+    csl_task *task = request.argument = prepare_task(L, owner, host);
+    if (!task)
+        return csl_push_failure(L, cs_error_memory());
+    task->repeats = request.every > 0 || request.delay > 0;
+    cistern_error *error = NULL;
+    if (csl_parcel_pack(L, 5, &task->parcel, "argument", &error)) {
+        owner->future = cs_workers_offer(handle->workers, &request, owner->storage, &owner->ticket, &error);
+        owner->storage = NULL;
+    }
+    if (!owner->future) {
+        csl_parcel_clear(&task->parcel);
+        give_slot_back(L, 2, self);
         return csl_push_failure(L, error);
-    lua_settop(L, 1);
-    return 1;
+    }
+    lua_settop(L, 2);
+    if (!owner->ticket) {
+        owner->task = NULL;
+        return 1;
+    }
+    owner->workers = cistern_workers_ref(handle->workers);
+    lua_pushboolean(L, true);
+    return 2;
 }
 
-static int future_collect(lua_State *L) {
-    csl_future *self = check_future(L);
-    if (self->ticket)
-        settle(self, NULL);
-    cistern_future_unref(self->future);
-    if (self->unsent)
-        csl_task_free(self->unsent);
-    *self = (csl_future){0};
-    return 0;
+/* (handle) gives the future of the pool's end. */
+static int ended(lua_State *L) {
+    csl_handle *handle = check_handle(L);
+    slot *owner = push_future(L)->slot;
+    cistern_error *error = NULL;
+    owner->future = cistern_workers_ended(handle->workers, &error);
+    return owner->future ? 1 : csl_push_failure(L, error);
 }
 
-/* Adds `core.future`, whose functions take a future, and `core.future.methods`, which Lua fills. */
+/* Adds `core.future`: these functions, and in `methods` the table that Lua fills for futures to inherit. */
 void csl_open_futures(lua_State *L) {
-    static const luaL_Reg functions[] = {{"done", future_done},
-                                         {"cancel", future_cancel},
-                                         {"result", future_result},
-                                         {"watch", future_watch},
-                                         {"unwatch", future_unwatch},
-                                         {"settle", future_settle},
-                                         {NULL, NULL}};
-    static const luaL_Reg collect[] = {{"__gc", future_collect}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"submit", submit},          {"ended", ended},          {"done", future_done},
+        {"cancel", future_cancel},   {"result", future_result}, {"watch", future_watch},
+        {"unwatch", future_unwatch}, {"settle", future_settle}, {NULL, NULL}};
     static const luaL_Reg none[] = {{NULL, NULL}};
+    csl_define_type(L, SLOT, NULL, slot_collect);
     csl_define_type(L, FUTURE, none, NULL);
-    luaL_getmetatable(L, FUTURE);
-    lua_pushvalue(L, -1);
-    luaL_setfuncs(L, collect, 1);
     lua_newtable(L);
-    lua_getfield(L, -2, "__index");
-    lua_setfield(L, -2, "methods");
-    lua_insert(L, -2);
-    luaL_setfuncs(L, functions, 1);
+    luaL_getmetatable(L, FUTURE);
+    lua_getfield(L, -1, "__index");
+    lua_setfield(L, -3, "methods");
+    luaL_getmetatable(L, CSL_WORKERS);
+    lua_newtable(L);
+    *(int *)lua_newuserdata(L, sizeof(int)) = 0;
+    luaL_setfuncs(L, functions, 4);
     lua_setfield(L, -2, "future");
 }

@@ -7,22 +7,11 @@
 #include "base/error.h"
 #include "binding/workers/host.h"
 #include "pool/value.h"
-#include "workers/workers.h"
 
-#define WORKERS "cistern.workers"
 /* How long a closing Lua state lets its tasks finish, and then how long it lets them stop. */
 #define EXIT_GRACE 1.0
 #define EXIT_PATIENCE 0.25
 #define THREAD_EVENTS (1U << CISTERN_WORKERS_THREAD_START | 1U << CISTERN_WORKERS_THREAD_STOP)
-
-typedef struct {
-    cistern_workers *workers;
-    csl_host *host;
-    bool closed;
-    /* What an immediate shutdown dropped, until Lua has read it. */
-    cistern_future **dropped;
-    size_t dropped_count, dropped_capacity;
-} handle;
 
 static const char *const presets[] = {"default", "single", "fixed", "cached", NULL};
 static const char *const orders[] = {"fifo", "lifo", "priority", NULL};
@@ -35,19 +24,19 @@ static const cs_value_spec memory_option = {.name = "max_memory",
                                             .most = (int64_t)1 << 50};
 
 cistern_workers *csl_test_workers(lua_State *L, int index) {
-    handle *self = luaL_testudata(L, index, WORKERS);
+    csl_handle *self = luaL_testudata(L, index, CSL_WORKERS);
     return self ? self->workers : NULL;
 }
 
-static handle *check_handle(lua_State *L) {
-    handle *self = luaL_checkudata(L, 1, WORKERS);
+static csl_handle *check_handle(lua_State *L) {
+    csl_handle *self = luaL_checkudata(L, 1, CSL_WORKERS);
     luaL_argcheck(L, self->workers, 1, "the workers were collected");
     return self;
 }
 
 /* ---- Settings ---- */
 
-static double get_number(lua_State *L, int index, const char *name) {
+double csl_get_number(lua_State *L, int index, const char *name) {
     lua_getfield(L, index, name);
     double number = lua_tonumber(L, -1);
     lua_pop(L, 1);
@@ -62,13 +51,13 @@ static int get_choice(lua_State *L, int index, const char *name, const char *con
 }
 
 static cistern_workers_settings check_settings(lua_State *L, int index) {
-    return CISTERN_INIT(cistern_workers_settings, .min = (int)get_number(L, index, "min"),
-                        .max = (int)get_number(L, index, "max"), .limit = (int)get_number(L, index, "limit"),
-                        .queue = (int)get_number(L, index, "queue"),
-                        .keep_alive = get_number(L, index, "keep_alive"),
-                        .submit_timeout = get_number(L, index, "submit_timeout"),
-                        .order = (cistern_order)get_choice(L, index, "order", orders),
-                        .on_full = (cistern_on_full)get_choice(L, index, "on_full", on_fulls));
+    return CISTERN_INIT(
+        cistern_workers_settings, .min = (int)csl_get_number(L, index, "min"),
+        .max = (int)csl_get_number(L, index, "max"), .limit = (int)csl_get_number(L, index, "limit"),
+        .queue = (int)csl_get_number(L, index, "queue"), .keep_alive = csl_get_number(L, index, "keep_alive"),
+        .submit_timeout = csl_get_number(L, index, "submit_timeout"),
+        .order = (cistern_order)get_choice(L, index, "order", orders),
+        .on_full = (cistern_on_full)get_choice(L, index, "on_full", on_fulls));
 }
 
 static int workers_preset(lua_State *L) {
@@ -87,7 +76,7 @@ static int workers_preset(lua_State *L) {
 }
 
 static int handle_configure(lua_State *L) {
-    handle *self = check_handle(L);
+    csl_handle *self = check_handle(L);
     cistern_workers_settings settings = check_settings(L, 2);
     cistern_error *error = NULL;
     cistern_workers_configure(self->workers, &settings, &error);
@@ -152,7 +141,7 @@ static int workers_new(lua_State *L) {
     cistern_error *error = NULL;
     if (!cs_value_parse(&memory_option, luaL_checkstring(L, 5), &max_memory, &error))
         return csl_push_failure(L, error);
-    handle *self = csl_new_object(L, sizeof *self, WORKERS);
+    csl_handle *self = csl_new_object(L, sizeof *self, CSL_WORKERS);
 
     csl_host *host = calloc(1, sizeof *host);
     if (!host)
@@ -173,7 +162,7 @@ static int workers_new(lua_State *L) {
     return 1;
 }
 
-static void forget_dropped(handle *self) {
+static void forget_dropped(csl_handle *self) {
     while (self->dropped_count > 0)
         cistern_future_unref(self->dropped[--self->dropped_count]);
     free((void *)self->dropped);
@@ -182,7 +171,7 @@ static void forget_dropped(handle *self) {
 
 /* Lua keeps every open pool, so an open one is collected only as its state closes. */
 static int handle_collect(lua_State *L) {
-    handle *self = luaL_checkudata(L, 1, WORKERS);
+    csl_handle *self = luaL_checkudata(L, 1, CSL_WORKERS);
     if (self->workers && !self->closed) {
         cistern_workers_shutdown(self->workers, 0);
         if (!cistern_workers_wait(self->workers, EXIT_GRACE, NULL)) {
@@ -202,73 +191,6 @@ static int handle_start(lua_State *L) {
     return csl_push_outcome(L, error);
 }
 
-/* ---- Tasks ---- */
-
-static csl_task *new_task(csl_host *host, const char *module, size_t module_length, const char *name,
-                          size_t name_length) {
-    size_t key_length = module_length + 1 + name_length;
-    csl_task *task = malloc(sizeof *task + key_length + 1);
-    if (!task)
-        return NULL;
-    *task = (csl_task){.host = host,
-                       .paths = atomic_load_explicit(&host->paths, memory_order_relaxed),
-                       .name_at = (uint32_t)module_length + 1,
-                       .key_length = (uint32_t)key_length};
-    memcpy(task->key, module, module_length + 1);
-    memcpy(task->key + task->name_at, name, name_length + 1);
-    return task;
-}
-
-static void read_timing(lua_State *L, int index, cistern_task *task) {
-    task->priority = (int)get_number(L, index, "priority");
-    task->after = get_number(L, index, "after");
-    task->every = get_number(L, index, "every");
-    task->delay = get_number(L, index, "delay");
-    lua_getfield(L, index, "in_loop");
-    task->in_loop = lua_toboolean(L, -1);
-    lua_pop(L, 1);
-}
-
-/* (handle, timing or nil, module, name, ...) gives the future, and `true` if it is waiting for room. */
-static int handle_submit(lua_State *L) {
-    handle *self = check_handle(L);
-    csl_host *host = self->host;
-    cistern_task request = CISTERN_INIT(cistern_task, .run = csl_task_run, .release = csl_task_free);
-    if (!lua_isnil(L, 2))
-        read_timing(L, 2, &request);
-    if (lua_type(L, 3) != LUA_TSTRING || lua_type(L, 4) != LUA_TSTRING)
-        return luaL_error(L, "a task is named by two strings, its module and its function; got %s and %s",
-                          luaL_typename(L, 3), luaL_typename(L, 4));
-    size_t module_length, name_length;
-    const char *module = lua_tolstring(L, 3, &module_length), *name = lua_tolstring(L, 4, &name_length);
-    if (atomic_load_explicit(&host->unseen_bytes, memory_order_relaxed))
-        lua_gc(L, LUA_GCSTEP, (int)(atomic_exchange(&host->unseen_bytes, 0) / 1024 % INT32_MAX));
-
-    csl_future *owner = csl_push_future(L);
-    lua_replace(L, 2);
-    csl_task *task = request.argument = owner->unsent =
-        new_task(host, module, module_length, name, name_length);
-    if (!task)
-        return csl_push_failure(L, cs_error_memory());
-    task->repeats = request.every > 0 || request.delay > 0;
-    cistern_error *error = NULL;
-    if (csl_parcel_pack(L, 5, &task->parcel, "argument", &error))
-        owner->future = cs_workers_offer(self->workers, &request, &owner->ticket, &error);
-    if (!owner->future) {
-        owner->unsent = NULL;
-        csl_task_free(task);
-        return csl_push_failure(L, error);
-    }
-    lua_settop(L, 2);
-    if (!owner->ticket) {
-        owner->unsent = NULL;
-        return 1;
-    }
-    owner->workers = cistern_workers_ref(self->workers);
-    lua_pushboolean(L, true);
-    return 2;
-}
-
 static int workers_stopping(lua_State *L) {
     lua_pushboolean(L, cistern_task_stopping());
     return 1;
@@ -276,20 +198,16 @@ static int workers_stopping(lua_State *L) {
 
 /* ---- Closing ---- */
 
-/* (handle, grace) gives the future of the pool's end. */
 static int handle_shutdown(lua_State *L) {
-    handle *self = check_handle(L);
+    csl_handle *self = check_handle(L);
     double grace = luaL_checknumber(L, 2);
-    csl_future *ended = csl_push_future(L);
     self->closed = true;
     cistern_workers_shutdown(self->workers, grace);
-    cistern_error *error = NULL;
-    ended->future = cistern_workers_ended(self->workers, &error);
-    return ended->future ? 1 : csl_push_failure(L, error);
+    return 0;
 }
 
 static void keep_dropped(void *context, cistern_future *future) {
-    handle *self = context;
+    csl_handle *self = context;
     if (self->dropped_count < self->dropped_capacity)
         self->dropped[self->dropped_count++] = cistern_future_ref(future);
 }
@@ -308,7 +226,7 @@ static void push_dropped(lua_State *L, const csl_task *task) {
 
 /* Gives the list of tasks that never ran. */
 static int handle_shutdown_now(lua_State *L) {
-    handle *self = check_handle(L);
+    csl_handle *self = check_handle(L);
     forget_dropped(self);
     /* Only this state submits, so this is at least as many as will be dropped. */
     cistern_workers_stats stats = {.size = sizeof stats};
@@ -347,7 +265,7 @@ static void set_times(lua_State *L, const char *prefix, const cistern_histogram 
 }
 
 static int handle_stats(lua_State *L) {
-    handle *self = check_handle(L);
+    csl_handle *self = check_handle(L);
     cistern_workers_stats stats = {.size = sizeof stats};
     cistern_workers_read_stats(self->workers, &stats);
     lua_newtable(L);
@@ -381,7 +299,7 @@ static int handle_stats(lua_State *L) {
 }
 
 static int handle_select(lua_State *L) {
-    handle *self = check_handle(L);
+    csl_handle *self = check_handle(L);
     unsigned bit = 1U << luaL_checkoption(L, 2, NULL, csl_worker_event_names);
     unsigned wanted = lua_toboolean(L, 3) ? self->host->wanted | bit : self->host->wanted & ~bit;
     self->host->wanted = wanted;
@@ -396,8 +314,7 @@ static int handle_next_event(lua_State *L) {
 }
 
 void csl_open_workers(lua_State *L) {
-    static const luaL_Reg methods[] = {{"submit", handle_submit},
-                                       {"set_paths", handle_set_paths},
+    static const luaL_Reg methods[] = {{"set_paths", handle_set_paths},
                                        {"configure", handle_configure},
                                        {"start", handle_start},
                                        {"stats", handle_stats},
@@ -410,7 +327,7 @@ void csl_open_workers(lua_State *L) {
                                          {"workers_preset", workers_preset},
                                          {"task_stopping", workers_stopping},
                                          {NULL, NULL}};
-    csl_define_type(L, WORKERS, methods, handle_collect);
+    csl_define_type(L, CSL_WORKERS, methods, handle_collect);
     luaL_setfuncs(L, functions, 0);
     csl_open_futures(L);
 }

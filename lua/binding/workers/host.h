@@ -67,16 +67,22 @@ void csl_host_note(csl_host *host, int type, const cistern_workers_event *event)
 int csl_host_push_event(lua_State *L, csl_host *host);
 void csl_host_drop_events(csl_host *host);
 
-/* futures.c */
-typedef struct {
-    cistern_future *future;
-    csl_task *unsent; /* owned here until the pool accepts it */
-    /* While the task waits for room. */
-    cistern_future *ticket;
-    cistern_workers *workers;
-} csl_future;
+/* handle.c */
+#define CSL_WORKERS "cistern.workers"
 
-csl_future *csl_push_future(lua_State *L);
+typedef struct {
+    cistern_workers *workers;
+    csl_host *host;
+    bool closed;
+    /* What an immediate shutdown dropped, until Lua has read it. */
+    cistern_future **dropped;
+    size_t dropped_count, dropped_capacity;
+} csl_handle;
+
+/* A field of the table at `index`; 0 if it is absent. */
+double csl_get_number(lua_State *L, int index, const char *name);
+
+/* futures.c */
 void csl_open_futures(lua_State *L);
 
 #endif

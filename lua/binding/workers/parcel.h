@@ -4,6 +4,8 @@
 
 #include "binding/binding.h"
 
+#define CSL_SMALL_PARCEL 31
+
 /* All zero is empty. It must not be moved, since a few bytes are kept inside it. */
 typedef struct {
     char *data;
@@ -11,7 +13,7 @@ typedef struct {
     uint32_t length, capacity, pool_count;
     int count;
     bool has_repeats; /* some table occurs twice */
-    char small[31];
+    char small[CSL_SMALL_PARCEL];
 } csl_parcel;
 
 /* Copies the stack from `first` to its top into empty `values`. `noun` ("argument" or "result") is for the
