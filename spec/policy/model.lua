@@ -106,6 +106,7 @@ local function sample_of(p, time, world)
     throughput = done / t.seconds,
     arrival_rate = t.arrived / t.seconds,
     hold_mean = hold,
+    hold_p50 = hold,
     wait_p50 = done > 0 and t.queued / done or 0,
     errors = world.phase.failing and done or 0,
     rejected = math.floor(t.rejected),

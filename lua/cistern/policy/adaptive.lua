@@ -4,8 +4,8 @@
 -- time moves and callers are waiting, only an experiment can tell whether more connections would help or
 -- harm, so a search runs (search.lua). What it finds stands until the work changes again.
 local demand = require "cistern.policy.demand"
-local host = require "cistern.policy.host"
 local meter = require "cistern.policy.meter"
+local new_baseline = require "cistern.policy.baseline"
 local new_search = require "cistern.policy.search"
 local options = require "cistern.policy.options"
 
@@ -20,8 +20,6 @@ local OPTIONS = {
 }
 
 local FULL = 0.85
-local SLOWER = log(1.2) -- a rise in hold time that stops growth without an experiment
-local CHANGED = log(1.35) -- a move in hold time that means different work
 local SERVER_SHARE = 0.8 -- of the server's free connections, the most that one step takes
 
 -- The connections that keep waits rare for random arrivals, when this many are busy on average.
@@ -45,19 +43,6 @@ function Adaptive:resize(size, format, ...)
   if size ~= self.size then
     self.size, self.reason = size, format:format(...)
   end
-end
-
--- Takes what was measured as the normal state of the present work.
-function Adaptive:calibrate(measured)
-  self.normal = measured
-    and {
-      hold = log(measured:hold()),
-      block = measured,
-      concurrency = measured:concurrency(),
-      fleet = measured:fleet_concurrency(),
-      blocks = 1,
-    }
-  self.strikes, self.excuses, self.previous, self.watching = 0, 0, nil, nil
 end
 
 -- Growth cannot help a database that is stalled or failing, and nothing measured then is worth keeping.
@@ -85,50 +70,11 @@ function Adaptive:continue_search(s)
     self.ceiling = search:found_ceiling(self.ceiling ~= nil) and search.size or nil
     self.search, self.searched, self.block, self.busy = nil, s.time, meter(), nil
     self.peak = demand.recent_peak(self.shrink_after, self.size)
-    self:calibrate(search.best)
+    self.normal:reset(search.best)
+    self.patience = search.upheld and min(self.patience * 2, 60) or 3
   elseif size ~= self.size then
     return size, ("trying %d connections against %d"):format(size, self.size)
   end
-end
-
--- How far the hold time is from normal, as a logarithm, and how far chance could have put it.
-function Adaptive:deviation(block)
-  local hold = log(block:hold())
-  if self.previous and self.previous.size == self.size then
-    -- One wild block must not blind it to the next.
-    self.jitter = self.jitter
-      + (min(abs(hold - self.previous.hold), 2 * self.jitter + 0.05) - self.jitter) / 10
-  end
-  self.previous = { size = self.size, hold = hold }
-  return hold - self.normal.hold, max(self.jitter, 1 / sqrt(block.done))
-end
-
--- Returns whether the work has changed, and whether the hold time allows growth without an experiment.
-function Adaptive:assess(block, blocked)
-  local normal = self.normal
-  local deviation, noise = self:deviation(block)
-  local slower = deviation > SLOWER + noise
-  local unusual = abs(deviation) > max(CHANGED, 2.5 * noise) or blocked and slower and not self.ceiling
-  self.watching = unusual and self.ceiling and normal.fleet
-  if self.watching and abs(block:unexplained(deviation, normal.fleet, 0.8)) < CHANGED then
-    -- Other processes are trying sizes, or have settled on new ones.
-    self.excuses = self.excuses + 1
-    if self.excuses > 8 then
-      self:calibrate(block)
-    end
-    self.strikes = 0
-    return false, false
-  end
-  self.excuses = 0
-  local sign = deviation > 0 and 1 or -1
-  self.strikes = unusual and (self.strikes * sign > 0 and self.strikes + sign or sign) or 0
-  normal.block = not unusual and abs(deviation) < CHANGED and block or normal.block
-  if not unusual and normal.blocks < 20 and self.size == (normal.size or self.size) then
-    normal.blocks, normal.size = normal.blocks + 1, self.size
-    normal.hold = normal.hold + deviation / normal.blocks
-  end
-  local clear = abs(deviation) > log(2) + noise or not self.ceiling
-  return abs(self.strikes) >= (clear and 2 or 4), not slower
 end
 
 function Adaptive:react_to_change(block, blocked)
@@ -141,7 +87,7 @@ function Adaptive:react_to_change(block, blocked)
   local reason = ("hold time moved to %.3g ms"):format(hold * 1000)
   self.ceiling = nil
   if not (blocked or captive) then
-    return self:calibrate(block)
+    return self.normal:reset(block)
   end
   local start = { size = self.size, direction = -1, stride = 2, hold = hold, reason = reason }
   local last = self.before_growth
@@ -191,18 +137,20 @@ function Adaptive:follow_demand(s, block, blocked, may_grow)
   end
 end
 
--- Capacity can change while hold time does not. All processes check in the same round of the wall clock.
+-- Capacity can change while hold time hardly does. So the size is checked at a hint of that, and now and then
+-- in any case, which all processes do in the same round of the wall clock.
 function Adaptive:recheck_if_due(s)
-  local turn = floor((s.time + s.interval / 2) / self.recheck)
-  local due = self.turn and turn ~= self.turn and s.time - self.searched > self.recheck / 4
+  local turn, since = floor((s.time + s.interval / 2) / self.recheck), s.time - self.searched
+  local hinted = self.normal:has_hints() and since > self.patience
+  local due = hinted or self.turn and turn ~= self.turn and since > self.recheck / 4
   self.turn = turn
-  if due and self.saturated and self.normal and (self.ceiling or self.size == self.highest) then
+  if due and self.saturated and self.normal.block and (self.ceiling or self.size == self.highest) then
     self.search = new_search {
       routine = true,
       measured = self.normal.block,
       size = self.size,
-      direction = turn % 2 == 0 and 1 or -1,
-      stride = turn % 4 < 2 and 1.4 or 1.15,
+      direction = (hinted or turn % 2 == 0) and 1 or -1,
+      stride = (hinted or turn % 4 < 2) and 1.4 or 1.15,
       hold = self.hold,
       reason = self.reason,
     }
@@ -215,15 +163,19 @@ function Adaptive:take_block(s, block)
   end
   self.hold = block:hold()
   self.saturated = block:pressed() and s.utilization * s.max >= self.size * FULL
-  if not self.normal then
-    return self:calibrate(block)
+  if not self.normal.block then
+    return self.normal:reset(block)
+  end
+  if self.ceiling and self.normal:fleet_found_room(block) then
+    self.ceiling = nil
+    self.normal:reset(block)
   end
   local last = self.before_growth
   if last then
     last.blocks = last.blocks + 1
     self.before_growth = last.blocks <= 3 and last or nil
   end
-  local changed, may_grow = self:assess(block, self.saturated)
+  local changed, may_grow = self.normal:assess(block, self.size, self.saturated, self.ceiling ~= nil)
   if changed then
     self:react_to_change(block, self.saturated)
   else
@@ -236,14 +188,13 @@ function Adaptive:step(s)
   self.block:add(s)
   local trouble = self:trouble(s)
   if trouble then
-    self.search, self.reason, self.strikes = nil, trouble, 0
+    self.search, self.reason = nil, trouble
+    self.normal:forget_signs()
     -- A long silence may only be slow work, which the next block will then show.
     self.block = self.silence > 0 and self.block or meter()
     return
   end
-  if self.watching then
-    host.count_peers()
-  end
+  self.normal:watch_peers()
   if not self.search and is_complete(self.block) then
     local block = self.block
     self.block = meter()
@@ -268,7 +219,8 @@ local function new_state(o, s)
     peak = demand.recent_peak(o.shrink_after, s.max),
     hold = 0,
     silence = 0,
-    jitter = 0.03,
+    normal = new_baseline(),
+    patience = 3,
     searched = s.time,
   }, Adaptive)
 end
@@ -279,7 +231,7 @@ local function completed(s)
   end
   -- It was written by hand, and may leave out whatever is zero.
   local filled = options.copy(s)
-  for key in ("time utilization throughput arrival_rate hold_mean wait_p50"):gmatch("%S+") do
+  for key in ("time utilization throughput arrival_rate hold_mean hold_p50 wait_p50"):gmatch("%S+") do
     filled[key] = s[key] or 0
   end
   for key in ("waiting connecting opened connect_errors errors timeouts rejected"):gmatch("%S+") do

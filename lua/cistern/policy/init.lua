@@ -23,6 +23,7 @@ local host = require "cistern.policy.host"
 ---@field utilization number
 ---@field concurrency number the mean number of busy connections
 ---@field hold_mean number
+---@field hold_p50 number
 ---@field wait_p50 number
 ---@field wait_p99 number
 ---@field oldest_wait number

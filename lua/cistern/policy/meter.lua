@@ -13,6 +13,7 @@ Meter.__index = Meter
 ---@field fleet_concurrency fun(self: cistern.Meter): number?
 ---@field hold fun(self: cistern.Meter): number
 ---@field unexplained fun(self: cistern.Meter, change: number, earlier_fleet: number?, least: number): number
+---@field skew fun(self: cistern.Meter): number
 ---@field pressed fun(self: cistern.Meter): boolean
 
 function Meter:add(s)
@@ -20,6 +21,9 @@ function Meter:add(s)
   self.seconds = self.seconds + s.interval
   self.busy_seconds = self.busy_seconds + s.concurrency * s.interval
   self.done = self.done + math.max(0, s.throughput * s.interval - s.errors)
+  if s.hold_p50 > 0 and s.hold_mean > 0 then
+    self.skew_seconds = self.skew_seconds + math.log(s.hold_mean / s.hold_p50) * s.interval
+  end
   if s.peers then
     self.peers, self.peer_counts = self.peers + s.peers, self.peer_counts + 1
   end
@@ -47,6 +51,11 @@ function Meter:hold()
   return self.busy_seconds / math.max(self.done, 0.5)
 end
 
+-- Work that waits for locks has a long tail, which tells it from other work with the same mean hold time.
+function Meter:skew()
+  return self.skew_seconds / self.seconds
+end
+
 -- The part of a change in hold time (a logarithm) that is not the effect of the fleet having changed in size.
 -- That effect is at least `least` times the fleet's change: 0 if the database has room, 1 if it has none.
 function Meter:unexplained(change, earlier_fleet, least)
@@ -63,7 +72,15 @@ end
 ---@return cistern.Meter
 return function()
   return setmetatable(
-    { seconds = 0, busy_seconds = 0, pressed_seconds = 0, done = 0, peers = 0, peer_counts = 0 },
+    {
+      seconds = 0,
+      busy_seconds = 0,
+      pressed_seconds = 0,
+      skew_seconds = 0,
+      done = 0,
+      peers = 0,
+      peer_counts = 0,
+    },
     Meter
   )
 end

@@ -31,7 +31,7 @@ local MOST_ROUNDS = 16
 ---@field private bounds table<1|-1, { size: integer, slope: number }>
 ---@field private slot number
 ---@field private routine? boolean
----@field private upheld? boolean a routine check changed nothing
+---@field upheld? boolean a routine check changed nothing
 ---@field private rounds integer
 ---@field private least_slot number
 ---@field private hold number
@@ -162,6 +162,8 @@ function Search:weigh(trial)
     self.done, self.bounds = true, {}
   elseif abs(margin) > noise * (self.routine and 2 or 1.5) then
     self:conclude(trial, margin > 0)
+  elseif self.routine and stays_high and trial.rounds >= 2 and margin < 0 and noise < trial.growth / 8 then
+    self:conclude(trial, false) -- measured closely enough to say that the extra connections do nothing
   elseif self.routine and (trial.rounds >= 2 or (margin > 0) == stays_high) then
     self:conclude(trial, stays_high)
   elseif trial.rounds >= 2 and trial.growth < FAINT * trial.rounds then

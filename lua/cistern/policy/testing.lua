@@ -79,6 +79,7 @@ function Pool:sample(figures)
     configured = self.configured,
     clients = {},
   }
+  s.hold_p50 = s.hold_mean
   s.arrival_rate = offered or s.throughput
   for name in ZEROS:gmatch("%S+") do
     s[name] = 0

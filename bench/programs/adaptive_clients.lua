@@ -1,0 +1,73 @@
+-- One process of bench/cases/adaptive.lua: clients that work without pause through a timetable of steps.
+local cistern = require "cistern"
+local cqueues = require "cqueues"
+
+local url, policy, clients, limit, start =
+  arg[1], arg[2], tonumber(arg[3]), tonumber(arg[4]), tonumber(arg[5])
+local pool = assert(cistern.pool { url = url, limit = limit, acquire_timeout = 60 })
+
+local WORK = {}
+
+function WORK.hot_row()
+  local order = "with taken as (update stock set n = n - 1 where id = $1 returning n) "
+    .. "insert into orders select n from taken"
+  return assert(pool:query(order, 1)).affected == 1
+end
+
+function WORK.waiting()
+  return #assert(pool:query("select pg_sleep($1)", 0.01)) == 1
+end
+
+function WORK.reads()
+  local id = math.random(100000)
+  return assert(pool:query("select price from items where id = $1", id))[1].price == id * 7
+end
+
+if os.getenv "ADAPTIVE_TRACE" then
+  pool:on("resize", function(event)
+    io.stderr:write(("%6.2f s: max %d, %s\n"):format(cistern.now() - start, event.max, event.reason))
+  end)
+end
+
+local function sleep_until(time)
+  cistern.sleep(math.max(0, time - cistern.now()))
+end
+
+local loop, work, done = cqueues.new(), nil, 0
+
+local function start_clients()
+  for _ = 1, clients do
+    loop:wrap(function()
+      while work do
+        assert(work(), "a wrong answer")
+        done = done + 1
+      end
+    end)
+  end
+end
+
+loop:wrap(function()
+  local time = start
+  sleep_until(time)
+  for step = 1, #arg - 5 do
+    local name, size, settle, measure = arg[step + 5]:match "(.*):(.*):(.*):(.*)"
+    size, work = tonumber(size), WORK[name]
+    if size or step == 1 then
+      assert(pool:configure(size and { min = math.min(size, clients), max = size } or { policy = policy }))
+    end
+    if step == 1 then
+      start_clients()
+    end
+    sleep_until(time + settle)
+    local from, done_before, sizes = cistern.now(), done, 0
+    for part = 1, 20 do
+      sleep_until(time + settle + measure * part / 20)
+      sizes = sizes + pool:stats().max
+    end
+    print(("%d %f %f"):format(step, (done - done_before) / (cistern.now() - from), sizes / 20))
+    time = time + settle + measure
+  end
+  work = nil
+end)
+assert(loop:loop())
+assert(pool:close())

@@ -1,0 +1,120 @@
+-- The models are seeded and run in virtual time, so these results do not depend on the machine.
+local model = require "spec.policy.model"
+local policy = require "cistern.policy"
+local testing = require "cistern.policy.testing"
+
+local W = model.workloads
+
+local function adaptive()
+  return policy.adaptive { min = 2, max = 64 }
+end
+
+local function run(scenario)
+  scenario.policy = adaptive
+  return model.run(scenario)
+end
+
+local function largest(rows, column)
+  local most = 0
+  for _, row in ipairs(rows) do
+    most = math.max(most, row[column])
+  end
+  return most
+end
+
+local function rate(per_second)
+  return function()
+    return per_second
+  end
+end
+
+-- Each workload lasts 25 s, of which the last 10 must reach `share` of the best fixed size.
+local function assert_follows(names, share, scenario)
+  for name in names:gmatch("%S+") do
+    scenario[#scenario + 1] = { name = name, workload = W[name], seconds = 25, clients = scenario.clients }
+  end
+  for seed = 1, 3 do
+    scenario.seed = seed
+    for i, rows in ipairs(run(scenario)) do
+      local best = model.best(scenario[i].workload, scenario.processes or 1, 64, scenario.clients or 256)
+      local reached = model.mean(rows, "served", 16, 25) / best
+      assert(reached >= share, ("%s, seed %d: %.2f"):format(scenario[i].name, seed, reached))
+    end
+  end
+end
+
+describe("policy.adaptive", function()
+  local tour = "hot_row waiting reads sharp_knee reads scalable hot_row plateau reads gentle"
+
+  it("finds the best size within 15 s of each change of work", function()
+    assert_follows(tour, 0.85, {})
+  end)
+
+  it("does so with slow connects, and when it runs only once a second", function()
+    assert_follows(tour, 0.8, { connect_time = 0.15 })
+    assert_follows(tour, 0.8, { interval = 1 })
+  end)
+
+  it("finds contention among callers too few to queue", function()
+    assert_follows("waiting hot_row", 0.85, { clients = 32 })
+  end)
+
+  it("seeks the total's best in 8 processes, though each could gain by growing", function()
+    assert_follows("hot_row waiting reads hot_row", 0.72, { processes = 8 })
+    assert_follows("reads sharp_knee waiting", 0.8, { processes = 8, skew = 0.1 })
+  end)
+
+  it("prefers the smallest size on a plateau, and stays there but for one check a minute", function()
+    local rows = run({ noise = 0.02, { workload = W.plateau, seconds = 330 } })[1]
+    assert.is_true(model.mean(rows, "size", 31, 330) <= 18)
+    assert.is_true(model.mean(rows, "served", 31, 330) >= 0.93 * 2200)
+    assert.is_true(model.mean(rows, "resizes", 31, 330) * 300 <= 16)
+  end)
+
+  it("meets a rush within seconds, holds still, and gives the connections back", function()
+    local _, rush, after = (table.unpack or unpack)(run { -- luacheck: ignore 113 143
+      { workload = W.waiting, seconds = 30, rate = rate(100) },
+      { workload = W.waiting, seconds = 90, rate = rate(3000) },
+      { workload = W.waiting, seconds = 30, rate = rate(100) },
+    })
+    assert.is_true(rush[6].queue < 50)
+    assert.is_true(model.mean(rush, "resizes", 31, 90) * 60 <= 2)
+    assert.is_true(after[25].size <= 4)
+  end)
+
+  it("holds or shrinks while the database is stalled or failing, and then carries on", function()
+    for seed = 1, 5 do
+      for _, trouble in ipairs { { workload = W.stalled }, { workload = W.waiting, failing = true } } do
+        trouble.seconds, trouble.rate = 20, rate(3000)
+        local steady = { workload = W.waiting, seconds = 20, rate = rate(500) }
+        local before, during, after = (table.unpack or unpack)(run { -- luacheck: ignore 113 143
+          seed = seed,
+          steady,
+          trouble,
+          { workload = W.waiting, seconds = 20, rate = rate(3000) },
+        })
+        assert.is_true(largest(during, "size") <= before[20].size)
+        assert.is_true(after[20].queue < 50)
+      end
+    end
+  end)
+
+  it("stays within the server's free connections", function()
+    local rows = run({ max_connections = 30, { workload = W.waiting, seconds = 80 } })[1]
+    assert.is_true(largest(rows, "size") <= 30 and rows[80].size >= 25)
+  end)
+
+  it("steps back when the server refuses connections", function()
+    local pool = assert(testing.pool(adaptive(), { max = 40 }))
+    pool:run(10, { concurrency = 25, waiting = 100, wait_p50 = 1, connect_errors = 1 })
+    assert.same({ 25, "the server refuses more connections" }, { pool.max, pool.reason })
+  end)
+
+  it("takes a sample that has only some of the fields", function()
+    local decide, max = adaptive(), 10
+    for time = 1, 30 do
+      max = decide({ time = time, max = max, utilization = 1, waiting = 50, throughput = max * 100 }).max
+    end
+    assert.equal(64, max)
+  end)
+end)

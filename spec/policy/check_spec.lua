@@ -1,0 +1,67 @@
+local lfs = require "lfs"
+local paths = require "spec.support.paths"
+local process = require "spec.support.process"
+
+local EXAMPLES = paths.root .. "/examples/policies/"
+
+local function check(...)
+  return process.run(process.lua { paths.root .. "/lua/bin/cistern", "check", ... })
+end
+
+local function script(body)
+  return process.file("policy.lua", "return function(s)\n" .. body .. "\nend")
+end
+
+describe("cistern check", function()
+  for name in lfs.dir(EXAMPLES) do
+    if name:find("%.lua$") then
+      it("passes examples/policies/" .. name .. " with nothing to note", function()
+        local result = check(EXAMPLES .. name)
+        assert.same({ 0, "" }, { result.status, result.errors })
+        assert.matches("\n  saturated +%d+ +%d+ +%S", result.output)
+        assert.not_matches("Note:", result.output)
+      end)
+    end
+  end
+
+  it("lists windows in local time and UTC, and adds sizes up across processes", function()
+    local output = check(EXAMPLES .. "double-11.lua", "--at", "2026-11-01 12:00", "--processes", "48").output
+    local times = "Asia/Shanghai  2026-11-10 23:50  2026-11-11 02:00  2026-11-10 15:50  2026-11-10 18:00"
+    assert.matches(times, output, 1, true)
+    assert.matches("double 11 midnight, idle +16 +16 +768 +768", output)
+    assert.matches("reach 3072 connections", output)
+  end)
+
+  it("fails on a policy that does not load, that fails in one situation, or that takes too much", function()
+    for cause, result in pairs {
+      ["policy.lua:2: unexpected symbol"] = check(script "x = = 1"),
+      ["idle: .*policy.lua:2: .*server"] = check(script "return { max = s.server + 1 }"),
+      ["stalled: .*max is infinite"] = check(
+        script "return { max = s.waiting > 0 and 1 / s.hold_mean or 2 }"
+      ),
+      ["120 connections are more than"] = check(script "", "--processes", "12", "--max-connections", "100"),
+    } do
+      assert.equal(1, result.status)
+      assert.matches(cause, result.errors)
+    end
+  end)
+
+  it("notes a policy that grows in a stall or passes the limit, and what it logs", function()
+    local result = check(script "print('hello') return { max = s.max + (s.waiting > 0 and 2 or 0) }")
+    assert.equal(0, result.status)
+    for _, note in ipairs { "grows while the database is stalled", "limit of 64", "logs: hello" } do
+      assert.matches(note, result.output)
+    end
+  end)
+
+  it("gives the script parameters and workers", function()
+    local path = script "return { max = s.params.peak, reason = 'workers ' .. s.workers.max }"
+    assert.matches("idle +2 +7 +workers 3", check(path, "--param", "peak=7", "--workers", "3").output)
+  end)
+
+  it("tells bad usage from a failed check", function()
+    assert.equal(2, check(EXAMPLES .. "none.lua").status)
+    assert.equal(2, check(script "", "--at", "tomorrow").status)
+    assert.equal(2, check(script "", "--min", "9", "--max", "3").status)
+  end)
+end)

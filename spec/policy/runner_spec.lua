@@ -1,0 +1,320 @@
+-- Policies on real pools.
+local cistern = require "cistern"
+local eventually = require "spec.support.eventually"
+local files = require "spec.support.files"
+local postgres = require "spec.support.postgres"
+local process = require "spec.support.process"
+
+local database = postgres.shared()
+
+local function soon(check)
+  return eventually(check, { sleep = cistern.sleep })
+end
+
+local function source(body)
+  return "return function(s)\n" .. body .. "\nend"
+end
+
+describe("a pool's policy", function()
+  local pool, path, events
+
+  local function start(body, options)
+    options = options or {}
+    path = process.file("policy.lua", source(body))
+    options.url, options.policy = options.url or database.url, options.policy or path
+    options.policy_interval = options.policy_interval or "20ms"
+    pool = assert(cistern.pool(options))
+    events = {}
+    for _, name in ipairs { "resize", "policy_error", "policy_log", "sample" } do
+      events[name] = {}
+      pool:on(name, function(event)
+        table.insert(events[name], event)
+      end)
+    end
+  end
+
+  local function reaches(key, value)
+    soon(function()
+      assert.equal(value, pool:stats()[key])
+    end)
+  end
+
+  local function reports(name, pattern)
+    return soon(function()
+      for _, event in ipairs(events[name]) do
+        if (event.message or event.reason):find(pattern) then
+          return event
+        end
+      end
+      return false
+    end)
+  end
+
+  local function runs_again(times)
+    local runs = pool:stats().policy_runs
+    soon(function()
+      return pool:stats().policy_runs > runs + (times or 2)
+    end)
+  end
+
+  after_each(function()
+    if pool then
+      assert(pool:close())
+      pool = nil
+    end
+  end)
+
+  it("resizes it within the limit, announces why, and keeps the decision", function()
+    start("return s.params.go and { min = 3, max = 500, reason = 'festival' }", { limit = 12 })
+    assert(pool:configure { policy_params = { go = true } })
+    local event = reports("resize", "festival")
+    assert.same({ 3, 12, "limit" }, { event.min, event.max, event.clamped_by })
+    reaches("idle", 3)
+    runs_again()
+    local decisions = pool:decisions()
+    assert.equal(1, #decisions)
+    assert.same({ 500, 10, true }, { decisions[1].max, decisions[1].old_max, decisions[1].applied })
+    assert.equal("min = 3, max = 500", decisions[1].settings)
+    assert.matches("^%x+$", pool:stats().policy_hash)
+    assert.is_number(events.sample[1].utilization)
+  end)
+
+  it("is given the pool's figures, its clients and the server's room", function()
+    start [[
+      local shop = s.clients.shop
+      if s.server and shop and shop.throughput > 0 and s.throughput > 0 and s.hold_mean >= 0.01 then
+        print(s.configured.max, s.limit, s.server > 0, math.abs(s.time - os.time()) <= 1, s.configured.url)
+      end]]
+    soon(function()
+      assert(pool:with({ client = "shop" }):query "select pg_sleep(0.01)")
+      return events.policy_log[1] or false
+    end)
+    assert.equal("10 64 true true nil", events.policy_log[1].message)
+  end)
+
+  it("asks the server nothing at the cost of a connection", function()
+    start("", { min = 0 })
+    runs_again(5)
+    assert.equal(0, pool:stats().opened)
+  end)
+
+  it("counts the busy connections of other pools of its name, and not its own", function()
+    start(
+      "require('cistern.policy').count_peers() if s.peers then print('peers', s.peers) end",
+      { name = "fleet" }
+    )
+    local own = assert(pool:acquire())
+    local name = assert(own:query "select current_setting('application_name') as name")[1].name
+    assert(own:query "begin")
+    local peer = database:connect()
+    peer:sql(("set application_name = '%s'"):format(name))
+    peer:sql "begin"
+    reports("policy_log", "peers 1")
+    peer:close()
+    own:release()
+  end)
+
+  it("takes new parameters live and keeps its state", function()
+    start(
+      "runs = (runs or 0) + 1 return { max = s.params.max, min = runs > 3 and 1 or 0 }",
+      { policy_params = { max = 5 } }
+    )
+    reaches("min", 1)
+    assert(pool:configure { policy = path, policy_params = { max = 6 } })
+    reaches("max", 6)
+    assert.equal(1, pool:decisions()[#pool:decisions()].min)
+  end)
+
+  it("only records in a dry run, and applies once that ends", function()
+    start("return { max = 20, reason = 'would' }", { dry_run = true })
+    runs_again()
+    assert.same(
+      { 10, false, "would" },
+      { pool:stats().max, pool:decisions()[1].applied, pool:decisions()[1].reason }
+    )
+    assert(pool:configure { dry_run = false })
+    reaches("max", 20)
+  end)
+
+  for cause, body in pairs {
+    ["policy.lua:2: boom"] = "error('boom')",
+    ["instructions"] = "while true do end",
+    ["memory cap"] = "return ('x'):rep(1e8)",
+    ["bad decision: max must be a number"] = "return { max = 'all' }",
+    ["bad decision: .*no budget"] = "return { max = 3, budget = 5 }",
+    ["bad decision: .*no `workers`"] = "return { max = 3, workers = { max = 2 } }",
+  } do
+    it("keeps its last good settings, and the pool serves, after: " .. cause, function()
+      start("if s.params.bad then " .. body .. " end return { max = 7 }")
+      reaches("max", 7)
+      assert(pool:configure { policy_params = { bad = true } })
+      reports("policy_error", cause)
+      local stats = pool:stats()
+      assert.is_true(stats.max == 7 and stats.policy_errors > 0)
+      assert.matches(cause, stats.policy_error)
+      assert.equal(1, assert(pool:query "select 1 as n")[1].n)
+      assert(pool:configure { policy_params = {} })
+      reaches("policy_error", nil)
+    end)
+  end
+
+  it("is noticed when it sticks in a C function, and can be replaced", function()
+    -- In a process of its own, since the stuck thread cannot be ended.
+    local stuck = process.file("stuck.lua", source "return ('a'):rep(40):find(('a*'):rep(40) .. 'b')")
+    process.check(process.lua {
+      stuck,
+      database.url,
+      source = [[
+        local eventually = require "spec.support.eventually"
+        local pool = assert(require("cistern").pool { url = arg[2], policy = arg[1] })
+        eventually(function() return (pool:stats().policy_error or ""):find "stuck" or false end, { timeout = 50 })
+        assert(pool:query "select 1")
+        require("spec.support.files").write(arg[1], "return function() return { max = 4 } end")
+        eventually(function() return pool:stats().max == 4 end)
+        assert(pool:close())]],
+    })
+  end)
+
+  it("follows an edit, outlives a broken one, and takes only the sizes over", function()
+    start "return { min = 1, max = 5, max_waiting = 9 }"
+    reaches("max_waiting", 9)
+    local hash = pool:stats().policy_hash
+    files.write(path, "return function(")
+    reports("policy_error", "policy.lua:1:")
+    runs_again()
+    assert.same({ hash, 5, 1 }, { pool:stats().policy_hash, pool:stats().max, pool:stats().policy_errors })
+    files.write(path, source "return { min = 3 }")
+    reaches("min", 3)
+    local stats = pool:stats()
+    assert.same({ 5, 4096 }, { stats.max, stats.max_waiting })
+    assert.are_not.equal(hash, stats.policy_hash)
+  end)
+
+  it("follows a directory's link being swapped, as Kubernetes does it", function()
+    local root = process.directory "mount"
+    for version = 1, 2 do
+      process.check { "mkdir", root .. "/" .. version }
+      files.write(("%s/%d/policy.lua"):format(root, version), source("return { max = 2" .. version .. " }"))
+    end
+    process.check { "ln", "-s", "1", root .. "/..data" }
+    process.check { "ln", "-s", "..data/policy.lua", root .. "/policy.lua" }
+    start("", { policy = root .. "/policy.lua" })
+    reaches("max", 21)
+    process.check { "ln", "-s", "2", root .. "/..next" }
+    assert(os.rename(root .. "/..next", root .. "/..data"))
+    reaches("max", 22)
+  end)
+
+  it("is reloaded on request, with the cause if that fails, and can be removed", function()
+    start "return { max = 5 }"
+    reaches("max", 5)
+    files.write(path, "return 1")
+    assert.matches("must return a function", (select(2, pool:reload_policy())))
+    files.write(path, source "return { max = 6 }")
+    assert(pool:reload_policy())
+    reaches("max", 6)
+    assert(pool:configure { policy = false })
+    reaches("max", 10)
+    assert.is_nil(pool:stats().policy_hash)
+    assert.matches("has no policy", (select(2, pool:reload_policy())))
+  end)
+
+  it("may start broken under on_bad_policy = fallback, until the file is mended", function()
+    local broken = process.file("broken.lua", "return function(")
+    start("", { policy = broken, on_bad_policy = "fallback", max = 4 })
+    reports("policy_error", "broken.lua:1:")
+    assert.equal(4, pool:stats().max)
+    files.write(broken, source "return { max = 6 }")
+    reaches("max", 6)
+  end)
+
+  it("refuses bad options whole, naming the cause", function()
+    start "return { min = 1 }"
+    for cause, options in pairs {
+      ["No such file"] = { policy = path .. ".missing" },
+      ["path of a script"] = { policy = print },
+      ["policy_interval"] = { policy_interval = 0 },
+      ["policy_params.f is a function"] = { policy_params = { f = print } },
+      ["on_bad_policy"] = { on_bad_policy = "ignore" },
+      ["dry_run"] = { dry_run = "yes" },
+      ["worker pool"] = { workers = 4 },
+    } do
+      options.max = 3
+      local ok, message, code = pool:configure(options)
+      assert.same({ nil, "invalid" }, { ok, code })
+      assert.matches(cause, message)
+    end
+    assert.same({ 10, path }, { pool:stats().max, pool:stats().policy })
+  end)
+
+  it("lists its calendar's windows, and meets one on time though the pool is idle", function()
+    local now = os.time()
+    local calendar = ([[return require("cistern.policy").calendar {
+      { name = "soon", from = "%s", to = "%s", min = 4 } }]]):format(
+      os.date("!%F %T", now + 2),
+      os.date("!%F %T", now + 600)
+    )
+    start("", { policy = process.file("calendar.lua", calendar), policy_interval = "auto" })
+    local window = pool:windows()[1]
+    assert.same({ "soon", now + 2, 4 }, { window.name, window.from, window.min })
+    assert.is_true(reports("resize", "soon").time >= now + 2)
+    assert.equal("open", pool:windows()[1].state)
+  end)
+
+  it("runs less often while the pool is idle, and more often again when it is busy", function()
+    start("", { policy_interval = "auto", min = 1, max = 1 })
+    soon(function()
+      return pool:stats().policy_interval > 1
+    end)
+    soon(function()
+      assert(pool:query "select pg_sleep(0.02)")
+      return pool:stats().policy_interval < 0.5
+    end)
+  end)
+
+  it("starts afresh in a forked child", function()
+    start("return { max = s.params.max }", { policy_params = { max = 5 } })
+    reaches("max", 5)
+    local child = process.fork(function()
+      assert(pool:configure { policy_params = { max = 6 } })
+      reaches("max", 6)
+    end)
+    assert.equal(0, child:wait())
+    assert.equal(5, pool:stats().max)
+  end)
+
+  it("holds or shrinks, if adaptive, while every query waits for a locked row", function()
+    database:sql "create table hot (n int); insert into hot values (0)"
+    local adaptive =
+      process.file("adaptive.lua", 'return require("cistern.policy").adaptive { min = 2, max = 64 }')
+    start("", { policy = adaptive, policy_interval = "auto", max = 4, acquire_timeout = 60 })
+    local loop, locker, locked, stopping = require("cqueues").new(), database:connect(), false, false
+    for client = 1, 32 do
+      loop:wrap(function()
+        while not stopping do
+          if client == 1 or locked then
+            assert(pool:query "update hot set n = n + 1")
+          end
+          cistern.sleep(0.02)
+        end
+      end)
+    end
+    loop:wrap(function()
+      runs_again(3)
+      locker:sql "begin; select * from hot for update"
+      local before = pool:stats().max
+      locked, events.resize = true, {}
+      soon(function()
+        return pool:stats().waiting >= 32 - before
+      end)
+      runs_again(10)
+      for _, event in ipairs(events.resize) do
+        assert.is_true(event.max <= before)
+      end
+      assert.is_true(pool:stats().max <= before)
+      stopping = true
+      locker:close()
+    end)
+    assert(loop:loop())
+  end)
+end)
