@@ -105,7 +105,7 @@ local function compare(processes, target)
   end
 end
 
-print(("## The adaptive policy, from %d s to %d s after each change of work"):format(ADAPT, ADAPT + MEASURE))
+print(("The adaptive policy, from %d s to %d s after each change of work"):format(ADAPT, ADAPT + MEASURE))
 for _, case in ipairs { { processes = 1, target = 85 }, { processes = 8, target = 75 } } do
   if case.processes == tonumber(os.getenv "ADAPTIVE_PROCESSES" or case.processes) then
     compare(case.processes, case.target)

@@ -8,10 +8,13 @@ local pool = assert(cistern.pool { url = url, limit = limit, acquire_timeout = 6
 
 local WORK = {}
 
+local function place_order(conn)
+  local left = assert(conn:query("update stock set n = n - 1 where id = $1 returning n", 1))[1].n
+  return assert(conn:query("insert into orders values ($1)", left)).affected == 1
+end
+
 function WORK.hot_row()
-  local order = "with taken as (update stock set n = n - 1 where id = $1 returning n) "
-    .. "insert into orders select n from taken"
-  return assert(pool:query(order, 1)).affected == 1
+  return assert(pool:transaction(place_order))
 end
 
 function WORK.waiting()

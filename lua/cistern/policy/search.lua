@@ -106,11 +106,24 @@ function Search:variance_of(measured)
   return variance.count > 0 and variance.sum / variance.count / measured.seconds or 0.25 / measured.done
 end
 
+-- The bound that the search is moving towards was measured against the old size. If the two results cannot
+-- both be true, one was a fluke, and that side is open again.
+function Search:carry_bound(side, size, gain)
+  local bound = self.bounds[side]
+  if bound then
+    local slope = (bound.slope * abs(log(bound.size / self.size)) - gain) / abs(log(bound.size / size))
+    self.bounds[side] = slope > -1 and slope < 1.4 and { size = bound.size, slope = slope } or nil
+  end
+end
+
 function Search:conclude(trial, higher_wins)
   local winner = higher_wins and "high" or "low"
   local side = higher_wins and -1 or 1
   local slope = trial.gain / max(trial.growth, 0.05)
   local moved = trial[winner] ~= self.size
+  if moved then
+    self:carry_bound(-side, trial[winner], trial.gain / trial.rounds)
+  end
   self.size, self.best = trial[winner], trial.measured[winner]
   self.bounds[side] = { size = higher_wins and trial.low or trial.high, slope = slope }
   self.direction = -side
