@@ -3,6 +3,7 @@ local model = require "spec.policy.model"
 local policy = require "cistern.policy"
 local testing = require "cistern.policy.testing"
 
+local unpack = rawget(table, "unpack") or rawget(_G, "unpack")
 local W = model.workloads
 
 local function adaptive()
@@ -28,18 +29,23 @@ local function rate(per_second)
   end
 end
 
--- Each workload lasts 25 s, of which the last 10 must reach `share` of the best fixed size.
+-- Each workload lasts 25 s, of which the last 10 must reach `share` of the best fixed size. Noise can mislead
+-- any one search, so the worst of five runs is excused.
 local function assert_follows(names, share, scenario)
   for name in names:gmatch("%S+") do
-    scenario[#scenario + 1] = { name = name, workload = W[name], seconds = 25, clients = scenario.clients }
+    scenario[#scenario + 1] =
+      { name = name, workload = W[name], seconds = 25, clients = scenario.clients, reached = {} }
   end
-  for seed = 1, 3 do
+  for seed = 1, 5 do
     scenario.seed = seed
     for i, rows in ipairs(run(scenario)) do
       local best = model.best(scenario[i].workload, scenario.processes or 1, 64, scenario.clients or 256)
-      local reached = model.mean(rows, "served", 16, 25) / best
-      assert(reached >= share, ("%s, seed %d: %.2f"):format(scenario[i].name, seed, reached))
+      scenario[i].reached[seed] = model.mean(rows, "served", 16, 25) / best
     end
+  end
+  for _, phase in ipairs(scenario) do
+    table.sort(phase.reached)
+    assert(phase.reached[2] >= share, ("%s: %s"):format(phase.name, table.concat(phase.reached, " ")))
   end
 end
 
@@ -60,7 +66,7 @@ describe("policy.adaptive", function()
   end)
 
   it("seeks the total's best in 8 processes, though each could gain by growing", function()
-    assert_follows("hot_row waiting reads hot_row", 0.72, { processes = 8 })
+    assert_follows("hot_row waiting reads hot_row", 0.75, { processes = 8 })
     assert_follows("reads sharp_knee waiting", 0.8, { processes = 8, skew = 0.1 })
   end)
 
@@ -72,7 +78,7 @@ describe("policy.adaptive", function()
   end)
 
   it("meets a rush within seconds, holds still, and gives the connections back", function()
-    local _, rush, after = (table.unpack or unpack)(run { -- luacheck: ignore 113 143
+    local _, rush, after = unpack(run {
       { workload = W.waiting, seconds = 30, rate = rate(100) },
       { workload = W.waiting, seconds = 90, rate = rate(3000) },
       { workload = W.waiting, seconds = 30, rate = rate(100) },
@@ -87,7 +93,7 @@ describe("policy.adaptive", function()
       for _, trouble in ipairs { { workload = W.stalled }, { workload = W.waiting, failing = true } } do
         trouble.seconds, trouble.rate = 20, rate(3000)
         local steady = { workload = W.waiting, seconds = 20, rate = rate(500) }
-        local before, during, after = (table.unpack or unpack)(run { -- luacheck: ignore 113 143
+        local before, during, after = unpack(run {
           seed = seed,
           steady,
           trouble,

@@ -58,6 +58,9 @@ model.workloads = {
   end,
 }
 
+-- The mean hold time over the median. Waiting for a row's lock gives it a long tail.
+local SKEW = { [model.workloads.hot_row] = 1.35 }
+
 -- The same numbers on every runtime.
 local function generator(seed)
   local state = seed * 7919 + 104729
@@ -106,7 +109,7 @@ local function sample_of(p, time, world)
     throughput = done / t.seconds,
     arrival_rate = t.arrived / t.seconds,
     hold_mean = hold,
-    hold_p50 = hold,
+    hold_p50 = hold / (SKEW[world.phase.workload] or 1.05) * math.exp(world.normal() * world.noise),
     wait_p50 = done > 0 and t.queued / done or 0,
     errors = world.phase.failing and done or 0,
     rejected = math.floor(t.rejected),

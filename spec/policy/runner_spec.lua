@@ -2,6 +2,7 @@
 local cistern = require "cistern"
 local eventually = require "spec.support.eventually"
 local files = require "spec.support.files"
+local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 
@@ -16,14 +17,15 @@ local function source(body)
 end
 
 describe("a pool's policy", function()
+  local open = pools.opener(database)
   local pool, path, events
 
   local function start(body, options)
     options = options or {}
     path = process.file("policy.lua", source(body))
-    options.url, options.policy = options.url or database.url, options.policy or path
+    options.policy = options.policy or path
     options.policy_interval = options.policy_interval or "20ms"
-    pool = assert(cistern.pool(options))
+    pool = open(options)
     events = {}
     for _, name in ipairs { "resize", "policy_error", "policy_log", "sample" } do
       events[name] = {}
@@ -56,13 +58,6 @@ describe("a pool's policy", function()
       return pool:stats().policy_runs > runs + (times or 2)
     end)
   end
-
-  after_each(function()
-    if pool then
-      assert(pool:close())
-      pool = nil
-    end
-  end)
 
   it("resizes it within the limit, announces why, and keeps the decision", function()
     start("return s.params.go and { min = 3, max = 500, reason = 'festival' }", { limit = 12 })

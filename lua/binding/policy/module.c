@@ -6,6 +6,7 @@
 #include "binding/policy/runner.h"
 #include "binding/policy/sandbox.h"
 #include "binding/workers/handle.h"
+#include "pool/options.h"
 
 #define SCRIPT "cistern.script"
 
@@ -95,6 +96,13 @@ static void push_decision(lua_State *L, const csl_decision *decision) {
         return;
     }
     csl_push_settings(L, decision->options);
+    lua_getfield(L, -1, "clients");
+    bool takes_rules_back = lua_isnil(L, -1) && cs_options_rules(decision->options);
+    lua_pop(L, 1);
+    if (takes_rules_back) {
+        lua_newtable(L);
+        lua_setfield(L, -2, "clients");
+    }
     set_text(L, "reason", decision->reason);
     if (decision->workers_min != CISTERN_KEEP || decision->workers_max != CISTERN_KEEP) {
         lua_newtable(L);

@@ -6,9 +6,10 @@
 #include "binding/policy/sandbox.h"
 
 #include <math.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -19,7 +20,8 @@ enum {
     /* LuaJIT does not collect when an allocation fails, so garbage gets room above the cap. */
     ALLOCATION_CAP = 2 * MEMORY_CAP,
     INSTRUCTION_BUDGET = 5000000,
-    HOOK_PERIOD = 1000
+    HOOK_PERIOD = 100,
+    LOWEST_PRIORITY = 19
 };
 
 /* Processor time, so that a loaded or suspended machine does not condemn a sound script. */
@@ -170,6 +172,7 @@ typedef struct {
     lua_CFunction step;
     pthread_mutex_t lock; /* guards the fields below */
     pthread_cond_t ended;
+    pid_t thread_id;
     bool done, left;
     int status;
 } call;
@@ -182,6 +185,9 @@ static void free_call(call *c) {
 
 static void *make_call(void *argument) {
     call *c = argument;
+    pthread_mutex_lock(&c->lock);
+    c->thread_id = gettid();
+    pthread_mutex_unlock(&c->lock);
     int status = protect(c->box, c->step, NULL);
     pthread_mutex_lock(&c->lock);
     c->status = status;
@@ -204,17 +210,17 @@ static cs_time time_spent(pthread_t thread) {
     return spent.tv_sec * CS_SECOND + spent.tv_nsec;
 }
 
-/* False if the call was left to its thread, which then runs only when a processor has nothing else to do. */
+/* False if the call was left to its thread, which then gives way to all other work. */
 static bool await(call *c, pthread_t thread) {
     pthread_mutex_lock(&c->lock);
-    while (!c->done && time_spent(thread) < PATIENCE)
+    while (!c->done && (!c->thread_id || time_spent(thread) < PATIENCE))
         cs_cond_wait_until(&c->ended, &c->lock, cs_now() + LOOK_EVERY);
     bool done = c->done;
     if (!done) {
         c->left = true;
         atomic_fetch_add(&c->box->references, 1);
         atomic_store(&c->box->abandoned, true);
-        pthread_setschedparam(thread, SCHED_IDLE, &(struct sched_param){0});
+        setpriority(PRIO_PROCESS, (id_t)c->thread_id, LOWEST_PRIORITY); /* on Linux, of that thread alone */
         pthread_detach(thread);
     }
     pthread_mutex_unlock(&c->lock);

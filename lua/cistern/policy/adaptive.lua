@@ -77,13 +77,13 @@ function Adaptive:continue_search(s)
   end
 end
 
+function Adaptive:has_captive_callers(block)
+  return block:concurrency() >= max(4, self.lowest * 1.5) and self.normal:has_captive_callers(block)
+end
+
 function Adaptive:react_to_change(block, blocked)
   local ratio, hold = block:throughput() / self.normal.block:throughput(), block:hold()
-  local slower = log(hold) > self.normal.hold
-  -- Callers that each wait for their last answer never queue in a large pool, however badly it performs. They
-  -- show as a throughput that moves against the hold time.
-  local captive = block:concurrency() >= max(4, self.lowest * 1.5)
-    and (slower and ratio < 0.85 or not slower and ratio * hold > 0.8 * math.exp(self.normal.hold))
+  local captive = self:has_captive_callers(block)
   local reason = ("hold time moved to %.3g ms"):format(hold * 1000)
   self.ceiling = nil
   if not (blocked or captive) then
@@ -176,7 +176,8 @@ function Adaptive:take_block(s, block)
     self.before_growth = last.blocks <= 3 and last or nil
   end
   local changed, may_grow = self.normal:assess(block, self.size, self.saturated, self.ceiling ~= nil)
-  if changed then
+  local hinted = self.normal:has_hints() and s.time - self.searched > self.patience
+  if changed or hinted and not self.saturated and self:has_captive_callers(block) then
     self:react_to_change(block, self.saturated)
   else
     self:follow_demand(s, block, self.saturated, may_grow)

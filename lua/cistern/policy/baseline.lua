@@ -6,7 +6,7 @@ local abs, log, max, min = math.abs, math.log, math.max, math.min
 
 local SLOWER = log(1.2) -- a rise in hold time that stops growth without an experiment
 local CHANGED = log(1.35) -- a move in hold time that means different work
-local HINT, SKEW_HINT, HINTS = log(1.14), log(1.25), 5 -- smaller moves, and for how many blocks they must last
+local HINT, SKEW_HINT, HINTS = log(1.14), log(1.16), 5 -- smaller moves, and for how many blocks they must last
 local LOOK_EVERY = 4 -- blocks, at what the other processes are doing
 local AVERAGED = 20 -- the first blocks, which refine the baseline
 
@@ -14,6 +14,7 @@ local AVERAGED = 20 -- the first blocks, which refine the baseline
 ---@field hold number
 ---@field concurrency number at which that was measured
 ---@field block? cistern.Meter the latest measurement that was not unusual
+---@field private calm? cistern.Meter the latest whose hold time had not moved at all
 ---@field private skew number
 ---@field private fleet? number
 ---@field private size? integer
@@ -34,7 +35,7 @@ end
 
 ---@param measured? cistern.Meter
 function Baseline:reset(measured)
-  self.block, self.blocks, self.size = measured, 1, nil
+  self.block, self.calm, self.blocks, self.size = measured, measured, 1, nil
   if measured then
     self.hold, self.skew = log(measured:hold()), measured:skew()
     self.concurrency, self.fleet = measured:concurrency(), measured:fleet_concurrency()
@@ -46,6 +47,16 @@ end
 ---@return boolean
 function Baseline:has_hints()
   return self.hints >= HINTS
+end
+
+---Callers that each wait for their last answer never queue in a large pool, however badly it performs. They
+---show as a concurrency that stays put when hold time moves; with independent arrivals it would follow.
+---@param block cistern.Meter
+---@return boolean
+function Baseline:has_captive_callers(block)
+  local calm = self.calm or block
+  local hold, busy = log(block:hold() / calm:hold()), log(block:concurrency() / calm:concurrency())
+  return abs(hold) > HINT and (hold > 0 and busy < hold * 0.5 or hold < 0 and busy > hold * 0.5)
 end
 
 ---Call it on every run: while hold time is off, the other processes may be the cause.
@@ -94,12 +105,16 @@ function Baseline:assess(block, size, blocked, settled)
   local slower = deviation > SLOWER + noise
   local unusual = abs(deviation) > max(CHANGED, 2.5 * noise) or blocked and slower and not settled
   local moved = abs(deviation) > max(HINT, noise)
-  local reshaped = abs(block:skew() - self.skew) > max(SKEW_HINT, 2 * noise)
+  local reshaped = abs(block:skew() - self.skew) > max(SKEW_HINT, 1.5 / math.sqrt(block.done))
 
   self.seen = self.seen + 1
   local in_fleet = settled and blocked and self.fleet ~= nil and self.fleet > self.concurrency
   self.watching = in_fleet and (moved or self.seen % LOOK_EVERY == 0)
-  if in_fleet and moved and abs(block:unexplained(deviation, self.fleet, 0.8)) < (unusual and CHANGED or HINT) then
+  if
+    in_fleet
+    and moved
+    and abs(block:unexplained(deviation, self.fleet, 0.8)) < (unusual and CHANGED or HINT)
+  then
     -- Other processes are trying sizes, or have settled on new ones.
     self.excuses, self.strikes, self.hints = self.excuses + 1, 0, 0
     if self.excuses > 8 then
@@ -111,7 +126,7 @@ function Baseline:assess(block, size, blocked, settled)
   local sign = deviation > 0 and 1 or -1
   self.strikes = unusual and (self.strikes * sign > 0 and self.strikes + sign or sign) or 0
   self.hints = (moved or reshaped) and min(self.hints + 1, HINTS + 1) or max(self.hints - 2, 0)
-  self.excuses = 0
+  self.excuses, self.calm = 0, moved and self.calm or block
   if not unusual and abs(deviation) < CHANGED then
     self.block = block
   end

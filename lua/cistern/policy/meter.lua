@@ -71,16 +71,13 @@ end
 
 ---@return cistern.Meter
 return function()
-  return setmetatable(
-    {
-      seconds = 0,
-      busy_seconds = 0,
-      pressed_seconds = 0,
-      skew_seconds = 0,
-      done = 0,
-      peers = 0,
-      peer_counts = 0,
-    },
-    Meter
-  )
+  return setmetatable({
+    seconds = 0,
+    busy_seconds = 0,
+    pressed_seconds = 0,
+    skew_seconds = 0,
+    done = 0,
+    peers = 0,
+    peer_counts = 0,
+  }, Meter)
 end
