@@ -51,7 +51,7 @@ int csl_environment_open(lua_State *L);
 char *csl_read_file(const char *path, size_t *length, cistern_error **error);
 
 /* Pushes the sample, without its `params`. */
-void csl_push_sample(lua_State *L, const csl_observation *observation, const cistern_sample *sample);
+void csl_push_sample(lua_State *L, const csl_observation *seen, const cistern_sample *sample);
 /* Pushes the settings that a policy may see, in the form that a decision has. */
 void csl_push_settings(lua_State *L, const cistern_options *options);
 /* Reads the value on top of the stack without running any of the script's code, and raises if it is no
