@@ -14,6 +14,8 @@ local PGMOON_PATH = (os.getenv "PGMOON_DIR" and os.getenv "PGMOON_DIR" .. "/?.lu
 local NO_PGMOON = not package.searchpath("pgmoon", PGMOON_PATH)
   and "pgmoon is not on the Lua path or in PGMOON_DIR"
 
+lookups.PGMOON_PATH, lookups.NO_PGMOON = PGMOON_PATH, NO_PGMOON
+
 ---@param files table<string, string>? for nginx's prefix
 function lookups.start_server(files)
   return nginx.start {

@@ -1,26 +1,19 @@
 -- The two sides of the benchmarks with many threads: cistern's C API, and HikariCP in a JVM that stays warm.
 local accounts = require "bench.harness.accounts"
 local bench = require "bench.harness"
-local lfs = require "lfs"
+local hikari_class_path = require "bench.harness.hikari"
 
-local JARS = { "HikariCP", "postgresql", "slf4j-api", "slf4j-nop" }
 local WARM_UP_SECONDS = 3
 
 -- Returns the running program, or nil and why it cannot run.
 local function start_hikari(database)
-  local class_path = {}
-  for index, name in ipairs(JARS) do
-    class_path[index] = ("/usr/share/java/%s.jar"):format(name)
-    if not lfs.attributes(class_path[index]) then
-      return nil, class_path[index] .. " is not installed"
-    end
-  end
-  if not bench.has "javac" then
-    return nil, "no JDK is installed"
+  local class_path, absent = hikari_class_path()
+  if not class_path then
+    return nil, absent
   end
   return bench.resident {
     "java",
-    "--class-path=" .. table.concat(class_path, ":"),
+    class_path,
     bench.sources .. "PoolThreads.java",
     ("jdbc:postgresql://%s:%d/%s?user=%s"):format(
       database.host,
