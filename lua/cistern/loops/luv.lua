@@ -9,12 +9,35 @@ local adapter = {}
 local poll, polled_fd
 local waiting = 0
 
+-- The application may have closed the handle, as uv.walk at a shutdown does.
 local function watch()
   local fd = assert(core.loop_fd())
   if fd ~= polled_fd or poll:is_closing() then
     poll, polled_fd = assert(uv.new_poll(fd)), fd
   end
   poll:start("r", tickets.run)
+end
+
+local function stop_waiting()
+  waiting = waiting - 1
+  if waiting == 0 and not poll:is_closing() then
+    poll:stop()
+  end
+end
+
+local Wait = {}
+
+-- coroutine.close ends a wait that was never answered.
+function Wait:__close()
+  if tickets.wakers[self.ticket] then
+    tickets.wakers[self.ticket] = nil
+    stop_waiting()
+    core.finish(self.call)
+  end
+end
+
+local function unanswered(ticket)
+  return tickets.wakers[ticket]
 end
 
 ---@type cistern.Loop
@@ -24,26 +47,22 @@ local loop = {
     if not ticket then
       return
     end
-    if waiting == 0 then
+    if waiting == 0 or poll:is_closing() then
       watch()
     end
     waiting = waiting + 1
     local caller = coroutine.running()
     tickets.wakers[ticket] = function()
-      waiting = waiting - 1
-      if waiting == 0 then
-        poll:stop()
-      end
-      if coroutine.status(caller) == "suspended" then
-        local ok, problem = coroutine.resume(caller)
-        if not ok then
-          error(debug.traceback(caller, tostring(problem)), 0)
-        end
+      stop_waiting()
+      local ok, problem = coroutine.resume(caller)
+      if not ok then
+        error(debug.traceback(caller, tostring(problem)), 0)
       end
     end
-    repeat
+    -- Lua 5.4 closes a loop's fourth value, and LuaJIT, which cannot parse <close>, ignores it.
+    for _ in unanswered, ticket, nil, setmetatable({ ticket = ticket, call = call }, Wait) do
       coroutine.yield()
-    until not tickets.wakers[ticket]
+    end
   end,
 }
 
