@@ -6,6 +6,7 @@
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -37,11 +38,26 @@ void cs_socket_cork(int fd, bool corked) {
 
 static int (*ssl_pending)(const void *ssl);
 
-/* OpenSSL is looked up, not linked, so that this is the copy that libpq was bound to. */
+/* OpenSSL is looked up, not linked, so that this is the copy that libpq was bound to. The host may have
+ * another libssl, as OpenResty does. That comes first in a search by name, but symbol versions keep libpq on
+ * its own. Only a copy that is linked into the host itself has no versions, and takes libpq's calls. */
+static void *find_symbol(const char *name) {
+    void *first = dlsym(RTLD_DEFAULT, name);
+    Dl_info place;
+    if (first && dladdr(first, &place) && !strstr(place.dli_fname, "libssl"))
+        return first;
+    void *libpq = dlopen("libpq.so.5", RTLD_LAZY | RTLD_NOLOAD);
+    if (!libpq)
+        return first;
+    void *own = dlsym(libpq, name);
+    dlclose(libpq);
+    return own;
+}
+
 static void find_openssl(void) {
     int (*initialise)(uint64_t options, const void *settings);
-    *(void **)&ssl_pending = dlsym(RTLD_DEFAULT, "SSL_pending");
-    *(void **)&initialise = dlsym(RTLD_DEFAULT, "OPENSSL_init_ssl");
+    *(void **)&ssl_pending = find_symbol("SSL_pending");
+    *(void **)&initialise = find_symbol("OPENSSL_init_ssl");
     /* OpenSSL frees its tables at exit. Handlers run last in, first out, so it has to register first. */
     if (initialise)
         initialise(0, NULL);
