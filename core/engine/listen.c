@@ -166,15 +166,16 @@ static bool command(watch *watch, const char *verb, const char *channel, cistern
 
 /* Frees the channels that nothing needs, and gives one whose subscription must change. */
 static cs_channel *next_change_locked(cistern_listener *listener) {
-    CS_EACH(link, &listener->channels) {
-        cs_channel *channel = CS_CONTAINER(link, cs_channel, link);
-        if (channel->subscribed != cs_channel_is_wanted(channel))
-            return channel;
-        if (!channel->subscribed && channel->askers == 0) {
-            cs_list_remove(link);
+    for (size_t left = listener->channel_count; left > 0; left--) {
+        cs_channel *channel = CS_CONTAINER(cs_list_pop_front(&listener->channels), cs_channel, link);
+        if (!channel->subscribed && !channel->kept && channel->askers == 0) {
             listener->channel_count--;
             free(channel);
+            continue;
         }
+        cs_list_push_back(&listener->channels, &channel->link);
+        if (channel->subscribed != cs_channel_is_wanted(channel))
+            return channel;
     }
     return NULL;
 }
@@ -320,9 +321,9 @@ bool cs_listener_start_locked(cistern_listener *listener, cistern_error **error)
     pthread_t thread;
     listener->bell = cs_bell_new();
     listener->stop = listener->bell < 0 ? -1 : cs_bell_new();
-    bool ok = listener->stop < 0 ? cs_fail_system(error, "make the listener's descriptors", errno)
-                                 : cs_thread_start(&thread, "cistern-listen", run, listener, error);
-    if (!ok) {
+    if (listener->stop < 0)
+        cs_fail_system(error, "make the listener's descriptors", errno);
+    if (listener->stop < 0 || !cs_thread_start(&thread, "cistern-listen", run, listener, error)) {
         close_bells(listener);
         return false;
     }
