@@ -1,7 +1,8 @@
 /* Opening a session.
  *
  * libpq walks a list of hosts itself, but without blocking it never gives up on a silent one. So each host
- * gets an attempt of its own, and the next starts when those before it have failed or have been slow.
+ * gets an attempt of its own, and the next starts when those before it have failed or have been slow. While
+ * one is silent the others are asked again, since a standby among them may be promoted meanwhile.
  */
 #include <poll.h>
 #include <stdio.h>
@@ -15,22 +16,22 @@
 #define HEAD_START CS_SECOND
 
 typedef struct {
-    PGconn *conn; /* NULL once it has failed */
-    size_t host;
+    PGconn *conn; /* NULL unless it is under way */
     bool writing;
 } attempt;
 
 typedef struct {
     cs_target *target;
-    const char *wanted_role; /* in place of the target's own, or NULL */
-    attempt attempts[CS_MAX_HOSTS];
-    size_t started, open;
+    const char *wanted_role;        /* in place of the target's own, or NULL */
+    attempt attempts[CS_MAX_HOSTS]; /* by host */
+    size_t open;
     char failures[1024];
 } race;
 
 static void note_failure(race *race, const char *text) {
     size_t used = strlen(race->failures);
-    snprintf(race->failures + used, sizeof race->failures - used, "%s", text);
+    if (!strstr(race->failures, text))
+        snprintf(race->failures + used, sizeof race->failures - used, "%s", text);
 }
 
 static void give_up(race *race, attempt *attempt) {
@@ -67,11 +68,10 @@ static void start_attempt(race *race, size_t host) {
     }
     keywords[count] = values[count] = NULL;
 
-    attempt *attempt = &race->attempts[race->started++];
+    attempt *attempt = &race->attempts[host];
     cs_fork_block();
     attempt->conn = PQconnectStartParams(keywords, values, 0);
     cs_fork_allow();
-    attempt->host = host;
     attempt->writing = true;
     race->open++;
     PQsetNoticeReceiver(attempt->conn, ignore_notice, NULL);
@@ -94,42 +94,44 @@ static bool step(race *race, attempt *attempt) {
 }
 
 static attempt *find_winner(race *race, cs_patience patience) {
-    size_t hosts = race->target->host_count;
+    size_t hosts = race->target->host_count, turns = 0;
     cs_time now = cs_now(), next_start = now;
     cs_time head_start = cs_earlier(HEAD_START, (patience.deadline - now) / (cs_time)hosts);
     size_t first = race->target->shuffle ? (size_t)(now / CS_MICROSECOND) : race->target->first_host;
-    for (; now < patience.deadline && (race->open > 0 || race->started < hosts); now = cs_now()) {
-        if (race->started < hosts && (race->open == 0 || now >= next_start)) {
-            start_attempt(race, (first + race->started) % hosts);
-            next_start = cs_now() + head_start;
+    for (; now < patience.deadline && (race->open > 0 || turns < hosts); now = cs_now()) {
+        if (race->open == 0 || (race->open < hosts && now >= next_start)) {
+            size_t host = (first + turns++) % hosts;
+            if (!race->attempts[host].conn) {
+                start_attempt(race, host);
+                next_start = race->attempts[host].conn || turns >= hosts ? cs_now() + head_start : now;
+            }
             continue;
         }
         struct pollfd fds[CS_MAX_HOSTS + 1];
-        for (size_t i = 0; i < race->started; i++) {
+        for (size_t i = 0; i < hosts; i++) {
             fds[i] = (struct pollfd){.fd = PQsocket(race->attempts[i].conn),
                                      .events = race->attempts[i].writing ? POLLOUT : POLLIN};
         }
-        fds[race->started] = (struct pollfd){.fd = patience.stop, .events = POLLIN};
-        cs_time until = race->started < hosts ? cs_earlier(next_start, patience.deadline) : patience.deadline;
+        fds[hosts] = (struct pollfd){.fd = patience.stop, .events = POLLIN};
+        cs_time until = race->open < hosts ? cs_earlier(next_start, patience.deadline) : patience.deadline;
         struct timespec timeout = cs_to_timespec(until - now);
-        if (ppoll(fds, race->started + 1, &timeout, NULL) <= 0)
+        if (ppoll(fds, hosts + 1, &timeout, NULL) <= 0)
             continue;
-        if (fds[race->started].revents)
+        if (fds[hosts].revents)
             break;
-        for (size_t i = 0; i < race->started; i++) {
-            size_t open = race->open;
+        for (size_t i = 0; i < hosts; i++) {
             if (fds[i].revents && step(race, &race->attempts[i]))
                 return &race->attempts[i];
-            next_start = race->open < open ? now : next_start;
+            if (fds[i].revents && !race->attempts[i].conn && turns < hosts)
+                next_start = now;
         }
     }
     return NULL;
 }
 
 static PGconn *run_race(race *race, cs_patience patience) {
-    race->started = 0;
     attempt *winner = find_winner(race, patience);
-    for (attempt *other = race->attempts; other < race->attempts + race->started; other++) {
+    for (attempt *other = race->attempts; other < race->attempts + race->target->host_count; other++) {
         if (other == winner || !other->conn)
             continue;
         char text[256];
@@ -141,7 +143,7 @@ static PGconn *run_race(race *race, cs_patience patience) {
     if (!winner)
         return NULL;
     if (race->target->role == CS_ROLE_READ_WRITE || race->target->role == CS_ROLE_PRIMARY)
-        race->target->first_host = winner->host;
+        race->target->first_host = (size_t)(winner - race->attempts);
     return winner->conn;
 }
 
