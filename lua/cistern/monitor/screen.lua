@@ -46,7 +46,7 @@ local function cut(words, most)
 end
 
 local function count(value)
-  return (value < 10 and value % 1 ~= 0 and "%.1f" or "%.0f"):format(value)
+  return (value < 9.95 and value % 1 ~= 0 and "%.1f" or "%.0f"):format(value)
 end
 
 local function duration(seconds)
@@ -135,7 +135,7 @@ local function overview(parts)
   end
   rows[#rows + 1] = #parts > 1 and all or nil
   return tabulate(
-    { "SERVER", ">SERVED/S", ">REFUSED/S", ">BUSY/OPEN", ">MIN-MAX/LIMIT", ">QUEUE", ">WAIT99", ">SQL99" },
+    { "SERVER", ">OK/S", ">REFUSED/S", ">BUSY/OPEN", ">SIZE/LIMIT", ">QUEUE", ">WAIT99", ">SQL99" },
     map(rows, function(row)
       local used, sizes =
         ("%d/%d"):format(row.busy, row.total), ("%d-%d/%d"):format(row.min, row.max, row.limit)
@@ -253,7 +253,8 @@ local LISTS = {
     order = "time",
     headings = { "LEAKED", "WORKER", "CLIENT", "ACTION", "ACQUIRED AT" },
     row = function(leak)
-      return { clock(leak.time), place(leak), leak.client or "", leak.action, leak.where or "" }
+      local where = (leak.where or ""):gsub("^.+(/[^/]*/[^/]*)$", "…%1")
+      return { clock(leak.time), place(leak), leak.client or "", leak.action, where }
     end,
   },
   {

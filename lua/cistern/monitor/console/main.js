@@ -123,7 +123,9 @@ function show() {
 function remember(status) {
   const kept = (pool) => (histories.get(pool.name) ?? [])
     .filter(({ time }) => time > status.time - HISTORY && time < (pool.history[0]?.time ?? Infinity));
-  histories = new Map(status.pools.map((pool) => [pool.name, [...kept(pool), ...pool.history]]));
+  const earlier = (pool) => [...kept(pool), ...pool.history].filter(({ time }) => time < pool.recent.time);
+  histories = new Map(status.pools.map((pool) => [pool.name, [...earlier(pool), pool.recent]]));
+  if (!latest && status.pools.every((pool) => pool.history.length < 60)) byId("span").value = "60";
   [latest, heardAt] = [status, Date.now() / 1000];
 }
 

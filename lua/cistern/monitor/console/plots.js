@@ -15,7 +15,7 @@ const PLOTS = [
   { title: "Waits", format: duration, floor: 0.004, series: [
     { field: "wait_p50", label: "wait p50", color: "blue" },
     { field: "wait_p99", label: "wait p99", color: "amber" },
-    { field: "query_p99", label: "statement p99", color: "faint", dashed: true },
+    { field: "query_p50", label: "statement p50", color: "faint", dashed: true },
   ] },
   { title: "Refusals a second", format: count, floor: 4, series: [
     { field: "rejection_rate", label: "rejected", color: "red" },

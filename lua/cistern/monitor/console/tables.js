@@ -5,6 +5,8 @@ const clientName = (name) => name || "(unnamed)";
 const mean = (sum, number) => (number > 0 ? duration(sum / number) : "");
 const amount = (heading, field) => [heading, (row) => count(row[field]), "number"];
 const timing = (heading, field) => [heading, (row) => (row[field] > 0 ? duration(row[field]) : ""), "number"];
+// A phone leaves a minor column out.
+const minor = ([heading, cell, look]) => [heading, cell, `${look ?? ""} minor`];
 const WHEN = ["Time", (row) => clock(row.time)];
 const WORKER = ["Worker", (row) => String(row.worker)];
 
@@ -25,35 +27,35 @@ const TABLES = {
     ["Taken by", reach, "wrap"],
   ] },
   decisions: { empty: "No change of size yet.", key: (row) => `${row.worker} ${row.time}`, columns: [
-    WHEN, WORKER, ["Size", sizeChange],
+    WHEN, minor(WORKER), ["Size", sizeChange],
     ["Reason", (row) => (row.source === "policy" || row.source === row.reason ? "" : `${row.source}: `) + (row.reason ?? ""), "wrap"],
   ] },
   clients: { empty: "No callers yet.", key: (row) => row.name, columns: [
     ["Client", (row) => clientName(row.name), "wrap"],
-    amount("Busy", "busy"), amount("Waiting", "waiting"), amount("Served", "acquired"),
+    amount("Busy", "busy"), amount("Waiting", "waiting"), minor(amount("Served", "acquired")),
     ["Refused", (row) => count(row.rejected + row.timeouts), "number"],
-    ["Mean hold", (row) => mean(row.hold_seconds, row.acquired), "number"],
-    ["", (row) => row.name && row.name !== "(other)" ? killButton(`the connections of ${row.name}`, { client: row.name }) : ""],
+    minor(["Mean hold", (row) => mean(row.hold_seconds, row.acquired), "number"]),
+    ["", (row) => row.name && row.name !== "(other)" ? killButton(`the connections of ${row.name}`, { client: row.name }) : "", "press"],
   ] },
   statements: { empty: "No statements yet.", key: (row, index) => row.sql ?? index, columns: [
     ["Statement", (row) => row.sql ?? HIDDEN_SQL, "code"],
-    amount("Calls", "calls"), ["Mean", (row) => mean(row.seconds, row.calls), "number"],
-    timing("Slowest", "slowest"), timing("In all", "seconds"), amount("Errors", "errors"),
+    minor(amount("Calls", "calls")), ["Mean", (row) => mean(row.seconds, row.calls), "number"],
+    timing("Slowest", "slowest"), minor(timing("In all", "seconds")), minor(amount("Errors", "errors")),
   ] },
   connections: { empty: "No connections.", key: (row) => `${row.worker} ${row.id}`, columns: [
-    WORKER, ["Id", (row) => String(row.id)], ["Backend", (row) => String(row.backend_pid ?? "")],
+    minor(WORKER), minor(["Id", (row) => String(row.id)]), minor(["Backend", (row) => String(row.backend_pid ?? "")]),
     ["State", (row) => (row.running ? "running" : row.state === "busy" ? "held" : row.state)],
     ["Client", (row) => row.client ?? "", "wrap"],
-    timing("Held", "held_for"), timing("Unused", "idle_for"), timing("Age", "age"),
+    timing("Held", "held_for"), minor(timing("Unused", "idle_for")), minor(timing("Age", "age")),
     ["Statement", (row) => row.statement ?? (row.running ? HIDDEN_SQL : ""), "code"],
-    ["", (row) => killButton(`connection ${row.id} of worker ${row.worker}`, { id: row.id, worker: row.worker })],
+    ["", (row) => killButton(`connection ${row.id} of worker ${row.worker}`, { id: row.id, worker: row.worker }), "press"],
   ] },
   leaks: { empty: "No leaks.", key: (row) => `${row.worker} ${row.id} ${row.time}`, columns: [
-    WHEN, ["Client", (row) => clientName(row.client), "wrap"], ["Acquired at", (row) => row.where ?? "", "wrap"],
-    timing("Unused", "idle_for"), ["Outcome", (row) => `${row.action}: ${row.reason}`, "wrap"],
+    WHEN, ["Client", (row) => clientName(row.client), "wrap"], ["Acquired at", (row) => (row.where ?? "").replace(/^.+(\/[^/]*\/[^/]*)$/, "…$1"), "wrap"],
+    timing("Unused", "idle_for"), minor(["Outcome", (row) => `${row.action}: ${row.reason}`, "wrap"]),
   ] },
   workers: { empty: "No workers.", key: (row) => row.worker, columns: [
-    WORKER, ["State", (row) => row.state], amount("Served/s", "throughput"), amount("Busy", "busy"),
+    WORKER, ["State", (row) => row.state], minor(amount("Served/s", "throughput")), amount("Busy", "busy"),
     amount("Open", "total"), amount("Max", "max"), amount("Waiting", "waiting"),
   ] },
   threads: { empty: "", key: (row) => row.name, columns: [
