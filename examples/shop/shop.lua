@@ -1,6 +1,7 @@
 -- A small shop: a catalogue to browse, and a checkout that takes stock and writes an order.
 local cistern = require "cistern"
 local cjson = require "cjson"
+local monitor = require "cistern.monitor"
 
 local shop = {}
 
@@ -36,6 +37,7 @@ end
 ---Makes the pool. Call it from init_by_lua; each worker then gets connections of its own.
 ---@param overrides table? pool options that replace the ones below; `policy = false` means none
 function shop.init(overrides)
+  assert(monitor.configure { token = os.getenv("CISTERN_TOKEN") })
   local options = {
     name = "shop",
     url = os.getenv("DATABASE_URL"),

@@ -51,6 +51,11 @@ describe("the example shop", function()
     server:stop()
   end)
 
+  it("has the console and its metrics", function()
+    assert.matches("<title>cistern</title>", server:text "/cistern/")
+    assert.matches('cistern_limit_connections{pool="shop"} 40', server:text "/cistern/metrics")
+  end)
+
   it("lists a page of items", function()
     local items = server:json("/items?from=41").items
     assert.equal(20, #items)

@@ -21,6 +21,7 @@ function display.hour_by_hour(peak_rate, limit)
   return {
     started = function(url)
       print(("The shop is at %s/items"):format(url))
+      print(("Watch this day live in the console: %s/cistern/"):format(url))
       print "Connections, max and waits are the highest in each hour.\n"
       print "hour   requests a second    connections open   max  wait p99  reply p99  failed"
     end,
