@@ -94,7 +94,7 @@ local function round(index)
     side.log = process.file("probes", "")
     side.running = side.start(side.log, proxy.port, standby.port)
   end
-  await_recovery "start"
+  await_recovery "warm_up"
 
   local frozen_at = process.now()
   proxy:freeze()
