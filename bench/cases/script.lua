@@ -89,3 +89,6 @@ bench.target(
   bench.ratio(results.cistern, results["pgbench, prepared"]),
   { at_least = 0.9 }
 )
+
+-- LuaDBI talks to the server when it is collected, so that must happen while there is one.
+collectgarbage()

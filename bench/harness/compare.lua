@@ -49,17 +49,25 @@ local function checked_run(side, seconds, setting)
   return run
 end
 
+-- Through the settings and back again, so that a drift in the machine's speed does not choose for us.
 local function best_setting(side, seconds)
-  local best, best_rate, tried = nil, 0, {}
-  for _, setting in ipairs(side.settings) do
-    local rate = checked_run(side, seconds, setting).rate
-    tried[#tried + 1] = label(setting) .. ": " .. report.number(rate)
-    if rate > best_rate then
-      best, best_rate = setting, rate
-    end
+  local settings, rates, tried, best = side.settings, {}, {}, 1
+  if #settings == 1 then
+    checked_run(side, seconds, settings[1])
+    return settings[1]
+  end
+  for index, setting in ipairs(settings) do
+    rates[index] = checked_run(side, seconds, setting).rate
+  end
+  for index = #settings, 1, -1 do
+    rates[index] = (rates[index] + checked_run(side, seconds, settings[index]).rate) / 2
+  end
+  for index, setting in ipairs(settings) do
+    tried[index] = label(setting) .. ": " .. report.number(rates[index])
+    best = rates[index] > rates[best] and index or best
   end
   print(("Tried for %s: %s"):format(side.name, table.concat(tried, "; ")))
-  return best
+  return settings[best]
 end
 
 local function summarize(runs, setting)

@@ -57,7 +57,7 @@ return function(work)
       title = title,
       unit = work == "query" and "queries" or "leases",
       rounds = 3,
-      seconds = work == "query" and 1.5 or 0.5,
+      seconds = work == "query" and 1 or 0.5,
       side("cistern", cistern),
       side("HikariCP", hikari),
     }

@@ -28,7 +28,7 @@ describe("the benchmark harness", function()
       bench.target("a to b", bench.ratio(results.a, results.b), { at_least = 4 })
       bench.target("a to c", bench.ratio(results.a, results.c), { at_least = 1 })
     ]]
-    assert.matches("\na152a55aa5\n", result.output)
+    assert.matches("\na152251a55aa5\n", result.output)
     assert.matches("| a +| +1,500 | +500 to 4,000 | +%- | +2 ms |", result.output)
     assert.matches("| b %(5%) +| +500 |.* 20 µs |", result.output)
     assert.matches("Skipped c: not installed", result.output)
