@@ -106,15 +106,15 @@ function listener.open(pool, ...)
   for i = 1, select("#", ...) do
     arguments.expect((select(i, ...)), "string", "a channel")
   end
-  local ok, message, code, details = loops.check()
-  local handle
-  if ok then
+  local loop, message, code, details = loops.check()
+  local handle, ok
+  if loop then
     handle, message, code, details = core.listener(pool.handle)
   end
   if not handle then
     return nil, message, code, details
   end
-  local timeout = pool.view and pool.view[2] or 0
+  local timeout = pool.view and pool.view[2] or 0 ---@type number
   if pool.deadline then
     timeout = timeout > 0 and math.min(timeout, pool.deadline) or pool.deadline
   end

@@ -1,4 +1,3 @@
-local cistern = require "cistern"
 local eventually = require "spec.support.eventually"
 local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"

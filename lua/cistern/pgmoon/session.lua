@@ -27,6 +27,18 @@ function session.unpin(state)
   state.conn, state.stateful = nil, nil
 end
 
+local function take_notices(conn)
+  local notices
+  while true do
+    local _, message, _, details = core.take_notice(conn.target)
+    if not message then
+      return notices
+    end
+    notices = notices or {}
+    notices[#notices + 1] = values.message(message, details)
+  end
+end
+
 local function exchange(pg, conn, expires, verb, ...)
   local loop, message, code, details = loops.check()
   local call
@@ -43,12 +55,7 @@ local function exchange(pg, conn, expires, verb, ...)
   if not reply.parts and not reply.message then
     reply.message, reply.code, reply.details = message, code, details
   end
-  message, code, details = select(2, core.take_notice(conn.target))
-  while message do
-    reply.notices = reply.notices or {}
-    table.insert(reply.notices, values.message(message, details))
-    message, code, details = select(2, core.take_notice(conn.target))
-  end
+  reply.notices = take_notices(conn)
   return reply
 end
 

@@ -149,7 +149,7 @@ function values.parameter(pg, value)
   if value == nil or value == pg.NULL then
     return nil
   elseif number then
-    return setmetatable({ (core.param_text(value)), number }, TYPED)
+    return (setmetatable({ (core.param_text(value)), number }, TYPED))
   elseif type(value) ~= "table" then
     return value
   end
