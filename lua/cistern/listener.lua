@@ -114,9 +114,9 @@ function listener.open(pool, ...)
   if not handle then
     return nil, message, code, details
   end
-  local timeout = pool.view and pool.view[2] or 0 ---@type number
+  local timeout = pool.view and pool.view[2] or 0.0
   if pool.deadline then
-    timeout = timeout > 0 and math.min(timeout, pool.deadline) or pool.deadline
+    timeout = math.min(timeout > 0 and timeout or math.huge, pool.deadline)
   end
   local self = setmetatable({ handle = handle, timeout = timeout }, Listener)
   ok, message, code, details = self:listen(...)
