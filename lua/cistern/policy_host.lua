@@ -68,6 +68,7 @@ end
 ---@return table? plan
 ---@return string? message
 ---@return string? code
+---@return table? details
 function policy_host.prepare(handle, options)
   local plan = {}
   for name, read in pairs(READERS) do
@@ -84,7 +85,7 @@ function policy_host.prepare(handle, options)
       fallback = (handle and core.policy_status(handle) or {}).fallback
     end
     if plan.problem and not fallback then
-      return fail(code, "policy: %s", plan.problem)
+      return fail(code or "invalid", "policy: %s", plan.problem)
     end
   end
   return plan

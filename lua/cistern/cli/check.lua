@@ -195,7 +195,7 @@ end
 
 -- Returns what fails the check, and what is only worth knowing.
 local function findings(args, results)
-  local failures, notes, largest = {}, {}, nil
+  local failures, notes, largest = {}, {}, { largest = 0 }
   local function add(list, format, ...)
     local text = format:format(...)
     list[#list + 1], list[text] = not list[text] and text or nil, true
@@ -204,7 +204,7 @@ local function findings(args, results)
     if not result.ok then
       add(failures, "%s: %s", result.name, result.problem)
     else
-      largest = largest and largest.largest >= result.largest and largest or result
+      largest = largest.largest >= result.largest and largest or result
       if result.grew then
         add(notes, "it grows while the database is %s, which cannot help", result.name)
       end
@@ -216,11 +216,11 @@ local function findings(args, results)
       end
     end
   end
-  local total = largest and largest.largest * (args.processes or 1)
-  if total and args.processes then
+  local total = largest.largest * (args.processes or 1)
+  if total > 0 and args.processes then
     say("\nAcross %d processes, the pools reach %d connections (%s).", args.processes, total, largest.name)
   end
-  if total and args.max_connections and total > args.max_connections then
+  if args.max_connections and total > args.max_connections then
     add(failures, "%d connections are more than --max-connections %d", total, args.max_connections)
   end
   return failures, notes
@@ -243,10 +243,8 @@ end
 ---@return integer? status
 ---@return string? message
 function command.run(args)
-  local now, problem = os.time(), check_usage(args)
-  if args.at and not problem then
-    now, problem = testing.time(args.at, args.timezone)
-  end
+  local now, bad_time = testing.time(args.at or os.date("!%Y-%m-%d %H:%M:%S"), args.at and args.timezone)
+  local problem = check_usage(args) or bad_time
   if problem then
     return nil, problem
   end

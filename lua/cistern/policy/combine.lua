@@ -76,7 +76,7 @@ function combine.bounds(policy, given)
   local bounds = options.check("policy.bounds", given, { min = options.count, max = options.size })
   local function bounded(s)
     local proposal = policy(s)
-    local decision = options.copy(proposal or { reason = "bounds" })
+    local decision = options.copy(proposal or { reason = "bounds" }) ---@type table<string, any>
     for _, key in ipairs { "min", "max" } do
       local size = options.clamp(decision[key] or s[key], bounds.min, bounds.max)
       if decision[key] or size ~= s[key] then

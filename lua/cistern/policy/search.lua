@@ -192,8 +192,7 @@ function Search:weigh(trial)
   end
 end
 
-function Search:judge()
-  local trial = self.trial
+function Search:judge(trial)
   local runs = trial.runs
   local low, high = runs.low.steady or runs.low.last, runs.high.steady or runs.high.last
   if not (low and high) or low.done == 0 or high.done == 0 then
@@ -255,7 +254,7 @@ function Search:step(s, lowest, highest)
   local now = s.time + s.interval / 2
   if now >= self.round_ends or now < self.round_ends - 4 * self.slot then
     if self.trial and self.trial.runs then
-      self:judge()
+      self:judge(self.trial)
       self.rounds = self.rounds + 1
     end
     self.trial = self.trial or not self.done and self:next_trial(lowest, highest) or nil

@@ -21,8 +21,8 @@ local testing = {}
 ---@field decisions table[] each with its `time`
 ---@field log string[]
 ---@field hash? string of the script
----@field private script? cistern.core.Script
----@field private policy? cistern.Policy
+---@field package script? cistern.core.Script
+---@field package policy? cistern.Policy
 ---@field private timezone string
 local Pool = {}
 Pool.__index = Pool

@@ -69,7 +69,7 @@ end
 ---@return cistern.Moment?
 ---@return string? message
 function window.moment(name, value)
-  local moment, clock, problem = nil, nil, "expected " .. FORMS
+  local moment, clock, problem
   if type(value) == "string" and #value <= 64 then
     local text = value:gsub("(%d)[Tt](%d)", "%1 %2")
     local date, time = text:match("^%s*(%S+)%s+(%S+)%s*$")
@@ -79,7 +79,7 @@ function window.moment(name, value)
     end
   end
   if not moment then
-    return nil, ("%s = %s: %s"):format(name, options.show(value), problem)
+    return nil, ("%s = %s: %s"):format(name, options.show(value), problem or "expected " .. FORMS)
   end
   moment.clock = clock
   return moment
@@ -269,7 +269,7 @@ function window.upcoming(calendars, time, most)
   local rounds, seen = { {}, {}, {} }, {}
   for windows in pairs(calendars) do
     for _, w in ipairs(windows) do
-      local occurrence = { to = time - w.cool_down }
+      local occurrence = { to = time - w.cool_down } ---@type table?
       for round = 1, REPEATS do
         occurrence = occurrence and window.occurrence(w, occurrence.to)
         local key = occurrence and ("%s %s %s"):format(w.name, occurrence.from, occurrence.to)

@@ -68,7 +68,7 @@ local function parse_change(text)
   local month, week, weekday = date:match("^M(%d%d?)%.([1-5])%.([0-6])$")
   local julian, day = date:match("^(J?)(%d%d?%d?)$")
   month, week, weekday, day = tonumber(month), tonumber(week), tonumber(weekday), tonumber(day)
-  if at and month and month >= 1 and month <= 12 then
+  if at and month and week and weekday and month >= 1 and month <= 12 then
     return function(year)
       local first = week == 5 and civil.days(year, month + 1, -6) or civil.days(year, month, week * 7 - 6)
       return civil.on_or_after(first, weekday) * DAY + at
@@ -173,8 +173,7 @@ local function fixed_offset(name)
   end
   local sign, hours, minutes = text:match("^([+-])(%d%d?):?(%d%d)$")
   if not sign then
-    sign, hours, minutes = text:match("^([+-])(%d%d?)()$")
-    minutes = 0
+    minutes, sign, hours = 0, text:match("^([+-])(%d%d?)$")
   end
   if sign and tonumber(hours) <= 14 and tonumber(minutes) < 60 then
     return (sign == "-" and -60 or 60) * (tonumber(hours) * 60 + tonumber(minutes))
