@@ -243,7 +243,8 @@ end
 ---@return integer? status
 ---@return string? message
 function command.run(args)
-  local now, bad_time = testing.time(args.at or os.date("!%Y-%m-%d %H:%M:%S"), args.at and args.timezone)
+  local now, bad_time =
+    testing.time(args.at or tostring(os.date "!%Y-%m-%d %H:%M:%S"), args.at and args.timezone)
   local problem = check_usage(args) or bad_time
   if problem then
     return nil, problem

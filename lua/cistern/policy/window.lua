@@ -79,7 +79,7 @@ function window.moment(name, value)
     end
   end
   if not moment then
-    return nil, ("%s = %s: %s"):format(name, options.show(value), problem or "expected " .. FORMS)
+    return nil, ("%s = %s: %s"):format(name, options.show(value), problem or ("expected " .. FORMS))
   end
   moment.clock = clock
   return moment
