@@ -8,9 +8,11 @@ local shop = {}
 local PAGE_SIZE = 20
 local MAX_ID = 2 ^ 31 - 1
 local MAX_QUANTITY = 10
+local MAX_DAYS = 366
+local REPORT_TIMEOUT = 10
 
 -- With these codes the pool turned the request away, so the same request may work a little later.
-local REFUSED = { overloaded = true, timeout = true, unavailable = true, closed = true }
+local REFUSED = { overloaded = true, timeout = true, unavailable = true, closed = true, pending = true }
 
 local function reply(status, body)
   local text = cjson.encode(body) .. "\n"
@@ -34,7 +36,8 @@ local function whole_number(text, highest)
   return number and number >= 1 and number <= highest and number or nil
 end
 
----Makes the pool. Call it from init_by_lua; each worker then gets connections of its own.
+---Makes the pool, and the threads that render reports.
+---Call it from init_by_lua; each worker then gets connections of its own.
 ---@param overrides table? pool options that replace the ones below; `policy = false` means none
 function shop.init(overrides)
   assert(monitor.configure { token = os.getenv("CISTERN_TOKEN") })
@@ -52,6 +55,7 @@ function shop.init(overrides)
   for name, value in pairs(overrides or {}) do
     options[name] = value or nil
   end
+  assert(cistern.workers { name = "reports", max = 2, queue = 20 })
   return assert(cistern.pool(options))
 end
 
@@ -112,6 +116,26 @@ function shop.checkout()
     return reply_failure(message, code, details)
   end
   return reply(201, { order = orders[1] })
+end
+
+---GET /report?days=30
+function shop.report()
+  local days = whole_number(ngx.var.arg_days or "30", MAX_DAYS)
+  if not days then
+    return reply(400, { error = "days must be from 1 to " .. MAX_DAYS })
+  end
+  local workers, page = cistern.workers.get("reports"), nil
+  local future, message, code, details = workers:submit("reports", "sales", cistern.get("shop"), days)
+  if future then
+    page, message, code, details = future:wait(REPORT_TIMEOUT)
+    -- If it is still queued, nobody is left to read it.
+    future:cancel()
+  end
+  if not page then
+    return reply_failure(message, code, details)
+  end
+  ngx.header["Content-Type"] = "text/html; charset=utf-8"
+  ngx.print(page)
 end
 
 return shop

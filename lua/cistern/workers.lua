@@ -27,6 +27,7 @@ local workers = {
 ---@field handle cistern.core.Workers
 ---@field package settings table
 ---@field package never_waits boolean whether `submit` returns at once, however full the queue
+---@field package last_module string? spares the next `submit` a look at its type
 ---@field package path string
 ---@field package cpath string
 ---@field package hooks cistern.HookSet?
@@ -155,11 +156,17 @@ end
 ---@param ... any the function's name, then its arguments, which are copied
 ---@return cistern.Future? future, string? message, string? code, table? details
 function Workers:submit(module, ...)
-  if type(module) == "table" then
-    return self:schedule(module, ...)
-  elseif self.never_waits and package.path == self.path and package.cpath == self.cpath then
+  if
+    self.never_waits
+    and module == self.last_module
+    and package.path == self.path
+    and package.cpath == self.cpath
+  then
     return submit(self.handle, nil, module, ...)
+  elseif type(module) == "table" then
+    return self:schedule(module, ...)
   end
+  self.last_module = module
   return send(self, nil, module, ...)
 end
 

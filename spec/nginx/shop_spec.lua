@@ -70,6 +70,14 @@ describe("the example shop", function()
     assert.equal(97, database:number "select units from stock where item_id = 1")
   end)
 
+  it("renders the sales report on a worker thread", function()
+    database:sql "update items set name = '<b>Cups & mugs' where id = 900"
+    assert.equal(201, http.request(checkout(server, "item=900&quantity=2")).status)
+    local row = "<td>900</td><td>&lt;b&gt;Cups &amp; mugs</td><td>2</td><td>49.90</td>"
+    assert.matches(row, server:text "/report?days=7", 1, true)
+    assert.equal(400, server:get("/report?days=0").status)
+  end)
+
   it("never sells more than it has", function()
     local requests, statuses = {}, {}
     for index = 1, 40 do

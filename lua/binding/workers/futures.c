@@ -17,8 +17,8 @@
 /* The upvalues of every function here. */
 #define FUTURE_TYPE lua_upvalueindex(1)
 #define HANDLE_TYPE lua_upvalueindex(2)
-#define SPARES lua_upvalueindex(3) /* a list of idle slots, each in a table of its own */
-#define SPARE_COUNT lua_upvalueindex(4)
+#define SPARES lua_upvalueindex(3)      /* a list of the user values of idle slots */
+#define SPARE_SLOTS lua_upvalueindex(4) /* the same slots, as `spares` */
 
 #if CSL_LUAJIT
 #define lua_getuservalue lua_getfenv
@@ -26,12 +26,13 @@
 #endif
 
 enum {
-    MAX_SPARES = 4096,
+    MAX_SPARES = 2048,
     USUAL_KEY_SIZE = 48
 };
 
 typedef struct {
     cistern_future *future;
+    const csl_task *sent; /* its task, for prefetching */
     /* Memory that is the slot's own: left by the last task, or not yet accepted by the pool. */
     csl_task *task;
     cistern_future *storage;
@@ -39,6 +40,11 @@ typedef struct {
     cistern_future *ticket;
     cistern_workers *workers;
 } slot;
+
+typedef struct {
+    int count;
+    slot *slots[MAX_SPARES];
+} spares;
 
 typedef struct {
     slot *slot; /* kept alive by the user value; NULL once the results are here */
@@ -79,22 +85,27 @@ static int slot_collect(lua_State *L) {
     return 0;
 }
 
-/* Pushes a future with an idle slot. */
-static future *push_future(lua_State *L) {
-    future *self = lua_newuserdata(L, sizeof *self);
-    int *spare_count = lua_touserdata(L, SPARE_COUNT);
-    if (*spare_count > 0) {
-        lua_rawgeti(L, SPARES, *spare_count);
+/* Pushes what a future keeps as its user value. On LuaJIT that has to be a table. */
+static slot *push_slot(lua_State *L) {
+    spares *idle = lua_touserdata(L, SPARE_SLOTS);
+    if (idle->count > 0) {
+        lua_rawgeti(L, SPARES, idle->count);
         lua_pushboolean(L, false);
-        lua_rawseti(L, SPARES, (*spare_count)--);
-    } else {
+        lua_rawseti(L, SPARES, idle->count);
+        return idle->slots[--idle->count];
+    }
+    slot *fresh = csl_new_object(L, sizeof *fresh, SLOT);
+    if (CSL_LUAJIT) {
         lua_createtable(L, 1, 0);
-        csl_new_object(L, sizeof(slot), SLOT);
+        lua_insert(L, -2);
         lua_rawseti(L, -2, 1);
     }
-    lua_rawgeti(L, -1, 1);
-    *self = (future){.slot = lua_touserdata(L, -1)};
-    lua_pop(L, 1);
+    return fresh;
+}
+
+static future *push_future(lua_State *L) {
+    future *self = lua_newuserdata(L, sizeof *self);
+    *self = (future){.slot = push_slot(L)};
     lua_setuservalue(L, -2);
     lua_pushvalue(L, FUTURE_TYPE);
     lua_setmetatable(L, -2);
@@ -103,12 +114,13 @@ static future *push_future(lua_State *L) {
 
 /* The future is at `index`, and its slot is idle. */
 static void give_slot_back(lua_State *L, int index, future *self) {
-    int *spare_count = lua_touserdata(L, SPARE_COUNT);
+    spares *idle = lua_touserdata(L, SPARE_SLOTS);
+    slot *freed = self->slot;
     self->slot = NULL;
-    if (*spare_count < MAX_SPARES) {
+    if (idle->count < MAX_SPARES) {
         lua_getuservalue(L, index);
-        lua_rawseti(L, SPARES, *spare_count + 1);
-        ++*spare_count;
+        lua_rawseti(L, SPARES, idle->count + 1);
+        idle->slots[idle->count++] = freed;
     }
     /* Any table will do, so long as it no longer keeps the slot. */
     lua_pushvalue(L, FUTURE_TYPE);
@@ -130,7 +142,14 @@ static cistern_future *check_awaited(lua_State *L) {
 }
 
 static int future_done(lua_State *L) {
-    const cistern_future *pending = check_awaited(L);
+    const future *self = check_self(L, FUTURE_TYPE, FUTURE);
+    const cistern_future *pending = awaited(L, self);
+    /* Another processor wrote these last. Asking for all at once makes the misses overlap. */
+    for (int offset = 0; pending && offset < 192; offset += 64) {
+        __builtin_prefetch((const char *)pending + offset, 1);
+        if (self->slot->sent)
+            __builtin_prefetch((const char *)self->slot->sent + offset, 1);
+    }
     lua_pushboolean(L, !pending || cistern_future_done(pending));
     return 1;
 }
@@ -263,6 +282,7 @@ static int submit(lua_State *L) {
     csl_task *task = request.argument = prepare_task(L, owner, host);
     if (!task)
         return csl_push_failure(L, cs_error_memory());
+    owner->sent = task;
     task->repeats = request.every > 0 || request.delay > 0;
     cistern_error *error = NULL;
     if (csl_parcel_pack(L, 5, &task->parcel, "argument", &error)) {
@@ -308,7 +328,7 @@ void csl_open_futures(lua_State *L) {
     lua_setfield(L, -3, "methods");
     luaL_getmetatable(L, CSL_WORKERS);
     lua_newtable(L);
-    *(int *)lua_newuserdata(L, sizeof(int)) = 0;
+    ((spares *)lua_newuserdata(L, sizeof(spares)))->count = 0;
     luaL_setfuncs(L, functions, 4);
     lua_setfield(L, -2, "future");
 }
