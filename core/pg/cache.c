@@ -97,15 +97,19 @@ void cs_cache_drop(cs_cache *cache, cs_statement *statement) {
     free(statement);
 }
 
+void cs_cache_evict(cs_cache *cache, cs_statement *statement) {
+    unchain(cache, statement);
+    cs_list_push_back(&cache->evicted, &statement->order);
+    cache->evicted_count++;
+}
+
 unsigned cs_cache_trim(cs_cache *cache, int64_t count, int64_t bytes, cs_time oldest) {
     unsigned evicted = 0;
     for (; cache->count > 0; evicted++) {
         cs_statement *last = CS_CONTAINER(cache->used.prev, cs_statement, order);
         if ((int64_t)cache->count <= count && (int64_t)cache->bytes <= bytes && last->used_at >= oldest)
             break;
-        unchain(cache, last);
-        cs_list_push_back(&cache->evicted, &last->order);
-        cache->evicted_count++;
+        cs_cache_evict(cache, last);
     }
     return evicted;
 }

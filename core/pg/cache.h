@@ -41,6 +41,7 @@ void cs_cache_touch(cs_cache *cache, cs_statement *statement, cs_time now);
 cs_statement *cs_cache_add(cs_cache *cache, uint64_t hash, const char *key, size_t key_length, cs_time now);
 /* Frees a statement that the server does not have. */
 void cs_cache_drop(cs_cache *cache, cs_statement *statement);
+void cs_cache_evict(cs_cache *cache, cs_statement *statement);
 /* Evicts until at most `count` statements and `bytes` are left, none last used before `oldest`. Returns how
  * many went. */
 unsigned cs_cache_trim(cs_cache *cache, int64_t count, int64_t bytes, cs_time oldest);

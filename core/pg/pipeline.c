@@ -154,10 +154,32 @@ static bool has_detail(const cistern_error *error, const char *key, const char *
     return found && strcmp(found, value) == 0;
 }
 
+/* A prepared statement keeps the parameter types that it was first given, whatever becomes of the columns.
+ * An error with a position comes from analysing the text, before anything has run. */
+static bool has_outdated_types(const cs_pg_job *job, const cistern_error *error) {
+    return job->hit && cistern_error_detail(error, "position") &&
+           (has_detail(error, "sqlstate", "42883") || has_detail(error, "sqlstate", "42804") ||
+            has_detail(error, "sqlstate", "42846"));
+}
+
+/* A value may fit a widened column but not its parameter's old type. That cannot be told from a bad value,
+ * so the statement is not sent again, and only this session prepares it afresh. */
+static void doubt_types(cs_session *session, const cs_segment *segment, const cistern_error *error) {
+    if (!segment->job->hit || segment->job->count == 0 ||
+        !(has_detail(error, "sqlstate", "22003") || has_detail(error, "sqlstate", "22P02")))
+        return;
+    cs_statement *statement = cs_cache_find_number(&session->cache, segment->hash, segment->number);
+    if (statement) {
+        cs_cache_evict(&session->cache, statement);
+        segment->job->evictions++;
+    }
+}
+
 /* With a context, the error came from inside a function, which may have done things already. */
 static cistern_error *check_staleness(cs_session *session, cs_segment *segment, cistern_error *error) {
     bool changed =
-        has_detail(error, "sqlstate", "0A000") && has_detail(error, "routine", "RevalidateCachedQuery");
+        (has_detail(error, "sqlstate", "0A000") && has_detail(error, "routine", "RevalidateCachedQuery")) ||
+        has_outdated_types(segment->job, error);
     bool missing =
         has_detail(error, "sqlstate", "26000") && has_detail(error, "routine", "FetchPreparedStatement");
     if (!segment->number || !(changed || missing) || cistern_error_detail(error, "context"))
@@ -185,6 +207,7 @@ static void take_error(cs_session *session, cs_segment *segment, const PGresult 
     }
     if (job->verb == CISTERN_BATCH && !segment->preparing && segment->rows_done < job->rows)
         cs_pg_in_row(error, segment->rows_done);
+    doubt_types(session, segment, error);
     cs_pg_job_fail(job, check_staleness(session, segment, error));
 }
 

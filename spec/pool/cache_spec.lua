@@ -90,6 +90,22 @@ describe("the statement cache", function()
     end)
   end)
 
+  it("recovers when a column's new type no longer fits a parameter", function()
+    database:sql "create table retyped (id int, n int); insert into retyped values (1, 1)"
+    local pool = open { max = 1 }
+    local find = pool:prepare "select true as found from retyped where id = $1"
+    local change = pool:prepare "update retyped set n = $1"
+    assert(find(1))
+    database:sql "alter table retyped alter id type text"
+    assert.same({ { found = true } }, (find(1)))
+
+    assert(change(2))
+    database:sql "alter table retyped alter n type bigint"
+    fails("22003", "out of range", change(5000000000))
+    assert(change(5000000000))
+    assert.equal(5000000000, value(pool, "select n from retyped"))
+  end)
+
   it("does not run again a statement whose function raised the same error", function()
     database:sql [[create sequence calls;
       create function fickle() returns int language plpgsql as $$
