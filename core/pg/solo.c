@@ -26,11 +26,11 @@ static bool begin(cs_session *session, cs_pg_job *job) {
         return refuse(job, "copy_out needs a statement of the form COPY ... TO STDOUT");
     if (job->verb == CISTERN_STREAM && copy)
         return refuse(job, "COPY cannot run as a stream: use copy_in or copy_out");
-    /* A script's first word says nothing about its other statements. */
-    if (job->verb == CISTERN_SCRIPT) {
-        traits &= CS_SQL_LEAVES_STATE | CS_SQL_SAYS_TEMP | (strchr(job->sql, ';') ? 0 : CS_SQL_LOCAL_SET);
-        traits |= strcasestr(job->sql, "commit") ? CS_SQL_MAY_COMMIT : 0;
-    }
+    /* A script's first word says nothing about its other statements. A procedure can commit only if it is
+     * alone, and any other commit shows in its tag. */
+    if (job->verb == CISTERN_SCRIPT)
+        traits &= CS_SQL_LEAVES_STATE | CS_SQL_SAYS_TEMP | CS_SQL_MAY_COMMIT |
+                  (strchr(job->sql, ';') ? 0 : CS_SQL_LOCAL_SET);
     session->solo.state = job->verb == CISTERN_STREAM ? CS_SOLO_ROWS : CS_SOLO_RESULTS;
     session->solo.verb = job->verb;
     session->solo.traits = job->traits = traits;
@@ -124,6 +124,8 @@ static bool read_result(cs_session *session, cs_link *finished) {
     } else if (status == PGRES_SINGLE_TUPLE || status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK ||
                status == PGRES_EMPTY_QUERY) {
         error = cs_session_accept(session, result, session->solo.traits, job);
+        if (strcmp(PQcmdStatus(result), "COMMIT") == 0)
+            session->solo.traits |= CS_SQL_MAY_COMMIT;
         if (job) {
             cs_result_append(job, result, NULL, 0);
             result = NULL;

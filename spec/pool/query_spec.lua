@@ -171,6 +171,21 @@ describe("a query", function()
     assert.equal(2, value(pool, "select count(*) from steps"))
   end)
 
+  it("does not say that a script was rolled back once part of it may have committed", function()
+    local pool = open()
+    database:sql [[create table halves (committed_at int);
+      create procedure half() language plpgsql as $$
+        begin insert into halves values (1); commit; perform 1 / 0; end $$]]
+    for sql, outcome in pairs {
+      ["begin; insert into halves values (1); end; select 1 / 0"] = "unknown",
+      ["call half()"] = "unknown",
+      ["insert into halves (committed_at) values (1); select 1 / 0"] = "rolled_back",
+    } do
+      assert.equal(outcome, fails("22012", "zero", pool:script(sql)).outcome, sql)
+    end
+    assert.equal(2, value(pool, "select count(*) from halves"))
+  end)
+
   it("gives a procedure's OUT values", function()
     local pool = open()
     assert(pool:query "create procedure twice(n int, out result int) language sql as 'select 2 * n'")
