@@ -60,6 +60,10 @@ static bool has_unescaped_password(const char *url) {
     if (strncmp(url, "postgres", strlen("postgres")) != 0 || !strstr(url, "://"))
         return false;
     const char *rest = strpbrk(strstr(url, "://") + 3, "@/");
+    /* With no database in the URL, an @ in a password parameter is taken for the end of a user's name. */
+    const char *query = strchr(url, '?'), *parameter = query ? strstr(query, "password=") : NULL;
+    if (rest && *rest == '@' && parameter && parameter < rest)
+        return true;
     return rest && memchr(rest + 1, '@', strcspn(rest + 1, "?"));
 }
 

@@ -31,6 +31,7 @@ describe("a pool's options", function()
       "postgresql://app:hunter/2@127.0.0.1/shop",
       "postgresql://app:hunter@[::1/shop",
       "postgresql://app:hunter",
+      "postgresql://127.0.0.1?password=my@hunter",
       "mysql://app:hunter@127.0.0.1/shop",
       "host=127.0.0.1 password=my hunter",
       "host=127.0.0.1 password=my hunter=2",
