@@ -100,7 +100,18 @@ function connection.acquire(source, expires)
   }, Connection))
 end
 
-local function give_back(conn, returned, ...)
+local Loan = {}
+
+-- coroutine.close skips the code after a pcall.
+function Loan:__close()
+  if self.conn then
+    self.conn:release()
+  end
+end
+
+local function give_back(loan, returned, ...)
+  local conn = loan.conn
+  loan.conn = nil
   if not (returned and conn.stream_open) then
     conn:release()
   end
@@ -122,7 +133,11 @@ function connection.borrow(source, work, ...)
     return nil, message, code, details
   end
   conn.expires, conn.transient = expires, true
-  return give_back(conn, pcall(work, conn, ...))
+  local loan = setmetatable({ conn = conn }, Loan)
+  -- One round. Lua 5.4 closes a loop's fourth value, and LuaJIT, which cannot parse <close>, ignores it.
+  for _ in rawget, loan, "conn", loan do -- luacheck: ignore 512
+    return give_back(loan, pcall(work, conn, ...))
+  end
 end
 
 return connection

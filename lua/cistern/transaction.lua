@@ -140,6 +140,10 @@ local function attempt(conn, begin, savepoint, body, ...)
   if results[1] and results[2] ~= false and (results[2] ~= nil or results[3] == nil) then
     local outcome = pack(true, commit(conn, savepoint))
     committed = outcome[2] ~= nil
+    -- A conflict that a savepoint absorbed is no reason to repeat work that may have committed.
+    if not (committed or savepoint) and outcome[5].outcome == "unknown" then
+      conn.conflicted = false
+    end
     results = committed and results or outcome
     details = not committed and outcome[5].outcome == "not_sent" and outcome[5]
   end

@@ -191,6 +191,43 @@ describe("a transaction", function()
     assert.equal(4, tries)
   end)
 
+  it("is never retried after a commit that may have gone through", function()
+    database:sql [[create table lingering (n int);
+      create function linger() returns trigger language plpgsql as $$
+        begin perform pg_sleep(60); return null; exception when query_canceled then return null; end $$;
+      create constraint trigger linger after insert on lingering initially deferred
+        for each row execute function linger()]]
+    local conn, runs = assert(pool:with({ query_timeout = 1 }):acquire()), 0
+    local details = fails(
+      "query_timeout",
+      "timed out",
+      conn:transaction({ retry = 1 }, function()
+        runs = runs + 1
+        conn:transaction(function()
+          return conn:query "do $$ begin raise deadlock_detected; end $$"
+        end)
+        return conn:query "insert into lingering values (1)"
+      end)
+    )
+    conn:release()
+    assert.same({ "unknown", 1 }, { details.outcome, runs })
+  end)
+
+  if _VERSION ~= "Lua 5.1" then
+    it("is rolled back at once when its coroutine is closed", function()
+      local paused = coroutine.create(function()
+        pool:transaction(function(conn)
+          assert(mark(conn, 1))
+          coroutine.yield(conn)
+        end)
+      end)
+      local _, conn = assert(coroutine.resume(paused))
+      assert(rawget(coroutine, "close")(paused))
+      assert.equal("released", conn:state())
+      assert.equal("", marks())
+    end)
+  end
+
   it("retries a deadlock", function()
     database:sql "insert into marks values (1), (2)"
     local locked, tries = 0, 0
