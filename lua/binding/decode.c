@@ -124,14 +124,23 @@ static bool push_array(lua_State *L, int plan, const char *text, size_t length) 
     return ok;
 }
 
+/* A decoder fails by raising, or by returning nil and an error. */
+static bool push_decoded(lua_State *L, int decoder, const char *text, size_t length) {
+    lua_pushvalue(L, decoder);
+    lua_pushlstring(L, text, length);
+    if (lua_pcall(L, 1, 2, 0) != 0)
+        return false;
+    bool failed = lua_isnil(L, -2) && !lua_isnil(L, -1);
+    lua_remove(L, failed ? -2 : -1);
+    return !failed;
+}
+
 bool csl_push_value(lua_State *L, int plan, const char *text, size_t length) {
     switch (lua_type(L, plan)) {
     case LUA_TTABLE:
         return push_array(L, plan, text, length);
     case LUA_TFUNCTION:
-        lua_pushvalue(L, plan);
-        lua_pushlstring(L, text, length);
-        return lua_pcall(L, 1, 1, 0) == 0;
+        return push_decoded(L, plan, text, length);
     default:
         csl_push_simple(L, (csl_kind)lua_tointeger(L, plan), text, length);
         return true;

@@ -1,5 +1,6 @@
 -- JSON through lua-cjson, with a check on each side that no number changes on the way.
 local cjson = require("cjson").new()
+local core = require "cistern.core"
 
 local json = {}
 
@@ -32,12 +33,18 @@ function json.decode(text)
   return cjson.decode(text)
 end
 
-local function rounded_number(value)
-  if type(value) == "number" then
-    return tonumber(cjson.encode(value)) ~= value and value or nil
+local MARKERS = { [core.markers.array] = true, [core.markers.bytea] = true, [core.markers.json] = true }
+
+---How lua-cjson would alter something in `value`, if it would.
+local function alteration(value)
+  if type(value) == "number" and tonumber(cjson.encode(value)) ~= value then
+    return ("holds a number that lua-cjson would round to %s: "):format(cjson.encode(value))
+      .. "put it in a string, or pass the JSON text itself as the parameter"
+  elseif type(value) == "table" and MARKERS[getmetatable(value)] then
+    return "holds a value marked with cistern.array, bytea or json: inside JSON, use plain tables and strings"
   elseif type(value) == "table" then
     for key, item in pairs(value) do
-      local found = rounded_number(key) or rounded_number(item)
+      local found = alteration(key) or alteration(item)
       if found then
         return found
       end
@@ -54,11 +61,9 @@ function json.encode(value)
   if not ok then
     return nil, "cannot be written as JSON: " .. tostring(text)
   end
-  local number = rounded_number(value)
-  if number then
-    return nil,
-      ("holds a number that lua-cjson would round to %s: "):format(cjson.encode(number))
-        .. "put it in a string, or pass the JSON text itself as the parameter"
+  local problem = alteration(value)
+  if problem then
+    return nil, problem
   end
   return text
 end

@@ -115,6 +115,19 @@ describe("values", function()
     fails("invalid", "cannot be written as JSON", pool:query("select $1::jsonb", json { print }))
   end)
 
+  it("refuse a marked value inside JSON, which would be written as a list", function()
+    for _, marked in ipairs { array { 1 }, bytea "a", json { a = 1 } } do
+      fails("invalid", "marked", pool:query("select $1::jsonb", json { field = marked }))
+    end
+  end)
+
+  it("are not dropped when their decoder returns an error", function()
+    local view = pool:with { types = { text = require("cjson.safe").decode } }
+    assert.equal(1, value(view, "select '1'::text"))
+    fails("invalid", "cannot be decoded: Expected", view:query "select '{'::text")
+    fails("invalid", "cannot be decoded: Expected", view:query "select array['{']")
+  end)
+
   it("let the server infer a parameter's type, so that an index is used", function()
     assert(
       pool:script "create table keyed as select gen_random_uuid() id from generate_series(1, 5000); create index on keyed (id); analyze keyed"
