@@ -218,19 +218,31 @@ void cs_statement_stop(cistern_call *call, cistern_error *error) {
         cs_pg_job_reset(&call->job);
     }
     if (error)
-        cs_pg_job_fail(&call->job, cs_error_set(error, "outcome", call->sent ? "unknown" : "not_sent"));
+        cs_pg_job_fail(&call->job,
+                       cs_error_set(error, "outcome", call->left_running ? "unknown" : "not_sent"));
     cs_link ended;
     cs_list_init(&ended);
     cs_list_push_back(&ended, &call->job.link);
     conclude(connection, &ended);
 }
 
+/* A stream or a COPY that has run out of time can never be finished, so it is cancelled like a statement. */
+static void stop_late(cistern_call *call) {
+    cs_session *session = call->connection->session;
+    if (cs_pg_continues(call->job.verb) && cs_session_is_running(session)) {
+        cs_session_abandon(session, NULL);
+        call->left_running = true;
+    }
+    cs_statement_stop(call, cistern_error_new(call->on_lease ? CISTERN_QUERY_TIMEOUT : CISTERN_TIMEOUT,
+                                              "the deadline passed before the statement could be %s",
+                                              call->left_running ? "finished" : "sent"));
+}
+
 void cs_statement_send(cistern_call *call, cs_time now) {
     cs_connection *connection = call->connection;
     call->sent_at = now;
     if (now >= call->deadline) {
-        cs_statement_stop(call, cistern_error_new(call->on_lease ? CISTERN_QUERY_TIMEOUT : CISTERN_TIMEOUT,
-                                                  "the deadline passed before the statement could be sent"));
+        stop_late(call);
         return;
     }
     if (!connection->task.loop && !cs_task_add(call->task.loop, &connection->task, on_socket)) {

@@ -22,10 +22,9 @@ static size_t row_count(const cistern_request *request) {
 
 static bool check_shape(const cistern_request *request, cistern_error **error) {
     cistern_verb verb = request->verb;
-    bool continues = verb == CISTERN_FETCH || verb == CISTERN_PUT || verb == CISTERN_PUT_END;
     if (verb > CISTERN_PUT_END)
         return cs_fail(error, CISTERN_INVALID, "unknown kind of request (%d)", (int)verb);
-    if (!request->sql && !continues)
+    if (!request->sql && !cs_pg_continues(verb))
         return cs_fail(error, CISTERN_INVALID, "the request has no SQL");
     if (request->count > MAX_PARAMETERS)
         return cs_fail(error, CISTERN_INVALID, "%zu parameters: PostgreSQL takes at most %d", request->count,

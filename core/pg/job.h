@@ -29,6 +29,11 @@ typedef struct cs_pg_job {
     bool left_state; /* it was seen to change the session */
 } cs_pg_job;
 
+/* Whether the verb goes on with an open stream or COPY. */
+static inline bool cs_pg_continues(cistern_verb verb) {
+    return verb == CISTERN_FETCH || verb == CISTERN_PUT || verb == CISTERN_PUT_END;
+}
+
 /* Names a batch's row, from 0, in the error. */
 cistern_error *cs_pg_in_row(cistern_error *error, size_t index);
 /* The refusal of `request->params[index]`; `problem` follows the parameter's name. */

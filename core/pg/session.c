@@ -253,7 +253,7 @@ bool cs_session_submit(cs_session *session, cs_pg_job *job, const cs_session_lim
     session->result_limit = limits->result_bytes;
     bool pipelined =
         job->verb == CISTERN_QUERY || job->verb == CISTERN_BATCH || job->verb == CISTERN_DESCRIBE;
-    bool continues = job->verb == CISTERN_FETCH || job->verb == CISTERN_PUT || job->verb == CISTERN_PUT_END;
+    bool continues = cs_pg_continues(job->verb);
     if (session->failure) {
         cs_pg_job_fail(job, cs_error_copy(session->failure));
     } else if (!continues && (session->solo.state != CS_SOLO_NONE || (!pipelined && in_flight(session)))) {

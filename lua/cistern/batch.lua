@@ -1,7 +1,9 @@
 -- One statement over many rows of parameters, a slice at a time so that memory stays flat.
+local core = require "cistern.core"
 local request = require "cistern.request"
 
 local SLICE_VALUES, SLICE_ROWS, SLICE_BYTES = 16384, 2048, 1024 * 1024
+local MUTABLE = { [core.markers.array] = true, [core.markers.json] = true }
 
 local function iterate(rows)
   if type(rows) == "function" then
@@ -69,8 +71,17 @@ return function(conn, sql, rows)
     if row then
       count = row_width
       for i = 1, count do
-        values[held * count + i] = row[i]
-        bytes = bytes + size(row[i])
+        local value = row[i]
+        -- Written now, because an iterator may fill the same table again for its next row.
+        if type(value) == "table" and MUTABLE[getmetatable(value)] then
+          value, problem = core.param_text(value)
+          if problem then
+            local message = ("parameter %d %s"):format(i, problem)
+            return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })
+          end
+        end
+        values[held * count + i] = value
+        bytes = bytes + size(value)
       end
       held = held + 1
     end

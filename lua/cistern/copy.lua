@@ -77,14 +77,19 @@ end
 local function receive_all(conn, sql, sink)
   local data, affected, code, details = request.run(conn, verbs.copy_out, shapes.copied, sql)
   while data do
-    if data ~= "" and sink(data) == false then
-      return nil, "the COPY was stopped by its receiver", "cancelled", { outcome = "unknown" }
+    local taken, problem
+    if data ~= "" then
+      taken, problem = sink(data)
+    end
+    if taken == false or taken == nil and problem ~= nil then
+      local cause = problem == nil and "" or ": " .. tostring(problem)
+      return nil, "the COPY was stopped by its receiver" .. cause, "cancelled", { outcome = "unknown" }
     end
     local total = affected
     if not is_open(conn) then
       return request.summary { affected = total }
     end
-    data, affected, code, details = request.run(conn, verbs.fetch, shapes.copied)
+    data, affected, code, details = request.fetch(conn, shapes.copied)
     affected = data and total + affected or affected
   end
   return nil, affected, code, details
@@ -92,7 +97,7 @@ end
 
 ---@param conn cistern.Connection
 ---@param sql string
----@param sink fun(data: string): boolean? given whole rows; false stops the COPY
+---@param sink fun(data: string): any, any given whole rows; false, or nil and an error, stops the COPY
 ---@return cistern.Result? result
 ---@return string? message
 ---@return string? code
@@ -104,7 +109,7 @@ function copy.out(conn, sql, sink)
   -- Releasing cancels the rest. A connection that its holder keeps has to be read to the end.
   local reading = stopped and not (conn.transient and conn.depth == 0)
   while reading and is_open(conn) do
-    reading = request.run(conn, verbs.fetch, shapes.total)
+    reading = request.fetch(conn, shapes.total)
   end
   if not returned then
     error(result, 0)

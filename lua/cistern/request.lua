@@ -97,6 +97,22 @@ function request.run(source, verb, shape, sql, ...)
   return complete(source, loop, shape, expires, send(source.target, source.view, expires, verb, sql, ...))
 end
 
+---The next part of an open stream or COPY TO.
+---@param conn cistern.Source
+---@param shape integer
+---@return any result
+---@return any message or the shape's second value
+---@return string? code
+---@return table? details
+function request.fetch(conn, shape)
+  local result, message, code, details = request.run(conn, core.verbs.fetch, shape)
+  -- Even if this request was refused, the statement has been running.
+  if details and details.outcome == "not_sent" then
+    details.outcome = "unknown"
+  end
+  return result, message, code, details
+end
+
 ---Runs one statement over `rows` sets of `count` parameters, laid end to end in `values`.
 ---@param conn cistern.Source
 ---@param sql string

@@ -68,6 +68,22 @@ function statements:transaction(first, second)
   return self:on_connection(transaction.run, plan, body)
 end
 
+-- A stream, or a table with only named keys, must not pass for an empty list.
+local function list_or_iterator(value, what)
+  if type(value) ~= "table" then
+    return value
+  end
+  local metatable = getmetatable(value)
+  if type(metatable) == "table" and metatable.__call then
+    return function()
+      return value()
+    end
+  elseif #value == 0 and next(value) ~= nil then
+    error(what .. " must be a list from 1, or a function", 3)
+  end
+  return value
+end
+
 ---Runs one statement for each row of parameters, all or nothing.
 ---@param sql string
 ---@param rows any[][]|fun(): any[]?
@@ -78,6 +94,7 @@ end
 function statements:batch(sql, rows)
   expect(sql, "string", "the SQL")
   expect(rows, type(rows) == "function" and "function" or "table", "a batch's rows")
+  rows = list_or_iterator(rows, "a batch's rows")
   return self:on_connection(transaction.run, transaction.PLAIN, batch, sql, rows)
 end
 
@@ -103,11 +120,12 @@ function statements:copy_in(sql, data)
   if type(data) ~= "table" and type(data) ~= "function" then
     expect(data, "string", "COPY data")
   end
+  data = list_or_iterator(data, "COPY data")
   return self:on_connection(copy.into, sql, data)
 end
 
 ---@param sql string COPY ... TO STDOUT
----@param sink fun(data: string): boolean?
+---@param sink fun(data: string): any, any
 ---@return cistern.Result? result
 ---@return string? message
 ---@return string? code

@@ -25,8 +25,9 @@ function Stream:let_go()
 end
 
 function Stream:take(rows, message, code, details)
-  -- Only a part that ends the statement has a tag, but a part's end can also arrive by itself.
-  if not rows or core.lease_state(self.conn.target) ~= "busy" then
+  if code == "invalid" then
+    self:close() -- a row that cannot be decoded leaves the rest on their way
+  elseif not rows or core.lease_state(self.conn.target) ~= "busy" then
     self:let_go()
   end
   self.rows, self.index = rows or {}, 0
@@ -43,7 +44,7 @@ function Stream:next()
     if not self.conn then
       return nil
     end
-    local rows, message, code, details = self:take(request.run(self.source, verbs.fetch, shapes.one))
+    local rows, message, code, details = self:take(request.fetch(self.source, shapes.one))
     if not rows then
       return nil, message, code, details
     end
@@ -66,7 +67,7 @@ end
 function Stream:close()
   local conn = self.conn
   if conn and not (conn.transient and conn.depth == 0) then
-    while core.lease_state(conn.target) == "busy" and request.run(self.source, verbs.fetch, shapes.total) do
+    while core.lease_state(conn.target) == "busy" and request.fetch(self.source, shapes.total) do
       self.index = 0
     end
   end

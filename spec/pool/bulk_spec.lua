@@ -79,6 +79,34 @@ describe("bulk work:", function()
       assert.equal(0, count())
     end)
 
+    it("takes a stream for its rows, and refuses a table that is not a list", function()
+      local source = open():with { rows = "array" }
+      assert(pool:batch(INSERT, (assert(source:stream "select generate_series(1, 3), null"))))
+      assert.equal(3, count())
+      assert.error_matches(function()
+        pool:batch(INSERT, { first = { 4, n = 2 } })
+      end, "must be a list")
+      assert.error_matches(function()
+        pool:copy_in("copy items (n) from stdin", { first = "4\n" })
+      end, "must be a list")
+    end)
+
+    it("takes each row as it was when the iterator gave it", function()
+      local reused = {}
+      assert(
+        pool:batch(
+          "insert into items values (($1::int[])[1] * 10 + ($2::json ->> 0)::int)",
+          counter(3, function(n)
+            reused[1] = n
+            return { cistern.array(reused), cistern.json(reused) }
+          end)
+        )
+      )
+      assert.same({ 11, 22, 33 }, value(pool, "select array_agg(n order by n) from items"))
+      local ragged = { { 4, cistern.null }, { 5, cistern.array { {}, 1 } } }
+      assert.equal(2, fails("invalid", "parameter 2 is a ragged", pool:batch(INSERT, ragged)).row)
+    end)
+
     it("fails alone inside a transaction", function()
       assert(pool:transaction(function(conn)
         assert(conn:batch(INSERT, { { 1, "x" } }))
@@ -131,6 +159,40 @@ describe("bulk work:", function()
       eventually(function()
         return database:sessions "state = 'active'" == 0
       end)
+    end)
+
+    it("leaves a kept connection usable when a row cannot be decoded", function()
+      local conn = assert(pool:with({ types = { int4 = error } }):acquire())
+      fails("invalid", "cannot be decoded", conn:stream "select generate_series(1, 5000)")
+      assert.equal("next", value(conn, "select 'next'"))
+      conn:release()
+    end)
+
+    local function read_to_failure(stream)
+      local row, message, code, details
+      repeat
+        row, message, code, details = stream:next()
+      until not row
+      return row, message, code, details
+    end
+
+    it("leaves a kept connection usable when its deadline passes between rows", function()
+      assert(pool:wait_ready(20))
+      local conn = assert(pool:with({ deadline = 1 }):acquire())
+      local stream = assert(conn:stream(ENDLESS))
+      cistern.sleep(1)
+      assert.equal("unknown", fails("query_timeout", "deadline", read_to_failure(stream)).outcome)
+      eventually(function()
+        return conn:state() == "idle"
+      end)
+      assert.equal(1, value(conn, "select 1"))
+      conn:release()
+    end)
+
+    it("does not say that it was never sent when its connection is taken away", function()
+      local stream = assert(pool:stream(ENDLESS))
+      assert.equal(1, pool:kill { id = pool:connections()[1].id })
+      assert.equal("unknown", fails("cancelled", "killed", read_to_failure(stream)).outcome)
     end)
 
     it("leaves its transaction whole when it is left early", function()
@@ -189,6 +251,28 @@ describe("bulk work:", function()
       fails("invalid", "FROM STDIN", pool:copy_in("delete from items", ""))
       fails("42P01", "nowhere", pool:copy_in("copy nowhere from stdin", ""))
       assert.same({ 0, 1 }, { count(), pool:stats().opened })
+    end)
+
+    it("fails when its receiver does, as a write to a full disk would", function()
+      local function write()
+        return nil, "No space left on device"
+      end
+      fails("cancelled", "No space left", pool:copy_out("copy (select 1) to stdout", write))
+    end)
+
+    it("leaves a kept connection usable when its deadline passes between pieces", function()
+      assert(pool:wait_ready(20))
+      local conn = assert(pool:with({ deadline = 1 }):acquire())
+      local slowly = counter(1, function()
+        cistern.sleep(1)
+        return "1\n"
+      end)
+      fails("query_timeout", "deadline", conn:copy_in("copy items (n) from stdin", slowly))
+      eventually(function()
+        return conn:state() == "idle"
+      end)
+      assert.equal(0, value(conn, "select count(*) from items"))
+      conn:release()
     end)
 
     it("leaves a clean connection when it is abandoned half done", function()
