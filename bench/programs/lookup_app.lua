@@ -18,6 +18,9 @@ function drivers.cistern(choice)
     local previous = pool
     pool, pool_key = assert(cistern.pool(choice.options)), choice.key
     if previous then
+      -- However small it was, its queue must be served before the next measurement starts.
+      assert(previous:configure { policy = false, min = 32, max = 32 })
+      assert(previous:wait_ready(30))
       assert(previous:close { timeout = 30 })
     end
   end
