@@ -96,7 +96,9 @@ local function read_view(query, names, route, reveal)
   local view = { reveal = reveal }
   for name, value in pairs(known and query or {}) do
     view[name] = #value < 16 and value:find "^%d+%.?%d*$" and tonumber(value) or nil
-    problem = problem or not view[name] and ("%s must be a number, not '%s'"):format(name, value)
+    if not view[name] then
+      return nil, ("%s must be a number, not '%s'"):format(name, value)
+    end
   end
   return not problem and view or nil, problem
 end

@@ -79,12 +79,12 @@ local function writer(to)
   if to == nil or type(to) == "function" then
     return to or write_to_log
   end
-  local file, problem = to, "it must be a path, an open file or a function"
+  local file, problem = to, nil
   if type(to) == "string" then
     file, problem = io.open(to, "a")
   end
   if io.type(file) ~= "file" then
-    return nil, problem
+    return nil, problem or "it must be a path, an open file or a function"
   end
   -- One write for each line, so that the lines of several workers do not mix.
   return function(line)

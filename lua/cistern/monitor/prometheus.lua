@@ -146,6 +146,7 @@ end
 local function add_metric(lines, metric, subjects)
   local name, source, help, label = metric[1], metric[2], metric[3], metric[4]
   local kind = name:find "_total$" and "counter" or name:find "_duration_seconds$" and "histogram" or "gauge"
+  ---@type string?
   local head = ("# HELP cistern_%s %s\n# TYPE cistern_%s %s"):format(name, help, name, kind)
   for _, subject in ipairs(subjects) do
     local labels, figures = subject[1], subject[2]

@@ -35,7 +35,7 @@ function private:incr(key, step)
   return self.values[key]
 end
 
-function private:get_keys()
+function private:get_keys(_)
   local keys = {}
   for key in pairs(self.values) do
     keys[#keys + 1] = self:get(key) and key
