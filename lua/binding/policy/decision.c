@@ -170,7 +170,8 @@ static void read_entry(reader *r) {
         read_workers(L, r->decision);
     } else if (strcmp(key, "reason") == 0) {
         expect(L, key, LUA_TSTRING);
-        csl_copy_line(r->decision->reason, sizeof r->decision->reason, lua_tostring(L, -1));
+        if (*lua_tostring(L, -1))
+            csl_copy_line(r->decision->reason, sizeof r->decision->reason, lua_tostring(L, -1));
     } else {
         luaL_error(L, "bad decision: a policy cannot set \"%s\"; did you mean \"%s\"?", key,
                    cs_text_nearest(key, keys, CS_COUNT(keys)));

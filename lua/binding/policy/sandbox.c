@@ -19,6 +19,8 @@ enum {
     MEMORY_CAP = 16 << 20,
     /* LuaJIT does not collect when an allocation fails, so garbage gets room above the cap. */
     ALLOCATION_CAP = 2 * MEMORY_CAP,
+    /* LuaJIT does not count nested C calls, so recursion through string.gsub would overrun the stack. */
+    STACK_CAP = 1 << 20,
     INSTRUCTION_BUDGET = 5000000,
     HOOK_PERIOD = 100,
     LOWEST_PRIORITY = 19
@@ -60,6 +62,8 @@ static const char *cause_to_stop(csl_sandbox *box, lua_State *L) {
     box->instructions += HOOK_PERIOD;
     if (box->instructions > INSTRUCTION_BUDGET)
         return "the script passed its budget of 5 million instructions";
+    if (box->stack_top - (uintptr_t)__builtin_frame_address(0) > STACK_CAP)
+        return "C stack overflow";
     if (box->memory > MEMORY_CAP)
         lua_gc(L, LUA_GCCOLLECT, 0);
     box->out_of_memory = box->memory > MEMORY_CAP;
@@ -91,6 +95,7 @@ static void watch(lua_State *L, lua_Debug *event) {
 static int protect(csl_sandbox *box, lua_CFunction step, void *argument) {
     lua_State *L = box->L;
     box->instructions = 0;
+    box->stack_top = (uintptr_t)__builtin_frame_address(0);
     box->stopped = NULL;
     box->out_of_memory = false;
     box->line = 0;

@@ -22,6 +22,7 @@ typedef struct {
     atomic_bool abandoned; /* the owner has stopped waiting for that call */
     size_t memory;
     long instructions;
+    uintptr_t stack_top; /* of the C stack, as the call began */
     const char *stopped; /* why the call is being ended; a script cannot catch that for good */
     bool out_of_memory;  /* in the latest call */
     bool trace_lines;
