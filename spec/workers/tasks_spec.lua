@@ -86,6 +86,30 @@ describe("a Lua task", function()
     assert.equal("run", replaced.name)
   end)
 
+  it("may have no memory limit", function()
+    local workers = assert(cistern.workers { max_memory = false })
+    assert.equal(8e6, call(workers, "run", "return #('x'):rep(8e6)"))
+  end)
+
+  -- LuaJIT does not collect when an allocation fails.
+  if _VERSION ~= "Lua 5.1" then
+    it("keeps its state if a collection made room", function()
+      local workers = assert(cistern.workers { preset = "single", max_memory = "4MB" })
+      local source = "collectgarbage 'stop' for i = 1, 2e5 do local _ = { i } end error 'no paper'"
+      fails("task_failed", "run failed: ", call(workers, "run", source))
+      assert.equal(0, workers:stats().replaced)
+    end)
+  end
+
+  it("keeps its arguments and results through an error that `load` catches", function()
+    local workers = assert(cistern.workers { preset = "single" })
+    local source = "load(function() error { 'unreadable' } end) RUNS = (RUNS or 0) + 1 "
+    assert.equal(5, call(workers, "run", source .. "return ...", 5))
+    local repeating =
+      workers:schedule({ every = 0.001 }, TASKS, "run", source .. "assert(RUNS < 4, 'enough')")
+    fails("task_failed", "enough", repeating:wait(kit.PATIENCE))
+  end)
+
   describe("with a pool", function()
     local database, pool, workers
 

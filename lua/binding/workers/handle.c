@@ -21,7 +21,7 @@ static const cs_value_spec memory_option = {.name = "max_memory",
                                             .kind = CS_VALUE_BYTES,
                                             .flags = CS_MAY_BE_OFF,
                                             .least = 1 << 20,
-                                            .most = (int64_t)1 << 50};
+                                            .most = INT64_MAX};
 
 cistern_workers *csl_test_workers(lua_State *L, int index) {
     csl_handle *self = luaL_testudata(L, index, CSL_WORKERS);

@@ -48,6 +48,13 @@ void csl_parcel_clear(csl_parcel *values) {
     *values = (csl_parcel){0};
 }
 
+void csl_parcel_move(csl_parcel *to, csl_parcel *from) {
+    *to = *from;
+    if (from->data == from->small)
+        to->data = to->small;
+    *from = (csl_parcel){0};
+}
+
 void csl_require(lua_State *L, const char *name) {
     lua_getglobal(L, "require");
     lua_pushstring(L, name);

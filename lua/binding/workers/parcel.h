@@ -6,7 +6,7 @@
 
 #define CSL_SMALL_PARCEL 31
 
-/* All zero is empty. It must not be moved, since a few bytes are kept inside it. */
+/* All zero is empty. Only csl_parcel_move may move it, since a few bytes are kept inside it. */
 typedef struct {
     char *data;
     cistern_pool **pools; /* a reference to each pool among the values */
@@ -22,6 +22,8 @@ bool csl_parcel_pack(lua_State *L, int first, csl_parcel *values, const char *no
 /* Pushes a copy of each value, and returns how many. */
 int csl_parcel_push(lua_State *L, const csl_parcel *values);
 void csl_parcel_clear(csl_parcel *values);
+/* `to` must be empty, and `from` is left so. */
+void csl_parcel_move(csl_parcel *to, csl_parcel *from);
 
 /* Pushes what `require` gives. */
 void csl_require(lua_State *L, const char *name);

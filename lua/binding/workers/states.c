@@ -23,12 +23,14 @@ struct csl_task_state {
     const csl_paths *paths;
     csl_task *task;
     cistern_error *refusal; /* of the task's results */
+    csl_parcel raised;      /* the latest error, if it is a table; `load` reports ones that end no task */
     size_t traceback_at;    /* in the latest error's text */
 
     lua_Alloc allocate;
     void *allocator;
     size_t used;
-    bool starved; /* an allocation failed during this task */
+    size_t refused; /* the latest request for more, if it failed: Lua 5.4 collects, and asks once again */
+    bool starved;   /* an earlier one failed for good during this task */
 };
 
 static _Thread_local struct {
@@ -43,9 +45,15 @@ static void *allocate_within_limit(void *context, void *block, size_t old_size, 
     void *result = allowed ? state->allocate(state->allocator, block, old_size, size) : NULL;
     if (result || size == 0)
         state->used = used;
-    else
-        state->starved = true;
+    if (size > held) {
+        state->starved |= state->refused && !(result && size == state->refused);
+        state->refused = result ? 0 : size;
+    }
     return result;
+}
+
+static bool ran_out_of_memory(const csl_task_state *state) {
+    return state->starved || state->refused;
 }
 
 /* ---- Inside the state ---- */
@@ -66,9 +74,9 @@ static const char *describe_error(lua_State *L) {
 static int trace(lua_State *L) {
     csl_task_state *state = state_of(L);
     if (state->task) {
-        csl_parcel_clear(&state->task->parcel);
-        if (lua_istable(L, 1) && !csl_parcel_pack(L, 1, &state->task->parcel, "error", NULL))
-            csl_parcel_clear(&state->task->parcel);
+        csl_parcel_clear(&state->raised);
+        if (lua_istable(L, 1) && !csl_parcel_pack(L, 1, &state->raised, "error", NULL))
+            csl_parcel_clear(&state->raised);
     }
     const char *message = describe_error(L);
     luaL_traceback(L, L, message, 1);
@@ -187,8 +195,9 @@ static bool furnish_protected(csl_task_state *state) {
 static cistern_error *take_failure(csl_task_state *state, int status, const char *what, const char *joint,
                                    const char *name) {
     const char *text = lua_type(state->L, -1) == LUA_TSTRING ? lua_tostring(state->L, -1) : "unknown error";
-    cistern_error *error = cistern_error_new(CISTERN_TASK_FAILED, "%s%s%s failed%s: %s", what, joint, name,
-                                             state->starved ? ", out of memory (see max_memory)" : "", text);
+    cistern_error *error =
+        cistern_error_new(CISTERN_TASK_FAILED, "%s%s%s failed%s: %s", what, joint, name,
+                          ran_out_of_memory(state) ? ", out of memory (see max_memory)" : "", text);
     if (status == LUA_ERRRUN && state->traceback_at < strlen(text))
         cs_error_set(error, "traceback", text + state->traceback_at);
     lua_pop(state->L, 1);
@@ -257,6 +266,7 @@ static cistern_error *run_in(csl_task_state **slot, csl_task *task) {
 
     state->task = task;
     state->starved = false;
+    state->refused = 0;
     lua_pushvalue(state->L, RUNNER);
     int status = lua_pcall(state->L, 0, 0, TRACER);
     state->task = NULL;
@@ -271,9 +281,13 @@ static cistern_error *run_in(csl_task_state **slot, csl_task *task) {
     }
 
     /* Running out of memory can stop any code halfway, so nothing in the state is trusted afterwards. */
-    bool broken = status != 0 && (status != LUA_ERRRUN || state->starved);
-    if (broken)
+    bool broken = status != 0 && (status != LUA_ERRRUN || ran_out_of_memory(state));
+    if (status != 0)
         csl_parcel_clear(&task->parcel);
+    if (status != 0 && !broken)
+        csl_parcel_move(&task->parcel, &state->raised);
+    else if (state->raised.data)
+        csl_parcel_clear(&state->raised);
     lua_pushvalue(state->L, SWEEPER);
     if (lua_pcall(state->L, 0, 0, 0) != 0 || broken) {
         csl_task_state_close(state);
