@@ -131,7 +131,10 @@ bool cistern_workers_decide(cistern_workers *workers, int min, int max, const ch
         return false;
     cs_workers_lock(workers);
     cistern_workers_settings settings = workers->settings;
-    return change_and_unlock(workers, &settings, min == CISTERN_KEEP ? workers->decided_min : min,
-                             max == CISTERN_KEEP ? workers->decided_max : max, reason ? reason : "policy",
-                             error);
+    int low = min == CISTERN_KEEP ? workers->decided_min : min;
+    int high = max == CISTERN_KEEP ? workers->decided_max : max;
+    /* A new size pushes an earlier decision's other size out of its way. */
+    if (high > 0 && low > high)
+        low = high = max == CISTERN_KEEP ? low : high;
+    return change_and_unlock(workers, &settings, low, high, reason ? reason : "policy", error);
 }

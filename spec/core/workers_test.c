@@ -243,6 +243,18 @@ TEST(keeps_a_decision_above_the_configuration_and_under_the_limit) {
     close_workers(workers);
 }
 
+TEST(moves_both_sizes_when_a_decision_sets_one_past_the_other) {
+    cistern_workers *workers = open_workers(sized(0, 2, 100));
+    assert_true(cistern_workers_decide(workers, CISTERN_KEEP, 3, NULL, NULL));
+    assert_true(cistern_workers_decide(workers, 5, CISTERN_KEEP, NULL, NULL));
+    assert_int_equal(stats_of(workers).min, 5);
+    assert_int_equal(stats_of(workers).max, 5);
+    assert_true(cistern_workers_decide(workers, CISTERN_KEEP, 1, NULL, NULL));
+    assert_true(cistern_workers_decide(workers, CISTERN_KEEP, 8, NULL, NULL));
+    assert_int_equal(stats_of(workers).min, 1);
+    close_workers(workers);
+}
+
 TEST(refuses_bad_settings_and_tasks) {
     cistern_workers_settings bad[] = {sized(3, 2, 1), sized(0, 0, 1), sized(0, 1, -1),
                                       sized(0, 1, 1), sized(0, 1, 1), {0}};
@@ -453,6 +465,7 @@ int main(void) {
         CASE(lets_waiting_callers_in_by_turn_and_turns_them_away_at_shutdown),
         CASE(resizes_while_tasks_run),
         CASE(keeps_a_decision_above_the_configuration_and_under_the_limit),
+        CASE(moves_both_sizes_when_a_decision_sets_one_past_the_other),
         CASE(refuses_bad_settings_and_tasks),
         CASE(gives_a_tasks_error_to_its_future_even_after_the_pool_is_gone),
         CASE(waits_for_all_or_for_the_first),
