@@ -40,6 +40,13 @@ describe("a calendar's window", function()
     })
   end)
 
+  it("may last the whole week", function()
+    assert_open(
+      { from = "Mon 00:00", to = "Sun 24:00" },
+      { "2026-03-02 00:00", true, "2026-03-08 23:59", true }
+    )
+  end)
+
   it("comes weekly, by the day on which it starts", function()
     assert_open({ from = "22:00", to = "02:00", days = "Fri - Sun" }, {
       "2026-03-06 01:00",

@@ -150,6 +150,7 @@ end
 KINDS.weekly = { rarity = 2 }
 function KINDS.weekly.search(w, today, try)
   local length = ((w.to.weekday - w.from.weekday) * DAY + w.to.clock - w.from.clock) % (7 * DAY)
+  length = length > 0 and length or 7 * DAY -- from "Mon 00:00" to "Sun 24:00"
   for week = -2, 2 do
     local from = civil.on_or_after(today + week * 7, w.from.weekday) * DAY + w.from.clock
     local found = try(from, from + length)
