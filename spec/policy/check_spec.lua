@@ -54,6 +54,21 @@ describe("cistern check", function()
     end
   end)
 
+  it("tries a window whose start another covers, and each of two that share a name", function()
+    local function calendar(windows)
+      local path =
+        process.file("policy.lua", ('return require("cistern.policy").calendar { %s }'):format(windows))
+      return check(path, "--at", "2026-11-01 00:00", "--max-connections", "30")
+    end
+    local first = '{ name = "sale", from = "11-11 00:00", to = "11-11 02:00", max = 20 }, '
+    for _, second in ipairs {
+      '{ name = "day", from = "11-11 01:00", to = "11-11 23:00", max = 40 }',
+      '{ name = "sale", from = "12-12 00:00", to = "12-12 02:00", max = 40 }',
+    } do
+      assert.matches("40 connections are more than", calendar(first .. second).errors)
+    end
+  end)
+
   it("gives the script parameters and workers", function()
     local path = script "return { max = s.params.peak, reason = 'workers ' .. s.workers.max }"
     assert.matches("idle +2 +7 +workers 3", check(path, "--param", "peak=7", "--workers", "3").output)

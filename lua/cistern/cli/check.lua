@@ -139,18 +139,32 @@ local function try(args, situation, time, seconds)
   return result
 end
 
+-- Another window may win where the two overlap, so this is the first moment that `window` has to itself.
+local function trial_start(window, windows)
+  local time = window.from
+  for _, other in ipairs(windows) do
+    if other ~= window and other.from <= time and time < other.to then
+      time = other.to
+    end
+  end
+  return time < window.to and time or window.from
+end
+
 local function run_trials(args, now, windows)
   local results, seen = {}, {}
   for _, situation in ipairs { IDLE, SATURATED, STALLED, FAILING } do
     results[#results + 1] = try(args, situation, now, math.huge)
   end
   for _, window in ipairs(windows) do
-    for _, situation in ipairs(seen[window.name] and {} or { IDLE, SATURATED }) do
-      local result = try(args, situation, window.from, window.to - window.from)
+    -- Windows may share a name.
+    local key = ("%s %s %s"):format(window.name, tostring(window.min), tostring(window.max))
+    local start = trial_start(window, windows)
+    for _, situation in ipairs(seen[key] and {} or { IDLE, SATURATED }) do
+      local result = try(args, situation, start, window.to - start)
       result.name = ("%s, %s"):format(window.name, situation.name)
       results[#results + 1] = result
     end
-    seen[window.name] = true
+    seen[key] = true
   end
   return results
 end
