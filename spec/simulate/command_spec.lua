@@ -39,6 +39,15 @@ local function alone(policy, trace, ...)
 end
 
 describe("the cistern command", function()
+  it("rehearses a policy that also scales workers", function()
+    local policy = policy_of [[return function(s)
+      assert(s.workers.max == 3 and s.workers.queued == 0 and s.configured.workers.max == 3)
+      return { max = 4, workers = { max = 8 } }
+    end]]
+    assert.equal(0, select(2, alone(policy, STEADY, "--workers", "3")).status)
+    assert.equal(1, select(2, alone(policy, STEADY)).status)
+  end)
+
   it("lists its commands, and refuses bad usage with status 2", function()
     assert.matches("simulate", cistern("--help").output)
     assert.matches("%-%-trace", cistern("help", "simulate").output)

@@ -127,6 +127,7 @@ static bool read_scenario(lua_State *L, csl_scenario *scenario, cistern_error **
     scenario->processes = (size_t)number_field(L, "processes", 1, 1e6);
     scenario->policy_interval = cs_from_seconds(number_field(L, "policy_interval", 0, 1e9));
     scenario->period_count = (size_t)number_field(L, "periods", 1, 1e5);
+    scenario->workers = (int)number_field(L, "workers", 0, 1e6);
     scenario->client = text_field(L, "client");
     scenario->params = text_field(L, "params");
     read_spans(L, scenario);

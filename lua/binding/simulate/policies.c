@@ -87,6 +87,11 @@ static bool decide(csl_process *process, const cistern_stats *stats, cistern_err
         .server = {scenario->max_connections > 0, scenario->max_connections, world->sessions,
                    csl_policy_wants_peers(process->policy), count_peers(process)},
     };
+    cistern_workers_stats idle;
+    if (scenario->workers > 0) {
+        idle = (cistern_workers_stats){.max = scenario->workers, .limit = scenario->workers};
+        observation.workers = (csl_workers_view){&idle, &idle, 0, scenario->workers};
+    }
     csl_decision decision;
     if (!csl_policy_run(process->policy, &observation, &decision, error))
         return false;

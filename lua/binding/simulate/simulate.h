@@ -34,6 +34,7 @@ typedef struct {
     csl_script script;       /* without `text`, there is no policy */
     char *params;            /* may be NULL */
     cs_time policy_interval; /* 0: automatic */
+    int workers;             /* the `max` of the idle worker pool that the script sees; 0: none */
 
     size_t period_count; /* the run is reported in this many equal periods */
 } csl_scenario;

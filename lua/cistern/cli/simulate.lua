@@ -90,6 +90,7 @@ function command.define(parser)
       :count("*")
       :convert(cli.pair("--param")),
     text("--client", "NAME", "The client that makes the requests, for client rules."),
+    number("--workers", "Give the script an idle worker pool with this max.", 1, 10000, true),
     number("--processes", "Processes, each with its own pool and policy (1).", 1, 256, true),
     number("--budget", "Connections that the processes share.", 1, 1e6, true)
   )
@@ -224,6 +225,7 @@ local function read_plan(args)
     policy_interval = interval,
     params = cli.params(args.param),
     client = args.client,
+    workers = args.workers,
     processes = args.processes or 1,
     budget = args.budget,
     seed = args.seed or 1,

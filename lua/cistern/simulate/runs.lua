@@ -14,6 +14,7 @@ local runs = { STUCK_AFTER = 10 }
 ---@field seed integer
 ---@field budget? integer
 ---@field client? string
+---@field workers? integer the `max` of an idle worker pool for the script to see
 ---@field params? table `policy_params`
 ---@field policy_interval? number seconds; automatic without it
 ---@field progress? fun(fraction: number)
@@ -57,6 +58,7 @@ local function start(setting, pool, spans)
     seed = setting.seed,
     processes = setting.processes,
     client = setting.client,
+    workers = setting.workers,
     options = options_of(setting, pool),
     policy = pool.policy,
     params = setting.params and require "cistern.policy.literal"(setting.params),
