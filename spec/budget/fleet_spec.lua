@@ -96,6 +96,36 @@ describe("a fleet", function()
     end
   end)
 
+  it("follows a failover that loses its latest claims", function()
+    local primary = postgres.start()
+    local standby = primary:start_standby()
+    standby:configure { primary_conninfo = "" }
+    local url = ("host=127.0.0.1,127.0.0.1 port=%d,%d user=%s dbname=%s target_session_attrs=read-write"):format(
+      primary.port,
+      standby.port,
+      primary.user,
+      primary.database
+    )
+    local options = { url = url, budget = "failover", total = 6, callers = 6 }
+    local members = { fleet.member(primary, "moved-1", options), fleet.member(primary, "moved-2", options) }
+    local watch = fleet.watch(primary, "moved-.")
+    gets(members[1], 3, watch)
+    gets(members[2], 3, watch)
+    primary:stop "immediate"
+    standby:sql "select pg_promote()"
+    watch = fleet.watch(standby, "moved-.")
+    eventually(function()
+      assert.same({ 6, 6 }, { watch.look() })
+      assert.equal(2, standby:number "select count(*) from cistern.members_v1 where claim = 3")
+    end, PATIENT)
+    watch.most = 0
+    watch.keep(0.3)
+    assert.equal(6, watch.most)
+    members[1].child:stop()
+    members[2].child:stop()
+    standby:stop()
+  end)
+
   it("takes over the shares of a killed member and a frozen one, whose backends it ends", function()
     gets(heir, 6, heir_watch)
     assert.equal(0, frozen:sessions())
