@@ -196,8 +196,10 @@ static int64_t headroom(const cs_pool *pool) {
 static double hopeless_wait(const cs_pool *pool, const cs_waiter *waiter) {
     const cs_lane *lane = waiter->owner->lane;
     cs_time patience = waiter->deadline - pool->now;
-    if (pool->paused || pool->now - lane->backlog_since < LASTING ||
-        pool->now - cs_lane_head(lane)->arrived < patience / 4)
+    /* Once it is shedding, the head is young only because of that. Stopping would let a wave in. */
+    bool is_slow =
+        pool->now < lane->shedding_until || pool->now - cs_lane_head(lane)->arrived >= patience / 4;
+    if (pool->paused || pool->now - lane->backlog_since < LASTING || !is_slow)
         return 0;
     if (pool->counts[CS_SLOT_CONNECTING] > 1 || pool->growth.down) /* the rate is about to change */
         return 0;
@@ -215,7 +217,7 @@ static void shed(cs_pool *pool, cs_waiter *waiter, const char *cause) {
 }
 
 void cs_admit_waiter(cs_pool *pool, cs_waiter *waiter) {
-    const cs_lane *lane = waiter->owner->lane;
+    cs_lane *lane = waiter->owner->lane;
     int64_t room = headroom(pool);
     double wait = hopeless_wait(pool, waiter);
     if (lane->waiting - cs_least(lane->demand, room) > lane->rule->max_waiting) {
@@ -223,6 +225,7 @@ void cs_admit_waiter(cs_pool *pool, cs_waiter *waiter) {
         shed(pool, waiter, "this client's queue is at the max_waiting of its rule");
     } else if (wait > 0) {
         char cause[96];
+        lane->shedding_until = pool->now + LASTING;
         (void)snprintf(cause, sizeof cause, "a wait of about %ld ms would leave this call no time",
                        lround(wait * 1000));
         shed(pool, waiter, cause);

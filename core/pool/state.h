@@ -36,6 +36,7 @@ typedef struct {
     /* How fast it has moved since it was last empty, over the current and the previous period. */
     cs_time backlog_since, period_start, previous_start;
     int64_t served, previously_served;
+    cs_time shedding_until; /* a little after its latest early refusal */
 } cs_lane;
 
 typedef struct {

@@ -60,6 +60,17 @@ TEST(lasting_overload_is_refused_early_and_throughput_holds) {
     assert_int_equal(rig_ask(patient)->state, CALLER_WAITING);
 }
 
+TEST(heavy_overload_does_not_fill_the_queue_in_waves) {
+    rig_start("min=1 max=1 acquire_timeout=500ms");
+    for (int i = 0; i < 4000; i++) {
+        if (i == 1200)
+            rig.refused[CISTERN_TIMEOUT] = 0;
+        rig_crowd(1, NULL, 20 * MS);
+        rig_run(MS);
+    }
+    assert_int_equal(rig.refused[CISTERN_TIMEOUT], 0);
+}
+
 TEST(a_burst_that_can_be_served_in_time_is_never_refused) {
     rig_start("min=4 max=4");
     rig_crowd(1000, NULL, 10 * MS);
@@ -246,6 +257,7 @@ int main(void) {
         RIG_TEST(runs_up_to_max_queues_up_to_max_waiting_and_refuses_the_rest),
         RIG_TEST(a_timeout_reports_the_counts),
         RIG_TEST(lasting_overload_is_refused_early_and_throughput_holds),
+        RIG_TEST(heavy_overload_does_not_fill_the_queue_in_waves),
         RIG_TEST(a_burst_that_can_be_served_in_time_is_never_refused),
         RIG_TEST(a_client_at_its_cap_blocks_nobody),
         RIG_TEST(a_range_shares_its_cap_and_the_default_rule_caps_each_client),
