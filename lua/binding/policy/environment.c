@@ -151,7 +151,8 @@ int csl_environment_open(lua_State *L) {
     lua_newtable(L);
     luaL_setfuncs(L, host, 0);
     lua_pushinteger(L, (lua_Integer)(*seed >> 32 ^ (*seed & UINT32_MAX)));
-    lua_call(L, 2, 1);
+    lua_getglobal(L, "_G");
+    lua_call(L, 3, 1);
     lua_setfield(L, LUA_REGISTRYINDEX, "windows");
     return 0;
 }

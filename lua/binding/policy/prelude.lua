@@ -1,7 +1,6 @@
 -- Runs first in a policy's state. It leaves the globals that a script may use, and gives the policy library
 -- its `cistern.policy.host`. It returns the function that lists the script's calendar windows.
-local host, seed = ...
-local G = _G --[[@as table]]
+local host, seed, G = ...
 local getmetatable, setmetatable, pcall, rawget, type = getmetatable, setmetatable, pcall, rawget, type
 local date, time = os.date, os.time
 
