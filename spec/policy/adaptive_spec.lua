@@ -70,6 +70,21 @@ describe("policy.adaptive", function()
     assert_follows("reads sharp_knee waiting", 0.8, { processes = 8, skew = 0.1 })
   end)
 
+  it(
+    "brings 8 processes down from a cold start into contention, with slow connects and much noise",
+    function()
+      local sizes = {}
+      for seed = 1, 20 do
+        local phase = { workload = W.hot_row, seconds = 20 }
+        local rows =
+          run({ seed = seed, processes = 8, noise = 0.15, skew = 0.1, connect_time = 0.1, phase })[1]
+        sizes[seed] = model.mean(rows, "size", 16, 20)
+      end
+      table.sort(sizes)
+      assert(sizes[17] <= 24, table.concat(sizes, " "))
+    end
+  )
+
   it("prefers the smallest size on a plateau, and stays there but for one check a minute", function()
     local rows = run({ noise = 0.02, { workload = W.plateau, seconds = 330 } })[1]
     assert.is_true(model.mean(rows, "size", 31, 330) <= 18)

@@ -99,7 +99,8 @@ function Adaptive:react_to_change(block, blocked)
     start.size, start.above = last.size, { size = self.size, slope = gain / log(self.size / last.size) }
     start.stride, start.hold = 4, hold * last.size / self.size
     local from = self.normal.concurrency
-    if last.size >= from * 1.5 then
+    -- A young baseline was measured while connections were still opening.
+    if last.size >= from * 1.5 and self.normal.blocks >= 6 then
       local slope = 1 - (log(last.size / last.throughput) - self.normal.hold) / log(last.size / from)
       start.below = { size = ceil(from), slope = min(slope, 1) }
     end

@@ -18,7 +18,7 @@ local AVERAGED = 20 -- the first blocks, which refine the baseline
 ---@field private skew number
 ---@field private fleet? number
 ---@field private size? integer
----@field private blocks integer
+---@field blocks integer how many it is the mean of
 ---@field private jitter number how much hold time differs from one block to the next
 ---@field private previous? { size: integer, hold: number }
 ---@field private strikes integer unusual blocks in a row; negative if they were quicker

@@ -7,6 +7,7 @@ Meter.__index = Meter
 ---@field busy_seconds number
 ---@field pressed_seconds number how long callers had to queue
 ---@field done number leases that ended without an error
+---@field peers number the sum of the counts
 ---@field add fun(self: cistern.Meter, s: cistern.Sample): cistern.Meter
 ---@field throughput fun(self: cistern.Meter): number
 ---@field concurrency fun(self: cistern.Meter): number

@@ -165,6 +165,8 @@ function Search:weigh(trial)
   local margin, noise = trial.gain - PRICE * trial.growth, sqrt(trial.variance)
   local stays_high = trial.high == self.size
   local high = trial.measured.high
+  -- The others' moves add noise that no one slot shows, and growth on a fluke harms them all.
+  local doubt = high.peers > 0 and margin > 0 and trial.rounds == 1 and 3 or self.routine and 2 or 1.5
   if
     not high:pressed()
     and trial.gain > trial.growth * 0.75 - min(noise, 0.1)
@@ -173,7 +175,7 @@ function Search:weigh(trial)
     -- The queue went away, and at no clear cost to the database.
     self:conclude(trial, true)
     self.done, self.bounds = true, {}
-  elseif abs(margin) > noise * (self.routine and 2 or 1.5) then
+  elseif abs(margin) > noise * doubt then
     self:conclude(trial, margin > 0)
   elseif self.routine and stays_high and trial.rounds >= 2 and margin < 0 and noise < trial.growth / 8 then
     self:conclude(trial, false) -- measured closely enough to say that the extra connections do nothing
@@ -208,7 +210,12 @@ function Search:judge(trial)
     return self:pass_over(low)
   end
   local own_growth = log(high:concurrency() / low:concurrency())
-  if runs.high.opening and own_growth < log(trial.high / trial.low) / 3 and self.slot < 8 then
+  if
+    runs.high.opening
+    and high:pressed()
+    and own_growth < log(trial.high / trial.low) / 3
+    and self.slot < 8
+  then
     self.least_slot = self.slot * 2 -- connects are too slow for the larger size to have been tried
     return
   end
