@@ -46,6 +46,14 @@ static bool is_one_of(const char *at, const char *words) {
     return false;
 }
 
+/* Past a quoted string or name. A doubled quote reads as two of them in a row, which comes to the same. */
+static const char *skip_quoted(const char *at, bool has_escapes) {
+    char quote = *at++;
+    while (*at && *at != quote)
+        at += 1 + (has_escapes && *at == '\\' && at[1]);
+    return *at ? at + 1 : at;
+}
+
 /* COPY's grammar takes STDIN and STDOUT for the same thing: only FROM or TO gives the direction. */
 static unsigned copy_direction(const char *at) {
     for (const char *previous = at; *at;) {
@@ -53,7 +61,13 @@ static unsigned copy_direction(const char *at) {
         if (is_one_of(at, "stdin stdout ") && is_one_of(previous, "from to "))
             return is_one_of(previous, "from ") ? CS_SQL_COPY_IN : CS_SQL_COPY_OUT;
         previous = at;
-        at = next_word(at + (length ? length : 1));
+        if (is_one_of(at, "e ") && at[1] == '\'')
+            at = skip_quoted(at + 1, true);
+        else if (*at == '\'' || *at == '"')
+            at = skip_quoted(at, false);
+        else
+            at += length ? length : 1;
+        at = next_word(at);
     }
     return 0;
 }

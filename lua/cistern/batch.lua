@@ -58,6 +58,10 @@ return function(conn, sql, rows)
       return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })
     end
     local row_width = row and width(row) or -1
+    if row and (type(row_width) ~= "number" or row_width < 0 or row_width % 1 ~= 0) then
+      local message = "a row must be a list of parameters, and its n their number"
+      return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })
+    end
     local full = held == SLICE_ROWS or held * count >= SLICE_VALUES or bytes >= SLICE_BYTES
     -- A row of another width starts a slice, so that the server's refusal names it.
     if held > 0 and (full or row_width ~= count) then

@@ -107,6 +107,12 @@ describe("bulk work:", function()
       assert.equal(2, fails("invalid", "parameter 2 is a ragged", pool:batch(INSERT, ragged)).row)
     end)
 
+    it("refuses a row whose n is not a count", function()
+      for _, n in ipairs { -1, 1.5, "two" } do
+        assert.equal(1, fails("invalid", "its n", pool:batch(INSERT, { { 1, n = n } })).row)
+      end
+    end)
+
     it("fails alone inside a transaction", function()
       assert(pool:transaction(function(conn)
         assert(conn:batch(INSERT, { { 1, "x" } }))
@@ -251,6 +257,12 @@ describe("bulk work:", function()
       fails("invalid", "FROM STDIN", pool:copy_in("delete from items", ""))
       fails("42P01", "nowhere", pool:copy_in("copy nowhere from stdin", ""))
       assert.same({ 0, 1 }, { count(), pool:stats().opened })
+    end)
+
+    it("takes its direction from the statement, not from a string in it", function()
+      for _, text in ipairs { "'from stdin'", "'--'", [[e'\' from stdin']], [[1 as "from stdin"]] } do
+        assert.equal(1, assert(pool:copy_out("copy (select " .. text .. ") to stdout", type)).affected)
+      end
     end)
 
     it("fails when its receiver does, as a write to a full disk would", function()
