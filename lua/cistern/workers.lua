@@ -166,7 +166,7 @@ function Workers:submit(module, ...)
   elseif type(module) == "table" then
     return self:schedule(module, ...)
   end
-  self.last_module = module
+  self.last_module = module --[[@as string]]
   return send(self, nil, module, ...)
 end
 

@@ -39,6 +39,7 @@ end
 ---@return integer? index, string? message, string? code, table? details
 function futures.await(list, seconds)
   local signal = core.signal()
+  ---@type true?, string?, string?, table?
   local going, message, code, details = true, nil, nil, nil
   for index = 1, #list do
     if going then
@@ -63,6 +64,7 @@ local function wait_for_one(list, timeout, complaint)
   if not seconds then
     return nil, message, code, details
   end
+  ---@type integer?
   local index = first_done(list)
   code = "pending"
   -- A look with no wait works even where the loop could not wait.
