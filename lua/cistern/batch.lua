@@ -90,5 +90,5 @@ return function(conn, sql, rows)
       held = held + 1
     end
   until not row
-  return request.summary { affected = affected, count = done }
+  return (request.summary { affected = affected, count = done })
 end

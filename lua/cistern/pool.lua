@@ -152,7 +152,7 @@ function Pool:with(given)
   if not fields then
     return nil, message, code, details
   end
-  return setmetatable(fields, Pool)
+  return (setmetatable(fields, Pool))
 end
 
 ---Leases a connection until `release`.

@@ -53,7 +53,7 @@ function statements:script(sql)
     rows[i] = last[i]
   end
   local fields = { affected = last.affected, columns = last.columns, tag = last.tag, results = results }
-  return setmetatable(rows, { __index = fields })
+  return (setmetatable(rows, { __index = fields }))
 end
 
 ---Commits unless the function raises, returns false, or returns nil and an error.

@@ -120,7 +120,7 @@ function types.new(given, parent)
     custom[SQL_NAMES[name] or name] = plan
   end
   local catalog = parent and parent.catalog or setmetatable({}, { __index = built_in })
-  return setmetatable({ plans = {}, custom = custom, catalog = catalog }, Decoding)
+  return (setmetatable({ plans = {}, custom = custom, catalog = catalog }, Decoding))
 end
 
 function Decoding:plan(number)
