@@ -38,7 +38,7 @@ local function measure_curve(network, rows)
 
   use("adaptive", { min = 1, max = 2, policy = "adaptive.lua" })
   local users =
-    process.spawn { "wrk", "-t1", "-c" .. USERS, "-d1h", "--timeout=120s", server.url .. "/lookup" }
+    process.spawn { "wrk", "-t1", "-c" .. USERS, "-d5m", "--timeout=120s", server.url .. "/lookup" }
   observe(server, ADAPTING_WINDOWS * WINDOW)
   local rates, sizes = {}, {}
   for index = 1, SETTLED_WINDOWS do

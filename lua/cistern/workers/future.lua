@@ -40,6 +40,7 @@ end
 function futures.await(list, seconds)
   local signal = core.signal()
   ---@type true?, string?, string?, table?
+  ---@type true?, string?, string?, table?
   local going, message, code, details = true, nil, nil, nil
   for index = 1, #list do
     if going then
@@ -64,6 +65,7 @@ local function wait_for_one(list, timeout, complaint)
   if not seconds then
     return nil, message, code, details
   end
+  ---@type integer?
   ---@type integer?
   local index = first_done(list)
   code = "pending"
