@@ -83,7 +83,7 @@ local function check_books(pools)
     end
   end
   if sound then
-    local message = "Stock and orders add up: %s orders confirmed and stored, %s units out of stock."
+    local message = "Stock and orders add up: %s orders confirmed and stored, %s units taken from stock."
     print(message:format(report.number(orders), report.number(units)))
   end
   return sound
