@@ -87,14 +87,21 @@ static int64_t recent_peak(cs_member *member, int64_t latest, cs_time now) {
     return peak;
 }
 
+static bool is_configured_locked(const cs_member *member) {
+    const char *budget = member->pool->settings->budget_name;
+    return budget && strcmp(budget, member->budget) == 0;
+}
+
 static void observe_locked(cs_member *member, cs_time now) {
     cs_appetite appetite = cs_pool_appetite(member->pool->logic);
     cs_renewal *wish = &member->wish;
     wish->member = (cs_budget_member){wish->member.id, recent_peak(member, appetite.demand, now),
                                       appetite.min, appetite.max};
     wish->held = appetite.held;
-    wish->total = appetite.total;
-    wish->total_rank = appetite.total_rank;
+    if (is_configured_locked(member)) { /* or the total is another budget's */
+        wish->total = appetite.total;
+        wish->total_rank = appetite.total_rank;
+    }
     wish->last_order = member->obeyed.last;
     wish->target = member->joined ? cs_budget_share(&member->standing.plan, &wish->member) : 0;
 }
@@ -129,7 +136,8 @@ static void lapse_locked(cs_member *member, cs_time now) {
     CS_EACH(link, busy) {
         cs_connection *connection = cs_connection_at(link);
         cs_time idle_for = cs_holder_locked(connection, now).idle_for;
-        if (member->standing.direct && idle_for < RECENT_USE && is_listed(member, connection->backend.pid))
+        bool is_seen = member->standing.direct && is_listed(member, connection->backend.pid);
+        if (idle_for < RECENT_USE && (is_seen || !member->joined)) /* a newcomer has no claim to lose */
             return;
         if (!idlest || idle_for > longest) {
             idlest = connection;
@@ -211,7 +219,8 @@ static bool post(cs_member *member, cistern_conn *conn, bool leaving, cistern_er
     bool stops_anyway = leaving && (pool->closing || !pool->settings->budget_name);
     if (renewal.target < member->fleet.share && !stops_anyway)
         set_share_locked(member, renewal.target, leaving ? "the pool has left it" : NULL);
-    char *backends = list_backends_locked(pool);
+    /* The others would end the idle backends of a claim that has run out, and these now serve elsewhere. */
+    char *backends = is_configured_locked(member) ? list_backends_locked(pool) : strdup("{}");
     member->opened = pool->counters->opened;
     cs_unlock(pool);
     if (!backends)
@@ -329,10 +338,8 @@ __attribute__((constructor)) static void watch_forks(void) {
 
 static bool is_over_locked(const cs_member *member) {
     const cistern_pool *pool = member->pool;
-    const char *budget = pool->settings->budget_name;
     size_t at_work = cs_pool_waiting(pool->logic) + cs_pool_count(pool->logic, CS_SLOT_BUSY);
-    return exiting || pool->forced || (pool->closing && at_work == 0) || !budget ||
-           strcmp(budget, member->budget) != 0;
+    return exiting || pool->forced || (pool->closing && at_work == 0) || !is_configured_locked(member);
 }
 
 static void serve_locked(cs_member *member) {
