@@ -187,6 +187,15 @@ describe("cistern guard", function()
     assert.equal(4, #assert(require("cistern.guard.rules").load(paths.root .. "/examples/guard/rules.lua")))
   end)
 
+  it("does not judge a session that has yet to say who it is", function()
+    local rules = { { user = "^app$" }, { deny = true, on_violation = "terminate" } }
+    local function nameless(pid, state)
+      return { pid = pid, user = "", state = state, state_for = 0, age = 0 }
+    end
+    local findings = judge(rules, { nameless(1, "starting"), nameless(2, ""), nameless(3, "idle") }, 0)
+    assert.same({ 1, 3 }, { #findings, findings[1].session.pid })
+  end)
+
   it("does not let a session that is only reported stand in for one that may be ended", function()
     local rules = { { user = "^a$", reclaim_after = 1 }, { reclaim_after = 1, on_violation = "terminate" } }
     local function idle(pid, user, seconds)

@@ -29,6 +29,10 @@ local function matches(rule, position, session)
 end
 
 local function rule_for(rules, session)
+  -- A session is listed before its names are, and from PostgreSQL 18 even while it authenticates.
+  if session.state == "starting" or session.state == "" then
+    return nil
+  end
   for position, rule in ipairs(rules) do
     if matches(rule, position, session) then
       return rule
