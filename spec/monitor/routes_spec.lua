@@ -183,6 +183,17 @@ describe("the monitor outside nginx", function()
     held:release()
   end)
 
+  it("kills a client whose name is too long to be shown whole", function()
+    local pool, name = open(), ("tenant/"):rep(20)
+    local held = assert(pool:with({ client = name }):acquire())
+    local other = assert(pool:with({ client = name .. "2" }):acquire())
+    local killed = monitor.act("kill", { client = name }).killed
+    local outcomes = { killed, held:query "select 1" ~= nil, other:query "select 1" ~= nil }
+    held:release()
+    other:release()
+    assert.same({ 1, false, true }, outcomes)
+  end)
+
   it("lists a leak with its place, and is ready once warm", function()
     local pool = open { leak_after = "10ms" }
     eventually(monitor.ready)

@@ -89,12 +89,16 @@ function CARRY_OUT.end_override(pool)
 end
 
 function CARRY_OUT.kill(pool, order, pid)
-  local killed = 0
-  for _, connection in ipairs((order.worker or pid) == pid and pool:connections() or {}) do
-    -- The operator knows a client by the name that was shown.
-    local client = connection.client and text.valid(connection.client)
-    if (order.id or connection.id) == connection.id and (order.client or client) == client then
-      killed = killed + pool:kill { id = connection.id, client = order.client and connection.client }
+  if (order.worker or pid) ~= pid then
+    return 0
+  end
+  local killed = pool:kill { id = order.id, client = order.client }
+  for _, connection in ipairs(order.client and pool:connections() or {}) do
+    -- A name that is not UTF-8 is known to the operator as it was shown.
+    local client = connection.client
+    local is_shown_so = client and client ~= order.client and text.valid(client) == order.client
+    if is_shown_so and (order.id or connection.id) == connection.id then
+      killed = killed + pool:kill { id = connection.id, client = client }
     end
   end
   return killed
