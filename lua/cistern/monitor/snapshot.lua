@@ -1,5 +1,6 @@
 -- What this process knows of its own pools, in the form in which it is shared and added up.
 local core = require "cistern.core"
+local loops = require "cistern.loops"
 local pools = require "cistern.pool"
 local text = require "cistern.monitor.text"
 local totals = require "cistern.monitor.totals"
@@ -14,6 +15,8 @@ local totals = require "cistern.monitor.totals"
 ---@field at? number when it was taken, on the monotonic clock
 ---@field current? boolean whether the gauges still hold
 ---@field outcomes? table<string, table> what came of recent orders, by their number
+
+local ngx = rawget(_G, "ngx")
 
 local snapshot = {}
 
@@ -147,15 +150,30 @@ local function read_pool(pool, new_interval)
   return gauges, counters
 end
 
+local last_counted = { pools = {}, worker_pools = {} }
+
+-- What an exiting worker closes stays in its snapshot, or the server's counters would fall at a reload.
+local function counted(kind, open)
+  if not loops.in_nginx then
+    return open
+  end
+  local by_name = ngx.worker.exiting() and last_counted[kind] or {}
+  for _, one in pairs(open) do
+    by_name[one.name] = one
+  end
+  last_counted[kind] = by_name
+  return by_name
+end
+
 ---@param new_interval? boolean ends the interval that the recent rates cover
 ---@return cistern.Snapshot
 function snapshot.take(new_interval)
   local gauges, counters = { pools = {}, worker_pools = {} }, { pools = {}, worker_pools = {} }
-  for name, pool in pairs(pools.open) do
+  for name, pool in pairs(counted("pools", pools.open)) do
     name = text.valid(name)
     gauges.pools[name], counters.pools[name] = read_pool(pool, new_interval)
   end
-  for _, workers in ipairs(require("cistern.workers").list()) do
+  for _, workers in pairs(counted("worker_pools", require("cistern.workers").list())) do
     local name, stats = text.valid(workers.name), workers:stats()
     gauges.worker_pools[name] = pick(stats, WORKER_GAUGES)
     counters.worker_pools[name] = pick(stats, WORKER_COUNTERS)

@@ -96,6 +96,31 @@ describe("the figures of nginx's workers", function()
     assert.equal(2, select(2, server:text("/keys"):gsub("process:", "")))
   end)
 
+  it("never fall when a worker closes its pools as it exits", function()
+    local server = kit.start {
+      more_init = "assert(cistern.workers { name = 'jobs' })",
+      locations = {
+        ["/last"] = [[
+          local pool, jobs = cistern.get "shop", cistern.workers.list()[1]
+          assert(pool:query "select 1")
+          assert(assert(jobs:submit("math", "abs", 1)):wait(20))
+          repeat ngx.sleep(0.01) until ngx.worker.exiting()
+          assert(pool:query "select 1")
+          ngx.print(assert(pool:close()) and assert(jobs:close()) and "ok")
+        ]],
+      },
+    }
+    local last = server:send "/last"
+    await_queries(server, 1)
+    server:reload()
+    assert.equal("ok", last:response().body)
+    eventually(function()
+      return #server:workers() == 1
+    end)
+    local samples = server:metrics()
+    assert.same({ 2, 1 }, { samples[QUERIES], samples['workers_submitted_total{workers="jobs"}'] })
+  end)
+
   it("drop a killed worker's connections and keep its counts", function()
     local server = kit.start { workers = 2, pool = "min = 2, max = 2", expected = "exited on signal 9" }
     send(server, 50)
