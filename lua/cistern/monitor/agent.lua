@@ -79,6 +79,10 @@ end
 local function leave()
   this.state = "gone"
   publish()
+  -- Compiled code can loop for ever when a finalizer runs it as the state closes, and it cannot be flushed then.
+  local jit = require "jit"
+  jit.off()
+  jit.flush()
   agent.farewell = newproxy(true)
   getmetatable(agent.farewell).__gc = function()
     pcall(publish)
