@@ -64,7 +64,7 @@ describe("the figures of nginx's workers", function()
         ["/late"] = [[
           ngx.shared.cistern:set("late", true)
           repeat ngx.sleep(0.01) until ngx.worker.exiting()
-          ngx.sleep(0.2)
+          repeat ngx.sleep(0.01) until not jit.status()
           ngx.print(assert(cistern.get("shop"):query "select 1") and "ok")
         ]],
         ["/arrived"] = "reply(ngx.shared.cistern:get 'late' or false) ngx.shared.cistern:delete 'late'",
