@@ -58,7 +58,9 @@ everywhere("on a bad network", function(app)
     open { min = 20, max = 20, check_after = 0.01, acquire_timeout = 1 }
     proxy:freeze()
     eventually(function()
-      return app:call("connections")[20].idle_for > 0.02
+      for _, connection in ipairs(app:call "connections") do
+        assert(connection.idle_for > 0.02)
+      end
     end)
     local outcome = app:query "select 1"
     assert.equal("not_sent", outcome.outcome)
