@@ -49,9 +49,13 @@ describe("random input, from seed " .. SEED, function()
       local kind = random(depth > 4 and 5 or 7)
       if kind <= 5 then
         local text = jumble({ "\0", "\255", "a", ("b"):rep(127) }, 6)
-        return (
-          { text, random(-2 ^ 30, 2 ^ 30), random() * 2 ^ random(-99, 99), random(2) == 1, cistern.null }
-        )[kind]
+        return ({
+          text,
+          random(-2 ^ 30, 2 ^ 30),
+          random() * 2 ^ random(-99, 99),
+          random(2) == 1,
+          cistern.null,
+        })[kind]
       end
       local out = {}
       for i = 1, random(0, 5) do
