@@ -74,18 +74,31 @@ local function has_callers()
   return false
 end
 
+-- In LuaJIT from before its rolling releases, a compiled `pairs` loop that meets a new type starts again until the
+-- compiler has added that case. The compiler never runs in a finalizer, and nothing can be flushed there.
+local function shun_compiled_code()
+  local jit, util = require "jit", require "jit.util"
+  local affected = jit.version:find "beta"
+  if affected then
+    jit.off()
+    jit.flush()
+  end
+  return function()
+    return not (affected and util.traceinfo(1))
+  end
+end
+
 -- Requests go on after the last timer, and only a finalizer runs late enough to count them. The newest
 -- finalizer runs first, so this one still finds the pools.
 local function leave()
   this.state = "gone"
   publish()
-  -- Compiled code can loop for ever when a finalizer runs it as the state closes, and it cannot be flushed then.
-  local jit = require "jit"
-  jit.off()
-  jit.flush()
+  local is_safe = shun_compiled_code()
   agent.farewell = newproxy(true)
   getmetatable(agent.farewell).__gc = function()
-    pcall(publish)
+    if is_safe() then
+      pcall(publish)
+    end
   end
 end
 
