@@ -28,6 +28,14 @@ local LOCATIONS = {
     end
     ngx.print(n)
   ]],
+  ["/recover"] = [[
+    local pgmoon = require "pgmoon"
+    local first, second = pgmoon.new {}, pgmoon.new {}
+    assert(first:connect() and second:connect() and not first:query "select 1 / 0")
+    local code = pgmoon.last_error()
+    assert(second:query "select 1")
+    ngx.print(code, " ", tostring((pgmoon.last_error())))
+  ]],
   ["/listen"] = [[
     local pg = require("pgmoon").new {}
     assert(pg:connect() and pg:query "listen a" and pg:query "notify a, 'heard'")
@@ -107,6 +115,10 @@ for _, cache in ipairs { "on", "off" } do
     it("lets the application answer 503", function()
       local response = server:get "/add?n=1&client=guest"
       assert.same({ 503, "denied" }, { response.status, response.body })
+    end)
+
+    it("forgets the request's last error at any object's success", function()
+      assert.equal("22012 nil", server:text "/recover")
     end)
 
     it("waits for a notification", function()

@@ -75,6 +75,35 @@ describe("the pgmoon adapter", function()
     assert.is_nil(pg:last_error() or pgmoon.last_error())
   end)
 
+  it("is cleared by a ROLLBACK that is the first to find its connection lost", function()
+    local pg = connect { pool = open() }
+    assert(pg:query "begin")
+    database:sql(
+      ("select pg_terminate_backend(%d, 20000)"):format(pg:query("select pg_backend_pid() p")[1].p)
+    )
+    pg:query "rollback"
+    assert(pg:query "select 1")
+  end)
+
+  it("runs no statement of a transaction whose BEGIN got no connection", function()
+    local pool = open { max = 1 }
+    local pg = connect { pool = pool }
+    for _, ending in ipairs { "commit", "ROLLBACK;", "start transaction; commit" } do
+      local holder = assert(pool:acquire())
+      pg:settimeout(10)
+      assert.is_nil(pg:query "BEGIN")
+      holder:release()
+      pg:settimeout(20000)
+      assert.matches("BEGIN failed", select(2, pg:query "insert into items values (1)"), nil)
+      assert.equal("timeout", pg:last_error())
+      assert.equal(ending == "commit", not pg:query(ending))
+      assert(pg:query "select 1")
+    end
+    assert.equal(0, count())
+    assert.is_nil(pg:query "begin nonsense")
+    assert(pg:query "select 1")
+  end)
+
   it("cancels a statement at the timeout, and goes on", function()
     local pg = connect { pool = open { max = 1 } }
     assert(pg:query "begin")
@@ -157,6 +186,40 @@ describe("the pgmoon adapter", function()
       assert(pg:query(n % 2 == 0 and "commit" or "rollback"))
     end)
     assert.equal("{2,4}", database:value "select array_agg(n order by n) from items")
+  end)
+
+  it("never lets one coroutine of a PostgresPool split another's transaction", function()
+    local pg = connect({ pool = open() }, require("cistern.pgmoon.pool").PostgresPool)
+    local function interrupted_by(interrupt)
+      local transfer = coroutine.wrap(function()
+        assert(pg:query "begin" and pg:query "insert into items values (1)")
+        coroutine.yield()
+        pg:query "insert into items values (2)"
+        return pg:query "commit"
+      end)
+      transfer()
+      interrupt()
+      return transfer()
+    end
+    assert.is_nil((interrupted_by(function()
+      assert(pg:keepalive() and pg:connect())
+    end)))
+    assert.equal(0, count())
+    assert.is_true((interrupted_by(function()
+      assert(pg:connect())
+    end)))
+    assert.equal(2, count())
+  end)
+
+  it("returns the failure of an array element's serializer", function()
+    local pg = connect { pool = open() }
+    local element = setmetatable({}, {
+      pgmoon_serialize = function()
+        return nil, "not today"
+      end,
+    })
+    local list = require("cistern.pgmoon.arrays").PostgresArray { { element } }
+    assert.matches("param 1: not today", select(2, pg:query("select $1", list)), nil)
   end)
 end)
 

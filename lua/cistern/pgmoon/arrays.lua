@@ -22,7 +22,7 @@ local function is_null(value, pg)
   return value == sql.NULL or value == core.null or pg and value == pg.NULL
 end
 
--- Also gives the Lua type of the first element that has one.
+-- Also gives the Lua type of the first element that has one. On failure, gives nil and the reason.
 local function plain_copy(list, pg)
   local copy, kind = {}, nil
   for i, value in ipairs(list) do
@@ -30,9 +30,16 @@ local function plain_copy(list, pg)
     if is_null(value, pg) then
       copy[i] = core.null
     elseif serialize and serialize ~= marker.pgmoon_serialize then
-      copy[i], found = select(2, assert(serialize(value, pg))), "custom"
+      local number, text = serialize(value, pg)
+      if not number then
+        return nil, text
+      end
+      copy[i], found = text == nil and core.null or text, "custom"
     elseif type(value) == "table" then
       copy[i], found = plain_copy(value, pg)
+      if not copy[i] then
+        return nil, found
+      end
     else
       copy[i], found = value, type(value)
     end
@@ -43,6 +50,9 @@ end
 
 function marker.pgmoon_serialize(list, pg)
   local copy, kind = plain_copy(list, pg)
+  if not copy then
+    return nil, kind
+  end
   local text, problem = core.param_text(params.array(copy))
   if not text then
     return nil, problem

@@ -17,10 +17,11 @@ end
 
 ---@return 1 ok
 function PostgresPool:disconnect()
-  for _, state in pairs(self.sessions or {}) do
-    session.unpin(state)
+  postgres.methods.disconnect(self)
+  for _, state in pairs(self.sessions) do
+    session.evict(state)
   end
-  return postgres.methods.disconnect(self)
+  return 1
 end
 
 ---How many connections the shared pool has.

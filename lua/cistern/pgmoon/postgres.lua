@@ -1,14 +1,12 @@
 -- The object that pgmoon.new gives.
 local arguments = require "cistern.arguments"
 local core = require "cistern.core"
-local loops = require "cistern.loops"
 local pools = require "cistern.pgmoon.pools"
 local session = require "cistern.pgmoon.session"
 local sql = require "cistern.pgmoon.sql"
 local values = require "cistern.pgmoon.values"
 
 local unpack = table.unpack or unpack
-local ngx = rawget(_G, "ngx")
 
 ---@class cistern.pgmoon.Postgres
 ---@field config table
@@ -40,12 +38,9 @@ local postgres = { methods = Postgres }
 postgres.defaults = {}
 
 local reached = setmetatable({}, { __mode = "k" })
-local outside_requests = {}
 
 -- Where the last failure is kept for code that never sees the object, such as a Lapis error handler.
-local function surroundings()
-  return loops.in_nginx and ngx.get_phase() ~= "init" and ngx.ctx or outside_requests
-end
+local surroundings = session.surroundings
 
 local function failed(self, message, code, details)
   self.failure = { message = values.message(message, details), code = code, details = details or {} }
@@ -54,9 +49,7 @@ local function failed(self, message, code, details)
 end
 
 local function succeeded(self)
-  if self.failure or not loops.in_nginx then
-    self.failure, surroundings().cistern_pgmoon_failure = nil, nil
-  end
+  self.failure, surroundings().cistern_pgmoon_failure = nil, nil
 end
 
 local function describe(failure)
@@ -140,7 +133,7 @@ end
 ---@return true? ok
 ---@return string? message
 function Postgres:connect()
-  self:disconnect()
+  Postgres.disconnect(self)
   local found, message, code, details = find_pool(self.config)
   if not found and not message then
     found, message, code, details = pools.find(self.config)
@@ -155,7 +148,7 @@ function Postgres:connect()
     reached[found.pool] = conn and conn:release()
   end
   if message then
-    self:disconnect()
+    Postgres.disconnect(self)
     return failed(self, message, code, details)
   end
   return true
@@ -164,7 +157,7 @@ end
 ---Gives back whatever the object holds. It never waits, and the pool's connections stay open.
 ---@return 1 ok
 function Postgres:disconnect()
-  session.unpin(self.state)
+  session.unpin(self:session())
   if self.listener then
     self.listener:close()
   end
@@ -224,7 +217,9 @@ local function run(self, verb, text, ...)
   end
   local reply = session.run(self, self:session(), source, verb, text, ...)
   local result, count, tag = values.result(self, reply.parts or {})
-  if reply.message then
+  if reply.code == "rolled_back" and reply.details.outcome == "rolled_back" then
+    return true, 1, nil, reply.notices -- pgmoon's answer to a COMMIT of a failed transaction
+  elseif reply.message then
     return nil,
       select(2, failed(self, reply.message, reply.code, reply.details)),
       result,

@@ -3,11 +3,14 @@
 local core = require "cistern.core"
 local loops = require "cistern.loops"
 local request = require "cistern.request"
+local sql = require "cistern.pgmoon.sql"
 local values = require "cistern.pgmoon.values"
 
 ---@class cistern.pgmoon.Session
 ---@field conn? cistern.Connection while it is pinned
 ---@field stateful? boolean it is pinned for more than a transaction
+---@field lost? cistern.pgmoon.Reply the answer to each statement of a transaction that has no connection
+---@field request? table the surroundings of the last pin or loss
 
 ---@class cistern.pgmoon.Reply
 ---@field parts? cistern.Result[] of the statements that succeeded
@@ -16,7 +19,17 @@ local values = require "cistern.pgmoon.values"
 ---@field details? table
 ---@field notices? string[]
 
+local ngx = rawget(_G, "ngx")
+
 local session = {}
+
+local outside_requests = {}
+
+---A table that belongs to the present nginx request, or else to the Lua state.
+---@return table
+function session.surroundings()
+  return loops.in_nginx and ngx.get_phase() ~= "init" and ngx.ctx or outside_requests
+end
 
 ---Gives back any pinned connection, which the pool rolls back and resets.
 ---@param state cistern.pgmoon.Session
@@ -24,7 +37,24 @@ function session.unpin(state)
   if state.conn then
     state.conn:release()
   end
-  state.conn, state.stateful = nil, nil
+  state.conn, state.stateful, state.lost = nil, nil, nil
+end
+
+local function lose(state, cause, code)
+  local message = ("the transaction is lost, because %s: send ROLLBACK"):format(cause)
+  state.lost = { message = message, code = code, details = { outcome = "not_sent" } }
+end
+
+---Unpins another coroutine's session. The rest of its transaction, if it has one, will fail.
+---@param state cistern.pgmoon.Session
+function session.evict(state)
+  local status = state.conn and state.conn:state()
+  if status then
+    session.unpin(state)
+  end
+  if status and status ~= "idle" and status ~= "released" then
+    lose(state, "another coroutine disconnected the pool", "closed")
+  end
 end
 
 local function take_notices(conn)
@@ -70,30 +100,34 @@ local function settle(state, conn)
     conn:release()
     return not needed
   elseif needed then
-    state.conn, state.stateful = conn, stateful
+    state.conn, state.stateful, state.request = conn, stateful, session.surroundings()
   elseif settled then
     session.unpin(state)
   end
   return true
 end
 
-local function is_rollback(text)
-  local words = text:lower()
-  return words:find "^%s*rollback[%s;]*$" or words:find "^%s*abort[%s;]*$"
+-- The end of a lost transaction, or the start of another, lets the session go on.
+local function refusal(state, text)
+  local lost = state.lost
+  if not lost or state.request ~= session.surroundings() then
+    return nil
+  end
+  local boundary = sql.boundary(text)
+  state.lost = not boundary and lost or nil
+  return (not boundary or boundary == "commit") and lost or nil
 end
 
----@param pg cistern.pgmoon.Postgres
----@param state cistern.pgmoon.Session
----@param source cistern.Pool
----@param verb integer
----@param text string
----@param ... any parameters
----@return cistern.pgmoon.Reply
-function session.run(pg, state, source, verb, text, ...)
+local function is_over(state, text)
   local status = state.conn and state.conn:state()
-  if status == "released" or status == "gone" and not state.stateful and is_rollback(text) then
-    session.unpin(state)
-  end
+  return status == "released" or status == "gone" and not state.stateful and sql.boundary(text) == "rollback"
+end
+
+local function is_from_server(reply)
+  return reply.details and reply.details.sqlstate == reply.code
+end
+
+local function lease_and_run(pg, state, source, verb, text, ...)
   local expires = request.expiry(source)
   local conn, message, code, details = state.conn, nil, nil, nil
   if conn then
@@ -110,6 +144,30 @@ function session.run(pg, state, source, verb, text, ...)
       message = "two coroutines opened a transaction or changed the session at once, on one pgmoon object",
       code = "invalid",
     }
+  end
+  return reply
+end
+
+---@param pg cistern.pgmoon.Postgres
+---@param state cistern.pgmoon.Session
+---@param source cistern.Pool
+---@param verb integer
+---@param text string
+---@param ... any parameters
+---@return cistern.pgmoon.Reply
+function session.run(pg, state, source, verb, text, ...)
+  if is_over(state, text) then
+    session.unpin(state)
+  end
+  local reply = refusal(state, text) or lease_and_run(pg, state, source, verb, text, ...)
+  if not reply.message then
+    return reply
+  elseif is_over(state, text) then
+    session.unpin(state)
+  elseif not state.conn and not is_from_server(reply) and sql.boundary(text) == "begin" then
+    -- In pgmoon only a dead socket fails a BEGIN, so callers rely on the statements after it failing too.
+    lose(state, ("its BEGIN failed (%s)"):format(reply.message), reply.code)
+    state.request = session.surroundings()
   end
   return reply
 end

@@ -34,6 +34,32 @@ function sql.identifier(name)
   return '"' .. tostring(name):gsub('"', '""') .. '"'
 end
 
+local BOUNDARIES = {
+  begin = "begin",
+  start = "begin",
+  commit = "commit",
+  ["end"] = "commit",
+  rollback = "rollback",
+  abort = "rollback",
+}
+local FILLERS = { [""] = true, work = true, transaction = true }
+
+local function ending(statement)
+  local word, rest = statement:match "^%s*(%a+)%s*(%a*)[%s;]*$"
+  return word and FILLERS[rest] and BOUNDARIES[word] ~= "begin" and BOUNDARIES[word] or nil
+end
+
+---Whether a text starts with BEGIN ("whole" if it also ends that transaction), or is only a COMMIT or a ROLLBACK.
+---@param text string
+---@return "begin"|"whole"|"commit"|"rollback"|nil
+function sql.boundary(text)
+  text = text:lower()
+  if BOUNDARIES[text:match "^%s*(%a*)"] ~= "begin" then
+    return ending(text)
+  end
+  return ending(text:reverse():match("^[%s;]*([^;]*)"):reverse()) and "whole" or "begin"
+end
+
 local function read_name(text, at)
   local name, after = text:match("^([%a_\128-\255][%w_$\128-\255]*)()", at)
   if name then
