@@ -27,9 +27,9 @@ static bool begin(cs_session *session, cs_pg_job *job) {
     if (job->verb == CISTERN_STREAM && copy)
         return refuse(job, "COPY cannot run as a stream: use copy_in or copy_out");
     /* A script's first word says nothing about its other statements. A procedure can commit only if it is
-     * alone, and any other commit shows in its tag. */
+     * alone, and any other commit shows in its tag. Only the first can find its transaction failed. */
     if (job->verb == CISTERN_SCRIPT)
-        traits &= CS_SQL_LEAVES_STATE | CS_SQL_SAYS_TEMP | CS_SQL_MAY_COMMIT |
+        traits &= CS_SQL_LEAVES_STATE | CS_SQL_SAYS_TEMP | CS_SQL_MAY_COMMIT | CS_SQL_COMMIT |
                   (strchr(job->sql, ';') ? 0 : CS_SQL_LOCAL_SET);
     session->solo.state = job->verb == CISTERN_STREAM ? CS_SOLO_ROWS : CS_SOLO_RESULTS;
     session->solo.verb = job->verb;
@@ -117,6 +117,9 @@ static bool read_result(cs_session *session, cs_link *finished) {
     cs_pg_job *job = session->solo.job;
     ExecStatusType status = PQresultStatus(result);
     cistern_error *error = NULL;
+    /* A script goes on after a commit that rolled back, and the rest of it may commit. */
+    if (cistern_error_code(session->solo.error) == CISTERN_ROLLED_BACK)
+        cs_error_set(session->solo.error, "outcome", "unknown");
     if (status == PGRES_COPY_IN && session->solo.verb == CISTERN_COPY_IN) {
         session->solo.state = CS_SOLO_COPY_IN;
     } else if (status == PGRES_COPY_OUT && session->solo.verb == CISTERN_COPY_OUT) {
@@ -124,6 +127,7 @@ static bool read_result(cs_session *session, cs_link *finished) {
     } else if (status == PGRES_SINGLE_TUPLE || status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK ||
                status == PGRES_EMPTY_QUERY) {
         error = cs_session_accept(session, result, session->solo.traits, job);
+        session->solo.traits &= ~(unsigned)CS_SQL_COMMIT;
         if (strcmp(PQcmdStatus(result), "COMMIT") == 0)
             session->solo.traits |= CS_SQL_MAY_COMMIT;
         if (job) {

@@ -77,7 +77,8 @@ unsigned cs_sql_traits(const char *sql) {
     unsigned traits = 0;
     if (is_one_of(first, "select insert update delete with values merge table "))
         traits = CS_SQL_PLAIN;
-    else if (is_one_of(first, "commit end "))
+    else if (is_one_of(first, "commit end ") ||
+             (is_one_of(first, "prepare ") && is_one_of(next_word(first + 7), "transaction ")))
         traits = CS_SQL_COMMIT;
     else if (is_one_of(first, "call "))
         traits = CS_SQL_MAY_COMMIT;

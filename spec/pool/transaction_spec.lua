@@ -91,6 +91,24 @@ describe("a transaction", function()
     conn:release()
   end)
 
+  it("does not report success for any commit that the server turned into a rollback", function()
+    local conn = assert(open():acquire())
+    local function after_failure(method, sql)
+      assert(conn:query "begin")
+      conn:query "select 1 / 0"
+      return conn[method](conn, sql)
+    end
+    for _, sql in ipairs { "commit", "/* done */ END;", "prepare transaction 'later'" } do
+      for _, method in ipairs { "script", "query" } do
+        assert.equal("rolled_back", fails("rolled_back", "had failed", after_failure(method, sql)).outcome)
+      end
+    end
+    local details = fails("rolled_back", "had failed", after_failure("script", "commit; select 1"))
+    assert.equal("unknown", details.outcome)
+    assert(conn:script "commit; begin; rollback")
+    conn:release()
+  end)
+
   it("knows that a connection lost before the commit kept nothing", function()
     local details = fails(
       "connection_lost",
