@@ -106,7 +106,7 @@ end
 ---@return table? details
 function statements:stream(sql, ...)
   expect(sql, "string", "the SQL")
-  return self:on_connection(stream, sql, ...)
+  return stream.explain(self:on_connection(stream.open, sql, ...))
 end
 
 ---@param sql string COPY ... FROM STDIN

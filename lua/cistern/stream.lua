@@ -77,6 +77,29 @@ end
 
 Stream.__close = Stream.close
 
+local streams = {}
+
+---Passes on what opening a stream gave. Lua 5.4's `for` closes its fourth value, so the details of a failure can
+---replace the loop's "attempt to call a nil value" with the cause.
+---@param stream? cistern.Stream
+---@param message? string
+---@param code? string
+---@param details? table
+---@return cistern.Stream? stream
+---@return string? message
+---@return string? code
+---@return table? details
+function streams.explain(stream, message, code, details)
+  if not stream and details then
+    setmetatable(details, {
+      __close = function(_, problem)
+        error((tostring(problem):match "^.-:%d+: " or "") .. "the stream failed: " .. message, 0)
+      end,
+    })
+  end
+  return stream, message, code, details
+end
+
 ---@param conn cistern.Connection
 ---@param sql string
 ---@param ... any
@@ -84,7 +107,7 @@ Stream.__close = Stream.close
 ---@return string? message
 ---@return string? code
 ---@return table? details or the stream again, which Lua 5.4's `for` closes
-return function(conn, sql, ...)
+function streams.open(conn, sql, ...)
   local source = setmetatable({ expires = request.expiry(conn) }, { __index = conn })
   function source.note_failure(_, code, details)
     conn:note_failure(code, details)
@@ -103,3 +126,5 @@ return function(conn, sql, ...)
   end
   return stream, nil, nil, stream
 end
+
+return streams

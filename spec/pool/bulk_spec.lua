@@ -147,6 +147,15 @@ describe("bulk work:", function()
       fails("42601", "syntax", pool:stream "selec")
     end)
 
+    it("fails like a query if it cannot start, and on Lua 5.4 tells a bare for loop why", function()
+      assert.equal("42P01", fails("42P01", "absent", pool:stream "table absent").sqlstate)
+      assert.error_matches(function()
+        for _ in pool:stream "table absent" do
+          error "a row"
+        end
+      end, jit and "nil value" or 'the stream failed: relation "absent" does not exist')
+    end)
+
     it("is cancelled when it is left early", function()
       local stream = assert(pool:stream(ENDLESS))
       assert.equal(1, stream:next().n)
