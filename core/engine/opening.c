@@ -113,7 +113,7 @@ void cs_open(cs_connection *connection) {
     /* No caller needs a probe, and a spare connection would only push out one that works. */
     if (!session && !(is_probe && new_failure))
         session = open_session(connection, target, &failure);
-    bool on_target = session && (!candidate_first || new_failure);
+    const cs_target *reached = session && (!candidate_first || new_failure) ? target : candidate;
     if (!session && candidate && !candidate_first)
         session = try_candidate(connection, candidate, &new_failure);
     /* Without this watch, a hang-up is still found at the next checkout. */
@@ -130,7 +130,8 @@ void cs_open(cs_connection *connection) {
                 CS_NUMBER("backend_pid", connection->backend.pid),
                 CS_NUMBER("duration", cs_to_seconds(now - start)));
     }
-    if (on_target && target != pool->target)
+    /* The settings may have changed again while it connected, or changed back. */
+    if (session && reached != pool->target)
         cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_RECONFIGURED, now);
     const cistern_error *cause = new_failure ? new_failure : failure;
     cs_pool_connected(pool->logic, &connection->slot, session ? NULL : cistern_error_message(cause), now);

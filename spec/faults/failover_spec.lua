@@ -66,6 +66,27 @@ everywhere("with several hosts", function(app)
     await_writes_on(second)
   end)
 
+  it("a URL that is withdrawn while it is being tried leaves no connection behind", function()
+    local slow = proxies.start(second)
+    finally(function()
+      slow:stop()
+    end)
+    app:open { url = first.url, min = 1, max = 4, connect_timeout = 60, acquire_timeout = 20 }
+    app:reach { idle = 1 }
+    slow:freeze()
+    app:call("configure", { url = slow.url })
+    app:reach { connecting = 1 }
+    eventually(function()
+      return slow:stats().accepted == 1
+    end)
+    app:call("configure", { url = first.url })
+    slow:thaw()
+    app:reach { opened = 2, connecting = 0 }
+    assert.equal(first.port, app:value(WRITE))
+    app:reach { total = 1 }
+    assert.equal(0, second:sessions())
+  end)
+
   it("writes follow a promotion, and reads find a standby while there is one", function()
     local standby = first:start_standby()
     finally(function()
