@@ -164,20 +164,19 @@ static bool command(watch *watch, const char *verb, const char *channel, cistern
     return cs_session_execute(watch->session, sql, patience(watch), error);
 }
 
-/* Frees the channels that nothing needs, and gives one whose subscription must change. */
+/* A channel whose subscription must change. Leaving comes first, so that the session stays within the bound.
+ */
 static cs_channel *next_change_locked(cistern_listener *listener) {
-    for (size_t left = listener->channel_count; left > 0; left--) {
-        cs_channel *channel = CS_CONTAINER(cs_list_pop_front(&listener->channels), cs_channel, link);
-        if (!channel->subscribed && !channel->kept && channel->askers == 0) {
-            listener->channel_count--;
-            free(channel);
-            continue;
-        }
-        cs_list_push_back(&listener->channels, &channel->link);
-        if (channel->subscribed != cs_channel_is_wanted(channel))
+    cs_listener_sweep_locked(listener);
+    cs_channel *to_join = NULL;
+    CS_EACH(link, &listener->channels) {
+        cs_channel *channel = CS_CONTAINER(link, cs_channel, link);
+        if (channel->subscribed && !cs_channel_is_wanted(channel))
             return channel;
+        if (!to_join && !channel->subscribed && cs_channel_is_wanted(channel))
+            to_join = channel;
     }
-    return NULL;
+    return to_join;
 }
 
 /* Brings the session's channels into line. What arrives meanwhile stays behind a gap that is owed. */
@@ -186,10 +185,12 @@ static bool settle(watch *watch, cistern_error **error) {
     cs_lock(watch->pool);
     for (cs_channel *channel; listener->unsettled && (channel = next_change_locked(listener));) {
         bool join = !channel->subscribed;
+        listener->changing = channel;
         cs_unlock(watch->pool);
         cistern_error *failure = NULL;
         bool ok = command(watch, join ? "listen" : "unlisten", channel->name, &failure);
         cs_lock(watch->pool);
+        listener->changing = NULL;
         if (ok) {
             channel->subscribed = join;
         } else if (!join || channel->kept || cs_session_failure(watch->session)) {

@@ -16,7 +16,6 @@ enum {
     CS_MAX_NOTIFICATION_BYTES = 16 << 20
 };
 
-/* Only the thread frees one while it runs. */
 typedef struct {
     cs_link link;
     bool kept;              /* a call asked for it and succeeded */
@@ -42,6 +41,8 @@ struct cistern_listener {
 
     cs_link channels;
     size_t channel_count;
+    const cs_channel
+        *changing;  /* the thread reads it without the lock, while the server joins or leaves it */
     bool unsettled; /* the session may not have the channels that are wanted */
     bool connected;
     char problem[CISTERN_TEXT_SIZE]; /* why it is not connected; empty while it waits for room */
@@ -60,6 +61,8 @@ static inline bool cs_channel_is_wanted(const cs_channel *channel) {
 }
 
 cs_channel *cs_listener_find_locked(cistern_listener *listener, const char *name);
+/* Frees the channels that nothing needs. Returns how many are kept or asked for. */
+size_t cs_listener_sweep_locked(cistern_listener *listener);
 /* Has each waiting call look again. */
 void cs_listener_wake_locked(cistern_listener *listener);
 /* Gives up one use, and frees the listener after the last. It leaves the lock held. */

@@ -31,6 +31,25 @@ cs_channel *cs_listener_find_locked(cistern_listener *listener, const char *name
     return NULL;
 }
 
+static bool is_claimed(const cs_channel *channel) {
+    return channel && (channel->kept || channel->askers > 0);
+}
+
+size_t cs_listener_sweep_locked(cistern_listener *listener) {
+    size_t claimed = 0;
+    for (size_t left = listener->channel_count; left > 0; left--) {
+        cs_channel *channel = CS_CONTAINER(cs_list_pop_front(&listener->channels), cs_channel, link);
+        claimed += is_claimed(channel);
+        if (is_claimed(channel) || channel->subscribed || channel == listener->changing) {
+            cs_list_push_back(&listener->channels, &channel->link);
+        } else {
+            listener->channel_count--;
+            free(channel);
+        }
+    }
+    return claimed;
+}
+
 void cs_listener_wake_locked(cistern_listener *listener) {
     CS_EACH(link, &listener->calls) {
         cs_post_locked(listener->pool, CS_CONTAINER(link, cistern_call, link));
@@ -239,11 +258,12 @@ static cistern_error *ask_locked(wish *wish, const char *name) {
     if (length == 0 || length > CS_MAX_CHANNEL_NAME)
         return cistern_error_new(CISTERN_INVALID, "a channel's name must have 1 to %d bytes, not %zu",
                                  CS_MAX_CHANNEL_NAME, length);
+    bool full =
+        listener->channel_count >= CS_MAX_CHANNELS && cs_listener_sweep_locked(listener) >= CS_MAX_CHANNELS;
     cs_channel *channel = cs_listener_find_locked(listener, name);
+    if (full && !is_claimed(channel))
+        return cistern_error_new(CISTERN_INVALID, "a listener takes at most %d channels", CS_MAX_CHANNELS);
     if (!channel) {
-        if (listener->channel_count == CS_MAX_CHANNELS)
-            return cistern_error_new(CISTERN_INVALID, "a listener takes at most %d channels",
-                                     CS_MAX_CHANNELS);
         if (!(channel = calloc(1, sizeof *channel)))
             return cs_error_memory();
         memcpy(channel->name, name, length + 1);

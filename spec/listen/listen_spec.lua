@@ -82,6 +82,32 @@ describe("a listener", function()
     fails("invalid", "at most 1024 channels", listener:listen "more")
     notify("c1024", "last")
     expect(listener, "last")
+    listener:unlisten()
+    assert(listener:listen "more")
+  end)
+
+  it("does not count the channels of failed calls toward that bound", function()
+    local link = proxy.start(database)
+    finally(function()
+      link:stop()
+    end)
+    local pool = open { url = link.url, min = 0, acquire_timeout = PATIENCE, connect_timeout = 60 }
+    local listener, names = assert(pool:listen()), {}
+    link:freeze()
+    assert(pool:configure { acquire_timeout = 0.01 })
+    for round = 1, 3 do
+      for i = 1, 1024 do
+        names[i] = round .. "." .. i
+      end
+      fails("unavailable", "in time", listener:listen(unpack(names)))
+    end
+    link:thaw()
+    assert(pool:configure { acquire_timeout = PATIENCE })
+    assert(listener:listen "a")
+    notify("1.1", "unwanted")
+    notify("a", "wanted")
+    expect(listener, "wanted")
+    assert(pool:close())
   end)
 
   it("joins and leaves channels while it runs", function()
