@@ -4,6 +4,7 @@
  * gets an attempt of its own, and the next starts when those before it have failed or have been slow. While
  * one is silent the others are asked again, since a standby among them may be promoted meanwhile.
  */
+#include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -42,6 +43,14 @@ static void give_up(race *race, attempt *attempt) {
     race->open--;
 }
 
+/* libpq 18 leaves no message when it fails to start for lack of descriptors. */
+static void note_failed_start(race *race, const PGconn *conn, int number) {
+    const char *message = conn ? PQerrorMessage(conn) : "out of memory\n";
+    char text[256], cause[128];
+    snprintf(text, sizeof text, "could not start to connect: %s\n", strerror_r(number, cause, sizeof cause));
+    note_failure(race, *message ? message : text);
+}
+
 static void ignore_notice(void *context, const PGresult *result) {
     (void)context;
     (void)result;
@@ -71,12 +80,13 @@ static void start_attempt(race *race, size_t host) {
     attempt *attempt = &race->attempts[host];
     cs_fork_block();
     attempt->conn = PQconnectStartParams(keywords, values, 0);
+    int number = errno;
     cs_fork_allow();
     attempt->writing = true;
     race->open++;
     PQsetNoticeReceiver(attempt->conn, ignore_notice, NULL);
     if (PQstatus(attempt->conn) == CONNECTION_BAD) {
-        note_failure(race, attempt->conn ? PQerrorMessage(attempt->conn) : "out of memory\n");
+        note_failed_start(race, attempt->conn, number);
         give_up(race, attempt);
     }
 }
