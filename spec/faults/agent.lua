@@ -8,7 +8,7 @@ local pool, events
 
 function agent.open(options)
   pool, events = assert(cistern.pool(options)), {}
-  for _, name in ipairs { "down", "up", "connect_error", "disconnect" } do
+  for _, name in ipairs { "down", "up", "connect_error", "disconnect", "sample" } do
     pool:on(name, function(event)
       events[#events + 1] = event
     end)
@@ -63,6 +63,14 @@ function agent.hammer(target, sql, view, stop)
     local flag = io.open(stop)
   until not (flag and flag:close()) or cistern.now() > deadline
   return tally
+end
+
+--- Reads large replies with no pause, for at most a minute.
+function agent.spin(target)
+  local deadline = cistern.now() + 60
+  while cistern.now() < deadline and target:query "select repeat('x', 100000)" do
+    collectgarbage "step"
+  end
 end
 
 --- Starts `count` hammers, and returns a function that waits for them and gives their tallies.

@@ -45,6 +45,15 @@ describe("a process", function()
       run(server.url, IN_FLIGHT .. ending)
     end)
 
+    it(name .. " while its workers read over TLS", function()
+      run(server.url, [[
+        local pool = assert(cistern.pool { url = url, acquire_timeout = 60 })
+        local workers = assert(cistern.workers { min = 2, max = 2 })
+        for _ = 1, 2 do assert(workers:submit("spec.faults.agent", "spin", pool)) end
+        repeat cistern.sleep(0.005) until pool:stats().queries > 10
+      ]] .. ending)
+    end)
+
     it(name .. " while its threads are in TLS handshakes", function()
       for pause = 0, 9 do
         run(

@@ -274,6 +274,87 @@ scenario("binds and reads large integers exactly", function(world)
   end
 end)
 
+scenario("carries every byte as bytea, and refuses a zero byte in text", function(world)
+  local pool, bytes = world.pool { min = 1 }, ""
+  for byte = 0, 255 do
+    bytes = bytes .. string.char(byte)
+  end
+  local sql = "select $1::bytea as bytes, length($1) as length"
+  assert.same({ bytes = bytes, length = 256 }, rows_of(pool:query(sql, cistern.bytea(bytes)))[1])
+  assert.equal("invalid", code_of(pool:query("select $1::text", "ab\0cd")))
+end)
+
+scenario("keeps empty arrays, NULL and its look-alikes apart", function(world)
+  local pool, list = world.pool { min = 1 }, { cistern.null, "NULL", "", "a,b" }
+  local sql = [[select 1 = any($1::int[]) as found, $2::text[] as list,
+    $2 = array[null, 'NULL', '', 'a,b'] as same, $3::text is null as last]]
+  assert.same(
+    { found = false, list = list, same = true, last = true },
+    rows_of(pool:query(sql, cistern.array {}, cistern.array(list), nil))[1]
+  )
+end)
+
+scenario("resets what a borrower leaves in the session, and keeps init_sql", function(world)
+  local pool = world.pool { min = 1, max = 1, init_sql = "set work_mem = '9MB'" }
+  local state = [[select current_user, current_setting('search_path') as path, pg_backend_pid(),
+    current_setting('work_mem') as memory, to_regclass('pg_temp.scratch')::text as scratch,
+    (select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()) as locks]]
+  local before = rows_of(pool:query(state))[1]
+  assert.equal("9MB", before.memory)
+  for _, sql in ipairs {
+    "set search_path = pg_catalog",
+    "set role pg_monitor",
+    "create temp table scratch ()",
+    "select pg_advisory_lock(1)",
+    "discard all",
+  } do
+    local conn = rows_of(pool:acquire())
+    rows_of(conn:query(sql))
+    conn:release()
+    assert.same(before, rows_of(pool:query(state))[1], sql)
+  end
+end)
+
+scenario("recovers a cached statement from a new column, in a transaction after one failure", function(world)
+  local pool = world.pool { min = 1, max = 1 }
+  local function read(source)
+    return source:query "select * from notes"
+  end
+  local function cache_then_add(column)
+    for _ = 1, 3 do
+      rows_of(read(pool))
+    end
+    world.database:sql("alter table notes add " .. column .. " int")
+  end
+  cache_then_add "a"
+  assert.same({ "n", "a" }, rows_of(read(pool)).columns)
+  cache_then_add "b"
+  assert.equal("0A000", code_of(pool:transaction(read)))
+  assert.same({ "n", "a", "b" }, rows_of(pool:transaction(read)).columns)
+end)
+
+scenario("refuses COPY as a query, and cleans up after one that is left half done", function(world)
+  local pool = world.pool { min = 1, max = 1 }
+  assert.equal("invalid", code_of(pool:query "copy notes from stdin"))
+  local conn, pieces = rows_of(pool:acquire()), 0
+  pcall(conn.copy_in, conn, "copy notes from stdin", function()
+    pieces = pieces + 1
+    if pieces == 2 then
+      conn:release()
+    end
+    return ("1\n"):rep(100000)
+  end)
+  assert.equal(2, pieces)
+  assert.equal(0, rows_of(pool:query "select count(*)::int as n from notes")[1].n)
+  assert.equal(
+    "cancelled",
+    code_of(pool:copy_out("copy (select generate_series(1, 100000)) to stdout", function()
+      return false
+    end))
+  )
+  assert.equal(2, rows_of(pool:copy_in("copy notes from stdin", "1\n2\n")).affected)
+end)
+
 scenario("sends and receives values larger than a socket's buffer", function(world)
   local text = ("0123456789"):rep(1000000)
   assert.is_true(text == rows_of(world.pool({}):query("select $1::text as x", text))[1].x)
