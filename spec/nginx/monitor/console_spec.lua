@@ -1,6 +1,7 @@
 local browser = require "spec.support.browser"
 local eventually = require "spec.support.eventually"
 local kit = require "spec.nginx.monitor.kit"
+local socket = require "socket"
 local urls = require "socket.url"
 
 local MARKUP = "<img src=x onerror=alert(1)><b>x</b>"
@@ -28,6 +29,8 @@ describe("the console", function()
   before_each(function()
     server = kit.start {
       workers = 2,
+      -- A browser opens spare connections, and nginx would wait a minute for their first request.
+      main = "worker_shutdown_timeout 500ms;",
       pool = "min = 1, max = 1, limit = 20, acquire_timeout = 60, policy = 'p.lua', policy_interval = 0.05",
       files = { ["p.lua"] = POLICY },
     }
@@ -85,6 +88,10 @@ describe("the console", function()
   end)
 
   it("shows one worker, reads a plot by keyboard, and says when it has lost contact", function()
+    local spare = assert(socket.connect("127.0.0.1", server.port))
+    finally(function()
+      spare:close()
+    end)
     page:click "#worker option:last-child"
     page:await("#figures", "max 1, limit 20")
     page:type("#plots svg", browser.LEFT)
