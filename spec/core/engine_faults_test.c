@@ -105,6 +105,36 @@ static void survives_each_failed_allocation(void **state) {
     cistern_options_free(change);
 }
 
+/* Whatever fails, the reader gets the notification or is told that it may have missed one. */
+static void a_listener_survives_each_failed_allocation(void **state) {
+    (void)state;
+    cistern_pool *pool = open_pool(OPTIONS("min", "1", "max", "1", "acquire_timeout", "60"));
+    cistern_conn *sender = cistern_acquire(pool, NULL, NULL);
+    const char *channel = "news";
+    long failing = 0;
+    for (bool failed = true; failed; failing++) {
+        until_failure = failing;
+        cistern_error *error = NULL;
+        cistern_listener *listener = cistern_listener_new(pool, &error);
+        if (listener && cistern_listen(listener, &channel, 1, 0, &error)) {
+            cistern_result *sent = cistern_conn_query(sender, NULL, "notify news", NULL, 0, &error);
+            if (sent)
+                cistern_notification_free(cistern_listener_wait(listener, 60, &error));
+            cistern_result_free(sent);
+        }
+        failed = atomic_exchange(&until_failure, -1) < 0;
+        if (error)
+            assert_int_equal(cistern_error_code(error), CISTERN_NO_RESOURCES);
+        cistern_error_free(error);
+        cistern_listener_free(listener);
+        cistern_release(sender);
+        sender = cistern_acquire(pool, NULL, NULL);
+    }
+    assert_true(failing > 10);
+    cistern_release(sender);
+    close_pool(pool);
+}
+
 static void reports_that_it_has_no_threads_and_makes_do_with_few(void **state) {
     (void)state;
     cistern_options *options =
@@ -152,6 +182,7 @@ static void ignores_jumps_of_the_wall_clock(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(survives_each_failed_allocation),
+        cmocka_unit_test(a_listener_survives_each_failed_allocation),
         cmocka_unit_test(reports_that_it_has_no_threads_and_makes_do_with_few),
         cmocka_unit_test(ignores_jumps_of_the_wall_clock),
     };
