@@ -11,22 +11,23 @@
 
 #include <pthread.h>
 
+#include "base/process.h"
+#include "workers/clock.h"
 #include "workers/future.h"
 #include "workers/queue.h"
 
-#define CS_CACHE_LINE 64
-
 typedef struct cs_workers_spares {
     cs_link *first;
-    int count;
+    int64_t count;
 } cs_workers_spares;
 
 /* Under its own lock, and padded so that submitters share no cache line with the pool's threads. */
 typedef struct cs_workers_inbox {
     char before[CS_CACHE_LINE];
-    pthread_mutex_t lock;
+    atomic_bool locked;
     cs_link jobs;
     int64_t count, room;
+    cs_task_clock clock;
     cs_workers_spares spares;
     char after[CS_CACHE_LINE];
 } cs_workers_inbox;
@@ -37,6 +38,7 @@ typedef struct cs_workers_state {
     pthread_mutex_t lock;
     bool inbox_is_open;
     cs_workers_spares spent;
+    cs_time spares_until; /* when a burst's spares are to be freed; 0 if there are few */
     cs_job_queue queue;
     cs_link ready;
     int ready_count, running;
@@ -83,7 +85,13 @@ struct cistern_workers {
 };
 
 /* workers.c */
-void cs_workers_follow_fork(cistern_workers *workers);
+void cs_workers_start_afresh(cistern_workers *workers);
+
+static inline void cs_workers_follow_fork(cistern_workers *workers) {
+    if (atomic_load_explicit(&workers->epoch, memory_order_acquire) != cs_fork_epoch() * 2)
+        cs_workers_start_afresh(workers);
+}
+
 void cs_workers_lock(cistern_workers *workers);
 /* Does not touch the pool once the lock is free, so a job may then drop the last reference. */
 void cs_workers_unlock(cistern_workers *workers);
@@ -115,6 +123,8 @@ void cs_workers_dispatch_locked(cistern_workers *workers);
 void cs_workers_wake_all_locked(cistern_workers *workers);
 /* Wakes a thread that was taken from `to_wake`. */
 void cs_workers_rouse(cs_link *link);
+/* Sleeps for a moment. */
+void cs_workers_step_aside(void);
 /* Runs a task that was never queued, and ends its future. */
 void cs_workers_run_here(cistern_workers *workers, cistern_future *future);
 
@@ -125,12 +135,14 @@ void cs_workers_empty_lobby_locked(cistern_workers *workers);
 void cs_workers_cancel_locked(cistern_workers *workers, cistern_future *future, cs_task_fate fate);
 
 /* inbox.c */
-/* Queues a copy of `model`, in `storage` unless that is NULL. Returns the copy, or NULL if the task must take
- * the ordinary way. */
-cistern_future *cs_workers_slip_in(cistern_workers *workers, const cistern_future *model,
+/* Queues a task that has no schedule, in `storage` unless that is NULL. Returns its future, which is not the
+ * caller's to touch if it is `unheld`, or NULL if the task must take the ordinary way. */
+cistern_future *cs_workers_slip_in(cistern_workers *workers, const cistern_task *task, bool unheld,
                                    cistern_future *storage);
 /* Ends a future that nobody else holds, and whose argument has been released. */
-void cs_workers_retire_locked(cistern_workers *workers, cistern_future *future);
+void cs_workers_retire_locked(cistern_workers *workers, cistern_future *future, cs_time now);
+/* Releases the lock while it frees them. */
+void cs_workers_drop_spares_locked(cistern_workers *workers);
 void cs_workers_free_spares(cs_workers_spares *spares);
 /* Opens it if it can be of use. Call it last, before the lock is released. */
 void cs_workers_open_inbox_locked(cistern_workers *workers);

@@ -4,8 +4,11 @@
 
 #include <stdatomic.h>
 
+#include "base/process.h"
 #include "cistern.h"
 #include "workers/job.h"
+
+#define CS_CACHE_LINE 64
 
 typedef enum cs_task_place {
     CS_TASK_NOWHERE,
@@ -60,6 +63,37 @@ void cs_future_ask_to_stop(cistern_future *future);
 bool cs_future_asked_to_stop(const cistern_future *future);
 /* Calls `hold` unless the future is done, and keeps cs_future_end from returning meanwhile. */
 bool cs_future_hold_workers(cistern_future *future, void (*hold)(cistern_workers *workers));
+
+/* Makes `future` stand for a task with no schedule. Field by field, since the compiler clears a whole
+ * structure with an instruction that is slow to start. */
+static inline void cs_future_describe(cistern_future *future, cistern_workers *workers,
+                                      const cistern_task *task, bool unheld, cs_time now) {
+    future->job.run = NULL;
+    future->job.since = now;
+    future->job.rank = -(int64_t)task->priority;
+    atomic_init(&future->state, 0);
+    atomic_init(&future->references, unheld ? 1 : 2);
+    future->workers = workers;
+    future->run = task->run;
+    future->argument = task->argument;
+    future->release = task->release;
+    future->period = 0;
+    future->epoch = cs_fork_epoch();
+    future->priority = task->priority;
+    future->scheduled = future->fixed_rate = future->has_run = false;
+    future->unheld = unheld;
+    future->place = CS_TASK_NOWHERE;
+    future->fate = CS_FATE_RAN;
+    future->error = NULL;
+    future->ticket = NULL;
+    future->watchers = NULL;
+}
+
+/* For a future that another processor wrote last. The address need not be valid. */
+static inline void cs_future_prefetch(const void *future) {
+    for (size_t offset = 0; offset < sizeof(cistern_future); offset += CS_CACHE_LINE)
+        __builtin_prefetch((const void *)((uintptr_t)future + offset), 1);
+}
 
 static inline cistern_future *cs_future_of(cs_job *job) {
     return CS_CONTAINER(job, cistern_future, job);

@@ -224,19 +224,16 @@ static bool check_task(const cistern_task *task, cistern_error **error) {
     return true;
 }
 
-static void describe(cistern_future *model, cistern_workers *workers, const cistern_task *task) {
+static bool has_schedule(const cistern_task *task) {
+    return task->after + task->every + task->delay > 0;
+}
+
+static void describe(cistern_future *future, cistern_workers *workers, const cistern_task *task) {
     double period = task->every + task->delay;
-    *model = (cistern_future){.job.since = cs_now(),
-                              .references = 2,
-                              .workers = workers,
-                              .run = task->run,
-                              .argument = task->argument,
-                              .release = task->release,
-                              .period = period > 0 ? cs_from_seconds(fmax(period, 1e-9)) : 0,
-                              .epoch = cs_fork_epoch(),
-                              .priority = task->priority,
-                              .scheduled = period > 0 || task->after > 0,
-                              .fixed_rate = task->every > 0};
+    cs_future_describe(future, workers, task, false, cs_now());
+    future->period = period > 0 ? cs_from_seconds(fmax(period, 1e-9)) : 0;
+    future->scheduled = has_schedule(task);
+    future->fixed_rate = task->every > 0;
 }
 
 static cistern_future *offer(cistern_workers *workers, const cistern_task *task, cistern_future *storage,
@@ -246,15 +243,13 @@ static cistern_future *offer(cistern_workers *workers, const cistern_task *task,
         free(storage);
         return NULL;
     }
-    cistern_future model;
-    describe(&model, workers, task);
-    cistern_future *future = model.scheduled ? NULL : cs_workers_slip_in(workers, &model, storage);
+    cistern_future *future = has_schedule(task) ? NULL : cs_workers_slip_in(workers, task, false, storage);
     if (future)
         return future;
     future = storage ? storage : cs_future_new(error);
     if (!future)
         return NULL;
-    *future = model;
+    describe(future, workers, task);
 
     cistern_error *refusal = NULL;
     cs_workers_lock(workers);
@@ -306,11 +301,7 @@ cistern_future *cistern_workers_submit(cistern_workers *workers, const cistern_t
 bool cistern_workers_execute(cistern_workers *workers, const cistern_task *task, cistern_error **error) {
     if (!check_task(task, error))
         return false;
-    cistern_future model;
-    describe(&model, workers, task);
-    model.unheld = true;
-    atomic_init(&model.references, 1);
-    if (!model.scheduled && cs_workers_slip_in(workers, &model, NULL))
+    if (!has_schedule(task) && cs_workers_slip_in(workers, task, true, NULL))
         return true;
     cistern_future *future = cistern_workers_submit(workers, task, error);
     bool accepted = future != NULL;

@@ -96,27 +96,40 @@ bool cs_workers_enqueue_locked(cistern_workers *workers, cs_job *job, cistern_er
 
 /* ---- Running a task ---- */
 
-static outcome run_task(cistern_workers *workers, cistern_future *future, cs_time now) {
-    outcome result = {.started = now > future->job.since ? now : future->job.since};
-    double wait = cs_to_seconds(result.started - future->job.since);
+static cs_time later(cs_time a, cs_time b) {
+    return a > b ? a : b;
+}
+
+static void announce(cistern_workers *workers, cistern_workers_event_type type, const cistern_future *future,
+                     const outcome *result) {
+    cs_workers_emit(workers,
+                    (cistern_workers_event){.type = type,
+                                            .argument = future->argument,
+                                            .error = result->error,
+                                            .wait = cs_to_seconds(result->started - future->job.since),
+                                            .run = cs_to_seconds(result->ended - result->started)});
+}
+
+/* One task's end serves as the next one's start, so `clock` is read again after anything that may take long.
+ */
+static inline outcome run_task(cistern_workers *workers, cistern_future *future, cs_task_clock *clock) {
+    outcome result = {.started = later(clock->time, future->job.since)};
+    result.ended = result.started;
     if (cs_workers_wants(workers, CISTERN_WORKERS_TASK_START))
-        cs_workers_emit(workers, (cistern_workers_event){.type = CISTERN_WORKERS_TASK_START,
-                                                         .argument = future->argument,
-                                                         .wait = wait});
+        announce(workers, CISTERN_WORKERS_TASK_START, future, &result);
     cistern_future *outer = current;
     current = future;
     result.error = future->run(future->argument);
     current = outer;
-    result.ended = cs_now();
-    if (cs_workers_wants(workers, CISTERN_WORKERS_TASK_END))
-        cs_workers_emit(workers,
-                        (cistern_workers_event){.type = CISTERN_WORKERS_TASK_END,
-                                                .argument = future->argument,
-                                                .error = result.error,
-                                                .wait = wait,
-                                                .run = cs_to_seconds(result.ended - result.started)});
-    if (future->unheld && future->release)
+    result.ended = later(cs_task_clock_read(clock), result.started);
+    if (cs_workers_wants(workers, CISTERN_WORKERS_TASK_END)) {
+        announce(workers, CISTERN_WORKERS_TASK_END, future, &result);
+        cs_task_clock_read(clock);
+    }
+    if (future->unheld && future->release) {
         future->release(future->argument);
+        cs_task_clock_read(clock);
+    }
     return result;
 }
 
@@ -129,8 +142,9 @@ static void record_locked(cistern_workers *workers, cistern_future *future, cons
     future->has_run = true;
 
     if (future->unheld) {
-        cistern_error_free(result->error);
-        cs_workers_retire_locked(workers, future);
+        if (result->error)
+            cistern_error_free(result->error);
+        cs_workers_retire_locked(workers, future, result->ended);
         return;
     }
 
@@ -150,7 +164,7 @@ static void record_locked(cistern_workers *workers, cistern_future *future, cons
 }
 
 void cs_workers_run_here(cistern_workers *workers, cistern_future *future) {
-    outcome result = run_task(workers, future, cs_now());
+    outcome result = run_task(workers, future, &(cs_task_clock){.time = cs_now()});
     cs_workers_lock(workers);
     record_locked(workers, future, &result);
     cs_workers_unlock(workers);
@@ -163,7 +177,7 @@ static void relock(cistern_workers *workers) {
     pthread_mutex_lock(&workers->s.lock);
 }
 
-static void step_aside(void) {
+void cs_workers_step_aside(void) {
     nanosleep(&(struct timespec){.tv_nsec = 20 * CS_MICROSECOND}, NULL);
 }
 
@@ -173,37 +187,41 @@ static bool relock_after(cistern_workers *workers, cs_time run_time) {
     if (pthread_mutex_trylock(&workers->s.lock) == 0)
         return false;
     if (run_time < CS_MICROSECOND)
-        step_aside();
+        cs_workers_step_aside();
     relock(workers);
     return true;
 }
 
-/* Releases the lock for the length of the job. Returns the time at its end. */
-static cs_time run_next_locked(cistern_workers *workers, cs_time now) {
+/* Releases the lock for the length of the job. */
+static void run_next_locked(cistern_workers *workers, cs_task_clock *clock) {
     cs_workers_state *s = &workers->s;
     cs_job *job = cs_job_of(cs_list_pop_front(&s->ready));
     s->ready_count--;
     s->running++;
     place(job, CS_TASK_RUNNING);
+    cs_future_prefetch(s->queue.arrivals.next->next);
     wake_if_needed_locked(s);
-    cs_workers_unlock(workers);
+    if (cs_list_empty(&s->endings) && cs_list_empty(&s->to_wake)) {
+        pthread_mutex_unlock(&s->lock);
+    } else {
+        cs_workers_unlock(workers);
+        cs_task_clock_read(clock);
+    }
 
     if (job->run) {
         job->run(job);
-        now = cs_now();
         relock(workers);
+        cs_task_clock_read(clock);
     } else {
-        outcome result = run_task(workers, cs_future_of(job), now);
-        now = result.ended;
+        outcome result = run_task(workers, cs_future_of(job), clock);
         if (relock_after(workers, result.ended - result.started))
-            now = cs_now();
+            cs_task_clock_read(clock);
         record_locked(workers, cs_future_of(job), &result);
     }
     s->running--;
     if (s->queue.count == 0 && s->inbox_is_open)
         cs_workers_empty_inbox_locked(workers, false);
     refill_locked(workers);
-    return now;
 }
 
 static bool await_post(sleeper *self, cs_time deadline) {
@@ -239,7 +257,7 @@ static void sleep_locked(cistern_workers *workers, sleeper *self, cs_time deadli
 static void nap_locked(cistern_workers *workers) {
     workers->s.waking++;
     cs_workers_unlock(workers);
-    step_aside();
+    cs_workers_step_aside();
     relock(workers);
     workers->s.waking--;
 }
@@ -247,13 +265,15 @@ static void nap_locked(cistern_workers *workers) {
 /* Returns why the thread leaves. */
 static const char *serve_locked(cistern_workers *workers, sleeper *self) {
     cs_workers_state *s = &workers->s;
-    cs_time now = cs_now(), idle_since = now, awake_since = now;
+    cs_task_clock clock = {0};
+    cs_time idle_since = cs_task_clock_read(&clock), awake_since = idle_since;
     int64_t streak = 0;
     for (;;) {
         if (s->threads > workers->max && s->threads > s->ready_count + s->running)
             return "resize";
         if (s->ready_count > 0) {
-            idle_since = now = run_next_locked(workers, now);
+            run_next_locked(workers, &clock);
+            idle_since = clock.time;
             streak++;
             continue;
         }
@@ -261,20 +281,26 @@ static const char *serve_locked(cistern_workers *workers, sleeper *self) {
             /* Ending a future runs its callbacks, and a thread that is doing so must not pass for asleep. */
             cs_workers_unlock(workers);
             relock(workers);
+            cs_task_clock_read(&clock);
             continue;
         }
         if (workers->closed)
             return "closed";
-        cs_time deadline = CS_NEVER;
+        cs_time now = clock.time, deadline = CS_NEVER;
         if (s->threads > workers->min)
             deadline = cs_after(idle_since, cs_from_seconds(workers->settings.keep_alive));
+        if (s->spares_until && now >= cs_earlier(s->spares_until, deadline)) {
+            cs_workers_drop_spares_locked(workers);
+            cs_task_clock_read(&clock);
+            continue;
+        }
         if (now >= deadline)
             return "idle";
         if (streak >= STREAM_LENGTH && now - awake_since < streak * STREAM_PACE)
             nap_locked(workers);
         else
-            sleep_locked(workers, self, deadline);
-        awake_since = now = cs_now();
+            sleep_locked(workers, self, s->spares_until ? cs_earlier(s->spares_until, deadline) : deadline);
+        awake_since = cs_task_clock_read(&clock);
         streak = 0;
     }
 }

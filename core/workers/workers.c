@@ -13,9 +13,7 @@
 
 static void reset(cistern_workers *workers) {
     cs_workers_state *s = &workers->s;
-    *s = (cs_workers_state){.lock = PTHREAD_MUTEX_INITIALIZER,
-                            .inbox.lock = PTHREAD_MUTEX_INITIALIZER,
-                            .timers.before = cs_job_before};
+    *s = (cs_workers_state){.lock = PTHREAD_MUTEX_INITIALIZER, .timers.before = cs_job_before};
     cs_cond_init(&s->timers_changed);
     cs_job_queue_init(&s->queue, workers->settings.order);
     cs_link *lists[] = {&s->ready, &s->idle, &s->lobby, &s->timed, &s->endings, &s->to_wake, &s->inbox.jobs};
@@ -26,7 +24,7 @@ static void reset(cistern_workers *workers) {
 
 /* The parent's threads may have been anywhere at the fork, so the child reads nothing that they guarded and
  * frees nothing. The epoch is stored doubled, and is odd while one of the child's threads does the reset. */
-void cs_workers_follow_fork(cistern_workers *workers) {
+void cs_workers_start_afresh(cistern_workers *workers) {
     unsigned wanted = cs_fork_epoch() * 2, seen;
     while ((seen = atomic_load_explicit(&workers->epoch, memory_order_acquire)) != wanted) {
         if (seen != wanted + 1 && atomic_compare_exchange_strong(&workers->epoch, &seen, wanted + 1)) {
@@ -94,7 +92,6 @@ void cs_workers_unpin(cistern_workers *workers) {
     cs_workers_free_spares(&workers->s.inbox.spares);
     pthread_cond_destroy(&workers->s.timers_changed);
     pthread_mutex_destroy(&workers->s.lock);
-    pthread_mutex_destroy(&workers->s.inbox.lock);
     free(workers);
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "workers/executor.h"
 #include "workers/workers.h"
 #include "workers_kit.h"
 
@@ -450,6 +451,52 @@ TEST(calls_the_hooks_that_are_selected) {
         assert_int_equal(counts[type], 1);
 }
 
+#define DAWDLE 0.05
+
+static void dawdle(__attribute__((unused)) void *argument) {
+    usleep((useconds_t)(DAWDLE * 1e6));
+}
+
+TEST(counts_the_release_of_one_task_as_the_next_ones_wait) {
+    for (int held = 0; held <= 1; held++) {
+        cistern_workers *workers = open_workers(sized(1, 1, 10));
+        gate first = {0};
+        occupy(workers, &first, 1);
+        if (held)
+            cistern_future_unref(must_submit(workers, COUNTING(.release = dawdle)));
+        else
+            assert_int_equal(try_execute(workers, COUNTING(.release = dawdle)), CISTERN_OK);
+        cistern_future *last = must_submit(workers, COUNTING());
+        first.open = true;
+        assert_int_equal(ending_of(last), CISTERN_OK);
+        assert_true(stats_of(workers).wait.sum >= DAWDLE * 0.99);
+        close_workers(workers);
+    }
+}
+
+static int64_t spares_of(cistern_workers *workers) {
+    cs_workers_lock(workers);
+    int64_t count = workers->s.spent.count + workers->s.inbox.spares.count;
+    cs_workers_unlock(workers);
+    return count;
+}
+
+TEST(gives_back_the_memory_of_a_burst) {
+    enum {
+        BURST = 20000
+    };
+    cistern_workers *workers = open_workers(sized(1, 1, BURST));
+    gate first = {0};
+    occupy(workers, &first, 1);
+    for (int i = 0; i < BURST; i++)
+        assert_int_equal(try_execute(workers, COUNTING()), CISTERN_OK);
+    first.open = true;
+    EVENTUALLY(stats_of(workers).completed == BURST + 1);
+    assert_int_equal(stats_of(workers).wait.count, BURST + 1);
+    EVENTUALLY(spares_of(workers) == 0);
+    close_workers(workers);
+}
+
 #define CASE(name) cmocka_unit_test_setup(name, forget_runs)
 
 int main(void) {
@@ -477,6 +524,8 @@ int main(void) {
         CASE(returns_what_never_ran_at_an_immediate_shutdown),
         CASE(lets_a_job_drop_its_own_pool_and_post_itself_again),
         CASE(calls_the_hooks_that_are_selected),
+        CASE(counts_the_release_of_one_task_as_the_next_ones_wait),
+        CASE(gives_back_the_memory_of_a_burst),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
