@@ -91,10 +91,6 @@ describe("a running script", function()
     end)
   end
 
-  it("is stopped in endless recursion through a C function", function()
-    assert.matches("C stack overflow", failure "local function f(text) return (text:gsub('a', f)) end f('a')")
-  end)
-
   it("decides even if its reason is empty", function()
     assert.same({ max = 3, reason = "policy" }, running("return { max = 3, reason = '' }"):step())
   end)

@@ -35,19 +35,21 @@ static void load_text(lua_State *L, const char *text, size_t length, const char 
         lua_error(L);
 }
 
-static int compile_script(lua_State *L) {
+static int take_script(lua_State *L) {
     const csl_script *script = lua_touserdata(L, 1);
     if (script->text[0] == LUA_SIGNATURE[0])
         return luaL_error(L, "it is compiled bytecode, and a policy must be Lua source");
     if (strlen(script->text) < script->length)
         return luaL_error(L, "it holds a zero byte, as UTF-16 text does; save it as UTF-8");
-    load_text(L, script->text, script->length, "=" CSL_CHUNK);
+    lua_pushlstring(L, script->text, script->length);
     lua_setfield(L, LUA_REGISTRYINDEX, "script");
     return 0;
 }
 
+/* The parser recurses too, so it also needs the script's own stack. */
 static int run_top_level(lua_State *L) {
     lua_getfield(L, LUA_REGISTRYINDEX, "script");
+    load_text(L, lua_tostring(L, -1), lua_rawlen(L, -1), "=" CSL_CHUNK);
     lua_call(L, 0, 1);
     if (!lua_isfunction(L, -1))
         return luaL_error(L, "a policy file must return a function, and this one returns %s%s",
@@ -63,7 +65,7 @@ static bool start(csl_policy *policy, double time, cistern_error **error) {
     box->time = time;
     /* `return policy.calendar {...}` is a tail call, after which the stack no longer shows the line. */
     box->trace_lines = true;
-    if (!csl_sandbox_do(box, compile_script, &policy->script, policy->script.path, error) ||
+    if (!csl_sandbox_do(box, take_script, &policy->script, policy->script.path, error) ||
         !csl_sandbox_supervise(box, run_top_level, policy->script.path, error)) {
         csl_sandbox_free(box);
         return false;

@@ -19,8 +19,6 @@ enum {
     MEMORY_CAP = 16 << 20,
     /* LuaJIT does not collect when an allocation fails, so garbage gets room above the cap. */
     ALLOCATION_CAP = 2 * MEMORY_CAP,
-    /* LuaJIT does not count nested C calls, so recursion through string.gsub would overrun the stack. */
-    STACK_CAP = 1 << 20,
     INSTRUCTION_BUDGET = 5000000,
     HOOK_PERIOD = 100,
     LOWEST_PRIORITY = 19
@@ -62,7 +60,7 @@ static const char *cause_to_stop(csl_sandbox *box, lua_State *L) {
     box->instructions += HOOK_PERIOD;
     if (box->instructions > INSTRUCTION_BUDGET)
         return "the script passed its budget of 5 million instructions";
-    if (box->stack_top - (uintptr_t)__builtin_frame_address(0) > STACK_CAP)
+    if (box->stack_top - (uintptr_t)__builtin_frame_address(0) > CSL_STACK_CAP)
         return "C stack overflow";
     if (box->memory > MEMORY_CAP)
         lua_gc(L, LUA_GCCOLLECT, 0);
@@ -190,6 +188,7 @@ static void free_call(call *c) {
 
 static void *make_call(void *argument) {
     call *c = argument;
+    pthread_setname_np(pthread_self(), "cistern-script");
     pthread_mutex_lock(&c->lock);
     c->thread_id = gettid();
     pthread_mutex_unlock(&c->lock);
@@ -239,7 +238,7 @@ bool csl_sandbox_supervise(csl_sandbox *box, lua_CFunction step, const char *pat
     *c = (call){.box = box, .step = step, .lock = PTHREAD_MUTEX_INITIALIZER};
     cs_cond_init(&c->ended);
     pthread_t thread;
-    if (!cs_thread_start(&thread, "cistern-script", make_call, c, error)) {
+    if (!csl_policy_start_thread(&thread, make_call, c, error)) {
         free_call(c);
         return false;
     }
