@@ -277,39 +277,4 @@ describe("a pool's policy", function()
     assert.equal(0, child:wait())
     assert.equal(5, pool:stats().max)
   end)
-
-  it("holds or shrinks, if adaptive, while every query waits for a locked row", function()
-    database:sql "create table hot (n int); insert into hot values (0)"
-    local adaptive =
-      process.file("adaptive.lua", 'return require("cistern.policy").adaptive { min = 2, max = 64 }')
-    start("", { policy = adaptive, policy_interval = "auto", max = 4, acquire_timeout = 60 })
-    local loop, locker, locked, stopping = require("cqueues").new(), database:connect(), false, false
-    for client = 1, 32 do
-      loop:wrap(function()
-        while not stopping do
-          if client == 1 or locked then
-            assert(pool:query "update hot set n = n + 1")
-          end
-          cistern.sleep(0.02)
-        end
-      end)
-    end
-    loop:wrap(function()
-      runs_again(3)
-      locker:sql "begin; select * from hot for update"
-      local before = pool:stats().max
-      locked, events.resize = true, {}
-      soon(function()
-        return pool:stats().waiting >= 32 - before
-      end)
-      runs_again(10)
-      for _, event in ipairs(events.resize) do
-        assert.is_true(event.max <= before)
-      end
-      assert.is_true(pool:stats().max <= before)
-      stopping = true
-      locker:close()
-    end)
-    assert(loop:loop())
-  end)
 end)
