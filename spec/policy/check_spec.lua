@@ -69,6 +69,17 @@ describe("cistern check", function()
     end
   end)
 
+  it("lines up its columns whatever the windows are called", function()
+    local output = check(process.file(
+      "policy.lua",
+      [[return require("cistern.policy").calendar {
+        { name = "双十一", from = "01:00", to = "02:00" }, { name = "soldé", from = "03:00", to = "04:00" } }]]
+    )).output
+    assert.matches("\n  window  time zone", output)
+    assert.matches("\n  双十一  UTC", output)
+    assert.matches("\n  soldé   UTC", output)
+  end)
+
   it("gives the script parameters and workers", function()
     local path = script "return { max = s.params.peak, reason = 'workers ' .. s.workers.max }"
     assert.matches("idle +2 +7 +workers 3", check(path, "--param", "peak=7", "--workers", "3").output)

@@ -240,6 +240,14 @@ describe("cistern simulate", function()
     end
   end)
 
+  it("keeps a few refusals in sight beside many, and says which sizes are for each process", function()
+    local path = process.directory "scales" .. "/report.html"
+    simulate(fixed(4), PEAK, "--processes", "2", "--report", path)
+    local html = files.read(path)
+    assert.matches("<h2>Refusals.*>≤0%.1<.*>1<.*>10<.*>100<", html)
+    assert.matches("name is for each process", html)
+  end)
+
   it("reports on a trace with no requests", function()
     local path = process.directory "report" .. "/report.html"
     assert.equal(0, simulate(UNCHANGED, trace_of { 0, 0 }, "--report", path).policy.requests)

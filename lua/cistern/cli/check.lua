@@ -70,17 +70,24 @@ local function say(format, ...)
   io.stdout:write((format:format(...):gsub(" +$", "")), "\n")
 end
 
+-- In a terminal's columns. Of the characters that take three bytes or four, those of East Asia are wide.
+local function width_of(text)
+  local _, characters = text:gsub("[^\128-\191]", "")
+  local _, wide = text:gsub("[\227-\237\239\240]", "")
+  return characters + wide
+end
+
 local function print_table(rows)
   local widths = {}
   for _, row in ipairs(rows) do
     for i, cell in ipairs(row) do
       row[i] = tostring(cell)
-      widths[i] = math.max(widths[i] or 0, #row[i])
+      widths[i] = math.max(widths[i] or 0, width_of(row[i]))
     end
   end
   for _, row in ipairs(rows) do
     for i, cell in ipairs(row) do
-      row[i] = cell .. (" "):rep(widths[i] - #cell)
+      row[i] = cell .. (" "):rep(widths[i] - width_of(cell))
     end
     say("  %s", table.concat(row, "  "))
   end

@@ -10,6 +10,8 @@ local DAY = 86400
 local TICK_STEPS =
   { 1, 5, 15, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, DAY, 2 * DAY, 7 * DAY, 14 * DAY }
 local MAX_MARKS, MAX_ROWS = 360, 2000
+local COLUMNS = "Refused: timed out or turned away. Conn-hours: open connections × hours. Waits: for a connection, "
+  .. "of the requests that got one. Peak: the most connections open at once. Opened: connects."
 
 local function time_ticks(plan)
   local duration, step = plan.trace.duration, nil
@@ -89,7 +91,9 @@ local function plots_of(rehearsal)
     },
     {
       title = "Size",
-      hint = "Open connections, over all processes. The ticks above the plot mark the policy's decisions.",
+      hint = ("Open connections%s. The ticks above the plot mark the policy's decisions; point at one to read it."):format(
+        plan.processes > 1 and (", over all %d processes"):format(plan.processes) or ""
+      ),
       series = sizes,
       marks = marks_of(plan, summary.notes(run, "decision")),
     },
@@ -102,8 +106,10 @@ local function plots_of(rehearsal)
     },
     {
       title = "Refusals",
-      hint = "Requests a second that timed out or were turned away.",
+      -- A pool that is far too small would flatten the policy's line on an even scale.
+      hint = "Requests a second that timed out or were turned away, on a logarithmic scale.",
       series = each_run(rehearsal, "refused", period),
+      log_from = 10 ^ math.floor(math.log(0.5 / period, 10)), -- below one request in a period
     },
   }
 end
@@ -120,7 +126,10 @@ local function notes_table(rehearsal, kind, title, text_header)
       { summary.clock(rehearsal.plan, note.at), output.count(note.min), output.count(note.max), note.text }
   end
   local hint = kind == "error" and "After each, the pool kept its last good settings."
-    or ("%s from the first process. Where there are many, this is a sample."):format(output.count(#rows - 1))
+    or ("%s%s. Where there are many, this is a sample."):format(
+      output.count(#rows - 1),
+      rehearsal.plan.processes > 1 and " from the first process, with its own sizes" or " are shown"
+    )
   return page.heading(title, hint) .. page.table(rows, "events")
 end
 
@@ -133,6 +142,7 @@ function report.html(rehearsal)
   end
   parts[#parts + 1] = page.facts(summary.setting(rehearsal.plan))
   parts[#parts + 1] = page.table(summary.rows(rehearsal), "figures")
+  parts[#parts + 1] = page.paragraph(COLUMNS, "hint")
   for _, plot in ipairs(plots_of(rehearsal)) do
     plot.ticks, plot.format = time_ticks(rehearsal.plan), plot.format or output.number
     parts[#parts + 1] = page.plot(plot)

@@ -58,12 +58,13 @@ function summary.setting(plan)
     { "Database", model.describe(plan.model) },
     {
       "Pools",
-      ("%d %s%s%s, seed %d"):format(
+      ("%d %s%s%s, seed %d%s"):format(
         plan.processes,
         plan.processes == 1 and "process" or "processes",
         plan.budget and (", budget %d"):format(plan.budget) or "",
         table.concat(options),
-        plan.seed
+        plan.seed,
+        plan.processes > 1 and ". A size in a pool's name is for each process; the figures add them up" or ""
       ),
     },
   }
