@@ -6,8 +6,6 @@
 #include "base/sized.h"
 #include "engine/engine.h"
 
-/* A connection heard from this recently is not worth the system call of a look. */
-#define FRESH (200 * CS_MICROSECOND)
 /* A statement that keeps a connection longer than this, beyond the round trip, does not share one. */
 #define QUICK (10 * CS_MILLISECOND)
 /* A pool with no manager has its ticks from the caller. */
@@ -49,6 +47,12 @@ void cs_take_answer_locked(cistern_call *call) {
 bool cs_needs_reset(const cs_connection *connection, cs_reset policy) {
     return connection->used && policy != CS_RESET_NEVER &&
            (policy == CS_RESET_ALWAYS || cs_session_is_dirty(connection->session));
+}
+
+bool cs_is_spotless_locked(const cs_connection *connection) {
+    return cs_session_status(connection->session) == CISTERN_CONN_IDLE &&
+           !cs_needs_reset(connection, (cs_reset)connection->pool->settings->reset) &&
+           (!connection->used || cs_session_has_role(connection->session));
 }
 
 void cs_return_locked(cs_connection *connection, cs_time now) {
@@ -113,7 +117,7 @@ static bool may_share_locked(const cistern_call *call) {
 }
 
 bool cs_looks_alive(cs_connection *connection, cs_time now) {
-    if (now - connection->heard_at < FRESH || cs_session_status(connection->session) == CISTERN_CONN_BUSY)
+    if (now - connection->heard_at < CS_FRESH || cs_session_status(connection->session) == CISTERN_CONN_BUSY)
         return true;
     connection->heard_at = now;
     return cs_session_look(connection->session);
@@ -136,6 +140,8 @@ static void lend_and_unlock(cistern_call *call, cs_time now) {
     connection->lease = call->lease;
     call->lease->connection = connection;
     cs_park_locked(connection, now);
+    if (call->lease->blocking)
+        cs_open_shortcut_locked(call->lease, now);
     cs_unlock(call->pool);
     cs_call_finish(call, NULL);
 }
@@ -151,7 +157,7 @@ static void proceed_and_unlock(cistern_call *call, cs_time now) {
     while (call->state == CS_CALL_HOLDING && call->connection) {
         cs_connection *connection = call->connection;
         bool alone = !call->joined, revoked = connection->revoked.reason != NULL;
-        if (call->acquiring && now - connection->heard_at < FRESH) {
+        if (call->acquiring && now - connection->heard_at < CS_FRESH) {
             lend_and_unlock(call, now);
             return;
         }
@@ -165,11 +171,12 @@ static void proceed_and_unlock(cistern_call *call, cs_time now) {
             cs_statement_send(call, now);
             return;
         }
-        cs_lock(pool);
         if (alive) {
+            cs_lock_own(pool);
             lend_and_unlock(call, now);
             return;
         }
+        cs_lock(pool);
         /* Nothing was sent, so the caller can have another connection and be none the wiser. */
         cs_unhold_locked(call);
         call->state = CS_CALL_QUEUED;
@@ -222,7 +229,9 @@ static void enter(cistern_call *call, cistern_pool *pool, const cistern_view *vi
     cs_time now = cs_now();
     call->pool = pool;
     call->waiter.internal = view->internal;
-    cs_lock(pool);
+    cs_lock_own(pool);
+    if (!cs_list_empty(&pool->shortcuts))
+        cs_clear_way_locked(pool, now);
     pool->pins++;
     cs_time patience =
         view->acquire_timeout > 0 ? cs_from_seconds(view->acquire_timeout) : pool->settings->acquire_timeout;
@@ -251,14 +260,14 @@ cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, co
     return call;
 }
 
-static bool begin_acquire(cistern_call *call, cistern_pool *pool, const cistern_view *view,
+static bool begin_acquire(cistern_call *call, cistern_pool *pool, const cistern_view *view, bool blocking,
                           cistern_error **error) {
-    view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
     if (!cs_ensure_started(pool, error) || !(call->lease = cs_lease_new(pool, view, error))) {
         cs_call_finish(call, NULL);
         return false;
     }
     call->acquiring = true;
+    call->lease->blocking = blocking;
     call->waiter.client = call->lease->client;
     call->deadline = view->deadline > 0 ? cs_from_seconds(view->deadline) : CS_NEVER;
     enter(call, pool, view);
@@ -266,16 +275,21 @@ static bool begin_acquire(cistern_call *call, cistern_pool *pool, const cistern_
 }
 
 cistern_call *cistern_call_acquire(cistern_pool *pool, const cistern_view *view, cistern_error **error) {
+    view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
     cistern_call *call = cs_call_new(0, run, abandon, error);
-    if (!call || begin_acquire(call, pool, view, error))
+    if (!call || begin_acquire(call, pool, view, false, error))
         return call;
     free(call);
     return NULL;
 }
 
 cistern_conn *cistern_acquire(cistern_pool *pool, const cistern_view *view, cistern_error **error) {
+    view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
+    cistern_conn *lease = cs_pick_up(pool, view);
+    if (lease)
+        return lease;
     cistern_call call = {0};
-    if (!cs_call_init(&call, run, abandon, error) || !begin_acquire(&call, pool, view, error))
+    if (!cs_call_init(&call, run, abandon, error) || !begin_acquire(&call, pool, view, true, error))
         return NULL;
     cistern_call_wait(&call);
     if (call.error)

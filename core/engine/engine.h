@@ -1,7 +1,7 @@
 /* The engine joins the pool's logic to real sessions, loops and threads.
  *
- * Lock order: the registry, a pool's `control`, its `lock`, then a loop's inbox. Under `lock` there is no I/O
- * but the ringing of a bell: wake-ups and chores are collected, and cs_unlock sends them off.
+ * Lock order: the registry, a pool's `control`, its `lock`, then a shortcut or a loop's inbox. Under `lock`
+ * there is no I/O but the ringing of a bell: wake-ups and chores are collected, and cs_unlock sends them off.
  *
  * A session belongs to one thread at a time: a helper's during a chore, the caller's while the connection has
  * calls, and otherwise whichever holds `lock`.
@@ -18,6 +18,9 @@
 #include "pg/blocking.h"
 #include "pool/pool.h"
 #include "workers/workers.h"
+
+/* A connection heard from this recently is not worth the system call of a look. */
+#define CS_FRESH (200 * CS_MICROSECOND)
 
 enum {
     CS_MAX_ATTACHMENTS = 8,
@@ -74,16 +77,20 @@ typedef struct cs_connection {
     cs_link shelf;      /* on that loop's shelf while others may join */
 } cs_connection;
 
+typedef struct cs_shortcut cs_shortcut;
+
 struct cistern_conn {
     cistern_pool *pool;
     unsigned epoch;
     bool internal;
+    bool blocking; /* it was acquired by a thread that waited for it, and so may have a shortcut */
     const char *client, *where;
 
     /* the pool's lock */
     cs_connection *connection; /* NULL once it is gone */
     cistern_error *gone;       /* why */
     cistern_call *call;        /* in progress */
+    cs_shortcut *shortcut;     /* while one is open */
     cs_time used_at;
     bool reported;
     cistern_error **notices; /* room for CS_MAX_NOTICES, from the first */
@@ -157,6 +164,7 @@ struct cistern_pool {
     cs_backend orphans[CS_MAX_ORPHANS]; /* that may have outlived their connections */
     size_t orphan_count;
 
+    cs_link shortcuts; /* those that are open, from the oldest */
     cs_link listeners; /* those whose threads run */
     cs_link subscribers;
     uint32_t event_mask;
@@ -190,10 +198,30 @@ static inline bool cs_wants(const cistern_pool *pool, cistern_event_type type) {
     return pool->event_mask & (1U << type);
 }
 
+/* ---- shortcut.c ---- */
+
+/* Gives the holder of a parked lease a shortcut, if the pool and the connection allow one. */
+void cs_open_shortcut_locked(cistern_conn *lease, cs_time now);
+/* For a lease that has one. It frees the lease if that was put down. */
+void cs_close_shortcut_locked(cistern_conn *lease);
+void cs_close_shortcuts_locked(cistern_pool *pool);
+/* Closes those that would stand between a new caller and a connection. */
+void cs_clear_way_locked(cistern_pool *pool, cs_time now);
+/* Acquire and release by the shortcut. NULL or false if this thread has none for that. */
+cistern_conn *cs_pick_up(const cistern_pool *pool, const cistern_view *view);
+bool cs_put_down(const cistern_conn *lease);
+
 /* ---- lock.c ---- */
 
-static inline void cs_lock(cistern_pool *pool) {
+/* For work on the caller's own connection: others may look busy although their leases were put down. */
+static inline void cs_lock_own(cistern_pool *pool) {
     pthread_mutex_lock(&pool->lock);
+}
+
+static inline void cs_lock(cistern_pool *pool) {
+    cs_lock_own(pool);
+    if (!cs_list_empty(&pool->shortcuts))
+        cs_close_shortcuts_locked(pool);
 }
 
 /* Carries out what the logic decided, and frees the pool if nothing pins it any more. */
@@ -282,6 +310,8 @@ void cs_unhold_locked(cistern_call *call);
 void cs_gather_sharers_locked(cs_connection *connection, cs_time now);
 /* Gives back a connection that nothing holds any more. */
 void cs_return_locked(cs_connection *connection, cs_time now);
+/* Whether the next borrower could have it as it is. */
+bool cs_is_spotless_locked(const cs_connection *connection);
 bool cs_needs_reset(const cs_connection *connection, cs_reset policy);
 /* False if an idle connection that has been quiet for a while turns out to be dead. */
 bool cs_looks_alive(cs_connection *connection, cs_time now);
@@ -307,6 +337,8 @@ cistern_conn *cs_lease_new(cistern_pool *pool, const cistern_view *view, cistern
 void cs_park_locked(cs_connection *connection, cs_time now);
 /* A call on a lease has let go of its connection. */
 void cs_leave_lease_locked(cistern_call *call, cs_connection *connection, cs_time now);
+/* Gives back the lease's connection, if it has one, and its pin. */
+void cs_end_lease_locked(cistern_conn *lease, cs_time now);
 void cs_revoke_locked(cs_connection *connection, cs_revocation revocation, cs_time now);
 void cs_recovered_locked(cs_connection *connection, cs_time now);
 void cs_keep_notice_locked(cistern_conn *lease, const cistern_error *notice);
@@ -324,14 +356,5 @@ void cs_forget_listeners(cistern_pool *pool);
 void cs_emit_locked(void *context, cistern_event_type type, const cistern_field *fields, size_t count);
 void cs_forget_events_locked(cistern_pool *pool);
 void cs_emit_sample_locked(cistern_pool *pool, const cistern_stats *before, const cistern_stats *after);
-
-/* The fields are not worked out unless somebody wants the event. */
-#define CS_EMIT(pool, type, ...)                                                                             \
-    do {                                                                                                     \
-        if (cs_wants(pool, type)) {                                                                          \
-            const cistern_field fields_[] = {__VA_ARGS__};                                                   \
-            cs_emit_locked(pool, type, fields_, CS_COUNT(fields_));                                          \
-        }                                                                                                    \
-    } while (0)
 
 #endif

@@ -72,6 +72,8 @@ void cs_leave_lease_locked(cistern_call *call, cs_connection *connection, cs_tim
     if (lease->connection && call->left_running) {
         connection->recovering = true;
         cs_assign_locked(connection, CS_CHORE_RECOVER);
+    } else if (lease->blocking) {
+        cs_open_shortcut_locked(lease, now);
     }
 }
 
@@ -183,7 +185,9 @@ cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, co
     call->on_lease = true;
     call->waiter.internal = conn->internal || view->internal;
     cs_time now = cs_now();
-    cs_lock(call->pool);
+    cs_lock_own(call->pool);
+    if (conn->shortcut)
+        cs_close_shortcut_locked(conn);
     call->pool->pins++;
     if (conn->call) {
         refuse_and_unlock(call, cistern_error_new(CISTERN_INVALID,
@@ -197,6 +201,16 @@ cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, co
     return call;
 }
 
+void cs_end_lease_locked(cistern_conn *lease, cs_time now) {
+    cs_connection *connection = lease->connection;
+    if (connection) {
+        detach_locked(lease, now);
+        if (!connection->recovering)
+            cs_return_locked(connection, now);
+    }
+    lease->pool->pins--;
+}
+
 void cistern_release_leaked(cistern_conn *conn, const char *reason) {
     if (!conn)
         return;
@@ -206,16 +220,12 @@ void cistern_release_leaked(cistern_conn *conn, const char *reason) {
         if (conn->call)
             abandon(conn->call);
         cs_time now = cs_now();
-        cs_lock(pool);
-        cs_connection *connection = conn->connection;
-        if (connection) {
-            if (reason)
-                cs_report_leak_locked(conn, reason, true, now);
-            detach_locked(conn, now);
-            if (!connection->recovering)
-                cs_return_locked(connection, now);
-        }
-        pool->pins--;
+        cs_lock_own(pool);
+        if (conn->shortcut)
+            cs_close_shortcut_locked(conn);
+        if (reason && conn->connection)
+            cs_report_leak_locked(conn, reason, true, now);
+        cs_end_lease_locked(conn, now);
         cs_unlock_and_settle(pool);
     }
     for (size_t i = 0; i < conn->notice_count; i++)
@@ -226,7 +236,8 @@ void cistern_release_leaked(cistern_conn *conn, const char *reason) {
 }
 
 void cistern_release(cistern_conn *conn) {
-    cistern_release_leaked(conn, NULL);
+    if (conn && !(conn->blocking && cs_put_down(conn)))
+        cistern_release_leaked(conn, NULL);
 }
 
 cistern_conn_status cistern_conn_state(const cistern_conn *conn) {

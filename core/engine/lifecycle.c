@@ -26,6 +26,7 @@ static void clear_process_state(cistern_pool *pool) {
     pool->poller = pool->bell = pool->stop = -1;
     pool->orphan_count = 0;
     pool->member = NULL;
+    cs_list_init(&pool->shortcuts);
     cs_list_init(&pool->chores);
     cs_list_init(&pool->watchers);
     cs_list_init(&pool->listeners);
@@ -36,7 +37,8 @@ static void before_fork(void) {
     CS_EACH(link, &registry) {
         cistern_pool *pool = CS_CONTAINER(link, cistern_pool, registered);
         pthread_mutex_lock(&pool->control);
-        cs_lock(pool);
+        /* Closing a shortcut can leave work for an unlock, which a fork's handlers cannot do. */
+        cs_lock_own(pool);
     }
 }
 

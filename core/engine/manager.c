@@ -136,7 +136,9 @@ static void *run(void *argument) {
     cs_lock(pool);
     while (!pool->ended) {
         cs_time now = cs_now();
-        cs_time due = pool->manager_due = keep_house_locked(&manager, now);
+        /* A time that was asked for stands, or every short lease would ring the bell again. */
+        cs_time asked = pool->manager_due > now ? pool->manager_due : CS_NEVER;
+        cs_time due = pool->manager_due = cs_earlier(keep_house_locked(&manager, now), asked);
         int poller = pool->poller;
         cs_unlock(pool);
         uint64_t tags[CS_POLL_BATCH];

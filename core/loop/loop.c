@@ -111,6 +111,7 @@ cs_loop *cs_loop_current(cistern_error **error) {
     cs_list_init(&loop->ready);
     cs_list_init(&loop->watching);
     cs_list_init(&loop->shelf);
+    cs_timers_init(&loop->timers);
     pthread_setspecific(thread_key, loop);
     return current = loop;
 }
@@ -164,6 +165,7 @@ bool cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned))
     cs_list_init(&task->ready);
     cs_list_init(&task->posted);
     cs_list_init(&task->watching);
+    cs_list_init(&task->in_order);
     return true;
 }
 
@@ -361,7 +363,7 @@ void cs_loop_turn(cs_loop *loop, bool block) {
     /* Replies and answers go first, so that a late turn does not time out what has arrived. */
     settle(loop);
     for (cs_time now = cs_now(); cs_timers_next(&loop->timers) <= now;) {
-        cs_task *task = loop->timers.heap[1];
+        cs_task *task = cs_timers_first(&loop->timers);
         cs_timers_set(&loop->timers, task, CS_NEVER);
         make_ready(task, CS_TASK_EXPIRED);
     }

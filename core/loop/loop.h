@@ -26,7 +26,8 @@ typedef struct cs_task {
     cs_link posted; /* the loop's inbox lock */
     cs_link watching;
     cs_time deadline;
-    size_t timer; /* its place in the heap, or 0 */
+    cs_link in_order; /* in one of the timers' lists, */
+    size_t timer;     /* or its place in their heap, or 0 */
     int fd;
     bool writing;
 } cs_task;

@@ -8,17 +8,21 @@ enum {
     STEPS = 4
 };
 
-void cs_histogram_add(cistern_histogram *histogram, cs_time duration) {
+static int bucket_of(cs_time duration) {
     int bucket = 0;
     if (duration > (1 << FIRST_BIT)) {
         uint64_t below = (uint64_t)duration - 1; /* bounds are inclusive */
         int bit = 63 - __builtin_clzll(below);
         bucket = 1 + (bit - FIRST_BIT) * STEPS + (int)((below >> (bit - 2)) & (STEPS - 1));
     }
-    histogram->buckets[bucket < CISTERN_BUCKETS ? bucket : CISTERN_BUCKETS - 1]++;
-    histogram->count++;
-    if (duration > 0)
-        histogram->sum += (double)duration * 1e-9;
+    return bucket < CISTERN_BUCKETS ? bucket : CISTERN_BUCKETS - 1;
+}
+
+void cs_histogram_add_many(cistern_histogram *histogram, uint64_t count, cs_time total) {
+    histogram->buckets[bucket_of(count > 1 ? total / (cs_time)count : total)] += count;
+    histogram->count += count;
+    if (total > 0)
+        histogram->sum += (double)total * 1e-9;
 }
 
 double cistern_histogram_bound(int bucket) {

@@ -160,6 +160,12 @@ bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, cs_time now) {
     return join(pool, waiter, client);
 }
 
+/* Whether one more idle slot would change nothing. */
+static bool is_calm(const cs_pool *pool) {
+    return cs_demand(pool) == 0 && cs_open(pool) <= pool->settings.max && !pool->closing &&
+           !pool->transient && !pool->growth.failing && !pool->growth.probe_wanted;
+}
+
 void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now) {
     cs_advance(pool, now);
     if (!slot->internal)
@@ -169,9 +175,7 @@ void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now) {
         cs_slot_rest(pool, slot);
     else
         cs_slot_move(pool, slot, CS_SLOT_CLEANING);
-    bool calm = slot->state == CS_SLOT_IDLE && cs_demand(pool) == 0 && cs_open(pool) <= pool->settings.max &&
-                !pool->closing && !pool->transient && !pool->growth.failing && !pool->growth.probe_wanted;
-    if (!calm)
+    if (slot->state != CS_SLOT_IDLE || !is_calm(pool))
         cs_settle(pool);
 }
 
@@ -203,6 +207,37 @@ void cs_pool_unshare(cs_pool *pool, cs_slot *slot, cs_time held, cs_time now) {
     count_release(pool, slot, held);
     /* Or the last caller would be charged for the whole time that the slot was shared. */
     slot->since = cs_most(slot->since, pool->now - held);
+}
+
+bool cs_pool_can_lend(cs_pool *pool, cs_time now) {
+    cs_advance(pool, now);
+    return cs_slots_lendable(pool) != NULL;
+}
+
+bool cs_pool_may_stay(cs_pool *pool, cs_slot *slot, cs_time now) {
+    cs_advance(pool, now);
+    return is_calm(pool) && !pool->paused && !pool->layers.budgeted && pool->clients.book.rules.count == 0 &&
+           pool->settings.max_uses == INT64_MAX && pool->settings.check_after > 0 && !slot->internal &&
+           slot->trust == pool->trust && !cs_slot_spent(pool, slot);
+}
+
+void cs_pool_catch_up(cs_pool *pool, cs_slot *slot, const cs_turns *turns, cs_time now) {
+    cs_advance(pool, now);
+    cistern_stats *stats = &pool->stats;
+    uint64_t count = (uint64_t)turns->count;
+    slot->uses += count;
+    stats->arrivals += count;
+    stats->acquired += count;
+    stats->released += count;
+    cs_histogram_add_many(&stats->wait, count, 0);
+    cs_histogram_add_many(&stats->hold, count, turns->held);
+    slot->client->figures->acquired += count;
+    slot->client->figures->hold_seconds += cs_to_seconds(turns->held);
+
+    /* Moved up by the time that it lay unused, so that the release counts the latest lease alone. */
+    cs_time since = turns->taken + (turns->put_down ? pool->now - turns->put_down : 0);
+    stats->busy_seconds -= cs_to_seconds(since - slot->since - turns->held);
+    slot->since = since;
 }
 
 cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot) {

@@ -14,6 +14,7 @@
 #define CS_POOL_STATE_H
 
 #include "base/heap.h"
+#include "metrics/events.h"
 #include "pool/pool.h"
 #include "pool/rules.h"
 
@@ -202,16 +203,10 @@ static inline bool cs_wants(const cs_pool *pool, cistern_event_type type) {
     return pool->sink.emit && (__atomic_load_n(pool->sink.mask, __ATOMIC_RELAXED) >> type & 1);
 }
 
-/* The fields are not evaluated unless somebody listens. */
-#define CS_EMIT(pool, type, ...)                                                                             \
-    do {                                                                                                     \
-        if (cs_wants(pool, type)) {                                                                          \
-            const cistern_field fields_[] = {__VA_ARGS__};                                                   \
-            (pool)->sink.emit((pool)->sink.context, type, fields_, CS_COUNT(fields_));                       \
-        }                                                                                                    \
-    } while (0)
-#define CS_TEXT(name, text) ((cistern_field){name, text, 0})
-#define CS_NUMBER(name, number) ((cistern_field){name, NULL, (double)(number)})
+static inline void cs_emit_locked(const cs_pool *pool, cistern_event_type type, const cistern_field *fields,
+                                  size_t count) {
+    pool->sink.emit(pool->sink.context, type, fields, count);
+}
 
 /* pool.c */
 /* Brings everything into line after a change: lends, closes, checks and opens what it must. */
