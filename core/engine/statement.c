@@ -196,9 +196,9 @@ static void drive(cs_connection *connection, bool readable) {
 
 static void on_socket(cs_task *task, unsigned causes) {
     cs_connection *connection = CS_CONTAINER(task, cs_connection, task);
-    cs_session_cork(connection->session, false);
-    if (causes & CS_TASK_SOCKET)
-        drive(connection, true);
+    bool unsent = cs_session_cork(connection->session, false);
+    if (unsent || (causes & CS_TASK_SOCKET))
+        drive(connection, causes & CS_TASK_SOCKET);
 }
 
 /* Sharers that are about to send get one packet, and the server one wake-up. They are ready to run already,

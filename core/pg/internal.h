@@ -7,6 +7,14 @@
 #include "pg/session.h"
 #include "pg/target.h"
 
+/* Before libpq 17 a sync is always sent at once, so only the kernel can gather several. */
+#ifdef LIBPQ_HAS_SEND_PIPELINE_SYNC
+#define CS_LIBPQ_GATHERS true
+#else
+#define CS_LIBPQ_GATHERS false
+#define PQsendPipelineSync PQpipelineSync
+#endif
+
 enum {
     CS_REPORTED_SETTINGS = 10
 };

@@ -37,7 +37,7 @@ static bool reserve_segment(cs_session *session) {
 /* A send that fails half way leaves libpq's queue in a state that nothing can be built on. */
 static void end_segment(cs_session *session, const cs_segment *segment, bool sent) {
     *cs_pipeline_segment(session, session->segment_count++) = *segment;
-    if (!sent || !PQpipelineSync(session->conn))
+    if (!sent || !PQsendPipelineSync(session->conn))
         cs_session_lose(session);
 }
 

@@ -97,10 +97,10 @@ uint32_t cistern_result_column_type(const cistern_result *result, int column) {
 }
 
 const char *cistern_result_value(const cistern_result *result, int row, int column, size_t *length) {
-    int bytes = PQgetlength(result->pg, row, column);
+    const char *text = PQgetvalue(result->pg, row, column);
     if (length)
-        *length = (size_t)bytes;
-    return bytes == 0 && PQgetisnull(result->pg, row, column) ? NULL : PQgetvalue(result->pg, row, column);
+        *length = (size_t)PQgetlength(result->pg, row, column);
+    return text && !*text && PQgetisnull(result->pg, row, column) ? NULL : text;
 }
 
 int64_t cistern_result_affected(const cistern_result *result) {

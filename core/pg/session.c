@@ -261,17 +261,23 @@ bool cs_session_submit(cs_session *session, cs_pg_job *job, const cs_session_lim
                        cistern_error_new(CISTERN_INVALID, "the connection is in the middle of a stream or "
                                                           "a COPY: finish or close that first"));
     } else if (pipelined ? cs_pipeline_submit(session, job, limits, now) : cs_solo_submit(session, job)) {
-        session->unflushed = PQflush(session->conn) != 0;
+        if (!(CS_LIBPQ_GATHERS && session->corked))
+            session->unflushed = PQflush(session->conn) != 0;
         return true;
     }
     cs_error_set(job->error, "outcome", "not_sent");
     return false;
 }
 
-void cs_session_cork(cs_session *session, bool corked) {
-    if (session->corked != corked)
-        cs_socket_cork(cs_session_fd(session), corked);
+bool cs_session_cork(cs_session *session, bool corked) {
+    if (session->corked == corked)
+        return false;
     session->corked = corked;
+    if (!CS_LIBPQ_GATHERS)
+        cs_socket_cork(cs_session_fd(session), corked);
+    else if (!corked)
+        session->unflushed = PQflush(session->conn) != 0;
+    return session->unflushed;
 }
 
 void cs_session_abandon(cs_session *session, cs_pg_job *job) {

@@ -29,8 +29,9 @@ typedef enum {
 /* Queues a job and sends what it can. The job ends in a later cs_session_advance, unless this returns false:
  * then it has its error, and nothing was sent. */
 bool cs_session_submit(cs_session *session, cs_pg_job *job, const cs_session_limits *limits, cs_time now);
-/* While corked, submitted jobs gather in the socket, and then reach the server together. */
-void cs_session_cork(cs_session *session, bool corked);
+/* While corked, submitted jobs gather, and then reach the server together. True if the change leaves
+ * something for cs_session_advance to send. */
+bool cs_session_cork(cs_session *session, bool corked);
 /* Sends and parses what it can, after one read if `readable`. Jobs that end are added to `finished`. */
 cs_wait cs_session_advance(cs_session *session, bool readable, cs_link *finished);
 /* Forgets a job in flight, or with NULL an open stream or COPY. Its reply will be read and dropped. */

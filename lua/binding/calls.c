@@ -14,12 +14,14 @@
 
 enum {
     PREPARE_FLAG = 0x100,
-    FRAMES_SEARCHED = 12
+    FRAMES_SEARCHED = 12,
+    MOST_SPARE_CALLS = 1024
 };
 
 typedef struct {
     cs_link leases, ready;
     lua_Integer tickets;
+    int spare_calls;
 } state;
 
 typedef struct {
@@ -29,7 +31,9 @@ typedef struct {
     const char *ended; /* how */
 } lease;
 
-/* Every function of this file has the state as its upvalue. */
+/* Every function of this file has two upvalues: the state, and a list of calls to use again. */
+#define SPARE_CALLS lua_upvalueindex(2)
+
 static state *state_of(lua_State *L) {
     return lua_touserdata(L, lua_upvalueindex(1));
 }
@@ -127,6 +131,26 @@ csl_call *csl_new_call(lua_State *L) {
     return call;
 }
 
+/* A userdata with a finalizer is the dearest thing that a query would leave to the collector. */
+static csl_call *push_spare_call(lua_State *L) {
+    state *state = state_of(L);
+    if (state->spare_calls == 0)
+        return csl_new_call(L);
+    lua_rawgeti(L, SPARE_CALLS, state->spare_calls);
+    lua_pushboolean(L, false);
+    lua_rawseti(L, SPARE_CALLS, state->spare_calls--);
+    return lua_touserdata(L, -1);
+}
+
+static void keep_spare_call(lua_State *L, int index) {
+    state *state = state_of(L);
+    if (state->spare_calls < MOST_SPARE_CALLS) {
+        lua_pushvalue(L, index);
+        lua_rawseti(L, SPARE_CALLS, state->spare_calls + 1);
+        state->spare_calls++;
+    }
+}
+
 static csl_call *check_call(lua_State *L) {
     return luaL_checkudata(L, 1, CSL_CALL);
 }
@@ -157,7 +181,7 @@ static cistern_view read_view(lua_State *L, int index, int deadline_index) {
 /* Expects (pool or lease, view, deadline) at the bottom of the stack. */
 static int dispatch(lua_State *L, const cistern_request *request) {
     cistern_view view = read_view(L, 2, 3);
-    csl_call *call = csl_new_call(L);
+    csl_call *call = push_spare_call(L);
     cistern_error *error = NULL;
     cistern_pool *pool = csl_test_pool(L, 1);
     if (pool) {
@@ -280,7 +304,7 @@ static int take_lease(lua_State *L) {
 }
 
 /* (call, plans, arrays, shape). If a column's type has no plan it returns false and the types, and can be
- * called again. */
+ * called again. Once it has given rows, the call may be another's, and must not be touched. */
 static int take_rows(lua_State *L) {
     csl_call *call = check_call(L);
     bool arrays = lua_toboolean(L, 3);
@@ -290,9 +314,15 @@ static int take_rows(lua_State *L) {
     if (error)
         return csl_push_failure(L, error);
     int count = csl_push_result(L, call->result, 2, arrays, shape, &error);
-    if (error || lua_toboolean(L, -count))
+    if (error) {
         end_call(call);
-    return error ? csl_push_failure(L, error) : count;
+        return csl_push_failure(L, error);
+    }
+    if (lua_toboolean(L, -count)) {
+        end_call(call);
+        keep_spare_call(L, 1);
+    }
+    return count;
 }
 
 /* ---- Waiting ---- */
@@ -411,7 +441,7 @@ static void push_state(lua_State *L) {
         return;
     lua_pop(L, 1);
     state *fresh = lua_newuserdata(L, sizeof *fresh);
-    fresh->tickets = 0;
+    *fresh = (state){0};
     cs_list_init(&fresh->leases);
     cs_list_init(&fresh->ready);
     lua_pushvalue(L, -1);
@@ -449,7 +479,8 @@ void csl_open_calls(lua_State *L) {
     csl_define_type(L, LEASE, NULL, collect_lease);
     csl_define_type(L, SIGNAL, signal_methods, collect_signal);
     push_state(L);
-    luaL_setfuncs(L, functions, 1);
+    lua_newtable(L);
+    luaL_setfuncs(L, functions, 2);
 
     lua_newtable(L);
     csl_set_integer(L, "query", CISTERN_QUERY);

@@ -40,7 +40,7 @@ void csl_push_simple(lua_State *L, csl_kind kind, const char *text, size_t lengt
         lua_pushboolean(L, *text == 't');
         break;
     case CSL_INTEGER:
-        csl_push_integer_text(L, text, length);
+        csl_push_integer_text(L, text);
         break;
     case CSL_FLOAT:
         lua_pushnumber(L, csl_parse_number(text));

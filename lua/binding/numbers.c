@@ -60,13 +60,13 @@ size_t csl_format_number(lua_State *L, int index, char out[CSL_NUMBER_SIZE]) {
     return (size_t)length;
 }
 
-void csl_push_integer_text(lua_State *L, const char *text, size_t length) {
-    bool negative = length > 0 && *text == '-';
+void csl_push_integer_text(lua_State *L, const char *text) {
+    bool negative = *text == '-';
     uint64_t magnitude = 0;
-    for (size_t i = negative; i < length; i++)
-        magnitude = magnitude * 10 + (uint64_t)(text[i] - '0');
+    for (const char *digit = text + negative; *digit; digit++)
+        magnitude = magnitude * 10 + (uint64_t)(*digit - '0');
     if (CSL_LUAJIT && magnitude > EXACT_LIMIT)
-        lua_pushlstring(L, text, length);
+        lua_pushstring(L, text);
     else
         lua_pushinteger(L, (lua_Integer)(negative ? 0 - magnitude : magnitude));
 }

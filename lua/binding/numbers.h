@@ -12,6 +12,6 @@ enum {
 size_t csl_format_number(lua_State *L, int index, char out[CSL_NUMBER_SIZE]);
 double csl_parse_number(const char *text);
 /* On LuaJIT, an integer that a double cannot hold exactly stays a string. */
-void csl_push_integer_text(lua_State *L, const char *text, size_t length);
+void csl_push_integer_text(lua_State *L, const char *text);
 
 #endif

@@ -118,17 +118,18 @@ static bool lay_out(lua_State *L, const cistern_result *part, int plans, layout 
 static cistern_error *push_row(lua_State *L, const cistern_result *part, int row, const layout *layout) {
     lua_createtable(L, layout->arrays ? layout->columns : 0, layout->arrays ? 0 : layout->columns);
     for (int column = 0; column < layout->columns; column++) {
-        size_t length;
-        const char *text = cistern_result_value(part, row, column, &length);
+        csl_kind kind = layout->kinds[column];
+        size_t length = 0;
+        const char *text = cistern_result_value(part, row, column, csl_needs_length(kind) ? &length : NULL);
         int name = layout->base + 1 + 2 * column;
-        if (!text && !layout->arrays)
-            continue;
         if (!layout->arrays)
             lua_pushvalue(L, name);
-        if (!text) {
+        if (!text && layout->arrays) {
             lua_pushlightuserdata(L, NULL);
-        } else if (layout->kinds[column]) {
-            csl_push_simple(L, layout->kinds[column], text, length);
+        } else if (!text) {
+            lua_pushnil(L); /* an earlier column may have the same name */
+        } else if (kind) {
+            csl_push_simple(L, kind, text, length);
         } else if (!csl_push_value(L, name + 1, text, length)) {
             cistern_error *error = cistern_error_new(
                 CISTERN_INVALID, "the statement ran, but its column '%s' cannot be decoded: %s",

@@ -36,6 +36,10 @@ typedef enum {
 bool csl_push_value(lua_State *L, int plan, const char *text, size_t length);
 void csl_push_simple(lua_State *L, csl_kind kind, const char *text, size_t length);
 
+static inline bool csl_needs_length(csl_kind kind) {
+    return kind != CSL_BOOLEAN && kind != CSL_INTEGER && kind != CSL_FLOAT;
+}
+
 typedef enum {
     CSL_ONE,   /* the rows of all parts, as one result with the last part's tag */
     CSL_EACH,  /* a list with a result for each part */

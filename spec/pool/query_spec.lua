@@ -41,6 +41,10 @@ describe("a query", function()
     assert.same({ "a", "a", "a" }, rows.columns)
   end)
 
+  it("keeps the last of columns with the same name, a NULL too", function()
+    assert.same({ { b = 4 } }, open():query "select 1 as a, null as a, 3 as b, 4 as b")
+  end)
+
   it("fails with the server's SQLSTATE and fields", function()
     local pool = open()
     assert(
