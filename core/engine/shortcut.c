@@ -81,10 +81,10 @@ void cs_open_shortcut_locked(cistern_conn *lease, cs_time now) {
     pthread_mutex_unlock(&shortcut->lock);
 }
 
-void cs_close_shortcut_locked(cistern_conn *lease) {
-    cs_shortcut *shortcut = lease->shortcut;
+/* It has left the pool's list. */
+static void settle_locked(cs_shortcut *shortcut) {
+    cistern_conn *lease = shortcut->lease;
     lease->shortcut = NULL;
-    cs_list_remove(&shortcut->link);
     pthread_mutex_lock(&shortcut->lock);
     shortcut->lease = NULL;
     cs_turns turns = shortcut->turns;
@@ -107,13 +107,18 @@ void cs_close_shortcut_locked(cistern_conn *lease) {
     }
 }
 
-static cs_shortcut *oldest(cistern_pool *pool) {
-    return cs_list_empty(&pool->shortcuts) ? NULL : CS_CONTAINER(pool->shortcuts.next, cs_shortcut, link);
+void cs_close_shortcut_locked(cistern_conn *lease) {
+    cs_list_remove(&lease->shortcut->link);
+    settle_locked(lease->shortcut);
+}
+
+static cs_shortcut *shortcut_of(cs_link *link) {
+    return CS_CONTAINER(link, cs_shortcut, link);
 }
 
 void cs_close_shortcuts_locked(cistern_pool *pool) {
-    while (oldest(pool))
-        cs_close_shortcut_locked(oldest(pool)->lease);
+    while (!cs_list_empty(&pool->shortcuts))
+        settle_locked(shortcut_of(cs_list_pop_front(&pool->shortcuts)));
 }
 
 /* The pool that a shortcut is open in keeps it so while that pool's lock is held. */
@@ -128,8 +133,8 @@ static cistern_conn *own_lease_locked(const cistern_pool *pool) {
 
 void cs_clear_way_locked(cistern_pool *pool, cs_time now) {
     /* Or each thread that came by would hold on to a connection, and the spare ones would not age out. */
-    while (oldest(pool) && oldest(pool)->until <= now)
-        cs_close_shortcut_locked(oldest(pool)->lease);
+    while (!cs_list_empty(&pool->shortcuts) && shortcut_of(pool->shortcuts.next)->until <= now)
+        settle_locked(shortcut_of(cs_list_pop_front(&pool->shortcuts)));
     cistern_conn *own = own_lease_locked(pool);
     if (own)
         cs_close_shortcut_locked(own);
