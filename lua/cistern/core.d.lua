@@ -97,7 +97,7 @@
 ---@field reload_policy fun(handle: userdata): true?, string?, string?, table?
 ---@field policy_status fun(handle: userdata): table?
 ---@field policy_decisions fun(handle: userdata): table[]
----@field policy_windows fun(handle: userdata): table[]
+---@field policy_windows fun(handle: userdata): table[], number
 ---@field check_decision fun(decision: any): string?
 ---@field is_workers fun(handle: any): boolean
 local core = {}

@@ -127,8 +127,8 @@ policy_host.reload = core.reload_policy
 ---@param handle userdata
 ---@return table[]
 function policy_host.windows(handle)
-  local now, windows = os.time(), {}
-  for _, window in ipairs(core.policy_windows(handle)) do
+  local windows, known, now = {}, core.policy_windows(handle)
+  for _, window in ipairs(known) do
     window.state = now < window.warm_from and "upcoming"
       or now < window.from and "warming"
       or now < window.to and "open"

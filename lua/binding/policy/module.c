@@ -224,10 +224,13 @@ static int policy_decisions(lua_State *L) {
     return 1;
 }
 
+/* Also returns the time by the policy's clock, which os.time() can trail by a kernel tick. */
 static int policy_windows(lua_State *L) {
     csl_windows windows;
     csl_runner_windows(csl_check_pool(L, 1), &windows);
-    return push_windows(L, &windows);
+    push_windows(L, &windows);
+    lua_pushnumber(L, csl_unix_time());
+    return 2;
 }
 
 void csl_open_policy(lua_State *L) {
