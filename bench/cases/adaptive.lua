@@ -1,13 +1,18 @@
 -- One unchanged policy.adaptive against the best fixed size, as the work changes under it: in one process, and
 -- in eight that share the database. ADAPTIVE_PROCESSES=1 or 8 runs only that one; ADAPTIVE_TRACE=1 prints each
 -- decision.
+--
+-- A machine's speed drifts. So the best fixed size runs straight after each window of the policy's, and the
+-- result is the median of those pairs, from rounds that take the phases in different orders.
 local bench = require "bench.harness"
 local paths = require "spec.support.paths"
 local process = require "spec.support.process"
 
 local CLIENTS, LIMIT = 256, 64
-local ADAPT, MEASURE = 15, 5
-local SETTLE, FIXED = 1, tonumber(os.getenv "BENCH_SECONDS") or 2
+local ADAPT, MEASURE = 15, tonumber(os.getenv "BENCH_SECONDS") or 3
+local SETTLE, TRIAL = 1, 1
+local ROUNDS = tonumber(os.getenv "BENCH_ROUNDS") or 3
+local ORDERS = { { 1, 2, 3 }, { 2, 1, 3 }, { 1, 3, 2 } }
 
 -- The sizes that are worth trying, for each process.
 local PHASES = {
@@ -26,77 +31,85 @@ database:sql [[
   analyze]]
 local policy = process.file("adaptive.lua", 'return require("cistern.policy").adaptive { min = 2, max = 64 }')
 
--- Runs the steps, "work:size:seconds to settle:seconds to measure", in every process at once. Returns each
--- step's throughput and mean size in all.
+-- Runs the steps, { work, size or "adaptive", seconds to settle, seconds to measure }, in every process at once.
+-- Gives each step its `rate` and its mean `size` in all.
 local function run(processes, steps)
-  local children, start = {}, bench.now() + 1
+  local children, start, words, seconds = {}, bench.now() + 1, {}, 0
+  for i, step in ipairs(steps) do
+    words[i], seconds, step.rate, step.size = table.concat(step, ":"), seconds + step[3] + step[4], 0, 0
+  end
   for i = 1, processes do
     local script = paths.root .. "/bench/programs/adaptive_clients.lua"
-    local arguments = { script, database.url, policy, CLIENTS / processes, LIMIT, start, table.unpack(steps) }
+    local arguments = { script, database.url, policy, CLIENTS / processes, LIMIT, start, table.unpack(words) }
     children[i] = process.spawn(process.lua(arguments))
   end
-  local results = {}
   for _, child in ipairs(children) do
-    assert(child:wait(300) == 0, child:errors())
+    assert(child:wait(seconds + 60) == 0, child:errors())
     io.stderr:write(child:errors())
-    for step, rate, size in child:output():gmatch "(%d+) (%S+) (%S+)\n" do
-      local sum = results[tonumber(step)] or { rate = 0, size = 0 }
-      results[tonumber(step)] = { rate = sum.rate + tonumber(rate), size = sum.size + tonumber(size) }
+    for number, rate, size in child:output():gmatch "(%d+) (%S+) (%S+)\n" do
+      local step = steps[tonumber(number)]
+      step.rate, step.size = step.rate + tonumber(rate), step.size + tonumber(size)
     end
   end
-  return results
 end
 
-local function measure_fixed(processes, sizes_of)
-  local steps, labels, rates = {}, {}, {}
-  for _, phase in ipairs(PHASES) do
-    rates[phase] = {}
-    for _, size in ipairs(sizes_of(phase)) do
-      steps[#steps + 1] = ("%s:%d:%g:%g"):format(phase.work, size, SETTLE, FIXED)
-      labels[#steps] = { phase = phase, size = size }
+-- Each size is tried on the way up and again on the way down, so that a steady drift favours none.
+local function best_fixed_size(processes, phase)
+  local sizes, steps = phase[processes], {}
+  for i, size in ipairs(sizes) do
+    steps[i] = { phase.work, size, SETTLE, TRIAL }
+    steps[2 * #sizes + 1 - i] = { phase.work, size, SETTLE / 2, TRIAL }
+  end
+  run(processes, steps)
+  local best, best_rate, points = nil, 0, {}
+  for i, size in ipairs(sizes) do
+    local rate = (steps[i].rate + steps[#steps + 1 - i].rate) / 2
+    if rate > best_rate then
+      best, best_rate = size, rate
     end
+    points[i] = ("%d: %s"):format(size * processes, bench.number(rate))
   end
-  for i, result in ipairs(run(processes, steps)) do
-    rates[labels[i].phase][labels[i].size] = result.rate
+  print(("- %s, by fixed size in all: %s"):format(phase.name, table.concat(points, "; ")))
+  return best
+end
+
+local function summarize(pairs_of_steps)
+  local sizes, rates, fixed, shares = {}, {}, {}, {}
+  for i, pair in ipairs(pairs_of_steps) do
+    sizes[i], rates[i], fixed[i] = pair.adaptive.size, pair.adaptive.rate, pair.fixed.rate
+    shares[i] = 100 * rates[i] / fixed[i]
   end
-  return rates
+  local range = ("%.0f%% to %.0f%%"):format(math.min(table.unpack(shares)), math.max(table.unpack(shares)))
+  return bench.median(shares), bench.median(fixed), bench.median(sizes), bench.median(rates), range
 end
 
 local function compare(processes, target)
   print(("\n### %d clients in %d process%s\n"):format(CLIENTS, processes, processes > 1 and "es" or ""))
-  local curves, best = measure_fixed(processes, function(phase)
-    return phase[processes]
-  end), {}
-  local steps = {}
+  local best, measured, steps = {}, {}, {}
   for i, phase in ipairs(PHASES) do
-    local points = {}
-    for _, size in ipairs(phase[processes]) do
-      best[phase] = best[phase] and curves[phase][best[phase]] >= curves[phase][size] and best[phase] or size
-      points[#points + 1] = ("%d: %s"):format(size * processes, bench.number(curves[phase][size]))
-    end
-    print(("- %s, by fixed size in all: %s"):format(phase.name, table.concat(points, "; ")))
-    steps[i] = ("%s:adaptive:%d:%d"):format(phase.work, ADAPT, MEASURE)
+    best[i], measured[i] = best_fixed_size(processes, phase), {}
   end
-
-  local adaptive = run(processes, steps)
-  -- The best of several noisy runs is too high on average, so the best size is measured once more.
-  local again = measure_fixed(processes, function(phase)
-    return { best[phase] }
-  end)
-  local rows, shares = {}, {}
-  for i, phase in ipairs(PHASES) do
-    local size = best[phase]
-    local fixed = (curves[phase][size] + again[phase][size]) / 2
-    shares[i] = 100 * adaptive[i].rate / fixed
-    local figures = { size * processes, fixed, adaptive[i].size, adaptive[i].rate }
-    rows[i] = { phase.name }
-    for column, figure in ipairs(figures) do
-      rows[i][column + 1] = bench.number(figure)
+  for round = 1, ROUNDS do
+    for _, i in ipairs(ORDERS[(round - 1) % #ORDERS + 1]) do
+      local work = PHASES[i].work
+      local pair =
+        { adaptive = { work, "adaptive", ADAPT, MEASURE }, fixed = { work, best[i], SETTLE, MEASURE } }
+      measured[i][round] = pair
+      -- The policy then gets this work back, so that the next change finds it under load.
+      table.move({ pair.adaptive, pair.fixed, { work, "adaptive", SETTLE, TRIAL } }, 1, 3, #steps + 1, steps)
     end
+  end
+  run(processes, steps)
+
+  local rows, shares, number = {}, {}, bench.number
+  for i, phase in ipairs(PHASES) do
+    local share, fixed, size, rate, range = summarize(measured[i])
+    rows[i] = { phase.name, number(best[i] * processes), number(fixed), number(size), number(rate), range }
+    shares[i] = share
   end
   print()
   bench.table(
-    { "Phase", "Best fixed size", "Its work a second", "Adaptive's size", "Its work a second" },
+    { "Phase", "Best fixed size", "Its work a second", "Adaptive's size", "Its work a second", "Ratios" },
     rows
   )
   print()

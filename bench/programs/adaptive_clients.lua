@@ -4,7 +4,14 @@ local cqueues = require "cqueues"
 
 local url, policy, clients, limit, start =
   arg[1], arg[2], tonumber(arg[3]), tonumber(arg[4]), tonumber(arg[5])
-local pool = assert(cistern.pool { url = url, limit = limit, acquire_timeout = 60 })
+
+local function new_pool(name, script)
+  return assert(cistern.pool { name = name, url = url, limit = limit, acquire_timeout = 60, policy = script })
+end
+
+-- The clients move between the two, so that the policy keeps its state while a fixed size is measured.
+local adaptive, fixed = new_pool("adaptive", policy), new_pool "fixed"
+local pool
 
 local WORK = {}
 
@@ -27,7 +34,7 @@ function WORK.reads()
 end
 
 if os.getenv "ADAPTIVE_TRACE" then
-  pool:on("resize", function(event)
+  adaptive:on("resize", function(event)
     io.stderr:write(("%6.2f s: max %d, %s\n"):format(cistern.now() - start, event.max, event.reason))
   end)
 end
@@ -55,9 +62,8 @@ loop:wrap(function()
   for step = 1, #arg - 5 do
     local name, size, settle, measure = arg[step + 5]:match "(.*):(.*):(.*):(.*)"
     size, work = tonumber(size), WORK[name]
-    if size or step == 1 then
-      assert(pool:configure(size and { min = math.min(size, clients), max = size } or { policy = policy }))
-    end
+    pool = size and fixed or adaptive
+    assert(fixed:configure { min = math.min(size or 0, clients), max = size or 1 })
     if step == 1 then
       start_clients()
     end
@@ -73,4 +79,5 @@ loop:wrap(function()
   work = nil
 end)
 assert(loop:loop())
-assert(pool:close())
+assert(adaptive:close())
+assert(fixed:close())

@@ -61,6 +61,21 @@ describe("policy.adaptive", function()
     assert_follows(tour, 0.8, { interval = 1 })
   end)
 
+  it("does so on most workloads that nobody chose, on a machine whose speed jumps", function()
+    local shares = {}
+    for seed = 1, 10 do
+      local scenario = { seed = seed, noise = 0.12, swing = 1.5 }
+      for i = 1, 4 do
+        scenario[i] = { workload = model.random_workload(seed * 10 + i), seconds = 20 }
+      end
+      for i, rows in ipairs(run(scenario)) do
+        shares[#shares + 1] = model.share(rows, model.best(scenario[i].workload, 1, 64), 16, 20)
+      end
+    end
+    table.sort(shares)
+    assert(shares[7] >= 0.85, table.concat(shares, " "))
+  end)
+
   it("finds contention among callers too few to queue", function()
     assert_follows("waiting hot_row", 0.85, { clients = 32 })
   end)
@@ -68,6 +83,7 @@ describe("policy.adaptive", function()
   it("seeks the total's best in 8 processes, though each could gain by growing", function()
     assert_follows("hot_row waiting reads hot_row", 0.75, { processes = 8 })
     assert_follows("reads sharp_knee waiting", 0.8, { processes = 8, skew = 0.1 })
+    assert_follows("hot_row waiting", 0.75, { processes = 8, stagger = 3 })
   end)
 
   it(

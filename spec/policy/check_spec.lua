@@ -70,11 +70,13 @@ describe("cistern check", function()
   end)
 
   it("lines up its columns whatever the windows are called", function()
-    local output = check(process.file(
-      "policy.lua",
-      [[return require("cistern.policy").calendar {
+    local output = check(
+      process.file(
+        "policy.lua",
+        [[return require("cistern.policy").calendar {
         { name = "双十一", from = "01:00", to = "02:00" }, { name = "soldé", from = "03:00", to = "04:00" } }]]
-    )).output
+      )
+    ).output
     assert.matches("\n  window  time zone", output)
     assert.matches("\n  双十一  UTC", output)
     assert.matches("\n  soldé   UTC", output)

@@ -74,6 +74,28 @@ local function generator(seed)
     uniform
 end
 
+---A workload that no one chose: its knee, its sharpness, its fall and its hold time all come from the seed.
+function model.random_workload(seed)
+  local _, uniform = generator(seed)
+  uniform()
+  local knee, hold = 100 ^ uniform(), 0.0002 * 200 ^ uniform()
+  local kind, fall = uniform(), uniform()
+  if kind < 0.4 then
+    return through { { knee, knee / hold }, decay = math.max(0, fall * 1.3 - 0.3) }
+  elseif kind < 0.8 then -- the universal scalability law
+    local serial = fall * math.min(0.9, 2 / knee)
+    return function(busy)
+      return busy / hold / (1 + serial * (busy - 1) + (1 - serial) * (busy / knee) ^ 2)
+    end
+  end
+  -- A cliff, with level ground below it.
+  return through {
+    { knee, knee / hold },
+    { knee * 2, knee / hold },
+    { knee * 5, knee / hold * (0.3 + fall / 2) },
+  }
+end
+
 ---The best throughput of any fixed size that is the same in every process.
 function model.best(workload, processes, max, clients)
   local best = 0
@@ -85,6 +107,13 @@ end
 
 local function new_tally()
   return { seconds = 0, busy = 0, done = 0, arrived = 0, opened = 0, rejected = 0, queued = 0 }
+end
+
+-- A count can fail, and is a little off when it does not.
+local function count_peers(p, world)
+  if p.asked and not world.blind and world.uniform() > world.noise / 2 then
+    return math.floor((world.busy - p.busy) * math.exp(world.normal() * world.noise / 4) + 0.5)
+  end
 end
 
 local function sample_of(p, time, world)
@@ -116,7 +145,7 @@ local function sample_of(p, time, world)
     timeouts = 0,
     connect_errors = 0,
     server = world.max_connections and math.max(0, world.max_connections - world.open),
-    peers = p.asked and not world.blind and math.floor(world.busy - p.busy + 0.5) or nil,
+    peers = count_peers(p, world),
     configured = { min = 2, max = 10 },
   }
 end
@@ -144,6 +173,16 @@ local function move_connections(p, wanted, time, world)
   end
 end
 
+-- The machine's speed wanders with a memory of half a second. With `swing`, it also jumps every few seconds,
+-- within that factor.
+local function change_speed(world)
+  world.drift = world.drift * (1 - 2 * STEP) + world.normal() * world.noise * math.sqrt(4 * STEP)
+  if world.swing and world.uniform() < STEP / 3 then
+    world.level = world.swing ^ (world.uniform() - 0.5)
+  end
+  world.speed = math.exp(world.drift) * world.level
+end
+
 local function advance(world, time, since)
   local phase, busy, opening = world.phase, 0, 0
   local rate = phase.rate and phase.rate(since) / #world.processes
@@ -151,18 +190,21 @@ local function advance(world, time, since)
   for _, p in ipairs(world.processes) do
     -- Closed loops have a fixed number of clients; open ones have arrivals and a queue.
     p.callers = rate and rate * world.hold + p.queue or (phase.clients or 256) / #world.processes
+    p.callers = time >= p.starts and p.callers or 0
     move_connections(p, math.ceil(p.callers), time, world)
     p.busy = math.min(p.open, p.callers)
     busy, opening, world.open = busy + p.busy, opening + #p.opening, world.open + p.open
   end
   world.busy = busy
-  -- The machine's speed wanders with a memory of half a second, and connects take some of it.
-  world.drift = world.drift * (1 - 2 * STEP) + world.normal() * world.noise * math.sqrt(4 * STEP)
-  local capacity = phase.workload(math.max(busy, 1e-9)) * math.exp(world.drift) / (1 + 0.03 * opening)
+  change_speed(world)
+  -- Connects take some of the machine.
+  local capacity = phase.workload(math.max(busy, 1e-9)) * world.speed / (1 + 0.03 * opening)
   world.hold = math.min(math.max(busy, 1e-9) / capacity, 10)
   local served = 0
   for _, p in ipairs(world.processes) do
     local t, mean = p.tally, capacity * STEP * p.busy / math.max(busy, 1e-9)
+    -- The scheduler favours now one process and now another.
+    mean = mean * math.max(0, 1 + (#world.processes > 1 and world.normal() * world.noise * 2 or 0))
     t.done = t.done + mean + world.normal() * math.sqrt(mean) * (rate and 0 or 0.5)
     t.done = math.max(t.done, 0)
     if rate then
@@ -178,11 +220,15 @@ local function advance(world, time, since)
   return served
 end
 
----Returns, for each phase, a list with each second's `served`, `size` (in all), `queue` and `resizes`.
+---Returns, for each phase, a list with each second's `served`, `size` (in all), `queue`, `resizes` and the
+---machine's `speed`. With `stagger`, the processes start over that many seconds.
 function model.run(scenario)
   local normal, uniform = generator(scenario.seed or 1)
   local world = {
     normal = normal,
+    uniform = uniform,
+    swing = scenario.swing,
+    level = 1,
     noise = scenario.noise or 0.06,
     connect_time = scenario.connect_time,
     max_connections = scenario.max_connections,
@@ -198,18 +244,21 @@ function model.run(scenario)
     world.processes[i] =
       { policy = scenario.policy(), max = 10, open = 2, opening = {}, window = 2, queue = 0, skew = skew }
     world.processes[i].tally = new_tally()
+    world.processes[i].starts = time + (i > 1 and uniform() * (scenario.stagger or 0) or 0)
   end
   local results = {}
   for number, phase in ipairs(scenario) do
     world.phase, results[number] = phase, {}
     for second = 1, phase.seconds do
-      local row = { served = 0, size = 0, queue = 0, resizes = 0 }
+      local row = { served = 0, size = 0, queue = 0, resizes = 0, speed = 0 }
       for step = 1, 1 / STEP do
         time = time + STEP
         row.served = row.served + advance(world, time, second - 1 + step * STEP)
+        row.speed = row.speed + world.speed * STEP
         local size, queue = 0, 0
         for _, p in ipairs(world.processes) do
-          local decision = (time + p.skew) % interval == 0 and consult(p, time + p.skew, world)
+          local is_due = time >= p.starts and (time + p.skew) % interval == 0
+          local decision = is_due and consult(p, time + p.skew, world)
           if decision and decision.max ~= p.max then
             p.max, row.resizes = decision.max, row.resizes + 1
           end
@@ -221,6 +270,11 @@ function model.run(scenario)
     end
   end
   return results
+end
+
+---What was served from one second to another, as a share of what `best` would have at the same speeds.
+function model.share(rows, best, from, to)
+  return model.mean(rows, "served", from, to) / model.mean(rows, "speed", from, to) / best
 end
 
 ---The mean of a column from one second to another.

@@ -15,7 +15,8 @@
 #define MODULES(X)                                                                                           \
     X(init)                                                                                                  \
     X(adaptive)                                                                                              \
-    X(baseline) X(calendar) X(civil) X(combine) X(demand) X(meter) X(options) X(search) X(window) X(zone)
+    X(baseline)                                                                                              \
+    X(calendar) X(civil) X(combine) X(curves) X(demand) X(meter) X(options) X(search) X(window) X(zone)
 
 #define EMBED(name, path)                                                                                    \
     __asm__(".pushsection .rodata\n.globl csl_text_" #name "\n.hidden csl_text_" #name "\ncsl_text_" #name   \

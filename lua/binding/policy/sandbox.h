@@ -12,8 +12,8 @@
 
 enum {
     CSL_LOG_LINES = 16, /* in one call; later ones are dropped */
-    /* LuaJIT does not count nested C calls, so recursion through string.gsub would overrun any stack. The depth
-     * is checked every 100 instructions, and each of those can take 9 kB more. */
+    /* LuaJIT does not count nested C calls, so recursion through string.gsub would overrun any stack. The
+     * depth is checked every 100 instructions, and each of those can take 9 kB more. */
     CSL_STACK_CAP = 1 << 20,
     CSL_STACK_SIZE = 4 * CSL_STACK_CAP
 };

@@ -4,8 +4,10 @@
 -- time moves and callers are waiting, only an experiment can tell whether more connections would help or
 -- harm, so a search runs (search.lua). What it finds stands until the work changes again.
 local demand = require "cistern.policy.demand"
+local host = require "cistern.policy.host"
 local meter = require "cistern.policy.meter"
 local new_baseline = require "cistern.policy.baseline"
+local new_curves = require "cistern.policy.curves"
 local new_search = require "cistern.policy.search"
 local options = require "cistern.policy.options"
 
@@ -62,57 +64,74 @@ function Adaptive:trouble(s)
   end
 end
 
+function Adaptive:start_search(s, block, start)
+  start.size, start.measured, start.captive = self.size, block, not self.saturated
+  start.curves, start.baseline, start.reason = self.curves, self.normal, start.reason or self.reason
+  self.search, self.started, self.clean = new_search(start, s), start, nil
+end
+
 function Adaptive:continue_search(s)
   local search = self.search
   local size = search:step(s, self.lowest, self.highest)
   self.size, self.reason = search.size, search.reason
   if search.done then
-    self.ceiling = search:found_ceiling(self.ceiling ~= nil) and search.size or nil
+    local started = self.started
+    local upheld = abs(log(search.size / started.size)) < log(1.5)
+    if upheld and started.surprise then
+      self.normal:excuse(started.surprise)
+    end
+    self.patience = upheld and self.settled and min(self.patience * 2, 60) or 3
+    self.ceiling, self.settled = search.capped and search.size or nil, true
     self.search, self.searched, self.block, self.busy = nil, s.time, meter(), nil
     self.peak = demand.recent_peak(self.shrink_after, self.size)
-    self.normal:reset(search.best)
-    self.patience = search.upheld and min(self.patience * 2, 60) or 3
+    self.normal:reset(search.last)
   elseif size ~= self.size then
     return size, ("trying %d connections against %d"):format(size, self.size)
   end
 end
 
-function Adaptive:has_captive_callers(block)
-  return block:concurrency() >= max(4, self.lowest * 1.5) and self.normal:has_captive_callers(block)
+-- Whether the size can matter to throughput: callers queue for the pool, or are all inside the database.
+-- Connections that are merely kept on long leases do not count.
+function Adaptive:is_loaded(s, block)
+  return self.saturated
+    or block:concurrency() >= max(3.5, self.lowest * 1.5)
+      and s.hold_mean > block:hold() / 2
+      and self.normal:has_captive_callers(block)
 end
 
-function Adaptive:react_to_change(block, blocked)
-  local ratio, hold = block:throughput() / self.normal.block:throughput(), block:hold()
-  local captive = self:has_captive_callers(block)
-  local reason = ("hold time moved to %.3g ms"):format(hold * 1000)
-  self.ceiling = nil
-  if not (blocked or captive) then
+-- Growth that follows demand is an experiment too.
+function Adaptive:learn_from_growth(block)
+  if not self.saturated or self.settled then
+    self.clean = nil
+  elseif not block.opening then
+    local from, to, gain = block:since(self.clean or block)
+    if from and abs(to - from) > 0.2 then
+      self.curves:learn(from, to, gain, self.normal:noise(block) * 1.5)
+    end
+    self.clean = block
+  end
+end
+
+-- The further hold time is from what the curves would explain, the less they are trusted.
+function Adaptive:react_to_change(s, block, least_doubt)
+  local surprise = abs(log(block:hold()) - self.normal.hold)
+  if not self.loaded then
+    self.curves:doubt(surprise)
+    self.ceiling, self.settled = nil, false
     return self.normal:reset(block)
   end
-  local start = { size = self.size, direction = -1, stride = 2, hold = hold, reason = reason }
-  local last = self.before_growth
-  local gain = last and log(block:throughput() / last.throughput)
-  if not blocked then
-    start.size = options.clamp(ceil(block:concurrency()), self.lowest, self.size)
-  elseif last and gain < -0.1 and gain > -log(2) then
-    -- The last step up was itself an experiment, and it lost.
-    start.size, start.above = last.size, { size = self.size, slope = gain / log(self.size / last.size) }
-    start.stride, start.hold = 4, hold * last.size / self.size
-    local from = self.normal.concurrency
-    -- A young baseline was measured while connections were still opening.
-    if last.size >= from * 1.5 and self.normal.blocks >= 6 then
-      local slope = 1 - (log(last.size / last.throughput) - self.normal.hold) / log(last.size / from)
-      start.below = { size = ceil(from), slope = min(slope, 1) }
-    end
-  else
-    start.direction = (last and gain or log(ratio)) > log(1.15) and 1 or -1
-    -- A pool that has only just grown into contention is near its best size, and a long stride would hurt.
-    local is_near = start.direction < 0
-      and ratio > 0.7
-      and block:concurrency() > self.normal.concurrency * 1.5
-    start.stride = ratio < 0.25 and 4 or is_near and 1.3 or 2
+  local from, to, gain = block:since(self.normal.block)
+  if from and abs(to - from) > 0.2 then
+    surprise = abs(gain - self.curves:expect(from, to))
   end
-  self.search, self.before_growth = new_search(start), nil
+  self.curves:doubt(max(surprise, least_doubt))
+  local collapsed = block:hold() > 0.25 and block:throughput() < self.normal.block:throughput() / 2
+  self:start_search(s, block, {
+    surprise = self.settled and surprise or nil,
+    stride = surprise > log(2) and 4 or 2,
+    first = collapsed and max(ceil(min(self.size, block:concurrency()) / 4), self.lowest) or nil,
+    reason = ("hold time moved to %.3g ms"):format(block:hold() * 1000),
+  })
 end
 
 function Adaptive:follow_demand(s, block, blocked, may_grow)
@@ -127,39 +146,30 @@ function Adaptive:follow_demand(s, block, blocked, may_grow)
       min(options.clamp(offered, size * 2, size * 4), ceiling),
       "callers wait, and hold time is steady"
     )
-    if self.size > size then
-      self.before_growth = { size = size, throughput = block:throughput(), blocks = 0 }
-    end
+    self.settled = self.settled and self.size == size
   elseif may_grow and size < self.busy + 0.75 * sqrt(self.busy) and size < ceiling then
     self:resize(min(needed, ceiling), "%.1f connections are busy", self.busy)
   elseif peak <= size * 0.75 or peak <= self.lowest and self.busy < 0.25 * size then
-    self.ceiling = nil
+    self.ceiling, self.settled = nil, false
     self:resize(ceil(peak), "only %.1f connections are busy", self.busy)
   end
 end
 
--- Capacity can change while hold time hardly does. So the size is checked at a hint of that, and now and then
--- in any case, which all processes do in the same round of the wall clock.
+-- Capacity can change while hold time does not. So the size is checked now and then in any case, which all
+-- processes do at the same moment of the wall clock, and in the same direction.
 function Adaptive:recheck_if_due(s)
-  local turn, since = floor((s.time + s.interval / 2) / self.recheck), s.time - self.searched
-  local hinted = self.normal:has_hints() and since > self.patience
-  local due = hinted or self.turn and turn ~= self.turn and since > self.recheck / 4
+  local turn = floor((s.time + s.interval / 2) / self.recheck)
+  local due = self.turn and turn ~= self.turn and s.time - self.searched > self.recheck / 4
   self.turn = turn
-  if due and self.saturated and self.normal.block and (self.ceiling or self.size == self.highest) then
-    self.search = new_search {
-      routine = true,
-      measured = self.normal.block,
-      size = self.size,
-      direction = (hinted or turn % 2 == 0) and 1 or -1,
-      stride = (hinted or turn % 4 < 2) and 1.4 or 1.15,
-      hold = self.hold,
-      reason = self.reason,
-    }
+  if due and self.loaded and (self.settled or self.ceiling) then
+    self.curves:doubt(0.2)
+    self:start_search(s, self.normal.block, { routine = turn % 2 == 0 and 1 or -1, stride = 1.4 })
   end
 end
 
 function Adaptive:take_block(s, block)
   if block.done == 0 then
+    self.loaded = false
     return self:follow_demand(s, block, false, false)
   end
   self.hold = block:hold()
@@ -167,19 +177,21 @@ function Adaptive:take_block(s, block)
   if not self.normal.block then
     return self.normal:reset(block)
   end
-  if self.ceiling and self.normal:fleet_found_room(block) then
-    self.ceiling = nil
-    self.normal:reset(block)
-  end
-  local last = self.before_growth
-  if last then
-    last.blocks = last.blocks + 1
-    self.before_growth = last.blocks <= 3 and last or nil
-  end
-  local changed, may_grow = self.normal:assess(block, self.size, self.saturated, self.ceiling ~= nil)
-  local hinted = self.normal:has_hints() and s.time - self.searched > self.patience
-  if changed or hinted and not self.saturated and self:has_captive_callers(block) then
-    self:react_to_change(block, self.saturated)
+  local changed, may_grow = self.normal:assess(block, self.size, self.saturated, self.settled)
+  self.loaded = self:is_loaded(s, block)
+  self:learn_from_growth(block)
+  local cannot_grow = not self.saturated or self.size >= min(self.ceiling or math.huge, self.highest)
+  if changed then
+    self:react_to_change(s, block, 0.05)
+  elseif
+    self.loaded
+    and self.settled
+    and self.normal:has_hints()
+    and s.time - self.searched > self.patience
+  then
+    self:react_to_change(s, block, 0.2)
+  elseif self.loaded and not self.settled and cannot_grow and not block.opening then
+    self:start_search(s, block, { stride = 2 })
   else
     self:follow_demand(s, block, self.saturated, may_grow)
   end
@@ -197,7 +209,14 @@ function Adaptive:step(s)
     return
   end
   self.normal:watch_peers()
-  if not self.search and is_complete(self.block) then
+  if not self.settled and self.block:pressed() then
+    host.count_peers()
+  end
+  if self.search then
+    self.block = meter()
+    return self:continue_search(s)
+  end
+  if is_complete(self.block) then
     local block = self.block
     self.block = meter()
     self:take_block(s, block)
@@ -206,8 +225,8 @@ function Adaptive:step(s)
     self:recheck_if_due(s)
   end
   if self.search then
-    self.block = meter()
-    return self:continue_search(s)
+    host.count_peers()
+    return self.search.running
   end
 end
 
@@ -222,6 +241,8 @@ local function new_state(o, s)
     hold = 0,
     silence = 0,
     normal = new_baseline(),
+    curves = new_curves(),
+    settled = false,
     patience = 3,
     searched = s.time,
   }, Adaptive)

@@ -2,43 +2,50 @@
 -- Hold times are compared as logarithms.
 local host = require "cistern.policy.host"
 
-local abs, log, max, min = math.abs, math.log, math.max, math.min
+local abs, log, max, min, sqrt = math.abs, math.log, math.max, math.min, math.sqrt
 
 local SLOWER = log(1.2) -- a rise in hold time that stops growth without an experiment
 local CHANGED = log(1.35) -- a move in hold time that means different work
 local HINT, SKEW_HINT, HINTS = log(1.14), log(1.16), 5 -- smaller moves, and for how many blocks they must last
-local LOOK_EVERY = 4 -- blocks, at what the other processes are doing
+local SHIFTED = log(1.15) -- a move in the busy connections of all processes
+local MOST_SWING, SWING_MEMORY = log(2), 120
+local LOOK_EVERY = 3 -- blocks, at what the other processes are doing
 local AVERAGED = 20 -- the first blocks, which refine the baseline
 
 ---@class cistern.Baseline
 ---@field hold number
----@field concurrency number at which that was measured
 ---@field block? cistern.Meter the latest measurement that was not unusual
 ---@field private calm? cistern.Meter the latest whose hold time had not moved at all
 ---@field private skew number
 ---@field private fleet? number
 ---@field private size? integer
----@field blocks integer how many it is the mean of
----@field private jitter number how much hold time differs from one block to the next
----@field private previous? { size: integer, hold: number }
+---@field private blocks integer how many it is the mean of
+---@field private jitter number how much hold time differs from one measurement to the next
+---@field private jitters integer how many differences that is the mean of
+---@field private swing number how far hold time has lately moved with no change in the best size
+---@field private previous? cistern.Meter
+---@field private unqueued? { blocks: integer, busy: number, throughput: number } how much each has varied
 ---@field private strikes integer unusual blocks in a row; negative if they were quicker
+---@field private shifts integer blocks in a row with a fleet of another size; negative if smaller
 ---@field private seen integer
 ---@field private hints integer
----@field private excuses integer
 ---@field private watching? boolean
 local Baseline = {}
 Baseline.__index = Baseline
 
+local function in_a_row(count, sign)
+  return count * sign > 0 and count + sign or sign
+end
+
 function Baseline:forget_signs()
-  self.strikes, self.hints, self.excuses, self.previous, self.watching = 0, 0, 0, nil, false
+  self.strikes, self.hints, self.shifts, self.previous, self.watching = 0, 0, 0, nil, false
 end
 
 ---@param measured? cistern.Meter
 function Baseline:reset(measured)
   self.block, self.calm, self.blocks, self.size = measured, measured, 1, nil
   if measured then
-    self.hold, self.skew = log(measured:hold()), measured:skew()
-    self.concurrency, self.fleet = measured:concurrency(), measured:fleet_concurrency()
+    self.hold, self.skew, self.fleet = log(measured:hold()), measured:skew(), measured:fleet_concurrency()
   end
   self:forget_signs()
 end
@@ -49,14 +56,23 @@ function Baseline:has_hints()
   return self.hints >= HINTS
 end
 
+---A move in hold time turned out to be the machine's own, so others like it are passed over for a while.
+---@param move number
+function Baseline:excuse(move)
+  if move < MOST_SWING * 1.5 then
+    self.swing = min(max(self.swing, (self.swing + move) * 0.65), MOST_SWING)
+  end
+end
+
 ---Callers that each wait for their last answer never queue in a large pool, however badly it performs. They
----show as a concurrency that stays put when hold time moves; with independent arrivals it would follow.
+---show as a concurrency that stays put while throughput varies; with independent arrivals it would follow.
 ---@param block cistern.Meter
 ---@return boolean
 function Baseline:has_captive_callers(block)
-  local calm = self.calm or block
+  local calm, varied = self.calm or block, self.unqueued
   local hold, busy = log(block:hold() / calm:hold()), log(block:concurrency() / calm:concurrency())
-  return abs(hold) > HINT and (hold > 0 and busy < hold * 0.5 or hold < 0 and busy > hold * 0.5)
+  return varied ~= nil and varied.blocks >= 4 and varied.busy < varied.throughput * 0.2
+    or abs(hold) > HINT and self.hints >= 2 and busy / hold < 0.5 and abs(busy) < abs(hold)
 end
 
 ---Call it on every run: while hold time is off, the other processes may be the cause.
@@ -66,23 +82,51 @@ function Baseline:watch_peers()
   end
 end
 
----Whether the other processes have grown, and hold time has hardly noticed. A process that is left behind is
----too small a part of the total to find that out by its own experiments.
----@param block cistern.Meter
----@return boolean
-function Baseline:fleet_found_room(block)
-  local fleet = block:fleet_concurrency()
-  local growth = fleet and self.fleet and log(fleet / self.fleet) or 0
-  return growth > log(1.8) and log(block:hold()) - self.hold < growth * 0.35
+---Takes in two neighbouring measurements at one size.
+---@param before cistern.Meter
+---@param after cistern.Meter
+function Baseline:note_jitter(before, after)
+  if before.done > 0 and after.done > 0 then
+    -- One wild measurement must not blind it to the next.
+    local step = min(abs(log(after:hold() / before:hold())), 2 * self.jitter + 0.05)
+    self.jitters = min(self.jitters + 1, 16)
+    self.jitter = self.jitter + (step - self.jitter) / self.jitters
+  end
 end
 
-function Baseline:note_jitter(hold, size)
-  if self.previous and self.previous.size == size then
-    -- One wild block must not blind it to the next.
-    local step = min(abs(hold - self.previous.hold), 2 * self.jitter + 0.05)
-    self.jitter = self.jitter + (step - self.jitter) / 10
+---The usual error in comparing a measurement's hold time with the one before.
+---@param measured cistern.Meter
+---@return number
+function Baseline:noise(measured)
+  return sqrt((self.jitter * 1.5) ^ 2 + 0.25 / measured.done + 0.02 ^ 2)
+end
+
+function Baseline:note_variation(block)
+  local before = self.previous
+  self.previous = block
+  if block:pressed() then
+    self.unqueued = nil
+  elseif before and not before:pressed() then
+    local varied = self.unqueued or { blocks = 0, busy = 0, throughput = 0 }
+    varied.busy = varied.busy * 0.85 + abs(log(block:concurrency() / before:concurrency()))
+    varied.throughput = varied.throughput * 0.85 + abs(log(block:throughput() / before:throughput()))
+    varied.blocks, self.unqueued = varied.blocks + 1, varied
   end
-  self.previous = { size = size, hold = hold }
+  if before and not block.opening and abs(log(block:concurrency() / before:concurrency())) < 0.1 then
+    self:note_jitter(before, block)
+  end
+end
+
+-- Whether the other processes have settled on new sizes. Their experiments come and go too soon to count.
+function Baseline:has_fleet_shifted(block, moved)
+  local fleet = block:fleet_concurrency()
+  self.fleet, self.seen = self.fleet or fleet, self.seen + 1
+  if fleet then
+    local shift = log(fleet / self.fleet)
+    self.shifts = abs(shift) > SHIFTED and in_a_row(self.shifts, shift > 0 and 1 or -1) or 0
+  end
+  self.watching = moved or self.shifts ~= 0 or self.seen % LOOK_EVERY == 0
+  return abs(self.shifts) >= 2
 end
 
 function Baseline:refine(block, size)
@@ -96,50 +140,37 @@ end
 ---@param block cistern.Meter
 ---@param size integer
 ---@param blocked boolean whether the pool was full, with a queue
----@param settled boolean whether a search has found that growth does not help
+---@param settled boolean whether a search has found this size
 ---@return boolean changed
 ---@return boolean may_grow without an experiment
 function Baseline:assess(block, size, blocked, settled)
-  self:note_jitter(log(block:hold()), size)
-  local deviation, noise = log(block:hold()) - self.hold, max(self.jitter, 1 / math.sqrt(block.done))
+  self:note_variation(block)
+  self.swing = self.swing * math.exp(-block.seconds / SWING_MEMORY)
+  local deviation, noise = log(block:hold()) - self.hold, max(self.jitter, 1 / sqrt(block.done))
   local slower = deviation > SLOWER + noise
-  local unusual = abs(deviation) > max(CHANGED, 2.5 * noise) or blocked and slower and not settled
-  local moved = abs(deviation) > max(HINT, noise)
-  local reshaped = abs(block:skew() - self.skew) > max(SKEW_HINT, 1.5 / math.sqrt(block.done))
+  local unusual = abs(deviation) > max(CHANGED, 2.5 * noise, self.swing + noise)
+    or blocked and slower and not settled
+  local moved = abs(deviation) > max(HINT, noise, self.swing)
+  local reshaped = abs(block:skew() - self.skew) > max(SKEW_HINT, noise, 1.5 / sqrt(block.done))
+  self.watching = false
+  local shifted = settled and self:has_fleet_shifted(block, moved)
 
-  self.seen = self.seen + 1
-  local in_fleet = settled and blocked and self.fleet ~= nil and self.fleet > self.concurrency
-  self.watching = in_fleet and (moved or self.seen % LOOK_EVERY == 0)
-  if
-    in_fleet
-    and moved
-    and abs(block:unexplained(deviation, self.fleet, 0.8)) < (unusual and CHANGED or HINT)
-  then
-    -- Other processes are trying sizes, or have settled on new ones.
-    self.excuses, self.strikes, self.hints = self.excuses + 1, 0, 0
-    if self.excuses > 8 then
-      self:reset(block)
-    end
-    return false, false
-  end
-
-  local sign = deviation > 0 and 1 or -1
-  self.strikes = unusual and (self.strikes * sign > 0 and self.strikes + sign or sign) or 0
+  self.strikes = unusual and in_a_row(self.strikes, deviation > 0 and 1 or -1) or 0
   self.hints = (moved or reshaped) and min(self.hints + 1, HINTS + 1) or max(self.hints - 2, 0)
-  self.excuses, self.calm = 0, moved and self.calm or block
+  self.calm = moved and self.calm or block
   if not unusual and abs(deviation) < CHANGED then
     self.block = block
   end
   if not (unusual or self.blocks >= 3 and (moved or reshaped)) then
     self:refine(block, size)
   end
-  local clear = abs(deviation) > log(2) + noise or not settled
-  return abs(self.strikes) >= (clear and 2 or 4), not slower
+  local clear = abs(deviation) > log(2) + noise + self.swing / 2 or not settled
+  return shifted or abs(self.strikes) >= (clear and 2 or 4), not slower
 end
 
 ---@return cistern.Baseline
 return function()
-  local self = setmetatable({ jitter = 0.03, seen = 0 }, Baseline)
+  local self = setmetatable({ jitter = 0.05, jitters = 2, swing = 0, seen = 0 }, Baseline)
   self:reset(nil)
   return self
 end

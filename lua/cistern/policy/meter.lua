@@ -8,12 +8,13 @@ Meter.__index = Meter
 ---@field pressed_seconds number how long callers had to queue
 ---@field done number leases that ended without an error
 ---@field peers number the sum of the counts
+---@field opening boolean whether connections were opening, which disturbs the figures
 ---@field add fun(self: cistern.Meter, s: cistern.Sample): cistern.Meter
 ---@field throughput fun(self: cistern.Meter): number
 ---@field concurrency fun(self: cistern.Meter): number
 ---@field fleet_concurrency fun(self: cistern.Meter): number?
 ---@field hold fun(self: cistern.Meter): number
----@field unexplained fun(self: cistern.Meter, change: number, earlier_fleet: number?, least: number): number
+---@field since fun(self: cistern.Meter, earlier: cistern.Meter): number?, number?, number?
 ---@field skew fun(self: cistern.Meter): number
 ---@field pressed fun(self: cistern.Meter): boolean
 
@@ -22,6 +23,7 @@ function Meter:add(s)
   self.seconds = self.seconds + s.interval
   self.busy_seconds = self.busy_seconds + s.concurrency * s.interval
   self.done = self.done + math.max(0, s.throughput * s.interval - s.errors)
+  self.opening = self.opening or s.connecting > 0 or s.opened > 0
   if s.hold_p50 > 0 and s.hold_mean > 0 then
     self.skew_seconds = self.skew_seconds + math.log(s.hold_mean / s.hold_p50) * s.interval
   end
@@ -57,13 +59,17 @@ function Meter:skew()
   return self.skew_seconds / self.seconds
 end
 
--- The part of a change in hold time (a logarithm) that is not the effect of the fleet having changed in size.
--- That effect is at least `least` times the fleet's change: 0 if the database has room, 1 if it has none.
-function Meter:unexplained(change, earlier_fleet, least)
-  local fleet = self:fleet_concurrency()
-  local growth = fleet and earlier_fleet and self.peers > 0 and math.log(fleet / earlier_fleet) or 0
-  local low, high = math.min(growth * least, growth * 1.6), math.max(growth * least, growth * 1.6)
-  return change - math.min(math.max(change, low), high)
+-- The busy connections of all processes in an earlier measurement and in this one, and the gain in their
+-- throughput, as logarithms. Nothing, if the other processes were counted in only one of the two.
+function Meter:since(earlier)
+  local from, to = earlier:fleet_concurrency(), self:fleet_concurrency()
+  if not (from and to) then
+    if earlier.peers + self.peers > 0 then
+      return
+    end
+    from, to = earlier:concurrency(), self:concurrency()
+  end
+  return math.log(from), math.log(to), math.log(to / self:hold() / (from / earlier:hold()))
 end
 
 function Meter:pressed()
@@ -80,5 +86,6 @@ return function()
     done = 0,
     peers = 0,
     peer_counts = 0,
+    opening = false,
   }, Meter)
 end
