@@ -41,12 +41,12 @@ static void lend(cs_pool *pool, cs_slot *slot, cs_waiter *waiter, cs_client *cli
 }
 
 /* Returns the slot's reference to its client. */
-static cs_client *end_lease(cs_pool *pool, cs_slot *slot) {
+static cs_client *end_lease(cs_pool *pool, cs_slot *slot, cs_time ended) {
     cs_client *client = slot->client;
     slot->client = NULL;
     pool->internal_busy -= slot->internal;
     if (!slot->internal) {
-        slot->rested = pool->now;
+        slot->rested = ended;
         client->figures->busy--;
         client->lane->busy--;
         cs_lane_update(&pool->queue, client->lane);
@@ -152,7 +152,7 @@ void cs_pool_withdraw(cs_pool *pool, cs_waiter *waiter, bool timed_out, cs_time 
 bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, cs_time now) {
     cs_advance(pool, now);
     cs_slot *slot = waiter->slot;
-    cs_client *client = end_lease(pool, slot);
+    cs_client *client = end_lease(pool, slot, pool->now);
     cs_slots_doubt(pool, slot);
     cs_slot_close(pool, slot, slot->condemned ? slot->close_reason : CISTERN_CLOSE_BROKEN);
     waiter->slot = NULL;
@@ -168,13 +168,17 @@ static bool is_calm(const cs_pool *pool) {
 
 void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now) {
     cs_advance(pool, now);
+    cs_time ended = slot->put_down ? slot->put_down : pool->now;
+    slot->put_down = 0;
     if (!slot->internal)
-        count_release(pool, slot, pool->now - slot->since);
-    cs_client_drop(pool, end_lease(pool, slot));
-    if (clean)
+        count_release(pool, slot, ended - slot->since);
+    cs_client_drop(pool, end_lease(pool, slot, ended));
+    if (clean) {
         cs_slot_rest(pool, slot);
-    else
+        slot->verified = ended;
+    } else {
         cs_slot_move(pool, slot, CS_SLOT_CLEANING);
+    }
     if (slot->state != CS_SLOT_IDLE || !is_calm(pool))
         cs_settle(pool);
 }
@@ -234,10 +238,12 @@ void cs_pool_catch_up(cs_pool *pool, cs_slot *slot, const cs_turns *turns, cs_ti
     slot->client->figures->acquired += count;
     slot->client->figures->hold_seconds += cs_to_seconds(turns->held);
 
-    /* Moved up by the time that it lay unused, so that the release counts the latest lease alone. */
-    cs_time since = turns->taken + (turns->put_down ? pool->now - turns->put_down : 0);
-    stats->busy_seconds -= cs_to_seconds(since - slot->since - turns->held);
-    slot->since = since;
+    /* It passed for busy between the leases, and after the last. */
+    cs_time between = turns->taken - slot->since - turns->held;
+    cs_time after = turns->put_down ? pool->now - turns->put_down : 0;
+    stats->busy_seconds -= cs_to_seconds(between + after);
+    slot->since = turns->taken;
+    slot->put_down = turns->put_down;
 }
 
 cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot) {

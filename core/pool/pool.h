@@ -40,6 +40,7 @@ typedef struct cs_slot {
     cs_time entered; /* its state */
     cs_time rested;  /* `since`, kept across housekeeping so that this does not reset the idle age */
     cs_time verified;
+    cs_time put_down; /* when its lease really ended, from cs_pool_catch_up to cs_pool_release; otherwise 0 */
     double lifetime_share;
     cs_client *client;
     const void *share_key;
@@ -176,7 +177,8 @@ typedef struct {
     cs_time taken;    /* when the latest began, */
     cs_time put_down; /* and when it ended, or 0 */
 } cs_turns;
-/* Counts them. If the latest has ended, cs_pool_release must follow at the same `now`. */
+/* Counts them. If the latest has ended, cs_pool_release must follow at the same `now`, and dates the
+ * release back to that end. */
 void cs_pool_catch_up(cs_pool *pool, cs_slot *slot, const cs_turns *turns, cs_time now);
 /* How long the lease on a busy slot may sit unused: its client's rule, or the pool's setting, or less
  * while the pool is above its warning level of use. */

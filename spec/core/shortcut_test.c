@@ -61,6 +61,23 @@ static void every_turn_is_counted_and_none_shows_as_busy(void **state) {
     close_pool(pool);
 }
 
+static void a_connection_is_idle_from_when_it_was_put_down(void **state) {
+    (void)state;
+    cistern_pool *pool = warm_pool(OPTIONS("min", "1", "max", "1", "check_after", "40ms"));
+    for (int round = 0; round < 3; round++) {
+        assert_true(put_one_down(pool) > 0);
+        poll(NULL, 0, 50);
+        cistern_connection_info info = {.size = sizeof info};
+        assert_int_equal(cistern_pool_connections(pool, &info, 1), 1);
+        assert_true(info.idle_for >= 0.05);
+        cs_lock(pool);
+        bool unchecked = cs_pool_can_lend(pool->logic, cs_now());
+        cs_unlock(pool);
+        assert_false(unchecked);
+    }
+    close_pool(pool);
+}
+
 static void *put_down_and_exit(void *pool) {
     return put_one_down(pool) ? pool : NULL;
 }
@@ -192,6 +209,7 @@ static void threads_never_share_a_connection(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_turn_is_counted_and_none_shows_as_busy),
+        cmocka_unit_test(a_connection_is_idle_from_when_it_was_put_down),
         cmocka_unit_test(another_thread_gets_the_connection_without_queueing),
         cmocka_unit_test(a_waiter_goes_before_the_last_holder),
         cmocka_unit_test(what_a_lease_left_is_cleaned_before_the_next),
