@@ -9,6 +9,7 @@
 #include "loop/loop.h"
 
 #define STATE "cistern.state"
+#define SPARES "cistern.spare_calls"
 #define LEASE "cistern.lease"
 #define SIGNAL "cistern.signal"
 
@@ -435,17 +436,24 @@ static int call_signal(lua_State *L) {
     return started(L, call, error);
 }
 
-static void push_state(lua_State *L) {
-    lua_getfield(L, LUA_REGISTRYINDEX, STATE);
-    if (!lua_isnil(L, -1))
-        return;
-    lua_pop(L, 1);
+static void make_state(lua_State *L) {
+    lua_newtable(L);
+    lua_setfield(L, LUA_REGISTRYINDEX, SPARES);
     state *fresh = lua_newuserdata(L, sizeof *fresh);
     *fresh = (state){0};
     cs_list_init(&fresh->leases);
     cs_list_init(&fresh->ready);
-    lua_pushvalue(L, -1);
     lua_setfield(L, LUA_REGISTRYINDEX, STATE);
+}
+
+/* A module that is loaded again shares both with its earlier copy, since the state counts the list. */
+static void push_upvalues(lua_State *L) {
+    lua_getfield(L, LUA_REGISTRYINDEX, STATE);
+    if (lua_isnil(L, -1))
+        make_state(L);
+    lua_pop(L, 1);
+    lua_getfield(L, LUA_REGISTRYINDEX, STATE);
+    lua_getfield(L, LUA_REGISTRYINDEX, SPARES);
 }
 
 void csl_open_calls(lua_State *L) {
@@ -478,8 +486,7 @@ void csl_open_calls(lua_State *L) {
     csl_define_type(L, CSL_CALL, NULL, collect_call);
     csl_define_type(L, LEASE, NULL, collect_lease);
     csl_define_type(L, SIGNAL, signal_methods, collect_signal);
-    push_state(L);
-    lua_newtable(L);
+    push_upvalues(L);
     luaL_setfuncs(L, functions, 2);
 
     lua_newtable(L);

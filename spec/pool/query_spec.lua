@@ -3,6 +3,7 @@ local cjson = require "cjson"
 local eventually = require "spec.support.eventually"
 local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
+local process = require "spec.support.process"
 
 local database = postgres.shared()
 local fails, value = pools.fails, pools.value
@@ -188,6 +189,22 @@ describe("a query", function()
       assert.equal(outcome, fails("22012", "zero", pool:script(sql)).outcome, sql)
     end
     assert.equal(2, value(pool, "select count(*) from halves"))
+  end)
+
+  it("runs on both copies of a module that was loaded again", function()
+    local source = [[
+      local function load_and_open(name)
+        for module in pairs(package.loaded) do
+          package.loaded[module] = not module:find "^cistern" and package.loaded[module] or nil
+        end
+        local pool = assert(require("cistern").pool { name = name, url = arg[1], acquire_timeout = 30 })
+        assert(pool:query "select 0")
+        return pool
+      end
+      local old, new = load_and_open "old", load_and_open "new"
+      print(assert(old:query "select 1 as n")[1].n, assert(new:query "select 2 as n")[1].n)
+    ]]
+    assert.equal("1\t2\n", process.check(process.lua { database.url, source = source }))
   end)
 
   it("gives a procedure's OUT values", function()
