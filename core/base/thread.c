@@ -20,12 +20,15 @@ static void *run_named(void *pointer) {
     return copy.run(copy.argument);
 }
 
-bool cs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
-                     cistern_error **error) {
+bool cs_thread_start_sized(pthread_t *thread, const char *name, size_t stack_size, void *(*run)(void *),
+                           void *argument, cistern_error **error) {
     start *pointer = malloc(sizeof *pointer);
     if (!pointer)
         return cs_fail_memory(error);
     *pointer = (start){name, run, argument};
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    int status = stack_size ? pthread_attr_setstacksize(&attributes, stack_size) : 0;
 
     /* The mask is inherited, so setting it here leaves no moment in which the thread could take a signal. */
     sigset_t blocked, before;
@@ -35,12 +38,19 @@ bool cs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), 
     sigdelset(&blocked, SIGSEGV);
     sigdelset(&blocked, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int status = pthread_create(thread, NULL, run_named, pointer);
+    if (status == 0)
+        status = pthread_create(thread, &attributes, run_named, pointer);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
     if (status == 0)
         return true;
     free(pointer);
     return cs_fail_system(error, "start a thread", status);
+}
+
+bool cs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                     cistern_error **error) {
+    return cs_thread_start_sized(thread, name, 0, run, argument, error);
 }
 
 void cs_cond_init(pthread_cond_t *cond) {

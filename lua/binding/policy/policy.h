@@ -35,9 +35,10 @@ typedef struct {
     bool supervise; /* give up on a call that sticks in a C function, at the cost of a thread for each */
 } csl_policy_setup;
 
-/* Starts a thread that takes no signals and has the stack that a script needs. A policy that is not
- * supervised must be run on one. */
-bool csl_policy_start_thread(pthread_t *thread, void *(*run)(void *), void *argument, cistern_error **error);
+/* cs_thread_start, with the stack that a script needs. A policy that is not supervised must be run on such a
+ * thread. */
+bool csl_policy_start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                             cistern_error **error);
 
 /* Runs the script's top level, which must return a function. The function is not called. */
 csl_policy *csl_policy_load(const csl_script *script, const csl_policy_setup *setup, cistern_error **error);

@@ -167,6 +167,13 @@ bool csl_sandbox_is_stuck(csl_sandbox *box) {
     return atomic_load(&box->references) > 1;
 }
 
+/* A default stack follows `ulimit -s` and the C library, and may be too small for a script's recursion to
+ * reach the depth at which it is stopped. */
+bool csl_policy_start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                             cistern_error **error) {
+    return cs_thread_start_sized(thread, name, CSL_STACK_SIZE, run, argument, error);
+}
+
 /* ---- Supervision ---- */
 
 /* Whichever side is the last to need a call frees it. */
@@ -188,7 +195,6 @@ static void free_call(call *c) {
 
 static void *make_call(void *argument) {
     call *c = argument;
-    pthread_setname_np(pthread_self(), "cistern-script");
     pthread_mutex_lock(&c->lock);
     c->thread_id = gettid();
     pthread_mutex_unlock(&c->lock);
@@ -238,7 +244,7 @@ bool csl_sandbox_supervise(csl_sandbox *box, lua_CFunction step, const char *pat
     *c = (call){.box = box, .step = step, .lock = PTHREAD_MUTEX_INITIALIZER};
     cs_cond_init(&c->ended);
     pthread_t thread;
-    if (!csl_policy_start_thread(&thread, make_call, c, error)) {
+    if (!csl_policy_start_thread(&thread, "cistern-script", make_call, c, error)) {
         free_call(c);
         return false;
     }

@@ -40,7 +40,6 @@ static void unref(simulation *run) {
 
 static void *work(void *argument) {
     simulation *run = argument;
-    pthread_setname_np(pthread_self(), "simulate");
     csl_simulate(&run->scenario, &run->outcome, &run->progress, &run->error);
     sem_post(&run->done);
     unref(run);
@@ -153,7 +152,7 @@ static int simulate(lua_State *L) {
         return csl_push_failure(L, error);
     atomic_fetch_add(&run->references, 1);
     pthread_t thread;
-    if (!csl_policy_start_thread(&thread, work, run, &error)) {
+    if (!csl_policy_start_thread(&thread, "simulate", work, run, &error)) {
         atomic_fetch_sub(&run->references, 1);
         return csl_push_failure(L, error);
     }
