@@ -101,7 +101,8 @@ describe("sharing a connection", function()
     pools.many(5, function(i)
       if i == 5 then
         reach(pool, { busy = 1, waiting = 0 })
-        database:sql "select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'doomed'"
+        database:sql [[select pg_terminate_backend(pid) from pg_stat_activity
+          where datname = current_database() and application_name = 'doomed']]
       elseif fails("connection_lost", "lost", pool:query(WORK, 1, 600)).outcome == "unknown" then
         lost = lost + 1
       end

@@ -32,8 +32,8 @@ describe("a pool's size", function()
   it("grows to max and no further, and every caller gets its own answer", function()
     local pool, most = open { name = "crowd", min = 1, max = 10, acquire_timeout = 60 }, 0
     pools.many(1000, function(i)
-      local sql =
-        "select $1::int as mine, count(*) as open from pg_stat_activity where application_name = 'crowd'"
+      local sql = [[select $1::int as mine, count(*) as open from pg_stat_activity
+        where datname = current_database() and application_name = 'crowd']]
       local row = assert(pool:query(sql, i))[1]
       assert.equal(i, row.mine)
       most = math.max(most, row.open)
@@ -109,7 +109,8 @@ describe("a pool's size", function()
     local pool = open { name = "victim", min = 2 }
     for _ = 1, 5 do
       assert(pool:wait_ready(20))
-      database:sql "select pg_terminate_backend(pid, 20000) from pg_stat_activity where application_name = 'victim'"
+      database:sql [[select pg_terminate_backend(pid, 20000) from pg_stat_activity
+        where datname = current_database() and application_name = 'victim']]
       assert.equal(1, value(pool, "select 1"))
     end
     assert.equal(0, pool:stats().errors)
