@@ -90,10 +90,16 @@ static void set_fields(lua_State *L, const cistern_result *part) {
     csl_set_result_fields(L);
 }
 
+typedef enum {
+    NAMED,
+    NAMED_SPARSE,
+    LISTED
+} row_form;
+
 typedef struct {
     int base; /* each column's name and then its plan lie on the stack above this */
     int columns;
-    bool arrays;
+    row_form form;
     unsigned char kinds[MAX_COLUMNS]; /* a csl_kind, or 0 for another plan */
 } layout;
 
@@ -116,15 +122,18 @@ static bool lay_out(lua_State *L, const cistern_result *part, int plans, layout 
 }
 
 static cistern_error *push_row(lua_State *L, const cistern_result *part, int row, const layout *layout) {
-    lua_createtable(L, layout->arrays ? layout->columns : 0, layout->arrays ? 0 : layout->columns);
+    bool listed = layout->form == LISTED;
+    lua_createtable(L, listed ? layout->columns : 0, listed ? 0 : layout->columns);
     for (int column = 0; column < layout->columns; column++) {
         csl_kind kind = layout->kinds[column];
         size_t length = 0;
         const char *text = cistern_result_value(part, row, column, csl_needs_length(kind) ? &length : NULL);
         int name = layout->base + 1 + 2 * column;
-        if (!layout->arrays)
+        if (!text && layout->form == NAMED_SPARSE)
+            continue;
+        if (!listed)
             lua_pushvalue(L, name);
-        if (!text && layout->arrays) {
+        if (!text && listed) {
             lua_pushlightuserdata(L, NULL);
         } else if (!text) {
             lua_pushnil(L); /* an earlier column may have the same name */
@@ -136,7 +145,7 @@ static cistern_error *push_row(lua_State *L, const cistern_result *part, int row
                 lua_tostring(L, name), lua_isstring(L, -1) ? lua_tostring(L, -1) : "an error");
             return cs_error_set(cs_error_set(error, "column", lua_tostring(L, name)), "outcome", "unknown");
         }
-        if (layout->arrays)
+        if (listed)
             lua_rawseti(L, -2, column + 1);
         else
             lua_rawset(L, -3);
@@ -146,11 +155,11 @@ static cistern_error *push_row(lua_State *L, const cistern_result *part, int row
 
 /* Pushes the rows of the parts from `first` up to `end`, which have the same columns. */
 static bool push_rows(lua_State *L, const cistern_result *first, const cistern_result *end, int plans,
-                      bool arrays, cistern_error **error) {
+                      row_form form, cistern_error **error) {
     lua_createtable(L, cistern_result_rows(first), 0);
     int rows = lua_gettop(L), count = 0;
     layout layout;
-    layout.arrays = arrays;
+    layout.form = form;
     if (!lay_out(L, first, plans, &layout))
         return false;
     const cistern_result *last = first;
@@ -200,12 +209,13 @@ int csl_push_result(lua_State *L, const cistern_result *result, int plans, bool 
                     cistern_error **error) {
     if (shape == CSL_TOTAL || shape == CSL_COPIED)
         return push_totals(L, result, shape == CSL_COPIED);
+    row_form form = arrays ? LISTED : shape == CSL_SPARSE ? NAMED_SPARSE : NAMED;
     if (shape == CSL_ONE && result)
-        return push_rows(L, result, NULL, plans, arrays, error) || *error ? 1 : push_types(L, result);
+        return push_rows(L, result, NULL, plans, form, error) || *error ? 1 : push_types(L, result);
     lua_newtable(L);
     int count = 0;
     for (const cistern_result *part = result; part; part = cistern_result_next(part)) {
-        if (!push_rows(L, part, cistern_result_next(part), plans, arrays, error))
+        if (!push_rows(L, part, cistern_result_next(part), plans, form, error))
             return *error ? 1 : push_types(L, result);
         lua_rawseti(L, -2, ++count);
     }
@@ -243,6 +253,7 @@ void csl_open_rows(lua_State *L) {
     lua_newtable(L);
     csl_set_integer(L, "one", CSL_ONE);
     csl_set_integer(L, "each", CSL_EACH);
+    csl_set_integer(L, "sparse", CSL_SPARSE);
     csl_set_integer(L, "total", CSL_TOTAL);
     csl_set_integer(L, "copied", CSL_COPIED);
     lua_setfield(L, -2, "shapes");

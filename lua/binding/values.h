@@ -41,10 +41,11 @@ static inline bool csl_needs_length(csl_kind kind) {
 }
 
 typedef enum {
-    CSL_ONE,   /* the rows of all parts, as one result with the last part's tag */
-    CSL_EACH,  /* a list with a result for each part */
-    CSL_TOTAL, /* the sum of the rows affected */
-    CSL_COPIED /* the COPY data as one string, and the rows affected once it has ended */
+    CSL_ONE,    /* the rows of all parts, as one result with the last part's tag */
+    CSL_EACH,   /* a list with a result for each part */
+    CSL_SPARSE, /* the same, but a NULL leaves the value of an earlier column with its name, as in pgmoon */
+    CSL_TOTAL,  /* the sum of the rows affected */
+    CSL_COPIED  /* the COPY data as one string, and the rows affected once it has ended */
 } csl_shape;
 
 /* Pushes the result and returns how many values that is; or pushes false and a list of the types that `plans`

@@ -34,7 +34,7 @@ local function behaves(module)
       { "select * from items order by id", { { id = 1, name = "a" }, { id = 2 } } },
       { "select 1 where false", {} },
       { "select", { {} } },
-      { "select 1 as a, null as a;;", { { a = 1 } } },
+      { "select 1 as a;;", { { a = 1 } } },
       { "update items set name = 'b' where false", { affected_rows = 0 } },
       { "update items set name = 'b' where false returning id", {} },
       { "create table copies as select 1", { affected_rows = 1 } },
@@ -49,6 +49,12 @@ local function behaves(module)
     end
     assert.same({ nil, 0 }, { pg:query "" })
     assert.is_nil(getmetatable((pg:query "select 1")))
+  end)
+
+  it("lets a NULL replace a column of the same name only under convert_null", function()
+    assert.same({ a = 1 }, row "select 1 as a, null as a")
+    pg.convert_null = true
+    assert.same({ a = pg.NULL }, row "select 1 as a, null as a")
   end)
 
   it("lists the results of several statements, and those before a failure", function()

@@ -4,7 +4,7 @@ local core = require "cistern.core"
 local hstore = require "cistern.pgmoon.hstore"
 local json = require "cistern.pgmoon.json"
 
-local kinds, EACH, TYPED = core.kinds, core.shapes.each, core.markers.typed
+local kinds, shapes, TYPED = core.kinds, core.shapes, core.markers.typed
 local PARAMETER_TYPES = { boolean = 16, string = 25, number = 1700 }
 local INTEGER_TYPES = { [20] = true, [21] = true, [23] = true }
 
@@ -86,13 +86,14 @@ end
 ---@return string? code
 ---@return table? details
 function values.take_parts(pg, call)
+  local shape = pg.convert_null and shapes.each or shapes.sparse
   reader = pg
-  local parts, extra, code, details = core.take_rows(call, pg.plans, false, EACH)
+  local parts, extra, code, details = core.take_rows(call, pg.plans, false, shape)
   if parts == false then
     for number in pairs(extra) do
       pg.plans[number] = plan_for(pg, number)
     end
-    parts, extra, code, details = core.take_rows(call, pg.plans, false, EACH)
+    parts, extra, code, details = core.take_rows(call, pg.plans, false, shape)
   end
   reader = nil
   return parts, extra, code, details
