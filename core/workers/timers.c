@@ -36,6 +36,9 @@ static void *keep_time(void *argument) {
         cs_job *first = cs_job_first(&s->timers);
         if (!first || first->since > cs_now()) {
             cs_cond_wait_until(&s->timers_changed, &s->lock, first ? first->since : CS_NEVER);
+            /* The wait took the lock again without cs_workers_lock, and what is in the inbox came first. */
+            if (s->inbox_is_open)
+                cs_workers_empty_inbox_locked(workers, true);
             continue;
         }
         /* It was accepted when it was scheduled, so the queue's bound does not apply. */

@@ -339,6 +339,26 @@ TEST(runs_a_delayed_task_no_sooner_than_asked) {
     assert_int_equal(runs, 1);
 }
 
+TEST(queues_a_delayed_task_behind_those_that_came_before_it_was_due) {
+    static char marks[] = "abcd";
+    cistern_workers *workers = open_workers(sized(1, 1, 100));
+    gate held = {0};
+    occupy(workers, &held, 1);
+    double due = cistern_now() + 0.2;
+    cistern_future *delayed = must_submit(workers, TASK(leave_mark, .argument = &marks[3], .after = 0.2));
+    usleep(20000); /* for the timer's thread to fall asleep */
+    for (int i = 0; i < 3; i++)
+        assert_int_equal(try_execute(workers, TASK(leave_mark, .argument = &marks[i])), CISTERN_OK);
+    bool in_time = cistern_now() < due;
+    /* Any look at the pool would empty the inbox. */
+    EVENTUALLY(cistern_now() > due + 0.1);
+    held.open = true;
+    assert_int_equal(ending_of(delayed), CISTERN_OK);
+    close_workers(workers);
+    if (in_time)
+        assert_string_equal(trail, "abcd");
+}
+
 TEST(skips_the_runs_that_a_slow_one_covered) {
     cistern_workers *workers = open_workers(sized(0, 4, 100));
     gate held = {0};
@@ -518,6 +538,7 @@ int main(void) {
         CASE(waits_for_all_or_for_the_first),
         CASE(asks_a_running_task_to_stop_and_tells_each_watcher_once),
         CASE(runs_a_delayed_task_no_sooner_than_asked),
+        CASE(queues_a_delayed_task_behind_those_that_came_before_it_was_due),
         CASE(skips_the_runs_that_a_slow_one_covered),
         CASE(keeps_a_fixed_delay_between_runs_until_one_fails),
         CASE(finishes_what_it_accepted_at_a_graceful_shutdown),
