@@ -29,6 +29,13 @@ local function rate(per_second)
   end
 end
 
+-- The figures of a test pool that always has a queue.
+local function crowded(workload)
+  return function(pool)
+    return { concurrency = pool.max, hold_mean = pool.max / workload(pool.max), waiting = 100, wait_p50 = 1 }
+  end
+end
+
 -- Each workload lasts 25 s, of which the last 10 must reach `share` of the best fixed size. Noise can mislead
 -- any one search, so the worst of five runs is excused.
 local function assert_follows(names, share, scenario)
@@ -145,6 +152,23 @@ describe("policy.adaptive", function()
     local pool = assert(testing.pool(adaptive(), { max = 40 }))
     pool:run(10, { concurrency = 25, waiting = 100, wait_p50 = 1, connect_errors = 1 })
     assert.same({ 25, "the server refuses more connections" }, { pool.max, pool.reason })
+  end)
+
+  it("keeps to a range that is narrowed in the middle of a search", function()
+    for second = 1, 20 do
+      for _, range in ipairs { { min = 2, limit = 3 }, { min = 40, limit = 64 } } do
+        local pool = assert(testing.pool(policy.adaptive(), { interval = 0.25 }))
+        pool:run(second, crowded(W.sharp_knee))
+        pool.configured.min, pool.limit, pool.max = range.min, range.limit, math.min(pool.max, range.limit)
+        for _ = 1, 40 do
+          local max = assert(pool:step(crowded(W.sharp_knee))).max
+          assert(max >= range.min and max <= range.limit, ("%d after %d s"):format(max, second))
+        end
+        pool.configured.min, pool.limit = 2, 64
+        pool:run(150, crowded(W.sharp_knee))
+        assert(W.sharp_knee(pool.max) >= 0.7 * W.sharp_knee(21), ("%d after %d s"):format(pool.max, second))
+      end
+    end
   end)
 
   it("takes a sample that has only some of the fields", function()

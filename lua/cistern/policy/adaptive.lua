@@ -280,6 +280,9 @@ return function(given)
     last_run = s.time
     local warm, lowest, highest = options.range(o, s)
     state.size = options.clamp(state.size, lowest, highest)
+    if state.search then
+      state.search:confine(lowest, highest)
+    end
     if s.server then
       local room = floor(s.server * SERVER_SHARE / (s.fleet and max(s.fleet.members, 1) or 1))
       highest = options.clamp(s.total + room, state.size, highest)

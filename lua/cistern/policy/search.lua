@@ -8,6 +8,7 @@
 -- process runs its larger size in the odd slots of the wall clock, so that they move together.
 local host = require "cistern.policy.host"
 local meter = require "cistern.policy.meter"
+local clamp = require("cistern.policy.options").clamp
 
 local abs, ceil, floor, log, max, min = math.abs, math.ceil, math.floor, math.log, math.max, math.min
 
@@ -175,6 +176,14 @@ function Search:start_slot(s, lowest, highest)
     low, high = self.size, self.size -- long slots are better spent on making a large move at once
   end
   self.running = goes_up and high or low
+end
+
+---Brings its sizes into a range, which an operator can change at any time.
+---@param lowest integer
+---@param highest integer
+function Search:confine(lowest, highest)
+  self.size, self.running = clamp(self.size, lowest, highest), clamp(self.running, lowest, highest)
+  self.filled = max(self.filled, lowest)
 end
 
 ---Takes in a sample, and returns the size to run at until the next.
