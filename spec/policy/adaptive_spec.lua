@@ -171,6 +171,13 @@ describe("policy.adaptive", function()
     end
   end)
 
+  it("is not misled by a lease that ended in a sample with no busy time", function()
+    local pool = assert(testing.pool(adaptive()))
+    pool:run(3):step { throughput = 1, concurrency = 0 }
+    pool:run(60, crowded(W.sharp_knee))
+    assert(W.sharp_knee(pool.max) >= 0.7 * W.sharp_knee(21), pool.reason)
+  end)
+
   it("takes a sample that has only some of the fields", function()
     local decide, max = adaptive(), 10
     for time = 1, 30 do

@@ -2,6 +2,10 @@
 local Meter = {}
 Meter.__index = Meter
 
+-- A lease that ends as a sample is taken can leave all its time in that one and its count in the next. A
+-- measurement with work and no busy time would have no logarithm.
+local SHORTEST_HOLD = 1e-8
+
 ---@class cistern.Meter
 ---@field seconds number
 ---@field busy_seconds number
@@ -21,7 +25,7 @@ Meter.__index = Meter
 function Meter:add(s)
   local queued = s.waiting > 0 and s.wait_p50 >= s.hold_mean * 0.02 or s.wait_p50 > s.hold_mean * 0.25
   self.seconds = self.seconds + s.interval
-  self.busy_seconds = self.busy_seconds + s.concurrency * s.interval
+  self.busy_seconds = self.busy_seconds + math.max(s.concurrency, s.throughput * SHORTEST_HOLD) * s.interval
   self.done = self.done + math.max(0, s.throughput * s.interval - s.errors)
   self.opening = self.opening or s.connecting > 0 or s.opened > 0
   if s.hold_p50 > 0 and s.hold_mean > 0 then
