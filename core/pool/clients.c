@@ -166,7 +166,3 @@ size_t cs_pool_clients(const cs_pool *pool, cistern_client_info *out, size_t cap
         copy_figures(out, size, count - 1, *others);
     return count;
 }
-
-const char *cs_pool_holder(const cs_slot *slot) {
-    return slot->client ? slot->client->name : "";
-}

@@ -213,8 +213,6 @@ size_t cs_pool_count(const cs_pool *pool, cs_slot_state state);
 size_t cs_pool_waiting(const cs_pool *pool);
 /* Whether `min` connections are open. */
 bool cs_pool_ready(const cs_pool *pool);
-/* The name of the client that holds a busy slot, or "". */
-const char *cs_pool_holder(const cs_slot *slot);
 /* The live counters, where the driver adds its own: queries, errors, the cache's, and so on. */
 cistern_stats *cs_pool_counters(cs_pool *pool);
 /* Fills a whole struct. */

@@ -31,8 +31,6 @@ void csl_push_pool(lua_State *L, cistern_pool *pool);
 
 /* A signal is a userdata with the methods raise, lower and call. `loops.wait_signal` waits for one. */
 cistern_signal *csl_check_signal(lua_State *L, int index);
-/* Pushes a new handle, with a reference of its own. */
-void csl_push_signal(lua_State *L, cistern_signal *signal);
 
 /* Releases, as leaked, every lease that this state still holds. */
 void csl_release_leases(lua_State *L);

@@ -398,11 +398,6 @@ cistern_signal *csl_check_signal(lua_State *L, int index) {
     return signal;
 }
 
-void csl_push_signal(lua_State *L, cistern_signal *signal) {
-    cistern_signal **handle = csl_new_object(L, sizeof(cistern_signal *), SIGNAL);
-    *handle = cistern_signal_ref(signal);
-}
-
 static int new_signal(lua_State *L) {
     cistern_signal **handle = csl_new_object(L, sizeof(cistern_signal *), SIGNAL);
     *handle = cistern_signal_new();
