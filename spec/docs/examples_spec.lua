@@ -1,9 +1,11 @@
--- Runs the code in the README and in the manual's first pages, as it is written.
+-- Runs the code in the README and the manual's whole examples, as written but for where things listen.
 local files = require "spec.support.files"
 local lfs = require "lfs"
+local nginx = require "spec.support.nginx"
 local paths = require "spec.support.paths"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
+local testing = require "cistern.policy.testing"
 
 local database = postgres.shared()
 local WITH_POOL =
@@ -15,6 +17,14 @@ local function blocks(page, language)
     list[#list + 1] = text
   end
   return list
+end
+
+local function replace(text, pattern, replacement)
+  local changed, count = text:gsub(pattern, function()
+    return replacement
+  end)
+  assert(count == 1, "the example no longer has " .. pattern)
+  return changed
 end
 
 local function run(source, directory)
@@ -46,6 +56,56 @@ describe("the manual", function()
       end
     end)
   end
+
+  it("has policies that run", function()
+    for _, page in ipairs { "policies", "budget", "overload" } do
+      local count = 0
+      for _, source in ipairs(blocks("docs/" .. page .. ".md", "lua")) do
+        if source:find "return policy%." or source:find "^return function" then
+          local script = process.file("policy.lua", "local policy = require 'cistern.policy'\n" .. source)
+          local pool = assert(testing.pool(script, { timezone = "Asia/Shanghai" }))
+          assert.is_true(pool:at("2026-11-11 00:30", { utilization = 1 }).max > 10)
+          count = count + 1
+        end
+      end
+      assert(count > 0, page)
+    end
+  end)
+
+  it("has an nginx configuration that works", function()
+    local config = blocks("docs/nginx.md", "nginx")[1]
+    local server = nginx.start {
+      env = { DATABASE_URL = database.url },
+      http = assert(config:match "\nhttp {(.-)\n  server {"),
+      server = assert(config:match "\n  server {(.*)\n  }\n}"),
+    }
+    finally(function()
+      server:stop()
+    end)
+    assert.same({ { name = "teapot" } }, server:json "/items")
+  end)
+
+  it("has a program for luv that works", function()
+    local source = replace(blocks("docs/loops.md", "lua")[1], '"postgresql://.-"', "os.getenv 'DATABASE_URL'")
+    assert.equal("42\n", run(source))
+  end)
+
+  it("has a program for pgmoon's API that works", function()
+    local source = replace(blocks("docs/pgmoon.md", "lua")[1], "new {.-}", "new { pool = pool }")
+    assert.equal("teapot", run(WITH_POOL .. source .. "io.write(rows[1].name)"))
+  end)
+
+  it("has a task for workers that works", function()
+    database:sql [[create or replace function sales(year int, month int, out total int)
+      language sql as 'select year + month']]
+    local directory, code = process.directory "workers", blocks("docs/workers.md", "lua")
+    files.write(
+      directory .. "/reports.lua",
+      "local function render(rows) return rows[1].total end\n" .. code[1]
+    )
+    local source = WITH_POOL .. "package.path = './?.lua;' .. package.path\n" .. code[2]
+    assert.equal("2037", run(source .. "io.write(report or err)", directory))
+  end)
 
   it("has a C program that works", function()
     local program = process.directory "c" .. "/first"
