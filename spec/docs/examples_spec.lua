@@ -113,7 +113,7 @@ describe("the manual", function()
     -- stylua: ignore
     process.check {
       "cc", "-Wall", "-Wextra", "-Werror", source, "-I" .. paths.root .. "/core/include", "-L" .. paths.build, "-lcistern",
-      "-o", program,
+      "-o", program, os.getenv "ASAN_OPTIONS" and "-fsanitize=address,undefined" or nil,
     }
     local env = { DATABASE_URL = database.url, LD_LIBRARY_PATH = paths.build }
     assert.equal("teapot\n", process.check { program, env = env })

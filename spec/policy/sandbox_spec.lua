@@ -107,7 +107,7 @@ describe("a running script", function()
   it("may make any amount of garbage", function()
     assert.equal(
       3,
-      running("for i = 1, 2000 do local _ = ('x'):rep(50000) .. i end return { max = 3 }"):step().max
+      running("for i = 1, 2000 do local _ = ('x'):rep(100):rep(500) .. i end return { max = 3 }"):step().max
     )
   end)
 

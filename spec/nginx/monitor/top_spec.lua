@@ -1,21 +1,31 @@
 local eventually = require "spec.support.eventually"
+local files = require "spec.support.files"
 local kit = require "spec.nginx.monitor.kit"
 local paths = require "spec.support.paths"
 local process = require "spec.support.process"
 
 local COMMAND = paths.root .. "/lua/bin/cistern"
 
+-- A search path whose curl drops the sanitizer that `make spec-asan` preloads, under which curl hangs at its start.
+local function path_with_plain_curl()
+  local directory = process.directory "curl"
+  files.write(directory .. "/curl", '#!/bin/sh\nunset LD_PRELOAD\nPATH=${PATH#*:}\nexec curl "$@"\n')
+  process.check { "chmod", "+x", directory .. "/curl" }
+  return directory .. ":" .. os.getenv "PATH"
+end
+
 describe("cistern top", function()
-  local server, url
+  local server, url, path
 
   local function top(options)
     table.insert(options, 1, COMMAND)
     table.insert(options, 2, "top")
-    options.env = { CISTERN_TOKEN = options.token or false, no_proxy = "*" }
+    options.env = { CISTERN_TOKEN = options.token or false, no_proxy = "*", PATH = path }
     return process.run(process.lua(options))
   end
 
   setup(function()
+    path = path_with_plain_curl()
     server =
       kit.start { workers = 2, pool = "min = 1, max = 5", locations = { ["/other/status"] = "reply {}" } }
     url = server.url .. "/cistern/"
@@ -65,7 +75,7 @@ describe("cistern top", function()
         assert.matches(pattern, tmux("capture-pane", "-p"))
       end)
     end
-    local script = 'before=$(stty -g); no_proxy=* lua5.4 "$0" top --interval 0.2 "$1"; '
+    local script = 'before=$(stty -g); no_proxy=* PATH=$2 LD_PRELOAD=$3 lua5.4 "$0" top --interval 0.2 "$1"; '
       .. '[ $? = 0 ] && [ "$before" = "$(stty -g)" ] && echo restored; sleep 60'
     tmux(
       "new-session",
@@ -81,7 +91,9 @@ describe("cistern top", function()
       "-c",
       script,
       COMMAND,
-      url
+      url,
+      path,
+      os.getenv "LD_PRELOAD" or ""
     )
     finally(function()
       tmux "kill-server"
