@@ -21,18 +21,9 @@ table.sort(faults)
 print("Faults: " .. table.concat(faults, ", "))
 local SUMMARY = "Transfers: %d committed, %d failed, %d of unknown outcome (of which %d had committed)"
 print(SUMMARY:format(outcome.committed, outcome.failed, outcome.unknown, outcome.unknown_committed))
-if outcome.late then
-  for _, level in ipairs { { "At minute 5", outcome.early }, { "At the end", outcome.late } } do
-    local found = level[2]
-    print(
-      ("%s: %d kB, %d descriptors, %d threads"):format(
-        level[1],
-        found.memory,
-        found.descriptors,
-        found.threads
-      )
-    )
-  end
+for _, level in ipairs(outcome.levels) do
+  local LEVEL = "In minute %d: %d kB, %d descriptors, %d threads"
+  print(LEVEL:format(level.minute, level.memory, level.descriptors, level.threads))
 end
 for i = 1, math.min(#outcome.problems, 20) do
   print("PROBLEM: " .. outcome.problems[i])

@@ -4,7 +4,7 @@
 local cqueues = require "cqueues"
 local eventually = require "spec.support.eventually"
 local files = require "spec.support.files"
-local lfs = require "lfs"
+local levels = require "spec.chaos.levels"
 local load = require "bench.harness.load"
 local nginx = require "spec.support.nginx"
 local postgres = require "spec.support.postgres"
@@ -116,36 +116,6 @@ local function generator(seed)
   end
 end
 
-local function count_entries(directory)
-  local count = -2
-  for _ in lfs.dir(directory) do
-    count = count + 1
-  end
-  return count
-end
-
--- The least of several looks, since faults keep raising all three for a moment.
-local function measure(server, looks)
-  local least = {}
-  for _ = 1, looks do
-    for _ = 1, 8 do
-      load.fetch(server.port, { path = "/collect" })
-    end
-    local now = { memory = 0, descriptors = 0, threads = 0 }
-    for _, pid in ipairs(server:workers()) do
-      local status = files.read("/proc/" .. pid .. "/status")
-      now.memory = now.memory + status:match "RssAnon:%s*(%d+)"
-      now.threads = now.threads + status:match "Threads:%s*(%d+)"
-      now.descriptors = now.descriptors + count_entries("/proc/" .. pid .. "/fd")
-    end
-    for name, value in pairs(now) do
-      least[name] = math.min(least[name] or value, value)
-    end
-    cqueues.sleep(1)
-  end
-  return least
-end
-
 local function strike_all(world, seconds, dice)
   local deadline, deck = process.now() + seconds, {}
   repeat
@@ -231,14 +201,6 @@ local function audit_pools(world)
   end
 end
 
-local function audit_levels(world, early, late)
-  for name, slack in pairs { memory = 4096, descriptors = 16, threads = 8 } do
-    if late[name] > early[name] + slack then
-      world.problem("%s rose from %d to %d", name, early[name], late[name])
-    end
-  end
-end
-
 --- Returns the counts of the outcomes and of the faults, the levels, and a list of problems.
 return function(seconds, seed)
   local outcome =
@@ -267,17 +229,11 @@ return function(seconds, seed)
   for _, server in ipairs(world.servers) do
     controller:wrap(drive, world, server, seconds)
   end
-  -- A run of 30 minutes compares its end with minute 5. Under 6 minutes, memory has not settled.
-  if seconds >= 360 then
-    controller:wrap(function()
-      cqueues.sleep(240)
-      outcome.early = measure(world.servers[2], 60)
-      cqueues.sleep(seconds - 360)
-      outcome.late = measure(world.servers[2], 60)
-      audit_levels(world, outcome.early, outcome.late)
-    end)
-  end
+  controller:wrap(function()
+    outcome.levels = levels.follow(world.servers[2], seconds)
+  end)
   assert(controller:loop())
+  levels.audit(outcome.levels, world.problem)
   audit_pools(world)
   audit_books(world, outcome)
   return outcome

@@ -1,0 +1,73 @@
+-- The memory, descriptors and threads of a server's workers over a long run, where a leak would show.
+
+local cqueues = require "cqueues"
+local files = require "spec.support.files"
+local lfs = require "lfs"
+local load = require "bench.harness.load"
+local process = require "spec.support.process"
+
+local levels = {}
+
+local EVERY = 5 -- minutes
+local SLACK = { memory = 4096, descriptors = 16, threads = 8 }
+
+-- Leaves out the sockets to HTTP clients: the load generator keeps hundreds open, among which a leak could hide.
+local function count_descriptors(pid, port)
+  local targets, directory = {}, "/proc/" .. pid .. "/fd/"
+  for entry in lfs.dir(directory) do
+    targets[#targets + 1] = tonumber(entry) and lfs.symlinkattributes(directory .. entry, "target") or nil
+  end
+  local count, clients = 0, {}
+  local row = ("%%d+: %%x+:%04X %s +(%%d+)"):format(port, ("%S+"):rep(7, " +"))
+  for inode in files.read("/proc/net/tcp"):gmatch(row) do
+    clients["socket:[" .. inode .. "]"] = true
+  end
+  for _, target in ipairs(targets) do
+    count = count + (clients[target] and 0 or 1)
+  end
+  return count
+end
+
+local function look(server)
+  for _ = 1, 8 do
+    load.fetch(server.port, { path = "/collect" })
+  end
+  local now = { memory = 0, descriptors = 0, threads = 0 }
+  for _, pid in ipairs(server:workers()) do
+    local status = files.read("/proc/" .. pid .. "/status")
+    now.memory = now.memory + status:match "RssAnon:%s*(%d+)"
+    now.threads = now.threads + status:match "Threads:%s*(%d+)"
+    now.descriptors = now.descriptors + count_descriptors(pid, server.port)
+  end
+  return now
+end
+
+--- The level in every fifth minute: the least of a look each second, since faults keep raising all three for a moment.
+function levels.follow(server, seconds)
+  local started, found = process.now(), {}
+  for minute = EVERY, math.floor(seconds / 60), EVERY do
+    local least, ends = {}, started + minute * 60
+    cqueues.sleep(ends - 60 - process.now())
+    repeat
+      for name, value in pairs(look(server)) do
+        least[name] = math.min(least[name] or value, value)
+      end
+      cqueues.sleep(1)
+    until process.now() > ends - 1
+    least.minute = minute
+    found[#found + 1] = least
+  end
+  return found
+end
+
+--- Calls `problem` for each figure whose last level is well above its first.
+function levels.audit(found, problem)
+  local first, last = found[1], found[#found]
+  for name, slack in pairs(first and SLACK or {}) do
+    if last[name] > first[name] + slack then
+      problem("%s rose from %d to %d", name, first[name], last[name])
+    end
+  end
+end
+
+return levels
