@@ -7,6 +7,7 @@ SONAME := libcistern.so.$(ABI)
 # What `make install` installs. A library NAME has a rule for $(BUILD)/libNAME.so.$(ABI).
 LIBRARIES := cistern
 PUBLIC_HEADERS := $(wildcard core/include/*.h)
+HEADER_PARTS := $(wildcard core/include/cistern/*.h)
 
 CORE_SOURCES := $(wildcard core/*/*.c)
 BINDING_SOURCES := $(wildcard lua/binding/*.c lua/binding/*/*.c)

@@ -14,6 +14,7 @@ PC_DESCRIPTION_cistern-lua := Lua policies for cistern's pools
 .SECONDEXPANSION:
 install: $$(addprefix install-lib,$$(LIBRARIES)) ## install the C libraries, headers and pkg-config files: PREFIX=
 	install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)' $(PUBLIC_HEADERS)
+	install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)/cistern' $(HEADER_PARTS)
 	@if [ -z '$(DESTDIR)' ] && [ "$$(id -u)" = 0 ]; then PATH="$$PATH:/sbin" ldconfig; fi
 
 install-lib%: $(BUILD)/lib%.so.$(ABI)

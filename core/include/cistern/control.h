@@ -1,0 +1,60 @@
+/* Steering a connection pool: decisions, overrides, pauses, kills and attachments. */
+#ifndef CISTERN_CONTROL_H
+#define CISTERN_CONTROL_H
+
+#include "pool.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A policy's decision: outranks the configuration, and is clamped to `limit`. NULL withdraws them all. */
+CISTERN_API bool cistern_pool_decide(cistern_pool *pool, const cistern_options *decision, const char *reason,
+                                     cistern_error **error);
+/* An operator's decision: outranks the policy for `duration`. NULL ends it. */
+CISTERN_API bool cistern_pool_override(cistern_pool *pool, const cistern_options *sizes, double duration,
+                                       const char *reason, cistern_error **error);
+/* While paused, callers queue. Leases that are out go on. */
+CISTERN_API void cistern_pool_pause(cistern_pool *pool, bool paused);
+
+/* A connection must match every field that is set. */
+typedef struct cistern_kill {
+    size_t size;
+    uint64_t id;
+    const char *client;
+    double idle_for;
+} cistern_kill;
+
+/* Stops the matching connections, on the server too, and returns how many. */
+CISTERN_API size_t cistern_pool_kill(cistern_pool *pool, const cistern_kill *which);
+
+/* Something that lives beside a pool, such as a policy's thread. It may use the pool without a reference
+ * of its own: the pool's memory stays until `stop` has been called and each cistern_pool_pin is undone. */
+typedef struct cistern_attachment {
+    size_t size;
+    const char *kind; /* a string constant; a pool has one attachment of each kind */
+    void *context;
+    /* The pool started in this process. In a forked child it runs again, and the old threads are gone. */
+    bool (*start)(void *context, cistern_pool *pool, cistern_error **error);
+    /* The pool is closing, or the attachment is being replaced. The last call; it must not wait for long.
+     * `started` tells whether `start` succeeded in this process. */
+    void (*stop)(void *context, bool started);
+} cistern_attachment;
+
+/* Replaces any attachment of the same kind; one with no `start` only removes it. On failure `stop` is not
+ * called. */
+CISTERN_API bool cistern_pool_attach(cistern_pool *pool, const cistern_attachment *attachment,
+                                     cistern_error **error);
+/* Calls `visit` with the context of that attachment, which is not stopped meanwhile. False if there is none.
+ */
+CISTERN_API bool cistern_pool_visit(cistern_pool *pool, const char *kind,
+                                    void (*visit)(void *context, void *argument), void *argument);
+/* Keeps the pool's memory without keeping the pool open. */
+CISTERN_API void cistern_pool_pin(cistern_pool *pool);
+CISTERN_API void cistern_pool_unpin(cistern_pool *pool);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

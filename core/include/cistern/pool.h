@@ -1,0 +1,68 @@
+/* Making, configuring and closing a connection pool. */
+#ifndef CISTERN_POOL_H
+#define CISTERN_POOL_H
+
+#include "base.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Options ---- */
+
+/* A set of changes. Whatever it does not name stays as it is. */
+typedef struct cistern_options cistern_options;
+
+CISTERN_API cistern_options *cistern_options_new(void);
+CISTERN_API void cistern_options_free(cistern_options *options);
+/* Values are text: "10", "0.25", "250ms", "64MB", "auto", and "false" for off. */
+CISTERN_API bool cistern_options_set(cistern_options *options, const char *name, const char *value,
+                                     cistern_error **error);
+/* Sets one key of the rule for `client`: a name, an address range or "*". A NULL key makes an empty rule.
+ * The rules in one set of options replace all earlier ones. */
+CISTERN_API bool cistern_options_set_client(cistern_options *options, const char *client, const char *key,
+                                            const char *value, cistern_error **error);
+/* Makes these options replace the client rules even if they add none. */
+CISTERN_API void cistern_options_clear_clients(cistern_options *options);
+/* Makes a decision replace all earlier ones, instead of adding to them. */
+CISTERN_API void cistern_options_withdraw_others(cistern_options *decision);
+/* The value as text (durations in seconds, sizes in bytes), or NULL if it is not set or is a secret. Valid
+ * until the options change. */
+CISTERN_API const char *cistern_options_get(const cistern_options *options, const char *name);
+/* Calls `visit` for each value that cistern_options_get would give (`client` is NULL), then for each key
+ * of each client rule (`name` is NULL for an empty rule). */
+CISTERN_API void cistern_options_each(const cistern_options *options,
+                                      void (*visit)(void *context, const char *client, const char *name,
+                                                    const char *value),
+                                      void *context);
+
+/* ---- Pools ---- */
+
+typedef struct cistern_pool cistern_pool;
+
+/* Never waits, and does not need the database to be up. */
+CISTERN_API cistern_pool *cistern_pool_new(const cistern_options *options, cistern_error **error);
+CISTERN_API cistern_pool *cistern_pool_ref(cistern_pool *pool);
+/* Dropping the last reference closes the pool. Leases and calls stay safe to use and free. */
+CISTERN_API void cistern_pool_unref(cistern_pool *pool);
+CISTERN_API const char *cistern_pool_name(const cistern_pool *pool);
+/* Starts the pool's threads in this process if they are not running. Any use of the pool does the same. */
+CISTERN_API bool cistern_pool_start(cistern_pool *pool, cistern_error **error);
+/* For a server's master process, which forks later. While set, pools start no thread and keep no
+ * connection: a query connects, runs and closes on the caller's thread. A fork clears it in the child. */
+CISTERN_API void cistern_defer_threads(bool defer);
+/* Applies all of the options or none. */
+CISTERN_API bool cistern_pool_configure(cistern_pool *pool, const cistern_options *options,
+                                        cistern_error **error);
+/* A copy of the configured settings with their defaults, before any policy or override. */
+CISTERN_API cistern_options *cistern_pool_configured(cistern_pool *pool);
+/* Waits until `min` connections are open. */
+CISTERN_API bool cistern_pool_wait_ready(cistern_pool *pool, double timeout, cistern_error **error);
+/* Refuses new callers and lets accepted ones finish for `timeout`, then stops them and reports that. */
+CISTERN_API bool cistern_pool_close(cistern_pool *pool, double timeout, cistern_error **error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,155 @@
+/* Leases and statements, blocking or from an event loop. */
+#ifndef CISTERN_QUERY_H
+#define CISTERN_QUERY_H
+
+#include "pool.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Queries ---- */
+
+typedef struct cistern_conn cistern_conn; /* a lease on one connection */
+typedef struct cistern_result cistern_result;
+
+/* Who calls, and how long they can wait. NULL, or a zero field, means the pool's setting. */
+typedef struct cistern_view {
+    size_t size;
+    const char *client;
+    double acquire_timeout;
+    double query_timeout;
+    double deadline;   /* on the cistern_now clock: bounds the queue and the statement together */
+    const char *where; /* the place in the program that leak reports name */
+    bool internal;     /* housekeeping: served first, outside client rules, pauses and statistics */
+} cistern_view;
+
+typedef struct cistern_param {
+    const char *data; /* NULL is SQL's NULL */
+    size_t length;
+    bool bytea;    /* raw bytes; otherwise text */
+    uint32_t type; /* the text's OID; with 0 the server infers it */
+} cistern_param;
+
+/* Runs one statement on any connection. */
+CISTERN_API cistern_result *cistern_query(cistern_pool *pool, const cistern_view *view, const char *sql,
+                                          const cistern_param *params, size_t count, cistern_error **error);
+CISTERN_API cistern_conn *cistern_acquire(cistern_pool *pool, const cistern_view *view,
+                                          cistern_error **error);
+/* A COMMIT that the server turns into a rollback fails with CISTERN_ROLLED_BACK. */
+CISTERN_API cistern_result *cistern_conn_query(cistern_conn *conn, const cistern_view *view, const char *sql,
+                                               const cistern_param *params, size_t count,
+                                               cistern_error **error);
+/* Ends and frees the lease. Never waits: any cancel, rollback or reset happens in the background. */
+CISTERN_API void cistern_release(cistern_conn *conn);
+/* The same for a lease that its holder forgot. It is reported as a leak, found for `reason`. */
+CISTERN_API void cistern_release_leaked(cistern_conn *conn, const char *reason);
+
+typedef enum cistern_conn_status {
+    CISTERN_CONN_IDLE,
+    CISTERN_CONN_IN_TRANSACTION,
+    CISTERN_CONN_FAILED_TRANSACTION,
+    CISTERN_CONN_BUSY, /* in a call, a stream or a COPY */
+    CISTERN_CONN_GONE  /* lost, or taken back by the pool */
+} cistern_conn_status;
+
+CISTERN_API cistern_conn_status cistern_conn_state(const cistern_conn *conn);
+/* Whether the borrower was seen to leave session state, such as a SET or a temporary table. */
+CISTERN_API bool cistern_conn_has_session_state(const cistern_conn *conn);
+/* The oldest of the server's notices on this lease, or NULL. It keeps up to 64. The caller frees it. */
+CISTERN_API cistern_error *cistern_conn_take_notice(cistern_conn *conn);
+/* Has each new connection prepare `sql` before it is lent. */
+CISTERN_API bool cistern_pool_warm(cistern_pool *pool, const char *sql, cistern_error **error);
+
+CISTERN_API void cistern_result_free(cistern_result *result);
+CISTERN_API int cistern_result_rows(const cistern_result *result);
+CISTERN_API int cistern_result_columns(const cistern_result *result);
+CISTERN_API const char *cistern_result_column_name(const cistern_result *result, int column);
+CISTERN_API uint32_t cistern_result_column_type(const cistern_result *result, int column);
+/* The server's text, or NULL for SQL's NULL. `length` may be NULL. */
+CISTERN_API const char *cistern_result_value(const cistern_result *result, int row, int column,
+                                             size_t *length);
+CISTERN_API int64_t cistern_result_affected(const cistern_result *result);
+/* The command tag, such as "INSERT 0 1". */
+CISTERN_API const char *cistern_result_tag(const cistern_result *result);
+/* The following part of a script's or a fetch's result, or NULL. The first part owns the others. */
+CISTERN_API const cistern_result *cistern_result_next(const cistern_result *result);
+/* The bytes that a fetch read from COPY TO, or NULL. */
+CISTERN_API const char *cistern_result_data(const cistern_result *result, size_t *length);
+
+/* ---- Calls: the same work for an event loop, and the other kinds of statement ---- */
+
+typedef struct cistern_call cistern_call;
+
+typedef enum cistern_verb {
+    CISTERN_QUERY,
+    CISTERN_SCRIPT,   /* several statements and no parameters; one part for each */
+    CISTERN_DESCRIBE, /* runs nothing: the result has the statement's columns and no rows */
+    /* The rest need a lease. */
+    CISTERN_BATCH,    /* `rows` sets of `count` parameters; an error has the detail "row", from 1 */
+    CISTERN_STREAM,   /* starts a statement whose rows CISTERN_FETCH reads */
+    CISTERN_COPY_OUT, /* starts a COPY TO STDOUT, whose data CISTERN_FETCH reads */
+    CISTERN_FETCH,    /* the next parts. The lease is CISTERN_CONN_BUSY until the last has been read */
+    CISTERN_COPY_IN,  /* starts a COPY FROM STDIN */
+    CISTERN_PUT,      /* sends params[0] as COPY data */
+    CISTERN_PUT_END   /* ends COPY FROM; with `sql` set, fails it with that message */
+} cistern_verb;
+
+/* A call copies what it needs, so the request need not outlive its start. */
+typedef struct cistern_request {
+    size_t size;
+    cistern_verb verb;
+    const char *sql;
+    size_t sql_length; /* 0: up to the terminator */
+    const cistern_param *params;
+    size_t count;
+    size_t rows;
+    bool prepare; /* cache the statement at first sight instead of the second */
+} cistern_request;
+
+/* These never wait. The call may be done already when they return. */
+CISTERN_API cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view,
+                                            const cistern_request *request, cistern_error **error);
+CISTERN_API cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view,
+                                            const cistern_request *request, cistern_error **error);
+CISTERN_API cistern_call *cistern_call_acquire(cistern_pool *pool, const cistern_view *view,
+                                               cistern_error **error);
+CISTERN_API cistern_call *cistern_call_ready(cistern_pool *pool, double timeout, cistern_error **error);
+CISTERN_API cistern_call *cistern_call_close(cistern_pool *pool, double timeout, cistern_error **error);
+
+CISTERN_API bool cistern_call_done(const cistern_call *call);
+/* `notify` runs on this thread when a call that is not done yet ends. It must only take note: it may run
+ * inside any cistern function, and may call none. */
+CISTERN_API void cistern_call_notify(cistern_call *call, void (*notify)(void *context), void *context);
+/* Blocks until the call is done. */
+CISTERN_API void cistern_call_wait(cistern_call *call);
+/* Of a call that is done, these hand over what it produced, or NULL. A script that the server refused has
+ * both an error and the results of the statements before it. */
+CISTERN_API cistern_error *cistern_call_take_error(cistern_call *call);
+CISTERN_API cistern_result *cistern_call_take_result(cistern_call *call);
+CISTERN_API cistern_conn *cistern_call_take_conn(cistern_call *call);
+/* Freeing a call that is not done abandons it: it leaves the queue, or its statement is cancelled. */
+CISTERN_API void cistern_call_free(cistern_call *call);
+
+/* The one descriptor that this thread's event loop must watch, or -1. Call cistern_loop_run whenever it
+ * is readable. It changes in a forked child. */
+CISTERN_API int cistern_loop_fd(cistern_error **error);
+CISTERN_API void cistern_loop_run(void);
+
+/* A flag that any thread raises, and that calls wait for. */
+typedef struct cistern_signal cistern_signal;
+
+CISTERN_API cistern_signal *cistern_signal_new(void);
+CISTERN_API cistern_signal *cistern_signal_ref(cistern_signal *signal);
+CISTERN_API void cistern_signal_unref(cistern_signal *signal);
+/* Ends every call that waits for it, and later ones at once, until it is lowered. */
+CISTERN_API void cistern_signal_raise(cistern_signal *signal);
+CISTERN_API void cistern_signal_lower(cistern_signal *signal);
+/* Fails with CISTERN_PENDING at the timeout. With a NULL signal it only waits out the time. */
+CISTERN_API cistern_call *cistern_call_signal(cistern_signal *signal, double timeout, cistern_error **error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,106 @@
+/* A connection pool's statistics. */
+#ifndef CISTERN_STATS_H
+#define CISTERN_STATS_H
+
+#include "pool.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define CISTERN_NAME_SIZE 64
+#define CISTERN_TEXT_SIZE 256
+
+typedef enum cistern_close_reason {
+    CISTERN_CLOSE_IDLE,
+    CISTERN_CLOSE_LIFETIME,
+    CISTERN_CLOSE_USES,
+    CISTERN_CLOSE_RESIZE,
+    CISTERN_CLOSE_BROKEN,
+    CISTERN_CLOSE_CHECK_FAILED,
+    CISTERN_CLOSE_CLEANUP_FAILED,
+    CISTERN_CLOSE_RECONFIGURED,
+    CISTERN_CLOSE_WRONG_ROLE,
+    CISTERN_CLOSE_KILLED,
+    CISTERN_CLOSE_BUDGET,
+    CISTERN_CLOSE_POOL_CLOSED,
+    CISTERN_CLOSE_SLOTS = 24 /* room for more */
+} cistern_close_reason;
+
+/* NULL past the last reason. */
+CISTERN_API const char *cistern_close_reason_name(int reason);
+
+typedef struct cistern_stats {
+    size_t size;
+    /* Gauges. total = idle + busy + connecting + closing; busy includes those being checked or cleaned. */
+    int64_t min, max, limit, total, idle, busy, connecting, closing, waiting, max_waiting;
+    int64_t left_behind; /* backends that may have outlived their connection */
+    bool paused, down, warmed, is_closed;
+    /* Counters. */
+    uint64_t arrivals, acquired, released, timeouts, rejected, opened, closed, connect_errors;
+    uint64_t queries, errors, query_timeouts, cancels, resets, shared, leaks, resizes, policy_errors;
+    uint64_t cache_hits, cache_misses, cache_evictions, events_dropped;
+    uint64_t closed_by[CISTERN_CLOSE_SLOTS];
+    /* Integrals over time, up to `at` on the cistern_now clock. */
+    double at, busy_seconds, open_seconds, max_seconds;
+    double oldest_wait;
+    double override_left; /* 0 if there is no override */
+    cistern_histogram wait, hold, query, connect;
+    char last_error[CISTERN_TEXT_SIZE]; /* of the latest connect, if it failed */
+    /* Under a budget; otherwise 0. */
+    int64_t fleet_members, fleet_total, fleet_share;
+} cistern_stats;
+
+CISTERN_API void cistern_pool_stats(cistern_pool *pool, cistern_stats *stats);
+
+/* What happened between two readings of the statistics. */
+typedef struct cistern_sample {
+    size_t size;
+    double interval, arrival_rate, throughput, utilization, hold_mean, wait_p50, wait_p99, oldest_wait;
+    uint64_t timeouts, rejected, errors;
+} cistern_sample;
+
+CISTERN_API void cistern_sample_between(const cistern_stats *before, const cistern_stats *after,
+                                        cistern_sample *sample);
+
+typedef struct cistern_client_info {
+    size_t size;
+    char name[CISTERN_NAME_SIZE];
+    int64_t busy, waiting;
+    uint64_t acquired, timeouts, rejected, violations;
+    double wait_seconds, hold_seconds;
+} cistern_client_info;
+
+typedef struct cistern_connection_info {
+    size_t size;
+    uint64_t id;
+    const char *state; /* "connecting", "idle", "busy", "checking", "cleaning" or "closing" */
+    int backend_pid;
+    uint64_t uses;
+    double age;
+    double held_for; /* 0 unless it is lent */
+    double idle_for; /* since its last statement or release; 0 while a statement runs */
+    bool running;
+    char client[CISTERN_NAME_SIZE];
+    char where[CISTERN_TEXT_SIZE];
+    char statement[CISTERN_TEXT_SIZE]; /* the running or last one, cut to fit */
+} cistern_connection_info;
+
+typedef struct cistern_statement_info {
+    size_t size;
+    char sql[CISTERN_TEXT_SIZE]; /* cut to fit */
+    uint64_t calls, errors;
+    double seconds, slowest;
+} cistern_statement_info;
+
+/* Each fills up to `capacity` entries, and returns how many there are. Set `size` in the first entry. */
+CISTERN_API size_t cistern_pool_clients(cistern_pool *pool, cistern_client_info *out, size_t capacity);
+CISTERN_API size_t cistern_pool_connections(cistern_pool *pool, cistern_connection_info *out,
+                                            size_t capacity);
+CISTERN_API size_t cistern_pool_statements(cistern_pool *pool, cistern_statement_info *out, size_t capacity);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
