@@ -22,8 +22,12 @@ void cs_hold_locked(cistern_call *call, cs_connection *connection) {
     call->limits = cs_limits_locked(pool);
     if (!call->query_timeout)
         call->query_timeout = pool->settings->query_timeout;
-    /* Only a statement that has been seen before earns a place in the cache. */
-    call->job.prepare = call->job.prepare || cs_statements_find(pool->statements, call->job.hash);
+    /* What is learnt of a statement lasts a second, so one that comes less often would only pay for it. */
+    const cs_statement_record *record = cs_statements_find(pool->statements, call->job.hash);
+    if (record) {
+        call->job.repeated = cs_now() - record->ran_at < CS_TRUST;
+        call->job.uncached |= record->replans > 0;
+    }
 }
 
 void cs_unhold_locked(cistern_call *call) {
@@ -44,14 +48,14 @@ void cs_take_answer_locked(cistern_call *call) {
                 CS_NUMBER("wait", cs_to_seconds(cs_now() - call->waiter.arrived)));
 }
 
-bool cs_needs_reset(const cs_connection *connection, cs_reset policy) {
-    return connection->used && policy != CS_RESET_NEVER &&
-           (policy == CS_RESET_ALWAYS || cs_session_is_dirty(connection->session));
+static bool needs_reset_locked(const cs_connection *connection) {
+    return cs_session_is_dirty(connection->session) ||
+           (connection->used && connection->pool->settings->reset == CS_RESET_ALWAYS);
 }
 
 bool cs_is_spotless_locked(const cs_connection *connection) {
-    return cs_session_status(connection->session) == CISTERN_CONN_IDLE &&
-           !cs_needs_reset(connection, (cs_reset)connection->pool->settings->reset) &&
+    return cs_session_status(connection->session) == CISTERN_CONN_IDLE && !needs_reset_locked(connection) &&
+           !cs_session_may_have_state(connection->session) &&
            (!connection->used || cs_session_has_role(connection->session));
 }
 
@@ -59,7 +63,7 @@ void cs_return_locked(cs_connection *connection, cs_time now) {
     cistern_pool *pool = connection->pool;
     cs_slot *slot = &connection->slot;
     cistern_conn_status status = cs_session_status(connection->session);
-    bool clean = status == CISTERN_CONN_IDLE && !cs_needs_reset(connection, (cs_reset)pool->settings->reset);
+    bool clean = status == CISTERN_CONN_IDLE && !needs_reset_locked(connection);
     bool doomed = true;
     if (connection->revoked.close)
         cs_pool_condemn(pool->logic, slot, pool->forced ? CISTERN_CLOSE_POOL_CLOSED : CISTERN_CLOSE_KILLED,
@@ -70,6 +74,7 @@ void cs_return_locked(cs_connection *connection, cs_time now) {
         cs_pool_condemn(pool->logic, slot, CISTERN_CLOSE_WRONG_ROLE, now);
     else
         doomed = false;
+    pool->counters->resets += cs_session_turn_over(connection->session);
     connection->revoked = (cs_revocation){0};
     connection->exclusive = false;
     connection->used = connection->used && !clean;
@@ -80,7 +85,8 @@ void cs_return_locked(cs_connection *connection, cs_time now) {
 
 static bool has_room_locked(const cs_connection *connection) {
     return (int64_t)connection->call_count < connection->pool->settings->pipeline && !connection->exclusive &&
-           !connection->revoked.reason && !cs_session_failure(connection->session);
+           !connection->revoked.reason && !cs_session_failure(connection->session) &&
+           !cs_session_is_pooled(connection->session);
 }
 
 void cs_gather_sharers_locked(cs_connection *connection, cs_time now) {
@@ -254,7 +260,7 @@ cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, co
         return NULL;
     }
     cistern_call *call =
-        cs_ensure_started(pool, error) ? cs_statement_new(view, request, run, abandon, error) : NULL;
+        cs_ensure_started(pool, error) ? cs_statement_new(NULL, view, request, run, abandon, error) : NULL;
     if (call)
         enter(call, pool, view);
     return call;

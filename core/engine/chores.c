@@ -1,20 +1,18 @@
 /* What helper threads do for a connection, so that no caller waits for it. Each chore has a deadline. */
-#include <stdlib.h>
-
 #include "base/error.h"
 #include "engine/engine.h"
 
 /* A ping takes a round trip, so waiting as long as for a connect would only keep a dead slot occupied. */
 #define CHECK_PATIENCE (2 * CS_SECOND)
 
-static void restore(cs_connection *connection, bool ok, bool was_reset) {
+static void restore(cs_connection *connection, bool ok) {
     cistern_pool *pool = connection->pool;
     bool wrong_role = ok && !cs_session_has_role(connection->session);
     cs_lock(pool);
     cs_time now = cs_now();
     connection->used = false;
     connection->heard_at = now;
-    pool->counters->resets += was_reset;
+    pool->counters->resets += cs_session_turn_over(connection->session);
     if (wrong_role)
         cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_WRONG_ROLE, now);
     cs_pool_restored(pool->logic, &connection->slot, ok, now);
@@ -25,22 +23,14 @@ static void check(cs_connection *connection, cs_patience patience) {
     patience.deadline = cs_earlier(patience.deadline, cs_now() + CHECK_PATIENCE);
     if (cs_session_ping(connection->session, patience))
         cs_end_orphans(connection->pool, connection->session, patience);
-    restore(connection, !cs_session_failure(connection->session), false);
+    restore(connection, !cs_session_failure(connection->session));
 }
 
 static void clean(cs_connection *connection, cs_patience patience, cs_reset policy) {
     cs_session *session = connection->session;
-    bool ok = cs_interrupt(connection->pool, session, patience.deadline);
-    if (ok && cs_session_status(session) != CISTERN_CONN_IDLE)
-        ok = cs_session_execute(session, "rollback", patience, NULL);
-    bool resets = ok && cs_needs_reset(connection, policy);
-    if (resets) {
-        char *init_sql;
-        ok = cs_copy_init_sql(connection->pool, &init_sql) &&
-             cs_session_reset(session, policy == CS_RESET_ALWAYS, init_sql, patience);
-        free(init_sql);
-    }
-    restore(connection, ok && cs_session_status(session) == CISTERN_CONN_IDLE, resets);
+    bool ok = cs_interrupt(connection->pool, session, patience.deadline) &&
+              cs_session_reset(session, connection->used && policy == CS_RESET_ALWAYS, patience);
+    restore(connection, ok && cs_session_status(session) == CISTERN_CONN_IDLE);
 }
 
 static void recover(cs_connection *connection, cs_patience patience) {

@@ -5,16 +5,20 @@
 #include "base/error.h"
 #include "base/sized.h"
 #include "engine/engine.h"
+#include "pool/options.h"
 
 enum {
     MAX_WARM_STATEMENTS = 1024
 };
 
-cs_target *cs_target_for_locked(const cistern_pool *pool, const cs_settings *changes, cistern_error **error) {
+cs_target *cs_target_for_locked(const cistern_pool *pool, const cistern_options *options,
+                                cistern_error **error) {
+    const cs_settings *changes = options ? cs_options_values(options) : pool->settings;
+    const cs_settings *tls = cs_options_has(options, "tls_optional") ? changes : pool->settings;
 #define LAID_OVER(field) .field = changes->field ? changes->field : pool->settings->field
-    cs_target_parts parts = {LAID_OVER(url),           LAID_OVER(host), LAID_OVER(port),
-                             LAID_OVER(database),      LAID_OVER(user), LAID_OVER(password),
-                             .application = pool->name};
+    cs_target_parts parts = {
+        LAID_OVER(url),  LAID_OVER(host),     LAID_OVER(port),           LAID_OVER(database),
+        LAID_OVER(user), LAID_OVER(password), .application = pool->name, .tls_optional = tls->tls_optional};
 #undef LAID_OVER
     return cs_target_new(&parts, error);
 }
@@ -41,10 +45,10 @@ static bool configure_locked(cistern_pool *pool, const cistern_options *options,
         return cs_fail(error, CISTERN_CLOSED, "pool '%s' is closed", pool->name);
     const cs_settings *changes = cs_options_values(options);
     bool moves = changes->url || changes->host || changes->port || changes->database || changes->user ||
-                 changes->password;
+                 changes->password || cs_options_has(options, "tls_optional");
     const char *init_sql = pool->settings->init_sql;
     bool reinitialises = changes->init_sql && strcmp(changes->init_sql, init_sql ? init_sql : "") != 0;
-    cs_target *target = moves ? cs_target_for_locked(pool, changes, error) : NULL;
+    cs_target *target = moves ? cs_target_for_locked(pool, options, error) : NULL;
     cs_time now = cs_now();
     if ((moves && !target) || !cs_pool_configure(pool->logic, options, now, error)) {
         cs_target_unref(target);

@@ -99,6 +99,9 @@ static bool cancel(cistern_pool *pool, cs_session *session, cs_time deadline) {
 bool cs_interrupt(cistern_pool *pool, cs_session *session, cs_time deadline) {
     cs_time started = cs_now(), wait = FIRST_DRAIN;
     for (cs_time until = 0; !cs_session_drain(session, (cs_patience){until, -1}); wait += FIRST_DRAIN) {
+        /* Only a cleaning is left, which the next statement can follow. */
+        if (!cs_session_failure(session) && !cs_session_is_running(session))
+            break;
         /* A cancel names a backend, not a statement: one that may still arrive rules the session out. */
         if (cs_session_failure(session) || out_of_time(pool, started, deadline) ||
             !cancel(pool, session, deadline))

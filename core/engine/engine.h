@@ -59,7 +59,7 @@ typedef struct cs_connection {
     cs_link calls; /* those that hold it: several only if they share it */
     size_t call_count;
     cistern_conn *lease;
-    bool recovering;
+    bool recovering; /* its lease's session is with a helper, or with the thread that is releasing it */
     cs_revocation revoked;
     struct cs_connection *next_picked; /* during a kill */
     cs_chore chore;
@@ -85,6 +85,7 @@ struct cistern_conn {
     bool internal;
     bool blocking; /* it was acquired by a thread that waited for it, and so may have a shortcut */
     const char *client, *where;
+    const cs_overrides *overrides; /* or NULL */
 
     /* the pool's lock */
     cs_connection *connection; /* NULL once it is gone */
@@ -93,10 +94,11 @@ struct cistern_conn {
     cs_shortcut *shortcut;     /* while one is open */
     cs_time used_at;
     bool reported;
+    bool kept;               /* see cistern_conn_keep */
     cistern_error **notices; /* room for CS_MAX_NOTICES, from the first */
     size_t notice_count;
     char statement[CISTERN_TEXT_SIZE];
-    char text[];
+    _Alignas(void *) char text[];
 };
 
 typedef enum {
@@ -246,8 +248,9 @@ static inline bool cs_ensure_started(cistern_pool *pool, cistern_error **error) 
 
 /* ---- control.c ---- */
 
-/* Where the pool connects once the text in `changes` is laid over its settings. */
-cs_target *cs_target_for_locked(const cistern_pool *pool, const cs_settings *changes, cistern_error **error);
+/* Where the pool connects once `options`, which may be NULL, are laid over its settings. */
+cs_target *cs_target_for_locked(const cistern_pool *pool, const cistern_options *options,
+                                cistern_error **error);
 
 /* ---- inspect.c ---- */
 
@@ -312,16 +315,16 @@ void cs_gather_sharers_locked(cs_connection *connection, cs_time now);
 void cs_return_locked(cs_connection *connection, cs_time now);
 /* Whether the next borrower could have it as it is. */
 bool cs_is_spotless_locked(const cs_connection *connection);
-bool cs_needs_reset(const cs_connection *connection, cs_reset policy);
 /* False if an idle connection that has been quiet for a while turns out to be dead. */
 bool cs_looks_alive(cs_connection *connection, cs_time now);
 
 /* ---- statement.c ---- */
 
-/* A call with its own copy of the request and the view's names. */
-cistern_call *cs_statement_new(const cistern_view *view, const cistern_request *request,
-                               void (*run)(cs_task *, unsigned), void (*abandon)(cistern_call *),
-                               cistern_error **error);
+/* A call with its own copy of the request and of the view's names. With no `lease` it copies the settings
+ * too. */
+cistern_call *cs_statement_new(const cistern_conn *lease, const cistern_view *view,
+                               const cistern_request *request, void (*run)(cs_task *, unsigned),
+                               void (*abandon)(cistern_call *), cistern_error **error);
 cs_session_limits cs_limits_locked(const cistern_pool *pool);
 /* Sends the job of a call that holds a connection. */
 void cs_statement_send(cistern_call *call, cs_time now);

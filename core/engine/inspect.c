@@ -10,6 +10,15 @@ cistern_options *cistern_pool_configured(cistern_pool *pool) {
     return options;
 }
 
+void cistern_pool_connects_with(cistern_pool *pool, const char *keyword, char *out, size_t size) {
+    cs_lock(pool);
+    const char *value = strstr(keyword, "password") || strstr(keyword, "secret") || strstr(keyword, "_key")
+                            ? ""
+                            : cs_target_get(pool->target, keyword);
+    cs_text_copy(out, size, value);
+    cs_unlock(pool);
+}
+
 void cistern_pool_stats(cistern_pool *pool, cistern_stats *stats) {
     cistern_stats whole = {.size = sizeof whole};
     cs_ensure_started(pool, NULL);

@@ -15,7 +15,10 @@
 cistern_conn *cs_lease_new(cistern_pool *pool, const cistern_view *view, cistern_error **error) {
     size_t client_size = view->client ? strlen(view->client) + 1 : 0;
     size_t where_size = view->where ? strlen(view->where) + 1 : 0;
-    cistern_conn *lease = malloc(sizeof *lease + client_size + where_size);
+    size_t settings_size;
+    if (!cs_overrides_measure(view, &settings_size, error))
+        return NULL;
+    cistern_conn *lease = malloc(sizeof *lease + settings_size + client_size + where_size);
     if (!lease) {
         cs_fail_memory(error);
         return NULL;
@@ -24,8 +27,10 @@ cistern_conn *cs_lease_new(cistern_pool *pool, const cistern_view *view, cistern
     lease->pool = pool;
     lease->epoch = cs_fork_epoch();
     lease->internal = view->internal;
-    lease->client = view->client ? memcpy(lease->text, view->client, client_size) : NULL;
-    lease->where = view->where ? memcpy(lease->text + client_size, view->where, where_size) : NULL;
+    lease->overrides = cs_overrides_init(view, lease->text);
+    char *names = lease->text + settings_size;
+    lease->client = view->client ? memcpy(names, view->client, client_size) : NULL;
+    lease->where = view->where ? memcpy(names + client_size, view->where, where_size) : NULL;
     return lease;
 }
 
@@ -177,7 +182,7 @@ cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, co
     }
     view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
     request = cs_sized_read(request, &(cistern_request){0}, sizeof *request);
-    cistern_call *call = cs_statement_new(view, request, run, abandon, error);
+    cistern_call *call = cs_statement_new(conn, view, request, run, abandon, error);
     if (!call)
         return NULL;
     call->pool = conn->pool;
@@ -211,6 +216,22 @@ void cs_end_lease_locked(cistern_conn *lease, cs_time now) {
     lease->pool->pins--;
 }
 
+/* Sends the cleaning from this thread, so that the next borrower need not wait for a helper and a reply. */
+static void clean_and_relock(cistern_conn *lease, cs_time now) {
+    cistern_pool *pool = lease->pool;
+    cs_connection *connection = lease->connection;
+    if (!connection || connection->recovering || pool->settings->reset == CS_RESET_ALWAYS ||
+        !cs_session_is_dirty(connection->session) ||
+        cs_session_status(connection->session) != CISTERN_CONN_IDLE)
+        return;
+    detach_locked(lease, now);
+    connection->recovering = true;
+    cs_unlock(pool);
+    cs_session_clean(connection->session);
+    cs_lock_own(pool);
+    cs_recovered_locked(connection, cs_now());
+}
+
 void cistern_release_leaked(cistern_conn *conn, const char *reason) {
     if (!conn)
         return;
@@ -225,6 +246,7 @@ void cistern_release_leaked(cistern_conn *conn, const char *reason) {
             cs_close_shortcut_locked(conn);
         if (reason && conn->connection)
             cs_report_leak_locked(conn, reason, true, now);
+        clean_and_relock(conn, now);
         cs_end_lease_locked(conn, now);
         cs_unlock_and_settle(pool);
     }
@@ -253,14 +275,31 @@ cistern_conn_status cistern_conn_state(const cistern_conn *conn) {
     return status;
 }
 
-bool cistern_conn_has_session_state(const cistern_conn *conn) {
+/* A session that a helper has cannot be asked, and may have any state. */
+static bool ask_session(const cistern_conn *conn, bool (*question)(const cs_session *)) {
     if (is_inherited(conn))
         return false;
     cs_lock(conn->pool);
     const cs_connection *connection = conn->connection;
-    bool dirty = connection && (connection->recovering || cs_session_is_dirty(connection->session));
+    bool answer = connection && (connection->recovering || question(connection->session));
     cs_unlock(conn->pool);
-    return dirty;
+    return answer;
+}
+
+bool cistern_conn_has_session_state(const cistern_conn *conn) {
+    return ask_session(conn, cs_session_may_have_state);
+}
+
+bool cistern_conn_shows_session_state(const cistern_conn *conn) {
+    return ask_session(conn, cs_session_shows_state);
+}
+
+void cistern_conn_keep(cistern_conn *conn) {
+    if (is_inherited(conn))
+        return;
+    cs_lock(conn->pool);
+    conn->kept = true;
+    cs_unlock(conn->pool);
 }
 
 void cs_keep_notice_locked(cistern_conn *lease, const cistern_error *notice) {

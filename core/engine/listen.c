@@ -154,6 +154,11 @@ static bool open_session(watch *watch, cistern_error **error) {
 }
 
 static bool command(watch *watch, const char *verb, const char *channel, cistern_error **error) {
+    if (cs_session_is_pooled(watch->session))
+        return cs_fail(
+            error, CISTERN_INVALID,
+            "LISTEN cannot hold behind PgBouncer in transaction mode: listen on a pool that connects "
+            "to the server itself");
     char sql[2 * CS_MAX_CHANNEL_NAME + 16], *at = sql + snprintf(sql, sizeof sql, "%s \"", verb);
     for (; *channel; channel++) {
         if (*channel == '"')

@@ -23,6 +23,14 @@ typedef struct {
     cs_time sample_due, probe_due;
 } manager;
 
+/* An operator who sets reclaim_after wants even these back. */
+static bool may_lie_unused_locked(const cs_connection *connection) {
+    return connection->lease->kept && !connection->recovering &&
+           connection->pool->settings->reclaim_after == CS_NEVER &&
+           cs_session_status(connection->session) == CISTERN_CONN_IDLE &&
+           !cs_session_shows_state(connection->session);
+}
+
 /* The limit on a lease loosens as use falls, so those unused longest go first, one at a time. */
 static cs_time patrol_leases_locked(cistern_pool *pool, cs_time now) {
     for (;;) {
@@ -32,7 +40,7 @@ static cs_time patrol_leases_locked(cistern_pool *pool, cs_time now) {
             cs_connection *connection = cs_connection_at(link);
             cistern_conn *lease = connection->lease;
             due = lease ? now + CS_LEASE_PATROL : due;
-            if (!lease || lease->call || connection->revoked.reason)
+            if (!lease || lease->call || connection->revoked.reason || may_lie_unused_locked(connection))
                 continue;
             cs_time unused = now - lease->used_at;
             if (unused >= cs_pool_hold_limit(pool->logic, &connection->slot))

@@ -61,9 +61,9 @@ static cs_shortcut *own_shortcut(void) {
 void cs_open_shortcut_locked(cistern_conn *lease, cs_time now) {
     cistern_pool *pool = lease->pool;
     cs_connection *connection = lease->connection;
-    if (!connection || lease->notices || cs_wants(pool, CISTERN_EVENT_ACQUIRE) ||
-        cs_wants(pool, CISTERN_EVENT_RELEASE) || !cs_pool_may_stay(pool->logic, &connection->slot, now) ||
-        !cs_is_spotless_locked(connection))
+    if (!connection || lease->notices || lease->overrides || lease->kept ||
+        cs_wants(pool, CISTERN_EVENT_ACQUIRE) || cs_wants(pool, CISTERN_EVENT_RELEASE) ||
+        !cs_pool_may_stay(pool->logic, &connection->slot, now) || !cs_is_spotless_locked(connection))
         return;
     cs_shortcut *shortcut = own_shortcut();
     if (!shortcut)
@@ -148,7 +148,7 @@ static bool same_text(const char *a, const char *b) {
 
 cistern_conn *cs_pick_up(const cistern_pool *pool, const cistern_view *view) {
     cs_shortcut *shortcut = mine;
-    if (!shortcut || view->internal)
+    if (!shortcut || view->internal || view->setting_count > 0)
         return NULL;
     cs_time now = cs_now();
     pthread_mutex_lock(&shortcut->lock);

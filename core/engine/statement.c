@@ -11,20 +11,35 @@ enum {
     BURST = 3 /* fewer statements than this do not repay the two system calls of a cork */
 };
 
-cistern_call *cs_statement_new(const cistern_view *view, const cistern_request *request,
-                               void (*run)(cs_task *, unsigned), void (*abandon)(cistern_call *),
-                               cistern_error **error) {
-    size_t size, client_size = view->client ? strlen(view->client) + 1 : 0;
+static bool check_settings(const cistern_conn *lease, const cistern_view *view, size_t *size,
+                           cistern_error **error) {
+    if (!cs_overrides_measure(view, size, error))
+        return false;
+    if (!lease || *size == 0)
+        return true;
+    *size = 0;
+    return (lease->overrides && lease->overrides->hash == cs_overrides_hash(view)) ||
+           cs_fail(error, CISTERN_INVALID, "a lease keeps the settings that it was acquired with");
+}
+
+cistern_call *cs_statement_new(const cistern_conn *lease, const cistern_view *view,
+                               const cistern_request *request, void (*run)(cs_task *, unsigned),
+                               void (*abandon)(cistern_call *), cistern_error **error) {
+    size_t size, settings_size, client_size = view->client ? strlen(view->client) + 1 : 0;
     cistern_error *failure = NULL;
-    if (!cs_pg_job_measure(request, &size, &failure)) {
+    if (!cs_pg_job_measure(request, &size, &failure) ||
+        !check_settings(lease, view, &settings_size, &failure)) {
         cs_fail_with(error, cs_error_set(failure, "outcome", "not_sent"));
         return NULL;
     }
-    cistern_call *call = cs_call_new(size + client_size, run, abandon, error);
+    cistern_call *call = cs_call_new(settings_size + size + client_size, run, abandon, error);
     if (!call)
         return NULL;
-    char *memory = (char *)(call + 1);
+    char *memory = (char *)(call + 1) + settings_size;
     cs_pg_job_init(&call->job, request, memory);
+    call->job.overrides = lease ? lease->overrides : cs_overrides_init(view, call + 1);
+    call->job.on_lease = lease != NULL;
+    call->job.uncached = view->no_cache;
     call->has_job = true;
     call->waiter.client = view->client ? memcpy(memory + size, view->client, client_size) : NULL;
     call->query_timeout = cs_from_seconds(view->query_timeout);
@@ -33,9 +48,13 @@ cistern_call *cs_statement_new(const cistern_view *view, const cistern_request *
 }
 
 cs_session_limits cs_limits_locked(const cistern_pool *pool) {
+    static const cs_cleaning cleanings[] = {[CS_RESET_AUTO] = CS_CLEAN_AS_NEEDED,
+                                            [CS_RESET_ALWAYS] = CS_CLEAN_BY_HELPER,
+                                            [CS_RESET_NEVER] = CS_CLEAN_NEVER};
     const cs_settings *settings = pool->settings;
     return (cs_session_limits){settings->statement_cache, settings->statement_cache_size,
-                               settings->statement_idle, pool->cache_generation, settings->max_result_size};
+                               settings->statement_idle,  pool->cache_generation,
+                               settings->max_result_size, cleanings[settings->reset]};
 }
 
 static void record_locked(cistern_call *call, cs_time now) {
@@ -59,7 +78,9 @@ static void record_locked(cistern_call *call, cs_time now) {
     cs_histogram_add(&counters->query, duration);
     cs_statement_record *record =
         cs_statements_record(pool->statements, job->hash, job->sql, duration, cost, job->error != NULL);
-    record->exclusive |= job->left_state || !(job->traits & CS_SQL_PLAIN);
+    record->exclusive |= (job->traits & CS_SQL_LEAVES_STATE) || !(job->traits & CS_SQL_ROWS);
+    record->ran_at = now;
+    cs_statement_judge_plan(record, cost, job->generic);
     if (call->lease)
         memcpy(call->lease->statement, record->sql, sizeof record->sql);
     if (duration >= pool->settings->slow_query)
@@ -89,9 +110,8 @@ static void let_go_locked(cistern_call *call, cs_time now) {
         check_leftovers_locked(call, connection);
     if (!call->waiter.internal)
         record_locked(call, now);
-    /* Whatever made this plan stale has done the same on the other connections. */
+    /* A change to the schema is one for the other connections too. */
     pool->cache_generation += call->job.stale;
-    connection->exclusive |= call->job.left_state;
     cs_unhold_locked(call);
     pool->pins--;
     if (call->on_lease) {
@@ -106,14 +126,7 @@ static void let_go_locked(cistern_call *call, cs_time now) {
         cs_pool_unshare(pool->logic, &connection->slot, held, now);
         return;
     }
-    bool suspect = connection->used && call->sent && !call->job.error;
     cs_return_locked(connection, now);
-    /* A statement that changed a setting from inside a function shows only in the need for a reset. */
-    cs_statement_record *record = suspect && connection->slot.state == CS_SLOT_CLEANING && !call->joined
-                                      ? cs_statements_find(pool->statements, call->job.hash)
-                                      : NULL;
-    if (record)
-        record->exclusive = true;
 }
 
 /* Ends the calls whose jobs are in `ended`. The connection may be another thread's afterwards. */
@@ -148,37 +161,14 @@ static void conclude(cs_connection *connection, cs_link *ended) {
     }
 }
 
-/* A cached statement that the server refused to start is sent once more, as new. */
-static bool resend_stale(cs_connection *connection, cs_link *ended) {
-    bool resent = false;
-    CS_EACH(link, ended) {
-        cistern_call *call = CS_CONTAINER(link, cistern_call, job.link);
-        if (!call->job.never_ran || call->retried)
-            continue;
-        call->retried = true;
-        cs_lock(call->pool);
-        call->limits.cache_generation = ++call->pool->cache_generation;
-        cs_unlock(call->pool);
-        cs_pg_job_reset(&call->job);
-        call->job.prepare = false;
-        if (cs_session_submit(connection->session, &call->job, &call->limits, cs_now())) {
-            cs_list_remove(link);
-            resent = true;
-        }
-    }
-    return resent;
-}
-
 static void drive(cs_connection *connection, bool readable) {
     cs_session *session = connection->session;
     cs_link ended;
     cs_list_init(&ended);
     for (bool again = readable;; readable = false) {
         cs_wait wait = cs_session_advance(session, readable, &ended);
-        if (resend_stale(connection, &ended))
-            continue;
         int failure =
-            wait == CS_WAIT_NOTHING
+            wait == CS_WAIT_NOTHING || !cs_session_is_running(session)
                 ? 0
                 : cs_task_watch(&connection->task, cs_session_fd(session), cs_session_serial(session),
                                 wait == CS_WAIT_OUTPUT, again || wait != CS_WAIT_REPLY);
@@ -215,6 +205,12 @@ void cs_statement_stop(cistern_call *call, cistern_error *error) {
     if (call->sent) {
         cs_session_abandon(connection->session, &call->job);
         connection->exclusive = call->left_running = true;
+    }
+    /* Only the cleaning after it was still to come. */
+    if (call->job.committed) {
+        cistern_error_free(error);
+        error = NULL;
+    } else if (call->sent) {
         cs_pg_job_reset(&call->job);
     }
     if (error)

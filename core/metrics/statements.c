@@ -3,6 +3,13 @@
 #include "base/sized.h"
 #include "base/text.h"
 
+#define LEAST_COST (100 * CS_MICROSECOND)
+#define NOTICEABLE (2 * CS_MILLISECOND)
+
+enum {
+    REPAYMENT = 8
+};
+
 cs_statement_record *cs_statements_find(cs_statements *table, uint64_t hash) {
     size_t set = hash % CS_STATEMENT_SETS;
     for (size_t way = 0; way < CS_STATEMENT_WAYS; way++) {
@@ -40,6 +47,21 @@ cs_statement_record *cs_statements_record(cs_statements *table, uint64_t hash, c
     record->slowest = duration > record->slowest ? duration : record->slowest;
     record->cost += (cost - record->cost) / 8;
     return record;
+}
+
+/* A wait for a lock or a processor looks the same as a bad plan. So planning goes on only for a multiple of
+ * the time that was lost, and ends when a freshly planned run is slow too. */
+void cs_statement_judge_plan(cs_statement_record *record, cs_time cost, bool generic) {
+    cost = cost > LEAST_COST ? cost : LEAST_COST;
+    if (!generic) {
+        record->fresh_cost = record->fresh_cost ? record->fresh_cost + (cost - record->fresh_cost) / 2 : cost;
+        record->fresh_peak -= record->fresh_peak / 4;
+        record->fresh_peak = cost > record->fresh_peak ? cost : record->fresh_peak;
+        record->replans = record->replans > 0 && 2 * cost < record->slow_cost ? record->replans - 1 : 0;
+    } else if (record->fresh_cost && cost > 4 * record->fresh_peak + NOTICEABLE) {
+        record->slow_cost = cost;
+        record->replans = REPAYMENT * cost / record->fresh_cost;
+    }
 }
 
 size_t cs_statements_list(const cs_statements *table, cistern_statement_info *out, size_t capacity) {

@@ -14,8 +14,12 @@ enum {
 typedef struct {
     uint64_t calls, errors, weight;
     cs_time total, slowest;
-    cs_time cost;   /* a moving average of the time that it keeps a connection busy */
-    bool exclusive; /* it was seen to need a connection of its own */
+    cs_time cost; /* a moving average of the time that it keeps a connection busy */
+    cs_time ran_at;
+    cs_time fresh_cost, fresh_peak; /* of runs planned for their values: the average, and the recent worst */
+    cs_time slow_cost;              /* of the run that set `replans` */
+    int64_t replans;                /* how many more runs are planned afresh */
+    bool exclusive;                 /* it was seen to need a connection of its own */
     char sql[CISTERN_TEXT_SIZE];
 } cs_statement_record;
 
@@ -27,6 +31,9 @@ typedef struct {
 cs_statement_record *cs_statements_find(cs_statements *table, uint64_t hash);
 cs_statement_record *cs_statements_record(cs_statements *table, uint64_t hash, const char *sql,
                                           cs_time duration, cs_time cost, bool failed);
+/* Notices a run that may have had a `generic` plan, and was far slower than those planned for their values.
+ */
+void cs_statement_judge_plan(cs_statement_record *record, cs_time cost, bool generic);
 size_t cs_statements_list(const cs_statements *table, cistern_statement_info *out, size_t capacity);
 
 #endif

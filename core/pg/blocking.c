@@ -10,16 +10,6 @@
 #include "base/process.h"
 #include "pg/internal.h"
 
-/* Floats are exact only while the server prints them in full, which is its default. */
-#define EXACT_FLOATS                                                                                         \
-    "select pg_catalog.set_config('extra_float_digits', '3', false) "                                        \
-    "where pg_catalog.current_setting('extra_float_digits')::int < 1"
-
-/* DISCARD ALL without its DEALLOCATE ALL and DISCARD PLANS. */
-#define RESET_KEEPING_STATEMENTS                                                                             \
-    "close all; set session authorization default; reset role; reset all; unlisten *; "                      \
-    "select pg_catalog.pg_advisory_unlock_all(); discard temp; discard sequences"
-
 static bool wait_for(int fd, bool writing, cs_patience patience) {
     struct pollfd fds[] = {{.fd = fd, .events = writing ? POLLIN | POLLOUT : POLLIN},
                            {.fd = patience.stop, .events = POLLIN}};
@@ -40,7 +30,7 @@ static cs_wait advance(cs_session *session, bool readable) {
     return wait;
 }
 
-static bool settle(cs_session *session, cs_patience patience) {
+bool cs_session_await(cs_session *session, cs_patience patience) {
     for (cs_wait wait = advance(session, false); wait != CS_WAIT_NOTHING; wait = advance(session, true)) {
         if (!wait_for(cs_session_fd(session), wait == CS_WAIT_OUTPUT, patience))
             return false;
@@ -51,7 +41,7 @@ static bool settle(cs_session *session, cs_patience patience) {
 bool cs_session_drain(cs_session *session, cs_patience patience) {
     cs_session_abandon(session, NULL);
     advance(session, true);
-    return settle(session, patience);
+    return cs_session_await(session, patience);
 }
 
 void cs_session_run(cs_session *session, cs_pg_job *job, const cs_session_limits *limits,
@@ -59,19 +49,33 @@ void cs_session_run(cs_session *session, cs_pg_job *job, const cs_session_limits
     cs_fork_block();
     bool submitted = cs_session_submit(session, job, limits, cs_now());
     cs_fork_allow();
-    if (submitted && !settle(session, patience)) {
+    if (submitted && !cs_session_await(session, patience)) {
         cs_session_break(session,
                          cistern_error_new(CISTERN_CONNECTION_LOST, "the server did not answer in time"));
         advance(session, false);
     }
 }
 
-bool cs_session_execute(cs_session *session, const char *sql, cs_patience patience, cistern_error **error) {
+cistern_result *cs_session_ask(cs_session *session, const char *sql, cs_patience patience,
+                               cistern_error **error) {
     cs_pg_job job;
     cs_pg_job_init_text(&job, CISTERN_SCRIPT, sql);
-    cs_session_run(session, &job, &(cs_session_limits){.result_bytes = INT64_MAX}, patience);
+    job.raw = true;
+    cs_session_limits limits = session->limits;
+    limits.result_bytes = INT64_MAX;
+    cs_session_run(session, &job, &limits, patience);
+    if (!job.error)
+        return job.result;
     cistern_result_free(job.result);
-    return !job.error || cs_fail_with(error, job.error);
+    cs_fail_with(error, job.error);
+    return NULL;
+}
+
+bool cs_session_execute(cs_session *session, const char *sql, cs_patience patience, cistern_error **error) {
+    cistern_result *result = cs_session_ask(session, sql, patience, error);
+    bool ok = result != NULL;
+    cistern_result_free(result);
+    return ok;
 }
 
 bool cs_session_ping(cs_session *session, cs_patience patience) {
@@ -83,41 +87,29 @@ bool cs_session_ping(cs_session *session, cs_patience patience) {
     return false;
 }
 
-bool cs_session_initialise(cs_session *session, const char *init_sql, cs_patience patience,
-                           cistern_error **error) {
-    cs_time start = cs_now();
-    if (!cs_session_execute(session, EXACT_FLOATS, patience, error))
+bool cs_session_reset(cs_session *session, bool discard, cs_patience patience) {
+    bool open = cs_session_in_transaction(session);
+    if (open && !session->pooler.per_transaction && !cs_session_execute(session, "rollback", patience, NULL))
         return false;
-    session->round_trip = cs_now() - start;
-    cistern_error *failure = NULL;
-    if (init_sql && !cs_session_execute(session, init_sql, patience, &failure)) {
-        cs_fail(error, CISTERN_UNAVAILABLE, "init_sql failed: %s", cistern_error_message(failure));
-        cistern_error_free(failure);
-        return false;
-    }
-    if (cs_session_status(session) != CISTERN_CONN_IDLE)
-        return cs_fail(error, CISTERN_UNAVAILABLE, "init_sql left a transaction open");
-    session->init_prepares = session->has_own_statements;
-    cs_session_mark_clean(session);
-    return true;
-}
-
-bool cs_session_reset(cs_session *session, bool thorough, const char *init_sql, cs_patience patience) {
-    thorough = thorough || session->has_own_statements || session->init_prepares;
-    session->has_own_statements = false;
-    return cs_session_execute(session, thorough ? "discard all" : RESET_KEEPING_STATEMENTS, patience, NULL) &&
-           cs_session_initialise(session, init_sql, patience, NULL);
+    cs_fork_block();
+    if (session->pooler.per_transaction && open)
+        cs_pooler_end_loan(session, NULL, true);
+    else if (!session->pooler.per_transaction && (discard || cs_session_is_dirty(session)))
+        cs_cleaning_start(session, false, discard);
+    cs_fork_allow();
+    return cs_session_await(session, patience);
 }
 
 void cs_session_warm(cs_session *session, const char *sql, const cs_session_limits *limits,
                      cs_patience patience) {
+    if (session->pooler.per_transaction)
+        return;
     cs_pg_job job;
     cs_pg_job_init_text(&job, CISTERN_QUERY, sql);
-    job.prepare = true;
+    job.repeated = true;
     job.rows = 0;
     cs_session_run(session, &job, limits, patience);
     cs_pg_job_reset(&job);
-    cs_session_mark_clean(session);
 }
 
 /* The server keeps its end open until the backend's process has gone, and so has left max_connections. */

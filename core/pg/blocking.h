@@ -15,17 +15,24 @@ cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_
 /* Runs a job to its end. If time runs out, the session is broken. */
 void cs_session_run(cs_session *session, cs_pg_job *job, const cs_session_limits *limits,
                     cs_patience patience);
-/* Runs a script for its effect. */
+/* Waits for everything in flight. False if time runs out first, or the session breaks. */
+bool cs_session_await(cs_session *session, cs_patience patience);
+/* Runs a script as it is, with no set-up and no cleaning. */
+cistern_result *cs_session_ask(cs_session *session, const char *sql, cs_patience patience,
+                               cistern_error **error);
+/* The same, for its effect. */
 bool cs_session_execute(cs_session *session, const char *sql, cs_patience patience, cistern_error **error);
 /* False, and the session is broken, unless the server answers. */
 bool cs_session_ping(cs_session *session, cs_patience patience);
 /* Reads and drops what is in flight. True once nothing is, and the session is still whole. */
 bool cs_session_drain(cs_session *session, cs_patience patience);
-/* Runs `init_sql` (or NULL), and takes what results for the session's clean state. */
+/* Finds out what the session is connected to, runs `init_sql` (or NULL), and notes how to get back to the
+ * state that results. */
 bool cs_session_initialise(cs_session *session, const char *init_sql, cs_patience patience,
                            cistern_error **error);
-/* Undoes what a borrower left, and initialises again. Unless `thorough`, the statement cache survives. */
-bool cs_session_reset(cs_session *session, bool thorough, const char *init_sql, cs_patience patience);
+/* Rolls back, and cleans if there is need. With `discard` it always does, and the statement cache goes too.
+ */
+bool cs_session_reset(cs_session *session, bool discard, cs_patience patience);
 /* Puts a statement in the cache without running it. One that the server refuses is skipped. */
 void cs_session_warm(cs_session *session, const char *sql, const cs_session_limits *limits,
                      cs_patience patience);

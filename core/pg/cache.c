@@ -13,8 +13,8 @@ void cs_cache_init(cs_cache *cache, uint64_t salt) {
 
 void cs_cache_clear(cs_cache *cache) {
     cs_cache_trim(cache, 0, 0, 0);
-    for (cs_statement *statement; (statement = cs_cache_pop_evicted(cache));)
-        free(statement);
+    for (char name[CS_STATEMENT_NAME_SIZE]; cs_cache_pop_evicted(cache, name);)
+        continue;
     free(cache->buckets);
     cache->buckets = NULL;
     cache->bucket_count = 0;
@@ -64,17 +64,20 @@ static bool grow(cs_cache *cache) {
     return true;
 }
 
+uint64_t cs_cache_name(cs_cache *cache, char name[CS_STATEMENT_NAME_SIZE]) {
+    snprintf(name, CS_STATEMENT_NAME_SIZE, "cistern_%" PRIx64 "_%" PRIx64, cache->salt, ++cache->next_number);
+    return cache->next_number;
+}
+
 cs_statement *cs_cache_add(cs_cache *cache, uint64_t hash, const char *key, size_t key_length, cs_time now) {
     if (cache->count == cache->bucket_count && !grow(cache))
         return NULL;
     cs_statement *statement = malloc(sizeof *statement + key_length);
     if (!statement)
         return NULL;
-    *statement = (cs_statement){
-        .hash = hash, .number = ++cache->next_number, .used_at = now, .key_length = key_length};
+    *statement = (cs_statement){.hash = hash, .used_at = now, .key_length = key_length};
     memcpy(statement->key, key, key_length);
-    snprintf(statement->name, sizeof statement->name, "cistern_%" PRIx64 "_%" PRIx64, cache->salt,
-             statement->number);
+    statement->number = cs_cache_name(cache, statement->name);
     chain(cache, statement);
     cs_list_push_front(&cache->used, &statement->order);
     cache->count++;
@@ -90,6 +93,7 @@ static void unchain(cs_cache *cache, cs_statement *statement) {
     cs_list_remove(&statement->order);
     cache->count--;
     cache->bytes -= statement->key_length;
+    free(statement->types);
 }
 
 void cs_cache_drop(cs_cache *cache, cs_statement *statement) {
@@ -114,10 +118,13 @@ unsigned cs_cache_trim(cs_cache *cache, int64_t count, int64_t bytes, cs_time ol
     return evicted;
 }
 
-cs_statement *cs_cache_pop_evicted(cs_cache *cache) {
+bool cs_cache_pop_evicted(cs_cache *cache, char name[CS_STATEMENT_NAME_SIZE]) {
     cs_link *link = cs_list_pop_front(&cache->evicted);
     if (!link)
-        return NULL;
+        return false;
+    cs_statement *statement = CS_CONTAINER(link, cs_statement, order);
+    memcpy(name, statement->name, sizeof statement->name);
+    free(statement);
     cache->evicted_count--;
-    return CS_CONTAINER(link, cs_statement, order);
+    return true;
 }

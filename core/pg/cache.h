@@ -10,13 +10,25 @@ enum {
     CS_STATEMENT_NAME_SIZE = 48
 };
 
+/* What the catalog said of a statement's names. */
+typedef struct {
+    uint64_t key;
+    cs_time expires;
+    bool known;
+    bool runs_code;  /* they may lead to code other than the server's own stateless functions */
+    bool shadowable; /* a new object, earlier in search_path, could take one over with no new parse */
+} cs_verdict;
+
 typedef struct cs_statement {
     cs_link order; /* in `used` or `evicted` */
     struct cs_statement *chain;
     uint64_t hash, number;
     cs_time used_at;
     unsigned traits;
-    bool prepared; /* the server has confirmed it */
+    cs_verdict verdict; /* the entry goes when this expires */
+    uint32_t *types;    /* of its parameters, once the server has described it; freed with it */
+    int type_count;
+    unsigned runs;
     char name[CS_STATEMENT_NAME_SIZE];
     size_t key_length;
     char key[];
@@ -37,6 +49,8 @@ void cs_cache_clear(cs_cache *cache);
 cs_statement *cs_cache_find(const cs_cache *cache, uint64_t hash, const char *key, size_t key_length);
 cs_statement *cs_cache_find_number(const cs_cache *cache, uint64_t hash, uint64_t number);
 void cs_cache_touch(cs_cache *cache, cs_statement *statement, cs_time now);
+/* Makes a name that the session has not used, and returns its number. */
+uint64_t cs_cache_name(cs_cache *cache, char name[CS_STATEMENT_NAME_SIZE]);
 /* NULL without memory. */
 cs_statement *cs_cache_add(cs_cache *cache, uint64_t hash, const char *key, size_t key_length, cs_time now);
 /* Frees a statement that the server does not have. */
@@ -45,7 +59,7 @@ void cs_cache_evict(cs_cache *cache, cs_statement *statement);
 /* Evicts until at most `count` statements and `bytes` are left, none last used before `oldest`. Returns how
  * many went. */
 unsigned cs_cache_trim(cs_cache *cache, int64_t count, int64_t bytes, cs_time oldest);
-/* The caller frees it. */
-cs_statement *cs_cache_pop_evicted(cs_cache *cache);
+/* Frees the statement that was evicted first, and gives its name. False if there is none. */
+bool cs_cache_pop_evicted(cs_cache *cache, char name[CS_STATEMENT_NAME_SIZE]);
 
 #endif

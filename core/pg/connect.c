@@ -19,6 +19,7 @@
 typedef struct {
     PGconn *conn; /* NULL unless it is under way */
     bool writing;
+    bool in_clear; /* the host has said that it has no TLS */
 } attempt;
 
 typedef struct {
@@ -61,7 +62,8 @@ static void start_attempt(race *race, size_t host) {
     const char *own[][2] = {{"host", target->hosts[host].host},
                             {"hostaddr", target->hosts[host].hostaddr},
                             {"port", target->hosts[host].port},
-                            {"target_session_attrs", race->wanted_role}};
+                            {"target_session_attrs", race->wanted_role},
+                            {"sslmode", race->attempts[host].in_clear ? "disable" : NULL}};
     const char *keywords[CS_MAX_KEYWORDS + CS_COUNT(own) + 1], *values[CS_COUNT(keywords)];
     size_t count = 0;
     for (size_t i = 0; i < target->count; i++, count++) {
@@ -96,11 +98,20 @@ static bool step(race *race, attempt *attempt) {
     PostgresPollingStatusType status = PQconnectPoll(attempt->conn);
     cs_fork_allow();
     attempt->writing = status == PGRES_POLLING_WRITING;
-    if (status == PGRES_POLLING_FAILED) {
-        note_failure(race, PQerrorMessage(attempt->conn));
-        give_up(race, attempt);
-    }
-    return status == PGRES_POLLING_OK;
+    if (status != PGRES_POLLING_FAILED)
+        return status == PGRES_POLLING_OK;
+    /* sslmode=prefer would also go on in clear text after a failed handshake or a refused login. Only the
+     * message tells this case from those, so in another language the connect fails. */
+    const char *message = PQerrorMessage(attempt->conn);
+    attempt->in_clear = race->target->tls_optional && !attempt->in_clear &&
+                        strstr(message, ": server does not support SSL, but SSL was required\n") &&
+                        !strstr(message, "FATAL");
+    if (!attempt->in_clear)
+        note_failure(race, message);
+    give_up(race, attempt);
+    if (attempt->in_clear)
+        start_attempt(race, (size_t)(attempt - race->attempts));
+    return false;
 }
 
 static attempt *find_winner(race *race, cs_patience patience) {
@@ -174,7 +185,7 @@ cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_
         cs_fail_with(error, cs_libpq_error(cause, CISTERN_UNAVAILABLE, ""));
         return NULL;
     }
-    cs_session *session = cs_session_new(conn, target->role);
+    cs_session *session = cs_session_new(conn, target);
     if (!session)
         cs_fail_memory(error);
     return session;

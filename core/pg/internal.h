@@ -5,6 +5,7 @@
 #include "pg/cache.h"
 #include "pg/result.h"
 #include "pg/session.h"
+#include "pg/sql.h"
 #include "pg/target.h"
 
 /* Before libpq 17 a sync is always sent at once, so only the kernel can gather several. */
@@ -16,18 +17,58 @@
 #endif
 
 enum {
-    CS_REPORTED_SETTINGS = 10
+    CS_VERDICTS = 64,
+    CS_NAME_LIST_SIZE = 4096
 };
 
-/* What was sent up to one sync. */
+/* Why a command was sent, which says what its reply means. */
+typedef enum {
+    CS_STEP_SYNC,
+    CS_STEP_SET_UP, /* comes before the job's statement, which fails with it */
+    CS_STEP_SURVEY_DATABASE,
+    CS_STEP_SURVEY_NAMES,
+    CS_STEP_PREPARE,
+    CS_STEP_LEARN_TYPES,
+    CS_STEP_RUN,
+    CS_STEP_WRAP,   /* begins a transaction of cistern's own around the job's statement */
+    CS_STEP_UNWRAP, /* commits it */
+    CS_STEP_GUARD,  /* begins or commits the transaction of a cleaning */
+    CS_STEP_CLEAN,
+    CS_STEP_TIDY /* may fail without harm */
+} cs_step_kind;
+
+/* The statements that cistern sends often enough to prepare them. */
+typedef enum {
+    CS_OWN_NONE,
+    CS_OWN_RESET,
+    CS_OWN_USER,
+    CS_OWN_UNLOCK,
+    CS_OWN_CLOSE,
+    CS_OWN_UNLISTEN,
+    CS_OWN_TEMP,
+    CS_OWN_SEQUENCES,
+    CS_OWN_COMMIT,
+    CS_OWN_SURVEY_DATABASE,
+    CS_OWN_SURVEY_NAMES,
+    CS_OWN_COUNT
+} cs_own;
+
+/* A command in the pipeline, or a batch's row of them, whose reply is still to come. */
 typedef struct {
+    cs_step_kind kind;
     cs_pg_job *job; /* NULL for housekeeping, and once abandoned */
-    uint64_t hash;  /* with `number`, the cached statement that it uses; 0 for none */
-    uint64_t number;
+    size_t done, repeats;
+    cs_own own;
+    bool preparing;   /* `own`, which runs in the next step */
+    bool foreground;  /* a sync that ends a job, abandoned or not */
+    bool settles;     /* with its success the job's outcome is known */
+    bool last_resort; /* it cleans after a DISCARD ALL */
+    bool doomed;      /* it follows a cleaning that failed, so the server refuses it */
     unsigned traits;
-    bool preparing; /* the next result answers a prepare */
-    size_t rows_done;
-} cs_segment;
+    size_t position;       /* how many characters of a script come before its statement */
+    uint64_t hash, number; /* the cached statement that it concerns; 0 for none */
+    cs_verdict verdict;    /* that statement's, or a survey's without the answer */
+} cs_step;
 
 typedef enum {
     CS_SOLO_NONE,
@@ -37,28 +78,70 @@ typedef enum {
     CS_SOLO_COPY_IN
 } cs_solo_state;
 
+/* Statements, each after the terminator of the one before, up to an empty one. NULL has none. */
+typedef char *cs_script;
+
 struct cs_session {
     PGconn *conn;
+    cs_target *target;
     uint64_t serial;
+    uint32_t origin;
     int backend_pid;
     cs_time round_trip;
     void *ssl;
-    cs_role role;
     cs_session_handlers handlers;
+    cs_session_limits limits; /* those of the last job */
 
     cistern_error *failure;
-    bool cut_short;      /* it broke while the server may have been running a statement */
-    bool in_transaction; /* as of the last time that nothing was in flight */
+    bool cut_short; /* it broke while the server may have been running a statement */
     bool unflushed, corked;
-    bool dirty;
-    bool has_own_statements, init_prepares; /* SQL PREPARE was used by a borrower, or by init_sql */
-    char *baseline[CS_REPORTED_SETTINGS];
+
+    cs_step *steps; /* a ring */
+    size_t first_step, step_count, step_capacity;
+    size_t foreground_count;
+
+    /* What borrowers have done since the last cleaning was sent. */
+    struct {
+        bool possible;     /* code has run that could have left state */
+        unsigned seen;     /* the traits that show some */
+        bool configured;   /* a view's settings were sent */
+        bool in_force;     /* and have not failed */
+        cs_time unchecked; /* when a read was first taken for plain, or 0 */
+    } left;
+    bool changed_schema;
+    unsigned resets;
+
+    /* What a cleaning brings back. */
+    struct {
+        cs_script restore;          /* settings that RESET ALL loses */
+        cs_script whole_init, init; /* init_sql, and the same without its PREPAREs */
+        char prepared_count[24];    /* how many statements init_sql prepares */
+        bool needs_discard;         /* init_sql prepares some where they cannot be left out */
+        bool undoing;               /* the last cleaning undoes settings that are known of */
+    } baseline;
+
+    struct {
+        unsigned uses;
+        bool prepared;
+        char name[CS_STATEMENT_NAME_SIZE];
+    } own[CS_OWN_COUNT];
 
     cs_cache cache;
     uint64_t cache_generation;
+    struct {
+        cs_verdict database, names[CS_VERDICTS];
+        cs_time refused_until;
+    } survey;
 
-    cs_segment *segments; /* a ring */
-    size_t first_segment, segment_count, segment_capacity;
+    struct {
+        int backend_pid;      /* the server's own, if it differs from the one that libpq was given; or 0 */
+        bool per_transaction; /* the next transaction may be on another of the server's sessions */
+        bool wrapped;         /* a transaction of cistern's own is open */
+        bool set_up_due;      /* a borrower's is, which has not had init_sql and the settings yet */
+        bool skipped;         /* a failure kept a cleaning from running */
+        unsigned lasting;     /* traits of the open transaction's statements that would outlast it */
+        bool dropped;         /* a lease's state was cleaned away with its transaction */
+    } pooler;
 
     struct {
         cs_solo_state state;
@@ -69,29 +152,137 @@ struct cs_session {
         bool abandoned;
     } solo;
 
-    int64_t result_limit;
     int64_t bytes_read;
     int64_t meter_start; /* bytes_read when the reply in hand was found to take several reads, or -1 */
 };
 
+/* ---- session.c ---- */
+
 /* Takes over `conn`, also when it fails for lack of memory. */
-cs_session *cs_session_new(PGconn *conn, cs_role role);
+cs_session *cs_session_new(PGconn *conn, cs_target *target);
 void cs_session_free(cs_session *session);
-/* Takes the session's present settings for its clean state. */
-void cs_session_mark_clean(cs_session *session);
 /* Breaks the session with libpq's last message. */
 void cs_session_lose(cs_session *session);
-/* Notes what a successful result did to the session. Returns an error if it is a failure in disguise. */
-cistern_error *cs_session_accept(cs_session *session, PGresult *result, unsigned traits, cs_pg_job *job);
 /* The error for a result that is not a success, or NULL if the result broke the session. */
 cistern_error *cs_session_reject(cs_session *session, const PGresult *result, unsigned traits);
+/* Notes what a successful result did to the session. Returns an error if it is a failure in disguise. */
+cistern_error *cs_session_accept(cs_session *session, PGresult *result, unsigned traits);
 void cs_session_finish(cs_session *session, cs_pg_job *job, cs_link *finished);
+/* Whether the next statement will find a transaction open. */
+bool cs_session_in_transaction(const cs_session *session);
+/* A scanner that reads `sql` as the server now would. */
+cs_scanner cs_session_scanner(const cs_session *session, const char *sql);
 
-bool cs_pipeline_submit(cs_session *session, cs_pg_job *job, const cs_session_limits *limits, cs_time now);
+/* ---- pipeline.c ---- */
+
+cs_step *cs_pipeline_step(const cs_session *session, size_t index);
+/* Comes before a run of sends. False without memory; otherwise one job's sync is sure of a step. */
+bool cs_pipeline_enter(cs_session *session);
+/* Follows a send by libpq, which gave `sent`. A failure breaks the session. */
+void cs_pipeline_expect(cs_session *session, cs_step step, int sent);
+void cs_pipeline_send(cs_session *session, cs_step step, const char *sql, int count,
+                      const char *const *values);
+/* The same for `step.own`, which is prepared once it has proved common. */
+void cs_pipeline_send_own(cs_session *session, cs_step step, const char *sql, int count,
+                          const char *const *values);
+/* `job` ends, or starts on its own, at this sync. Without `foreground` nobody waits for it. */
+void cs_pipeline_sync(cs_session *session, cs_pg_job *job, bool foreground);
+/* The server has dropped every prepared statement, or will have by the next command. */
+void cs_pipeline_forget_statements(cs_session *session);
 void cs_pipeline_parse(cs_session *session, cs_link *finished);
-cs_segment *cs_pipeline_segment(const cs_session *session, size_t index);
 
-bool cs_solo_submit(cs_session *session, cs_pg_job *job);
+/* ---- submit.c ---- */
+
+/* Sends a job that starts a statement, with what must go before and after it. False if it is refused. */
+bool cs_submit(cs_session *session, cs_pg_job *job, cs_time now);
+/* Sends the whole text of the step's job, uncached. */
+void cs_submit_text(cs_session *session, cs_step step);
+void cs_submit_null_elements(cs_session *session, cs_pg_job *job, bool local);
+
+/* A script, one statement at a time. It starts with only its scanner set. */
+typedef struct {
+    cs_scanner scanner;
+    cs_sql sql;
+    size_t position;
+} cs_parts;
+
+bool cs_submit_next_part(const cs_session *session, cs_parts *parts);
+void cs_submit_part(cs_session *session, cs_step step, const cs_parts *parts);
+
+/* ---- solo.c ---- */
+
+/* With nothing else in flight. */
+void cs_solo_begin(cs_session *session, cs_pg_job *job);
+bool cs_solo_continue(cs_session *session, cs_pg_job *job);
 void cs_solo_parse(cs_session *session, cs_link *finished);
+
+/* ---- reuse.c: when a prepared statement may stand in for its text ---- */
+
+/* The job's entry in the cache, if it has one that is still believed. */
+cs_statement *cs_reuse_find(cs_session *session, cs_pg_job *job, cs_time now);
+/* Whether the statement, by its text and the session's state, is one that the cache would take. */
+bool cs_reuse_wants(const cs_session *session, const cs_pg_job *job);
+cs_statement *cs_reuse_admit(cs_session *session, cs_pg_job *job, const cs_verdict *verdict, cs_time now);
+/* Whether the entry is ready, and its parameters' types cannot alter the job's values. */
+bool cs_reuse_fits(const cs_statement *statement, const cs_pg_job *job);
+/* True from the run at which the server may turn to a generic plan. */
+bool cs_reuse_count_run(cs_statement *statement);
+/* Evicts every statement, and forgets every verdict. */
+void cs_reuse_forget(cs_session *session);
+void cs_reuse_take_types(cs_session *session, const cs_step *step, const PGresult *description);
+/* Has the job sent again, as text, if its cached statement may be to blame for `error`. */
+void cs_reuse_take_error(cs_session *session, const cs_step *step, const cistern_error *error);
+void cs_reuse_deallocate(cs_session *session);
+
+/* ---- survey.c: what the catalog says of a statement's names ---- */
+
+typedef struct {
+    char all[CS_NAME_LIST_SIZE];  /* an array's text */
+    char bare[CS_NAME_LIST_SIZE]; /* those that follow no dot */
+    cs_verdict verdict;
+    bool recur; /* the session has met the same ones lately */
+} cs_names;
+
+static inline bool cs_is_plain(const cs_verdict *verdict, unsigned traits) {
+    return verdict->known && !verdict->runs_code && !(traits & (CS_SQL_WRITES | CS_SQL_LEAVES_STATE));
+}
+
+/* Fills in the verdict if one is believed, and otherwise leaves it unknown. False if none can be had. */
+bool cs_survey_look_up(cs_session *session, const cs_pg_job *job, bool with_literals, cs_names *names,
+                       cs_time now);
+/* The answer goes to `statement` too, which may be NULL. */
+void cs_survey_send(cs_session *session, cs_pg_job *job, const cs_names *names, const cs_statement *statement,
+                    cs_time now);
+void cs_survey_take(cs_session *session, const cs_step *step, const PGresult *result);
+void cs_survey_take_error(cs_session *session, const cs_step *step, const cistern_error *error);
+
+/* ---- cleaning.c ---- */
+
+/* The statements of a cleaning, with no sync. */
+void cs_cleaning_send(cs_session *session);
+/* A whole cleaning that nobody waits for, after a rollback if one is asked for. */
+void cs_cleaning_start(cs_session *session, bool roll_back, bool discard);
+/* Whether the session needs one that may be sent without a helper. */
+bool cs_cleaning_is_due(const cs_session *session);
+/* Starts one if plain reads alone have run for longer than their verdicts are believed. */
+void cs_cleaning_catch_up(cs_session *session, cs_time now);
+void cs_cleaning_take(cs_session *session, const cs_step *step, const PGresult *result);
+void cs_cleaning_send_script(cs_session *session, cs_step step, const char *script);
+void cs_cleaning_send_settings(cs_session *session, cs_pg_job *job);
+
+/* ---- pooler.c: behind a pooler that gives each transaction any of the server's sessions ---- */
+
+/* The refusal of what cannot hold there, or NULL. */
+cistern_error *cs_pooler_refusal(const cs_session *session, const cs_pg_job *job, cs_sql_summary text);
+void cs_pooler_send(cs_session *session, cs_pg_job *job, cs_sql_summary text);
+/* Ends any transaction that is `open`, and cleans. It commits only for a job with no error. */
+void cs_pooler_end_loan(cs_session *session, cs_pg_job *job, bool open);
+/* A backend other than the first shows that the pooler is in transaction mode after all. */
+void cs_pooler_note_backend(cs_session *session, const char *pid);
+bool cs_pooler_has_changed(const cs_session *session);
+/* At the end of a job, or of one that was abandoned. True if it sent more, at whose sync the job ends. */
+bool cs_pooler_follow_up(cs_session *session, cs_pg_job *job);
+/* Adds the cause to an error that a transaction of cistern's own brought about. */
+cistern_error *cs_pooler_explain(const cs_session *session, cistern_error *error);
 
 #endif

@@ -80,7 +80,8 @@ void cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory
     *job = (cs_pg_job){.verb = request->verb,
                        .count = (int)count,
                        .rows = row_count(request),
-                       .prepare = request->prepare || request->verb == CISTERN_BATCH,
+                       .repeated = request->prepare,
+                       .null_elements = request->flags & CISTERN_NULL_ELEMENTS,
                        .values = memory};
     job->lengths = (int *)(job->values + values);
     job->formats = job->lengths + values;
@@ -125,7 +126,7 @@ void cs_pg_job_reset(cs_pg_job *job) {
     cistern_error_free(job->error);
     job->result = job->last_part = NULL;
     job->error = NULL;
-    job->stale = job->never_ran = false;
+    job->again = job->committed = false;
 }
 
 void cs_pg_job_fail(cs_pg_job *job, cistern_error *error) {

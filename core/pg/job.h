@@ -4,6 +4,7 @@
 
 #include "base/list.h"
 #include "cistern.h"
+#include "pg/overrides.h"
 
 typedef struct cs_pg_job {
     cs_link link; /* in the list of finished jobs */
@@ -16,17 +17,24 @@ typedef struct cs_pg_job {
     size_t rows;
     const char **values;
     int *lengths, *formats;
-    unsigned *types; /* NULL if the server infers them all */
-    bool prepare;    /* worth a place in the cache */
+    unsigned *types;               /* NULL if the server infers them all */
+    const cs_overrides *overrides; /* or NULL */
+    bool repeated;                 /* seen lately, so worth a place in the cache */
+    bool uncached;                 /* parsed and planned afresh */
+    bool on_lease;                 /* its borrower keeps the session after it */
+    bool raw;                      /* cistern's own script, which needs no set-up and no cleaning */
+    bool null_elements;            /* a parameter is an array that holds NULL */
 
     unsigned traits;
     cistern_result *result, *last_part;
     cistern_error *error;
+    bool solo; /* it starts, outside the pipeline, at its sync */
     bool hit, missed;
+    bool generic; /* a hit that the server may have run with a plan made for no values in particular */
     unsigned evictions;
-    bool stale;      /* its cached statement no longer fits the schema, or is gone */
-    bool never_ran;  /* stale, and outside a transaction: safe to send again */
-    bool left_state; /* it was seen to change the session */
+    bool again;     /* it is sent once more at its sync */
+    bool committed; /* its outcome is known, and only a cleaning is still to come */
+    bool stale;     /* it changed the schema, or found it changed */
 } cs_pg_job;
 
 /* Whether the verb goes on with an open stream or COPY. */

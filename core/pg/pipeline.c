@@ -1,4 +1,5 @@
-/* Queries and batches, through libpq's pipeline and the statement cache.
+/* The commands in libpq's pipeline, and their replies. Each command has a step, which says what its reply
+ * means.
  *
  * A job ends only at its sync: the implicit commit happens there, and can still fail.
  */
@@ -8,253 +9,235 @@
 
 #include "base/error.h"
 #include "pg/internal.h"
-#include "pg/sql.h"
 
 enum {
-    DEALLOCATIONS_AT_ONCE = 256
+    USES_BEFORE_PREPARING = 32
 };
 
-cs_segment *cs_pipeline_segment(const cs_session *session, size_t index) {
-    return &session->segments[(session->first_segment + index) & (session->segment_capacity - 1)];
+cs_step *cs_pipeline_step(const cs_session *session, size_t index) {
+    return &session->steps[(session->first_step + index) & (session->step_capacity - 1)];
 }
 
-static bool reserve_segment(cs_session *session) {
-    if (session->segment_count < session->segment_capacity)
+/* The last place is kept for a job's sync, so that a job can end even without memory. */
+static bool reserve_step(cs_session *session, bool foreground) {
+    if (session->step_count + !foreground < session->step_capacity)
         return true;
-    size_t capacity = session->segment_capacity ? 2 * session->segment_capacity : 4;
-    cs_segment *segments = calloc(capacity, sizeof *segments);
-    if (!segments)
+    size_t capacity = session->step_capacity ? 2 * session->step_capacity : 4;
+    cs_step *steps = calloc(capacity, sizeof *steps);
+    if (!steps)
         return false;
-    for (size_t i = 0; i < session->segment_count; i++)
-        segments[i] = *cs_pipeline_segment(session, i);
-    free(session->segments);
-    session->segments = segments;
-    session->segment_capacity = capacity;
-    session->first_segment = 0;
+    for (size_t i = 0; i < session->step_count; i++)
+        steps[i] = *cs_pipeline_step(session, i);
+    free(session->steps);
+    session->steps = steps;
+    session->step_capacity = capacity;
+    session->first_step = 0;
     return true;
+}
+
+bool cs_pipeline_enter(cs_session *session) {
+    PQenterPipelineMode(session->conn);
+    return reserve_step(session, false);
 }
 
 /* A send that fails half way leaves libpq's queue in a state that nothing can be built on. */
-static void end_segment(cs_session *session, const cs_segment *segment, bool sent) {
-    *cs_pipeline_segment(session, session->segment_count++) = *segment;
-    if (!sent || !PQsendPipelineSync(session->conn))
+void cs_pipeline_expect(cs_session *session, cs_step step, int sent) {
+    if (reserve_step(session, step.foreground)) {
+        *cs_pipeline_step(session, session->step_count++) = step;
+        session->foreground_count += step.foreground;
+    } else {
+        cs_session_break(session, cs_error_memory());
+    }
+    if (!sent)
         cs_session_lose(session);
 }
 
-/* Each has its own sync, and none runs in a transaction: behind a proxy the statement may not exist, and
- * that error must not reach a caller. */
-static void deallocate_evicted(cs_session *session) {
-    for (int i = 0; i < DEALLOCATIONS_AT_ONCE && session->cache.evicted_count > 0; i++) {
-        if (session->in_transaction || session->failure || !reserve_segment(session))
-            return;
-        cs_statement *statement = cs_cache_pop_evicted(&session->cache);
-        char sql[sizeof "deallocate " + CS_STATEMENT_NAME_SIZE];
-        snprintf(sql, sizeof sql, "deallocate %s", statement->name);
-        free(statement);
-        end_segment(session, &(cs_segment){0},
-                    PQsendQueryParams(session->conn, sql, 0, NULL, NULL, NULL, NULL, 0));
-    }
+/* Nothing follows a failure: a statement must not run without its set-up. */
+void cs_pipeline_send(cs_session *session, cs_step step, const char *sql, int count,
+                      const char *const *values) {
+    if (!session->failure)
+        cs_pipeline_expect(session, step,
+                           PQsendQueryParams(session->conn, sql, count, NULL, values, NULL, NULL, 0));
 }
 
-static cs_statement *look_up(cs_session *session, cs_pg_job *job, const cs_session_limits *limits,
-                             cs_time now) {
-    cs_cache *cache = &session->cache;
-    bool outdated = session->cache_generation != limits->cache_generation;
-    session->cache_generation = limits->cache_generation;
-    job->evictions += cs_cache_trim(cache, outdated ? 0 : limits->cache_count, limits->cache_bytes,
-                                    now - limits->cache_idle);
-    cs_statement *statement = cs_cache_find(cache, job->hash, job->sql, job->key_length);
-    if (statement)
-        cs_cache_touch(cache, statement, now);
-    return statement;
-}
-
-static cs_statement *admit(cs_session *session, cs_pg_job *job, const cs_session_limits *limits,
-                           cs_time now) {
-    cs_cache *cache = &session->cache;
-    int64_t room = limits->cache_bytes - (int64_t)job->key_length;
-    /* Evicted statements stay on the server until a transaction ends, so a long one must not pile them up. */
-    if (!job->prepare || room < 0 || (int64_t)cache->evicted_count >= limits->cache_count)
-        return NULL;
-    /* Preparing gains nothing for BEGIN, COMMIT or DDL, and behind a proxy it could make them fail. */
-    if (!(job->traits & (CS_SQL_PLAIN | CS_SQL_MAY_COMMIT)))
-        return NULL;
-    job->evictions += cs_cache_trim(cache, limits->cache_count - 1, room, 0);
-    cs_statement *statement = cs_cache_add(cache, job->hash, job->sql, job->key_length, now);
-    if (statement)
-        statement->traits = job->traits;
-    return statement;
-}
-
-/* `name` is NULL to send the SQL along with the parameters. */
-static bool send_rows(PGconn *conn, const cs_pg_job *job, const char *name) {
-    for (size_t row = 0; row < job->rows; row++) {
-        size_t at = row * (size_t)job->count;
-        const char **values = job->count ? job->values + at : NULL;
-        const int *lengths = job->count ? job->lengths + at : NULL;
-        const int *formats = job->types ? job->formats + at : NULL;
-        if (!(name ? PQsendQueryPrepared(conn, name, job->count, values, lengths, formats, 0)
-                   : PQsendQueryParams(conn, job->sql, job->count, job->types, values, lengths, formats, 0)))
-            return false;
-    }
-    return true;
-}
-
-bool cs_pipeline_submit(cs_session *session, cs_pg_job *job, const cs_session_limits *limits, cs_time now) {
-    bool describes = job->verb == CISTERN_DESCRIBE;
-    cs_statement *statement = describes ? NULL : look_up(session, job, limits, now);
-    job->traits = statement ? statement->traits : cs_sql_traits(job->sql);
-    if (job->traits & (CS_SQL_COPY_IN | CS_SQL_COPY_OUT)) {
-        cs_pg_job_fail(job, cistern_error_new(CISTERN_INVALID, "COPY cannot run as a query: use %s",
-                                              job->traits & CS_SQL_COPY_IN ? "copy_in" : "copy_out"));
-        return false;
-    }
-    cs_segment segment = {.job = job, .traits = job->traits};
-    if (!statement) {
-        statement = describes ? NULL : admit(session, job, limits, now);
-        segment.preparing = statement != NULL;
-    } else if (!statement->prepared) {
-        statement = NULL; /* a job ahead of this one is preparing it, and may yet fail to */
-    }
-    job->hit = statement && !segment.preparing;
-    job->missed = !job->hit && (job->traits & CS_SQL_PLAIN) && limits->cache_count > 0;
-
-    PQenterPipelineMode(session->conn);
-    deallocate_evicted(session);
-    if (!reserve_segment(session)) {
-        if (segment.preparing)
-            cs_cache_drop(&session->cache, statement);
-        /* Deallocations may be on their way, with no job left to read their replies. */
-        cs_session_break(session, cs_error_memory());
-        cs_pg_job_fail(job, cs_error_memory());
-        return false;
-    }
-    if (job->traits & CS_SQL_LEAVES_STATE)
-        session->dirty = job->left_state = true;
-
-    const char *name = NULL;
-    if (statement) {
-        name = statement->name;
-        segment.hash = statement->hash;
-        segment.number = statement->number;
-    } else if (job->rows > 1 || describes) {
-        name = ""; /* parsed once for all the rows, and gone by the next statement */
-        segment.preparing = true;
-    }
-    bool sent = !segment.preparing ||
-                PQsendPrepare(session->conn, name, job->sql, job->types ? job->count : 0, job->types);
-    sent = sent &&
-           (describes ? PQsendDescribePrepared(session->conn, name) : send_rows(session->conn, job, name));
-    end_segment(session, &segment, sent);
-    return true;
-}
-
-static bool has_detail(const cistern_error *error, const char *key, const char *value) {
-    const char *found = cistern_error_detail(error, key);
-    return found && strcmp(found, value) == 0;
-}
-
-/* A prepared statement keeps the parameter types that it was first given, whatever becomes of the columns.
- * An error with a position comes from analysing the text, before anything has run. */
-static bool has_outdated_types(const cs_pg_job *job, const cistern_error *error) {
-    return job->hit && cistern_error_detail(error, "position") &&
-           (has_detail(error, "sqlstate", "42883") || has_detail(error, "sqlstate", "42804") ||
-            has_detail(error, "sqlstate", "42846"));
-}
-
-/* A value may fit a widened column but not its parameter's old type. That cannot be told from a bad value,
- * so the statement is not sent again, and only this session prepares it afresh. */
-static void doubt_types(cs_session *session, const cs_segment *segment, const cistern_error *error) {
-    if (!segment->job->hit || segment->job->count == 0 ||
-        !(has_detail(error, "sqlstate", "22003") || has_detail(error, "sqlstate", "22P02")))
+void cs_pipeline_send_own(cs_session *session, cs_step step, const char *sql, int count,
+                          const char *const *values) {
+    cs_own own = step.own;
+    /* While its prepare is on its way, and may yet fail, it is sent as text. */
+    bool prepares = !session->pooler.per_transaction && ++session->own[own].uses == USES_BEFORE_PREPARING;
+    if (session->failure || !(prepares || session->own[own].prepared)) {
+        cs_pipeline_send(session, step, sql, count, values);
         return;
-    cs_statement *statement = cs_cache_find_number(&session->cache, segment->hash, segment->number);
-    if (statement) {
-        cs_cache_evict(&session->cache, statement);
-        segment->job->evictions++;
+    }
+    char *name = session->own[own].name;
+    if (prepares) {
+        cs_cache_name(&session->cache, name);
+        cs_step first = step;
+        first.preparing = true;
+        cs_pipeline_expect(session, first, PQsendPrepare(session->conn, name, sql, 0, NULL));
+    }
+    cs_pipeline_expect(session, step, PQsendQueryPrepared(session->conn, name, count, values, NULL, NULL, 0));
+}
+
+void cs_pipeline_sync(cs_session *session, cs_pg_job *job, bool foreground) {
+    cs_pipeline_expect(session, (cs_step){.kind = CS_STEP_SYNC, .job = job, .foreground = foreground},
+                       session->failure || PQsendPipelineSync(session->conn));
+}
+
+void cs_pipeline_forget_statements(cs_session *session) {
+    cs_cache_clear(&session->cache);
+    memset(session->own, 0, sizeof session->own);
+    for (size_t i = 0; i < session->step_count; i++) {
+        cs_step *step = cs_pipeline_step(session, i);
+        step->own = step->preparing ? CS_OWN_NONE : step->own;
     }
 }
 
-/* With a context, the error came from inside a function, which may have done things already. */
-static cistern_error *check_staleness(cs_session *session, cs_segment *segment, cistern_error *error) {
-    bool changed =
-        (has_detail(error, "sqlstate", "0A000") && has_detail(error, "routine", "RevalidateCachedQuery")) ||
-        has_outdated_types(segment->job, error);
-    bool missing =
-        has_detail(error, "sqlstate", "26000") && has_detail(error, "routine", "FetchPreparedStatement");
-    if (!segment->number || !(changed || missing) || cistern_error_detail(error, "context"))
-        return error;
-    segment->job->stale = true;
-    segment->job->never_ran = !session->in_transaction && segment->rows_done == 0;
-    if (changed)
-        return error;
-    cistern_error *explained =
-        cistern_error_new(CISTERN_SERVER, "%s: behind PgBouncer in transaction mode, set statement_cache = 0",
-                          cistern_error_message(error));
-    const char *key, *value;
-    for (size_t i = 0; cs_error_detail_at(error, i, &key, &value); i++)
-        cs_error_set(explained, key, value);
-    cistern_error_free(error);
-    return explained;
+/* The server counts from the start of the statement that it was sent. */
+static void place_in_script(cistern_error *error, const cs_step *step) {
+    const char *position = cistern_error_detail(error, "position");
+    if (!position || step->position == 0)
+        return;
+    char text[24];
+    snprintf(text, sizeof text, "%llu", strtoull(position, NULL, 10) + step->position);
+    cs_error_set(error, "position", text);
 }
 
-static void take_error(cs_session *session, cs_segment *segment, const PGresult *result) {
-    cistern_error *error = cs_session_reject(session, result, segment->traits);
-    cs_pg_job *job = segment->job;
-    if (!error || !job) {
+static void take_error(cs_session *session, const cs_step *step, const PGresult *result) {
+    cistern_error *error = cs_session_reject(session, result, step->traits);
+    cs_pg_job *job = step->job;
+    if (!error)
+        return;
+    if (step->kind == CS_STEP_SURVEY_DATABASE || step->kind == CS_STEP_SURVEY_NAMES)
+        cs_survey_take_error(session, step, error);
+    if (step->kind == CS_STEP_SET_UP) {
+        session->left.in_force = false;
+        cs_error_set(error, "outcome", "not_sent");
+    }
+    if (!job) {
         cistern_error_free(error);
         return;
     }
-    if (job->verb == CISTERN_BATCH && !segment->preparing && segment->rows_done < job->rows)
-        cs_pg_in_row(error, segment->rows_done);
-    doubt_types(session, segment, error);
-    cs_pg_job_fail(job, check_staleness(session, segment, error));
+    if (step->kind == CS_STEP_RUN) {
+        if (job->verb == CISTERN_BATCH)
+            cs_pg_in_row(error, step->done);
+        place_in_script(error, step);
+        cs_reuse_take_error(session, step, error);
+        error = cs_pooler_explain(session, error);
+    }
+    /* Sent as one text, such a script would not have started. */
+    if (strcmp(cistern_error_name(error), "42601") == 0 && !(step->traits & CS_SQL_MAY_COMMIT) &&
+        !cistern_error_detail(error, "context") && !job->error)
+        cs_pg_job_reset(job);
+    cs_pg_job_fail(job, error);
 }
 
-static void take_result(cs_session *session, cs_segment *segment, PGresult *result) {
+/* True if the job has taken the result over. */
+static bool take_rows(cs_session *session, const cs_step *step, PGresult *result) {
+    cistern_error *error = cs_session_accept(session, result, step->traits);
+    cs_pg_job *job = step->job;
+    session->pooler.wrapped &= !(step->traits & (CS_SQL_BEGIN | CS_SQL_ENDS));
+    if (!job) {
+        cistern_error_free(error);
+        return false;
+    }
+    /* A script goes on after a commit that rolled back, and the rest of it may commit. */
+    if (cistern_error_code(job->error) == CISTERN_ROLLED_BACK)
+        cs_error_set(job->error, "outcome", "unknown");
+    if (error)
+        cs_pg_job_fail(job, error);
+    else
+        cs_result_append(job, result, NULL, 0);
+    job->committed = step->settles;
+    return !error;
+}
+
+static void take_prepare(cs_session *session, const cs_step *step, bool ok) {
+    if (step->preparing) {
+        session->own[step->own].prepared = ok;
+        session->own[step->own].uses = ok ? USES_BEFORE_PREPARING : 0;
+        return;
+    }
+    cs_statement *statement = ok ? NULL : cs_cache_find_number(&session->cache, step->hash, step->number);
+    if (statement)
+        cs_cache_drop(&session->cache, statement);
+}
+
+static void take_result(cs_session *session, const cs_step *step, PGresult *result) {
     ExecStatusType status = PQresultStatus(result);
     bool ok = status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK || status == PGRES_EMPTY_QUERY;
+    bool cleans = step->kind == CS_STEP_GUARD || step->kind == CS_STEP_CLEAN;
     if (!ok && status != PGRES_PIPELINE_ABORTED)
-        take_error(session, segment, result);
-    if (segment->preparing) {
-        cs_statement *statement = cs_cache_find_number(&session->cache, segment->hash, segment->number);
-        if (statement && ok)
-            statement->prepared = true;
-        else if (statement)
-            cs_cache_drop(&session->cache, statement);
-        segment->preparing = false;
-    } else if (ok) {
-        cistern_error *error = cs_session_accept(session, result, segment->traits, segment->job);
-        segment->rows_done++;
-        if (segment->job && !error) {
-            cs_result_append(segment->job, result, NULL, 0);
-            return;
-        }
-        if (segment->job)
-            cs_pg_job_fail(segment->job, error);
-        else
-            cistern_error_free(error);
+        take_error(session, step, result);
+    if (step->preparing || step->kind == CS_STEP_PREPARE)
+        take_prepare(session, step, ok);
+    if (step->doomed || session->failure || (ok && step->preparing)) {
+        /* nothing to learn */
+    } else if (cleans) {
+        cs_cleaning_take(session, step, result);
+    } else if (step->kind == CS_STEP_SURVEY_DATABASE || step->kind == CS_STEP_SURVEY_NAMES) {
+        cs_survey_take(session, step, ok ? result : NULL);
+    } else if (ok && step->kind == CS_STEP_LEARN_TYPES) {
+        cs_reuse_take_types(session, step, result);
+    } else if (ok && (step->kind == CS_STEP_WRAP || step->kind == CS_STEP_UNWRAP)) {
+        session->pooler.wrapped = step->kind == CS_STEP_WRAP;
+        if (step->job)
+            step->job->committed = step->settles;
+    } else if (ok && step->kind == CS_STEP_RUN && take_rows(session, step, result)) {
+        return;
     }
     PQclear(result);
 }
 
+static void take_sync(cs_session *session, const cs_step *step, cs_link *finished) {
+    cs_pg_job *job = step->job;
+    if (job && (step->doomed || job->again)) {
+        cs_pg_job_reset(job);
+        session->unflushed = true;
+        if (cs_submit(session, job, cs_now()))
+            return;
+    } else if (job && job->solo && !job->error) {
+        cs_solo_begin(session, job);
+        return;
+    } else if (step->foreground && cs_pooler_follow_up(session, job)) {
+        return;
+    }
+    if (job)
+        cs_session_finish(session, job, finished);
+}
+
 void cs_pipeline_parse(cs_session *session, cs_link *finished) {
-    /* One NULL ends each statement's results. A second in a row means that libpq expects nothing more. */
+    /* One NULL ends each command's results. A second in a row means that libpq expects nothing more. */
     int nulls = 0;
-    while (session->segment_count > 0 && !session->failure && !PQisBusy(session->conn)) {
-        cs_segment *segment = cs_pipeline_segment(session, 0);
+    while (session->step_count > 0 && !session->failure && !PQisBusy(session->conn)) {
         PGresult *result = PQgetResult(session->conn);
         nulls = result ? 0 : nulls + 1;
-        if (nulls > 1) {
+        if (nulls > 1)
             cs_session_lose(session);
-        } else if (result && PQresultStatus(result) == PGRES_PIPELINE_SYNC) {
+        if (!result)
+            continue;
+        /* A copy, since taking a reply can send more and so move the ring. */
+        cs_step step = *cs_pipeline_step(session, 0);
+        bool synced = PQresultStatus(result) == PGRES_PIPELINE_SYNC;
+        if (synced != (step.kind == CS_STEP_SYNC)) {
+            /* A commit that fails at the sync adds an error before it. */
+            if (PQresultStatus(result) == PGRES_FATAL_ERROR)
+                take_error(session, &step, result);
+            else
+                cs_session_lose(session);
             PQclear(result);
-            if (segment->job)
-                cs_session_finish(session, segment->job, finished);
-            session->first_segment++;
-            session->segment_count--;
-        } else if (result) {
-            take_result(session, segment, result);
+            continue;
+        }
+        if (++cs_pipeline_step(session, 0)->done >= step.repeats) {
+            session->first_step++;
+            session->step_count--;
+            session->foreground_count -= step.foreground;
+        }
+        if (synced) {
+            PQclear(result);
+            take_sync(session, &step, finished);
+        } else {
+            take_result(session, &step, result);
         }
     }
 }

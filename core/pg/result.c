@@ -119,3 +119,15 @@ const char *cistern_result_data(const cistern_result *result, size_t *length) {
     *length = result->length;
     return result->pg ? NULL : result->data;
 }
+
+int cistern_result_parameters(const cistern_result *result) {
+    return PQnparams(result->pg);
+}
+
+uint32_t cistern_result_parameter_type(const cistern_result *result, int parameter) {
+    return PQparamtype(result->pg, parameter);
+}
+
+uint32_t cistern_result_origin(const cistern_result *result) {
+    return result->origin;
+}

@@ -9,6 +9,7 @@
 struct cistern_result {
     PGresult *pg; /* NULL for COPY data */
     cistern_result *next;
+    uint32_t origin;
     size_t length;
     char data[];
 };

@@ -9,23 +9,27 @@
 #include "base/text.h"
 #include "pg/internal.h"
 #include "pg/socket.h"
-#include "pg/sql.h"
 
 #define LOST "the connection to the database was lost: "
+
+static bool is_housekeeping(const cs_session *session) {
+    cs_step_kind kind = session->step_count > 0 ? cs_pipeline_step(session, 0)->kind : CS_STEP_RUN;
+    return kind != CS_STEP_RUN && kind != CS_STEP_PREPARE && kind != CS_STEP_UNWRAP && kind != CS_STEP_SYNC;
+}
 
 /* An idle session's FATAL arrives here, not as a result. */
 static void receive_notice(void *context, const PGresult *result) {
     cs_session *session = context;
     if (cs_result_is_fatal(result)) {
         cs_session_break(session, cs_result_error(result, CISTERN_CONNECTION_LOST, LOST));
-    } else if (session->handlers.notice) {
+    } else if (session->handlers.notice && !is_housekeeping(session)) {
         cistern_error *notice = cs_result_error(result, CISTERN_OK, "");
         session->handlers.notice(session->handlers.context, notice);
         cistern_error_free(notice);
     }
 }
 
-cs_session *cs_session_new(PGconn *conn, cs_role role) {
+cs_session *cs_session_new(PGconn *conn, cs_target *target) {
     static atomic_uint_fast64_t serials;
     cs_session *session = calloc(1, sizeof *session);
     if (!session) {
@@ -36,9 +40,9 @@ cs_session *cs_session_new(PGconn *conn, cs_role role) {
     session->serial = atomic_fetch_add(&serials, 1) + 1;
     session->backend_pid = PQbackendPID(conn);
     session->ssl = PQsslStruct(conn, "OpenSSL");
-    session->role = role;
+    session->target = cs_target_ref(target);
     session->meter_start = -1;
-    session->result_limit = INT64_MAX;
+    session->limits.result_bytes = INT64_MAX;
     int64_t unique[] = {(int64_t)session->serial, session->backend_pid, getpid(), cs_now()};
     cs_cache_init(&session->cache, cs_text_hash((const char *)unique, sizeof unique));
     PQsetNoticeReceiver(conn, receive_notice, session);
@@ -51,9 +55,11 @@ void cs_session_free(cs_session *session) {
     cs_cache_clear(&session->cache);
     cistern_error_free(session->failure);
     cistern_error_free(session->solo.error);
-    for (size_t i = 0; i < CS_REPORTED_SETTINGS; i++)
-        free(session->baseline[i]);
-    free(session->segments);
+    cs_target_unref(session->target);
+    free(session->baseline.restore);
+    free(session->baseline.whole_init);
+    free(session->baseline.init);
+    free(session->steps);
     free(session);
 }
 
@@ -82,7 +88,19 @@ const cistern_error *cs_session_failure(const cs_session *session) {
 }
 
 static bool in_flight(const cs_session *session) {
-    return session->segment_count > 0 || session->solo.state != CS_SOLO_NONE;
+    return session->foreground_count > 0 || session->solo.state != CS_SOLO_NONE;
+}
+
+/* Whatever is still in the pipeline, when a job is submitted or ends, leaves no transaction open. */
+bool cs_session_in_transaction(const cs_session *session) {
+    return session->step_count == 0 && PQtransactionStatus(session->conn) != PQTRANS_IDLE;
+}
+
+cs_scanner cs_session_scanner(const cs_session *session, const char *sql) {
+    const char *conforming = PQparameterStatus(session->conn, "standard_conforming_strings");
+    int encoding = PQclientEncoding(session->conn);
+    return (cs_scanner){sql, conforming && strcmp(conforming, "off") == 0,
+                        encoding < 0 || pg_valid_server_encoding_id(encoding) ? 0 : encoding};
 }
 
 bool cs_session_is_running(const cs_session *session) {
@@ -94,7 +112,7 @@ cistern_conn_status cs_session_status(const cs_session *session) {
         return CISTERN_CONN_GONE;
     if (in_flight(session))
         return CISTERN_CONN_BUSY;
-    switch (PQtransactionStatus(session->conn)) {
+    switch (session->step_count > 0 ? PQTRANS_IDLE : PQtransactionStatus(session->conn)) {
     case PQTRANS_IDLE:
         return CISTERN_CONN_IDLE;
     case PQTRANS_INTRANS:
@@ -139,58 +157,81 @@ cistern_error *cs_session_reject(cs_session *session, const PGresult *result, un
     return cs_error_set(error, "outcome", traits & CS_SQL_MAY_COMMIT ? "unknown" : "rolled_back");
 }
 
+cistern_error *cs_session_accept(cs_session *session, PGresult *result, unsigned traits) {
+    if (PQresultStatus(result) != PGRES_COMMAND_OK)
+        return NULL;
+    const char *tag = PQcmdStatus(result);
+    if (strcmp(tag, "DISCARD ALL") == 0 || strcmp(tag, "DEALLOCATE ALL") == 0)
+        cs_pipeline_forget_statements(session);
+    if (!(traits & CS_SQL_COMMIT) || strcmp(tag, "ROLLBACK") != 0)
+        return NULL;
+    cistern_error *error = cistern_error_new(
+        CISTERN_ROLLED_BACK, "the transaction was rolled back, because one of its statements had failed");
+    return cs_error_set(error, "outcome", "rolled_back");
+}
+
 static cistern_error *too_large(const cs_session *session) {
     return cistern_error_new(CISTERN_TOO_LARGE,
                              "the reply is larger than max_result_size (%lld bytes): read it with stream",
-                             (long long)session->result_limit);
+                             (long long)session->limits.result_bytes);
 }
 
 /* Replies that one read completes are never metered, so their size is checked here. */
 void cs_session_finish(cs_session *session, cs_pg_job *job, cs_link *finished) {
     const PGresult *last = job->result ? job->last_part->pg : NULL;
-    if (last && (int64_t)PQresultMemorySize(last) > session->result_limit &&
-        (int64_t)cs_result_payload(last) > session->result_limit)
+    if (last && (int64_t)PQresultMemorySize(last) > session->limits.result_bytes &&
+        (int64_t)cs_result_payload(last) > session->limits.result_bytes)
         cs_pg_job_fail(job, cs_error_set(too_large(session), "outcome", "unknown"));
     bool keeps_parts = job->verb == CISTERN_SCRIPT && cistern_error_code(job->error) == CISTERN_SERVER;
     if (job->error && !keeps_parts) {
         cistern_result_free(job->result);
         job->result = NULL;
     }
+    for (cistern_result *part = job->result; part; part = part->next)
+        part->origin = session->origin;
+    /* Other sessions see a change to the schema only once it has committed. */
+    if (session->changed_schema && !cs_session_in_transaction(session)) {
+        session->changed_schema = false;
+        job->stale = true;
+    }
     session->meter_start = -1;
     cs_list_push_back(finished, &job->link);
 }
 
 static void meter(cs_session *session) {
-    if (session->result_limit == INT64_MAX)
+    if (session->limits.result_bytes == INT64_MAX)
         return;
     session->bytes_read = cs_socket_bytes_read(cs_session_fd(session), session->bytes_read);
     if (session->meter_start < 0)
         session->meter_start = session->bytes_read;
-    else if (session->bytes_read - session->meter_start > session->result_limit)
+    else if (session->bytes_read - session->meter_start > session->limits.result_bytes)
         cs_session_break(session, too_large(session));
 }
 
 static void fail_job(cs_session *session, cs_pg_job *job, bool first, cs_link *finished) {
     /* Only the first job can be the cause; to those behind it the connection is simply gone. */
     const cistern_error *cause = session->failure;
-    cistern_error *error =
-        first || cistern_error_code(cause) == CISTERN_CONNECTION_LOST
-            ? cs_error_copy(cause)
-            : cistern_error_new(CISTERN_CONNECTION_LOST, LOST "%s", cistern_error_message(cause));
-    cs_pg_job_fail(job, cs_error_set(error, "outcome", "unknown"));
-    job->never_ran = false;
+    if (!job->committed) {
+        cistern_error *error =
+            first || cistern_error_code(cause) == CISTERN_CONNECTION_LOST
+                ? cs_error_copy(cause)
+                : cistern_error_new(CISTERN_CONNECTION_LOST, LOST "%s", cistern_error_message(cause));
+        if (job->again)
+            cs_pg_job_reset(job);
+        cs_pg_job_fail(job, cs_error_set(error, "outcome", "unknown"));
+    }
     cs_session_finish(session, job, finished);
 }
 
 static void fail_jobs(cs_session *session, cs_link *finished) {
-    for (size_t i = 0; i < session->segment_count; i++) {
-        cs_pg_job *job = cs_pipeline_segment(session, i)->job;
-        if (job)
-            fail_job(session, job, cs_list_empty(finished), finished);
+    for (size_t i = 0; i < session->step_count; i++) {
+        const cs_step *step = cs_pipeline_step(session, i);
+        if (step->foreground && step->job)
+            fail_job(session, step->job, cs_list_empty(finished), finished);
     }
     if (session->solo.job)
         fail_job(session, session->solo.job, true, finished);
-    session->segment_count = 0;
+    session->step_count = session->foreground_count = 0;
     session->solo.job = NULL;
     session->solo.state = CS_SOLO_NONE;
 }
@@ -212,36 +253,50 @@ static bool read_input(cs_session *session) {
     return true;
 }
 
+static bool flush(cs_session *session) {
+    int status = PQflush(session->conn);
+    session->unflushed = status == 1;
+    return status >= 0 && (!cs_socket_has_hidden_input(session->ssl) || read_input(session));
+}
+
+/* A job can pass from the pipeline to a solo exchange and back, and either can send more. */
+static bool parse(cs_session *session, bool alive, cs_link *finished) {
+    for (;;) {
+        bool was_solo = session->solo.state != CS_SOLO_NONE, was_sending = session->unflushed;
+        if (was_solo)
+            cs_solo_parse(session, finished);
+        else
+            cs_pipeline_parse(session, finished);
+        bool sends = alive && !session->failure && session->unflushed && !was_sending;
+        if (sends)
+            alive = flush(session);
+        else if (was_solo == (session->solo.state != CS_SOLO_NONE))
+            return alive;
+    }
+}
+
 cs_wait cs_session_advance(cs_session *session, bool readable, cs_link *finished) {
     bool was_sending = session->unflushed;
     /* A send that could not finish may have read, and OpenSSL may have kept part of that. */
     readable = readable || cs_socket_has_hidden_input(session->ssl);
     bool alive = !session->failure && (!readable || read_input(session));
-    if (alive && session->unflushed) {
-        int status = PQflush(session->conn);
-        session->unflushed = status == 1;
-        alive = status >= 0 && (!cs_socket_has_hidden_input(session->ssl) || read_input(session));
-    }
+    alive = alive && (!session->unflushed || flush(session));
     /* What arrived before the end, such as the server's reason for it, is still worth parsing. */
-    if (session->solo.state != CS_SOLO_NONE)
-        cs_solo_parse(session, finished);
-    else
-        cs_pipeline_parse(session, finished);
+    alive = parse(session, alive, finished);
     if (!session->failure && (!alive || PQstatus(session->conn) != CONNECTION_OK))
         cs_session_lose(session);
 
-    bool waits = session->segment_count > 0 || session->solo.job || session->solo.abandoned;
-    if (!session->failure && waits && readable && cs_list_empty(finished))
+    bool waits = session->step_count > 0 || session->solo.job || session->solo.abandoned;
+    if (!session->failure && waits && readable && in_flight(session) && cs_list_empty(finished))
         meter(session);
     if (session->failure) {
         fail_jobs(session, finished);
         return CS_WAIT_NOTHING;
     }
-    if (!in_flight(session)) {
-        session->in_transaction = PQtransactionStatus(session->conn) != PQTRANS_IDLE;
+    if (!in_flight(session))
         session->meter_start = -1;
+    if (session->step_count == 0 && session->solo.state == CS_SOLO_NONE)
         pass_notifications(session);
-    }
     if (!waits)
         return CS_WAIT_NOTHING;
     if (session->unflushed)
@@ -250,19 +305,17 @@ cs_wait cs_session_advance(cs_session *session, bool readable, cs_link *finished
 }
 
 bool cs_session_submit(cs_session *session, cs_pg_job *job, const cs_session_limits *limits, cs_time now) {
-    session->result_limit = limits->result_bytes;
-    bool pipelined =
-        job->verb == CISTERN_QUERY || job->verb == CISTERN_BATCH || job->verb == CISTERN_DESCRIBE;
+    session->limits = *limits;
     bool continues = cs_pg_continues(job->verb);
     if (session->failure) {
         cs_pg_job_fail(job, cs_error_copy(session->failure));
-    } else if (!continues && (session->solo.state != CS_SOLO_NONE || (!pipelined && in_flight(session)))) {
+    } else if (!continues &&
+               (session->solo.state != CS_SOLO_NONE || (job->verb != CISTERN_QUERY && in_flight(session)))) {
         cs_pg_job_fail(job,
                        cistern_error_new(CISTERN_INVALID, "the connection is in the middle of a stream or "
                                                           "a COPY: finish or close that first"));
-    } else if (pipelined ? cs_pipeline_submit(session, job, limits, now) : cs_solo_submit(session, job)) {
-        if (!(CS_LIBPQ_GATHERS && session->corked))
-            session->unflushed = PQflush(session->conn) != 0;
+    } else if (continues ? cs_solo_continue(session, job) : cs_submit(session, job, now)) {
+        session->unflushed = !(CS_LIBPQ_GATHERS && session->corked) && PQflush(session->conn) != 0;
         return true;
     }
     cs_error_set(job->error, "outcome", "not_sent");
@@ -281,10 +334,10 @@ bool cs_session_cork(cs_session *session, bool corked) {
 }
 
 void cs_session_abandon(cs_session *session, cs_pg_job *job) {
-    for (size_t i = 0; i < session->segment_count; i++) {
-        cs_segment *segment = cs_pipeline_segment(session, i);
-        if (segment->job == job)
-            segment->job = NULL;
+    for (size_t i = 0; i < session->step_count; i++) {
+        cs_step *step = cs_pipeline_step(session, i);
+        if (step->job == job)
+            step->job = NULL;
     }
     if (session->solo.state != CS_SOLO_NONE && (session->solo.job == job || !job)) {
         session->solo.job = NULL;
@@ -299,10 +352,36 @@ bool cs_session_look(cs_session *session) {
         socket.fd = cs_session_fd(session);
         if (poll(&socket, 1, 0) <= 0)
             break;
-        bool alive = read_input(session);
-        pass_notifications(session);
-        if (!alive)
-            cs_session_lose(session);
+        cs_link finished;
+        cs_list_init(&finished);
+        cs_session_advance(session, true, &finished);
     }
     return !session->failure;
+}
+
+static bool is_on(const cs_session *session, const char *setting) {
+    const char *value = PQparameterStatus(session->conn, setting);
+    return value && strcmp(value, "on") == 0;
+}
+
+bool cs_session_has_role(const cs_session *session) {
+    if (cs_pooler_has_changed(session))
+        return false;
+    if (session->target->role == CS_ROLE_ANY || !PQparameterStatus(session->conn, "in_hot_standby"))
+        return true;
+    /* What the server reports may be a borrower's doing until the cleaning has run. */
+    if (session->baseline.undoing && session->step_count > 0)
+        return true;
+    bool standby = is_on(session, "in_hot_standby");
+    bool read_only = standby || is_on(session, "default_transaction_read_only");
+    switch (session->target->role) {
+    case CS_ROLE_READ_WRITE:
+        return !read_only;
+    case CS_ROLE_READ_ONLY:
+        return read_only;
+    case CS_ROLE_PRIMARY:
+        return !standby;
+    default:
+        return standby;
+    }
 }

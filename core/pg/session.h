@@ -1,7 +1,9 @@
 /* One PostgreSQL session. Nothing here blocks, and one thread at a time uses it.
  *
- * Queries and batches go through libpq's pipeline, each with a sync of its own, so several can be in flight.
- * Scripts, streams and COPY, which a pipeline cannot carry, have the session to themselves.
+ * Statements go through libpq's pipeline, each job with a sync of its own, so several can be in flight. What
+ * a pipeline cannot carry (streams, COPY and most scripts of several statements) has the session to itself.
+ *
+ * A cleaning runs in the background: the session counts as idle, and the next job is queued behind it.
  */
 #ifndef CS_PG_SESSION_H
 #define CS_PG_SESSION_H
@@ -9,13 +11,23 @@
 #include "base/time.h"
 #include "pg/job.h"
 
+/* For how long what was read in the catalog is believed. Nothing tells a client of another's migration. */
+#define CS_TRUST CS_SECOND
+
 typedef struct cs_session cs_session;
+
+typedef enum {
+    CS_CLEAN_AS_NEEDED,
+    CS_CLEAN_BY_HELPER, /* its owner calls cs_session_reset after every use */
+    CS_CLEAN_NEVER      /* but for a view's settings */
+} cs_cleaning;
 
 typedef struct {
     int64_t cache_count, cache_bytes;
     cs_time cache_idle;
     uint64_t cache_generation; /* when it changes, every cached statement goes */
     int64_t result_bytes;
+    cs_cleaning cleaning;
 } cs_session_limits;
 
 /* What the session waits for. */
@@ -46,9 +58,18 @@ cistern_conn_status cs_session_status(const cs_session *session);
 const cistern_error *cs_session_failure(const cs_session *session);
 /* Whether the server may still be running a statement. */
 bool cs_session_is_running(const cs_session *session);
-/* Whether a borrower was seen to leave state behind. */
+/* Whether a borrower may have left state in it, and whether a statement's text showed some. */
+bool cs_session_may_have_state(const cs_session *session);
+bool cs_session_shows_state(const cs_session *session);
+/* Whether it must be cleaned before another borrower has it. */
 bool cs_session_is_dirty(const cs_session *session);
-/* Whether the server still has the role that target_session_attrs asked for. */
+/* For an idle session that is dirty: sends a cleaning, and does not wait for it. */
+void cs_session_clean(cs_session *session);
+/* Notes that its borrower has gone. Returns how many cleanings of state that showed were not yet counted. */
+unsigned cs_session_turn_over(cs_session *session);
+/* Whether each transaction may be on another of the server's sessions, as behind PgBouncer. */
+bool cs_session_is_pooled(const cs_session *session);
+/* Whether the server still has the role that target_session_attrs asked for, and a pooler its mode. */
 bool cs_session_has_role(const cs_session *session);
 /* Reads whatever an idle session was sent. False if that shows it to be dead. */
 bool cs_session_look(cs_session *session);

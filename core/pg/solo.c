@@ -1,4 +1,4 @@
-/* Scripts, streams and COPY: the exchanges that have a session to themselves.
+/* Streams, COPY and scripts that go as one text: the exchanges that have a session to themselves.
  *
  * A stream or a COPY lasts for several jobs. Between them nothing is read, so the server waits for the
  * caller and memory stays flat.
@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "pg/internal.h"
-#include "pg/sql.h"
 
 enum {
     PARTS_PER_FETCH = 512
@@ -18,23 +17,13 @@ static bool refuse(cs_pg_job *job, const char *message) {
     return false;
 }
 
-static bool begin(cs_session *session, cs_pg_job *job) {
-    unsigned traits = cs_sql_traits(job->sql), copy = traits & (CS_SQL_COPY_IN | CS_SQL_COPY_OUT);
-    if (job->verb == CISTERN_COPY_IN && copy != CS_SQL_COPY_IN)
-        return refuse(job, "copy_in needs a statement of the form COPY ... FROM STDIN");
-    if (job->verb == CISTERN_COPY_OUT && copy != CS_SQL_COPY_OUT)
-        return refuse(job, "copy_out needs a statement of the form COPY ... TO STDOUT");
-    if (job->verb == CISTERN_STREAM && copy)
-        return refuse(job, "COPY cannot run as a stream: use copy_in or copy_out");
-    /* A script's first word says nothing about its other statements. A procedure can commit only if it is
-     * alone, and any other commit shows in its tag. Only the first can find its transaction failed. */
-    if (job->verb == CISTERN_SCRIPT)
-        traits &= CS_SQL_LEAVES_STATE | CS_SQL_SAYS_TEMP | CS_SQL_MAY_COMMIT | CS_SQL_COMMIT |
-                  (strchr(job->sql, ';') ? 0 : CS_SQL_LOCAL_SET);
+void cs_solo_begin(cs_session *session, cs_pg_job *job) {
+    job->solo = false;
     session->solo.state = job->verb == CISTERN_STREAM ? CS_SOLO_ROWS : CS_SOLO_RESULTS;
     session->solo.verb = job->verb;
-    session->solo.traits = job->traits = traits;
-    session->dirty |= (traits & CS_SQL_LEAVES_STATE) != 0;
+    session->solo.traits = job->traits;
+    session->solo.job = job;
+    session->unflushed = true;
 
     PGconn *conn = session->conn;
     bool sent = PQexitPipelineMode(conn) &&
@@ -43,7 +32,6 @@ static bool begin(cs_session *session, cs_pg_job *job) {
                                                                  job->values, job->lengths, job->formats, 0));
     if (!sent || (job->verb == CISTERN_STREAM && !PQsetSingleRowMode(conn)))
         cs_session_lose(session);
-    return true;
 }
 
 static void end_copy(cs_session *session, const char *failure) {
@@ -52,20 +40,18 @@ static void end_copy(cs_session *session, const char *failure) {
         cs_session_lose(session);
 }
 
-bool cs_solo_submit(cs_session *session, cs_pg_job *job) {
+bool cs_solo_continue(cs_session *session, cs_pg_job *job) {
     cs_solo_state state = session->solo.state;
     if (job->verb == CISTERN_FETCH) {
         if (state == CS_SOLO_NONE || state == CS_SOLO_COPY_IN)
             return refuse(job, "the connection has no open stream or COPY TO");
-    } else if (job->verb == CISTERN_PUT || job->verb == CISTERN_PUT_END) {
+    } else {
         if (state != CS_SOLO_COPY_IN)
             return refuse(job, "the connection has no open COPY FROM");
         if (job->verb == CISTERN_PUT_END)
             end_copy(session, job->sql);
         else if (PQputCopyData(session->conn, job->values[0], job->lengths[0]) != 1)
             cs_session_lose(session);
-    } else if (!begin(session, job)) {
-        return false;
     }
     session->solo.job = job;
     return true;
@@ -78,16 +64,21 @@ static void hand_over(cs_session *session, cs_link *finished) {
 }
 
 static void end(cs_session *session, cs_link *finished) {
-    if (session->solo.job && session->solo.error)
-        cs_pg_job_fail(session->solo.job, session->solo.error);
+    cs_pg_job *job = session->solo.job;
+    if (job && session->solo.error)
+        cs_pg_job_fail(job, session->solo.error);
     else
         cistern_error_free(session->solo.error);
-    hand_over(session, finished);
     /* libpq leaves single-row mode only when a send starts outside a pipeline, so the next query in one would
      * inherit it. A send with no text gets that far, and is then refused without any I/O. */
     if (session->solo.verb == CISTERN_STREAM)
         PQsendQuery(session->conn, NULL);
     memset(&session->solo, 0, sizeof session->solo);
+    if (cs_pooler_follow_up(session, job) || !job)
+        return;
+    if (!job->on_lease && !job->raw && !cs_session_in_transaction(session) && cs_cleaning_is_due(session))
+        cs_cleaning_start(session, false, false);
+    cs_session_finish(session, job, finished);
 }
 
 /* Each step returns false when it needs more input. */
@@ -126,7 +117,7 @@ static bool read_result(cs_session *session, cs_link *finished) {
         session->solo.state = CS_SOLO_COPY_OUT;
     } else if (status == PGRES_SINGLE_TUPLE || status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK ||
                status == PGRES_EMPTY_QUERY) {
-        error = cs_session_accept(session, result, session->solo.traits, job);
+        error = cs_session_accept(session, result, session->solo.traits);
         session->solo.traits &= ~(unsigned)CS_SQL_COMMIT;
         if (strcmp(PQcmdStatus(result), "COMMIT") == 0)
             session->solo.traits |= CS_SQL_MAY_COMMIT;

@@ -1,19 +1,61 @@
-/* What can be told about a statement from its text alone. This is a guess, used only where a wrong one costs
- * a needless reset or a later error. */
+/* What a statement's text shows, before the server has seen it. */
 #ifndef CS_PG_SQL_H
 #define CS_PG_SQL_H
 
+#include "pg/scanner.h"
+
 enum {
-    CS_SQL_LEAVES_STATE = 1 << 0, /* takes a session lock, or may change a setting, with no tag to show it */
-    CS_SQL_LOCAL_SET = 1 << 1,    /* a SET that ends with the transaction */
-    CS_SQL_SAYS_TEMP = 1 << 2,
-    CS_SQL_COMMIT = 1 << 3,
-    CS_SQL_MAY_COMMIT = 1 << 4, /* a procedure or a block, which can commit part of its work and then fail */
-    CS_SQL_COPY_IN = 1 << 5,
-    CS_SQL_COPY_OUT = 1 << 6,
-    CS_SQL_PLAIN = 1 << 7 /* reads or writes rows, and cannot open or end a transaction */
+    CS_SQL_ROWS = 1 << 0,     /* reads or writes rows, and cannot open or end a transaction */
+    CS_SQL_WRITES = 1 << 1,   /* one of those that does not only read */
+    CS_SQL_HARMLESS = 1 << 2, /* runs no code that could leave state */
+    CS_SQL_BEGIN = 1 << 3,    /* a transaction is open after it */
+    CS_SQL_COMMIT = 1 << 4,
+    CS_SQL_ROLLBACK = 1 << 5,   /* of the whole transaction */
+    CS_SQL_SETS_MODE = 1 << 6,  /* SET TRANSACTION, which must come before any query */
+    CS_SQL_MAY_COMMIT = 1 << 7, /* a procedure or a block, which can commit part of its work and then fail */
+    CS_SQL_ALONE = 1 << 8,      /* the server may refuse it inside a transaction */
+    CS_SQL_COPY_IN = 1 << 9,
+    CS_SQL_COPY_OUT = 1 << 10,
+    CS_SQL_SETS = 1 << 11,     /* changes a setting for the session */
+    CS_SQL_HOLDS = 1 << 12,    /* gives the session a lock, a channel, a cursor or a temporary object */
+    CS_SQL_PREPARES = 1 << 13, /* makes or drops a prepared statement */
+    CS_SQL_RESETS = 1 << 14,
+    CS_SQL_CHANGES_SCHEMA = 1 << 15,
+    CS_SQL_MOMENTARY = 1 << 16, /* has a literal that may stand for the present time */
+    CS_SQL_HAS_PARAMETERS = 1 << 17,
+    CS_SQL_SORTS_BY_PARAMETER = 1 << 18,
+    CS_SQL_DISCARDS = 1 << 19, /* DISCARD ALL */
+
+    CS_SQL_ENDS = CS_SQL_COMMIT | CS_SQL_ROLLBACK,
+    CS_SQL_COPY = CS_SQL_COPY_IN | CS_SQL_COPY_OUT,
+    CS_SQL_LASTS = CS_SQL_SETS | CS_SQL_HOLDS | CS_SQL_PREPARES,
+    CS_SQL_LEAVES_STATE = CS_SQL_LASTS | CS_SQL_RESETS | CS_SQL_DISCARDS
 };
 
-unsigned cs_sql_traits(const char *sql);
+typedef struct {
+    const char *start, *end; /* without the comments around it, or its semicolon */
+    unsigned traits;
+} cs_sql;
+
+/* Reads the next statement that is not empty. False if there is none. */
+bool cs_sql_next(cs_scanner *scanner, cs_sql *statement);
+
+/* What a whole text shows. */
+typedef struct {
+    size_t count;
+    unsigned first, any, all; /* the traits of its first statement, of any, and of every one */
+} cs_sql_summary;
+
+cs_sql_summary cs_sql_summarise(cs_scanner scanner);
+
+/* How a statement uses a parameter, wherever it has it. */
+enum {
+    CS_USED_UNTYPED = 1 << 0, /* with nothing beside it that gives its type */
+    CS_USED_IN_LIST = 1 << 1, /* as a member of IN (...) */
+    CS_USED_AS_BYTES = 1 << 2 /* under a cast, or ANY or ALL, that may make it a bytea */
+};
+
+/* Adds to `uses`, which has an entry for each of `count` parameters. */
+void cs_sql_parameter_uses(cs_scanner scanner, unsigned char *uses, size_t count);
 
 #endif

@@ -20,7 +20,7 @@ static size_t find(const cs_target *target, const char *keyword) {
     return i;
 }
 
-static const char *get(const cs_target *target, const char *keyword) {
+const char *cs_target_get(const cs_target *target, const char *keyword) {
     size_t i = find(target, keyword);
     return i < target->count ? target->values[i] : "";
 }
@@ -84,7 +84,7 @@ static bool read_url(cs_target *target, const char *url, cistern_error **error) 
     for (PQconninfoOption *option = options; ok && option->keyword; option++)
         ok = offer(target, option->keyword, option->val);
     /* A service file outranks the environment, and libpq reads that only when it connects. */
-    bool has_service = *get(target, "service") || getenv("PGSERVICE");
+    bool has_service = *cs_target_get(target, "service") || getenv("PGSERVICE");
     for (PQconninfoOption *option = options; ok && option->keyword; option++) {
         if (option->envvar && (!has_service || strcmp(option->keyword, "service") == 0))
             ok = offer(target, option->keyword, getenv(option->envvar));
@@ -114,8 +114,8 @@ static bool is_port(const char *text) {
 }
 
 static bool split_hosts(cs_target *target, cistern_error **error) {
-    const char *hosts = get(target, "host"), *addresses = get(target, "hostaddr"),
-               *ports = get(target, "port");
+    const char *hosts = cs_target_get(target, "host"), *addresses = cs_target_get(target, "hostaddr"),
+               *ports = cs_target_get(target, "port");
     size_t count = count_items(*addresses ? addresses : hosts);
     count += count == 0;
     if (count > CS_MAX_HOSTS)
@@ -142,8 +142,8 @@ static bool read_role(cs_target *target, cistern_error **error) {
                                         [CS_ROLE_READ_ONLY] = "read-only",
                                         [CS_ROLE_PRIMARY] = "primary",
                                         [CS_ROLE_STANDBY] = "standby"};
-    const char *wanted = get(target, "target_session_attrs");
-    target->shuffle = strcmp(get(target, "load_balance_hosts"), "random") == 0;
+    const char *wanted = cs_target_get(target, "target_session_attrs");
+    target->shuffle = strcmp(cs_target_get(target, "load_balance_hosts"), "random") == 0;
     target->prefer_standby = strcmp(wanted, "prefer-standby") == 0;
     for (size_t i = 0; i < CS_COUNT(names); i++) {
         if (strcmp(wanted, names[i]) == 0) {
@@ -164,6 +164,8 @@ static bool fill(cs_target *target, const cs_target_parts *parts, cistern_error 
         return cs_fail_memory(error);
     if (!read_url(target, parts->url ? parts->url : "", error))
         return false;
+    target->default_encoding = !*cs_target_get(target, "client_encoding");
+    target->tls_optional = parts->tls_optional;
     bool ok = offer(target, "fallback_application_name", parts->application);
     for (size_t i = 0; ok && i < CS_COUNT(defaults); i++)
         ok = offer(target, defaults[i][0], defaults[i][1]);
@@ -171,12 +173,14 @@ static bool fill(cs_target *target, const cs_target_parts *parts, cistern_error 
 }
 
 cs_target *cs_target_new(const cs_target_parts *parts, cistern_error **error) {
+    static atomic_uint serials;
     cs_target *target = calloc(1, sizeof *target);
     if (!target) {
         cs_fail_memory(error);
         return NULL;
     }
     target->references = 1;
+    target->serial = atomic_fetch_add(&serials, 1);
     if (fill(target, parts, error))
         return target;
     cs_target_unref(target);
@@ -206,8 +210,8 @@ void cs_target_unref(cs_target *target) {
 
 bool cs_target_equal(const cs_target *a, const cs_target *b) {
     for (size_t i = 0; i < a->count; i++) {
-        if (strcmp(a->values[i], get(b, a->keywords[i])) != 0)
+        if (strcmp(a->values[i], cs_target_get(b, a->keywords[i])) != 0)
             return false;
     }
-    return a->count == b->count;
+    return a->count == b->count && a->tls_optional == b->tls_optional;
 }

@@ -17,6 +17,7 @@ enum {
 };
 
 static const char *const resets[] = {"auto", "always", "never", NULL};
+static const char *const booleans[] = {"false", "true", NULL};
 
 #define FIELD(field) #field, offsetof(cs_settings, field)
 #define TEXT(field, flags)                                                                                   \
@@ -37,6 +38,7 @@ static const cs_value_spec table[] = {
     TEXT(database, 0),
     TEXT(user, 0),
     TEXT(password, CS_SECRET),
+    {FIELD(tls_optional), CS_VALUE_CHOICE, 0, "false", 0, 0, booleans},
     TEXT(init_sql, CS_MAY_BE_OFF),
     COUNT(min, CS_DECIDABLE, "2", 0, INT64_MAX),
     COUNT(max, CS_DECIDABLE, "10", 1, INT64_MAX),

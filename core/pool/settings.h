@@ -24,7 +24,8 @@ typedef struct cs_settings {
     int64_t statement_cache, statement_cache_size; /* statements, and bytes of SQL (1 MB), per connection */
     cs_time statement_idle;                        /* a cached statement unused this long goes: 10 min */
     int64_t pipeline, max_result_size;
-    int64_t reset;         /* a cs_reset */
+    int64_t reset; /* a cs_reset */
+    int64_t tls_optional;
     double warn_at;        /* the share of `max` in use above which `reclaim_after` applies: 0.8 */
     cs_time reclaim_after; /* a shorter `max_hold` for those times: off */
     const char *budget_name;

@@ -27,6 +27,25 @@ void *csl_new_object(lua_State *L, size_t size, const char *name) {
     return object;
 }
 
+void csl_push_weak_table(lua_State *L, const char *name, const char *mode) {
+    lua_getfield(L, LUA_REGISTRYINDEX, name);
+    if (!lua_isnil(L, -1))
+        return;
+    lua_pop(L, 1);
+    lua_newtable(L);
+    lua_createtable(L, 0, 1);
+    csl_set_string(L, "__mode", mode);
+    lua_setmetatable(L, -2);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, LUA_REGISTRYINDEX, name);
+}
+
+void csl_require(lua_State *L, const char *name) {
+    lua_getglobal(L, "require");
+    lua_pushstring(L, name);
+    lua_call(L, 1, 1);
+}
+
 void csl_set_histogram(lua_State *L, const char *name, const cistern_histogram *histogram) {
     lua_createtable(L, 0, 5);
     csl_set_integer(L, "count", (int64_t)histogram->count);

@@ -12,6 +12,10 @@
 void csl_define_type(lua_State *L, const char *name, const luaL_Reg *methods, lua_CFunction collect);
 /* Pushes a zeroed userdata of that type. */
 void *csl_new_object(lua_State *L, size_t size, const char *name);
+/* Pushes the registry's table `name`, which is made with that __mode if there is none. */
+void csl_push_weak_table(lua_State *L, const char *name, const char *mode);
+/* Pushes a module. */
+void csl_require(lua_State *L, const char *name);
 
 /* Sets a field to `{ count, sum, p50, p99, buckets }`. The list of buckets ends at the last that is not
  * empty. */
@@ -43,6 +47,7 @@ void csl_open_calls(lua_State *L);
 void csl_open_listen(lua_State *L);
 void csl_open_nginx(lua_State *L);
 void csl_open_values(lua_State *L);
+void csl_open_sql(lua_State *L);
 void csl_open_workers(lua_State *L);
 void csl_open_policy(lua_State *L);
 void csl_open_simulate(lua_State *L);

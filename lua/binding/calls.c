@@ -15,6 +15,7 @@
 
 enum {
     PREPARE_FLAG = 0x100,
+    CHECKED_FLAG = 0x200, /* the Lua layer has cleared the suspects among the parameters */
     FRAMES_SEARCHED = 12,
     MOST_SPARE_CALLS = 1024
 };
@@ -93,6 +94,19 @@ static int has_session_state(lua_State *L) {
     return 1;
 }
 
+static int shows_session_state(lua_State *L) {
+    const lease *lease = luaL_checkudata(L, 1, LEASE);
+    lua_pushboolean(L, lease->conn && cistern_conn_shows_session_state(lease->conn));
+    return 1;
+}
+
+static int keep(lua_State *L) {
+    const lease *lease = luaL_checkudata(L, 1, LEASE);
+    if (lease->conn)
+        cistern_conn_keep(lease->conn);
+    return 0;
+}
+
 /* In the shape of a failure, or true if there is none. */
 static int take_notice(lua_State *L) {
     const lease *lease = luaL_checkudata(L, 1, LEASE);
@@ -164,24 +178,36 @@ static int started(lua_State *L, const csl_call *call, cistern_error *error) {
     return call->call ? 1 : csl_push_failure(L, error);
 }
 
-/* The view is a table that the Lua layer made: { client, acquire_timeout, query_timeout, internal }. */
-static cistern_view read_view(lua_State *L, int index, int deadline_index) {
+/* The view is a table that the Lua layer made, and that keeps its strings alive: { client, acquire_timeout,
+ * query_timeout, internal, no_cache, { a setting's name, its value, ... } }. */
+static cistern_view read_view(lua_State *L, int index, int deadline_index,
+                              cistern_setting settings[CISTERN_MAX_SETTINGS]) {
     cistern_view view = CISTERN_INIT(cistern_view, .deadline = lua_tonumber(L, deadline_index));
-    if (lua_istable(L, index)) {
-        for (int i = 1; i <= 4; i++)
-            lua_rawgeti(L, index, i);
-        view.client = lua_type(L, -4) == LUA_TSTRING ? lua_tostring(L, -4) : NULL;
-        view.acquire_timeout = lua_tonumber(L, -3);
-        view.query_timeout = lua_tonumber(L, -2);
-        view.internal = lua_toboolean(L, -1);
-        lua_pop(L, 4);
+    if (!lua_istable(L, index))
+        return view;
+    for (int i = 1; i <= 6; i++)
+        lua_rawgeti(L, index, i);
+    view.client = lua_type(L, -6) == LUA_TSTRING ? lua_tostring(L, -6) : NULL;
+    view.acquire_timeout = lua_tonumber(L, -5);
+    view.query_timeout = lua_tonumber(L, -4);
+    view.internal = lua_toboolean(L, -3);
+    view.no_cache = lua_toboolean(L, -2);
+    view.settings = settings;
+    view.setting_count = lua_istable(L, -1) ? lua_rawlen(L, -1) / 2 : 0;
+    for (int i = 0; i < (int)view.setting_count && i < CISTERN_MAX_SETTINGS; i++) {
+        lua_rawgeti(L, -1, 2 * i + 1);
+        lua_rawgeti(L, -2, 2 * i + 2);
+        settings[i] = (cistern_setting){lua_tostring(L, -2), lua_tostring(L, -1)};
+        lua_pop(L, 2);
     }
+    lua_pop(L, 6);
     return view;
 }
 
 /* Expects (pool or lease, view, deadline) at the bottom of the stack. */
 static int dispatch(lua_State *L, const cistern_request *request) {
-    cistern_view view = read_view(L, 2, 3);
+    cistern_setting settings[CISTERN_MAX_SETTINGS];
+    cistern_view view = read_view(L, 2, 3, settings);
     csl_call *call = push_spare_call(L);
     cistern_error *error = NULL;
     cistern_pool *pool = csl_test_pool(L, 1);
@@ -196,26 +222,35 @@ static int dispatch(lua_State *L, const cistern_request *request) {
     return started(L, call, error);
 }
 
-/* (target, view, deadline, verb, sql, ...) */
+/* Gives false and the suspects, if there are any to check first. */
+static int check_and_dispatch(lua_State *L, const cistern_request *request, const unsigned char *forms) {
+    if ((lua_tointeger(L, 4) & CHECKED_FLAG) || request->verb == CISTERN_DESCRIBE ||
+        !csl_push_suspects(L, request, forms))
+        return dispatch(L, request);
+    lua_pushboolean(L, false);
+    lua_insert(L, -2);
+    return 2;
+}
+
+/* (target, view, deadline, verb, sql, ...), or for a batch (lease, view, deadline, verb, sql, values, rows,
+ * count) */
 static int send_request(lua_State *L) {
     int verb = (int)lua_tointeger(L, 4);
-    cistern_request request = CISTERN_INIT(cistern_request, .verb = (cistern_verb)(verb & ~PREPARE_FLAG),
+    cistern_request request = CISTERN_INIT(cistern_request, .verb = (cistern_verb)(verb & (PREPARE_FLAG - 1)),
                                            .prepare = verb & PREPARE_FLAG);
     request.sql = lua_tolstring(L, 5, &request.sql_length);
     csl_few_params few;
-    cistern_error *error = csl_read_params(L, 6, &few, &request);
-    return error ? csl_push_failure(L, error) : dispatch(L, &request);
-}
-
-/* (lease, view, deadline, sql, values, rows, count) */
-static int send_batch(lua_State *L) {
-    cistern_request request =
-        CISTERN_INIT(cistern_request, .verb = CISTERN_BATCH, .rows = (size_t)luaL_checkinteger(L, 6),
-                     .count = (size_t)luaL_checkinteger(L, 7));
-    request.sql = luaL_checklstring(L, 4, &request.sql_length);
-    luaL_checktype(L, 5, LUA_TTABLE);
-    cistern_error *error = csl_read_param_list(L, 5, &request);
-    return error ? csl_push_failure(L, error) : dispatch(L, &request);
+    const unsigned char *forms;
+    cistern_error *error;
+    if (request.verb == CISTERN_BATCH) {
+        luaL_checktype(L, 6, LUA_TTABLE);
+        request.rows = (size_t)luaL_checkinteger(L, 7);
+        request.count = (size_t)luaL_checkinteger(L, 8);
+        error = csl_read_param_list(L, 6, &request, &forms);
+    } else {
+        error = csl_read_params(L, 6, &few, &request, &forms);
+    }
+    return error ? csl_push_failure(L, error) : check_and_dispatch(L, &request, forms);
 }
 
 /* The nearest line of Lua whose source does not start with `library`. */
@@ -235,7 +270,8 @@ static const char *find_caller(lua_State *L, const char *library, char *out, siz
 /* (pool, view, deadline, library) */
 static int acquire(lua_State *L) {
     cistern_pool *pool = csl_check_pool(L, 1);
-    cistern_view view = read_view(L, 2, 3);
+    cistern_setting settings[CISTERN_MAX_SETTINGS];
+    cistern_view view = read_view(L, 2, 3, settings);
     char where[CISTERN_TEXT_SIZE];
     view.where = find_caller(L, luaL_checkstring(L, 4), where, sizeof where);
     csl_call *call = csl_new_call(L);
@@ -284,6 +320,16 @@ static int finish(lua_State *L) {
 static int take_error(lua_State *L) {
     const csl_call *call = check_call(L);
     return csl_push_outcome(L, call->call ? cistern_call_take_error(call->call) : NULL);
+}
+
+/* Of a call that is done. Nothing if it has no result. */
+static int type_base(lua_State *L) {
+    csl_call *call = check_call(L);
+    if (call->call && !call->result)
+        call->result = cistern_call_take_result(call->call);
+    if (call->result)
+        lua_pushinteger(L, csl_type_base(call->result));
+    return call->result != NULL;
 }
 
 static int take_lease(lua_State *L) {
@@ -456,7 +502,6 @@ void csl_open_calls(lua_State *L) {
         {"raise", raise_signal}, {"lower", lower_signal}, {"call", call_signal}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
         {"send", send_request},
-        {"send_batch", send_batch},
         {"acquire", acquire},
         {"ready", ready},
         {"close", close_pool},
@@ -468,6 +513,9 @@ void csl_open_calls(lua_State *L) {
         {"release", release},
         {"lease_state", lease_state},
         {"has_session_state", has_session_state},
+        {"shows_session_state", shows_session_state},
+        {"keep", keep},
+        {"type_base", type_base},
         {"done", done},
         {"block", block},
         {"enlist", enlist},
@@ -489,6 +537,8 @@ void csl_open_calls(lua_State *L) {
     csl_set_integer(L, "prepared", CISTERN_QUERY | PREPARE_FLAG);
     csl_set_integer(L, "script", CISTERN_SCRIPT);
     csl_set_integer(L, "describe", CISTERN_DESCRIBE);
+    csl_set_integer(L, "batch", CISTERN_BATCH);
+    csl_set_integer(L, "checked", CHECKED_FLAG);
     csl_set_integer(L, "stream", CISTERN_STREAM);
     csl_set_integer(L, "copy_out", CISTERN_COPY_OUT);
     csl_set_integer(L, "fetch", CISTERN_FETCH);

@@ -40,7 +40,8 @@ void csl_push_simple(lua_State *L, csl_kind kind, const char *text, size_t lengt
         lua_pushboolean(L, *text == 't');
         break;
     case CSL_INTEGER:
-        csl_push_integer_text(L, text);
+        if (!csl_push_integer(L, text, strlen(text)))
+            lua_pushstring(L, text);
         break;
     case CSL_FLOAT:
         lua_pushnumber(L, csl_parse_number(text));
@@ -96,6 +97,10 @@ static bool push_dimension(lua_State *L, array_reader *reader, int depth) {
         return malformed(L);
     lua_newtable(L);
     reader->at++;
+    if (*reader->at == '}') {
+        luaL_getmetatable(L, CSL_EMPTY_ARRAY);
+        lua_setmetatable(L, -2);
+    }
     for (int count = 1; *reader->at != '}'; count++) {
         if (count > 1 && (reader->at == reader->end || *reader->at++ != reader->delimiter))
             return malformed(L);

@@ -60,6 +60,7 @@ CISTERN_API int luaopen_cistern_core(lua_State *L) {
     csl_open_listen(L);
     csl_open_nginx(L);
     csl_open_values(L);
+    csl_open_sql(L);
     csl_open_workers(L);
     csl_open_policy(L);
     csl_open_simulate(L);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define EXACT_LIMIT (UINT64_C(1) << 53)
+#define MOST_DIGITS 19
 
 /* The C library keeps this locale ready made, so asking for it cannot fail. */
 static locale_t plain_locale;
@@ -60,13 +61,13 @@ size_t csl_format_number(lua_State *L, int index, char out[CSL_NUMBER_SIZE]) {
     return (size_t)length;
 }
 
-void csl_push_integer_text(lua_State *L, const char *text) {
+bool csl_push_integer(lua_State *L, const char *text, size_t length) {
     bool negative = *text == '-';
-    uint64_t magnitude = 0;
-    for (const char *digit = text + negative; *digit; digit++)
-        magnitude = magnitude * 10 + (uint64_t)(*digit - '0');
-    if (CSL_LUAJIT && magnitude > EXACT_LIMIT)
-        lua_pushstring(L, text);
-    else
-        lua_pushinteger(L, (lua_Integer)(negative ? 0 - magnitude : magnitude));
+    uint64_t magnitude = 0, most = CSL_LUAJIT ? EXACT_LIMIT : (uint64_t)INT64_MAX + negative;
+    for (size_t i = negative; i < length; i++)
+        magnitude = magnitude * 10 + (uint64_t)(text[i] - '0');
+    if (length - negative > MOST_DIGITS || magnitude > most)
+        return false;
+    lua_pushinteger(L, (lua_Integer)(negative ? 0 - magnitude : magnitude));
+    return true;
 }

@@ -11,7 +11,8 @@ enum {
 /* Writes the number at `index`, with a terminator, and returns its length. */
 size_t csl_format_number(lua_State *L, int index, char out[CSL_NUMBER_SIZE]);
 double csl_parse_number(const char *text);
-/* On LuaJIT, an integer that a double cannot hold exactly stays a string. */
-void csl_push_integer_text(lua_State *L, const char *text);
+/* Takes digits with an optional minus. False, and nothing is pushed, unless this Lua has that integer
+ * exactly. */
+bool csl_push_integer(lua_State *L, const char *text, size_t length);
 
 #endif

@@ -3,13 +3,24 @@
 
 #include "binding/values.h"
 #include "pg/job.h"
+#include "pg/sql.h"
 
 #define BYTEA "cistern.bytea"
-#define TYPED "cistern.typed" /* { text, OID } */
+#define TYPED "cistern.typed"     /* { text, OID } */
+#define ENCODED "cistern.encoded" /* { text, its form } */
 #define ENCODER "cistern.encoder"
 
 enum {
     LUAJIT_CDATA = 10
+};
+
+/* What a parameter's text was made from. */
+enum {
+    FORM_ARRAY = 1 << 0,
+    FORM_JSON_LIST = 1 << 1,
+    FORM_BACKSLASH = 1 << 2, /* it has one that bytea would take for an escape */
+    FORM_NULL_ELEMENT = 1 << 3,
+    FORM_BYTEA = 1 << 4
 };
 
 /* A 64-bit integer of LuaJIT's FFI prints as its digits and LL or ULL. */
@@ -37,9 +48,10 @@ static bool is_marked(lua_State *L, int index, const char *marker) {
 }
 
 /* Replaces a marked table with its text. Returns NULL or the problem, which it leaves on the stack. */
-static const char *unwrap(lua_State *L, int index, cistern_param *param) {
+static const char *unwrap(lua_State *L, int index, cistern_param *param, unsigned char *form) {
     param->bytea = is_marked(L, index, BYTEA);
     if (param->bytea) {
+        *form |= FORM_BYTEA;
         lua_rawgeti(L, index, 1);
     } else if (is_marked(L, index, TYPED)) {
         lua_rawgeti(L, index, 2);
@@ -47,23 +59,32 @@ static const char *unwrap(lua_State *L, int index, cistern_param *param) {
         lua_pop(L, 1);
         lua_rawgeti(L, index, 1);
     } else {
-        lua_getfield(L, LUA_REGISTRYINDEX, ENCODER);
-        lua_pushvalue(L, index);
-        lua_call(L, 1, 2);
-        if (lua_isnil(L, -2))
-            return lua_tostring(L, -1);
+        if (!is_marked(L, index, ENCODED)) {
+            lua_getfield(L, LUA_REGISTRYINDEX, ENCODER);
+            lua_pushvalue(L, index);
+            lua_call(L, 1, 2);
+            if (lua_isnil(L, -2))
+                return lua_tostring(L, -1);
+            lua_pop(L, 1);
+            lua_replace(L, index);
+        }
+        lua_rawgeti(L, index, 2);
+        *form |= (unsigned char)lua_tointeger(L, -1);
         lua_pop(L, 1);
+        lua_rawgeti(L, index, 1);
     }
     lua_replace(L, index);
     param->data = lua_tolstring(L, index, &param->length);
     return NULL;
 }
 
-static const char *read_param(lua_State *L, int index, cistern_param *param, char *number) {
+static const char *read_param(lua_State *L, int index, cistern_param *param, char *number,
+                              unsigned char *form) {
     *param = (cistern_param){0};
     int type = lua_type(L, index);
     if (type == LUA_TSTRING) {
         param->data = lua_tolstring(L, index, &param->length);
+        *form |= memchr(param->data, '\\', param->length) ? FORM_BACKSLASH : 0;
     } else if (type == LUA_TNUMBER) {
         param->data = number;
         param->length = csl_format_number(L, index, number);
@@ -71,7 +92,7 @@ static const char *read_param(lua_State *L, int index, cistern_param *param, cha
         param->data = lua_toboolean(L, index) ? "true" : "false";
         param->length = strlen(param->data);
     } else if (type == LUA_TTABLE) {
-        return unwrap(L, index, param);
+        return unwrap(L, index, param, form);
     } else if (type == LUAJIT_CDATA && push_cdata_digits(L, index)) {
         lua_replace(L, index);
         param->data = lua_tolstring(L, index, &param->length);
@@ -81,40 +102,89 @@ static const char *read_param(lua_State *L, int index, cistern_param *param, cha
     return NULL;
 }
 
-static cistern_param *push_room(lua_State *L, size_t count, char **numbers) {
-    cistern_param *params = lua_newuserdata(L, count * (sizeof *params + CSL_NUMBER_SIZE));
-    *numbers = (char *)(params + count);
-    return params;
-}
-
-cistern_error *csl_read_params(lua_State *L, int first, csl_few_params *few, cistern_request *request) {
-    size_t count = lua_gettop(L) >= first ? (size_t)(lua_gettop(L) - first + 1) : 0;
-    char *numbers = (char *)few->numbers;
-    cistern_param *params = count <= CSL_FEW_PARAMS ? few->params : push_room(L, count, &numbers);
-    request->params = params;
-    request->count = count;
-    for (size_t i = 0; i < count; i++) {
-        const char *problem = read_param(L, first + (int)i, &params[i], numbers + i * CSL_NUMBER_SIZE);
-        if (problem)
-            return cs_pg_parameter_error(request, i, problem);
-    }
-    return NULL;
-}
-
-cistern_error *csl_read_param_list(lua_State *L, int list, cistern_request *request) {
-    size_t count = request->rows * request->count;
+typedef struct {
+    cistern_param *params;
     char *numbers;
-    cistern_param *params = push_room(L, count, &numbers);
-    request->params = params;
-    int at = lua_gettop(L) + 1;
+    unsigned char *forms; /* one for each column */
+} room;
+
+static room push_room(lua_State *L, size_t values, size_t columns) {
+    cistern_param *params = lua_newuserdata(L, values * (sizeof *params + CSL_NUMBER_SIZE) + columns);
+    char *numbers = (char *)(params + values);
+    return (room){params, numbers, memset(numbers + values * CSL_NUMBER_SIZE, 0, columns)};
+}
+
+static cistern_error *read_into(lua_State *L, int index, room room, cistern_request *request, size_t i) {
+    unsigned char *form = &room.forms[i % request->count];
+    const char *problem = read_param(L, index, &room.params[i], room.numbers + i * CSL_NUMBER_SIZE, form);
+    request->flags |= *form & FORM_NULL_ELEMENT ? CISTERN_NULL_ELEMENTS : 0;
+    if (!problem && (*form & FORM_BYTEA) && (*form & FORM_BACKSLASH))
+        problem =
+            "is marked with cistern.bytea in some rows, and in others is a string with a backslash: mark "
+            "them all";
+    return problem ? cs_pg_parameter_error(request, i, problem) : NULL;
+}
+
+cistern_error *csl_read_params(lua_State *L, int first, csl_few_params *few, cistern_request *request,
+                               const unsigned char **forms) {
+    size_t count = lua_gettop(L) >= first ? (size_t)(lua_gettop(L) - first + 1) : 0;
+    room space = count > CSL_FEW_PARAMS
+                     ? push_room(L, count, count)
+                     : (room){few->params, (char *)few->numbers, memset(few->forms, 0, sizeof few->forms)};
+    request->params = space.params;
+    request->count = count;
+    *forms = space.forms;
+    cistern_error *error = NULL;
+    for (size_t i = 0; i < count && !error; i++)
+        error = read_into(L, first + (int)i, space, request, i);
+    return error;
+}
+
+cistern_error *csl_read_param_list(lua_State *L, int list, cistern_request *request,
+                                   const unsigned char **forms) {
+    size_t count = request->rows * request->count;
+    room space = push_room(L, count, request->count);
+    request->params = space.params;
+    *forms = space.forms;
+    lua_createtable(L, (int)count, 0);
+    int texts = lua_gettop(L);
     for (size_t i = 0; i < count; i++) {
         lua_rawgeti(L, list, (int)i + 1);
-        const char *problem = read_param(L, at, &params[i], numbers + i * CSL_NUMBER_SIZE);
-        if (problem)
-            return cs_pg_parameter_error(request, i, problem);
-        lua_rawseti(L, list, (int)i + 1);
+        cistern_error *error = read_into(L, texts + 1, space, request, i);
+        if (error)
+            return error;
+        lua_rawseti(L, texts, (int)i + 1);
     }
     return NULL;
+}
+
+bool csl_push_suspects(lua_State *L, const cistern_request *request, const unsigned char *forms) {
+    unsigned all = 0;
+    for (size_t i = 0; i < request->count; i++)
+        all |= forms[i];
+    if (!(all & (FORM_ARRAY | FORM_JSON_LIST | FORM_BACKSLASH)) || !request->sql)
+        return false;
+    unsigned char *uses = memset(lua_newuserdata(L, request->count), 0, request->count);
+    cs_sql_parameter_uses((cs_scanner){.at = request->sql}, uses, request->count);
+    bool any = false;
+    for (size_t i = 0; i < request->count; i++) {
+        bool in_list = uses[i] & CS_USED_IN_LIST, array = forms[i] & FORM_ARRAY;
+        bool list = array ? in_list || (uses[i] & CS_USED_UNTYPED) : in_list && (forms[i] & FORM_JSON_LIST);
+        bool backslash = (forms[i] & FORM_BACKSLASH) && (uses[i] & CS_USED_AS_BYTES);
+        if (!list && !backslash)
+            continue;
+        if (!any)
+            lua_newtable(L);
+        any = true;
+        lua_createtable(L, 0, 5);
+        csl_set_integer(L, "index", (int64_t)i + 1);
+        csl_set_boolean(L, "array", array);
+        csl_set_boolean(L, "list", list);
+        csl_set_boolean(L, "in_list", in_list);
+        csl_set_boolean(L, "backslash", backslash);
+        lua_rawseti(L, -2, (int)lua_rawlen(L, -2) + 1);
+    }
+    return any;
 }
 
 /* A plain value's text as a parameter, or nil and the problem. */
@@ -122,7 +192,8 @@ static int param_text(lua_State *L) {
     lua_settop(L, 1);
     cistern_param param;
     char number[CSL_NUMBER_SIZE];
-    const char *problem = read_param(L, 1, &param, number);
+    unsigned char form = 0;
+    const char *problem = read_param(L, 1, &param, number, &form);
     if (problem || !param.data)
         lua_pushnil(L);
     else
@@ -150,10 +221,19 @@ void csl_open_values(lua_State *L) {
     lua_setfield(L, -2, "bytea");
     luaL_newmetatable(L, TYPED);
     lua_setfield(L, -2, "typed");
+    luaL_newmetatable(L, ENCODED);
+    lua_setfield(L, -2, "encoded");
     luaL_newmetatable(L, "cistern.array");
     lua_setfield(L, -2, "array");
     luaL_newmetatable(L, "cistern.json");
     lua_setfield(L, -2, "json");
     lua_setfield(L, -2, "markers");
+    lua_newtable(L);
+    csl_set_integer(L, "array", FORM_ARRAY);
+    csl_set_integer(L, "json_list", FORM_JSON_LIST);
+    csl_set_integer(L, "backslash", FORM_BACKSLASH);
+    csl_set_integer(L, "null_element", FORM_NULL_ELEMENT);
+    lua_setfield(L, -2, "forms");
+    csl_open_json(L);
     csl_open_rows(L);
 }

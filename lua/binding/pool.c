@@ -66,6 +66,13 @@ static int configured(lua_State *L) {
     return *options ? 1 : luaL_error(L, "not enough memory");
 }
 
+static int connects_with(lua_State *L) {
+    char value[4096];
+    cistern_pool_connects_with(csl_check_pool(L, 1), luaL_checkstring(L, 2), value, sizeof value);
+    lua_pushstring(L, value);
+    return 1;
+}
+
 static int override(lua_State *L) {
     const cistern_options *sizes = lua_isnoneornil(L, 2) ? NULL : csl_check_options(L, 2);
     cistern_error *error = NULL;
@@ -106,6 +113,7 @@ void csl_open_pool(lua_State *L) {
         {"start", start},
         {"configure", configure},
         {"configured", configured},
+        {"connects_with", connects_with},
         {"override", override},
         {"pause", pause_pool},
         {"kill", kill_connections},

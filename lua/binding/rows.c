@@ -1,7 +1,8 @@
 /* Results as Lua tables.
  *
  * A result is a plain list of rows. Its other fields come from its metatable, which is shared by all results
- * with the same command tag and column names, so a repeated query builds nothing but its rows.
+ * with the same command tag and column names, so a repeated query builds nothing but its rows. An empty
+ * one may need lua-cjson's metatable instead, to be encoded as a list: then its own is kept in a weak table.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -10,16 +11,65 @@
 #include "binding/values.h"
 
 enum {
-    MAX_COLUMNS = 1664 /* PostgreSQL's own limit */
+    MAX_COLUMNS = 1664,        /* PostgreSQL's own limit */
+    FIRST_UNFIXED_TYPE = 10000 /* an OID from here on differs between databases */
 };
 
+#define DISPLACED "cistern.displaced_metatables"
+
 static const char metatables_key = 0;
+
+static int64_t type_key(const cistern_result *part, uint32_t type) {
+    return type < FIRST_UNFIXED_TYPE ? type : csl_type_base(part) + type;
+}
+
+/* Pushes a result's own metatable, or else any other that the value has. */
+static bool push_metatable(lua_State *L, int index) {
+    if (!lua_getmetatable(L, index))
+        return false;
+    luaL_getmetatable(L, CSL_EMPTY_ARRAY);
+    bool displaced = lua_rawequal(L, -1, -2);
+    lua_pop(L, 1 + displaced);
+    if (!displaced)
+        return true;
+    lua_getfield(L, LUA_REGISTRYINDEX, DISPLACED);
+    lua_pushvalue(L, index);
+    lua_rawget(L, -2);
+    lua_remove(L, -2);
+    bool found = !lua_isnil(L, -1);
+    lua_pop(L, !found);
+    return found;
+}
+
+/* Gives the list at `rows` the metatable on top of the stack, and leaves the list on top. */
+static void set_metatable(lua_State *L, int rows) {
+    if (lua_rawlen(L, rows) == 0) {
+        luaL_getmetatable(L, CSL_EMPTY_ARRAY);
+        if (lua_isnil(L, -1)) {
+            lua_pop(L, 1);
+        } else {
+            lua_getfield(L, LUA_REGISTRYINDEX, DISPLACED);
+            lua_pushvalue(L, rows);
+            lua_pushvalue(L, -4);
+            lua_rawset(L, -3);
+            lua_pop(L, 1);
+        }
+    }
+    lua_setmetatable(L, rows);
+    lua_settop(L, rows);
+}
 
 /* A metatable's entry 1 is its signature: the tag and each column's name, with a zero byte after each. */
 static int index_result(lua_State *L) {
     const char *key = lua_type(L, 2) == LUA_TSTRING ? lua_tostring(L, 2) : "";
-    if (!*key || !lua_getmetatable(L, 1))
+    if (!*key || !push_metatable(L, 1))
         return 0;
+    lua_getfield(L, -1, "__index");
+    if (lua_istable(L, -1)) {
+        lua_getfield(L, -1, key);
+        return 1;
+    }
+    lua_pop(L, 1);
     if (strcmp(key, "affected") == 0) {
         lua_rawgeti(L, -1, 2);
         return 1;
@@ -44,15 +94,20 @@ static int index_result(lua_State *L) {
 
 bool csl_push_result_fields(lua_State *L, int index) {
     int top = lua_gettop(L);
-    if (!luaL_getmetafield(L, index, "__index") || lua_tocfunction(L, -1) != index_result) {
+    if (!push_metatable(L, index))
+        return false;
+    lua_pushliteral(L, "__index");
+    lua_rawget(L, -2);
+    if (lua_tocfunction(L, -1) != index_result) {
         lua_settop(L, top);
         return false;
     }
-    lua_getmetatable(L, index);
+    lua_pushvalue(L, top + 1);
     lua_rawgeti(L, -1, 1);
     lua_replace(L, top + 1);
     lua_rawgeti(L, -1, 2);
     lua_replace(L, top + 2);
+    lua_settop(L, top + 2);
     return true;
 }
 
@@ -74,8 +129,7 @@ void csl_set_result_fields(lua_State *L) {
         lua_pushvalue(L, -2);
         lua_rawset(L, metatables);
     }
-    lua_setmetatable(L, rows);
-    lua_settop(L, rows);
+    set_metatable(L, rows);
 }
 
 static void set_fields(lua_State *L, const cistern_result *part) {
@@ -112,7 +166,7 @@ static bool lay_out(lua_State *L, const cistern_result *part, int plans, layout 
     luaL_checkstack(L, 2 * layout->columns + LUA_MINSTACK, "too many columns");
     for (int column = 0; column < layout->columns; column++) {
         lua_pushstring(L, cistern_result_column_name(part, column));
-        lua_pushinteger(L, (lua_Integer)cistern_result_column_type(part, column));
+        lua_pushinteger(L, type_key(part, cistern_result_column_type(part, column)));
         lua_rawget(L, plans);
         if (lua_isnil(L, -1))
             return false;
@@ -180,7 +234,7 @@ static int push_types(lua_State *L, const cistern_result *result) {
     lua_newtable(L);
     for (const cistern_result *part = result; part; part = cistern_result_next(part)) {
         for (int column = 0; column < cistern_result_columns(part); column++) {
-            lua_pushinteger(L, (lua_Integer)cistern_result_column_type(part, column));
+            lua_pushinteger(L, type_key(part, cistern_result_column_type(part, column)));
             lua_pushboolean(L, true);
             lua_rawset(L, -3);
         }
@@ -205,10 +259,21 @@ static int push_totals(lua_State *L, const cistern_result *result, bool with_dat
     return with_data ? 2 : 1;
 }
 
+static int push_parameters(lua_State *L, const cistern_result *description) {
+    lua_newtable(L);
+    for (int i = 0; i < cistern_result_parameters(description); i++) {
+        lua_pushinteger(L, type_key(description, cistern_result_parameter_type(description, i)));
+        lua_rawseti(L, -2, i + 1);
+    }
+    return 1;
+}
+
 int csl_push_result(lua_State *L, const cistern_result *result, int plans, bool arrays, csl_shape shape,
                     cistern_error **error) {
     if (shape == CSL_TOTAL || shape == CSL_COPIED)
         return push_totals(L, result, shape == CSL_COPIED);
+    if (shape == CSL_PARAMETERS)
+        return push_parameters(L, result);
     row_form form = arrays ? LISTED : shape == CSL_SPARSE ? NAMED_SPARSE : NAMED;
     if (shape == CSL_ONE && result)
         return push_rows(L, result, NULL, plans, form, error) || *error ? 1 : push_types(L, result);
@@ -233,7 +298,29 @@ static int decode(lua_State *L) {
     return 2;
 }
 
+/* (list, fields) */
+static int as_result(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    luaL_checktype(L, 2, LUA_TTABLE);
+    lua_createtable(L, 0, 1);
+    lua_pushvalue(L, 2);
+    lua_setfield(L, -2, "__index");
+    set_metatable(L, 1);
+    return 1;
+}
+
 void csl_open_rows(lua_State *L) {
+    int module = lua_gettop(L);
+    csl_push_weak_table(L, DISPLACED, "k");
+    luaL_getmetatable(L, CSL_EMPTY_ARRAY);
+    if (lua_istable(L, -1)) {
+        lua_pushcfunction(L, index_result);
+        lua_setfield(L, -2, "__index");
+    }
+    lua_settop(L, module);
+    lua_pushcfunction(L, as_result);
+    lua_setfield(L, -2, "as_result");
+
     lua_pushlightuserdata(L, (void *)&metatables_key);
     lua_newtable(L);
     lua_createtable(L, 0, 1);
@@ -255,6 +342,7 @@ void csl_open_rows(lua_State *L) {
     csl_set_integer(L, "each", CSL_EACH);
     csl_set_integer(L, "sparse", CSL_SPARSE);
     csl_set_integer(L, "total", CSL_TOTAL);
+    csl_set_integer(L, "parameters", CSL_PARAMETERS);
     csl_set_integer(L, "copied", CSL_COPIED);
     lua_setfield(L, -2, "shapes");
 }

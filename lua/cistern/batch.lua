@@ -1,5 +1,6 @@
 -- One statement over many rows of parameters, a slice at a time so that memory stays flat.
 local core = require "cistern.core"
+local params = require "cistern.params"
 local request = require "cistern.request"
 
 local SLICE_VALUES, SLICE_ROWS, SLICE_BYTES = 16384, 2048, 1024 * 1024
@@ -65,7 +66,8 @@ return function(conn, sql, rows)
     local full = held == SLICE_ROWS or held * count >= SLICE_VALUES or bytes >= SLICE_BYTES
     -- A row of another width starts a slice, so that the server's refusal names it.
     if held > 0 and (full or row_width ~= count) then
-      local slice, message, code, details = request.run_batch(conn, sql, values, held, count)
+      local slice, message, code, details =
+        request.run(conn, core.verbs.batch, core.shapes.total, sql, values, held, count)
       if not slice then
         ---@cast details table
         return failed_at(details.row and done + details.row, message, code, details)
@@ -78,7 +80,7 @@ return function(conn, sql, rows)
         local value = row[i]
         -- Written now, because an iterator may fill the same table again for its next row.
         if type(value) == "table" and MUTABLE[getmetatable(value)] then
-          value, problem = core.param_text(value)
+          value, problem = params.encode(value)
           if problem then
             local message = ("parameter %d %s"):format(i, problem)
             return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })

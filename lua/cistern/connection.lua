@@ -36,7 +36,7 @@ function Connection:state()
   return core.lease_state(self.target)
 end
 
----Whether a statement was seen to change the session, so that it will be reset on release.
+---False only while the session is known to hold nothing that its statements left.
 ---@return boolean
 function Connection:has_session_state()
   return core.has_session_state(self.target)

@@ -39,6 +39,9 @@
 ---@field shapes table<string, integer> the ways to read a result
 ---@field kinds table<string, integer> the decoders that are built in
 ---@field markers table<string, table> the metatables of marked parameters
+---@field forms table<string, integer> flags for what an encoded parameter was made from
+---@field json_array table the metatable of JSON arrays
+---@field json_memory table<table, table>
 ---@field event_names string[]
 ---@field bucket_bounds number[]
 ---@field now fun(): number
@@ -51,6 +54,7 @@
 ---@field pool fun(options: cistern.core.Options): userdata?, string?, string?, table?
 ---@field pool_name fun(handle: userdata): string
 ---@field configured fun(handle: userdata): cistern.core.Options
+---@field connects_with fun(handle: userdata, keyword: string): string
 ---@field start cistern.core.Change
 ---@field configure cistern.core.Change
 ---@field override cistern.core.Change
@@ -63,8 +67,7 @@
 ---@field statements fun(handle: userdata): table[]
 ---@field subscribe fun(handle: userdata): cistern.core.Events
 ---@field emit_action fun(handle: userdata, action: string, summary: string, scope: string, by: string, reason: string)
----@field send cistern.core.Start
----@field send_batch cistern.core.Start
+---@field send fun(...): any, any, string?, table? the call; or false and the suspects among its parameters
 ---@field acquire cistern.core.Start
 ---@field ready cistern.core.Start
 ---@field close cistern.core.Start
@@ -79,6 +82,9 @@
 ---@field release fun(lease: userdata)
 ---@field lease_state fun(lease: userdata): "idle"|"transaction"|"failed"|"busy"|"gone"|"released"
 ---@field has_session_state fun(lease: userdata): boolean
+---@field shows_session_state fun(lease: userdata): boolean
+---@field keep fun(lease: userdata)
+---@field type_base fun(call: userdata): integer?
 ---@field done fun(call: userdata): boolean
 ---@field block fun(call: userdata)
 ---@field enlist fun(call: userdata): integer?
@@ -90,8 +96,12 @@
 ---@field nginx_add_waker fun(semaphore: any): integer, userdata
 ---@field nginx_park fun(call: userdata): integer?
 ---@field param_text fun(value: any): string?, string?
----@field set_encoder fun(encode: fun(value: table): string?, string?)
+---@field set_encoder fun(encode: fun(value: table): table?, string?)
 ---@field decode fun(plan: any, text: string): any, string?
+---@field decode_json fun(text: string): any
+---@field as_result fun(rows: table, fields: table): cistern.Result
+---@field scan fun(sql: string, position: integer): string, string, integer
+---@field scan_statements fun(sql: string): { begins: boolean, commits: boolean, rolls_back: boolean }[]
 ---@field load_policy fun(path: string, time: number?): cistern.core.Script?, string?, string?, table?
 ---@field set_policy fun(handle: userdata, plan: table): true?, string?, string?, table?
 ---@field reload_policy fun(handle: userdata): true?, string?, string?, table?

@@ -1,71 +1,185 @@
--- JSON through lua-cjson, with a check on each side that no number changes on the way.
-local cjson = require("cjson").new()
+-- JSON that survives: what is decoded, edited and encoded again changes only where it was edited.
+-- The decoder is in C (binding/json.c), which also describes the memos that are read here.
+local cjson = require "cjson"
 local core = require "cistern.core"
+
+local ARRAY, memory, null = core.json_array, core.json_memory, core.null
+local EMPTY_ARRAY_MARK, EMPTY_ARRAY = cjson.empty_array_mt, cjson.empty_array
+local MARKERS = { [core.markers.array] = true, [core.markers.bytea] = true, [core.markers.json] = true }
+local NONE = {}
+-- An array's holes are written as null, but not out of all proportion to what it holds.
+local MOST_HOLES = 1024
 
 local json = {}
 
--- OpenResty's lua-cjson allows 16 digits, and the original 14.
-pcall(cjson.encode_number_precision, 16)
+---Raises if the text is malformed.
+---@type fun(text: string): any
+json.decode = core.decode_json
 
-local LONG_NUMBER = ("%d"):rep(16)
-
-local function rounded_integer(text)
-  local outside_strings = text:gsub("\\.", ""):gsub('"[^"]*"', "")
-  for number in outside_strings:gmatch "%-?%d[%d.eE+-]*" do
-    if #number >= 16 and number:find "^%-?%d+$" then
-      local value = cjson.decode(number)
-      if tostring(value) ~= number and (("%.0f"):format(value) ~= number or math.abs(value) > 2 ^ 53) then
-        return number
-      end
-    end
+---Marks a table as a JSON array, even when it is empty.
+---@param list? table
+---@return table
+function json.array(list)
+  list = list == nil and {} or list
+  if type(list) ~= "table" then
+    error("cistern.json_array's argument must be a table, not a " .. type(list), 2)
   end
+  return setmetatable(list, ARRAY)
 end
 
----Raises if lua-cjson would round an integer.
----@param text string
----@return any
-function json.decode(text)
-  local number = text:find(LONG_NUMBER) and rounded_integer(text)
-  if number then
-    local advice = 'read it with types = { json = "text" } or types = { jsonb = "text" }'
-    error(("the integer %s would lose digits in lua-cjson: %s"):format(number, advice), 0)
-  end
-  return cjson.decode(text)
+local ESCAPES = {
+  ['"'] = '\\"',
+  ["\\"] = "\\\\",
+  ["\b"] = "\\b",
+  ["\f"] = "\\f",
+  ["\n"] = "\\n",
+  ["\r"] = "\\r",
+  ["\t"] = "\\t",
+}
+for byte = 0, 31 do
+  ESCAPES[string.char(byte)] = ESCAPES[string.char(byte)] or ("\\u%04x"):format(byte)
 end
 
-local MARKERS = { [core.markers.array] = true, [core.markers.bytea] = true, [core.markers.json] = true }
+local function escape_surrogate(second, third)
+  return ("\\u%04x"):format(0xD000 + second:byte() % 64 * 64 + third:byte() % 64)
+end
 
----How lua-cjson would alter something in `value`, if it would.
-local function alteration(value)
-  if type(value) == "number" and tonumber(cjson.encode(value)) ~= value then
-    return ("holds a number that lua-cjson would round to %s: "):format(cjson.encode(value))
-      .. "put it in a string, or pass the JSON text itself as the parameter"
-  elseif type(value) == "table" and MARKERS[getmetatable(value)] then
-    return "holds a value marked with cistern.array, bytea or json: inside JSON, use plain tables and strings"
-  elseif type(value) == "table" then
-    for key, item in pairs(value) do
-      local found = alteration(key) or alteration(item)
-      if found then
-        return found
-      end
+local function quote(text)
+  if text:find '[%c"\\\237]' then
+    text = text:gsub('[%c"\\]', ESCAPES):gsub("\237([\160-\191])([\128-\191])", escape_surrogate)
+  end
+  return '"' .. text .. '"'
+end
+
+local function refuse(format, ...)
+  error({ problem = format:format(...) })
+end
+
+local function number_text(value)
+  if type(value) == "number" and (value ~= value or math.abs(value) == math.huge) then
+    refuse("it holds %s, which JSON has no number for", (core.param_text(value)))
+  end
+  local kind = type(value)
+  return (kind == "number" or kind == "cdata") and core.param_text(value) or refuse("it holds a %s", kind)
+end
+
+local function scalar_text(value)
+  if type(value) == "string" then
+    return quote(value)
+  elseif type(value) == "boolean" then
+    return tostring(value)
+  elseif value == nil or value == null then
+    return "null"
+  end
+  return EMPTY_ARRAY and value == EMPTY_ARRAY and "[]" or number_text(value)
+end
+
+-- How many elements it has as an array, or nil for an object. Unmarked, only a list from 1 is an array.
+local function array_length(value, memo)
+  local mark = getmetatable(value)
+  if MARKERS[mark or false] then
+    refuse "it holds a value marked with cistern.array, bytea or json: use plain values, or cistern.json_array"
+  end
+  local count, last = 0, 0
+  for key in pairs(value) do
+    if type(key) ~= "number" or key < 1 or key % 1 ~= 0 then
+      return mark == ARRAY and refuse("an array has the key %s", tostring(key)) or nil
+    end
+    count, last = count + 1, math.max(last, key)
+  end
+  if mark == ARRAY and last - count > math.max(count, MOST_HOLES) then
+    refuse("an array of %d elements has one at %s", count, number_text(last))
+  elseif mark == ARRAY or count == 0 and mark and mark == EMPTY_ARRAY_MARK then
+    return last
+  end
+  return count > 0 and count == last and memo == NONE and last or nil
+end
+
+local function shorter_first(a, b)
+  return #a < #b or #a == #b and a < b
+end
+
+-- The names in the order that they were read in, then the rest as jsonb orders them; and the key for each.
+local function object_names(value, memo)
+  local keys, names, rest, placed = {}, {}, {}, {}
+  for key in pairs(value) do
+    local name = type(key) == "string" and key or number_text(key)
+    if keys[name] ~= nil then
+      refuse("an object has the key %s twice, as a string or a number", name)
+    end
+    keys[name] = key
+  end
+  for _, name in ipairs(memo.order or NONE) do
+    if keys[name] ~= nil and not placed[name] then
+      names[#names + 1], placed[name] = name, true
     end
   end
+  for name in pairs(keys) do
+    rest[#rest + 1] = not placed[name] and name or nil
+  end
+  table.sort(rest, shorter_first)
+  for _, name in ipairs(rest) do
+    names[#names + 1] = name
+  end
+  return names, keys
+end
+
+local function spelling(memo, key, value)
+  if memo.values[key] == value then
+    return memo.texts[key]
+  end
+  return memo.spellings and memo.spellings[value]
+end
+
+local function open(value, parent)
+  local memo = memory[value] or NONE
+  local level = { table = value, memo = memo, parent = parent, done = 0, length = array_length(value, memo) }
+  if not level.length then
+    level.names, level.keys = object_names(value, memo)
+    level.length = #level.names
+  end
+  return level
+end
+
+-- A loop, not a recursion, so that whatever depth was read can be written.
+local function write(document)
+  local out, count, inside = {}, 0, { [document] = true }
+  local level = open(document)
+  while level do
+    local index, piece = level.done + 1, level.done == 0 and (level.names and "{" or "[")
+    if index > level.length then
+      piece = (piece or "") .. (level.names and "}" or "]")
+      inside[level.table], level = nil, level.parent
+    else
+      local name = level.names and level.names[index]
+      local key = name and level.keys[name] or index
+      local value, memo = level.table[key], level.memo
+      level.done, piece = index, name and (piece or ",") .. quote(name) .. ":" or piece or ","
+      if type(value) ~= "table" then
+        piece = piece .. (memo.values and value ~= nil and spelling(memo, key, value) or scalar_text(value))
+      elseif inside[value] then
+        refuse "a table contains itself"
+      else
+        inside[value], level = true, open(value, level)
+      end
+    end
+    count = count + 1
+    out[count] = piece
+  end
+  return table.concat(out)
 end
 
 ---@param value any
 ---@return string? text
 ---@return string? problem to follow "parameter N"
 function json.encode(value)
-  -- Encoding comes first, because it refuses cycles and depths that the search would not survive.
-  local ok, text = pcall(cjson.encode, value)
-  if not ok then
-    return nil, "cannot be written as JSON: " .. tostring(text)
+  local ok, result = pcall(type(value) == "table" and write or scalar_text, value)
+  if ok then
+    return result
+  elseif type(result) ~= "table" then
+    error(result, 0)
   end
-  local problem = alteration(value)
-  if problem then
-    return nil, problem
-  end
-  return text
+  return nil, "cannot be written as JSON: " .. result.problem
 end
 
 return json

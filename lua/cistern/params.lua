@@ -6,6 +6,8 @@ local json = require "cistern.json"
 local MAX_DIMENSIONS = 6
 local BYTEA, ARRAY, JSON = core.markers.bytea, core.markers.array, core.markers.json
 
+local forms = core.forms
+
 local params = {}
 
 ---Marks a string as raw bytes.
@@ -50,6 +52,8 @@ local function write_element(value, out)
     text = "\\x" .. value[1]:gsub(".", HEX)
   else
     text, problem = core.param_text(value)
+    out.backslash = out.backslash or text and text:find("\\", 1, true)
+    out.null_element = out.null_element or not text
   end
   if problem then
     return "has an element that " .. problem
@@ -107,17 +111,40 @@ local function encode_array(list)
   if not problem and #shape > 1 and shape[#shape] == 0 then
     problem = "is an array of empty lists, which PostgreSQL cannot hold"
   end
-  return not problem and table.concat(out) or nil, problem
+  if problem then
+    return nil, problem
+  end
+  local form = forms.array + (out.backslash and forms.backslash or 0)
+  return table.concat(out), form + (out.null_element and forms.null_element or 0)
 end
 
-core.set_encoder(function(value)
-  local marker = getmetatable(value)
-  if marker == ARRAY then
-    return encode_array(value[1])
-  elseif marker == JSON then
-    return json.encode(value[1])
+local function encode_json(value)
+  local text, problem = json.encode(value)
+  if not text then
+    return nil, problem
   end
-  return nil, "is a bare table: mark it with cistern.array or cistern.json"
-end)
+  local form = text:find("\\", 1, true) and forms.backslash or 0
+  return text, form + (text:sub(1, 1) == "[" and forms.json_list or 0)
+end
+
+local ENCODERS = { [ARRAY] = encode_array, [JSON] = encode_json }
+
+---An array or a JSON value as a parameter that holds its text, and so no longer changes with it.
+---@param value table
+---@return table? parameter
+---@return string? problem to follow "parameter N"
+function params.encode(value)
+  local encode = ENCODERS[getmetatable(value) or false]
+  if not encode then
+    return nil, "is a bare table: mark it with cistern.array or cistern.json"
+  end
+  local text, form = encode(value[1])
+  if not text then
+    return nil, form
+  end
+  return (setmetatable({ text, form }, core.markers.encoded))
+end
+
+core.set_encoder(params.encode)
 
 return params

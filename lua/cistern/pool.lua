@@ -21,6 +21,7 @@ local CLOSE_TIMEOUT = 5
 ---@field handle userdata
 ---@field options? table a view's, as given to `with`
 ---@field root_decoding cistern.Decoding
+---@field cleared? { expires: number, keys: table<string, true> } see suspects.lua
 ---@field hooks? cistern.HookSet
 local Pool = {}
 for name, method in pairs(statements) do
@@ -141,7 +142,7 @@ function Pool:configure(given)
 end
 
 ---A cheap view of the pool, whose calls have these options.
----@param given { client?: string, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, rows?: "named"|"array", types?: table }
+---@param given { client?: string, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, rows?: "named"|"array", types?: table, settings?: table<string, string|number|boolean>, cache?: boolean }
 ---@return cistern.Pool? view
 ---@return string? message
 ---@return string? code

@@ -1,22 +1,27 @@
 -- Sending one request and reading its result, for pools, views and leased connections alike.
 local core = require "cistern.core"
 local loops = require "cistern.loops"
+local suspects = require "cistern.suspects"
 local types = require "cistern.types"
 
+local unpack = table.unpack or rawget(_G, "unpack")
 local check, leave, now = loops.check, loops.leave, core.now
 local send, take_rows = core.send, core.take_rows
 local QUERY, ONE = core.verbs.query, core.shapes.one
+local BATCH, CHECKED = core.verbs.batch, core.verbs.checked
 local HOUSEKEEPING = { false, false, false, true }
 
 ---What pools, views and connections have in common.
 ---@class cistern.Source
 ---@field target userdata a pool's handle, or a lease
 ---@field pool cistern.Pool
----@field view? table the C module's form: client, acquire_timeout, query_timeout
+---@field view? table in the C module's form
 ---@field deadline? number seconds allowed to each call
 ---@field expires? number on the clock, while one call of several statements is under way
 ---@field arrays? boolean whether rows are lists
 ---@field decoding? cistern.Decoding a view's own; otherwise the pool's
+---@field depth? integer only a connection has one
+---@field on_connection fun(self: cistern.Source, work: function, ...): any, any, any, any
 ---@field note_failure? fun(self: cistern.Source, code: string, details: table)
 
 local request = {}
@@ -30,22 +35,24 @@ function request.expiry(source)
 end
 
 local function learn_types(source, loop, decoding, numbers, expires)
-  local unknown = decoding:unknown(numbers)
+  local unknown, base = decoding:unknown(numbers)
   if not unknown then
     decoding:learn(numbers)
     return true
   end
   local call, message, code = send(source.target, HOUSEKEEPING, expires, QUERY, types.LOOK_UP, unknown)
-  local rows
-  if call then
-    loop.wait(call)
-    rows, message, code = take_rows(call, types.LOOK_UP_PLANS, true, ONE)
+  if not call then
+    return nil, message, code
   end
-  if rows then
-    decoding:learn(numbers, rows)
-    return true
+  loop.wait(call)
+  local answered_from, rows = core.type_base(call), nil
+  rows, message, code = take_rows(call, types.LOOK_UP_PLANS, true, ONE)
+  if rows and base and answered_from ~= base then
+    return nil, "the pool has moved to another database", "unavailable"
+  elseif rows then
+    decoding:learn(numbers, rows, answered_from)
   end
-  return nil, "the statement ran, but its columns' types could not be looked up: " .. message, code
+  return rows, message, code
 end
 
 local function failed(source, message, code, details)
@@ -67,6 +74,7 @@ local function complete(source, loop, shape, expires, call, message, code, detai
     rows, extra, code = learn_types(source, loop, decoding, extra, expires)
     if not rows then
       core.finish(call)
+      extra = "the statement ran, but its columns' types could not be looked up: " .. extra
       return failed(source, extra, code, { outcome = "unknown" })
     end
     rows, extra, code, details = take_rows(call, decoding.plans, source.arrays, shape)
@@ -79,11 +87,70 @@ local function complete(source, loop, shape, expires, call, message, code, detai
   return leave(rows)
 end
 
+local function describe_parameters(conn, loop, decoding, expires, sql, ...)
+  local call, message, code, details = send(conn.target, conn.view, expires, core.verbs.describe, sql, ...)
+  local found
+  if call then
+    loop.wait(call)
+    found, message, code, details = take_rows(call, decoding.plans, false, core.shapes.parameters)
+  end
+  if not found then
+    return nil, message, code, details
+  end
+  local numbers, learnt = {}, nil
+  for _, number in ipairs(found) do
+    numbers[number] = true
+  end
+  learnt, message, code = learn_types(conn, loop, decoding, numbers, expires)
+  return learnt and found, message, code, {}
+end
+
+local function send_suspects(conn, loop, expires, list, verb, sql, ...)
+  if not suspects.were_cleared(list, conn, sql) then
+    local decoding = conn.decoding or conn.pool.root_decoding
+    local found, message, code, details
+    if verb == BATCH then
+      local values, _, count = ...
+      found, message, code, details =
+        describe_parameters(conn, loop, decoding, expires, sql, unpack(values, 1, count))
+    else
+      found, message, code, details = describe_parameters(conn, loop, decoding, expires, sql, ...)
+    end
+    if found then
+      message, code, details = suspects.judge(list, found, decoding), "invalid", {}
+    end
+    if message then
+      details.outcome = details.sqlstate and details.outcome or "not_sent"
+      return nil, message, code, details
+    end
+    suspects.clear(list, conn, sql)
+  end
+  return send(conn.target, conn.view, expires, verb + CHECKED, sql, ...)
+end
+
+---Starts a call on a connection.
+---@param conn cistern.Source
+---@param loop cistern.Loop
+---@param expires? number
+---@param verb integer
+---@param ... any the SQL and its parameters
+---@return userdata? call
+---@return string? message
+---@return string? code
+---@return table? details
+function request.start(conn, loop, expires, verb, ...)
+  local call, message, code, details = send(conn.target, conn.view, expires, verb, ...)
+  if call == false then
+    return send_suspects(conn, loop, expires, message, verb, ...)
+  end
+  return call, message, code, details
+end
+
 ---@param source cistern.Source
 ---@param verb integer one of core.verbs
 ---@param shape integer one of core.shapes
 ---@param sql? string
----@param ... any parameters
+---@param ... any parameters; for a batch, all rows' values in one list, the number of rows, and their width
 ---@return any result
 ---@return any message or the second value of the shape
 ---@return string? code
@@ -94,7 +161,15 @@ function request.run(source, verb, shape, sql, ...)
     return failed(source, message, code, details)
   end
   local expires = request.expiry(source)
-  return complete(source, loop, shape, expires, send(source.target, source.view, expires, verb, sql, ...))
+  local call
+  call, message, code, details = send(source.target, source.view, expires, verb, sql, ...)
+  if call == false then
+    if not source.depth and not suspects.were_cleared(message, source, sql) then
+      return source:on_connection(request.run, verb, shape, sql, ...)
+    end
+    call, message, code, details = send_suspects(source, loop, expires, message, verb, sql, ...)
+  end
+  return complete(source, loop, shape, expires, call, message, code, details)
 end
 
 ---The next part of an open stream or COPY TO.
@@ -113,38 +188,12 @@ function request.fetch(conn, shape)
   return result, message, code, details
 end
 
----Runs one statement over `rows` sets of `count` parameters, laid end to end in `values`.
----@param conn cistern.Source
----@param sql string
----@param values any[]
----@param rows integer
----@param count integer
----@return integer? affected
----@return string? message
----@return string? code
----@return table? details
-function request.run_batch(conn, sql, values, rows, count)
-  local loop, message, code, details = check()
-  if not loop then
-    return failed(conn, message, code, details)
-  end
-  local expires = request.expiry(conn)
-  local total = core.shapes.total
-  return complete(
-    conn,
-    loop,
-    total,
-    expires,
-    core.send_batch(conn.target, conn.view, expires, sql, values, rows, count)
-  )
-end
-
 ---A result with no rows.
 ---@param fields table `affected`, and any others
 ---@return cistern.Result
 function request.summary(fields)
   fields.columns = {}
-  return setmetatable({}, { __index = fields })
+  return core.as_result({}, fields)
 end
 
 return request

@@ -20,7 +20,6 @@ local QUERY, PREPARED, ONE = core.verbs.query, core.verbs.prepared, core.shapes.
 ---@field count? integer of a batch: its rows of parameters
 
 ---@class cistern.Statements: cistern.Source
----@field on_connection fun(self: cistern.Statements, work: function, ...): any, any, any, any
 local statements = {}
 
 ---@param sql string
@@ -53,7 +52,7 @@ function statements:script(sql)
     rows[i] = last[i]
   end
   local fields = { affected = last.affected, columns = last.columns, tag = last.tag, results = results }
-  return (setmetatable(rows, { __index = fields }))
+  return core.as_result(rows, fields)
 end
 
 ---Commits unless the function raises, returns false, or returns nil and an error.

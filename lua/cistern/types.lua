@@ -5,7 +5,16 @@ local json = require "cistern.json"
 
 local kinds = core.kinds
 
+-- A type's number is its OID. From this one on, the binding adds a base that stands for the database.
+local FIRST_UNFIXED, BASE_UNIT = 10000, 4294967296
+
 local types = {}
+
+---@param number integer
+---@return integer
+function types.oid(number)
+  return number % BASE_UNIT
+end
 
 ---@class cistern.Type
 ---@field name string
@@ -136,28 +145,44 @@ function Decoding:plan(number)
   return built_in[number] and DEFAULTS[found.name] or kinds.text
 end
 
+---A type, or for a domain the one that it is made of.
+---@param number? integer
+---@return cistern.Type?
+function Decoding:base_type(number)
+  local found = self.catalog[number or false]
+  return found and found.base and self:base_type(found.base) or found
+end
+
 ---The types among `numbers` that the server must be asked about, as LOOK_UP's parameter, or nil.
----@param numbers table<integer, true>
----@return string?
+---@param numbers table<integer, true> from one result
+---@return string? oids
+---@return integer? base of those that are not built in, if there are any
 function Decoding:unknown(numbers)
-  local list = {}
+  local list, base = {}, nil
   for number in pairs(numbers) do
-    list[#list + 1] = not self.catalog[number] and ("%.0f"):format(number) or nil
+    if not self.catalog[number] then
+      local oid = types.oid(number)
+      list[#list + 1], base = ("%.0f"):format(oid), oid >= FIRST_UNFIXED and number - oid or base
+    end
   end
-  return list[1] and "{" .. table.concat(list, ",") .. "}" or nil
+  return list[1] and "{" .. table.concat(list, ",") .. "}" or nil, base
 end
 
 ---Makes the plans for `numbers`.
 ---@param numbers table<integer, true>
 ---@param rows? any[][] what LOOK_UP gave
-function Decoding:learn(numbers, rows)
+---@param base? integer of the database that gave them
+function Decoding:learn(numbers, rows, base)
+  local function number_of(oid)
+    return type(oid) == "number" and (oid >= FIRST_UNFIXED and base + oid or oid) or nil
+  end
   for _, row in ipairs(rows or {}) do
-    self.catalog[row[1]] = {
+    self.catalog[number_of(row[1])] = {
       name = row[2],
       qualified = row[3] .. "." .. row[2],
       delimiter = row[4],
-      base = tonumber(row[5]),
-      element = tonumber(row[6]),
+      base = number_of(row[5]),
+      element = number_of(row[6]),
     }
   end
   for number in pairs(numbers) do

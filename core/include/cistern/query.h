@@ -13,6 +13,12 @@ extern "C" {
 typedef struct cistern_conn cistern_conn; /* a lease on one connection */
 typedef struct cistern_result cistern_result;
 
+#define CISTERN_MAX_SETTINGS 64
+
+typedef struct cistern_setting {
+    const char *name, *value;
+} cistern_setting;
+
 /* Who calls, and how long they can wait. NULL, or a zero field, means the pool's setting. */
 typedef struct cistern_view {
     size_t size;
@@ -22,6 +28,11 @@ typedef struct cistern_view {
     double deadline;   /* on the cistern_now clock: bounds the queue and the statement together */
     const char *where; /* the place in the program that leak reports name */
     bool internal;     /* housekeeping: served first, outside client rules, pauses and statistics */
+    /* The server's settings, in force for this call or lease alone. A lease keeps those that it was acquired
+     * with: a call on it gives the same or none. */
+    const cistern_setting *settings;
+    size_t setting_count;
+    bool no_cache; /* its statements are planned afresh each time */
 } cistern_view;
 
 typedef struct cistern_param {
@@ -54,8 +65,14 @@ typedef enum cistern_conn_status {
 } cistern_conn_status;
 
 CISTERN_API cistern_conn_status cistern_conn_state(const cistern_conn *conn);
-/* Whether the borrower was seen to leave session state, such as a SET or a temporary table. */
+/* False only while the session is known to hold nothing that the borrower left, such as a setting, a
+ * temporary table or a sequence's last value. */
 CISTERN_API bool cistern_conn_has_session_state(const cistern_conn *conn);
+/* Whether the text of one of its statements showed that it leaves some. */
+CISTERN_API bool cistern_conn_shows_session_state(const cistern_conn *conn);
+/* For a lease that stands in for a program's own connection. While it has no transaction open and shows no
+ * state, it may lie unused beyond max_hold and leak_after. */
+CISTERN_API void cistern_conn_keep(cistern_conn *conn);
 /* The oldest of the server's notices on this lease, or NULL. It keeps up to 64. The caller frees it. */
 CISTERN_API cistern_error *cistern_conn_take_notice(cistern_conn *conn);
 /* Has each new connection prepare `sql` before it is lent. */
@@ -66,6 +83,12 @@ CISTERN_API int cistern_result_rows(const cistern_result *result);
 CISTERN_API int cistern_result_columns(const cistern_result *result);
 CISTERN_API const char *cistern_result_column_name(const cistern_result *result, int column);
 CISTERN_API uint32_t cistern_result_column_type(const cistern_result *result, int column);
+/* Of a CISTERN_DESCRIBE: the statement's parameters, from 0. */
+CISTERN_API int cistern_result_parameters(const cistern_result *result);
+CISTERN_API uint32_t cistern_result_parameter_type(const cistern_result *result, int parameter);
+/* Stands for the database that answered. The OID of a type that is not built in has one meaning only among
+ * results with the same origin. */
+CISTERN_API uint32_t cistern_result_origin(const cistern_result *result);
 /* The server's text, or NULL for SQL's NULL. `length` may be NULL. */
 CISTERN_API const char *cistern_result_value(const cistern_result *result, int row, int column,
                                              size_t *length);
@@ -95,6 +118,9 @@ typedef enum cistern_verb {
     CISTERN_PUT_END   /* ends COPY FROM; with `sql` set, fails it with that message */
 } cistern_verb;
 
+/* A parameter is an array with NULL among its elements, which must be read so whatever array_nulls is. */
+#define CISTERN_NULL_ELEMENTS 1U
+
 /* A call copies what it needs, so the request need not outlive its start. */
 typedef struct cistern_request {
     size_t size;
@@ -105,6 +131,7 @@ typedef struct cistern_request {
     size_t count;
     size_t rows;
     bool prepare; /* cache the statement at first sight instead of the second */
+    uint64_t flags;
 } cistern_request;
 
 /* These never wait. The call may be done already when they return. */

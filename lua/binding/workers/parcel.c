@@ -27,12 +27,14 @@ typedef enum {
     STRING,
     TABLE, /* its marker, the size of its sequence and of the rest; the sequence; then keys and values */
     REPEAT,
-    POOL,  /* followed by its options, or nil */
-    RESULT /* followed by its rows, and the two values that describe it */
+    REMEMBERED, /* followed by a table that was decoded from JSON, and its memo */
+    POOL,       /* followed by its options, or nil */
+    RESULT      /* followed by its rows, and the two values that describe it */
 } tag;
 
 /* The metatables that cross. A table's marker is a position here, from 1. */
-static const char *const markers[] = {"cistern.bytea", "cistern.array", "cistern.json"};
+static const char *const markers[] = {"cistern.bytea", "cistern.array", "cistern.json", CSL_JSON_ARRAY,
+                                      CSL_EMPTY_ARRAY};
 
 typedef struct {
     uint32_t marker, items, pairs;
@@ -55,12 +57,6 @@ void csl_parcel_move(csl_parcel *to, csl_parcel *from) {
     *from = (csl_parcel){0};
 }
 
-void csl_require(lua_State *L, const char *name) {
-    lua_getglobal(L, "require");
-    lua_pushstring(L, name);
-    lua_call(L, 1, 1);
-}
-
 static void push_crossing(lua_State *L, const char *function) {
     csl_require(L, "cistern.workers.crossing");
     lua_getfield(L, -1, function);
@@ -72,7 +68,8 @@ static void push_crossing(lua_State *L, const char *function) {
 typedef struct {
     lua_State *L;
     csl_parcel *out;
-    int seen; /* the stack slot of a table from each table met to its number, negated while it is open */
+    int seen;   /* the stack slot of a table from each table met to its number, negated while it is open */
+    int memory; /* that of CSL_JSON_MEMORY, which may be nil */
     int tables;
     int depth;
     int keys[SHOWN_KEYS]; /* the stack slots of the keys that lead to the value in hand */
@@ -220,13 +217,29 @@ static bool pack_plain_table(packer *self, int index, uint32_t marker) {
     return true;
 }
 
+static bool pack_with_memo(packer *self, int index, uint32_t marker) {
+    lua_State *L = self->L;
+    if (lua_isnil(L, self->memory))
+        return pack_plain_table(self, index, marker);
+    lua_pushvalue(L, index);
+    lua_rawget(L, self->memory);
+    int memo = lua_gettop(L);
+    bool packed = lua_isnil(L, memo)
+                      ? pack_plain_table(self, index, marker)
+                      : put(self, REMEMBERED, "", 0) && pack_plain_table(self, index, marker) &&
+                            pack_plain_table(self, memo, 0);
+    if (packed)
+        lua_pop(L, 1);
+    return packed;
+}
+
 static bool pack_table(packer *self, int index) {
     lua_State *L = self->L;
     if (self->depth >= MAX_DEPTH)
         return refuse(self, CISTERN_INVALID, lua_pushfstring(L, "is nested more than %d deep", MAX_DEPTH));
     luaL_checkstack(L, SLOTS_PER_LEVEL, "nested tables");
     if (!lua_getmetatable(L, index))
-        return pack_plain_table(self, index, 0);
+        return pack_with_memo(self, index, 0);
 
     uint32_t marker = find_marker(L);
     lua_pushliteral(L, "handle");
@@ -245,7 +258,7 @@ static bool pack_table(packer *self, int index) {
         packed = put(self, RESULT, "", 0) && pack_plain_table(self, index, 0) && pack(self, top + 1) &&
                  pack(self, top + 2);
     } else {
-        packed = pack_plain_table(self, index, marker);
+        packed = pack_with_memo(self, index, marker);
     }
     if (packed)
         lua_settop(L, top);
@@ -298,7 +311,8 @@ bool csl_parcel_pack(lua_State *L, int first, csl_parcel *values, const char *no
     int last = lua_gettop(L);
     luaL_checkstack(L, SLOTS_PER_LEVEL, "too many values");
     lua_pushnil(L);
-    packer self = {.L = L, .out = values, .seen = last + 1};
+    lua_getfield(L, LUA_REGISTRYINDEX, CSL_JSON_MEMORY);
+    packer self = {.L = L, .out = values, .seen = last + 1, .memory = last + 2};
     values->data = values->small;
     values->capacity = sizeof values->small;
     int index = first;
@@ -367,6 +381,17 @@ static void unpack_table(unpacker *self) {
         set_marker(L, markers[head.marker - 1]);
 }
 
+static void unpack_remembered(unpacker *self) {
+    lua_State *L = self->L;
+    luaL_checkstack(L, SLOTS_PER_LEVEL, "nested tables");
+    unpack(self);
+    csl_push_weak_table(L, CSL_JSON_MEMORY, "k");
+    lua_pushvalue(L, -2);
+    unpack(self);
+    lua_rawset(L, -3);
+    lua_pop(L, 1);
+}
+
 static void unpack_pool(unpacker *self) {
     lua_State *L = self->L;
     uint32_t position;
@@ -426,6 +451,9 @@ static void unpack(unpacker *self) {
     case REPEAT:
         take(self, &value.table, sizeof value.table);
         lua_rawgeti(L, self->made, value.table);
+        break;
+    case REMEMBERED:
+        unpack_remembered(self);
         break;
     case POOL:
         unpack_pool(self);

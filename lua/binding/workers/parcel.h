@@ -25,7 +25,4 @@ void csl_parcel_clear(csl_parcel *values);
 /* `to` must be empty, and `from` is left so. */
 void csl_parcel_move(csl_parcel *to, csl_parcel *from);
 
-/* Pushes what `require` gives. */
-void csl_require(lua_State *L, const char *name);
-
 #endif

@@ -1,21 +1,18 @@
--- In place of pgmoon.json. It uses the application's own lua-cjson, so that its settings hold.
-local cjson = require "cjson"
+-- In place of pgmoon.json, on cistern's own codec.
+local codec = require "cistern.json"
 local sql = require "cistern.pgmoon.sql"
 
 local json = {}
 
----A value as an SQL literal.
+---A value as an SQL literal. Raises if JSON cannot hold it.
 ---@param value any
 ---@param escape_literal? fun(value: any): string
 ---@return string
 function json.encode_json(value, escape_literal)
-  return (escape_literal or sql.literal)(cjson.encode(value))
+  local text, problem = codec.encode(value)
+  return (escape_literal or sql.literal)(text or error("the value " .. problem, 2))
 end
 
----@param text string
----@return any
-function json.decode_json(text)
-  return cjson.decode(text)
-end
+json.decode_json = codec.decode
 
 return json

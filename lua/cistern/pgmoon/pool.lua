@@ -1,4 +1,5 @@
 -- In place of pgmoon.pool: one object for many coroutines, each with its own transaction.
+local loops = require "cistern.loops"
 local postgres = require "cistern.pgmoon.postgres"
 local session = require "cistern.pgmoon.session"
 
@@ -9,9 +10,12 @@ PostgresPool.__index = PostgresPool
 
 ---@return cistern.pgmoon.Session
 function PostgresPool:session()
-  local running = coroutine.running() or self.state
+  local running, is_main = coroutine.running()
+  -- Outside nginx nothing tells of a coroutine's end, and pgmoon's own pool keeps no session for one either.
+  local loose = running and not is_main and not loops.in_nginx
+  running = running or self.state
   self.sessions = self.sessions or setmetatable({}, { __mode = "k" })
-  self.sessions[running] = self.sessions[running] or {}
+  self.sessions[running] = self.sessions[running] or { loose = loose }
   return self.sessions[running]
 end
 

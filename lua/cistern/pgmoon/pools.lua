@@ -1,23 +1,17 @@
 -- The pool behind a pgmoon configuration. Objects with the same connection settings share one.
 local cistern = require "cistern"
+local core = require "cistern.core"
+local fail = require "cistern.fail"
 local loops = require "cistern.loops"
+local tls = require "cistern.pgmoon.tls"
 
-local SETTINGS = {
-  "host",
-  "port",
-  "socket_path",
-  "database",
-  "user",
-  "password",
-  "ssl",
-  "ssl_required",
-  "ssl_verify",
-  "cafile",
-  "cert",
-  "key",
-  "application_name",
-  "pool_name",
-}
+local SETTINGS =
+  { "host", "port", "socket_path", "database", "user", "password", "application_name", "pool_name" }
+-- Those in `config.cistern` that decide what a statement reaches, and as whom.
+local IDENTITY = { "url", "host", "port", "database", "user", "password", "init_sql" }
+-- libpq would let these send it elsewhere, or as someone else, and cannot be told to ignore them.
+local OVERRULING = { "PGHOSTADDR", "PGSERVICE" }
+local LOOPBACK = { ["127.0.0.1"] = "localhost", ["::1"] = "localhost", [""] = "localhost" }
 -- nginx's lua_socket_pool_size, which bounds pgmoon's idle connections.
 local DEFAULT_SIZE = 30
 
@@ -25,24 +19,17 @@ local pools = {}
 
 local shared = {}
 
-local function ssl_mode(config)
-  if not config.ssl then
-    return "disable"
-  end
-  return config.ssl_verify and "verify-full" or config.ssl_required and "require" or "prefer"
-end
-
-local function conninfo(config)
+local function conninfo(config, security)
   local pieces = {}
-  for keyword, value in pairs {
-    sslmode = ssl_mode(config),
-    sslrootcert = config.cafile,
-    sslcert = config.cert,
-    sslkey = config.key,
-    application_name = config.application_name or "pgmoon",
-  } do
+  local function add(keyword, value)
     pieces[#pieces + 1] = ("%s='%s'"):format(keyword, (tostring(value):gsub("['\\]", "\\%0")))
   end
+  for keyword, value in pairs(security.keywords) do
+    add(keyword, value)
+  end
+  add("application_name", config.application_name or "pgmoon")
+  add("options", " ") -- not empty, or PGOPTIONS would fill it
+  table.sort(pieces)
   return table.concat(pieces, " ")
 end
 
@@ -55,22 +42,39 @@ local function free_name(wanted)
   return name
 end
 
-local function open(config)
-  local host, port = config.host or "127.0.0.1", config.port or 5432
+local function address(config)
   if config.socket_path then
-    host, port = config.socket_path:match "^(.*)/%.s%.PGSQL%.(%d+)$"
-    if not host then
-      return nil, "socket_path must end in /.s.PGSQL. and a port", "invalid", {}
+    return config.socket_path:match "^(.*)/%.s%.PGSQL%.(%d+)$"
+  end
+  return config.host, config.port
+end
+
+local function open(config, security)
+  local host, port = address(config)
+  if config.socket_path and not host then
+    return fail("invalid", "socket_path must end in /.s.PGSQL. and a port")
+  end
+  -- libpq would take an empty one from the environment.
+  for _, name in ipairs { "database", "user", "host", "port" } do
+    if config[name] == "" or name == "database" and not config.database then
+      return fail("invalid", "missing %s for connect", name)
     end
   end
-  if not config.database then
-    return nil, "missing database for connect", "invalid", {}
+  for _, name in ipairs(OVERRULING) do
+    if (os.getenv(name) or "") ~= "" then
+      return fail(
+        "invalid",
+        "%s is set, and would overrule this configuration: unset it, or give a pool",
+        name
+      )
+    end
   end
   local options = {
     name = free_name(config.pool_name and config.pool_name:gsub("[^%w_.-]", "_"):sub(1, 48) or "pgmoon"),
-    url = conninfo(config),
-    host = host,
-    port = tostring(port),
+    url = conninfo(config, security),
+    tls_optional = security.optional,
+    host = host or "127.0.0.1",
+    port = tostring(port or 5432),
     database = config.database,
     user = config.user or "postgres",
     password = config.password,
@@ -88,23 +92,94 @@ local function open(config)
   return cistern.pool(options)
 end
 
----@param config table
----@return cistern.Pool? pool
----@return string? message
----@return string? code
----@return table? details
-function pools.find(config)
-  local parts = {}
-  for i, name in ipairs(SETTINGS) do
-    parts[i] = tostring(config[name])
+local function find_shared(config, security)
+  local parts = { config.ssl and conninfo(config, security) or "", tostring(security.optional) }
+  for _, name in ipairs(SETTINGS) do
+    parts[#parts + 1] = tostring(config[name])
+  end
+  for _, name in ipairs(config.cistern and IDENTITY or {}) do
+    parts[#parts + 1] = tostring(config.cistern[name])
   end
   local key = table.concat(parts, "\0")
   local pool, message, code, details = shared[key], nil, nil, nil
   if not pool or cistern.get(pool.name) ~= pool then
-    pool, message, code, details = open(config)
+    pool, message, code, details = open(config, security)
     shared[key] = pool
   end
   return pool, message, code, details
+end
+
+local function same_host(a, b)
+  return (LOOPBACK[a] or a:lower()) == (LOOPBACK[b] or b:lower())
+end
+
+local function is_listed(list, wanted, same)
+  for item in (list .. ","):gmatch "([^,]*)," do
+    if same(item, tostring(wanted)) then
+      return true
+    end
+  end
+  return false
+end
+
+local function same_port(a, b)
+  return tonumber(a == "" and "5432" or a) == tonumber(b)
+end
+
+-- The first thing that the configuration asks for and the pool does not lead to. What it leaves out is free.
+local function difference(config, has)
+  local host, port = address(config)
+  if config.database and config.database ~= (has "dbname" ~= "" and has "dbname" or has "user") then
+    return "database", config.database
+  elseif config.user and config.user ~= has "user" then
+    return "user", config.user
+  elseif host and not is_listed(has "host" ~= "" and has "host" or has "hostaddr", host, same_host) then
+    return "host", host
+  elseif port and not is_listed(has "port", port, same_port) then
+    return "port", port
+  end
+end
+
+---@param config table
+---@param installed? cistern.Pool|string serves every configuration that asks for nothing else
+---@return cistern.Pool? pool
+---@return string? message
+---@return string? code
+---@return table? details
+function pools.find(config, installed)
+  local security, problem = tls.read(config)
+  if not security then
+    return fail("invalid", "%s", problem)
+  end
+  local pool = type(config.pool) == "table" and config.pool or installed
+  if type(pool) == "string" then
+    local found, message, code, details = cistern.get(pool)
+    if not found then
+      return nil, message, code, details
+    end
+    pool = found
+  elseif not pool then
+    return find_shared(config, security)
+  end
+  local function has(keyword)
+    return core.connects_with(pool.handle, keyword)
+  end
+  local name, value = difference(config, has)
+  if name and pool ~= config.pool then
+    return find_shared(config, security)
+  elseif not name and config.ssl then
+    name, value = tls.shortfall(security, has)
+  end
+  if name then
+    return fail(
+      "invalid",
+      "the configuration asks for %s %s, which pool '%s' does not have",
+      name,
+      value,
+      pool.name
+    )
+  end
+  return pool
 end
 
 return pools

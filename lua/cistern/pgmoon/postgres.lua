@@ -121,23 +121,12 @@ local function find_source(self)
   return view, message, code, details
 end
 
-local function find_pool(config)
-  local pool = type(config.pool) == "table" and config.pool or postgres.defaults.pool
-  if type(pool) == "string" then
-    return require("cistern").get(pool)
-  end
-  return pool or nil
-end
-
 ---Reaches the database only until its pool has been seen to work.
 ---@return true? ok
 ---@return string? message
 function Postgres:connect()
   Postgres.disconnect(self)
-  local found, message, code, details = find_pool(self.config)
-  if not found and not message then
-    found, message, code, details = pools.find(self.config)
-  end
+  local found, message, code, details = pools.find(self.config, postgres.defaults.pool)
   self.base = found
   if found and not reached[found.pool] then
     local source, conn
@@ -209,6 +198,7 @@ local function run(self, verb, text, ...)
   end
   local source, message, code, details = find_source(self)
   if not source then
+    session.note_unsent(self:session(), text, message, code)
     return failed(self, message, code, details)
   end
   local changes = sql.subscriptions(text)
@@ -227,8 +217,7 @@ local function run(self, verb, text, ...)
       nil,
       reply.notices
   elseif tag == "LISTEN" or tag == "UNLISTEN" then
-    local advice =
-      "the statements ran, but %s has no effect beside other statements or comments: send it alone"
+    local advice = "the statements ran, but %s has no effect beside other statements: send it alone"
     return failed(self, advice:format(tag), "invalid")
   elseif tag ~= "ROLLBACK" then
     succeeded(self)

@@ -1,5 +1,5 @@
--- What a pgmoon user takes for one connection: a lease for each statement, kept for as long as the server
--- holds a transaction or other state for it.
+-- What a pgmoon user takes for one connection: a lease for each statement, which is kept unless the session is
+-- known to hold no transaction and no other state.
 local core = require "cistern.core"
 local loops = require "cistern.loops"
 local request = require "cistern.request"
@@ -9,6 +9,7 @@ local values = require "cistern.pgmoon.values"
 ---@class cistern.pgmoon.Session
 ---@field conn? cistern.Connection while it is pinned
 ---@field stateful? boolean it is pinned for more than a transaction
+---@field loose? boolean it is pinned only for state that a statement's text shows
 ---@field lost? cistern.pgmoon.Reply the answer to each statement of a transaction that has no connection
 ---@field request? table the surroundings of the last pin or loss
 
@@ -73,7 +74,7 @@ local function exchange(pg, conn, expires, verb, ...)
   local loop, message, code, details = loops.check()
   local call
   if loop then
-    call, message, code, details = core.send(conn.target, conn.view, expires, verb, ...)
+    call, message, code, details = request.start(conn, loop, expires, verb, ...)
   end
   if not (loop and call) then
     return { message = message, code = code, details = details }
@@ -93,14 +94,18 @@ end
 -- and commit statement by statement.
 local function settle(state, conn)
   local status = conn:state()
-  local settled = status == "idle" or status == "transaction" or status == "failed"
-  local stateful = settled and conn:has_session_state()
-  local needed = settled and (stateful or status ~= "idle")
-  if conn ~= state.conn and (state.conn or not needed) then
+  local open = status == "transaction" or status == "failed"
+  local settled = open or status == "idle"
+  local shown = settled and core.shows_session_state(conn.target)
+  local stateful = shown or status == "idle" and not state.loose and conn:has_session_state()
+  if conn ~= state.conn and (state.conn or not (open or stateful)) then
     conn:release()
-    return not needed
-  elseif needed then
-    state.conn, state.stateful, state.request = conn, stateful, session.surroundings()
+    return not (open or shown)
+  elseif open or stateful then
+    if not state.conn then
+      core.keep(conn.target)
+    end
+    state.conn, state.stateful, state.request = conn, state.stateful or stateful, session.surroundings()
   elseif settled then
     session.unpin(state)
   end
@@ -113,18 +118,26 @@ local function refusal(state, text)
   if not lost or state.request ~= session.surroundings() then
     return nil
   end
-  local boundary = sql.boundary(text)
-  state.lost = not boundary and lost or nil
-  return (not boundary or boundary == "commit") and lost or nil
+  local first, opens = sql.boundary(text)
+  if not first or first == "commits" and opens then
+    return lost
+  end
+  state.lost = nil
+  -- A BEGIN that timed out may have run all the same.
+  if state.conn and state.conn:settled_state() ~= "idle" then
+    state.conn:query "rollback"
+  end
+  return first == "commits" and lost or nil
 end
 
 local function is_over(state, text)
   local status = state.conn and state.conn:state()
-  return status == "released" or status == "gone" and not state.stateful and sql.boundary(text) == "rollback"
+  return status == "released"
+    or status == "gone" and not state.stateful and sql.boundary(text) == "rolls_back"
 end
 
-local function is_from_server(reply)
-  return reply.details and reply.details.sqlstate == reply.code
+local function was_refused_by_server(reply)
+  return reply.details and reply.details.sqlstate == reply.code and reply.details.outcome ~= "not_sent"
 end
 
 local function lease_and_run(pg, state, source, verb, text, ...)
@@ -148,6 +161,18 @@ local function lease_and_run(pg, state, source, verb, text, ...)
   return reply
 end
 
+---In pgmoon only a dead socket fails a BEGIN, so callers rely on the statements after it failing too.
+---@param state cistern.pgmoon.Session
+---@param text string which failed without the server's refusing it
+---@param message? string
+---@param code? string
+function session.note_unsent(state, text, message, code)
+  if select(2, sql.boundary(text)) then
+    lose(state, ("its BEGIN failed (%s)"):format(message), code)
+    state.request = session.surroundings()
+  end
+end
+
 ---@param pg cistern.pgmoon.Postgres
 ---@param state cistern.pgmoon.Session
 ---@param source cistern.Pool
@@ -159,15 +184,15 @@ function session.run(pg, state, source, verb, text, ...)
   if is_over(state, text) then
     session.unpin(state)
   end
-  local reply = refusal(state, text) or lease_and_run(pg, state, source, verb, text, ...)
-  if not reply.message then
+  local reply = refusal(state, text)
+  if reply then
     return reply
-  elseif is_over(state, text) then
+  end
+  reply = lease_and_run(pg, state, source, verb, text, ...)
+  if reply.message and is_over(state, text) then
     session.unpin(state)
-  elseif not state.conn and not is_from_server(reply) and sql.boundary(text) == "begin" then
-    -- In pgmoon only a dead socket fails a BEGIN, so callers rely on the statements after it failing too.
-    lose(state, ("its BEGIN failed (%s)"):format(reply.message), reply.code)
-    state.request = session.surroundings()
+  elseif reply.message and not was_refused_by_server(reply) then
+    session.note_unsent(state, text, reply.message, reply.code)
   end
   return reply
 end

@@ -34,66 +34,47 @@ function sql.identifier(name)
   return '"' .. tostring(name):gsub('"', '""') .. '"'
 end
 
-local BOUNDARIES = {
-  begin = "begin",
-  start = "begin",
-  commit = "commit",
-  ["end"] = "commit",
-  rollback = "rollback",
-  abort = "rollback",
-}
-local FILLERS = { [""] = true, work = true, transaction = true }
-
-local function ending(statement)
-  local word, rest = statement:match "^%s*(%a+)%s*(%a*)[%s;]*$"
-  return word and FILLERS[rest] and BOUNDARIES[word] ~= "begin" and BOUNDARIES[word] or nil
-end
-
----Whether a text starts with BEGIN ("whole" if it also ends that transaction), or is only a COMMIT or a ROLLBACK.
+---What a text does to a transaction that has lost its connection: whether its first statement "begins" another,
+---"commits" this one or "rolls_back"; and whether a transaction is open after the whole text, if none was before.
 ---@param text string
----@return "begin"|"whole"|"commit"|"rollback"|nil
+---@return "begins"|"commits"|"rolls_back"|nil first
+---@return boolean opens
 function sql.boundary(text)
-  text = text:lower()
-  if BOUNDARIES[text:match "^%s*(%a*)"] ~= "begin" then
-    return ending(text)
+  local statements, opens = core.scan_statements(text), false
+  for _, statement in ipairs(statements) do
+    opens = statement.begins or opens and not (statement.commits or statement.rolls_back)
   end
-  return ending(text:reverse():match("^[%s;]*([^;]*)"):reverse()) and "whole" or "begin"
+  local first = statements[1] or {}
+  return first.commits and "commits" or first.rolls_back and "rolls_back" or first.begins and "begins" or nil,
+    opens
 end
 
-local function read_name(text, at)
-  local name, after = text:match("^([%a_\128-\255][%w_$\128-\255]*)()", at)
-  if name then
-    return name:gsub("[A-Z]", string.lower), after
-  end
-  local pieces = {}
-  repeat
-    local piece
-    piece, after = text:match('^"([^"]*)"()', at)
-    pieces[#pieces + 1], at = piece, after or at
-  until not piece
-  return pieces[1] and table.concat(pieces, '"'), at
+local function ends_statement(kind, value)
+  return kind == "end" or kind == "symbol" and value == ";"
 end
 
 ---The statements of a text that has only LISTEN and UNLISTEN. `UNLISTEN *` has no channel.
 ---@param text string
 ---@return { verb: "listen"|"unlisten", channel?: string }[]?
 function sql.subscriptions(text)
-  local found, at = nil, 1
-  repeat
-    local verb, after = text:match("^%s*([uU]?[nN]?[lL][iI][sS][tT][eE][nN])%f[^%w_]%s*()", at)
-    verb = verb and verb:lower()
-    if verb ~= "listen" and verb ~= "unlisten" then
-      return nil
+  local found
+  local kind, verb, at = core.scan(text, 1)
+  while kind ~= "end" do
+    if not ends_statement(kind, verb) then
+      if kind ~= "word" or verb ~= "listen" and verb ~= "unlisten" then
+        return nil
+      end
+      local channel
+      kind, channel, at = core.scan(text, at)
+      local named = kind == "word" or kind == "name"
+      if not (named or verb == "unlisten" and channel == "*") or not ends_statement(core.scan(text, at)) then
+        return nil
+      end
+      found = found or {}
+      found[#found + 1] = { verb = verb, channel = named and channel or nil }
     end
-    local channel, past = read_name(text, after)
-    past = channel and past or verb == "unlisten" and text:match("^%*()", after)
-    at = past and (text:match("^%s*;[%s;]*()", past) or text:match("^%s*()$", past))
-    if not at then
-      return nil
-    end
-    found = found or {}
-    found[#found + 1] = { verb = verb, channel = channel }
-  until at > #text
+    kind, verb, at = core.scan(text, at)
+  end
   return found
 end
 

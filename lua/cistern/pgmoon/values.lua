@@ -3,6 +3,7 @@ local arrays = require "cistern.pgmoon.arrays"
 local core = require "cistern.core"
 local hstore = require "cistern.pgmoon.hstore"
 local json = require "cistern.pgmoon.json"
+local types = require "cistern.types"
 
 local kinds, shapes, TYPED = core.kinds, core.shapes, core.markers.typed
 local PARAMETER_TYPES = { boolean = 16, string = 25, number = 1700 }
@@ -32,8 +33,11 @@ local function read_boolean(text)
   return text == "t"
 end
 
--- Lua 5.4's tonumber knows neither NaN nor Infinity.
+-- Lua 5.4's tonumber knows neither NaN nor Infinity. An integer is read as in JSON, which keeps its digits.
 local function read_number(text)
+  if #text > 15 and text:find "^%-?%d+$" then
+    return json.decode_json(text)
+  end
   return tonumber(text) or core.decode(kinds.float, text)
 end
 
@@ -91,7 +95,7 @@ function values.take_parts(pg, call)
   local parts, extra, code, details = core.take_rows(call, pg.plans, false, shape)
   if parts == false then
     for number in pairs(extra) do
-      pg.plans[number] = plan_for(pg, number)
+      pg.plans[number] = plan_for(pg, types.oid(number))
     end
     parts, extra, code, details = core.take_rows(call, pg.plans, false, shape)
   end

@@ -1,0 +1,51 @@
+/* SQL as tokens, by the rules of PostgreSQL's own lexer. Everything that reads SQL text reads it through
+ * here. */
+#ifndef CS_PG_SCANNER_H
+#define CS_PG_SCANNER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum {
+    CS_NAME_SIZE = 64 /* the server cuts a longer name */
+};
+
+typedef enum {
+    CS_TOKEN_END,
+    CS_TOKEN_WORD,   /* a keyword or a bare name */
+    CS_TOKEN_NAME,   /* in double quotes */
+    CS_TOKEN_STRING, /* in any kind of quotes, with its prefix */
+    CS_TOKEN_NUMBER,
+    CS_TOKEN_PARAMETER, /* $1 */
+    CS_TOKEN_SYMBOL     /* `::`, or any other single character */
+} cs_token_kind;
+
+typedef struct {
+    cs_token_kind kind;
+    const char *start;
+    size_t length;
+    bool obscure; /* escapes or a continuation make its value differ from how it is spelled */
+} cs_token;
+
+/* A copy of a scanner looks ahead. The text ends at its terminator. */
+typedef struct {
+    const char *at;
+    bool backslashes; /* standard_conforming_strings is off */
+    int encoding;     /* libpq's number for one whose characters can hold ASCII bytes, or else 0 */
+} cs_scanner;
+
+/* An unclosed string, name or comment runs to the end of the text. */
+cs_token cs_scan(cs_scanner *scanner);
+
+static inline cs_token cs_peek(cs_scanner scanner) {
+    return cs_scan(&scanner);
+}
+
+/* Whether it is one of `words`, which are in lower case, each followed by a space. */
+bool cs_token_is(cs_token token, const char *words);
+/* Whether it is one of these characters. `::` is ':'. */
+bool cs_token_is_symbol(cs_token token, const char *symbols);
+/* The name that a word or a quoted name stands for. False if only the server can tell. */
+bool cs_token_name(cs_token token, char name[CS_NAME_SIZE]);
+
+#endif

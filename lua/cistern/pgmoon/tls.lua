@@ -1,0 +1,136 @@
+-- pgmoon's TLS options as libpq's. One that bears on security is honoured or refused, and never ignored.
+local tls = {}
+
+-- libpq checks the server against any file of roots that it finds, and with a weaker sslmode goes on in clear
+-- text if that fails. This one cannot exist.
+local NO_FILE = "/dev/null/none"
+local VERSIONS = { "TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3" }
+local VERSION_NUMBERS = { tlsv1 = 1, tlsv1_1 = 2, tlsv1_2 = 3, tlsv1_3 = 4 }
+local ANY_VERSION = { any = true, tls = true, sslv23 = true }
+local LUASEC_FILES =
+  { cafile = "sslrootcert", certificate = "sslcert", key = "sslkey", password = "sslpassword" }
+-- What libpq does anyway.
+local LUASEC_GIVENS = {
+  all = true,
+  no_sslv2 = true,
+  no_sslv3 = true,
+  no_compression = true,
+  fail_if_no_peer_cert = true,
+  client_once = true,
+  none = true,
+}
+local STRENGTH =
+  { disable = 0, allow = 0, [""] = 1, prefer = 1, require = 2, ["verify-ca"] = 3, ["verify-full"] = 4 }
+
+---@class cistern.pgmoon.Tls
+---@field keywords table<string, string> libpq's
+---@field optional? boolean a server that says it has no TLS is used without
+
+local function as_list(value)
+  return type(value) == "table" and value or { value }
+end
+
+local function raise_least_version(keywords, number)
+  local least = keywords.ssl_min_protocol_version
+  keywords.ssl_min_protocol_version = least and least > VERSIONS[number] and least or VERSIONS[number]
+end
+
+local function set_version(keywords, name, value)
+  local version = tostring(value):lower():gsub("%.", "_")
+  local number = VERSION_NUMBERS[version]
+  if number then
+    raise_least_version(keywords, number)
+    keywords.ssl_max_protocol_version = VERSIONS[number]
+  elseif not ANY_VERSION[version] then
+    return ("%s = %s cannot be honoured: use tlsv1_2, tlsv1_3 or any"):format(name, tostring(value))
+  end
+end
+
+local function read_luasec_flags(keywords, name, flags)
+  for _, flag in pairs(as_list(flags)) do
+    local below = VERSION_NUMBERS[tostring(flag):match "^no_(.*)" or false]
+    if flag == "peer" then
+      keywords.sslmode = keywords.sslmode == "verify-full" and "verify-full" or "verify-ca"
+    elseif below and below < #VERSIONS then
+      -- libpq's own least version is 1.2, which must not be lowered.
+      raise_least_version(keywords, math.max(below + 1, VERSION_NUMBERS.tlsv1_2))
+    elseif not LUASEC_GIVENS[flag] then
+      return ("luasec_opts.%s has %s, which cannot be honoured"):format(name, tostring(flag))
+    end
+  end
+end
+
+local function read_luasec(keywords, options)
+  if type(options) ~= "table" then
+    return "luasec_opts must be a table"
+  end
+  for name, value in pairs(options) do
+    local problem
+    if LUASEC_FILES[name] and type(value) == "string" then
+      keywords[LUASEC_FILES[name]] = value
+    elseif name == "protocol" then
+      problem = set_version(keywords, "luasec_opts.protocol", value)
+    elseif name == "verify" or name == "options" then
+      problem = read_luasec_flags(keywords, name, value)
+    elseif name ~= "mode" then
+      problem = ("luasec_opts.%s cannot be honoured: libpq has no such setting"):format(tostring(name))
+    end
+    if problem then
+      return problem
+    end
+  end
+end
+
+---@param config table pgmoon's
+---@return cistern.pgmoon.Tls? settings
+---@return string? problem
+function tls.read(config)
+  if not config.ssl then
+    return { keywords = { sslmode = "disable" } }
+  elseif config.cqueues_openssl_context then
+    return nil,
+      "cqueues_openssl_context cannot be honoured: use ssl_verify, ssl_version, cafile, cert and key"
+  end
+  local keywords = {
+    sslmode = config.ssl_verify and "verify-full" or "require",
+    sslrootcert = config.cafile,
+    sslcert = config.cert,
+    sslkey = config.key,
+    gssencmode = "disable",
+  }
+  local problem = config.ssl_version and set_version(keywords, "ssl_version", config.ssl_version)
+    or config.luasec_opts and read_luasec(keywords, config.luasec_opts)
+  local optional = keywords.sslmode == "require" and not config.ssl_required
+  if not problem and not optional and (config.socket_path or tostring(config.host):find "^[/@]") then
+    problem = "TLS was required, but a Unix socket has none"
+  end
+  if problem then
+    return nil, problem
+  end
+  keywords.sslrootcert = keywords.sslmode == "require" and NO_FILE or keywords.sslrootcert
+  return { keywords = keywords, optional = optional }
+end
+
+---The first of libpq's keywords in which a pool that exists already is weaker than `wanted`, or just differs.
+---@param wanted cistern.pgmoon.Tls
+---@param has fun(keyword: string): string
+---@return string? keyword
+---@return string? value that was wanted
+function tls.shortfall(wanted, has)
+  local mode = wanted.optional and "prefer" or wanted.keywords.sslmode
+  if (STRENGTH[has "sslmode"] or 0) < STRENGTH[mode] then
+    return "sslmode", mode
+  end
+  for _, keyword in ipairs { "sslrootcert", "sslcert" } do
+    local value = wanted.keywords[keyword]
+    if value and value ~= NO_FILE and value ~= has(keyword) then
+      return keyword, value
+    end
+  end
+  local least, its_least = wanted.keywords.ssl_min_protocol_version, has "ssl_min_protocol_version"
+  if least and least > (its_least == "" and "TLSv1.2" or its_least) then
+    return "ssl_min_protocol_version", least
+  end
+end
+
+return tls
