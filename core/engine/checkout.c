@@ -86,7 +86,8 @@ void cs_return_locked(cs_connection *connection, cs_time now) {
 static bool has_room_locked(const cs_connection *connection) {
     return (int64_t)connection->call_count < connection->pool->settings->pipeline && !connection->exclusive &&
            !connection->revoked.reason && !cs_session_failure(connection->session) &&
-           !cs_session_is_pooled(connection->session);
+           connection->pool->settings->reset != CS_RESET_ALWAYS &&
+           cs_session_can_be_shared(connection->session);
 }
 
 void cs_gather_sharers_locked(cs_connection *connection, cs_time now) {

@@ -221,7 +221,7 @@ static void clean_and_relock(cistern_conn *lease, cs_time now) {
     cistern_pool *pool = lease->pool;
     cs_connection *connection = lease->connection;
     if (!connection || connection->recovering || pool->settings->reset == CS_RESET_ALWAYS ||
-        !cs_session_is_dirty(connection->session) ||
+        !cs_session_cleaning_is_due(connection->session) ||
         cs_session_status(connection->session) != CISTERN_CONN_IDLE)
         return;
     detach_locked(lease, now);

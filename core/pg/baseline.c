@@ -150,6 +150,8 @@ static bool split_init(cs_session *session, const char *init_sql, size_t *prepar
         size_t length = (size_t)(sql.end - sql.start);
         if (sql.traits & (CS_SQL_BEGIN | CS_SQL_ENDS | CS_SQL_SETS_MODE | CS_SQL_DISCARDS))
             continue;
+        session->baseline.unproven |=
+            !cs_token_is(cs_peek((cs_scanner){.at = sql.start}), "set reset prepare ");
         *prepares += (sql.traits & CS_SQL_PREPARES) != 0;
         if (!append(&session->baseline.whole_init, &whole_size, sql.start, length) ||
             !((sql.traits & CS_SQL_PREPARES) || append(&session->baseline.init, &size, sql.start, length)))

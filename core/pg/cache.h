@@ -26,7 +26,7 @@ typedef struct cs_statement {
     cs_time used_at;
     unsigned traits;
     cs_verdict verdict; /* the entry goes when this expires */
-    uint32_t *types;    /* of its parameters, once the server has described it; freed with it */
+    uint32_t *types;    /* of its parameters, once the server has described it; 0 where a cast fixes one */
     int type_count;
     unsigned runs;
     char name[CS_STATEMENT_NAME_SIZE];

@@ -82,18 +82,30 @@ void cs_cleaning_start(cs_session *session, bool roll_back, bool discard) {
         send_alone(session, "discard all");
     }
     send_statements(session, discard);
-    cs_pipeline_sync(session, NULL, false);
+    cs_pipeline_expect(session, (cs_step){.kind = CS_STEP_SYNC, .settles = true},
+                       session->failure || PQsendPipelineSync(session->conn));
     session->unflushed = true;
 }
 
-bool cs_cleaning_is_due(const cs_session *session) {
-    return session->limits.cleaning != CS_CLEAN_BY_HELPER && cs_session_is_dirty(session);
+/* An init_sql that cannot run twice costs the connection, so the first time nobody may be queued behind it.
+ */
+static bool cleans_itself(const cs_session *session) {
+    return session->limits.cleaning != CS_CLEAN_BY_HELPER && !session->baseline.unproven;
+}
+
+bool cs_session_cleaning_is_due(const cs_session *session) {
+    return cleans_itself(session) && cs_session_is_dirty(session);
+}
+
+bool cs_session_can_be_shared(const cs_session *session) {
+    return cleans_itself(session) && !session->pooler.per_transaction;
 }
 
 /* A migration may have put code behind a read that was still believed plain. */
 void cs_cleaning_catch_up(cs_session *session, cs_time now) {
     if (session->left.unchecked && now - session->left.unchecked > CS_TRUST && !session->left.possible &&
-        session->limits.cleaning == CS_CLEAN_AS_NEEDED && !cs_session_in_transaction(session))
+        session->limits.cleaning == CS_CLEAN_AS_NEEDED && cleans_itself(session) &&
+        !cs_session_in_transaction(session))
         cs_cleaning_start(session, false, false);
 }
 

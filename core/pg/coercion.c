@@ -26,8 +26,7 @@ enum {
     NUMERIC = 1700,
     UUID = 2950,
     UUID_ARRAY = 2951,
-    JSONB = 3802,
-    FIRST_USER_TYPE = 16384
+    JSONB = 3802
 };
 
 static bool is_integer(const char *text, long long most) {
@@ -54,7 +53,7 @@ static bool has_form(const char *text, const char *pattern) {
 
 bool cs_passes_unchanged(uint32_t type, const char *text, bool repeatable) {
     if (!text)
-        return repeatable || type < FIRST_USER_TYPE;
+        return repeatable || type < CS_FIRST_USER_TYPE;
     switch (type) {
     case TEXT:
     case VARCHAR:

@@ -5,6 +5,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum {
+    CS_FIRST_USER_TYPE = 16384
+};
+
 /* `text` is NULL for SQL's NULL. With `repeatable`, a failure does no harm, since the statement is sent
  * again; otherwise the type must take the value too, and must be one that cannot be dropped. */
 bool cs_passes_unchanged(uint32_t type, const char *text, bool repeatable);

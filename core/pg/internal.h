@@ -61,7 +61,7 @@ typedef struct {
     cs_own own;
     bool preparing;   /* `own`, which runs in the next step */
     bool foreground;  /* a sync that ends a job, abandoned or not */
-    bool settles;     /* with its success the job's outcome is known */
+    bool settles;     /* with its success the job's outcome is known; as a sync, it ends a cleaning */
     bool last_resort; /* it cleans after a DISCARD ALL */
     bool doomed;      /* it follows a cleaning that failed, so the server refuses it */
     unsigned traits;
@@ -109,6 +109,7 @@ struct cs_session {
         cs_time unchecked; /* when a read was first taken for plain, or 0 */
     } left;
     bool changed_schema;
+    bool lost_role; /* as of the end of the last cleaning */
     unsigned resets;
 
     /* What a cleaning brings back. */
@@ -117,6 +118,7 @@ struct cs_session {
         cs_script whole_init, init; /* init_sql, and the same without its PREPAREs */
         char prepared_count[24];    /* how many statements init_sql prepares */
         bool needs_discard;         /* init_sql prepares some where they cannot be left out */
+        bool unproven;              /* init_sql does more than set, and has yet to run a second time */
         bool undoing;               /* the last cleaning undoes settings that are known of */
     } baseline;
 
@@ -168,6 +170,7 @@ cistern_error *cs_session_reject(cs_session *session, const PGresult *result, un
 /* Notes what a successful result did to the session. Returns an error if it is a failure in disguise. */
 cistern_error *cs_session_accept(cs_session *session, PGresult *result, unsigned traits);
 void cs_session_finish(cs_session *session, cs_pg_job *job, cs_link *finished);
+bool cs_session_fits_role(const cs_session *session);
 /* Whether the next statement will find a transaction open. */
 bool cs_session_in_transaction(const cs_session *session);
 /* A scanner that reads `sql` as the server now would. */
@@ -262,8 +265,6 @@ void cs_survey_take_error(cs_session *session, const cs_step *step, const cister
 void cs_cleaning_send(cs_session *session);
 /* A whole cleaning that nobody waits for, after a rollback if one is asked for. */
 void cs_cleaning_start(cs_session *session, bool roll_back, bool discard);
-/* Whether the session needs one that may be sent without a helper. */
-bool cs_cleaning_is_due(const cs_session *session);
 /* Starts one if plain reads alone have run for longer than their verdicts are believed. */
 void cs_cleaning_catch_up(cs_session *session, cs_time now);
 void cs_cleaning_take(cs_session *session, const cs_step *step, const PGresult *result);

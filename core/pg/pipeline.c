@@ -191,6 +191,10 @@ static void take_result(cs_session *session, const cs_step *step, PGresult *resu
 
 static void take_sync(cs_session *session, const cs_step *step, cs_link *finished) {
     cs_pg_job *job = step->job;
+    if (step->settles && !step->doomed) {
+        session->lost_role = !cs_session_fits_role(session);
+        session->baseline.unproven = false;
+    }
     if (job && (step->doomed || job->again)) {
         cs_pg_job_reset(job);
         session->unflushed = true;

@@ -81,11 +81,16 @@ bool cs_reuse_count_run(cs_statement *statement) {
 void cs_reuse_take_types(cs_session *session, const cs_step *step, const PGresult *description) {
     cs_statement *statement = cs_cache_find_number(&session->cache, step->hash, step->number);
     int count = PQnparams(description);
-    if (!statement || !(statement->types = calloc((size_t)count + 1, sizeof *statement->types)))
+    /* The uses lie behind the types. */
+    if (!statement || !(statement->types = calloc((size_t)count + 1, sizeof *statement->types + 1)))
         return;
+    unsigned char *uses = (unsigned char *)(statement->types + count);
+    cs_sql_parameter_uses(cs_session_scanner(session, statement->key), uses, (size_t)count);
     statement->type_count = count;
-    for (int i = 0; i < count; i++)
-        statement->types[i] = PQparamtype(description, i);
+    for (int i = 0; i < count; i++) {
+        uint32_t type = PQparamtype(description, i);
+        statement->types[i] = (uses[i] & CS_USED_UNCAST) || type >= CS_FIRST_USER_TYPE ? type : 0;
+    }
 }
 
 bool cs_reuse_fits(const cs_statement *statement, const cs_pg_job *job) {
@@ -94,7 +99,7 @@ bool cs_reuse_fits(const cs_statement *statement, const cs_pg_job *job) {
         return false;
     bool plain = cs_is_plain(&statement->verdict, statement->traits);
     for (int i = 0; i < job->count; i++) {
-        bool declared = job->types && job->types[i];
+        bool declared = !statement->types[i] || (job->types && job->types[i]);
         if (!declared && !cs_passes_unchanged(statement->types[i], job->values[i], plain))
             return false;
     }

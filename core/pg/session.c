@@ -364,13 +364,8 @@ static bool is_on(const cs_session *session, const char *setting) {
     return value && strcmp(value, "on") == 0;
 }
 
-bool cs_session_has_role(const cs_session *session) {
-    if (cs_pooler_has_changed(session))
-        return false;
+bool cs_session_fits_role(const cs_session *session) {
     if (session->target->role == CS_ROLE_ANY || !PQparameterStatus(session->conn, "in_hot_standby"))
-        return true;
-    /* What the server reports may be a borrower's doing until the cleaning has run. */
-    if (session->baseline.undoing && session->step_count > 0)
         return true;
     bool standby = is_on(session, "in_hot_standby");
     bool read_only = standby || is_on(session, "default_transaction_read_only");
@@ -384,4 +379,12 @@ bool cs_session_has_role(const cs_session *session) {
     default:
         return standby;
     }
+}
+
+bool cs_session_has_role(const cs_session *session) {
+    if (cs_pooler_has_changed(session))
+        return false;
+    /* What the server reports may be a borrower's doing until the cleaning has run. */
+    return session->baseline.undoing && session->step_count > 0 ? !session->lost_role
+                                                                : cs_session_fits_role(session);
 }

@@ -63,10 +63,14 @@ bool cs_session_may_have_state(const cs_session *session);
 bool cs_session_shows_state(const cs_session *session);
 /* Whether it must be cleaned before another borrower has it. */
 bool cs_session_is_dirty(const cs_session *session);
-/* For an idle session that is dirty: sends a cleaning, and does not wait for it. */
+/* Whether it is, and needs no helper for that. If it is idle too, the second sends a cleaning, and does not
+ * wait. */
+bool cs_session_cleaning_is_due(const cs_session *session);
 void cs_session_clean(cs_session *session);
 /* Notes that its borrower has gone. Returns how many cleanings of state that showed were not yet counted. */
 unsigned cs_session_turn_over(cs_session *session);
+/* Whether one caller's job may be queued behind another's. */
+bool cs_session_can_be_shared(const cs_session *session);
 /* Whether each transaction may be on another of the server's sessions, as behind PgBouncer. */
 bool cs_session_is_pooled(const cs_session *session);
 /* Whether the server still has the role that target_session_attrs asked for, and a pooler its mode. */

@@ -76,7 +76,8 @@ static void end(cs_session *session, cs_link *finished) {
     memset(&session->solo, 0, sizeof session->solo);
     if (cs_pooler_follow_up(session, job) || !job)
         return;
-    if (!job->on_lease && !job->raw && !cs_session_in_transaction(session) && cs_cleaning_is_due(session))
+    if (!job->on_lease && !job->raw && !cs_session_in_transaction(session) &&
+        cs_session_cleaning_is_due(session))
         cs_cleaning_start(session, false, false);
     cs_session_finish(session, job, finished);
 }

@@ -262,11 +262,11 @@ static unsigned use_of_parameter(const cs_token before[2], bool in_list, cs_scan
     cs_token next = cs_scan(&rest);
     bool opened = cs_token_is_symbol(before[0], "(");
     unsigned use = in_list && cs_token_is_symbol(before[0], "(,") ? CS_USED_IN_LIST : 0;
-    if (cs_token_is_symbol(next, ":") ||
+    if ((cs_token_is_symbol(next, ":") && next.length == 2) ||
         (opened && cs_token_is(before[1], "cast ") && cs_token_is(next, "as ")))
         return use | (cs_token_is(cs_scan(&rest), "text varchar json jsonb ") ? 0 : CS_USED_AS_BYTES);
     bool quantified = opened && cs_token_is(before[1], "any all some ") && cs_token_is_symbol(next, ")");
-    return use | CS_USED_AS_BYTES | (quantified ? 0 : CS_USED_UNTYPED);
+    return use | CS_USED_UNCAST | CS_USED_AS_BYTES | (quantified ? 0 : CS_USED_UNTYPED);
 }
 
 void cs_sql_parameter_uses(cs_scanner scanner, unsigned char *uses, size_t count) {

@@ -50,9 +50,10 @@ cs_sql_summary cs_sql_summarise(cs_scanner scanner);
 
 /* How a statement uses a parameter, wherever it has it. */
 enum {
-    CS_USED_UNTYPED = 1 << 0, /* with nothing beside it that gives its type */
-    CS_USED_IN_LIST = 1 << 1, /* as a member of IN (...) */
-    CS_USED_AS_BYTES = 1 << 2 /* under a cast, or ANY or ALL, that may make it a bytea */
+    CS_USED_UNCAST = 1 << 0,
+    CS_USED_UNTYPED = 1 << 1, /* with no cast, and not as the array of ANY or ALL */
+    CS_USED_IN_LIST = 1 << 2, /* as a member of IN (...) */
+    CS_USED_AS_BYTES = 1 << 3 /* where it may be taken for a bytea */
 };
 
 /* Adds to `uses`, which has an entry for each of `count` parameters. */

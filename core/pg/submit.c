@@ -204,7 +204,7 @@ static void send_directly(cs_session *session, cs_pg_job *job, cs_statement *sta
     }
     cs_pipeline_sync(session, job, true);
     /* After the sync, since deferred triggers run at the commit. */
-    if (!job->on_lease && !job->solo && !(job->traits & CS_SQL_BEGIN) && cs_cleaning_is_due(session))
+    if (!job->on_lease && !job->solo && !(job->traits & CS_SQL_BEGIN) && cs_session_cleaning_is_due(session))
         cs_cleaning_start(session, false, false);
 }
 

@@ -29,7 +29,7 @@ function pgbouncer.start(database, settings)
     lines[#lines + 1] = name .. " = " .. value
   end
   local child = process.spawn {
-    "pgbouncer",
+    os.getenv "PGBOUNCER" or "pgbouncer",
     files.write(directory .. "/pgbouncer.ini", table.concat(lines, "\n") .. "\n"),
     env = { PATH = os.getenv "PATH" .. ":/usr/sbin" },
     user = process.server_user,

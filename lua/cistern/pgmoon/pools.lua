@@ -9,7 +9,7 @@ local SETTINGS =
   { "host", "port", "socket_path", "database", "user", "password", "application_name", "pool_name" }
 -- Those in `config.cistern` that decide what a statement reaches, and as whom.
 local IDENTITY = { "url", "host", "port", "database", "user", "password", "init_sql" }
--- libpq would let these send it elsewhere, or as someone else, and cannot be told to ignore them.
+-- Either can give libpq an address, which outranks a host.
 local OVERRULING = { "PGHOSTADDR", "PGSERVICE" }
 local LOOPBACK = { ["127.0.0.1"] = "localhost", ["::1"] = "localhost", [""] = "localhost" }
 -- nginx's lua_socket_pool_size, which bounds pgmoon's idle connections.
@@ -28,7 +28,6 @@ local function conninfo(config, security)
     add(keyword, value)
   end
   add("application_name", config.application_name or "pgmoon")
-  add("options", " ") -- not empty, or PGOPTIONS would fill it
   table.sort(pieces)
   return table.concat(pieces, " ")
 end
@@ -60,15 +59,6 @@ local function open(config, security)
       return fail("invalid", "missing %s for connect", name)
     end
   end
-  for _, name in ipairs(OVERRULING) do
-    if (os.getenv(name) or "") ~= "" then
-      return fail(
-        "invalid",
-        "%s is set, and would overrule this configuration: unset it, or give a pool",
-        name
-      )
-    end
-  end
   local options = {
     name = free_name(config.pool_name and config.pool_name:gsub("[^%w_.-]", "_"):sub(1, 48) or "pgmoon"),
     url = conninfo(config, security),
@@ -88,6 +78,14 @@ local function open(config, security)
   end
   for name, value in pairs(config.cistern or {}) do
     options[name] = value
+  end
+  for _, name in ipairs(OVERRULING) do
+    if (os.getenv(name) or "") ~= "" then
+      if not (options.host:find "^[%d.]+$" or options.host:find ":") then
+        return fail("invalid", "%s is set, and may overrule the host: unset it, or give an IP address", name)
+      end
+      options.url = ("%s hostaddr=%s"):format(options.url, options.host:match "^[%x.:]*")
+    end
   end
   return cistern.pool(options)
 end
