@@ -50,6 +50,34 @@ static void takes_structs_from_an_older_header(void **state) {
     close_pool(pool);
 }
 
+static void expect_tenant(cistern_result *result, const char *tenant) {
+    assert_non_null(result);
+    assert_string_equal(cistern_result_value(result, 0, 0, NULL), tenant);
+    cistern_result_free(result);
+}
+
+static void keeps_a_views_settings_to_itself(void **state) {
+    (void)state;
+    const char *sql = "select concat(current_setting('app.tenant', true))";
+    cistern_pool *pool = open_pool(OPTIONS("min", "1", "max", "1"));
+    cistern_setting acme = {"app.tenant", "acme"}, zenith = {"app.tenant", "zenith"};
+    cistern_view view = CISTERN_INIT(cistern_view, .settings = &acme, .setting_count = 1);
+    cistern_view other = CISTERN_INIT(cistern_view, .settings = &zenith, .setting_count = 1);
+    for (int round = 0; round < 50; round++) {
+        expect_tenant(cistern_query(pool, &other, sql, NULL, 0, NULL), "zenith");
+        cistern_release(cistern_acquire(pool, NULL, NULL));
+        cistern_conn *conn = cistern_acquire(pool, &view, NULL);
+        expect_tenant(cistern_conn_query(conn, NULL, sql, NULL, 0, NULL), "acme");
+        expect_tenant(cistern_conn_query(conn, &view, sql, NULL, 0, NULL), "acme");
+        assert_null(cistern_conn_query(conn, &other, sql, NULL, 0, NULL));
+        cistern_release(conn);
+        conn = cistern_acquire(pool, NULL, NULL);
+        expect_tenant(cistern_conn_query(conn, NULL, sql, NULL, 0, NULL), "");
+        cistern_release(conn);
+    }
+    close_pool(pool);
+}
+
 static void a_lease_outlives_the_last_reference(void **state) {
     (void)state;
     cistern_pool *pool = open_pool(OPTIONS("min", "0"));
@@ -252,6 +280,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gives_results_and_errors),
         cmocka_unit_test(takes_structs_from_an_older_header),
+        cmocka_unit_test(keeps_a_views_settings_to_itself),
         cmocka_unit_test(a_lease_outlives_the_last_reference),
         cmocka_unit_test(event_loops_on_several_threads_share_a_pool),
         cmocka_unit_test(stays_right_under_timeouts_kills_and_resizes),

@@ -49,7 +49,7 @@ local function make_world(address, spawn)
   end
 
   function world.pool(options)
-    options.url, options.loop = world.database.url, address.loop
+    options.url, options.loop = options.url or world.database.url, address.loop
     options.acquire_timeout = options.acquire_timeout or 60
     world.pools[#world.pools + 1] = rows_of(cistern.pool(options))
     return world.pools[#world.pools]
@@ -315,24 +315,6 @@ scenario("resets what a borrower leaves in the session, and keeps init_sql", fun
   end
 end)
 
-scenario("recovers a cached statement from a new column, in a transaction after one failure", function(world)
-  local pool = world.pool { min = 1, max = 1 }
-  local function read(source)
-    return source:query "select * from notes"
-  end
-  local function cache_then_add(column)
-    for _ = 1, 3 do
-      rows_of(read(pool))
-    end
-    world.database:sql("alter table notes add " .. column .. " int")
-  end
-  cache_then_add "a"
-  assert.same({ "n", "a" }, rows_of(read(pool)).columns)
-  cache_then_add "b"
-  assert.equal("0A000", code_of(pool:transaction(read)))
-  assert.same({ "n", "a", "b" }, rows_of(pool:transaction(read)).columns)
-end)
-
 scenario("refuses COPY as a query, and cleans up after one that is left half done", function(world)
   local pool = world.pool { min = 1, max = 1 }
   assert.equal("invalid", code_of(pool:query "copy notes from stdin"))
@@ -407,5 +389,7 @@ scenario("delivers hooks, and a failing one fails no query", function(world)
   assert.equal(3, seen.resize.max)
   assert.equal(1, #rows_of(pool:query "select 1"))
 end)
+
+require "spec.loops.answers"(scenario)
 
 return scenarios

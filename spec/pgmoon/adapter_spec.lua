@@ -58,6 +58,60 @@ describe("the pgmoon adapter", function()
     assert.matches("not connected", select(2, first:query "select 1"), nil)
   end)
 
+  it("lets go after a plain read, and keeps its connection after anything that may leave state", function()
+    database:sql [[create table serials (id serial); create view viewed as select 1;
+      create function become(t text) returns text language sql as $$ select set_config('app.tenant', t, false) $$]]
+    local pool = open()
+    for sql, busy in pairs {
+      ["select count(*), now() from items where n = 1"] = 0,
+      ["select become('acme')"] = 1,
+      ["select * from viewed"] = 1,
+      ["insert into items values (1)"] = 1,
+    } do
+      local pg = connect { pool = pool }
+      assert(pg:query(sql))
+      assert.equal(busy, pool:stats().busy, sql)
+      pg:keepalive()
+      pools.reach(pool, { busy = 0 })
+    end
+    pools.many(8, function(n)
+      local pg = connect { pool = pool }
+      assert(pg:query("select become($1)", "t" .. n))
+      local id = pg:query("insert into serials default values returning id")[1].id
+      cistern.sleep(0.01)
+      local row =
+        pg:query("select currval('serials_id_seq') as id, current_setting('app.tenant') as tenant")[1]
+      assert.same({ id = id, tenant = "t" .. n }, row)
+    end)
+  end)
+
+  it("may lie unused after a write, but not in a transaction", function()
+    local pool = open { max_hold = 0.2 }
+    local idle, open_one = connect { pool = pool }, connect { pool = pool }
+    assert(idle:query "insert into items values (1)")
+    assert(open_one:query "begin")
+    pools.reach(pool, { leaks = 1, busy = 1 })
+    assert(idle:query "select 1")
+    assert.is_nil(open_one:query "select 1")
+  end)
+
+  it("runs no statement of a transaction whose BEGIN failed on a pinned connection", function()
+    local name
+    local pg = connect {
+      pool = open(),
+      client = function()
+        return name
+      end,
+    }
+    assert(pg:query "insert into items values (1)")
+    name = {}
+    assert.is_nil(pg:query "begin")
+    name = nil
+    assert.matches("BEGIN failed", select(2, pg:query "insert into items values (2)"), nil)
+    assert(pg:query "rollback")
+    assert.equal(1, count())
+  end)
+
   it("never runs the rest of a lost transaction on another connection", function()
     local pg = connect { pool = open() }
     assert(pg:query "begin")
@@ -88,10 +142,15 @@ describe("the pgmoon adapter", function()
   it("runs no statement of a transaction whose BEGIN got no connection", function()
     local pool = open { max = 1 }
     local pg = connect { pool = pool }
-    for _, ending in ipairs { "commit", "ROLLBACK;", "start transaction; commit" } do
+    for begin, ending in pairs {
+      BEGIN = "commit",
+      ["/* app */ BEGIN"] = "ROLLBACK;",
+      ["-- app\nstart transaction isolation level serializable"] = "/* app */ abort -- done",
+      ["select $$;$$; begin"] = "start transaction; commit",
+    } do
       local holder = assert(pool:acquire())
       pg:settimeout(10)
-      assert.is_nil(pg:query "BEGIN")
+      assert.is_nil(pg:query(begin))
       holder:release()
       pg:settimeout(20000)
       assert.matches("BEGIN failed", select(2, pg:query "insert into items values (1)"), nil)
@@ -149,6 +208,12 @@ describe("the pgmoon adapter", function()
       return assert(pg:query("select " .. sql .. " as v", ...))[1].v
     end
     assert.equal("9007199254740993", tostring(echo "9007199254740993"))
+    assert.equal("9007199254740993", tostring(echo("array[9007199254740993]")[1]))
+    assert.equal("9007199254740993", tostring(echo "9007199254740993::numeric"))
+    local document = '{"id": 1874520963100274689, "list": [], "price": 1.50}'
+    local encoded = require("cistern.pgmoon.json").encode_json(echo(("'%s'::jsonb"):format(document)))
+    assert.equal(document, echo(encoded .. "::jsonb::text"))
+    assert.matches("any%(%$1%)", select(2, pg:query("select 'a' in ($1)", cistern.array { "a" })), nil)
     assert.equal(0.1 + 0.2, echo(pg:escape_literal(0.1 + 0.2)))
     assert.equal(123456789012345, echo(pg:escape_literal(123456789012345)))
     assert.equal(math.huge, echo(pg:escape_literal(math.huge)))
@@ -167,7 +232,7 @@ describe("the pgmoon adapter", function()
     local pg = connect { pool = open() }
     assert.matches("LISTEN first", select(2, pg:wait_for_notification()), nil)
     assert.matches("send it alone", select(2, pg:query "listen a; select 1"), nil)
-    assert(pg:query "listen gaps")
+    assert(pg:query "/* app */ LISTEN Gaps -- why;")
     pg:settimeout(10)
     assert.matches("timeout$", select(2, pg:wait_for_notification()), nil)
     pg:settimeout(20000)
@@ -238,7 +303,7 @@ describe("install", function()
       local client = "member"
       assert(require("cistern.pgmoon").install { pool = pool, client = function() return client end })
       assert(require "pgmoon.arrays" == require "cistern.pgmoon.arrays")
-      local pg = require("pgmoon").new { database = "ignored" }
+      local pg = require("pgmoon").new {}
       assert(pg:connect() and pg:query "select 1")
       client = "guest"
       print(pg:query "select 1", (require("pgmoon").last_error()))

@@ -1,7 +1,7 @@
 -- An ordinary use of Lapis's database layer, which knows nothing of cistern.
 local assert = require "luassert"
 
-require "lapis.config"("development", { postgres = { database = "unused" }, logging = { queries = false } })
+require "lapis.config"("development", { postgres = {}, logging = { queries = false } })
 
 local Model = require("lapis.db.model").Model
 local db = require "lapis.db"

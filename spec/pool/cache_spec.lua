@@ -1,15 +1,16 @@
 local cistern = require "cistern"
-local pgbouncer = require "spec.support.pgbouncer"
 local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
 
 local database = postgres.shared()
 local fails, value = pools.fails, pools.value
 
--- A script is never cached, so looking changes nothing.
+-- A script is never cached, so looking changes nothing. cistern's own statements are left out.
 local function cached(pool)
   local list = {}
-  for i, row in ipairs(assert(pool:script "select statement from pg_prepared_statements order by 1")) do
+  local sql =
+    "select statement from pg_prepared_statements where statement ~ '^select(?!.*pg_catalog)' order by 1"
+  for i, row in ipairs(assert(pool:script(sql))) do
     list[i] = row.statement
   end
   return list
@@ -51,43 +52,81 @@ describe("the statement cache", function()
     assert.same({}, cached(pool))
   end)
 
-  it("stays bounded inside a long transaction", function()
-    local pool = open { max = 1, statement_cache = 4 }
+  it("is passed by inside a transaction, and by a view with cache = false", function()
+    local pool = open { max = 1 }
     assert(pool:transaction(function(conn)
-      for n = 1, 50 do
-        thrice(conn, "select " .. n)
-      end
-      assert.is_true(#cached(conn) <= 8)
+      thrice(conn, "select 1")
     end))
-    assert(pool:query "select 0")
-    assert.equal(4, #cached(pool))
+    local view = pool:with { cache = false }
+    thrice(view:with { client = "inherits" }, "select 2")
+    assert(view:prepare "select 3"())
+    assert.same({}, cached(pool))
+    thrice(view:with { cache = true }, "select 2")
+    assert.same({ "select 2" }, cached(pool))
+    fails("invalid", "cache must be true or false", pool:with { cache = 0 })
   end)
 
-  it("recovers from a changed table unseen, and in a transaction fails once for the whole pool", function()
-    local pool = open { min = 2, max = 2 }
-    local function on_both(work)
-      local first, second = assert(pool:acquire()), assert(pool:acquire())
-      work(first, second)
-      first:release()
-      second:release()
+  local function hits(pool, sql, ...)
+    local before = pool:stats().cache_hits
+    for _ = 1, 8 do
+      assert(pool:query(sql, ...))
     end
-    local function warm(first, second)
-      thrice(first, "select * from changing")
-      thrice(second, "select * from changing")
+    return pool:stats().cache_hits - before
+  end
+
+  it("serves reads, writes and calls of functions, through every cleaning", function()
+    database:sql [[create table counted (n int, at timestamptz);
+      create function noisy(t text) returns text language sql as $$ select set_config('app.x', t, false) $$]]
+    local pool = open { max = 1 }
+    assert.is_true(hits(pool, "select * from counted where n = $1", 1) > 0)
+    assert.is_true(hits(pool, "insert into counted (n) values ($1)", 1) > 0)
+    assert.is_true(hits(pool, "select noisy($1)", "a") > 0)
+    assert.is_true(hits(pool, "insert into counted (at) values ($1::timestamptz)", "2025-06-01 12:00+08") > 0)
+    assert.equal(0, hits(pool, "insert into counted (at) values ($1)", "2025-06-01 12:00+08"))
+    local before = pool:stats().cache_hits
+    for tenant = 1, 8 do
+      assert(pool:with({ settings = { ["app.tenant"] = tenant } }):query "select n from counted")
     end
-    database:sql "create table changing as select 1 a"
-    on_both(warm)
-    database:sql "alter table changing add b int default 2"
-    assert.same({ { a = 1, b = 2 } }, (pool:query "select * from changing"))
-    on_both(warm)
-    database:sql "alter table changing drop a"
-    local function read(conn)
-      return conn:query "select * from changing"
+    assert.is_true(pool:stats().cache_hits > before)
+  end)
+
+  it("keeps apart the tenants whose tables differ", function()
+    database:sql [[create schema east; create table east.visits (at text);
+      create schema west; create table west.visits (at int)]]
+    local pool = open { max = 1 }
+    for _ = 1, 4 do
+      for schema, stored in pairs { east = "7", west = 7 } do
+        local view = pool:with { settings = { search_path = schema } }
+        assert.equal(stored, value(view, "insert into visits values ($1) returning at", 7))
+      end
     end
-    on_both(function(first, second)
-      fails("0A000", "", first:transaction(read))
-      assert.same({ { { b = 2 } }, { { b = 2 } } }, { first:transaction(read), (second:transaction(read)) })
-    end)
+  end)
+
+  it(
+    "finds a function's new overload: at once if this pool made it, and otherwise within a second",
+    function()
+      database:sql "create function kind(numeric) returns text language sql as $$ select 'numeric' $$"
+      local pool = open { max = 1 }
+      local function overload(type)
+        assert.is_true(hits(pool, "select kind(1::int2)") > 0)
+        return ("create function kind(%s) returns text language sql as $$ select '%s' $$"):format(type, type)
+      end
+      database:sql "create function kind(int8) returns text language sql as $$ select 'int8' $$; drop function kind(numeric)"
+      assert(pool:query(overload "float8"))
+      assert.equal("float8", value(pool, "select kind(1::int2)"))
+      database:sql(overload "int2")
+      cistern.sleep(1)
+      assert.equal("int2", value(pool, "select kind(1::int2)"))
+    end
+  )
+
+  it("stays right for a user who may not read the catalog", function()
+    local hidden = database:create_database("hidden_" .. database.database)
+    hidden:sql [[create table t as select 1 n; grant all on t to public; revoke select on pg_operator from public]]
+    local pool = open { url = hidden.url, max = 1, init_sql = "set role pg_signal_backend" }
+    for _ = 1, 4 do
+      assert.equal(1, value(pool, "select n from t where n = $1", 1))
+    end
   end)
 
   it("recovers when a column's new type no longer fits a parameter", function()
@@ -101,7 +140,6 @@ describe("the statement cache", function()
 
     assert(change(2))
     database:sql "alter table retyped alter n type bigint"
-    fails("22003", "out of range", change(5000000000))
     assert(change(5000000000))
     assert.equal(5000000000, value(pool, "select n from retyped"))
   end)
@@ -124,24 +162,6 @@ describe("the statement cache", function()
       thrice(conn, "select 1")
     end
     conn:release()
-  end)
-
-  it("works behind PgBouncer when off, and when on recovers or names the option", function()
-    local bouncer = pgbouncer.start(database)
-    for _, size in ipairs { 0, 128 } do
-      local pool = open { url = bouncer.url, max = 8, statement_cache = size, acquire_timeout = 60 }
-      pools.many(16, function(i)
-        for _ = 1, 10 do
-          assert.equal(i, value(pool, "select $1::int", i))
-          local rows, message = pool:transaction(function(conn)
-            return conn:query("select $1::int + 0", i)
-          end)
-          assert.is_truthy(rows or size > 0 and message:find "statement_cache = 0", message)
-        end
-      end)
-      assert(pool:close())
-    end
-    bouncer:stop()
   end)
 end)
 

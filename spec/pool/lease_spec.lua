@@ -102,9 +102,12 @@ describe("session state", function()
     current_setting('TimeZone') as zone, to_regclass('pg_temp.scratch')::text as scratch,
     (select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()) as locks,
     (select count(*) from pg_listening_channels()) as channels, (select count(*) from pg_cursors where name <> '') as cursors,
-    (select count(*) from pg_prepared_statements where from_sql) as statements, pg_backend_pid()]]
+    (select count(*) from pg_prepared_statements where from_sql) as statements, pg_backend_pid(),
+    concat(current_setting('local.tenant', true), current_setting('transaction.user_id', true)) as custom,
+    current_setting('transaction_read_only') as read_only, chr(233) as letter]]
   database:sql [[create function move_zone() returns text language sql as $$ select set_config('TimeZone', 'Asia/Tokyo', false) $$;
-    create function hide_path() returns text language sql as $$ select set_config('work_mem', '3MB', false) $$]]
+    create function hide_path() returns text language sql as $$ select set_config('work_mem', '3MB', false) $$;
+    create function hidden(sql text) returns void language plpgsql as $$ begin execute sql; end $$]]
 
   for _, sql in ipairs {
     "set search_path = pg_catalog",
@@ -119,6 +122,19 @@ describe("session state", function()
     "listen news",
     "declare held cursor with hold for select 1",
     "prepare mine as select 1",
+    "set local.tenant = '42'",
+    "set transaction.user_id = '42'",
+    "update pg_settings set setting = '1024' where name = 'work_mem'",
+    "explain analyze create temp table scratch as select 1",
+    "set session authorization visitor",
+    "deallocate all",
+    "select hidden('prepare mine as select 1')",
+    "select hidden('deallocate all')",
+    "select hidden('set role visitor')",
+    "select hidden('listen news')",
+    "select hidden('declare held cursor with hold for select 1')",
+    "select hidden('set default_transaction_read_only = on')",
+    "select hidden('set client_encoding = latin1')",
   } do
     it("is reset, and init_sql holds, after: " .. sql, function()
       local pool = open { min = 1, max = 1, init_sql = "set work_mem = '9MB'" }
@@ -129,6 +145,10 @@ describe("session state", function()
       assert.is_true(conn:has_session_state())
       conn:release()
       assert.same(before, (pool:query(STATE)))
+      -- By the last of these, the cleaning's own statements are prepared.
+      for _ = 1, 40 do
+        assert(pool:query(STATE))
+      end
       assert(pool:query(sql))
       assert.same(before, (pool:query(STATE)))
     end)
@@ -143,13 +163,13 @@ describe("session state", function()
     assert.equal(0, pool:stats().resets)
   end)
 
-  it('is reset unseen only by "always", and never by "never"', function()
+  it('is reset whatever hides it, but never by "never"', function()
     local function after(reset, sql)
       local pool = open { min = 1, max = 1, reset = reset, init_sql = "set work_mem = '9MB'" }
       assert(pool:query(sql))
       return value(pool, "show work_mem")
     end
-    assert.equal("3MB", after("auto", "select hide_path()"))
+    assert.equal("9MB", after("auto", "select hide_path()"))
     assert.equal("9MB", after("always", "select hide_path()"))
     assert.equal("2MB", after("never", "set work_mem = '2MB'"))
   end)

@@ -97,28 +97,39 @@ describe("values", function()
     end
   end)
 
-  it("refuse to round a number in JSON, either way", function()
-    assert.same(
-      { id = 2 ^ 53, text = "90071992547409931" },
-      value(pool, "select $1::jsonb", [[{"id": 9007199254740992, "text": "90071992547409931"}]])
-    )
-    fails(
-      "invalid",
-      'column .jsonb.*9007199254740993.*jsonb = "text"',
-      pool:query "select '[9007199254740993]'::jsonb"
-    )
-    assert.equal(
-      "[9007199254740993]",
-      value(pool:with { types = { jsonb = "text" } }, "select '[9007199254740993]'::jsonb")
-    )
-    fails("invalid", "would round.*JSON text", pool:query("select $1::jsonb", json { a = { 0.1 + 0.2 } }))
-    fails("invalid", "cannot be written as JSON", pool:query("select $1::jsonb", json { print }))
-  end)
-
   it("refuse a marked value inside JSON, which would be written as a list", function()
     for _, marked in ipairs { array { 1 }, bytea "a", json { a = 1 } } do
       fails("invalid", "marked", pool:query("select $1::jsonb", json { field = marked }))
     end
+  end)
+
+  it("pass as bytes in a SQL_ASCII database, through every cleaning", function()
+    local name = "ascii_" .. database.database
+    database:sql(("create database %s encoding 'SQL_ASCII' template template0"):format(name))
+    local bytes = open { url = database:url_with { database = name }, max = 1 }
+    assert(bytes:script "create table t (text text)")
+    assert(bytes:query("insert into t values ($1)", "caf\233"))
+    assert.equal("caf\233", value(bytes, "table t"))
+    local checked = open { url = database:url_with { database = name, client_encoding = "UTF8" } }
+    fails("22021", "UTF8", checked:query "table t")
+  end)
+
+  it("are decoded by the types of the server that answered, after a move to another", function()
+    local first, second = postgres.start(), postgres.start()
+    first:sql "create domain pad as int; create domain thing as int"
+    second:sql "create domain pad as int; create domain thing as text"
+    local oid = "select 'thing[]'::regtype::oid"
+    assert.equal(first:value(oid), second:value(oid))
+    local moving = open { url = first.url, max = 1 }
+    assert.same({ 1, 2 }, value(moving, "select '{1,2}'::thing[]"))
+    assert(moving:configure { url = second.url })
+    require("spec.support.eventually")(function()
+      return value(moving, "select inet_server_port()") == second.port
+    end)
+    assert.same({ "red", "green" }, value(moving, "select '{red,green}'::thing[]"))
+    assert(moving:close())
+    first:stop()
+    second:stop()
   end)
 
   it("are not dropped when their decoder returns an error", function()

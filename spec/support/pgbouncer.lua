@@ -10,12 +10,13 @@ local Bouncer = setmetatable({}, Database)
 Bouncer.__index = Bouncer
 
 --- `settings` go in pgbouncer.ini. The pool mode is "transaction" unless they say otherwise.
-function pgbouncer.start(database, settings)
+--- `extra` is added to the line that names the server.
+function pgbouncer.start(database, settings, extra)
   local port = process.free_port()
   local directory = process.directory("pgbouncer", process.server_user)
   local lines = {
     "[databases]",
-    ("* = host=%s port=%d"):format(database.host, database.port),
+    ("* = host=%s port=%d %s"):format(database.host, database.port, extra or ""),
     "[pgbouncer]",
     "listen_addr = 127.0.0.1",
     "listen_port = " .. port,

@@ -60,6 +60,11 @@ function Proxy:thaw()
   send(self, "thaw")
 end
 
+--- While muted, the server is heard by nobody, but still gets what clients send.
+function Proxy:mute(muted)
+  send(self, "mute", muted and 1 or 0)
+end
+
 --- Resets every connection, on both sides.
 function Proxy:cut()
   send(self, "cut")

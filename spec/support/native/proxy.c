@@ -55,7 +55,7 @@ static struct {
     int epoll, server_port;
     route *routes;
     double one_way, connect_delay, cancel_delay, silent_connects;
-    bool freeze_new;
+    bool freeze_new, muted;
     long accepted, cancels, open, peak, bytes_to_server, bytes_to_client;
     double wake_at;
 } proxy;
@@ -209,7 +209,8 @@ static bool advance(route *link) {
         return true;
     }
     forward(&link->client, &link->server, &proxy.bytes_to_server);
-    forward(&link->server, &link->client, &proxy.bytes_to_client);
+    if (!proxy.muted)
+        forward(&link->server, &link->client, &proxy.bytes_to_client);
     return !link->server.delivered;
 }
 
@@ -268,6 +269,8 @@ static void obey(const char *command, double value) {
         set_frozen(true, value != 0);
     else if (strcmp(command, "thaw") == 0)
         set_frozen(false, false);
+    else if (strcmp(command, "mute") == 0)
+        proxy.muted = value != 0;
     else if (strcmp(command, "cut") == 0)
         while (proxy.routes)
             remove_route(&proxy.routes, true);
