@@ -15,6 +15,8 @@ void cistern_pool_connects_with(cistern_pool *pool, const char *keyword, char *o
     const char *value = strstr(keyword, "password") || strstr(keyword, "secret") || strstr(keyword, "_key")
                             ? ""
                             : cs_target_get(pool->target, keyword);
+    if (strcmp(keyword, "tls_optional") == 0)
+        value = pool->target->tls_optional ? "true" : "false";
     cs_text_copy(out, size, value);
     cs_unlock(pool);
 }

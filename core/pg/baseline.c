@@ -15,8 +15,10 @@ enum {
     WITNESS_ROUNDS = 8
 };
 
+/* The last column finds a user who may not clean, now and not when a borrower is waiting. */
 #define GREETING                                                                                             \
-    "select pg_catalog.pg_backend_pid(), pg_catalog.current_setting('extra_float_digits')::int < 1"
+    "select pg_catalog.pg_backend_pid(), pg_catalog.current_setting('extra_float_digits')::int < 1, "        \
+    "current_user <> session_user, pg_catalog.pg_advisory_unlock_all()"
 
 #define BACKEND "select pg_catalog.pg_backend_pid()"
 
@@ -25,15 +27,18 @@ enum {
     "select system_identifier || ' ' || oid from pg_catalog.pg_control_system(), pg_catalog.pg_database "    \
     "where datname = pg_catalog.current_database()"
 
-/* A pooler gives a client its start-up settings, and runs its connect_query, with SET. The encoding comes
- * first and alone, since the text of the others is in it. */
+/* A pooler gives a client its start-up settings, and runs its connect_query, with SET. Each row has a
+ * statement that restores one, and unless PgBouncer tracks it, another that fails where it differs. The
+ * encoding comes first, since the text of the others is in it. */
 #define SET_BY_POOLER                                                                                        \
-    "select 'select ' || pg_catalog.string_agg(pg_catalog.format("                                           \
-    "'pg_catalog.set_config(%L, %L, false)', name, setting), ', ') "                                         \
-    "from (select name, setting from pg_catalog.pg_settings where source = 'session' "                       \
-    "and name not like 'transaction%' "                                                                      \
-    "union all select 'role', current_user where current_user <> session_user) s "                           \
-    "group by name = 'client_encoding' order by name = 'client_encoding' desc"
+    "select pg_catalog.format('select pg_catalog.set_config(%L, %L, false)', name, value), case when name "  \
+    "not in "                                                                                                \
+    "('client_encoding', 'DateStyle', 'TimeZone', 'standard_conforming_strings', 'application_name') then "  \
+    "pg_catalog.format('select 1 / (pg_catalog.current_setting(%L) = %L)::int', name, value) end as doubt "  \
+    "from (select name from pg_catalog.pg_settings where source = 'session' and name not like "              \
+    "'transaction%' "                                                                                        \
+    "union all select 'role' where current_user <> session_user) s, pg_catalog.current_setting(name) value " \
+    "order by name <> 'client_encoding', name = 'role', doubt nulls first"
 
 static bool append(cs_script *script, size_t *size, const char *text, size_t length) {
     char *longer = realloc(*script, *size + length + 2);
@@ -116,10 +121,16 @@ static bool note_pooler_settings(cs_session *session, size_t *size, cs_patience 
                                  cistern_error **error) {
     cistern_result *result = cs_session_ask(session, SET_BY_POOLER, patience, error);
     bool ok = result != NULL;
+    size_t checks_size = 0;
     for (int row = 0; ok && row < cistern_result_rows(result); row++) {
-        size_t length;
+        size_t length, check_length;
         const char *sql = cistern_result_value(result, row, 0, &length);
-        ok = append(&session->baseline.restore, size, sql, length) || cs_fail_memory(error);
+        const char *check = cistern_result_value(result, row, 1, &check_length);
+        if (check && !session->baseline.checks)
+            session->baseline.checked_from = *size;
+        ok = (append(&session->baseline.restore, size, sql, length) &&
+              (!check || append(&session->baseline.checks, &checks_size, check, check_length))) ||
+             cs_fail_memory(error);
     }
     cistern_result_free(result);
     return ok;
@@ -204,6 +215,11 @@ static bool run_init(cs_session *session, const char *init_sql, cs_patience pati
     return true;
 }
 
+static bool is_true(const cistern_result *result, int column) {
+    const char *value = cistern_result_value(result, 0, column, NULL);
+    return value && *value == 't';
+}
+
 bool cs_session_initialise(cs_session *session, const char *init_sql, cs_patience patience,
                            cistern_error **error) {
     cs_time start = cs_now();
@@ -211,10 +227,9 @@ bool cs_session_initialise(cs_session *session, const char *init_sql, cs_patienc
     if (!greeting)
         return false;
     session->round_trip = cs_now() - start;
-    const char *pid = cistern_result_value(greeting, 0, 0, NULL),
-               *rounds = cistern_result_value(greeting, 0, 1, NULL);
+    const char *pid = cistern_result_value(greeting, 0, 0, NULL);
     int backend_pid = pid ? (int)strtol(pid, NULL, 10) : 0;
-    bool rounds_floats = rounds && *rounds == 't';
+    bool rounds_floats = is_true(greeting, 1), has_role = is_true(greeting, 2);
     cistern_result_free(greeting);
     strcpy(session->baseline.prepared_count, "0");
 
@@ -224,6 +239,9 @@ bool cs_session_initialise(cs_session *session, const char *init_sql, cs_patienc
         meet_pooler(session, patience);
         if (!note_pooler_settings(session, &size, patience, error))
             return false;
+    } else if (has_role && !insist(session, &size, "reset role", patience, error)) {
+        /* Before 15.9, a return to the session's own user drops the role that it started with. */
+        return false;
     }
     /* Such a database holds bytes in any encoding, which the server would refuse to pass off as UTF-8. */
     const char *encoding = PQparameterStatus(session->conn, "server_encoding");

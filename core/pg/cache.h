@@ -15,8 +15,9 @@ typedef struct {
     uint64_t key;
     cs_time expires;
     bool known;
-    bool runs_code;  /* they may lead to code other than the server's own stateless functions */
-    bool shadowable; /* a new object, earlier in search_path, could take one over with no new parse */
+    bool runs_code; /* they may lead to code other than the server's own stateless functions */
+    bool unstable; /* one could be taken over by a new object earlier in search_path, or is folded into a plan
+                    */
 } cs_verdict;
 
 typedef struct cs_statement {
@@ -29,6 +30,7 @@ typedef struct cs_statement {
     uint32_t *types;    /* of its parameters, once the server has described it; 0 where a cast fixes one */
     int type_count;
     unsigned runs;
+    uint64_t settings; /* the hash of the view's that it was prepared under */
     char name[CS_STATEMENT_NAME_SIZE];
     size_t key_length;
     char key[];

@@ -24,22 +24,25 @@ enum {
 /* Why a command was sent, which says what its reply means. */
 typedef enum {
     CS_STEP_SYNC,
+    CS_STEP_CHECK,  /* fails, and so has the job sent again, unless the session is as it is believed to be */
     CS_STEP_SET_UP, /* comes before the job's statement, which fails with it */
     CS_STEP_SURVEY_DATABASE,
     CS_STEP_SURVEY_NAMES,
     CS_STEP_PREPARE,
     CS_STEP_LEARN_TYPES,
     CS_STEP_RUN,
-    CS_STEP_WRAP,   /* begins a transaction of cistern's own around the job's statement */
-    CS_STEP_UNWRAP, /* commits it */
-    CS_STEP_GUARD,  /* begins or commits the transaction of a cleaning */
+    CS_STEP_WRAP,        /* begins a transaction of cistern's own around the job's statement */
+    CS_STEP_UNWRAP,      /* commits it */
+    CS_STEP_CONSTRAINTS, /* checks the deferred ones, so that the commit has no cause to fail */
     CS_STEP_CLEAN,
-    CS_STEP_TIDY /* may fail without harm */
+    CS_STEP_SEAL, /* ends a cleaning */
+    CS_STEP_TIDY  /* may fail without harm */
 } cs_step_kind;
 
 /* The statements that cistern sends often enough to prepare them. */
 typedef enum {
     CS_OWN_NONE,
+    CS_OWN_BEGIN,
     CS_OWN_RESET,
     CS_OWN_USER,
     CS_OWN_UNLOCK,
@@ -48,6 +51,7 @@ typedef enum {
     CS_OWN_TEMP,
     CS_OWN_SEQUENCES,
     CS_OWN_COMMIT,
+    CS_OWN_COUNT_PREPARED,
     CS_OWN_SURVEY_DATABASE,
     CS_OWN_SURVEY_NAMES,
     CS_OWN_COUNT
@@ -63,9 +67,10 @@ typedef struct {
     bool foreground;  /* a sync that ends a job, abandoned or not */
     bool settles;     /* with its success the job's outcome is known; as a sync, it ends a cleaning */
     bool last_resort; /* it cleans after a DISCARD ALL */
-    bool doomed;      /* it follows a cleaning that failed, so the server refuses it */
+    bool doomed;      /* it belongs to a cleaning that is already being done again */
     unsigned traits;
     size_t position;       /* how many characters of a script come before its statement */
+    char *check, *restore; /* in the baseline: the setting that a check doubts */
     uint64_t hash, number; /* the cached statement that it concerns; 0 for none */
     cs_verdict verdict;    /* that statement's, or a survey's without the answer */
 } cs_step;
@@ -114,13 +119,20 @@ struct cs_session {
 
     /* What a cleaning brings back. */
     struct {
-        cs_script restore;          /* settings that RESET ALL loses */
+        cs_script restore;   /* settings that RESET ALL loses */
+        cs_script checks;    /* for the last of those, which only some of a pooler's sessions may have */
+        size_t checked_from; /* where in `restore` they start */
         cs_script whole_init, init; /* init_sql, and the same without its PREPAREs */
         char prepared_count[24];    /* how many statements init_sql prepares */
         bool needs_discard;         /* init_sql prepares some where they cannot be left out */
         bool unproven;              /* init_sql does more than set, and has yet to run a second time */
         bool undoing;               /* the last cleaning undoes settings that are known of */
     } baseline;
+
+    struct {
+        char name[CS_STATEMENT_NAME_SIZE]; /* empty before the first */
+        uint64_t awaited;                  /* its number, until the server has confirmed it */
+    } seal;
 
     struct {
         unsigned uses;
@@ -141,7 +153,7 @@ struct cs_session {
         bool wrapped;         /* a transaction of cistern's own is open */
         bool set_up_due;      /* a borrower's is, which has not had init_sql and the settings yet */
         bool skipped;         /* a failure kept a cleaning from running */
-        unsigned lasting;     /* traits of the open transaction's statements that would outlast it */
+        unsigned traits;      /* of the open transaction's statements */
         bool dropped;         /* a lease's state was cleaned away with its transaction */
     } pooler;
 
@@ -173,6 +185,7 @@ void cs_session_finish(cs_session *session, cs_pg_job *job, cs_link *finished);
 bool cs_session_fits_role(const cs_session *session);
 /* Whether the next statement will find a transaction open. */
 bool cs_session_in_transaction(const cs_session *session);
+bool cs_session_in_failed_transaction(const cs_session *session);
 /* A scanner that reads `sql` as the server now would. */
 cs_scanner cs_session_scanner(const cs_session *session, const char *sql);
 
@@ -198,6 +211,8 @@ void cs_pipeline_parse(cs_session *session, cs_link *finished);
 
 /* Sends a job that starts a statement, with what must go before and after it. False if it is refused. */
 bool cs_submit(cs_session *session, cs_pg_job *job, cs_time now);
+/* Ends a job's commands with its sync, or starts it solo if nothing is in its way. */
+void cs_submit_end(cs_session *session, cs_pg_job *job);
 /* Sends the whole text of the step's job, uncached. */
 void cs_submit_text(cs_session *session, cs_step step);
 void cs_submit_null_elements(cs_session *session, cs_pg_job *job, bool local);
@@ -267,6 +282,8 @@ void cs_cleaning_send(cs_session *session);
 void cs_cleaning_start(cs_session *session, bool roll_back, bool discard);
 /* Starts one if plain reads alone have run for longer than their verdicts are believed. */
 void cs_cleaning_catch_up(cs_session *session, cs_time now);
+/* Comes first in a job's commands. */
+void cs_cleaning_check(cs_session *session, cs_pg_job *job);
 void cs_cleaning_take(cs_session *session, const cs_step *step, const PGresult *result);
 void cs_cleaning_send_script(cs_session *session, cs_step step, const char *script);
 void cs_cleaning_send_settings(cs_session *session, cs_pg_job *job);

@@ -60,7 +60,7 @@ cs_overrides *cs_overrides_init(const cistern_view *view, void *memory) {
             *text++ = data;
             *text++ = data = stpcpy(data, at->name) + 1;
             data = stpcpy(data, at->value) + 1;
-            /* The parser reads no setting with a dot in its name, so tenants share their statements. */
+            /* The parser reads no setting with a dot in its name, so tenants can share a plain statement. */
             if (!strchr(at->name, '.'))
                 copy->scope = 33 * copy->scope + hash_of(at);
             copy->shape_transaction |= strcasestr(at->name, "default_transaction_") == at->name;

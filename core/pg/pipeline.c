@@ -103,6 +103,17 @@ static void place_in_script(cistern_error *error, const cs_step *step) {
     cs_error_set(error, "position", text);
 }
 
+/* A setting that this session of the pooler's lacks was some other client's, and is dropped from the
+ * baseline. */
+static void take_failed_check(const cs_step *step, const cistern_error *error) {
+    if (step->check && strcmp(cistern_error_name(error), "57014") != 0) {
+        memset(step->check, ' ', strlen(step->check));
+        memset(step->restore, ' ', strlen(step->restore));
+    }
+    if (step->job && !step->job->result)
+        step->job->again = true;
+}
+
 static void take_error(cs_session *session, const cs_step *step, const PGresult *result) {
     cistern_error *error = cs_session_reject(session, result, step->traits);
     cs_pg_job *job = step->job;
@@ -110,10 +121,11 @@ static void take_error(cs_session *session, const cs_step *step, const PGresult 
         return;
     if (step->kind == CS_STEP_SURVEY_DATABASE || step->kind == CS_STEP_SURVEY_NAMES)
         cs_survey_take_error(session, step, error);
-    if (step->kind == CS_STEP_SET_UP) {
-        session->left.in_force = false;
+    if (step->kind == CS_STEP_SET_UP && !(job && job->result))
         cs_error_set(error, "outcome", "not_sent");
-    }
+    if (step->kind == CS_STEP_CHECK)
+        take_failed_check(step, error);
+    session->pooler.wrapped |= step->kind == CS_STEP_CONSTRAINTS;
     if (!job) {
         cistern_error_free(error);
         return;
@@ -126,7 +138,8 @@ static void take_error(cs_session *session, const cs_step *step, const PGresult 
         error = cs_pooler_explain(session, error);
     }
     /* Sent as one text, such a script would not have started. */
-    if (strcmp(cistern_error_name(error), "42601") == 0 && !(step->traits & CS_SQL_MAY_COMMIT) &&
+    if (job->verb == CISTERN_SCRIPT && step->kind == CS_STEP_RUN &&
+        strcmp(cistern_error_name(error), "42601") == 0 && !(step->traits & CS_SQL_MAY_COMMIT) &&
         !cistern_error_detail(error, "context") && !job->error)
         cs_pg_job_reset(job);
     cs_pg_job_fail(job, error);
@@ -166,12 +179,13 @@ static void take_prepare(cs_session *session, const cs_step *step, bool ok) {
 static void take_result(cs_session *session, const cs_step *step, PGresult *result) {
     ExecStatusType status = PQresultStatus(result);
     bool ok = status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK || status == PGRES_EMPTY_QUERY;
-    bool cleans = step->kind == CS_STEP_GUARD || step->kind == CS_STEP_CLEAN;
+    bool cleans = step->kind == CS_STEP_CLEAN || step->kind == CS_STEP_SEAL;
+    session->left.in_force &= ok || step->kind != CS_STEP_SET_UP;
     if (!ok && status != PGRES_PIPELINE_ABORTED)
         take_error(session, step, result);
     if (step->preparing || step->kind == CS_STEP_PREPARE)
         take_prepare(session, step, ok);
-    if (step->doomed || session->failure || (ok && step->preparing)) {
+    if ((cleans && step->doomed) || session->failure || (ok && step->preparing)) {
         /* nothing to learn */
     } else if (cleans) {
         cs_cleaning_take(session, step, result);
@@ -182,7 +196,7 @@ static void take_result(cs_session *session, const cs_step *step, PGresult *resu
     } else if (ok && (step->kind == CS_STEP_WRAP || step->kind == CS_STEP_UNWRAP)) {
         session->pooler.wrapped = step->kind == CS_STEP_WRAP;
         if (step->job)
-            step->job->committed = step->settles;
+            step->job->committed |= step->settles;
     } else if (ok && step->kind == CS_STEP_RUN && take_rows(session, step, result)) {
         return;
     }
@@ -195,13 +209,13 @@ static void take_sync(cs_session *session, const cs_step *step, cs_link *finishe
         session->lost_role = !cs_session_fits_role(session);
         session->baseline.unproven = false;
     }
-    if (job && (step->doomed || job->again)) {
+    if (job && job->again && !(session->pooler.wrapped && cs_session_in_transaction(session))) {
         cs_pg_job_reset(job);
         session->unflushed = true;
         if (cs_submit(session, job, cs_now()))
             return;
     } else if (job && job->solo && !job->error) {
-        cs_solo_begin(session, job);
+        cs_submit_end(session, job);
         return;
     } else if (step->foreground && cs_pooler_follow_up(session, job)) {
         return;

@@ -4,7 +4,7 @@
  * client's. So each transaction is a whole loan: it starts with init_sql and the view's settings, and its
  * commit is followed by a cleaning under the same sync. A statement outside any gets one of cistern's own,
  * which also keeps the session ours after a failure, until it has been cleaned. Nothing is prepared, and one
- * sync at most is in flight, since PgBouncer 1.18 can lose count of more.
+ * job at most is in flight, since PgBouncer 1.18 can lose count of syncs that reach it apart.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -37,51 +37,57 @@ static const char *what_lasts(unsigned traits) {
                  "hold " HERE ": keep to one transaction, or connect to the server itself";
 }
 
-/* Whether a script asks for state outside its own transactions. */
-static unsigned lasting_outside(const cs_session *session, const cs_pg_job *job) {
-    bool open = cs_session_in_transaction(session);
+static bool has_set_up(const cs_session *session, const cs_pg_job *job) {
+    return session->baseline.init || job->overrides;
+}
+
+/* What of a job's statements cannot hold, or NULL. A script on the pool has its state for its own length, as
+ * it would anywhere. */
+static const char *find_problem(const cs_session *session, const cs_pg_job *job, cs_sql_summary text) {
+    bool open = cs_session_in_transaction(session), must_last = job->on_lease || text.count == 1;
+    unsigned before = open ? session->pooler.traits : 0;
     cs_scanner scanner = cs_session_scanner(session, job->sql);
     for (cs_sql sql; cs_sql_next(&scanner, &sql);) {
-        if (!open && (sql.traits & CS_SQL_LASTS))
-            return sql.traits;
+        if ((sql.traits & CS_SQL_PREPARES) || (must_last && !open && (sql.traits & CS_SQL_LASTS)))
+            return what_lasts(sql.traits);
+        if ((sql.traits & CS_SQL_LOCKS) && (before & (CS_SQL_ISOLATES | CS_SQL_ROWS)) == CS_SQL_ISOLATES &&
+            (job->overrides || session->baseline.unproven))
+            return "LOCK cannot come before this transaction's snapshot " HERE
+                   ", since init_sql or a view's settings take that first: use read committed";
         open = (sql.traits & CS_SQL_BEGIN) || (open && !(sql.traits & CS_SQL_ENDS));
+        before = open ? before | sql.traits : 0;
     }
-    return 0;
+    return NULL;
 }
 
 cistern_error *cs_pooler_refusal(const cs_session *session, const cs_pg_job *job, cs_sql_summary text) {
     if (session->pooler.dropped)
         return cistern_error_new(CISTERN_INVALID,
                                  "what this connection's last transaction left is gone, since %s",
-                                 what_lasts(session->pooler.lasting));
+                                 what_lasts(session->pooler.traits));
     if (job->overrides && job->overrides->shape_transaction)
         return cistern_error_new(CISTERN_INVALID, "a default_transaction setting cannot hold " HERE
                                                   ": give the transaction its own options");
     if (job->verb == CISTERN_SCRIPT && (text.any & CS_SQL_COPY))
         return cistern_error_new(CISTERN_INVALID, "COPY cannot run in a script: use copy_in or copy_out");
-    /* A script on the pool has its state for its own length, as it would anywhere. */
-    bool matters =
-        (text.any & CS_SQL_LASTS) && job->verb != CISTERN_DESCRIBE && (job->on_lease || text.count == 1);
-    unsigned lasting = matters ? lasting_outside(session, job) : 0;
-    lasting |= text.any & CS_SQL_PREPARES;
-    return lasting ? cistern_error_new(CISTERN_INVALID, "%s", what_lasts(lasting)) : NULL;
+    bool doubtful = (text.any & (CS_SQL_LASTS | CS_SQL_LOCKS)) && job->verb != CISTERN_DESCRIBE;
+    const char *problem = doubtful ? find_problem(session, job, text) : NULL;
+    return problem ? cistern_error_new(CISTERN_INVALID, "%s", problem) : NULL;
 }
 
 cistern_error *cs_pooler_explain(const cs_session *session, cistern_error *error) {
     const char *code = cistern_error_name(error), *key, *value;
-    if (!session->pooler.wrapped || (strcmp(code, "25001") != 0 && strcmp(code, "2D000") != 0))
+    if (!session->pooler.per_transaction || (strcmp(code, "25001") != 0 && strcmp(code, "2D000") != 0))
         return error;
-    cistern_error *explained =
-        cistern_error_new(CISTERN_SERVER, "%s: " HERE ", init_sql, a view's settings and a script need one",
-                          cistern_error_message(error));
+    cistern_error *explained = cistern_error_new(
+        CISTERN_SERVER,
+        "%s: " HERE
+        ", a script, init_sql and a view's settings run in a transaction, and the last two come first in it",
+        cistern_error_message(error));
     for (size_t i = 0; cs_error_detail_at(error, i, &key, &value); i++)
         cs_error_set(explained, key, value);
     cistern_error_free(error);
     return explained;
-}
-
-static bool has_set_up(const cs_session *session, const cs_pg_job *job) {
-    return session->baseline.init || job->overrides;
 }
 
 static bool cleans(const cs_session *session, const cs_pg_job *job) {
@@ -93,35 +99,59 @@ static void send_own(cs_session *session, cs_pg_job *job, cs_step_kind kind, boo
                      kind == CS_STEP_WRAP ? "begin" : "commit", 0, NULL);
 }
 
-static void send_set_up(cs_session *session, cs_pg_job *job) {
-    cs_cleaning_send_script(session, (cs_step){.kind = CS_STEP_SET_UP, .job = job}, session->baseline.init);
-    if (job->overrides)
-        cs_cleaning_send_settings(session, job);
-    session->pooler.set_up_due = false;
-}
-
 /* Where a job's statements stand, if they all succeed. */
 typedef struct {
     cs_pg_job *job;
     bool open, wrapped;
+    bool failed;        /* the transaction was, and no statement has been sent yet */
     unsigned committed; /* CS_SQL_MAY_COMMIT once an earlier statement has */
 } course;
 
+/* What the session had when it was first met came from connect_query, or else was left there by some other
+ * client, and must not be spread. A check that fails leaves no transaction open. */
+static void send_checks(cs_session *session, cs_pg_job *job) {
+    cs_step step = {.kind = CS_STEP_CHECK, .job = job, .check = session->baseline.checks};
+    if (!step.check)
+        return;
+    step.restore = session->baseline.restore + session->baseline.checked_from;
+    for (; *step.check; step.check += strlen(step.check) + 1, step.restore += strlen(step.restore) + 1)
+        cs_pipeline_send(session, step, step.check, 0, NULL);
+    cs_pipeline_send(session, (cs_step){.kind = CS_STEP_WRAP, .job = job}, "begin", 0, NULL);
+    cs_pipeline_send(session, (cs_step){.kind = CS_STEP_UNWRAP, .job = job}, "commit", 0, NULL);
+}
+
+/* A commit that fails gives the session back at once, and uncleaned. */
+static void send_constraints(cs_session *session, cs_pg_job *job, unsigned traits) {
+    cs_pipeline_send(session, (cs_step){.kind = CS_STEP_CONSTRAINTS, .job = job, .traits = traits},
+                     "set constraints all immediate", 0, NULL);
+}
+
 static void before_statement(cs_session *session, course *course, unsigned traits) {
+    cs_pg_job *job = course->job;
     if (!course->open && !(traits & (CS_SQL_BEGIN | CS_SQL_ENDS))) {
-        send_own(session, course->job, CS_STEP_WRAP, false);
+        send_own(session, job, CS_STEP_WRAP, false);
         course->open = course->wrapped = session->pooler.set_up_due = true;
     }
+    bool live = course->open && !course->failed;
+    if (live && (traits & CS_SQL_COMMIT))
+        send_constraints(session, job, course->committed);
     /* The set-up has queries, after which a transaction's isolation can no longer be chosen. */
-    if (course->open && session->pooler.set_up_due &&
-        !(traits & (CS_SQL_BEGIN | CS_SQL_ENDS | CS_SQL_SETS_MODE)))
-        send_set_up(session, course->job);
-    cs_submit_null_elements(session, course->job, true);
+    if (live && session->pooler.set_up_due && !(traits & (CS_SQL_BEGIN | CS_SQL_ENDS | CS_SQL_SETS_MODE))) {
+        cs_cleaning_send_script(session,
+                                (cs_step){.kind = CS_STEP_SET_UP, .job = job, .traits = course->committed},
+                                session->baseline.init);
+        if (job->overrides)
+            cs_cleaning_send_settings(session, job);
+        session->pooler.set_up_due = false;
+    }
+    cs_submit_null_elements(session, job, true);
 }
 
 static void after_statement(cs_session *session, course *course, unsigned traits) {
     bool was_open = course->open;
-    session->pooler.lasting |= course->job->on_lease ? traits & CS_SQL_LASTS : 0;
+    course->failed = false;
+    session->pooler.traits |= course->job->on_lease ? traits : traits & ~(unsigned)CS_SQL_LASTS;
+    session->pooler.set_up_due |= (traits & CS_SQL_RESETS) != 0;
     if (!(traits & (CS_SQL_BEGIN | CS_SQL_ENDS)))
         return;
     course->open = traits & CS_SQL_BEGIN;
@@ -131,7 +161,7 @@ static void after_statement(cs_session *session, course *course, unsigned traits
     if (!was_open || course->open)
         return;
     if (traits & CS_SQL_ROLLBACK)
-        session->pooler.lasting = 0;
+        session->pooler.traits = 0;
     if (cleans(session, course->job))
         cs_cleaning_send(session);
 }
@@ -157,17 +187,43 @@ static bool may_go_bare(const cs_session *session, const cs_pg_job *job) {
            (job->verb == CISTERN_DESCRIBE || (job->traits & CS_SQL_HARMLESS) || !cleans(session, job));
 }
 
+static void send_end(cs_session *session, cs_pg_job *job) {
+    send_constraints(session, job, job->traits);
+    send_own(session, job, CS_STEP_UNWRAP, true);
+}
+
+/* Some failures end their transaction whatever is done: a procedure's, and a serializable commit's. A BEGIN
+ * that reaches the pooler together with the sync keeps the session ours until the follow-up has cleaned it.
+ */
+static void send_hold(cs_session *session, cs_pg_job *job) {
+    cs_pipeline_sync(session, NULL, false);
+    send_own(session, job, CS_STEP_WRAP, false);
+}
+
 void cs_pooler_send(cs_session *session, cs_pg_job *job, cs_sql_summary text) {
-    course course = {.job = job, .open = cs_session_in_transaction(session)};
+    course course = {.job = job,
+                     .open = cs_session_in_transaction(session),
+                     .failed = cs_session_in_failed_transaction(session)};
     unsigned traits = job->verb == CISTERN_DESCRIBE ? 0 : job->traits;
     cs_step step = {.kind = CS_STEP_RUN, .job = job, .traits = traits, .settles = traits & CS_SQL_ENDS};
+    bool script = job->verb == CISTERN_SCRIPT && text.count > 1;
+    bool bare = !script && !course.open && (text.count == 0 || may_go_bare(session, job));
+    bool alone = !bare && !course.open && (traits & CS_SQL_ALONE) && !job->solo && !has_set_up(session, job);
     session->pooler.skipped = false;
-    if (job->verb == CISTERN_SCRIPT && text.count > 1) {
+    session->pooler.traits = course.open ? session->pooler.traits : 0;
+    bool holds = alone ? traits & CS_SQL_MAY_COMMIT
+                       : !script && (traits & (CS_SQL_COMMIT | CS_SQL_BEGIN)) == CS_SQL_COMMIT &&
+                             (session->pooler.traits & CS_SQL_ISOLATES);
+    if (holds)
+        cs_session_cork(session, true);
+    if (!bare && !course.open)
+        send_checks(session, job);
+    if (script) {
         send_script(session, &course, text.count);
-    } else if (!course.open && (text.count == 0 || may_go_bare(session, job))) {
+    } else if (bare) {
         cs_submit_text(session, step);
-    } else if (!course.open && (traits & CS_SQL_ALONE) && !job->solo && !has_set_up(session, job)) {
-        /* A BEGIN after it takes over its implicit transaction, so that it can be committed before the sync.
+    } else if (alone) {
+        /* A BEGIN after it takes over its implicit transaction, which can then be committed before the sync.
          */
         cs_submit_null_elements(session, job, true);
         cs_submit_text(session, step);
@@ -180,14 +236,15 @@ void cs_pooler_send(cs_session *session, cs_pg_job *job, cs_sql_summary text) {
         after_statement(session, &course, traits);
     }
     if (course.wrapped && !job->solo) {
-        send_own(session, job, CS_STEP_UNWRAP, true);
+        send_end(session, job);
         if (cleans(session, job))
             cs_cleaning_send(session);
     }
-    if (job->solo && session->step_count == 0)
-        cs_solo_begin(session, job);
-    else
-        cs_pipeline_sync(session, job, true);
+    if (holds)
+        send_hold(session, job);
+    cs_submit_end(session, job);
+    if (holds)
+        cs_session_cork(session, false);
 }
 
 bool cs_pooler_follow_up(cs_session *session, cs_pg_job *job) {
@@ -196,9 +253,9 @@ bool cs_pooler_follow_up(cs_session *session, cs_pg_job *job) {
     bool open = cs_session_in_transaction(session), wrapped = open && session->pooler.wrapped;
     bool owed = wrapped || (!open && session->pooler.skipped);
     session->pooler.wrapped = session->pooler.skipped = false;
-    if (!open && owed)
-        session->pooler.lasting = 0;
-    session->pooler.dropped = !open && session->pooler.lasting;
+    if (job && job->error && (owed || !open))
+        session->pooler.traits = 0;
+    session->pooler.dropped = (!open || wrapped) && (session->pooler.traits & CS_SQL_LASTS);
     if (owed)
         cs_pooler_end_loan(session, job, wrapped);
     return owed;
@@ -207,7 +264,7 @@ bool cs_pooler_follow_up(cs_session *session, cs_pg_job *job) {
 void cs_pooler_end_loan(cs_session *session, cs_pg_job *job, bool open) {
     PQenterPipelineMode(session->conn);
     if (open && job && !job->error)
-        send_own(session, job, CS_STEP_UNWRAP, true);
+        send_end(session, job);
     else if (open)
         cs_pipeline_send(session, (cs_step){.kind = CS_STEP_TIDY}, "rollback", 0, NULL);
     if (cleans(session, job))

@@ -69,6 +69,7 @@ cs_statement *cs_reuse_admit(cs_session *session, cs_pg_job *job, const cs_verdi
     if (statement) {
         statement->traits = job->traits;
         statement->verdict = *verdict;
+        statement->settings = job->overrides ? job->overrides->hash : 0;
     }
     return statement;
 }
@@ -94,8 +95,11 @@ void cs_reuse_take_types(cs_session *session, const cs_step *step, const PGresul
 }
 
 bool cs_reuse_fits(const cs_statement *statement, const cs_pg_job *job) {
-    if (!statement->types || !statement->verdict.known || statement->verdict.shadowable ||
+    if (!statement->types || !statement->verdict.known || statement->verdict.unstable ||
         statement->type_count != job->count)
+        return false;
+    /* A plan holds the results of immutable functions, and one behind a row policy often reads a setting. */
+    if (statement->verdict.runs_code && statement->settings != (job->overrides ? job->overrides->hash : 0))
         return false;
     bool plain = cs_is_plain(&statement->verdict, statement->traits);
     for (int i = 0; i < job->count; i++) {

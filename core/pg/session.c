@@ -14,7 +14,8 @@
 
 static bool is_housekeeping(const cs_session *session) {
     cs_step_kind kind = session->step_count > 0 ? cs_pipeline_step(session, 0)->kind : CS_STEP_RUN;
-    return kind != CS_STEP_RUN && kind != CS_STEP_PREPARE && kind != CS_STEP_UNWRAP && kind != CS_STEP_SYNC;
+    return kind != CS_STEP_RUN && kind != CS_STEP_PREPARE && kind != CS_STEP_UNWRAP &&
+           kind != CS_STEP_CONSTRAINTS && kind != CS_STEP_SYNC;
 }
 
 /* An idle session's FATAL arrives here, not as a result. */
@@ -57,6 +58,7 @@ void cs_session_free(cs_session *session) {
     cistern_error_free(session->solo.error);
     cs_target_unref(session->target);
     free(session->baseline.restore);
+    free(session->baseline.checks);
     free(session->baseline.whole_init);
     free(session->baseline.init);
     free(session->steps);
@@ -94,6 +96,10 @@ static bool in_flight(const cs_session *session) {
 /* Whatever is still in the pipeline, when a job is submitted or ends, leaves no transaction open. */
 bool cs_session_in_transaction(const cs_session *session) {
     return session->step_count == 0 && PQtransactionStatus(session->conn) != PQTRANS_IDLE;
+}
+
+bool cs_session_in_failed_transaction(const cs_session *session) {
+    return session->step_count == 0 && PQtransactionStatus(session->conn) == PQTRANS_INERROR;
 }
 
 cs_scanner cs_session_scanner(const cs_session *session, const char *sql) {

@@ -83,6 +83,7 @@ static unsigned read_command(cs_token first, cs_scanner rest) {
         {"savepoint release show ", CS_SQL_HARMLESS},
         {"call ", CS_SQL_MAY_COMMIT | CS_SQL_ALONE},
         {"listen load ", CS_SQL_HOLDS},
+        {"lock ", CS_SQL_LOCKS},
         {"reset ", CS_SQL_RESETS},
         {"deallocate ", CS_SQL_PREPARES},
         {"create alter drop grant revoke import reassign ", CS_SQL_CHANGES_SCHEMA},
@@ -134,23 +135,56 @@ typedef struct {
     cs_token first, previous;
     unsigned traits;
     nesting sort_keys;
-    size_t bodies; /* BEGIN ATOMIC and CASE that wait for their END */
+    bool groups;         /* those are GROUP BY's */
+    uint64_t parameters; /* a bit for each that has been seen, by its number modulo 64 */
+    size_t bodies;       /* BEGIN ATOMIC and CASE that wait for their END */
     bool ends_with_transaction;
 } reader;
 
+static uint64_t bit_of(cs_token parameter) {
+    return UINT64_C(1) << strtoul(parameter.start + 1, NULL, 10) % 64;
+}
+
+/* Whether the key that starts with `token` is only a parameter, give or take brackets, casts and a collation.
+ * Grouping by one that was selected is what a query builder writes, and means what it says. */
+static bool is_constant_key(const reader *reader, cs_token token, cs_scanner rest) {
+    int depth = 0;
+    for (; depth < 8 && cs_token_is_symbol(token, "("); depth++)
+        token = cs_scan(&rest);
+    if (token.kind != CS_TOKEN_PARAMETER || (reader->groups && (reader->parameters & bit_of(token))))
+        return false;
+    for (token = cs_scan(&rest);; token = cs_scan(&rest)) {
+        if (cs_token_is_symbol(token, ":") || cs_token_is(token, "collate "))
+            cs_scan(&rest);
+        else if (depth > 0 && cs_token_is_symbol(token, ")"))
+            depth--;
+        else
+            break;
+    }
+    return depth == 0 &&
+           (ends_statement(token) || cs_token_is_symbol(token, ",)") ||
+            cs_token_is(token, "asc desc nulls limit offset fetch for having order window union "));
+}
+
 static unsigned read_sorting(reader *reader, cs_token token, cs_scanner rest) {
     nesting *keys = &reader->sort_keys;
-    if (cs_token_is(token, "order group partition ") && cs_token_is(cs_peek(rest), "by "))
+    bool starts_key = is_inside(keys) &&
+                      (cs_token_is(reader->previous, "by ") || cs_token_is_symbol(reader->previous, ","));
+    bool constant = starts_key && is_constant_key(reader, token, rest);
+    if (cs_token_is(token, "order group partition ") && cs_token_is(cs_peek(rest), "by ")) {
         set_inside(keys, true);
-    else if (is_inside(keys) && cs_token_is(token, "select limit offset returning on for set union window "))
+        reader->groups = cs_token_is(token, "group ");
+    } else if (cs_token_is(token, "on ") && cs_token_is(reader->previous, "distinct ")) {
+        reader->groups = false;
+        cs_scan(&rest);
+        cs_token first = cs_scan(&rest);
+        constant = is_constant_key(reader, first, rest);
+    } else if (is_inside(keys) &&
+               cs_token_is(token, "select limit offset returning on for set union window ")) {
         set_inside(keys, false);
-    if (token.kind != CS_TOKEN_PARAMETER || !is_inside(keys) ||
-        !(cs_token_is(reader->previous, "by ") || cs_token_is_symbol(reader->previous, ",")))
-        return 0;
-    cs_token next = cs_peek(rest);
-    bool bare = ends_statement(next) || cs_token_is_symbol(next, ",)") ||
-                cs_token_is(next, "asc desc nulls limit offset fetch for having order window union ");
-    return bare ? CS_SQL_SORTS_BY_PARAMETER : 0;
+    }
+    reader->parameters |= token.kind == CS_TOKEN_PARAMETER ? bit_of(token) : 0;
+    return constant ? CS_SQL_SORTS_BY_PARAMETER : 0;
 }
 
 static unsigned read_word(reader *reader, cs_token word, cs_scanner rest) {
@@ -174,6 +208,8 @@ static unsigned read_word(reader *reader, cs_token word, cs_scanner rest) {
     if (reader->traits & CS_SQL_ROWS)
         return 0;
 
+    if (cs_token_is(word, "serializable repeatable "))
+        return reader->traits & (CS_SQL_BEGIN | CS_SQL_SETS_MODE) ? CS_SQL_ISOLATES : 0;
     if (cs_token_is(word, "hold "))
         return cs_token_is(previous, "with ") && cs_token_is(reader->first, "declare ") ? CS_SQL_HOLDS : 0;
     /* COPY's grammar takes STDIN and STDOUT for the same thing: only FROM or TO gives the direction. */
@@ -206,6 +242,8 @@ static void read_token(reader *reader, cs_token token, cs_scanner rest) {
     /* After a dot, or as a label, any keyword is a name. */
     bool is_name = cs_token_is(reader->previous, "as ") && cs_token_is(token, "case end into temp ");
     is_name |= cs_token_is_symbol(reader->previous, ".") && !cs_token_is_symbol(cs_peek(rest), "(");
+    if (reader->traits & CS_SQL_ROWS)
+        reader->traits |= read_sorting(reader, token, rest);
     follow_brackets(&reader->sort_keys, token);
     if (token.kind == CS_TOKEN_WORD && !is_name)
         reader->traits |= read_word(reader, token, rest);
@@ -213,10 +251,8 @@ static void read_token(reader *reader, cs_token token, cs_scanner rest) {
         reader->traits |= CS_SQL_MOMENTARY;
     else if (token.kind == CS_TOKEN_PARAMETER)
         reader->traits |= CS_SQL_HAS_PARAMETERS;
-    if (!(reader->traits & CS_SQL_ROWS))
-        return;
-    reader->traits |= read_sorting(reader, token, rest);
-    if ((reader->traits & CS_SQL_HARMLESS) && may_lead_to_code(token, reader->previous, rest))
+    if ((reader->traits & CS_SQL_ROWS) && (reader->traits & CS_SQL_HARMLESS) &&
+        may_lead_to_code(token, reader->previous, rest))
         reader->traits &= ~(unsigned)CS_SQL_HARMLESS;
 }
 
@@ -258,15 +294,20 @@ cs_sql_summary cs_sql_summarise(cs_scanner scanner) {
     return summary;
 }
 
+static unsigned use_under_cast(cs_scanner type) {
+    bool is_text = cs_token_is(cs_scan(&type), "text varchar json jsonb ");
+    return (is_text ? 0 : CS_USED_AS_BYTES) | (cs_token_is_symbol(cs_scan(&type), "[") ? 0 : CS_USED_AS_ONE);
+}
+
 static unsigned use_of_parameter(const cs_token before[2], bool in_list, cs_scanner rest) {
     cs_token next = cs_scan(&rest);
     bool opened = cs_token_is_symbol(before[0], "(");
     unsigned use = in_list && cs_token_is_symbol(before[0], "(,") ? CS_USED_IN_LIST : 0;
     if ((cs_token_is_symbol(next, ":") && next.length == 2) ||
         (opened && cs_token_is(before[1], "cast ") && cs_token_is(next, "as ")))
-        return use | (cs_token_is(cs_scan(&rest), "text varchar json jsonb ") ? 0 : CS_USED_AS_BYTES);
+        return use | use_under_cast(rest);
     bool quantified = opened && cs_token_is(before[1], "any all some ") && cs_token_is_symbol(next, ")");
-    return use | CS_USED_UNCAST | CS_USED_AS_BYTES | (quantified ? 0 : CS_USED_UNTYPED);
+    return use | CS_USED_UNCAST | CS_USED_AS_BYTES | (quantified ? 0 : CS_USED_AS_ONE);
 }
 
 void cs_sql_parameter_uses(cs_scanner scanner, unsigned char *uses, size_t count) {

@@ -25,6 +25,8 @@ enum {
     CS_SQL_HAS_PARAMETERS = 1 << 17,
     CS_SQL_SORTS_BY_PARAMETER = 1 << 18,
     CS_SQL_DISCARDS = 1 << 19, /* DISCARD ALL */
+    CS_SQL_ISOLATES = 1 << 20, /* gives its transaction one snapshot */
+    CS_SQL_LOCKS = 1 << 21,    /* LOCK TABLE */
 
     CS_SQL_ENDS = CS_SQL_COMMIT | CS_SQL_ROLLBACK,
     CS_SQL_COPY = CS_SQL_COPY_IN | CS_SQL_COPY_OUT,
@@ -51,7 +53,7 @@ cs_sql_summary cs_sql_summarise(cs_scanner scanner);
 /* How a statement uses a parameter, wherever it has it. */
 enum {
     CS_USED_UNCAST = 1 << 0,
-    CS_USED_UNTYPED = 1 << 1, /* with no cast, and not as the array of ANY or ALL */
+    CS_USED_AS_ONE = 1 << 1,  /* with no cast to an array, and not as the array of ANY or ALL */
     CS_USED_IN_LIST = 1 << 2, /* as a member of IN (...) */
     CS_USED_AS_BYTES = 1 << 3 /* where it may be taken for a bytea */
 };

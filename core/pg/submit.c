@@ -96,6 +96,14 @@ void cs_submit_part(cs_session *session, cs_step step, const cs_parts *parts) {
     free(sql);
 }
 
+void cs_submit_end(cs_session *session, cs_pg_job *job) {
+    if (job->solo && session->step_count == 0)
+        cs_solo_begin(session, job);
+    else
+        cs_pipeline_sync(session, job, true);
+    session->unflushed = true;
+}
+
 void cs_submit_null_elements(cs_session *session, cs_pg_job *job, bool local) {
     if (job->null_elements)
         cs_pipeline_send(session, (cs_step){.kind = CS_STEP_SET_UP, .job = job}, READ_NULL_ELEMENTS, 1,
@@ -104,14 +112,15 @@ void cs_submit_null_elements(cs_session *session, cs_pg_job *job, bool local) {
 
 /* A failed set-up has the server skip the statement, since no sync lies between them. */
 static void send_set_up(cs_session *session, cs_pg_job *job, bool in_transaction) {
-    if (job->overrides && !session->left.in_force) {
+    if (job->overrides && !session->left.in_force && !cs_session_in_failed_transaction(session)) {
         cs_cleaning_send_settings(session, job);
         /* They must outlast a statement that fails, and leave one that has to come first in its transaction
          * that place. The BEGIN only keeps the COMMIT from warning. */
         bool commits = job->on_lease || !(job->traits & CS_SQL_ROWS) || job->overrides->shape_transaction;
         session->left.configured = true;
-        session->left.in_force = commits;
-        if (commits && !in_transaction && !job->solo) {
+        /* Inside a transaction a rollback could undo them. */
+        session->left.in_force = commits && !in_transaction;
+        if (session->left.in_force && !job->solo) {
             cs_step step = {.kind = CS_STEP_SET_UP, .job = job};
             cs_pipeline_send(session, step, "begin", 0, NULL);
             cs_pipeline_send(session, step, "commit", 0, NULL);
@@ -134,7 +143,7 @@ static cs_statement *examine(cs_session *session, cs_pg_job *job, cs_verdict *ve
         return NULL;
     *verdict = names.verdict;
     cs_statement *statement =
-        wanted && !verdict->shadowable ? cs_reuse_admit(session, job, verdict, now) : NULL;
+        wanted && !verdict->unstable ? cs_reuse_admit(session, job, verdict, now) : NULL;
     if (!verdict->known && (statement || names.recur || job->on_lease))
         cs_survey_send(session, job, &names, statement, now);
     return statement;
@@ -185,6 +194,7 @@ static void send_directly(cs_session *session, cs_pg_job *job, cs_statement *sta
     bool in_transaction = cs_session_in_transaction(session);
     if (!in_transaction)
         cs_reuse_deallocate(session);
+    cs_cleaning_check(session, job);
     send_set_up(session, job, in_transaction);
     bool runs = job->verb != CISTERN_DESCRIBE && job->rows > 0;
     bool harmless = !runs || (text.all & CS_SQL_HARMLESS), plain = false;
@@ -198,13 +208,12 @@ static void send_directly(cs_session *session, cs_pg_job *job, cs_statement *sta
         session->left.unchecked = now;
     session->left.possible |= !plain && !harmless;
     session->left.seen |= runs ? text.any & CS_SQL_LEAVES_STATE : 0;
-    if (job->solo && session->step_count == 0) {
-        cs_solo_begin(session, job);
-        return;
-    }
-    cs_pipeline_sync(session, job, true);
+    /* A lease that resets its session still has its view's settings. */
+    session->left.in_force &= !(text.any & (CS_SQL_RESETS | CS_SQL_DISCARDS));
+    bool cleans = !job->on_lease && !job->solo && !(job->traits & CS_SQL_BEGIN);
+    cs_submit_end(session, job);
     /* After the sync, since deferred triggers run at the commit. */
-    if (!job->on_lease && !job->solo && !(job->traits & CS_SQL_BEGIN) && cs_session_cleaning_is_due(session))
+    if (cleans && cs_session_cleaning_is_due(session))
         cs_cleaning_start(session, false, false);
 }
 
@@ -225,10 +234,7 @@ bool cs_submit(cs_session *session, cs_pg_job *job, cs_time now) {
         return refuse(job, cs_error_memory());
     if (job->raw) {
         job->solo = true;
-        if (session->step_count == 0)
-            cs_solo_begin(session, job);
-        else
-            cs_pipeline_sync(session, job, true);
+        cs_submit_end(session, job);
         return true;
     }
     cs_cleaning_catch_up(session, now);

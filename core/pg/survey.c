@@ -33,7 +33,8 @@ enum {
     "and (relkind in ('v', 'f') or relrowsecurity)) "                                                        \
     "or exists (select from pg_catalog.pg_proc where proname = any($1) and pronamespace = any(near) "        \
     "and " MAY_KEEP_STATE "), "                                                                              \
-    "later <> '{}' and ("                                                                                    \
+    "exists (select from pg_catalog.pg_proc where proname = any($1) and pronamespace = any(near) "           \
+    "and oid >= 16384 and provolatile = 'i' and prolang not in (12, 13)) or later <> '{}' and ("             \
     "exists (select from pg_catalog.pg_class where relname = any($2) and relnamespace = any(later)) "        \
     "or exists (select from pg_catalog.pg_proc where proname = any($2) and pronamespace = any(later)) "      \
     "or exists (select from pg_catalog.pg_type where typname = any($2) and typnamespace = any(later))) "     \
@@ -169,7 +170,7 @@ void cs_survey_take(cs_session *session, const cs_step *step, const PGresult *re
         return;
     }
     verdict.runs_code |= database->runs_code || !database->known;
-    verdict.shadowable = !says_no(result, 1);
+    verdict.unstable = !says_no(result, 1);
     session->survey.names[verdict.key % CS_VERDICTS] = verdict;
     cs_statement *statement = cs_cache_find_number(&session->cache, step->hash, step->number);
     if (statement)
@@ -183,7 +184,7 @@ void cs_survey_take(cs_session *session, const cs_step *step, const PGresult *re
 
 /* The statement was skipped, so it can be sent again; unless it is what a cancel was meant for. */
 void cs_survey_take_error(cs_session *session, const cs_step *step, const cistern_error *error) {
-    if (step->doomed || strcmp(cistern_error_name(error), "57014") == 0)
+    if (strcmp(cistern_error_name(error), "57014") == 0)
         return;
     session->survey.refused_until = cs_now() + 60 * CS_SECOND;
     session->own[step->own].prepared = false;

@@ -100,6 +100,12 @@ static int shows_session_state(lua_State *L) {
     return 1;
 }
 
+static int is_anothers(lua_State *L) {
+    const lease *lease = luaL_checkudata(L, 1, LEASE);
+    lua_pushboolean(L, lease->conn && csl_is_anothers(L, &lease->held));
+    return 1;
+}
+
 static int keep(lua_State *L) {
     const lease *lease = luaL_checkudata(L, 1, LEASE);
     if (lease->conn)
@@ -514,6 +520,7 @@ void csl_open_calls(lua_State *L) {
         {"lease_state", lease_state},
         {"has_session_state", has_session_state},
         {"shows_session_state", shows_session_state},
+        {"is_anothers", is_anothers},
         {"keep", keep},
         {"type_base", type_base},
         {"done", done},

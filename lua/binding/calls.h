@@ -10,6 +10,7 @@
 
 typedef struct csl_held {
     cs_link link; /* in its request's list */
+    void *request;
     void (*let_go)(struct csl_held *held, const char *reason);
 } csl_held;
 
@@ -30,6 +31,8 @@ csl_call *csl_new_call(lua_State *L);
 
 /* In nginx, has the present request let go of `held` when it ends. Elsewhere it does nothing. */
 bool csl_tie_to_request(lua_State *L, csl_held *held);
+/* Whether a request other than the present one has it. */
+bool csl_is_anothers(lua_State *L, const csl_held *held);
 void csl_return_waker(csl_waker *waker);
 
 #endif

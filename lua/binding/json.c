@@ -1,13 +1,12 @@
 /* JSON text as Lua values, with a memory of whatever they cannot show.
  *
- * Every array has a metatable. An object that is empty or has its keys out of jsonb's order, and any table
- * that holds a number which Lua would write otherwise, has a memo in the weak table CSL_JSON_MEMORY. The
- * encoder (json.lua) reads it:
+ * Every array has a metatable. An object whose keys are out of jsonb's order, and any table that holds a
+ * number which Lua would write otherwise, has a memo in the weak table CSL_JSON_MEMORY. The encoder
+ * (json.lua) reads it:
  *
- *   order      an object's keys
- *   values     by key, each such number as it was decoded; in an array, every element
- *   texts      by key, its text
- *   spellings  in an array, the text by value, for elements that have moved
+ *   order   an object's keys
+ *   values  by key, each such number as it was decoded; in an array, every element that is no table
+ *   texts   by key, the text of each such number
  *
  * There is no recursion, so any depth that the server can hold is read.
  */
@@ -232,10 +231,7 @@ static void remember(reader *self, const char *text) {
         lua_pushnil(L);
     push_memo(self);
     set_in(L, memo, "texts", key, spelling);
-    if (self->levels[self->depth].is_array)
-        set_in(L, memo, "spellings", value, spelling);
-    else
-        set_in(L, memo, "values", key, text ? value : spelling);
+    set_in(L, memo, "values", key, text ? value : spelling);
     lua_settop(L, value);
 }
 
@@ -322,7 +318,7 @@ static void ascend(reader *self) {
     self->key_count -= level->is_array ? 0 : level->count;
     if (level->is_array && level->has_memo)
         remember_elements(self, level->count);
-    else if (!level->is_array && (level->unsorted || level->count == 0))
+    else if (!level->is_array && level->unsorted)
         remember_order(self, level);
     lua_settop(self->L, CURRENT - 1);
     lua_rawgeti(self->L, PARENTS, self->depth--);
@@ -431,6 +427,8 @@ void csl_open_json(lua_State *L) {
     lua_pop(L, 1);
     luaL_newmetatable(L, CSL_JSON_ARRAY);
     lua_setfield(L, -2, "json_array");
+    luaL_newmetatable(L, CSL_EMPTY_ARRAY);
+    lua_setfield(L, -2, "empty_array");
     csl_push_weak_table(L, CSL_JSON_MEMORY, "k");
     lua_setfield(L, -2, "json_memory");
     lua_pushcfunction(L, decode_json);

@@ -132,7 +132,12 @@ bool csl_tie_to_request(lua_State *L, csl_held *held) {
         cs_list_init(&(*at)->held);
     }
     cs_list_push_back(&(*at)->held, &held->link);
+    held->request = request;
     return true;
+}
+
+bool csl_is_anothers(lua_State *L, const csl_held *held) {
+    return held->request && held->request != nginx.request_of(L);
 }
 
 void csl_return_waker(csl_waker *waker) {

@@ -169,7 +169,7 @@ bool csl_push_suspects(lua_State *L, const cistern_request *request, const unsig
     bool any = false;
     for (size_t i = 0; i < request->count; i++) {
         bool in_list = uses[i] & CS_USED_IN_LIST, array = forms[i] & FORM_ARRAY;
-        bool list = array ? in_list || (uses[i] & CS_USED_UNTYPED) : in_list && (forms[i] & FORM_JSON_LIST);
+        bool list = array ? uses[i] & CS_USED_AS_ONE : in_list && (forms[i] & FORM_JSON_LIST);
         bool backslash = (forms[i] & FORM_BACKSLASH) && (uses[i] & CS_USED_AS_BYTES);
         if (!list && !backslash)
             continue;

@@ -2,7 +2,7 @@
  *
  * A result is a plain list of rows. Its other fields come from its metatable, which is shared by all results
  * with the same command tag and column names, so a repeated query builds nothing but its rows. An empty
- * one may need lua-cjson's metatable instead, to be encoded as a list: then its own is kept in a weak table.
+ * one needs CSL_EMPTY_ARRAY instead, to be encoded as a list, so its own is kept in a weak table.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -44,16 +44,11 @@ static bool push_metatable(lua_State *L, int index) {
 /* Gives the list at `rows` the metatable on top of the stack, and leaves the list on top. */
 static void set_metatable(lua_State *L, int rows) {
     if (lua_rawlen(L, rows) == 0) {
+        lua_getfield(L, LUA_REGISTRYINDEX, DISPLACED);
+        lua_pushvalue(L, rows);
+        lua_pushvalue(L, -3);
+        lua_rawset(L, -3);
         luaL_getmetatable(L, CSL_EMPTY_ARRAY);
-        if (lua_isnil(L, -1)) {
-            lua_pop(L, 1);
-        } else {
-            lua_getfield(L, LUA_REGISTRYINDEX, DISPLACED);
-            lua_pushvalue(L, rows);
-            lua_pushvalue(L, -4);
-            lua_rawset(L, -3);
-            lua_pop(L, 1);
-        }
     }
     lua_setmetatable(L, rows);
     lua_settop(L, rows);
@@ -313,10 +308,8 @@ void csl_open_rows(lua_State *L) {
     int module = lua_gettop(L);
     csl_push_weak_table(L, DISPLACED, "k");
     luaL_getmetatable(L, CSL_EMPTY_ARRAY);
-    if (lua_istable(L, -1)) {
-        lua_pushcfunction(L, index_result);
-        lua_setfield(L, -2, "__index");
-    }
+    lua_pushcfunction(L, index_result);
+    lua_setfield(L, -2, "__index");
     lua_settop(L, module);
     lua_pushcfunction(L, as_result);
     lua_setfield(L, -2, "as_result");

@@ -7,7 +7,7 @@
 
 /* Names in the registry. */
 #define CSL_JSON_ARRAY "cistern.json_array"   /* a metatable */
-#define CSL_EMPTY_ARRAY "cistern.empty_array" /* lua-cjson's metatable for one, if it has any */
+#define CSL_EMPTY_ARRAY "cistern.empty_array" /* another, for a table that is an array while it is empty */
 #define CSL_JSON_MEMORY "cistern.json_memory" /* see json.c */
 
 enum {

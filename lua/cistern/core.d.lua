@@ -41,6 +41,7 @@
 ---@field markers table<string, table> the metatables of marked parameters
 ---@field forms table<string, integer> flags for what an encoded parameter was made from
 ---@field json_array table the metatable of JSON arrays
+---@field empty_array table the metatable of empty results and arrays
 ---@field json_memory table<table, table>
 ---@field event_names string[]
 ---@field bucket_bounds number[]
@@ -83,6 +84,7 @@
 ---@field lease_state fun(lease: userdata): "idle"|"transaction"|"failed"|"busy"|"gone"|"released"
 ---@field has_session_state fun(lease: userdata): boolean
 ---@field shows_session_state fun(lease: userdata): boolean
+---@field is_anothers fun(lease: userdata): boolean whether an nginx request other than this one holds it
 ---@field keep fun(lease: userdata)
 ---@field type_base fun(call: userdata): integer?
 ---@field done fun(call: userdata): boolean

@@ -4,13 +4,17 @@ local cjson = require "cjson"
 local core = require "cistern.core"
 
 local ARRAY, memory, null = core.json_array, core.json_memory, core.null
-local EMPTY_ARRAY_MARK, EMPTY_ARRAY = cjson.empty_array_mt, cjson.empty_array
+local EMPTY_ARRAY_MARK, EMPTY_ARRAY = core.empty_array, cjson.empty_array
 local MARKERS = { [core.markers.array] = true, [core.markers.bytea] = true, [core.markers.json] = true }
 local NONE = {}
 -- An array's holes are written as null, but not out of all proportion to what it holds.
 local MOST_HOLES = 1024
 
 local json = {}
+
+---More metatables that make an empty table an array.
+---@type table<table, true>
+json.list_marks = {}
 
 ---Raises if the text is malformed.
 ---@type fun(text: string): any
@@ -55,12 +59,13 @@ local function refuse(format, ...)
   error({ problem = format:format(...) })
 end
 
+---@return string
 local function number_text(value)
   if type(value) == "number" and (value ~= value or math.abs(value) == math.huge) then
     refuse("it holds %s, which JSON has no number for", (core.param_text(value)))
   end
   local kind = type(value)
-  return (kind == "number" or kind == "cdata") and core.param_text(value) or refuse("it holds a %s", kind)
+  return (kind == "number" or kind == "cdata") and core.param_text(value) or refuse("it holds a %s", kind) --[[@as string]]
 end
 
 local function scalar_text(value)
@@ -75,7 +80,7 @@ local function scalar_text(value)
 end
 
 -- How many elements it has as an array, or nil for an object. Unmarked, only a list from 1 is an array.
-local function array_length(value, memo)
+local function array_length(value)
   local mark = getmetatable(value)
   if MARKERS[mark or false] then
     refuse "it holds a value marked with cistern.array, bytea or json: use plain values, or cistern.json_array"
@@ -89,10 +94,10 @@ local function array_length(value, memo)
   end
   if mark == ARRAY and last - count > math.max(count, MOST_HOLES) then
     refuse("an array of %d elements has one at %s", count, number_text(last))
-  elseif mark == ARRAY or count == 0 and mark and mark == EMPTY_ARRAY_MARK then
+  elseif mark == ARRAY or count == 0 and (mark == EMPTY_ARRAY_MARK or json.list_marks[mark or false]) then
     return last
   end
-  return count > 0 and count == last and memo == NONE and last or nil
+  return count > 0 and count == last and last or nil
 end
 
 local function shorter_first(a, b)
@@ -124,17 +129,54 @@ local function object_names(value, memo)
   return names, keys
 end
 
-local function spelling(memo, key, value)
-  if memo.values[key] == value then
-    return memo.texts[key]
+local function is_same(a, b)
+  return type(a) == type(b) and a == b
+end
+
+local function places_by_value(list, length)
+  local places = {}
+  for index = 1, length do
+    local value = list[index]
+    if type(value) == "number" or type(value) == "string" then
+      local found = places[value] or {}
+      found[#found + 1] = index
+      places[value == value and value] = found
+    end
   end
-  return memo.spellings and memo.spellings[value]
+  return places
+end
+
+-- The text of each number that has not been edited, by key. In an array it may have moved: a value that occurs
+-- as often as it did has its spellings in their old order.
+local function spellings(value, memo, length)
+  local texts = {}
+  for key, text in pairs(memo.texts) do
+    texts[key] = is_same(memo.values[key], value[key]) and text or nil
+  end
+  if not (length and getmetatable(value) == ARRAY) then
+    return texts
+  end
+  local last = 0
+  for index in pairs(memo.values) do
+    last = math.max(last, index)
+  end
+  local before = places_by_value(memo.values, last)
+  for element, places in pairs(places_by_value(value, length)) do
+    local old = before[element] or NONE
+    for turn, index in ipairs(old[1] and places or NONE) do
+      if #old == #places or not is_same(memo.values[index], element) then
+        texts[index] = memo.texts[old[math.min(turn, #old)]]
+      end
+    end
+  end
+  return texts
 end
 
 local function open(value, parent)
-  local memo = memory[value] or NONE
-  local level = { table = value, memo = memo, parent = parent, done = 0, length = array_length(value, memo) }
-  if not level.length then
+  local memo, length = memory[value] or NONE, array_length(value)
+  local level = { table = value, parent = parent, done = 0, length = length }
+  level.texts = memo.texts and spellings(value, memo, length) or NONE
+  if not length then
     level.names, level.keys = object_names(value, memo)
     level.length = #level.names
   end
@@ -153,10 +195,10 @@ local function write(document)
     else
       local name = level.names and level.names[index]
       local key = name and level.keys[name] or index
-      local value, memo = level.table[key], level.memo
+      local value = level.table[key]
       level.done, piece = index, name and (piece or ",") .. quote(name) .. ":" or piece or ","
       if type(value) ~= "table" then
-        piece = piece .. (memo.values and value ~= nil and spelling(memo, key, value) or scalar_text(value))
+        piece = piece .. (level.texts[key] or scalar_text(value))
       elseif inside[value] then
         refuse "a table contains itself"
       else

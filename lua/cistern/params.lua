@@ -140,7 +140,7 @@ function params.encode(value)
   end
   local text, form = encode(value[1])
   if not text then
-    return nil, form
+    return nil, form --[[@as string]]
   end
   return (setmetatable({ text, form }, core.markers.encoded))
 end

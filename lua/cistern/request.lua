@@ -45,7 +45,8 @@ local function learn_types(source, loop, decoding, numbers, expires)
     return nil, message, code
   end
   loop.wait(call)
-  local answered_from, rows = core.type_base(call), nil
+  local answered_from = core.type_base(call)
+  local rows
   rows, message, code = take_rows(call, types.LOOK_UP_PLANS, true, ONE)
   if rows and base and answered_from ~= base then
     return nil, "the pool has moved to another database", "unavailable"
@@ -97,10 +98,11 @@ local function describe_parameters(conn, loop, decoding, expires, sql, ...)
   if not found then
     return nil, message, code, details
   end
-  local numbers, learnt = {}, nil
+  local numbers = {}
   for _, number in ipairs(found) do
     numbers[number] = true
   end
+  local learnt
   learnt, message, code = learn_types(conn, loop, decoding, numbers, expires)
   return learnt and found, message, code, {}
 end
@@ -164,6 +166,7 @@ function request.run(source, verb, shape, sql, ...)
   local call
   call, message, code, details = send(source.target, source.view, expires, verb, sql, ...)
   if call == false then
+    ---@cast sql string
     if not source.depth and not suspects.were_cleared(message, source, sql) then
       return source:on_connection(request.run, verb, shape, sql, ...)
     end

@@ -119,6 +119,19 @@ local function caching(scenario)
     end
   end)
 
+  scenario("gives no tenant a plan that holds another's setting", function(world)
+    local pool = shop(
+      world,
+      [[create table docs as select unnest('{a,b}'::text[]) as tenant;
+      create function tenant() returns text immutable return current_setting('app.tenant');
+      alter table docs enable row level security; create policy own on docs using (tenant = tenant())]]
+    )
+    for _, tenant in ipairs { "a", "a", "a", "b", "b", "a" } do
+      local view = pool:with { settings = { role = "pg_monitor", ["app.tenant"] = tenant } }
+      assert.same({ tenant, tenant }, { value(view, "table docs"), value(view, "select tenant()") })
+    end
+  end)
+
   scenario("fails no call when an enum is replaced, or a column is added", function(world)
     local pool, migrate =
       shop(world, "create type stage as enum ('draft', 'old'); create table forms (stage stage)")

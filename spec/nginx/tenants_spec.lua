@@ -53,6 +53,11 @@ function ways.adapter_transaction(tenant)
     return rows
   end)
 end
+local common = require("cistern.pgmoon").new { pool = pool }
+function ways.shared_object(tenant)
+  assert(common.base or common:connect())
+  return become_and_read(common, tenant)
+end
 function ways.adapter_stranger()
   return through_adapter(function(pg) return assert(pg:query(SQL)) end)
 end
@@ -107,6 +112,10 @@ describe(TENANTS .. " tenants in nginx see only their own rows", function()
 
   it("through the adapter", function()
     visit(nil, REQUESTS, { "adapter", "adapter_stranger", "adapter", "adapter_transaction" })
+  end)
+
+  it("through one adapter object that all requests share", function()
+    visit(nil, REQUESTS / 10, { "shared_object", "stranger" })
   end)
 
   it("through both, behind PgBouncer in transaction mode", function()

@@ -85,6 +85,23 @@ describe("the pgmoon adapter", function()
     end)
   end)
 
+  it("has coroutines take turns on a connection that a write pinned", function()
+    local pg = connect { pool = open() }
+    assert(pg:query "insert into items values (0)")
+    local pid = pg:query("select pg_backend_pid() as p")[1].p
+    pools.many(10, function(n)
+      assert.same({ n = n, p = pid }, assert(pg:query("select $1::int as n, pg_backend_pid() as p", n))[1])
+    end)
+  end)
+
+  it("keeps no connection for a PostgresPool's coroutines that only write", function()
+    local pg = connect({ pool = open { max = 2 } }, require("cistern.pgmoon.pool").PostgresPool)
+    pools.many(15, function(n)
+      assert(pg:query("insert into items values ($1)", n))
+    end)
+    assert.equal(15, count())
+  end)
+
   it("may lie unused after a write, but not in a transaction", function()
     local pool = open { max_hold = 0.2 }
     local idle, open_one = connect { pool = pool }, connect { pool = pool }
@@ -119,6 +136,7 @@ describe("the pgmoon adapter", function()
       ("select pg_terminate_backend(%d, 20000)"):format(pg:query("select pg_backend_pid() p")[1].p)
     )
     for _ = 1, 3 do
+      assert.is_nil(pg:query "rollback and chain")
       assert.is_nil(pg:query "insert into items values (1)")
       assert.equal("connection_lost", pg:last_error())
     end

@@ -94,6 +94,12 @@ describe("the adapter", function()
     refused("asks for user second", secure, { pool = pool, user = "second" })
     refused("asks for port", plain, { pool = pool, database = "postgres" })
     refused("asks for sslmode verify%-full", secure, { pool = pool, ssl = true, ssl_verify = true })
+    refused("asks for sslmode require", secure, { pool = pool, ssl = true })
+    local lax = assert(cistern.pool { url = plain:url_with { sslmode = "require" }, tls_optional = true })
+    refused("asks for tls_optional false", plain, { pool = lax, ssl = true, ssl_required = true })
+    local config =
+      config_for(plain, { ssl = true, ssl_required = true, cistern = { url = "connect_timeout=5" } })
+    assert.matches("would replace the TLS options", select(2, pgmoon.new(config):connect()), nil)
     refused("missing user", secure, { user = "" })
   end)
 

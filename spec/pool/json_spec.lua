@@ -41,12 +41,42 @@ describe("JSON", function()
 
   it("changes only where it is edited", function()
     assert.equal(
-      '{"ids":[18745209631002746891,1.10],"gone":[],"by_id":{"1":true},"price":2,"new":1}',
-      again('{"ids":[5,18745209631002746891,1.10],"gone":[1],"by_id":{},"price":1.0}', function(document)
+      '{"price":2,"ids":[18745209631002746891,1.10],"gone":[],"tags":["a"],"new":1}',
+      again('{"price":1.0,"ids":[5,18745209631002746891,1.10],"gone":[1],"tags":{}}', function(document)
         table.remove(document.ids, 1)
         table.remove(document.gone)
-        document.by_id[1], document.price, document.new = true, 2, 1
+        document.tags[1], document.price, document.new = "a", 2, 1
       end)
+    )
+  end)
+
+  it("keeps each spelling with its element when an array shifts", function()
+    for _, rest in ipairs {
+      "1.123456789012345678,1.123456789012345679]",
+      '18745209631002746891,"18745209631002746891"]',
+      "1,1.0,1.00]",
+    } do
+      assert.equal(
+        "[" .. rest,
+        again('["x",' .. rest, function(list)
+          table.remove(list, 1)
+        end)
+      )
+    end
+    local one = has_integers and 1 or load "return 1LL"()
+    assert.equal(
+      '{"price":1}',
+      again('{"price":1.50}', function(document)
+        document.price = one
+      end)
+    )
+  end)
+
+  it("has an empty result or array as a list", function()
+    local pool = open()
+    assert.equal(
+      "[[],[]]",
+      codec.encode { assert(pool:query "select where false"), value(pool, "select '{}'::int[]") }
     )
   end)
 

@@ -28,6 +28,9 @@ describe("a parameter that the server would misread", function()
       "name not in ($1::text)",
       "name not in (select $1)",
       "name <> $1",
+      "name <> $1::text",
+      "name not in (cast($1 as text))",
+      "name not in (lower($1::text))",
       "doc <> $1",
     } do
       local details = fails(
@@ -93,11 +96,15 @@ describe("a parameter that the server would misread", function()
       "select * from things order by $1",
       "select * from things order by lower(name), $1 desc limit 1",
       "select count(*) from things group by $1",
+      "select * from things order by ($1)",
+      [[select * from things order by $1::text collate "C"]],
+      "select distinct on ($1) * from things",
       "select rank() over (partition by $1) from things",
     } do
       fails("invalid", "cistern.identifier", pool:query(sql, "name"))
     end
     assert(pool:query("select * from things order by name = $1, coalesce(name, $1) limit $2", "red", 1))
+    assert(pool:query("select $1::text, count(*) from things group by $1", "all"))
     assert(pool:query("select name from things group by name union select $1", "red"))
   end)
 end)

@@ -56,6 +56,7 @@ for _, mode in ipairs { "transaction", "session" } do
 
     it("a new column fails no call, and nothing fills the server's log", function()
       local pool = open { url = bouncer.url, max = 4, acquire_timeout = 60 }
+      local direct = open()
       local function read(source)
         return source:query("select * from notes where text = $1", "a")
       end
@@ -64,7 +65,7 @@ for _, mode in ipairs { "transaction", "session" } do
           assert(read(pool))
           assert(pool:transaction(read))
           if n == 1 and round == 5 then
-            database:sql("alter table notes add " .. mode .. "_mode int")
+            assert(direct:query("alter table notes add " .. mode .. "_mode int"))
           end
         end
       end)
@@ -152,6 +153,56 @@ describe("behind PgBouncer with one server connection, in transaction mode", fun
     assert.equal(1, pool:stats().opened)
   end)
 
+  it("a client that is waiting sees nothing of a failure that ended its transaction", function()
+    database:sql(([[create procedure halfway() language plpgsql as $$
+      begin perform %s; commit; perform pg_sleep(0.1), 1 / (random() * 0)::int; end $$]]):format(LEAVE))
+    local pool = open { url = bouncer.url, min = 2, max = 2, acquire_timeout = 60 }
+    assert(pool:wait_ready(60))
+    local insert = ("insert into once select 1 from generate_series(1, 2), pg_sleep(0.1), pg_advisory_lock_shared(%s)"):format(
+      "1"
+    )
+    local hidden = ("select hidden($$%s$$)"):format(insert)
+    for _, failing in ipairs {
+      function()
+        return pool:query "call halfway()"
+      end,
+      function()
+        return pool:query(hidden)
+      end,
+      function()
+        return pool:transaction(function(conn)
+          return conn:query(hidden)
+        end)
+      end,
+    } do
+      local failed = false
+      pools.together(function()
+        assert.matches("^2[23]", select(3, failing()))
+        failed = true
+      end, function()
+        repeat
+          local seen = assert(pool:query(STATE))[1]
+          assert.same({ "", false, 0 }, { seen.tenant, seen.scratch, seen.locks })
+        until failed
+      end)
+    end
+  end)
+
+  it("what another client left on one server connection is not spread to the next", function()
+    bouncer:sql "set work_mem = '7MB'; set role pg_monitor"
+    local pool = open { url = bouncer.url, min = 1, max = 1, acquire_timeout = 60 }
+    assert(pool:wait_ready(60))
+    local pid = bouncer:value "select pg_backend_pid()"
+    database:sql(("select pg_terminate_backend(%s, 20000)"):format(pid))
+    eventually(function()
+      return bouncer:value "select pg_backend_pid()" ~= pid
+    end)
+    for _ = 1, 2 do
+      assert.equal(database.user, value(pool, "select current_user"))
+    end
+    assert.same(clean, bouncer:sql(STATE))
+  end)
+
   it("a script's error has its place, and a commit that rolled back is no success", function()
     local pool = open { url = bouncer.url, max = 1 }
     assert.equal(20, fails("42703", "nothing", pool:script "select 'é'; select nothing").position)
@@ -182,6 +233,13 @@ describe("behind PgBouncer with one server connection, in transaction mode", fun
     fails("invalid", "is gone.*" .. HERE, conn:query "select 1")
     conn:release()
     fails("invalid", HERE, pool:listen "news")
+    local view = pool:with { settings = { work_mem = "5MB" } }
+    fails(
+      "invalid",
+      "LOCK.*" .. HERE,
+      view:script "begin isolation level repeatable read; lock notes; commit"
+    )
+    assert(view:script "begin; lock notes; commit")
     fails(
       "invalid",
       HERE,

@@ -57,6 +57,15 @@ describe("a view's settings", function()
     conn:release()
   end)
 
+  it("come back after a lease resets its session", function()
+    local conn = assert(open():with({ settings = { role = "pg_monitor" } }):acquire())
+    for _, sql in ipairs { "reset role", "discard all", "begin; reset role", "rollback" } do
+      assert(conn:script(sql))
+      assert.equal("pg_monitor", value(conn, "select current_user"), sql)
+    end
+    conn:release()
+  end)
+
   it("keep the statement from running if the server refuses one", function()
     local view = open():with { settings = { role = "nobody at all" } }
     local conn = assert(view:acquire())
@@ -196,6 +205,61 @@ describe("a cleaning", function()
       end
       assert.equal(1, pool:stats().opened)
     end
+  end)
+
+  it("that is cancelled at any point lets no statement run as the borrower before", function()
+    database:sql "create table authors (who text default current_user)"
+    local pool = open { max = 1, name = "pestered", acquire_timeout = 60 }
+    local other, pest, written = pool:with { settings = { role = "pg_monitor" } }, open(), 0
+    pools.together(function()
+      for _ = 1, 1500 do
+        other:query "select 1"
+        written = written + (pool:query "insert into authors default values" and 1 or 0)
+      end
+      pest = nil
+    end, function()
+      local sql =
+        "select pg_cancel_backend(pid) from pg_stat_activity where application_name = 'pestered' and datname = current_database()"
+      while pest do
+        assert(pest:query(sql))
+      end
+    end)
+    assert.is_true(written > 0)
+    assert.equal(0, database:number "select count(*) from authors where who = 'pg_monitor'")
+  end)
+
+  it("whose commit fails lets no statement run", function()
+    database:sql [[create table parents (id int primary key); insert into parents values (1);
+      create table logins (id int references parents deferrable initially deferred, n serial);
+      create table written (who text default current_user); grant all on written to public]]
+    local init = "insert into logins values (case when (select count(*) from parents) = 1 then 1 else 0 end)"
+    local network = proxy.start(database, { round_trip = 0.05 })
+    local pool = open { url = network.url, min = 1, max = 1, init_sql = init, acquire_timeout = 20 }
+    assert(pool:query "select hidden('select')")
+    local conn = assert(pool:with({ settings = { role = "pg_monitor" } }):acquire())
+    assert(conn:query "select 1")
+    database:sql "insert into parents values (2)"
+    conn:release()
+    local _, _, _, details = pool:with({ acquire_timeout = 0.5 }):query "insert into written default values"
+    assert.equal("not_sent", details.outcome)
+    assert.equal(0, database:number "select count(*) from written")
+    assert(pool:close())
+    network:stop()
+  end)
+
+  it("does not run under the last borrower's transaction defaults, and reseeds random()", function()
+    local pool, writer = open { max = 1, query_timeout = 20 }, database:connect()
+    local conn = assert(pool:acquire())
+    assert(conn:query "select setseed(0.5)")
+    local predicted = value(conn, "select random()")
+    assert(conn:query "select setseed(0.5)")
+    assert(
+      conn:query "set session characteristics as transaction isolation level serializable, read only, deferrable"
+    )
+    writer:sql "begin isolation level serializable; insert into marks values ('a')"
+    conn:release()
+    assert.not_equal(predicted, value(pool, "select random()"))
+    writer:close()
   end)
 
   it("fails no caller if init_sql cannot run twice", function()

@@ -56,7 +56,7 @@ CISTERN_API bool cistern_pool_configure(cistern_pool *pool, const cistern_option
                                         cistern_error **error);
 /* A copy of the configured settings with their defaults, before any policy or override. */
 CISTERN_API cistern_options *cistern_pool_configured(cistern_pool *pool);
-/* Copies the value of one of libpq's keywords, such as "dbname", wherever it was given. It is empty for a
+/* Copies the value of one of libpq's keywords, such as "dbname", or of "tls_optional". It is empty for a
  * secret, and for what is left to libpq's default or a service file. */
 CISTERN_API void cistern_pool_connects_with(cistern_pool *pool, const char *keyword, char *out, size_t size);
 /* Waits until `min` connections are open. */

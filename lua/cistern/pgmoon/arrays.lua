@@ -1,5 +1,6 @@
 -- In place of pgmoon.arrays.
 local core = require "cistern.core"
+local list_marks = require("cistern.json").list_marks
 local params = require "cistern.params"
 local sql = require "cistern.pgmoon.sql"
 
@@ -10,6 +11,9 @@ local arrays = {}
 
 local marker = {}
 marker.__index = marker
+list_marks[marker] = true
+
+local LISTS = { [marker] = true, [core.json_array] = true, [core.empty_array] = true }
 
 ---Called with a list, it marks that list as an array. Lapis knows one by the metatable `__base`.
 arrays.PostgresArray = setmetatable({ __base = marker, __name = "PostgresArray" }, {
@@ -63,7 +67,7 @@ end
 local function write_list(list, escape)
   local items = {}
   for i, value in ipairs(list) do
-    local nested = type(value) == "table" and (getmetatable(value) or marker) == marker
+    local nested = type(value) == "table" and LISTS[getmetatable(value) or marker]
     items[i] = is_null(value) and "NULL" or nested and write_list(value, escape) or escape(value)
   end
   return "[" .. table.concat(items, ",") .. "]"

@@ -1,5 +1,4 @@
 -- In place of pgmoon.pool: one object for many coroutines, each with its own transaction.
-local loops = require "cistern.loops"
 local postgres = require "cistern.pgmoon.postgres"
 local session = require "cistern.pgmoon.session"
 
@@ -10,13 +9,19 @@ PostgresPool.__index = PostgresPool
 
 ---@return cistern.pgmoon.Session
 function PostgresPool:session()
-  local running, is_main = coroutine.running()
-  -- Outside nginx nothing tells of a coroutine's end, and pgmoon's own pool keeps no session for one either.
-  local loose = running and not is_main and not loops.in_nginx
-  running = running or self.state
+  local running = coroutine.running() or self.state
   self.sessions = self.sessions or setmetatable({}, { __mode = "k" })
-  self.sessions[running] = self.sessions[running] or { loose = loose }
+  self.sessions[running] = self.sessions[running] or { loose = true }
   return self.sessions[running]
+end
+
+---Nothing tells of a coroutine's end, so only the one that connects is pinned for state that may not be there.
+---pgmoon's own pool keeps one connection for a caller only while that is alone.
+---@return true? ok
+---@return string? message
+function PostgresPool:connect()
+  self:session().loose = false
+  return postgres.methods.connect(self)
 end
 
 ---@return 1 ok

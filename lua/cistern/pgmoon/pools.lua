@@ -79,6 +79,13 @@ local function open(config, security)
   for name, value in pairs(config.cistern or {}) do
     options[name] = value
   end
+  -- Another URL has none of the keywords that were asked for, and must not connect without them.
+  if config.ssl and config.cistern and config.cistern.url then
+    return fail(
+      "invalid",
+      "cistern.url would replace the TLS options: put them in the URL, and leave ssl out"
+    )
+  end
   for _, name in ipairs(OVERRULING) do
     if (os.getenv(name) or "") ~= "" then
       if not (options.host:find "^[%d.]+$" or options.host:find ":") then
@@ -127,7 +134,14 @@ end
 -- The first thing that the configuration asks for and the pool does not lead to. What it leaves out is free.
 local function difference(config, has)
   local host, port = address(config)
-  if config.database and config.database ~= (has "dbname" ~= "" and has "dbname" or has "user") then
+  for _, name in ipairs(config.cistern and IDENTITY or {}) do
+    if config.cistern[name] then
+      return "its own", "cistern." .. name
+    end
+  end
+  if config.socket_path and not host then
+    return "socket_path", config.socket_path
+  elseif config.database and config.database ~= (has "dbname" ~= "" and has "dbname" or has "user") then
     return "database", config.database
   elseif config.user and config.user ~= has "user" then
     return "user", config.user
@@ -136,6 +150,41 @@ local function difference(config, has)
   elseif port and not is_listed(has "port", port, same_port) then
     return "port", port
   end
+end
+
+local function keywords_of(pool)
+  return function(keyword)
+    return core.connects_with(pool.handle, keyword)
+  end
+end
+
+local function lacks(pool, name, value)
+  return fail(
+    "invalid",
+    "the configuration asks for %s %s, which pool '%s' does not have",
+    name,
+    value,
+    pool.name
+  )
+end
+
+local function choose(config, security, installed)
+  local pool, message, code, details =
+    type(config.pool) == "table" and config.pool or installed, nil, nil, nil
+  if type(pool) == "string" then
+    pool, message, code, details = cistern.get(pool)
+  end
+  if not pool and message then
+    return nil, message, code, details
+  elseif pool then
+    local name, value = difference(config, keywords_of(pool))
+    if not name then
+      return pool
+    elseif pool == config.pool then
+      return lacks(pool, name, value)
+    end
+  end
+  return find_shared(config, security)
 end
 
 ---@param config table
@@ -149,35 +198,14 @@ function pools.find(config, installed)
   if not security then
     return fail("invalid", "%s", problem)
   end
-  local pool = type(config.pool) == "table" and config.pool or installed
-  if type(pool) == "string" then
-    local found, message, code, details = cistern.get(pool)
-    if not found then
-      return nil, message, code, details
+  local pool, message, code, details = choose(config, security, installed)
+  if pool and config.ssl then
+    local name, value = tls.shortfall(security, keywords_of(pool))
+    if name then
+      return lacks(pool, name, value)
     end
-    pool = found
-  elseif not pool then
-    return find_shared(config, security)
   end
-  local function has(keyword)
-    return core.connects_with(pool.handle, keyword)
-  end
-  local name, value = difference(config, has)
-  if name and pool ~= config.pool then
-    return find_shared(config, security)
-  elseif not name and config.ssl then
-    name, value = tls.shortfall(security, has)
-  end
-  if name then
-    return fail(
-      "invalid",
-      "the configuration asks for %s %s, which pool '%s' does not have",
-      name,
-      value,
-      pool.name
-    )
-  end
-  return pool
+  return pool, message, code, details
 end
 
 return pools

@@ -15,7 +15,7 @@ local unpack = table.unpack or unpack
 ---@field PG_TYPES table<integer, string>
 ---@field type_deserializers table<string, function>
 ---@field plans table<integer, any> made from those two, as types turn up
----@field state cistern.pgmoon.Session
+---@field state cistern.pgmoon.Session in nginx, that of the last request to use it
 ---@field base? cistern.Pool while it is connected
 ---@field source? cistern.Pool a view of that, with the timeout
 ---@field client? string of that view
@@ -99,7 +99,7 @@ end
 
 ---@return cistern.pgmoon.Session
 function Postgres:session()
-  return self.state
+  return session.of(self)
 end
 
 local function find_source(self)

@@ -9,6 +9,8 @@ local values = require "cistern.pgmoon.values"
 ---@class cistern.pgmoon.Session
 ---@field conn? cistern.Connection while it is pinned
 ---@field stateful? boolean it is pinned for more than a transaction
+---@field exclusive? boolean it is pinned by a transaction, or by state that a statement's text showed
+---@field turn? cistern.core.Signal raised as each statement ends
 ---@field loose? boolean it is pinned only for state that a statement's text shows
 ---@field lost? cistern.pgmoon.Reply the answer to each statement of a transaction that has no connection
 ---@field request? table the surroundings of the last pin or loss
@@ -22,6 +24,8 @@ local values = require "cistern.pgmoon.values"
 
 local ngx = rawget(_G, "ngx")
 
+local TURN_PATIENCE = 0.1
+
 local session = {}
 
 local outside_requests = {}
@@ -30,6 +34,36 @@ local outside_requests = {}
 ---@return table
 function session.surroundings()
   return loops.in_nginx and ngx.get_phase() ~= "init" and ngx.ctx or outside_requests
+end
+
+local WEAK_KEYS = { __mode = "k" }
+
+local function is_subrequest()
+  return ngx.is_subrequest
+end
+
+-- A redirect and a subrequest each have a new ngx.ctx, and must not split a transaction.
+local function goes_on(state)
+  local conn = state.conn
+  return conn
+    and conn:state() ~= "released"
+    and (not core.is_anothers(conn.target) or state.exclusive and select(2, pcall(is_subrequest)) == true)
+end
+
+---An object's session. In nginx it has one for each request, so that requests which share it share no state.
+---@param pg cistern.pgmoon.Postgres
+---@return cistern.pgmoon.Session
+function session.of(pg)
+  if not loops.in_nginx then
+    return pg.state
+  end
+  local place = session.surroundings()
+  local sessions = place.cistern_pgmoon_sessions or setmetatable({}, WEAK_KEYS)
+  if not sessions[pg] then
+    pg.state = goes_on(pg.state) and pg.state or {}
+    place.cistern_pgmoon_sessions, sessions[pg] = sessions, pg.state
+  end
+  return sessions[pg]
 end
 
 ---Gives back any pinned connection, which the pool rolls back and resets.
@@ -106,6 +140,7 @@ local function settle(state, conn)
       core.keep(conn.target)
     end
     state.conn, state.stateful, state.request = conn, state.stateful or stateful, session.surroundings()
+    state.exclusive = open or shown
   elseif settled then
     session.unpin(state)
   end
@@ -140,8 +175,24 @@ local function was_refused_by_server(reply)
   return reply.details and reply.details.sqlstate == reply.code and reply.details.outcome ~= "not_sent"
 end
 
+-- Coroutines that share an object take turns on a connection that is pinned only in case it has state.
+local function await_turn(state, expires)
+  while state.conn and not state.exclusive and state.conn:state() == "busy" do
+    if expires and core.now() >= expires then
+      return
+    end
+    state.turn = state.turn or core.signal()
+    state.turn:lower()
+    -- A coroutine can vanish without passing its turn on.
+    if select(3, loops.wait_signal(state.turn, TURN_PATIENCE)) == "invalid" then
+      return
+    end
+  end
+end
+
 local function lease_and_run(pg, state, source, verb, text, ...)
   local expires = request.expiry(source)
+  await_turn(state, expires)
   local conn, message, code, details = state.conn, nil, nil, nil
   if conn then
     conn.view = source.view
@@ -152,6 +203,9 @@ local function lease_and_run(pg, state, source, verb, text, ...)
     return { message = message, code = code, details = details }
   end
   local reply = exchange(pg, conn, expires, verb, text, ...)
+  if state.turn then
+    state.turn:raise()
+  end
   if not settle(state, conn) then
     return {
       message = "two coroutines opened a transaction or changed the session at once, on one pgmoon object",
@@ -167,7 +221,7 @@ end
 ---@param message? string
 ---@param code? string
 function session.note_unsent(state, text, message, code)
-  if select(2, sql.boundary(text)) then
+  if select(2, sql.boundary(text)) and not (state.conn and state.conn:state() == "gone") then
     lose(state, ("its BEGIN failed (%s)"):format(message), code)
     state.request = session.surroundings()
   end
@@ -191,7 +245,8 @@ function session.run(pg, state, source, verb, text, ...)
   reply = lease_and_run(pg, state, source, verb, text, ...)
   if reply.message and is_over(state, text) then
     session.unpin(state)
-  elseif reply.message and not was_refused_by_server(reply) then
+  end
+  if reply.message and not was_refused_by_server(reply) then
     session.note_unsent(state, text, reply.message, reply.code)
   end
   return reply

@@ -45,6 +45,10 @@ function sql.boundary(text)
     opens = statement.begins or opens and not (statement.commits or statement.rolls_back)
   end
   local first = statements[1] or {}
+  -- AND CHAIN would go on as part of what was lost.
+  if first.begins and (first.commits or first.rolls_back) then
+    return nil, true
+  end
   return first.commits and "commits" or first.rolls_back and "rolls_back" or first.begins and "begins" or nil,
     opens
 end

@@ -19,8 +19,7 @@ local LUASEC_GIVENS = {
   client_once = true,
   none = true,
 }
-local STRENGTH =
-  { disable = 0, allow = 0, [""] = 1, prefer = 1, require = 2, ["verify-ca"] = 3, ["verify-full"] = 4 }
+local STRENGTH = { require = 1, ["verify-ca"] = 2, ["verify-full"] = 3 }
 
 ---@class cistern.pgmoon.Tls
 ---@field keywords table<string, string> libpq's
@@ -117,9 +116,11 @@ end
 ---@return string? keyword
 ---@return string? value that was wanted
 function tls.shortfall(wanted, has)
-  local mode = wanted.optional and "prefer" or wanted.keywords.sslmode
+  local mode = wanted.keywords.sslmode
   if (STRENGTH[has "sslmode"] or 0) < STRENGTH[mode] then
     return "sslmode", mode
+  elseif has "tls_optional" == "true" and not wanted.optional then
+    return "tls_optional", "false"
   end
   for _, keyword in ipairs { "sslrootcert", "sslcert" } do
     local value = wanted.keywords[keyword]

@@ -33,10 +33,10 @@ local function read_boolean(text)
   return text == "t"
 end
 
--- Lua 5.4's tonumber knows neither NaN nor Infinity. An integer is read as in JSON, which keeps its digits.
+-- Lua 5.4's tonumber knows neither NaN nor Infinity. An integer keeps its digits, as an int8 does.
 local function read_number(text)
   if #text > 15 and text:find "^%-?%d+$" then
-    return json.decode_json(text)
+    return (core.decode(kinds.integer, text))
   end
   return tonumber(text) or core.decode(kinds.float, text)
 end
