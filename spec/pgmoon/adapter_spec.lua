@@ -347,6 +347,7 @@ describe("install", function()
         local pool = assert(require("cistern").pool { url = URL, max = 2 })
         assert(require("cistern.pgmoon").install { pool = pool })
         require "spec.pgmoon.lapis_app"
+        require("lapis.db").disconnect()
         print(pool:stats().leaks, pool:stats().busy)
       ]],
         lapis
