@@ -44,6 +44,7 @@ void csl_open_options(lua_State *L);
 void csl_open_pool(lua_State *L);
 void csl_open_inspect(lua_State *L);
 void csl_open_calls(lua_State *L);
+void csl_open_signals(lua_State *L);
 void csl_open_listen(lua_State *L);
 void csl_open_nginx(lua_State *L);
 void csl_open_values(lua_State *L);

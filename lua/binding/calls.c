@@ -11,7 +11,6 @@
 #define STATE "cistern.state"
 #define SPARES "cistern.spare_calls"
 #define LEASE "cistern.lease"
-#define SIGNAL "cistern.signal"
 
 enum {
     PREPARE_FLAG = 0x100,
@@ -442,47 +441,6 @@ static int loop_run(lua_State *L) {
     return 0;
 }
 
-/* ---- Signals ---- */
-
-cistern_signal *csl_check_signal(lua_State *L, int index) {
-    cistern_signal *signal = *(cistern_signal **)luaL_checkudata(L, index, SIGNAL);
-    luaL_argcheck(L, signal, index, "the signal was collected");
-    return signal;
-}
-
-static int new_signal(lua_State *L) {
-    cistern_signal **handle = csl_new_object(L, sizeof(cistern_signal *), SIGNAL);
-    *handle = cistern_signal_new();
-    return *handle ? 1 : luaL_error(L, "not enough memory");
-}
-
-static int collect_signal(lua_State *L) {
-    cistern_signal **handle = lua_touserdata(L, 1);
-    cistern_signal_unref(*handle);
-    *handle = NULL;
-    return 0;
-}
-
-static int raise_signal(lua_State *L) {
-    cistern_signal_raise(csl_check_signal(L, 1));
-    return 0;
-}
-
-static int lower_signal(lua_State *L) {
-    cistern_signal_lower(csl_check_signal(L, 1));
-    return 0;
-}
-
-/* (signal or nil, timeout) */
-static int call_signal(lua_State *L) {
-    cistern_signal *signal = lua_isnil(L, 1) ? NULL : csl_check_signal(L, 1);
-    double timeout = luaL_checknumber(L, 2);
-    csl_call *call = csl_new_call(L);
-    cistern_error *error = NULL;
-    call->call = cistern_call_signal(signal, timeout, &error);
-    return started(L, call, error);
-}
-
 static void make_state(lua_State *L) {
     lua_newtable(L);
     lua_setfield(L, LUA_REGISTRYINDEX, SPARES);
@@ -504,8 +462,6 @@ static void push_upvalues(lua_State *L) {
 }
 
 void csl_open_calls(lua_State *L) {
-    static const luaL_Reg signal_methods[] = {
-        {"raise", raise_signal}, {"lower", lower_signal}, {"call", call_signal}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
         {"send", send_request},
         {"acquire", acquire},
@@ -529,13 +485,10 @@ void csl_open_calls(lua_State *L) {
         {"next_ready", next_ready},
         {"loop_fd", loop_fd},
         {"loop_run", loop_run},
-        {"signal", new_signal},
-        {"call_signal", call_signal},
         {NULL, NULL},
     };
     csl_define_type(L, CSL_CALL, NULL, collect_call);
     csl_define_type(L, LEASE, NULL, collect_lease);
-    csl_define_type(L, SIGNAL, signal_methods, collect_signal);
     push_upvalues(L);
     luaL_setfuncs(L, functions, 2);
 

@@ -57,6 +57,7 @@ CISTERN_API int luaopen_cistern_core(lua_State *L) {
     csl_open_pool(L);
     csl_open_inspect(L);
     csl_open_calls(L);
+    csl_open_signals(L);
     csl_open_listen(L);
     csl_open_nginx(L);
     csl_open_values(L);

@@ -7,8 +7,7 @@ local postgres = require "spec.support.postgres"
 
 local fails, value = pools.fails, pools.value
 local unpack = table.unpack or rawget(_G, "unpack")
-local server = postgres.shared()
-local name = "latin_" .. server.database
+local server, name = postgres.start(), "latin"
 server:sql(("create database %s encoding 'LATIN1' template template0"):format(name))
 local address = server:address()
 address.database = name
@@ -56,7 +55,7 @@ for _, mode in ipairs { "transaction", "session" } do
 
     it("a new column fails no call, and nothing fills the server's log", function()
       local pool = open { url = bouncer.url, max = 4, acquire_timeout = 60 }
-      local direct = open()
+      local direct, logged = open(), #server:log()
       local function read(source)
         return source:query("select * from notes where text = $1", "a")
       end
@@ -69,7 +68,9 @@ for _, mode in ipairs { "transaction", "session" } do
           end
         end
       end)
-      assert.is_nil(bouncer.child:errors():find "WARNING")
+      assert.is_nil(
+        server:log():sub(logged):match "[^\n]*ERROR[^\n]*" or server:log():find("WARNING", logged)
+      )
     end)
 
     it("init_sql holds for its own pool alone", function()
