@@ -221,8 +221,9 @@ static unsigned read_word(reader *reader, cs_token word, cs_scanner rest) {
     if (cs_token_is(word, "concurrently database tablespace subscription system "))
         return CS_SQL_ALONE;
     reader->ends_with_transaction |= cs_token_is(word, "drop ") && cs_token_is(previous, "commit ");
-    if (cs_token_is(word, "atomic ") ? cs_token_is(previous, "begin ")
-                                     : reader->bodies > 0 && cs_token_is(word, "case "))
+    if (cs_token_is(word, "atomic ")
+            ? cs_token_is(previous, "begin ")
+            : reader->bodies > 0 && cs_token_is(word, "case ") && !cs_token_is_symbol(cs_peek(rest), ",;"))
         reader->bodies++;
     else if (reader->bodies > 0 && cs_token_is(word, "end "))
         reader->bodies--;

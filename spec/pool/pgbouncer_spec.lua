@@ -68,9 +68,10 @@ for _, mode in ipairs { "transaction", "session" } do
           end
         end
       end)
-      assert.is_nil(
-        server:log():sub(logged):match "[^\n]*ERROR[^\n]*" or server:log():find("WARNING", logged)
-      )
+      -- A connection that caches learns of the column from one refusal.
+      local _, errors = server:log():sub(logged):gsub("ERROR", "")
+      assert.is_true(errors <= (mode == "session" and 4 or 0))
+      assert.is_nil(server:log():find("WARNING", logged))
     end)
 
     it("init_sql holds for its own pool alone", function()

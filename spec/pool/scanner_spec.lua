@@ -17,7 +17,7 @@ describe("the SQL scanner", function()
     for text, count in pairs {
       [" ;; -- a; b\n/* c; /* d; */ e; */"] = 0,
       ["create rule r as on insert to t do (select 1; select 2); select 3"] = 2,
-      ["create function f() returns int begin atomic select case when true then 1 end as end; select 2; end; end"] = 2,
+      ["create function f() returns int begin atomic select case when true then 1 end as end; select 2 case; end; end"] = 2,
       ["select a$b$; select $1; select $b$; $c$ $b$"] = 3,
       ["select e'a'\n'\\';'; select 'a' '\\'; select 3"] = 3,
     } do
