@@ -111,7 +111,7 @@ struct cistern_call {
     /* its own thread */
     cs_task task;
     unsigned epoch;
-    bool has_job, acquiring, on_lease, awaits_ready; /* what kind it is */
+    bool has_job, acquiring, awaits_ready; /* what kind it is */
     bool done, sent, retried, left_running;
     void (*abandon)(cistern_call *call); /* ends it early, and leaves it done */
     void (*notify)(void *context);

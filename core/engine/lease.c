@@ -187,7 +187,6 @@ cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, co
         return NULL;
     call->pool = conn->pool;
     call->lease = conn;
-    call->on_lease = true;
     call->waiter.internal = conn->internal || view->internal;
     cs_time now = cs_now();
     cs_lock_own(call->pool);

@@ -106,7 +106,7 @@ static void let_go_locked(cistern_call *call, cs_time now) {
     cistern_pool *pool = call->pool;
     cs_connection *connection = call->connection;
     bool last = connection->call_count == 1;
-    if (last && !call->on_lease)
+    if (last && !call->job.on_lease)
         check_leftovers_locked(call, connection);
     if (!call->waiter.internal)
         record_locked(call, now);
@@ -114,7 +114,7 @@ static void let_go_locked(cistern_call *call, cs_time now) {
     pool->cache_generation += call->job.stale;
     cs_unhold_locked(call);
     pool->pins--;
-    if (call->on_lease) {
+    if (call->job.on_lease) {
         cs_leave_lease_locked(call, connection, now);
         return;
     }
@@ -229,7 +229,7 @@ static void stop_late(cistern_call *call) {
         cs_session_abandon(session, NULL);
         call->left_running = true;
     }
-    cs_statement_stop(call, cistern_error_new(call->on_lease ? CISTERN_QUERY_TIMEOUT : CISTERN_TIMEOUT,
+    cs_statement_stop(call, cistern_error_new(call->job.on_lease ? CISTERN_QUERY_TIMEOUT : CISTERN_TIMEOUT,
                                               "the deadline passed before the statement could be %s",
                                               call->left_running ? "finished" : "sent"));
 }

@@ -97,20 +97,15 @@ void cs_cleaning_check(cs_session *session, cs_pg_job *job) {
                            PQsendDescribePrepared(session->conn, session->seal.name));
 }
 
-static void send_alone(cs_session *session, const char *sql) {
-    cs_pipeline_send(session, (cs_step){.kind = CS_STEP_TIDY}, sql, 0, NULL);
-    cs_pipeline_sync(session, NULL, false);
-}
-
 void cs_cleaning_start(cs_session *session, bool roll_back, bool discard) {
     PQenterPipelineMode(session->conn);
     if (roll_back)
-        send_alone(session, "rollback");
+        cs_pipeline_send_alone(session, "rollback");
     discard = discard || session->baseline.needs_discard ||
               (session->left.seen & (CS_SQL_PREPARES | CS_SQL_DISCARDS));
     if (discard) {
         cs_pipeline_forget_statements(session);
-        send_alone(session, "discard all");
+        cs_pipeline_send_alone(session, "discard all");
         *session->seal.name = '\0';
     }
     cs_step step = {.kind = CS_STEP_CLEAN, .last_resort = discard};

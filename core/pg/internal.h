@@ -203,6 +203,8 @@ void cs_pipeline_send_own(cs_session *session, cs_step step, const char *sql, in
                           const char *const *values);
 /* `job` ends, or starts on its own, at this sync. Without `foreground` nobody waits for it. */
 void cs_pipeline_sync(cs_session *session, cs_pg_job *job, bool foreground);
+/* A command that nobody waits for, with a sync of its own, so that its failure stops nothing after it. */
+void cs_pipeline_send_alone(cs_session *session, const char *sql);
 /* The server has dropped every prepared statement, or will have by the next command. */
 void cs_pipeline_forget_statements(cs_session *session);
 void cs_pipeline_parse(cs_session *session, cs_link *finished);

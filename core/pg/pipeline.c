@@ -84,6 +84,11 @@ void cs_pipeline_sync(cs_session *session, cs_pg_job *job, bool foreground) {
                        session->failure || PQsendPipelineSync(session->conn));
 }
 
+void cs_pipeline_send_alone(cs_session *session, const char *sql) {
+    cs_pipeline_send(session, (cs_step){.kind = CS_STEP_TIDY}, sql, 0, NULL);
+    cs_pipeline_sync(session, NULL, false);
+}
+
 void cs_pipeline_forget_statements(cs_session *session) {
     cs_cache_clear(&session->cache);
     memset(session->own, 0, sizeof session->own);
@@ -189,8 +194,8 @@ static void take_result(cs_session *session, const cs_step *step, PGresult *resu
         /* nothing to learn */
     } else if (cleans) {
         cs_cleaning_take(session, step, result);
-    } else if (step->kind == CS_STEP_SURVEY_DATABASE || step->kind == CS_STEP_SURVEY_NAMES) {
-        cs_survey_take(session, step, ok ? result : NULL);
+    } else if (ok && (step->kind == CS_STEP_SURVEY_DATABASE || step->kind == CS_STEP_SURVEY_NAMES)) {
+        cs_survey_take(session, step, result);
     } else if (ok && step->kind == CS_STEP_LEARN_TYPES) {
         cs_reuse_take_types(session, step, result);
     } else if (ok && (step->kind == CS_STEP_WRAP || step->kind == CS_STEP_UNWRAP)) {

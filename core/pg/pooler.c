@@ -116,8 +116,8 @@ static void send_checks(cs_session *session, cs_pg_job *job) {
     step.restore = session->baseline.restore + session->baseline.checked_from;
     for (; *step.check; step.check += strlen(step.check) + 1, step.restore += strlen(step.restore) + 1)
         cs_pipeline_send(session, step, step.check, 0, NULL);
-    cs_pipeline_send(session, (cs_step){.kind = CS_STEP_WRAP, .job = job}, "begin", 0, NULL);
-    cs_pipeline_send(session, (cs_step){.kind = CS_STEP_UNWRAP, .job = job}, "commit", 0, NULL);
+    send_own(session, job, CS_STEP_WRAP, false);
+    send_own(session, job, CS_STEP_UNWRAP, false);
 }
 
 /* A commit that fails gives the session back at once, and uncleaned. */

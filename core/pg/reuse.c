@@ -149,7 +149,6 @@ void cs_reuse_deallocate(cs_session *session) {
     char sql[sizeof "deallocate " + CS_STATEMENT_NAME_SIZE];
     for (int i = 0; i < DEALLOCATIONS_AT_ONCE && session->cache.evicted_count > 0; i++) {
         cs_cache_pop_evicted(&session->cache, stpcpy(sql, "deallocate "));
-        cs_pipeline_send(session, (cs_step){.kind = CS_STEP_TIDY}, sql, 0, NULL);
-        cs_pipeline_sync(session, NULL, false);
+        cs_pipeline_send_alone(session, sql);
     }
 }

@@ -25,12 +25,13 @@ static const char *problem_with(const cs_pg_job *job, cs_sql_summary text) {
                                       : "COPY cannot run as a query: use copy_out";
     if (text.any & CS_SQL_SORTS_BY_PARAMETER)
         return "a parameter alone in ORDER BY, GROUP BY or PARTITION BY is a constant, not a column, and has "
-               "no "
-               "effect: put the column's name into the SQL with cistern.identifier";
+               "no effect: put the column's name into the SQL with cistern.identifier";
     return NULL;
 }
 
-/* The pipeline takes a script only where that cannot be told from sending it as one text. */
+/* The pipeline takes a script only where it has the outcome that it would have as one text. One trace is
+ * left: the statements before a syntax error run and are rolled back, which can use up a sequence's values.
+ */
 static bool goes_solo(const cs_session *session, const cs_pg_job *job, cs_sql_summary text) {
     if (job->verb != CISTERN_SCRIPT)
         return job->verb >= CISTERN_STREAM;

@@ -160,8 +160,6 @@ static bool says_no(const PGresult *result, int column) {
 }
 
 void cs_survey_take(cs_session *session, const cs_step *step, const PGresult *result) {
-    if (!result)
-        return;
     cs_verdict verdict = step->verdict, *database = &session->survey.database;
     verdict.known = true;
     verdict.runs_code = !says_no(result, 0);
