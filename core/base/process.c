@@ -10,6 +10,9 @@
 /* A name lookup can take far longer, and must not hold up a fork for all that time. */
 #define PATIENCE (250 * CS_MILLISECOND)
 
+static pthread_mutex_t handlers_lock = PTHREAD_MUTEX_INITIALIZER; /* before every rank */
+static cs_fork_handler *handlers[CS_FORK_RANKS];
+
 static atomic_uint epoch = 1;
 static atomic_bool deferred;
 static atomic_int blockers; /* threads between cs_fork_block and cs_fork_allow */
@@ -28,8 +31,47 @@ static void stop_blockers(void) {
         nap();
 }
 
+void cs_on_fork(cs_fork_rank rank, cs_fork_handler *handler) {
+    pthread_mutex_lock(&handlers_lock);
+    handler->next = handlers[rank];
+    handlers[rank] = handler;
+    pthread_mutex_unlock(&handlers_lock);
+}
+
+bool cistern_hold_over_forks(void (*lock)(void), void (*unlock)(void)) {
+    cs_fork_handler *handler = malloc(sizeof *handler);
+    if (!handler)
+        return false;
+    *handler = (cs_fork_handler){lock, unlock, unlock, NULL};
+    cs_on_fork(CS_FORK_INNERMOST, handler);
+    return true;
+}
+
+static void before_fork(void) {
+    pthread_mutex_lock(&handlers_lock);
+    for (int rank = 0; rank < CS_FORK_RANKS; rank++) {
+        for (const cs_fork_handler *handler = handlers[rank]; handler; handler = handler->next) {
+            if (handler->before)
+                handler->before();
+        }
+    }
+    stop_blockers();
+}
+
+static void after_fork(bool is_child) {
+    for (int rank = CS_FORK_RANKS - 1; rank >= 0; rank--) {
+        for (const cs_fork_handler *handler = handlers[rank]; handler; handler = handler->next) {
+            void (*after)(void) = is_child ? handler->in_child : handler->in_parent;
+            if (after)
+                after();
+        }
+    }
+    pthread_mutex_unlock(&handlers_lock);
+}
+
 static void in_parent(void) {
     atomic_fetch_sub(&stopping, 1);
+    after_fork(false);
 }
 
 static void in_child(void) {
@@ -37,10 +79,11 @@ static void in_child(void) {
     atomic_store(&deferred, false);
     atomic_store(&blockers, 0);
     atomic_store(&stopping, 0);
+    after_fork(true);
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(stop_blockers, in_parent, in_child);
+    pthread_atfork(before_fork, in_parent, in_child);
 }
 
 unsigned cs_fork_epoch(void) {

@@ -1,6 +1,6 @@
 /* The engine joins the pool's logic to real sessions, loops and threads.
  *
- * Lock order: the registry, a pool's `control`, its `lock`, then a shortcut or a loop's inbox. Under `lock`
+ * base/process.h has the lock order; a shortcut's lock and a loop's inbox come last. Under a pool's `lock`
  * there is no I/O but the ringing of a bell: wake-ups and chores are collected, and cs_unlock sends them off.
  *
  * A session belongs to one thread at a time: a helper's during a chore, the caller's while the connection has

@@ -10,6 +10,7 @@
 
 /* How long leases and calls may go on after the last reference was dropped. */
 #define LAST_GRACE (5 * CS_SECOND)
+#define CONTROL_PATIENCE (20 * CS_MILLISECOND)
 
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static cs_link registry = {&registry, &registry};
@@ -32,23 +33,43 @@ static void clear_process_state(cistern_pool *pool) {
     cs_list_init(&pool->listeners);
 }
 
-static void before_fork(void) {
+static void drop_controls_before(const cs_link *end) {
+    for (cs_link *link = registry.next; link != end; link = link->next)
+        pthread_mutex_unlock(&CS_CONTAINER(link, cistern_pool, registered)->control);
+    pthread_mutex_unlock(&registry_lock);
+}
+
+/* An attachment runs under its pool's `control`, and may make, use or free another pool there. So a fork
+ * that cannot get one soon lets go of the others. */
+static bool take_controls(void) {
     pthread_mutex_lock(&registry_lock);
     CS_EACH(link, &registry) {
         cistern_pool *pool = CS_CONTAINER(link, cistern_pool, registered);
-        pthread_mutex_lock(&pool->control);
-        /* Closing a shortcut can leave work for an unlock, which a fork's handlers cannot do. */
-        cs_lock_own(pool);
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        until = cs_to_timespec(until.tv_sec * CS_SECOND + until.tv_nsec + CONTROL_PATIENCE);
+        if (pthread_mutex_timedlock(&pool->control, &until) != 0) {
+            drop_controls_before(link);
+            return false;
+        }
+    }
+    return true;
+}
+
+static void before_fork(void) {
+    while (!take_controls())
+        usleep(1000);
+    /* Closing a shortcut can leave work for an unlock, which a fork's handlers cannot do. */
+    CS_EACH(link, &registry) {
+        cs_lock_own(CS_CONTAINER(link, cistern_pool, registered));
     }
 }
 
 static void in_parent(void) {
     CS_EACH(link, &registry) {
-        cistern_pool *pool = CS_CONTAINER(link, cistern_pool, registered);
-        pthread_mutex_unlock(&pool->lock);
-        pthread_mutex_unlock(&pool->control);
+        pthread_mutex_unlock(&CS_CONTAINER(link, cistern_pool, registered)->lock);
     }
-    pthread_mutex_unlock(&registry_lock);
+    drop_controls_before(&registry);
 }
 
 /* Finishing a session would end it for the parent too, so the child only closes its copy of the socket. It
@@ -86,7 +107,8 @@ static void in_child(void) {
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(before_fork, in_parent, in_child);
+    static cs_fork_handler handler = {before_fork, in_parent, in_child, NULL};
+    cs_on_fork(CS_FORK_POOLS, &handler);
 }
 
 void cs_destroy(cistern_pool *pool) {

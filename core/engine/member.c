@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "budget/ledger.h"
@@ -333,7 +334,8 @@ static void forget_members(void) {
 
 __attribute__((constructor)) static void watch_forks(void) {
     forget_members();
-    pthread_atfork(NULL, NULL, forget_members);
+    static cs_fork_handler handler = {.in_child = forget_members};
+    cs_on_fork(CS_FORK_MEMBERS, &handler);
 }
 
 static bool is_over_locked(const cs_member *member) {

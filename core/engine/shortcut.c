@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/process.h"
 #include "engine/engine.h"
 
 struct cs_shortcut {
@@ -47,7 +48,8 @@ static void in_child(void) {
 
 __attribute__((constructor)) static void set_up(void) {
     pthread_key_create(&thread_key, at_thread_exit);
-    pthread_atfork(NULL, NULL, in_child);
+    static cs_fork_handler handler = {.in_child = in_child};
+    cs_on_fork(CS_FORK_LOOPS, &handler);
 }
 
 static cs_shortcut *own_shortcut(void) {

@@ -22,7 +22,8 @@ static void drop_lock(void) {
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(take_lock, drop_lock, drop_lock);
+    static cs_fork_handler handler = {take_lock, drop_lock, drop_lock, NULL};
+    cs_on_fork(CS_FORK_SIGNALS, &handler);
 }
 
 cistern_signal *cistern_signal_new(void) {

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "loop/poller.h"
 #include "loop/timers.h"
 
@@ -86,7 +87,8 @@ static void in_child(void) {
 
 __attribute__((constructor)) static void set_up(void) {
     pthread_key_create(&thread_key, at_thread_exit);
-    pthread_atfork(NULL, NULL, in_child);
+    static cs_fork_handler handler = {.in_child = in_child};
+    cs_on_fork(CS_FORK_LOOPS, &handler);
 }
 
 cs_loop *cs_loop_current(cistern_error **error) {

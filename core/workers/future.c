@@ -37,7 +37,8 @@ static void unlock_watchers(void) {
 }
 
 __attribute__((constructor)) static void keep_lock_over_forks(void) {
-    pthread_atfork(lock_watchers, unlock_watchers, unlock_watchers);
+    static cs_fork_handler handler = {lock_watchers, unlock_watchers, unlock_watchers, NULL};
+    cs_on_fork(CS_FORK_FUTURES, &handler);
 }
 
 cistern_future *cs_future_new(cistern_error **error) {

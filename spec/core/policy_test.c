@@ -1,8 +1,10 @@
 /* libcistern-lua's API, on a real database, with its threads under the sanitizers. */
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "cistern-lua.h"
 #include "workers_kit.h"
@@ -142,6 +144,57 @@ TEST(threads_may_change_reload_and_read_it_at_once) {
     EVENTUALLY(stats().max == 6);
 }
 
+static atomic_bool forks_are_over;
+
+static bool start_nothing(void *context, cistern_pool *owner, cistern_error **error) {
+    (void)context, (void)owner, (void)error;
+    return true;
+}
+
+static void make_a_pool(void *context, void *argument) {
+    (void)context, (void)argument;
+    cistern_options *options = cistern_options_new();
+    cistern_options_set(options, "url", getenv("CISTERN_TEST_URL"), NULL);
+    cistern_options_set(options, "min", "0", NULL);
+    cistern_pool_unref(cistern_pool_new(options, NULL));
+    cistern_options_free(options);
+}
+
+static void *read_the_status(void *unused) {
+    while (!forks_are_over)
+        cistern_pool_policy_status(pool, &(cistern_policy_status){.size = sizeof(cistern_policy_status)});
+    return unused;
+}
+
+static void *make_pools_in_an_attachment(void *unused) {
+    for (; !forks_are_over; usleep(500))
+        cistern_pool_visit(pool, "maker", make_a_pool, NULL);
+    return unused;
+}
+
+/* A deadlock ends the test program, at the alarm. */
+TEST(a_thread_may_fork_while_others_read_the_policy_and_use_an_attachment) {
+    write_policy("return function() return { max = 3 } end");
+    assert_true(cistern_pool_set_policy(pool, SETTINGS(), NULL));
+    assert_true(cistern_pool_attach(
+        pool, &CISTERN_INIT(cistern_attachment, .kind = "maker", .start = start_nothing), NULL));
+    pthread_t reader, maker;
+    pthread_create(&reader, NULL, read_the_status, NULL);
+    pthread_create(&maker, NULL, make_pools_in_an_attachment, NULL);
+    alarm(120);
+    for (int i = 0; i < 200; i++) {
+        pid_t child = fork();
+        if (child == 0)
+            raise(SIGKILL);
+        assert_int_equal(waitpid(child, NULL, 0), child);
+    }
+    alarm(0);
+    forks_are_over = true;
+    pthread_join(reader, NULL);
+    pthread_join(maker, NULL);
+    EVENTUALLY(stats().max == 3);
+}
+
 #define ON_A_POOL(test) cmocka_unit_test_setup_teardown(test, open_pool, close_pool)
 
 int main(void) {
@@ -155,6 +208,7 @@ int main(void) {
         ON_A_POOL(only_the_latest_decisions_are_kept),
         ON_A_POOL(a_call_that_was_given_up_on_ends_safely_and_the_script_runs_again),
         ON_A_POOL(threads_may_change_reload_and_read_it_at_once),
+        ON_A_POOL(a_thread_may_fork_while_others_read_the_policy_and_use_an_attachment),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     unlink(path);

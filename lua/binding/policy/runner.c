@@ -25,7 +25,7 @@ void csl_runners_unlock(void) {
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(csl_runners_lock, csl_runners_unlock, csl_runners_unlock);
+    cistern_hold_over_forks(csl_runners_lock, csl_runners_unlock);
 }
 
 void csl_runner_wait_locked(csl_runner *runner, double until) {

@@ -43,7 +43,7 @@ static void unlock_events(void) {
 }
 
 __attribute__((constructor)) static void keep_lock_over_forks(void) {
-    pthread_atfork(lock_events, unlock_events, unlock_events);
+    cistern_hold_over_forks(lock_events, unlock_events);
 }
 
 void csl_host_drop_events(csl_host *host) {

@@ -17,27 +17,36 @@ local nginx = ngx and ngx.get_phase and require "cistern.loops.nginx"
 local loaded = package.loaded
 local cqueues = require "cistern.loops.cqueues"
 local luv
+local chosen = {}
 
 ---Whether this is an nginx process, where a timer delivers the hooks.
 loops.in_nginx = nginx and true or false
 
----Selects a loop that cannot be detected.
+---Checks the name of a loop that cannot be detected. Nothing changes until the function is called.
 ---@param name any
----@return true? ok
+---@return fun(pool_name: string)? choose luv serves the whole Lua state while any pool has chosen it
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function loops.select(name)
+function loops.prepare(name)
+  local found, module = true, nil
   if name == "luv" then
-    local found, module = pcall(require, "cistern.loops.luv")
-    if not found then
-      return fail("invalid", 'loop = "luv" needs the luv module: %s', tostring(module):match "[^\n]*")
-    end
-    luv = module
-  elseif name ~= "auto" then
+    found, module = pcall(require, "cistern.loops.luv")
+  elseif name ~= "auto" and name ~= false then
     return fail("invalid", 'loop must be "auto" or "luv", not %s', tostring(name))
   end
-  return true
+  if not found then
+    return fail("invalid", 'loop = "luv" needs the luv module: %s', tostring(module):match "[^\n]*")
+  end
+  return function(pool_name)
+    chosen[pool_name] = module
+    luv = select(2, next(chosen))
+  end
+end
+
+function loops.select(name)
+  local choose, message, code, details = loops.prepare(name)
+  return choose and (choose "" or true), message, code, details
 end
 
 ---Tells the core what kind of process this is, before anything starts a thread.
