@@ -1,7 +1,7 @@
 /* Reading a running pool. */
 #include "base/sized.h"
 #include "base/text.h"
-#include "engine/engine.h"
+#include "engine/kill.h"
 
 cistern_options *cistern_pool_configured(cistern_pool *pool) {
     cs_lock(pool);
@@ -21,12 +21,19 @@ void cistern_pool_connects_with(cistern_pool *pool, const char *keyword, char *o
     cs_unlock(pool);
 }
 
+static bool is_leaked_locked(const cs_connection *connection) {
+    return connection->lease && connection->lease->reported && connection->call_count == 0;
+}
+
 void cistern_pool_stats(cistern_pool *pool, cistern_stats *stats) {
     cistern_stats whole = {.size = sizeof whole};
     cs_ensure_started(pool, NULL);
     cs_lock(pool);
     cs_pool_stats(pool->logic, &whole, cs_now());
     whole.left_behind = (int64_t)pool->orphan_count;
+    CS_EACH(link, cs_pool_slots(pool->logic, CS_SLOT_BUSY)) {
+        whole.leaked += is_leaked_locked(cs_connection_at(link));
+    }
     cs_unlock(pool);
     cs_sized_copy(stats, stats->size, &whole, sizeof whole);
 }
@@ -78,7 +85,10 @@ static cistern_connection_info describe_locked(const cs_connection *connection, 
         .held_for = slot->state == CS_SLOT_BUSY ? cs_to_seconds(now - slot->since) : 0,
         .idle_for = cs_to_seconds(holder.idle_for),
         .running = holder.running,
+        .sharers = connection->call_count > 1 ? (int64_t)connection->call_count - 1 : 0,
+        .leaked = is_leaked_locked(connection),
     };
+    cs_name_holder_locked(connection, info.holder);
     cs_text_copy(info.client, sizeof info.client, holder.client);
     cs_text_copy(info.where, sizeof info.where, holder.where);
     cs_text_copy_sql(info.statement, sizeof info.statement, holder.statement);

@@ -22,6 +22,7 @@ static void set_gauges(lua_State *L, const cistern_stats *stats) {
     INTEGER(stats, waiting);
     INTEGER(stats, max_waiting);
     INTEGER(stats, left_behind);
+    INTEGER(stats, leaked);
     BOOLEAN(stats, paused);
     BOOLEAN(stats, down);
     BOOLEAN(stats, warmed);
@@ -127,6 +128,9 @@ static void fill_connection(lua_State *L, const cistern_connection_info *info) {
     TEXT(info, client);
     TEXT(info, where);
     TEXT(info, statement);
+    TEXT(info, holder);
+    INTEGER(info, sharers);
+    BOOLEAN(info, leaked);
 }
 
 static void fill_statement(lua_State *L, const cistern_statement_info *info) {

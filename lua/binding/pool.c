@@ -87,9 +87,9 @@ static int pause_pool(lua_State *L) {
 }
 
 static int kill_connections(lua_State *L) {
-    cistern_kill which =
-        CISTERN_INIT(cistern_kill, .id = (uint64_t)luaL_optinteger(L, 2, 0),
-                     .client = luaL_optstring(L, 3, NULL), .idle_for = luaL_optnumber(L, 4, 0));
+    cistern_kill which = CISTERN_INIT(
+        cistern_kill, .id = (uint64_t)luaL_optinteger(L, 2, 0), .client = luaL_optstring(L, 3, NULL),
+        .idle_for = luaL_optnumber(L, 4, 0), .holder = luaL_optstring(L, 5, NULL));
     lua_pushinteger(L, (lua_Integer)cistern_pool_kill(csl_check_pool(L, 1), &which));
     return 1;
 }

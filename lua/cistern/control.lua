@@ -42,30 +42,38 @@ function Pool:statements()
   return list
 end
 
----Stops the connections that match every key given, on the server too.
----@param which { id?: integer, client?: string, idle_for?: number|string }
+---Stops the connections that match every key given, on the server too. An `id` names a connection, whoever
+---has it by now. A `holder` names only what `connections` listed, and matches nothing once that has ended.
+---@param which { holder?: string, id?: integer, client?: string, idle_for?: number|string }
 ---@return integer? count
 ---@return string? message
 ---@return string? code
 ---@return table? details
 function Pool:kill(which)
   arguments.expect(which, "table", "what to kill")
-  local known, message, code, details = arguments.known(which, { "id", "client", "idle_for" }, "kill")
+  local known, message, code, details =
+    arguments.known(which, { "holder", "id", "client", "idle_for" }, "kill")
   local idle_for
   if known and which.idle_for ~= nil then
     idle_for, message, code, details = core.duration("idle_for", which.idle_for)
   end
-  local id, client = which.id, which.client
+  local holder, id, client = which.holder, which.id, which.client
   if message then
     return nil, message, code, details
   elseif not next(which) then
-    return fail("invalid", "kill needs an id, a client or idle_for")
+    return fail("invalid", "kill needs an id, a client or idle_for, or a holder")
+  elseif holder ~= nil and not (type(holder) == "string" and holder:find "^%x+$") then
+    return fail(
+      "invalid",
+      "holder must be the holder of one of pool:connections(), not '%s'",
+      tostring(holder)
+    )
   elseif id ~= nil and not (type(id) == "number" and id >= 1 and id < 2 ^ 53 and id % 1 == 0) then
     return fail("invalid", "id must be the id of one of pool:connections(), not %s", tostring(id))
   elseif client ~= nil and (type(client) ~= "string" or client:find("\0", 1, true)) then
     return fail("invalid", "client must be a name, as a string with no zero byte")
   end
-  return loops.leave(core.kill(self.handle, id, client, idle_for and math.max(idle_for, 1e-9)))
+  return loops.leave(core.kill(self.handle, id, client, idle_for and math.max(idle_for, 1e-9), holder))
 end
 
 ---Holds new callers in the queue until `resume`. Leases that are out go on.

@@ -61,7 +61,7 @@
 ---@field override cistern.core.Change
 ---@field warm cistern.core.Change
 ---@field pause fun(handle: userdata, paused: boolean)
----@field kill fun(handle: userdata, id?: integer, client?: string, idle_for?: number): integer
+---@field kill fun(handle: userdata, id?: integer, client?: string, idle_for?: number, holder?: string): integer
 ---@field stats fun(handle: userdata): table
 ---@field clients fun(handle: userdata): table[]
 ---@field connections fun(handle: userdata): table[]

@@ -143,6 +143,9 @@ describe("the monitor outside nginx", function()
       { 400, "/pause", "pool=other", "no pool is named 'other'" },
       { 400, "/pause", "scope=fleet", "pool with a budget" },
       { 400, "/kill", "", "needs an id or a client" },
+      { 400, "/kill", "id=1&holder=", "holder must be the holder of a connection" },
+      { 400, "/kill", "holder=1f,,2e", "holder must be the holder of a connection" },
+      { 400, "/kill", '{"holder": 12}', "holder must be the holder of a connection" },
       { 400, "/kill", "id=1&worker=7", "no worker 7" },
       { 400, "/reload_policy", "", "has no policy" },
       { 413, "/pause", ("x"):rep(4097), "longer than 4096" },
@@ -192,6 +195,18 @@ describe("the monitor outside nginx", function()
     held:release()
     other:release()
     assert.same({ 1, false, true }, outcomes)
+  end)
+
+  it("leaves what a new pool's program has set to it, if the last orders only ended others", function()
+    local first = open { name = "again" }
+    assert(monitor.act "resume")
+    assert(monitor.act "end_override")
+    assert(first:close())
+    local pool = open { name = "again" }
+    pool:pause()
+    assert(pool:override { max = 3, duration = "1m" })
+    local shown = monitor.status().pools[1]
+    assert.same({ true, 3 }, { shown.paused, shown.max })
   end)
 
   it("lists a leak with its place, and is ready once warm", function()

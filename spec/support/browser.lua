@@ -104,6 +104,11 @@ function Browser:type(selector, keys)
   self:post(self:element(selector) .. "/value", { text = keys })
 end
 
+--- The text of the open dialog.
+function Browser:dialog()
+  return call(self.port, "GET", self.path .. "/alert/text")
+end
+
 function Browser:resize(width, height)
   local size = { width = width, height = height, deviceScaleFactor = 1, mobile = false }
   self:post("/goog/cdp/execute", { cmd = "Emulation.setDeviceMetricsOverride", params = size })

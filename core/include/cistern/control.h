@@ -23,6 +23,7 @@ typedef struct cistern_kill {
     uint64_t id;
     const char *client;
     double idle_for;
+    const char *holder; /* as it was listed: no match once that has ended, or another statement has joined */
 } cistern_kill;
 
 /* Stops the matching connections, on the server too, and returns how many. */

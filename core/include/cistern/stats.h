@@ -10,6 +10,7 @@ extern "C" {
 
 #define CISTERN_NAME_SIZE 64
 #define CISTERN_TEXT_SIZE 256
+#define CISTERN_HOLDER_SIZE 16
 
 typedef enum cistern_close_reason {
     CISTERN_CLOSE_IDLE,
@@ -49,6 +50,7 @@ typedef struct cistern_stats {
     char last_error[CISTERN_TEXT_SIZE]; /* of the latest connect, if it failed */
     /* Under a budget; otherwise 0. */
     int64_t fleet_members, fleet_total, fleet_share;
+    int64_t leaked; /* a gauge: leases that were reported as leaks, and still lie unused */
 } cistern_stats;
 
 CISTERN_API void cistern_pool_stats(cistern_pool *pool, cistern_stats *stats);
@@ -84,6 +86,10 @@ typedef struct cistern_connection_info {
     char client[CISTERN_NAME_SIZE];
     char where[CISTERN_TEXT_SIZE];
     char statement[CISTERN_TEXT_SIZE]; /* the running or last one, cut to fit */
+    /* Names this lease, these one-shot statements or this rest, in no other connection, pool or process. */
+    char holder[CISTERN_HOLDER_SIZE];
+    int64_t sharers; /* the statements that are pipelined behind the one shown */
+    bool leaked;
 } cistern_connection_info;
 
 typedef struct cistern_statement_info {

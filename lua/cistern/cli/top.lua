@@ -128,18 +128,19 @@ local function print_once(servers, args)
   return outcome
 end
 
-local function draw(servers, names, turn)
+local function draw(servers, names, chosen)
   local rows, columns = output_of("stty size"):match "([1-9]%d*) ([1-9]%d*)"
   local height, width = tonumber(rows) or 24, tonumber(columns) or 80
-  local keys = (#names > 1 and ("p: next of %d pools   "):format(#names) or "") .. "q: quit"
+  local has_others = #names > 1 or names[1] and names[1] ~= chosen
+  local keys = (has_others and ("p: next of %d pools   "):format(#names) or "") .. "q: quit"
   local lines = screen.troubles(servers)
   table.insert(
     lines,
     1,
     { text = ("cistern top   %s   %s"):format(os.date "%H:%M:%S", keys), style = "faint" }
   )
-  if names[1] then
-    screen.add_pool(lines, servers, names[turn % #names + 1], width, height)
+  if chosen then
+    screen.add_pool(lines, servers, chosen, width, height)
   end
   local rendered, colored = {}, (os.getenv "NO_COLOR" or "") == ""
   for index = 1, math.min(#lines, height) do
@@ -149,14 +150,26 @@ local function draw(servers, names, turn)
   io.stdout:flush()
 end
 
+local function pool_after(names, chosen)
+  for _, name in ipairs(names) do
+    if name > chosen then
+      return name
+    end
+  end
+  return names[1] or chosen
+end
+
+-- The choice is kept by name, since the list of pools can change.
 local function watch(servers, args)
-  local turn, due = 0, 0
+  local chosen, due = nil, 0
   while true do
     if core.now() >= due then
       due = core.now() + args.interval
       look(servers, args.worker)
     end
-    draw(servers, args.pool and { args.pool } or screen.pools(servers), turn)
+    local names = args.pool and { args.pool } or screen.pools(servers)
+    chosen = chosen or names[1]
+    draw(servers, names, chosen)
     local key
     repeat
       key = io.stdin:read(1)
@@ -164,7 +177,7 @@ local function watch(servers, args)
     if QUIT_KEYS[key] or not succeeds "test -t 0" then
       return
     end
-    turn = turn + (key == "p" and 1 or 0)
+    chosen = key == "p" and chosen and pool_after(names, chosen) or chosen
   end
 end
 

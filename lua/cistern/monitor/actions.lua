@@ -25,7 +25,7 @@ actions.FIELDS = {
   end_override = { "pool", "reason", "scope" },
   pause = { "pool", "reason", "scope" },
   resume = { "pool", "reason", "scope" },
-  kill = { "pool", "reason", "id", "worker", "client" },
+  kill = { "pool", "reason", "holder", "id", "worker", "client" },
   reload_policy = { "pool", "reason" },
 }
 
@@ -40,6 +40,12 @@ local function read_field(name, value)
       return nil, "duration must be from 1 ms to 7 days"
     end
     return seconds, message
+  elseif name == "holder" then
+    if type(value) ~= "string" or (value .. ","):gsub("%x+,", "") ~= "" then
+      return nil,
+        "holder must be the holder of a connection in the status, or several with commas between them"
+    end
+    return value
   elseif LOWEST[name] then
     local number = tonumber(value)
     if not (number and number >= LOWEST[name] and number < 1e14 and number % 1 == 0) then
@@ -52,27 +58,58 @@ local function read_field(name, value)
   return text.valid(tostring(value))
 end
 
-local function find_pool(name)
-  local by_name = {}
+local function own_pool(name)
   for _, pool in pairs(pools.open) do
-    by_name[text.valid(pool.name)] = pool
+    if text.valid(pool.name) == name then
+      return pool
+    end
   end
-  local names = totals.names(by_name)
-  local pool = by_name[name or #names == 1 and names[1]]
-  if not pool then
+end
+
+-- Any worker can take the request, and after a reload, or where pools are made on demand, it may lack the pool.
+local function find_pool(name, snapshots)
+  local owners = {}
+  for _, snapshot in ipairs(snapshots) do
+    for open, gauges in pairs(snapshot.state ~= "gone" and snapshot.gauges.pools or {}) do
+      owners[open] = owners[open] or { pid = snapshot.pid, stats = gauges, has_budget = gauges.fleet ~= nil }
+    end
+  end
+  for _, pool in pairs(pools.open) do
+    local budget = core.configured(pool.handle):get "budget.name"
+    owners[text.valid(pool.name)] = { stats = pool:stats(), has_budget = budget and budget ~= "false" }
+  end
+  local names = totals.names(owners)
+  local chosen = name or #names == 1 and names[1]
+  if not owners[chosen] then
     local problem = name and ("no pool is named '%s'"):format(name) or "name a pool"
     return nil, ("%s: the open ones are %s"):format(problem, names[1] and table.concat(names, ", ") or "none")
   end
-  return pool
+  return chosen, owners[chosen]
 end
 
-local function has_worker(pid)
-  for _, snapshot in ipairs(agent.glance()) do
+local function has_worker(pid, snapshots)
+  for _, snapshot in ipairs(snapshots) do
     if snapshot.pid == pid and snapshot.state ~= "gone" then
       return true
     end
   end
   return false
+end
+
+local function count_holders(order)
+  local count, seen = 0, {}
+  for holder in order.holder:gmatch "%x+" do
+    count, seen[holder] = count + (seen[holder] and 0 or 1), true
+  end
+  return count
+end
+
+local function count_workers(snapshots)
+  local count = 0
+  for _, snapshot in ipairs(snapshots) do
+    count = count + (snapshot.state ~= "gone" and 1 or 0)
+  end
+  return math.max(count, loops.in_nginx and ngx.worker.count() or 1)
 end
 
 -- Each returns what is wrong with an order, if anything is.
@@ -89,12 +126,20 @@ function CHECKS.override(order, stats)
   end
 end
 
-function CHECKS.kill(order)
-  if not (order.id or order.client) then
-    return "kill needs an id or a client"
-  elseif order.id and not order.worker and store.is_shared() and select(2, agent.warmed()) > 1 then
+function CHECKS.kill(order, _, snapshots)
+  local is_absent = order.worker and not has_worker(order.worker, snapshots)
+  if is_absent and loops.in_nginx and not store.is_shared() then
+    return ("there is no worker %d in reach: without lua_shared_dict cistern, each is alone"):format(
+      order.worker
+    )
+  elseif order.holder then
+    -- If its worker has gone, it has ended, and the answer says so.
+    return nil
+  elseif not (order.id or order.client) then
+    return "kill needs an id or a client, or a holder"
+  elseif order.id and not order.worker and count_workers(snapshots) > 1 then
     return "each worker numbers its own connections, so an id needs its worker too"
-  elseif order.worker and not has_worker(order.worker) then
+  elseif is_absent then
     return ("there is no worker %d"):format(order.worker)
   end
 end
@@ -109,39 +154,42 @@ local function summarize(order)
     parts[#parts + 1] = order[name] and ("%s %d"):format(name, order[name])
   end
   parts[#parts + 1] = order.client and ("client '%s'"):format(order.client)
+  parts[#parts + 1] = order.holder and ("as listed (%d)"):format(count_holders(order))
   parts[#parts + 1] = order.duration and ("for %g s"):format(order.duration)
   return table.concat(parts, " ")
 end
 
-local function read_order(action, fields)
+local function read_order(action, fields, snapshots)
   local known, problem = arguments.known(fields, actions.FIELDS[action], action)
   local order = { action = action }
   for name, value in pairs(known and fields or {}) do
-    -- A form sends its empty fields too.
-    if value ~= "" and not problem then
+    -- A form sends its empty fields too. But a kill that lost its holder would hit more than was meant.
+    if (value ~= "" or name == "holder") and not problem then
       order[name], problem = read_field(name, value)
     end
   end
-  local pool
-  if not problem then
-    pool, problem = find_pool(order.pool)
-  end
-  if not pool then
+  if problem then
     return nil, problem
   end
-  local budget = core.configured(pool.handle):get "budget.name"
-  local widest = budget and budget ~= "false" and orders.KINDS[action] and "fleet" or "server"
-  order.pool, order.scope = text.valid(pool.name), order.scope or widest
+  local name, owner = find_pool(order.pool, snapshots)
+  if not name then
+    return nil, owner
+  end
+  order.pool, order.announcer = name, owner.pid
+  local widest = orders.KINDS[action] and owner.has_budget and "fleet" or "server"
+  order.scope = order.scope or widest
   if order.scope ~= "server" and order.scope ~= widest then
     return nil, ("scope must be server, or fleet for a pool with a budget, not '%s'"):format(order.scope)
   end
-  problem = CHECKS[action] and CHECKS[action](order, pool:stats())
-  return not problem and order or nil, problem, pool
+  problem = CHECKS[action] and CHECKS[action](order, owner.stats, snapshots)
+  return not problem and order or nil, problem
 end
 
 local function send_to_fleet(pool, order)
   local fleet = require "cistern.fleet"
-  if orders.KINDS[order.action] == "flow" then
+  if not pool then
+    return nil, "the worker that took the request does not have the pool open"
+  elseif orders.KINDS[order.action] == "flow" then
     return fleet.pause(pool, order.action == "pause")
   end
   local sizes = order.duration and { min = order.min, max = order.max }
@@ -159,7 +207,7 @@ end
 ---slow database cannot hold up the console.
 ---@param order cistern.Order
 function actions.follow_up(order)
-  local pool = find_pool(order.pool)
+  local pool = own_pool(order.pool)
   if pool and store.claim(("counting:%d"):format(order.number), PROGRESS_INTERVAL) then
     if loops.in_nginx then
       ngx.timer.at(0, count_members, pool, order)
@@ -176,23 +224,29 @@ end
 function actions.report(order, snapshots)
   local key = ("%d"):format(order.number)
   local report = totals.add({}, order)
-  report.at, report.fleet_order = nil, nil
+  report.at, report.asked_at, report.announcer, report.fleet_order, report.holder = nil, nil, nil, nil, nil
   if order.scope == "fleet" then
     return totals.add(report, store.read("progress:" .. key))
   end
   local members = 0
   for _, snapshot in ipairs(snapshots) do
-    local outcome = snapshot.state ~= "gone" and snapshot.outcomes[key]
+    local outcome = (snapshot.state ~= "gone" or order.action == "kill") and snapshot.outcomes[key]
+    local processes = outcome and outcome.processes or 1
     if outcome then
-      totals.add(totals.add(report, outcome), { applied = outcome.error and 0 or 1 })
+      local applied = outcome.error and 0 or processes
+      totals.add(report, { killed = outcome.killed, error = outcome.error, applied = applied })
     end
     -- A worker that started later owes nothing to an order that did not stand.
     local is_behind = snapshot.state ~= "gone"
       and snapshot.at < order.at
       and snapshot.gauges.pools[order.pool]
-    members = members + ((outcome or is_behind) and 1 or 0)
+    members = members + ((outcome or is_behind) and processes or 0)
   end
   report.members, report.applied = members, report.applied or 0
+  if order.holder and report.applied == members then
+    report.killed = report.killed or 0
+    report.ended = count_holders(order) - report.killed
+  end
   return report
 end
 
@@ -208,13 +262,14 @@ function actions.run(action, fields, by)
     local nearest = core.nearest(action, totals.names(actions.FIELDS))
     return fail("invalid", "unknown action '%s': did you mean '%s'?", action, nearest)
   end
+  local asked_at = core.now()
   -- A pool that is first seen after an order takes it only if it stands.
-  agent.gather()
-  local order, problem, pool = read_order(action, fields)
-  if not order or not pool then
+  local order, problem = read_order(action, fields, agent.gather())
+  if not order then
     return fail("invalid", "%s", problem)
   end
-  order.by, order.summary = by and text.valid(by), summarize(order)
+  local pool = own_pool(order.pool)
+  order.by, order.summary, order.asked_at = by and text.valid(by), summarize(order), asked_at
   if order.scope == "fleet" then
     order.fleet_order, problem = send_to_fleet(pool, order)
     if problem then
@@ -226,7 +281,9 @@ function actions.run(action, fields, by)
   if not orders.add(order) then
     return fail("unavailable", "the order could not be stored: is lua_shared_dict cistern full?")
   end
-  core.emit_action(pool.handle, action, order.summary, order.scope, order.by or "", order.reason or "")
+  if pool then
+    orders.announce(pool, order)
+  end
   logger.action(order)
   if order.scope == "fleet" then
     count_members(false, pool, order)

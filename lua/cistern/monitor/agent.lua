@@ -4,7 +4,6 @@ local core = require "cistern.core"
 local history = require "cistern.monitor.history"
 local loops = require "cistern.loops"
 local orders = require "cistern.monitor.orders"
-local pools = require "cistern.pool"
 local roster = require "cistern.monitor.roster"
 local snapshot = require "cistern.monitor.snapshot"
 local store = require "cistern.monitor.store"
@@ -14,9 +13,16 @@ local TICK = 0.1
 local ANSWER_TIMEOUT = 1
 local ANSWER_LIFE = 3
 local LISTS_LIFE = 10
-local LONGEST_DRAIN = 30
+local NGX_OK = 0
 
 local ngx = rawget(_G, "ngx")
+
+-- The name is private, since C declarations are global.
+local ffi
+if loops.in_nginx then
+  ffi = require "ffi"
+  ffi.cdef 'intptr_t cistern_no_timers_left(void) __asm__("ngx_event_no_timers_left");'
+end
 
 local agent = {}
 
@@ -60,57 +66,16 @@ local function publish_if_due()
   end
 end
 
-local function has_callers()
-  for _, pool in pairs(pools.open) do
-    for _, connection in ipairs(pool:connections()) do
-      if connection.running then
-        return true
-      end
-    end
-    if pool:stats().waiting > 0 then
-      return true
-    end
-  end
-  return false
-end
-
--- In LuaJIT from before its rolling releases, a compiled `pairs` loop that meets a new type starts again until the
--- compiler has added that case. The compiler never runs in a finalizer, and nothing can be flushed there.
-local function shun_compiled_code()
-  local jit, util = require "jit", require "jit.util"
-  local affected = jit.version:find "beta"
-  if affected then
-    jit.off()
-    jit.flush()
-  end
-  return function()
-    return not (affected and util.traceinfo(1))
-  end
-end
-
--- Requests go on after the last timer, and only a finalizer runs late enough to count them. The newest
--- finalizer runs first, so this one still finds the pools.
-local function leave()
-  this.state = "gone"
-  publish()
-  local is_safe = shun_compiled_code()
-  agent.farewell = newproxy(true)
-  getmetatable(agent.farewell).__gc = function()
-    if is_safe() then
-      pcall(publish)
-    end
-  end
-end
-
--- nginx ends a worker's timers at a reload. Staying while callers wait lets a resume or a kill reach them.
+-- nginx lets an old worker exit once no request or task has a timer there. This one has none while it runs, so
+-- it can ask that same question, and stay for just as long as the worker would without it.
 local function drain()
-  local deadline = core.now() + LONGEST_DRAIN
   this.state = "draining"
-  while has_callers() and core.now() < deadline do
+  while ffi.C.cistern_no_timers_left() ~= NGX_OK do
     publish_if_due()
     ngx.sleep(TICK)
   end
-  leave()
+  this.state = "gone"
+  publish()
 end
 
 local function tick(exiting)
@@ -132,11 +97,12 @@ function agent.start()
   this.id, this.pid, this.slot = ("%d-%.3f"):format(pid, core.now()), pid, ngx.worker.id() or -1
   last_second, warmed = nil, false
   if ngx.worker.exiting() then
-    leave()
+    this.state = "draining"
+    assert(ngx.timer.at(0, drain))
   else
     assert(ngx.timer.every(TICK, tick))
-    publish()
   end
+  publish()
 end
 
 ---Every process's snapshot as it was last published, within the last second.

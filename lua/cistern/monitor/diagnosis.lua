@@ -9,6 +9,10 @@ local function verdict(level, cause, format, ...)
   return { level = level, cause = cause, message = format:format(...) }
 end
 
+local function connections(count)
+  return ("%d connection%s"):format(count, count == 1 and "" or "s")
+end
+
 -- The busiest client is no culprit if it also does most of the work.
 local function hoarder(pool)
   local client = pool.clients[1]
@@ -55,6 +59,25 @@ local function explain_waiting(pool, level, symptom)
   return verdict(level, "pool", "%s: the pool is at its %s, %d connections.", symptom, bound, pool.max)
 end
 
+-- The list has the one held longest first.
+local function explain_old_workers(pool)
+  local count, longest = 0, nil
+  for _, connection in ipairs(pool.connections) do
+    if connection.draining and connection.held_for >= LONG_HOLD then
+      count, longest = count + 1, longest or connection
+    end
+  end
+  local format = "Workers from before a reload still hold %s, for up to %.0f s."
+  return longest
+    and verdict(
+      "warning",
+      longest.running and "database" or "client",
+      format,
+      connections(count),
+      longest.held_for
+    )
+end
+
 ---@param pool table a pool of the status, with its busiest client first
 ---@return { level: "ok"|"warning"|"critical", cause?: "database"|"client"|"pool"|"policy"|"operator", message: string }
 return function(pool)
@@ -70,8 +93,10 @@ return function(pool)
     return explain_waiting(pool, "warning", "Callers are waiting")
   elseif pool.policy and pool.policy.error then
     return verdict("warning", "policy", "The policy fails: %s", pool.policy.error)
+  elseif (pool.leaked or 0) > 0 then
+    return verdict("warning", "client", "Leaked leases hold %s.", connections(pool.leaked))
   elseif not pool.warmed then
     return verdict("warning", "pool", "The pool is opening its first connections.")
   end
-  return verdict("ok", nil, "Callers get connections without delay.")
+  return explain_old_workers(pool) or verdict("ok", nil, "Callers get connections without delay.")
 end

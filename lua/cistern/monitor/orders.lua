@@ -13,6 +13,8 @@ local text = require "cistern.monitor.text"
 ---@field summary string
 ---@field time number
 ---@field at number the same on the monotonic clock
+---@field asked_at? number when its request came, on that clock
+---@field announcer? integer the worker that tells its hooks, if the one that took the request lacks the pool
 ---@field number? integer
 ---@field fleet_order? integer
 ---@field by? string
@@ -23,6 +25,7 @@ local text = require "cistern.monitor.text"
 ---@field id? integer
 ---@field worker? integer
 ---@field client? string
+---@field holder? string one or more, with commas between them
 
 local orders = {}
 
@@ -88,25 +91,51 @@ function CARRY_OUT.end_override(pool)
   return pool:override()
 end
 
-function CARRY_OUT.kill(pool, order, pid)
-  if (order.worker or pid) ~= pid then
-    return 0
+function CARRY_OUT.reload_policy(pool)
+  -- The workers from before a reload may have none.
+  if pool:stats().policy then
+    return pool:reload_policy()
   end
-  local killed = pool:kill { id = order.id, client = order.client }
-  for _, connection in ipairs(order.client and pool:connections() or {}) do
-    -- A name that is not UTF-8 is known to the operator as it was shown.
-    local client = connection.client
-    local is_shown_so = client and client ~= order.client and text.valid(client) == order.client
-    if is_shown_so and (order.id or connection.id) == connection.id then
-      killed = killed + pool:kill { id = connection.id, client = client }
+end
+
+-- An order can arrive late, so it passes over whatever was opened or lent after it was asked for.
+function CARRY_OUT.kill(pool, order, pid)
+  local holders, killed, delay = {}, 0, core.now() - (order.asked_at or order.at)
+  for holder in (order.holder or ""):gmatch "%x+" do
+    holders[holder] = true
+  end
+  for _, connection in ipairs((order.worker or pid) == pid and pool:connections() or {}) do
+    local is_meant = holders[connection.holder]
+      or not order.holder
+        and (connection.state == "busy" and connection.held_for or connection.age) >= delay
+    if is_meant and (order.id or connection.id) == connection.id then
+      -- A name that is not UTF-8 is known to the operator as it was shown.
+      local client = text.valid(connection.client or "") == order.client and connection.client or order.client
+      killed = killed + pool:kill { id = connection.id, holder = connection.holder, client = client }
     end
   end
   return killed
 end
 
+---Tells the pool's hooks of an order.
+---@param pool cistern.Pool
+---@param order cistern.Order
+function orders.announce(pool, order)
+  core.emit_action(pool.handle, order.action, order.summary, order.scope, order.by or "", order.reason or "")
+end
+
 local function carry_out(pool, order, pid)
+  if order.announcer == pid then
+    orders.announce(pool, order)
+  end
   local result, message = (CARRY_OUT[order.action] or pool[order.action])(pool, order, pid)
   return text.tidy { killed = order.action == "kill" and result or nil, error = message }
+end
+
+-- For a pool that is first seen. An order that only ends another would undo what its own program has set.
+local function catch_up(pool, order, pid)
+  local is_in_force = order.action == "pause" or order.duration and order.at + order.duration > core.now()
+  return is_in_force and carry_out(pool, order, pid) or {}
 end
 
 ---Carries out the orders that this process has not seen.
@@ -119,8 +148,9 @@ function orders.follow(pid)
     for _, order in ipairs(list) do
       if order.pool == text.valid(name) and order.scope == "server" then
         local key = ("%d"):format(order.number)
-        local is_due = watch.order and order.number > watch.order or not watch.order and stands[order]
-        outcomes[key] = is_due and carry_out(pool, order, pid) or orders.outcomes[key]
+        outcomes[key] = watch.order and order.number > watch.order and carry_out(pool, order, pid)
+          or not watch.order and stands[order] and catch_up(pool, order, pid)
+          or orders.outcomes[key]
       end
     end
     watch.order = list[1] and list[#list].number or 0

@@ -36,6 +36,7 @@ local POOL = {
   { "max_waiting_callers", "max_waiting", "The length of the queue at which callers are refused." },
   { "oldest_wait_seconds", "oldest_wait", "How long the first caller in the queue has waited." },
   { "left_behind_backends", "left_behind", "Backends that may have outlived their connection." },
+  { "leaked_connections", "leaked", "Leases that were reported as leaks, and still lie unused." },
   { "database_up", up, "Whether every process can reach the database." },
   { "paused", "paused", "Whether the pool is paused in any process." },
   { "override_remaining_seconds", "override_left", "The time until an operator's override ends." },

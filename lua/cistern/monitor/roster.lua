@@ -2,6 +2,7 @@
 -- all the departed, so that totals never fall and reloads leave nothing behind.
 local core = require "cistern.core"
 local loops = require "cistern.loops"
+local orders = require "cistern.monitor.orders"
 local store = require "cistern.monitor.store"
 local totals = require "cistern.monitor.totals"
 
@@ -40,6 +41,19 @@ local function bound_clients(pool, known)
   end
 end
 
+-- A kill often frees the last request of an old worker, which then exits before anyone has read its answer.
+local function keep_kills(departed, last)
+  local kept = {}
+  for _, order in ipairs(orders.list()) do
+    local key = ("%d"):format(order.number)
+    local before, own = (departed.outcomes or {})[key], last.outcomes[key]
+    if order.action == "kill" and (before or own) then
+      kept[key] = totals.add(before or {}, own and { killed = own.killed, processes = 1 })
+    end
+  end
+  departed.outcomes = kept
+end
+
 local function retire(id)
   local departed, last, now = read_departed(), store.read("process:" .. id), core.now()
   if last and not departed.ids[id] then
@@ -47,6 +61,7 @@ local function retire(id)
       bound_clients(pool, (departed.counters.pools[name] or {}).clients or {})
     end
     totals.add(departed.counters, last.counters)
+    keep_kills(departed, last)
     for other, since in pairs(departed.ids) do
       departed.ids[other] = now - since < REMEMBERED_FOR and since or nil
     end
@@ -58,7 +73,8 @@ local function retire(id)
   return store.set("process:" .. id, nil)
 end
 
----Every process's snapshot, and last the counters of the departed.
+---Every process's snapshot, and last the record of the departed. Running ones come first, since where
+---workers differ, as in a policy's path, the first speaks for all.
 ---@return cistern.Snapshot[]
 function roster.read()
   local found = {}
@@ -80,9 +96,13 @@ function roster.read()
     snapshots[#snapshots + 1] = not departed.ids[snapshot.id] and snapshot or nil
   end
   table.sort(snapshots, function(a, b)
+    if (a.state == "running") ~= (b.state == "running") then
+      return a.state == "running"
+    end
     return a.pid < b.pid
   end)
-  snapshots[#snapshots + 1] = { state = "gone", counters = departed.counters }
+  snapshots[#snapshots + 1] =
+    { state = "gone", counters = departed.counters, outcomes = departed.outcomes or {} }
   return snapshots
 end
 

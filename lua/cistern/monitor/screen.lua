@@ -208,7 +208,7 @@ local function sql(statement)
 end
 
 local function place(entry)
-  return ("%s%d"):format(entry.place, entry.worker)
+  return ("%s%d%s"):format(entry.place, entry.worker, entry.draining and " (old)" or "")
 end
 
 -- Each has the list of the status that it shows, the key by which servers add up, and the order.
@@ -263,7 +263,8 @@ local LISTS = {
     headings = { "WORKER", ">ID", "STATE", ">HELD", "CLIENT", "STATEMENT" },
     row = function(entry)
       local state, statement =
-        entry.running and "running" or entry.state, entry.running and sql(entry.statement)
+        entry.running and "running" or entry.leaked and "leaked" or entry.state,
+        entry.running and sql(entry.statement)
       local held, client = duration(entry.held_for), entry.client or ""
       return { place(entry), count(entry.id), state, held, client, statement or entry.statement or "" }
     end,

@@ -32,7 +32,7 @@ local function words(list)
 end
 
 local GAUGES = words [[min max limit total idle busy connecting closing waiting max_waiting left_behind
-  oldest_wait override_left paused down last_error]]
+  leaked oldest_wait override_left paused down last_error]]
 local COUNTERS =
   words [[arrivals acquired released timeouts rejected opened closed connect_errors queries errors
   query_timeouts cancels resets shared leaks resizes policy_errors cache_hits cache_misses cache_evictions

@@ -55,14 +55,14 @@ local function values(map)
   return list
 end
 
-local function add_lists(pool, lists_by_worker)
+local function add_lists(pool, lists_by_worker, draining)
   local statements = {}
   pool.connections, pool.decisions, pool.recent_leaks, pool.windows = {}, {}, {}, {}
   for pid, by_pool in pairs(lists_by_worker) do
     local lists = by_pool[pool.name] or {}
     for _, name in ipairs { "connections", "decisions", "recent_leaks" } do
       for _, entry in ipairs(lists[name] or {}) do
-        entry.worker = pid
+        entry.worker, entry.draining = pid, draining[pid]
         table.insert(pool[name], entry)
       end
     end
@@ -130,10 +130,11 @@ function status.document(view)
   if not snapshots then
     return nil, problem
   end
-  local now, lists = store.time(), {}
+  local now, lists, draining = store.time(), {}, {}
   for _, snapshot in ipairs(snapshots) do
     if snapshot.current then
       lists[snapshot.pid] = store.read("lists:" .. snapshot.id)
+      draining[snapshot.pid] = snapshot.state == "draining" or nil
     end
   end
   local past = view.since and not view.worker and history.read(view.since)
@@ -144,7 +145,7 @@ function status.document(view)
     pool.recent = totals.point(pool, math.floor(now))
     pool.clients = values(status.clients(pool, view.reveal))
     totals.top(pool.clients, MOST.clients, "busy", "waiting", "hold_seconds", "name")
-    add_lists(pool, lists)
+    add_lists(pool, lists, draining)
     pool.actions = list_actions(name, all)
     pool.diagnosis = diagnose(pool)
     for _, kind in ipairs { "wait", "hold", "query", "connect" } do

@@ -30,7 +30,7 @@ describe("the console", function()
     server = kit.start {
       workers = 2,
       -- A browser opens spare connections, and nginx would wait a minute for their first request.
-      main = "worker_shutdown_timeout 500ms;",
+      http = "lua_shared_dict cistern 4m; client_header_timeout 1s;",
       pool = "min = 1, max = 1, limit = 20, acquire_timeout = 60, policy = 'p.lua', policy_interval = 0.05",
       files = { ["p.lua"] = POLICY },
     }
@@ -85,6 +85,115 @@ describe("the console", function()
     for _, request in ipairs(pending) do
       request:response()
     end
+  end)
+
+  local function unlock()
+    page:type("#token", kit.TOKEN .. browser.ENTER)
+    page:await("#access", "^Accepted")
+  end
+
+  local function reopen()
+    page:post "/refresh"
+    page:await("#contact", "^Live")
+  end
+
+  -- Presses the Kill button of the row that has this text, once there is one, and returns the question.
+  local function press_kill(list, words)
+    local script = [[
+      const row = [...document.querySelectorAll(`#${arguments[0]} tbody tr`)].find((row) => row.innerText.match(arguments[1]));
+      row?.querySelector("button").focus();
+      return row !== undefined;
+    ]]
+    eventually(function()
+      return page:run(script, list, words)
+    end, { what = words .. " in " .. list })
+    page:type(":focus", browser.ENTER)
+    return page:dialog()
+  end
+
+  local function use_one_worker()
+    server:reload { workers = 1 }
+    eventually(function()
+      assert.equal(1, #select(2, server:pool()).workers)
+    end)
+  end
+
+  it("kills only the lease that was shown, though its connection changes hands meanwhile", function()
+    use_one_worker()
+    unlock()
+    local finish = server:hold "reports"
+    assert.matches(
+      "^In pool shop, kill connection 1 of worker %d+, held by reports",
+      press_kill("connections", "reports")
+    )
+    assert.equal("ok", finish())
+    finish = server:hold "checkout"
+    page:post "/alert/accept"
+    page:await("#outcome", "^Nothing was killed in pool shop: what was shown had already ended")
+
+    -- The row has the focus still, so it has faded and not changed.
+    page:await("#clients", "checkout")
+    assert.matches("reports", page:text "#connections tr.gone")
+    assert.matches("the 1 listed connection of checkout", press_kill("clients", "checkout"))
+    local finish_later = server:hold "checkout"
+    page:post "/alert/accept"
+    page:await("#outcome", "^Done: kill client 'checkout'.*in pool shop. 1 killed")
+    assert.same({ "cancelled", "ok" }, { finish(), finish_later() })
+  end)
+
+  it("shows what an old worker holds, and kills it", function()
+    unlock()
+    local finish = server:hold "forgetful"
+    server:reload()
+    page:await("#diagnosis", "^Client Workers from before a reload still hold 1 connection")
+    press_kill("connections", "\\(old\\)[^]*forgetful")
+    page:post "/alert/accept"
+    page:await("#outcome", "^Done.*1 killed")
+    assert.equal("cancelled", finish())
+  end)
+
+  it("keeps to the chosen pool through a reload of the page and of the server, and names it", function()
+    local function paused()
+      local found = {}
+      for _, pool in ipairs(select(2, server:pool()).pools) do
+        found[#found + 1] = pool.paused and pool.name or nil
+      end
+      return found
+    end
+    server:reload_with_pools { "shop", "stock" }
+    unlock()
+    page:await("#pool", "stock")
+    page:click "#pool option[value=stock]"
+    reopen()
+    server:reload_with_pools { "admin", "shop", "stock" }
+    page:await("#pool", "admin")
+    page:await("#scope", "^on pool stock")
+    page:type("#override [name=max]", "9" .. browser.ENTER)
+    page:await("#outcome", "^Done: override max 9 for 600 s, in pool stock")
+    local pools = select(2, server:pool()).pools
+    assert.same(
+      { 0, 0, true },
+      { pools[1].override_left, pools[2].override_left, pools[3].override_left > 0 }
+    )
+
+    page:click "[data-action=pause]"
+    assert.matches("^Pause the pool stock%?", page:dialog())
+    server:reload_with_pools { "shop" }
+    eventually(function()
+      assert.equal(1, #select(2, server:pool()).pools)
+    end)
+    page:post "/alert/accept"
+    page:await("#outcome", "^Refused: no pool is named 'stock'")
+    reopen()
+    page:await("#diagnosis", "The pool stock is not open")
+    assert.equal(
+      0,
+      page:run "return document.querySelectorAll('#override :enabled, [data-action]:enabled, td button').length"
+    )
+    assert.same({}, paused())
+    page:click "#pool option[value=shop]"
+    page:click "[data-action=resume]"
+    page:await("#outcome", "^Done: resume, in pool shop")
   end)
 
   it("shows one worker, reads a plot by keyboard, and says when it has lost contact", function()

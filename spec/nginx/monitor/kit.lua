@@ -16,20 +16,42 @@ local QUERY = [[
   ngx.print(rows and "ok" or code)
 ]]
 
+local HOLD = [[
+  local query = ngx.req.get_uri_args()
+  local conn = assert(cistern.get(query.pool or "shop"):with({ client = query.client }):acquire())
+  assert(conn:query "begin")
+  assert(conn:query "insert into notes values (1)")
+  local deadline = ngx.now() + 60
+  repeat ngx.sleep(0.01) until ngx.shared.cistern:get(query.key) or ngx.now() > deadline
+  local committed, _, code = conn:query "commit"
+  conn:release()
+  ngx.print(committed and "ok" or code)
+]]
+
 local Server = {}
 
---- More options: pool (Lua for its fields), token (false for none), more_init. /query?client=&sql= runs a statement.
+local function list_pools(names)
+  return ("return { '%s' }"):format(table.concat(names, "', '"))
+end
+
+--- More options: pool (Lua for its fields), pools (their names), token (false for none), more_init.
+--- /query?client=&sql= runs a statement.
 function monitored.start(options)
-  options.init = ("assert(cistern.pool { name = 'shop', url = url, %s })\n"):format(options.pool or "")
+  options.init = "for _, name in ipairs(dofile(ngx.config.prefix() .. 'pools.lua')) do\n"
+    .. ("assert(cistern.pool { name = name, url = url, %s }) end\n"):format(options.pool or "")
     .. (options.token == false and "" or ("require('cistern.monitor').configure { token = %q }\n"):format(
       monitored.TOKEN
     ))
     .. (options.more_init or "")
+  options.files = options.files or {}
+  options.files["pools.lua"] = list_pools(options.pools or { "shop" })
   options.init_worker = "assert(cistern.start())"
   options.http = options.http or "lua_shared_dict cistern 4m;"
   options.server = "location /cistern/ { content_by_lua_block { require('cistern.monitor').serve() } }"
   options.locations = options.locations or {}
   options.locations["/query"] = QUERY
+  options.locations["/hold"], options.locations["/let_go"] =
+    HOLD, "ngx.shared.cistern:set(ngx.var.arg_key, true)"
   local server = kit.start(options)
   for name, method in pairs(Server) do
     server[name] = method
@@ -60,6 +82,51 @@ function Server:reach(wanted)
       assert.equal(value, pool[name], name)
     end
     return pool
+  end)
+end
+
+function Server:reload_with_pools(names)
+  self.options.files["pools.lua"] = list_pools(names)
+  self:reload()
+end
+
+--- Waits until the first pool, or the one that is named, lists a connection with these fields, and returns it.
+function Server:row(wanted, name)
+  return eventually(function()
+    local first, status = self:pool()
+    for _, pool in ipairs(status.pools) do
+      for _, row in ipairs(pool.name == (name or first.name) and pool.connections or {}) do
+        local matches = true
+        for field, value in pairs(wanted) do
+          matches = matches and row[field] == value
+        end
+        if matches then
+          return row
+        end
+      end
+    end
+    return nil, cjson.encode(first.connections)
+  end)
+end
+
+local holds = 0
+
+--- Has a request leave a transaction open. Returns a function that lets it commit, and gives "ok" or the code.
+function Server:hold(client, pool)
+  holds = holds + 1
+  local key, open = holds, "state = 'idle in transaction' and query like 'insert%'"
+  local before = kit.database:sessions(open)
+  local pending = self:send(("/hold?key=%d&client=%s&pool=%s"):format(key, client, pool or "shop"))
+  kit.await_sessions(before + 1, open)
+  return function()
+    self:text("/let_go?key=" .. key)
+    return pending:response().body
+  end
+end
+
+function Server:await_workers(count)
+  eventually(function()
+    assert.equal(count, #self:workers())
   end)
 end
 

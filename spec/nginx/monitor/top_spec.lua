@@ -65,7 +65,7 @@ describe("cistern top", function()
     assert.equal(2, top({ url, "--interval", "0" }).status)
   end)
 
-  it("redraws in a terminal, and leaves it as it was", function()
+  it("redraws in a terminal, keeps to its pool through reloads, and leaves it as it was", function()
     local socket = process.directory "tmux" .. "/socket"
     local function tmux(...)
       return process.check { "tmux", "-u", "-f", "/dev/null", "-S", socket, ... }
@@ -101,6 +101,16 @@ describe("cistern top", function()
     await "^cistern top.*2%-10/128"
     server:act("override", "max=7&duration=1m")
     await "An override outranks.*2%-14/128"
+    local finish = server:hold "forgetful"
+    server:reload_with_pools { "admin", "shop" }
+    await "next of 2 pools.*Pool shop.*Workers from before a reload still hold 1 connection"
+    tmux("resize-window", "-x", "120", "-y", "60")
+    await "%d+ %(old%) [^\n]*forgetful"
+    assert.equal("ok", finish())
+    tmux("send-keys", "p")
+    await "Pool admin"
+    server:reload_with_pools { "shop" }
+    await "Pool admin%s+No server that answers has this pool"
     tmux("send-keys", "q")
     await "^restored"
   end)

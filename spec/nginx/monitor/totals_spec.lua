@@ -56,7 +56,7 @@ describe("the figures of nginx's workers", function()
     end)
   end)
 
-  it("never fall over reloads, and count what a worker did after its last timer", function()
+  it("never fall over reloads, and count what a worker did last", function()
     local server = kit.start {
       workers = 2,
       pool = "min = 1, max = 3",
@@ -64,7 +64,7 @@ describe("the figures of nginx's workers", function()
         ["/late"] = [[
           ngx.shared.cistern:set("late", true)
           repeat ngx.sleep(0.01) until ngx.worker.exiting()
-          repeat ngx.sleep(0.01) until require("cistern.monitor.agent").farewell
+          ngx.sleep(0.2)
           ngx.print(assert(cistern.get("shop"):query "select 1") and "ok")
         ]],
         ["/arrived"] = "reply(ngx.shared.cistern:get 'late' or false) ngx.shared.cistern:delete 'late'",
@@ -95,47 +95,6 @@ describe("the figures of nginx's workers", function()
     server:reach { max = 6, queries = 63 }
     assert.equal(2, select(2, server:text("/keys"):gsub("process:", "")))
   end)
-
-  for _, compiler in ipairs { "left alone", "turned on again" } do
-    it("let a worker exit past a compiled loop in its last report, with the compiler " .. compiler, function()
-      local server = kit.start {
-        locations = {
-          ["/late"] = [[
-            local function count(map)
-              local n = 0
-              for _ in pairs(map) do n = n + 1 end
-              return n
-            end
-            local function compile()
-              local numbers = {}
-              for i = 1, 500 do numbers["k" .. i] = i end
-              for _ = 1, 3 do count(numbers) end
-            end
-            compile()
-            ngx.shared.cistern:set("late", true)
-            repeat ngx.sleep(0.01) until require("cistern.monitor.agent").farewell
-            if ngx.var.arg_on then jit.on() compile() end
-            local pool = cistern.get "shop"
-            local stats = pool.stats
-            function pool.stats(...)
-              count { [true] = "a type that the loop has not met" }
-              return stats(...)
-            end
-          ]],
-          ["/arrived"] = "reply(ngx.shared.cistern:get 'late' or false)",
-        },
-      }
-      local late = server:send(compiler == "left alone" and "/late" or "/late?on=1")
-      eventually(function()
-        return server:json "/arrived"
-      end)
-      server:reload()
-      assert.equal(200, late:response().status)
-      eventually(function()
-        return #server:workers() == 1
-      end)
-    end)
-  end
 
   it("never fall when a worker closes its pools as it exits", function()
     local server = kit.start {

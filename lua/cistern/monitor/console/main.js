@@ -5,8 +5,17 @@ const CAUSES = { database: "Database", client: "Client", pool: "Pool", policy: "
 
 let token = sessionStorage.getItem("cistern token") ?? "";
 let latest = null, heardAt = null, histories = new Map(), timer, polls = 0;
+// Only the operator changes this, once it is set: no action may fall to another pool.
+const CHOICE = `cistern pool ${location.pathname}`;
+let chosenPool = sessionStorage.getItem(CHOICE);
 
-const currentPool = () => latest?.pools.find((pool) => pool.name === byId("pool").value);
+const currentPool = () => latest?.pools.find((pool) => pool.name === chosenPool);
+
+function choosePool(name) {
+  chosenPool = name;
+  sessionStorage.setItem(CHOICE, name);
+  clearTables();
+}
 
 function say(level, message) {
   Object.assign(byId("outcome"), { className: level, textContent: message, hidden: false });
@@ -28,8 +37,8 @@ async function request(path, options, patience) {
   return { code: response.status, body };
 }
 
-function offer(select, options) {
-  const chosen = select.value, signature = JSON.stringify(options);
+function offer(select, options, chosen = select.value) {
+  const signature = JSON.stringify(options);
   if (select.dataset.options === signature) return;
   select.dataset.options = signature;
   select.replaceChildren(...options.map(([value, label]) => element("option", { value }, label)));
@@ -76,15 +85,15 @@ function showDiagnosis({ level, cause, message }) {
   byId("diagnosis").className = `banner ${level}`;
   write(byId("cause"), CAUSES[cause] ?? (level === "ok" ? "Healthy" : ""));
   write(byId("explanation"), message);
-  document.title = `${level === "ok" ? "" : "⚠ "}${byId("pool").value} · cistern`;
+  document.title = `${level === "ok" ? "" : "⚠ "}${chosenPool ?? "no pool"} · cistern`;
 }
 
 function showActions(pool) {
   const access = { off: "Actions are off: the server has no token.", locked: "Actions need it.", allowed: "Accepted." };
   write(byId("access"), access[latest.actions]);
   write(byId("scope"), pool.fleet
-    ? `overrides and pauses reach all ${pool.fleet.members} members of the budget`
-    : "for every worker, on this server only");
+    ? `on pool ${pool.name}; overrides and pauses reach all ${pool.fleet.members} members of the budget`
+    : `on pool ${pool.name}, for every worker, on this server only`);
   byId("narrow").hidden = !pool.fleet;
   for (const control of document.querySelectorAll("main button, main input")) control.disabled = latest.actions === "off";
   for (const name of ["min", "max"]) {
@@ -92,15 +101,33 @@ function showActions(pool) {
   }
 }
 
+function offerPools() {
+  if (chosenPool === null && latest.pools.length > 0) choosePool(latest.pools[0].name);
+  const options = latest.pools.map(({ name }) => [name, name]);
+  if (chosenPool !== null && !currentPool()) options.push([chosenPool, `${chosenPool} (not open)`]);
+  offer(byId("pool"), options, chosenPool);
+  document.body.classList.toggle("no-pool", !currentPool());
+}
+
+function showNoPool() {
+  const place = byId("worker").value ? " in this worker" : "";
+  const message = chosenPool === null ? "No pool is open." : `The pool ${chosenPool} is not open${place}.`;
+  showDiagnosis({ level: "warning", message });
+  write(byId("scope"), "");
+  for (const control of document.querySelectorAll("#override [name], #override button, [data-action]")) control.disabled = true;
+  clearTables();
+}
+
 function show() {
   if (!latest) return;
   const answering = latest.workers.filter((worker) => worker.state !== "stalled");
-  offer(byId("pool"), latest.pools.map((pool) => [pool.name, pool.name]));
-  offer(byId("worker"), [["", `all (${answering.length})`], ...answering.map(({ pid }) => [String(pid), String(pid)])]);
+  offerPools();
+  offer(byId("worker"), [["", `all (${answering.length})`], ...answering.map(({ pid, state }) => [String(pid), workerName(pid, state === "draining")])]);
+  const pool = currentPool();
+  if (!pool) showNoPool();
   byId("threads").parentNode.hidden = latest.worker_pools.length === 0;
   drawTable("threads", latest.worker_pools);
-  const pool = currentPool();
-  if (!pool) return showDiagnosis({ level: "warning", message: "No pool is open." });
+  if (!pool) return;
 
   showDiagnosis(pool.diagnosis);
   byId("notes").replaceChildren(...notes(pool).map((note) => element("li", {}, note)));
@@ -113,7 +140,7 @@ function show() {
   write(byId("window"), pool.windows.slice(0, next < 0 ? undefined : next + 1).map(describeWindow).join(" "));
   byId("window").hidden = pool.windows.length === 0;
   write(byId("listed"), pool.connections.length < pool.total ? `the ${pool.connections.length} held longest, of ${pool.total}` : "");
-  for (const name of ["actions", "decisions", "clients", "statements", "connections"]) drawTable(name, pool[name]);
+  for (const name of ["actions", "decisions", "clients", "statements", "connections"]) drawTable(name, pool[name], pool);
   drawTable("leaks", pool.recent_leaks);
   drawTable("workers", latest.workers.flatMap((worker) =>
     worker.pools.filter(({ name }) => name === pool.name).map((own) => ({ ...own, worker: worker.pid, state: worker.state }))));
@@ -167,18 +194,26 @@ function changeWorker() {
   poll();
 }
 
-async function act(action, fields, question) {
-  if (question && latest?.actions === "allowed" && !confirm(question)) return;
+function sayAnswer(report) {
+  const done = `${report.summary}, in pool ${report.pool}. ${reach(report)}.`;
+  if (report.action !== "kill" || report.killed > 0) say("ok", `Done: ${done}`);
+  else if (report.applied < report.members) say("warning", `Not yet done, since a worker has not answered: ${done}`);
+  else say("warning", `Nothing was killed in pool ${report.pool}: what was shown had already ended, or others have joined its connection.`);
+}
+
+async function act(action, pool, fields, question) {
+  if (pool === null) return say("critical", "Refused: no pool is open.");
   const narrow = !byId("narrow").hidden && byId("narrow").firstElementChild.checked && !["kill", "reload_policy"].includes(action);
-  const body = JSON.stringify({ ...fields, pool: byId("pool").value, scope: narrow ? "server" : undefined });
-  say("", "Sending…");
+  const body = JSON.stringify({ ...fields, pool, scope: narrow ? "server" : undefined });
+  if (question && (token || latest?.actions === "allowed") && !confirm(question)) return;
+  say("", `Sending to pool ${pool}…`);
   try {
     const answer = await request(action, { method: "POST", body }, ACTION_PATIENCE);
-    if (answer.code === 200) say("ok", `Done: ${answer.body.summary}. ${reach(answer.body)}.`);
-    else say("critical", `Refused: ${answer.code === 401 ? "enter the token first" : answer.body.error}.`);
+    if (answer.code === 200) sayAnswer(answer.body);
+    else say("critical", `Refused: ${answer.code === 401 ? "enter the token first" : answer.body.error} (pool ${pool}).`);
     if (answer.code === 401) byId("token").focus();
   } catch {
-    say("critical", "No answer came. The list of actions will show whether it was taken.");
+    say("critical", `No answer came. The list of actions of pool ${pool} will show whether it was taken.`);
   }
   byId("outcome").scrollIntoView({ block: "nearest" });
   poll();
@@ -195,13 +230,17 @@ byId("unlock").addEventListener("submit", (event) => {
 });
 byId("override").addEventListener("submit", (event) => {
   event.preventDefault();
-  act("override", Object.fromEntries(new FormData(event.target)));
+  act("override", chosenPool, Object.fromEntries(new FormData(event.target)));
 });
 for (const button of document.querySelectorAll("[data-action]")) {
   const action = button.dataset.action;
-  button.addEventListener("click", () => act(action, {}, action === "pause" && "Pause the pool? Callers wait, and time out, until you resume."));
+  button.addEventListener("click", () =>
+    act(action, chosenPool, {}, action === "pause" && `Pause the pool ${chosenPool}? Callers wait, and time out, until you resume.`));
 }
-byId("pool").addEventListener("change", show);
+byId("pool").addEventListener("change", (event) => {
+  choosePool(event.target.value);
+  show();
+});
 byId("span").addEventListener("change", show);
 byId("worker").addEventListener("change", changeWorker);
 addEventListener("resize", () => drawPlots());

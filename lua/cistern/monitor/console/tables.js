@@ -8,16 +8,43 @@ const timing = (heading, field) => [heading, (row) => (row[field] > 0 ? duration
 // A phone leaves a minor column out.
 const minor = ([heading, cell, look]) => [heading, cell, `${look ?? ""} minor`];
 const WHEN = ["Time", (row) => clock(row.time)];
-const WORKER = ["Worker", (row) => String(row.worker)];
+const workerName = (pid, draining) => (draining ? `${pid} (old)` : String(pid));
+const WORKER = ["Worker", (row) => workerName(row.worker, row.draining)];
+const plural = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 
 function reach(action) {
   const taken = action.members === undefined ? "sent" : `${action.applied} of ${action.members}`;
   const place = action.scope === "fleet" ? `${taken} members of the fleet` : `${taken} workers, this server only`;
-  return (action.killed === undefined ? "" : `${action.killed} killed; `) + place + (action.error ? `: ${action.error}` : "");
+  const ended = action.ended > 0 ? `, ${action.ended} had already ended` : "";
+  return (action.killed === undefined ? "" : `${action.killed} killed${ended}; `) + place + (action.error ? `: ${action.error}` : "");
 }
 
-function killButton(what, fields) {
-  return { label: "Kill", name: `Kill ${what}`, press: () => act("kill", fields, `Kill ${what}? What is not committed is lost.`) };
+// A kill names the holders that were drawn, so it cannot hit whoever has their connections by now.
+function killButton(pool, what, connections, fields) {
+  const holder = connections.map((connection) => connection.holder).join();
+  const sharers = connections.reduce((sum, connection) => sum + connection.sharers, 0);
+  const others = sharers > 0 ? ` So is the work of ${plural(sharers, "more statement")} in the same pipeline.` : "";
+  const press = () => connections.length === 0
+    ? say("warning", `Nothing was killed in pool ${pool.name}: that client holds none of the listed connections.`)
+    : act("kill", pool.name, { ...fields, holder }, `In pool ${pool.name}, kill ${what}?\nWhat is not committed is lost.${others}`);
+  return { label: "Kill", name: `Kill ${what}`, press };
+}
+
+function killClient({ name }, pool) {
+  if (!name || name === "(other)") return "";
+  const held = pool.connections.filter((connection) => connection.client === name);
+  const worker = latest.partial ? held[0]?.worker : undefined;
+  return killButton(pool, `the ${plural(held.length, "listed connection")} of ${name}`, held, { client: name, worker });
+}
+
+function killConnection(row, pool) {
+  const use = row.state === "busy" ? `held by ${clientName(row.client)}${row.statement ? ` (${row.statement})` : ""}` : row.state;
+  return killButton(pool, `connection ${row.id} of worker ${row.worker}, ${use}`, [row], { id: row.id, worker: row.worker });
+}
+
+function connectionState(row) {
+  const state = row.running ? "running" : row.leaked ? "leaked" : row.state === "busy" ? "held" : row.state;
+  return row.sharers > 0 ? `${state}, ${row.sharers} behind it` : state;
 }
 
 const TABLES = {
@@ -35,7 +62,7 @@ const TABLES = {
     amount("Busy", "busy"), amount("Waiting", "waiting"), minor(amount("Served", "acquired")),
     ["Refused", (row) => count(row.rejected + row.timeouts), "number"],
     minor(["Mean hold", (row) => mean(row.hold_seconds, row.acquired), "number"]),
-    ["", (row) => row.name && row.name !== "(other)" ? killButton(`the connections of ${row.name}`, { client: row.name }) : "", "press"],
+    ["", killClient, "press"],
   ] },
   statements: { empty: "No statements yet.", key: (row, index) => row.sql ?? index, columns: [
     ["Statement", (row) => row.sql ?? HIDDEN_SQL, "code"],
@@ -44,11 +71,11 @@ const TABLES = {
   ] },
   connections: { empty: "No connections.", key: (row) => `${row.worker} ${row.id}`, columns: [
     minor(WORKER), minor(["Id", (row) => String(row.id)]), minor(["Backend", (row) => String(row.backend_pid ?? "")]),
-    ["State", (row) => (row.running ? "running" : row.state === "busy" ? "held" : row.state)],
+    ["State", connectionState],
     ["Client", (row) => row.client ?? "", "wrap"],
     timing("Held", "held_for"), minor(timing("Unused", "idle_for")), minor(timing("Age", "age")),
     ["Statement", (row) => row.statement ?? (row.running ? HIDDEN_SQL : ""), "code"],
-    ["", (row) => killButton(`connection ${row.id} of worker ${row.worker}`, { id: row.id, worker: row.worker }), "press"],
+    ["", killConnection, "press"],
   ] },
   leaks: { empty: "No leaks.", key: (row) => `${row.worker} ${row.id} ${row.time}`, columns: [
     WHEN, ["Client", (row) => clientName(row.client), "wrap"], ["Acquired at", (row) => (row.where ?? "").replace(/^.+(\/[^/]*\/[^/]*)$/, "…$1"), "wrap"],
@@ -67,21 +94,26 @@ const TABLES = {
 
 function writeCell(cell, value) {
   if (typeof value === "string") return write(cell, value);
-  if (!cell.firstElementChild) cell.append(element("button", { class: "danger", "aria-label": value.name }, value.label));
+  if (!cell.firstElementChild) cell.append(element("button", { class: "danger" }, value.label));
+  cell.firstElementChild.setAttribute("aria-label", value.name);
   cell.firstElementChild.onclick = value.press;
 }
 
 // While the pointer or the focus is in a table with buttons, its rows keep their places, so that a press
-// cannot land on another connection.
-function drawTable(id, rows) {
+// cannot land on another connection. The row that is pointed at also keeps its holder, and fades if that ends.
+function drawTable(id, rows, pool) {
   const table = TABLES[id];
   const frozen = table.body.matches(":hover, :focus-within") && table.body.querySelector("button");
   const shown = new Map();
   rows.forEach((row, index) => {
     const key = table.key(row, index);
     const line = table.lines.get(key) ?? element("tr", {}, ...table.columns.map(([, , look]) => element("td", { class: look ?? "" })));
-    table.columns.forEach(([, cell], column) => writeCell(line.cells[column], cell(row)));
-    line.classList.remove("gone");
+    const outdated = line.holder !== row.holder && line.matches(":hover, :focus-within");
+    line.classList.toggle("gone", outdated);
+    if (!outdated) {
+      line.holder = row.holder;
+      table.columns.forEach(([, cell], column) => writeCell(line.cells[column], cell(row, pool)));
+    }
     const next = table.body.rows[shown.size] ?? null;
     if (frozen ? !line.isConnected : next !== line) table.body.insertBefore(line, frozen ? null : next);
     shown.set(key, line);
@@ -95,6 +127,14 @@ function drawTable(id, rows) {
   table.lines = shown;
   table.body.parentNode.hidden = shown.size === 0;
   table.note.hidden = shown.size > 0;
+}
+
+function clearTables() {
+  for (const [id, table] of Object.entries(TABLES)) {
+    table.body.replaceChildren();
+    table.lines.clear();
+    drawTable(id, []);
+  }
 }
 
 for (const [id, table] of Object.entries(TABLES)) {
