@@ -154,7 +154,8 @@ local function summarize(order)
     parts[#parts + 1] = order[name] and ("%s %d"):format(name, order[name])
   end
   parts[#parts + 1] = order.client and ("client '%s'"):format(order.client)
-  parts[#parts + 1] = order.holder and ("as listed (%d)"):format(count_holders(order))
+  parts[#parts + 1] = order.holder
+    and (count_holders(order) == 1 and "as listed" or ("%d as listed"):format(count_holders(order)))
   parts[#parts + 1] = order.duration and ("for %g s"):format(order.duration)
   return table.concat(parts, " ")
 end

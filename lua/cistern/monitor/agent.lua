@@ -2,6 +2,7 @@
 -- another process asks. In nginx a timer drives it. Elsewhere it runs only when somebody looks.
 local core = require "cistern.core"
 local history = require "cistern.monitor.history"
+local hooks = require "cistern.hooks"
 local loops = require "cistern.loops"
 local orders = require "cistern.monitor.orders"
 local roster = require "cistern.monitor.roster"
@@ -72,6 +73,8 @@ local function drain()
   this.state = "draining"
   while ffi.C.cistern_no_timers_left() ~= NGX_OK do
     publish_if_due()
+    -- Their own timer has ended, and a leak here still belongs in the log.
+    hooks.deliver()
     ngx.sleep(TICK)
   end
   this.state = "gone"

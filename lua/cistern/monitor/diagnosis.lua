@@ -67,7 +67,7 @@ local function explain_old_workers(pool)
       count, longest = count + 1, longest or connection
     end
   end
-  local format = "Workers from before a reload still hold %s, for up to %.0f s."
+  local format = "Workers from before a reload still hold %s, the longest for %.0f s."
   return longest
     and verdict(
       "warning",

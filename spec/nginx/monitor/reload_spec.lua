@@ -79,13 +79,19 @@ describe("a worker from before a reload", function()
   end)
 
   it("can be steered in a pool that the new workers do not have", function()
-    local server = kit.start {}
+    local server = kit.start {
+      more_init = "for _, pool in ipairs(cistern.pools()) do pool:on('action', function(event) "
+        .. "ngx.log(ngx.WARN, 'heard in ', event.pool, ': ', event.action) end) end",
+    }
     local finish = server:hold "forgetful"
     server:reload_with_pools { "stock" }
     local row = server:row({ client = "forgetful" }, "shop")
     assert.matches("name a pool", server:act("kill", "client=forgetful").error)
     assert.equal(0, server:act("kill", "pool=stock&holder=" .. row.holder).killed)
     assert.equal(1, server:act("kill", "pool=shop&holder=" .. row.holder).killed)
+    eventually(function()
+      assert.matches("heard in shop: kill", server:log())
+    end)
     assert.equal("cancelled", finish())
     server:await_workers(1)
     assert.matches("no pool is named 'shop'", server:act("pause", "pool=shop").error)
