@@ -9,7 +9,8 @@ local process = require "spec.support.process"
 local levels = {}
 
 local EVERY = 5 -- minutes
-local SLACK = { memory = 4096, descriptors = 16, threads = 8 }
+-- A sanitizer keeps freed memory aside.
+local SLACK = { memory = not os.getenv "LD_PRELOAD" and 4096 or nil, descriptors = 16, threads = 8 }
 
 -- Leaves out the sockets to HTTP clients: the load generator keeps hundreds open, among which a leak could hide.
 local function count_descriptors(pid, port)
@@ -60,12 +61,12 @@ function levels.follow(server, seconds)
   return found
 end
 
---- Calls `problem` for each figure whose last level is well above its first.
-function levels.audit(found, problem)
+--- Reports each figure whose last level is well above its first.
+function levels.audit(found, tally)
   local first, last = found[1], found[#found]
   for name, slack in pairs(first and SLACK or {}) do
     if last[name] > first[name] + slack then
-      problem("%s rose from %d to %d", name, first[name], last[name])
+      tally:problem("leak", nil, ("%s rose from %d to %d"):format(name, first[name], last[name]))
     end
   end
 end

@@ -1,5 +1,6 @@
--- `make chaos`: MINUTES [SEED]
+-- `make chaos`: MINUTES [SEED], with another built checkout of cistern in BASELINE_DIR.
 
+local paths = require "spec.support.paths"
 local process = require "spec.support.process"
 local run = require "spec.chaos.run"
 
@@ -8,27 +9,22 @@ if not (minutes and minutes > 0 and minutes <= 600 and seed) then
   io.stderr:write "MINUTES must be a number up to 600, and SEED a whole number\n"
   os.exit(2)
 end
-print(("Chaos for %g minutes, from seed %d"):format(minutes, seed))
-local finished, outcome = xpcall(run, debug.traceback, minutes * 60, seed)
-process.stop_all()
-assert(finished, outcome)
-
-local faults = {}
-for name, count in pairs(outcome.faults) do
-  faults[#faults + 1] = ("%s %d"):format(name, count)
+local options = { seconds = minutes * 60, seed = seed, checkout = os.getenv "BASELINE_DIR" }
+if options.checkout then
+  options.checkout = process.check({ "realpath", "-e", options.checkout }):match "[^\n]+"
+  options.build = options.checkout .. (paths.build:find "/asan$" and "/build/asan" or "/build")
 end
-table.sort(faults)
-print("Faults: " .. table.concat(faults, ", "))
-local SUMMARY = "Transfers: %d committed, %d failed, %d of unknown outcome (of which %d had committed)"
-print(SUMMARY:format(outcome.committed, outcome.failed, outcome.unknown, outcome.unknown_committed))
-for _, level in ipairs(outcome.levels) do
+io.stdout:setvbuf "line"
+print(("Chaos for %g minutes, from seed %d, on %s"):format(minutes, seed, options.build or paths.build))
+local finished, tally = xpcall(run, debug.traceback, options)
+process.stop_all()
+assert(finished, tally)
+
+print(table.concat(tally:summary(), "\n"))
+for _, level in ipairs(tally.levels) do
   local LEVEL = "In minute %d: %d kB, %d descriptors, %d threads"
   print(LEVEL:format(level.minute, level.memory, level.descriptors, level.threads))
 end
-for i = 1, math.min(#outcome.problems, 20) do
-  print("PROBLEM: " .. outcome.problems[i])
-end
-print(
-  #outcome.problems == 0 and "Nothing was lost, repeated or misdelivered." or #outcome.problems .. " problems"
-)
-os.exit(#outcome.problems == 0)
+local problems = tally:problems()
+print(#problems == 0 and "Every audit held." or table.concat(problems, "\n"))
+os.exit(#problems == 0)
