@@ -10,6 +10,7 @@
 #include "base/list.h"
 #include "base/text.h"
 #include "budget/schema.h"
+#include "budget/statements.h"
 
 #define STATEMENT_TIMEOUT 2.0
 #define INSTALL_TIMEOUT 5.0
@@ -100,7 +101,7 @@ static bool divide(const cistern_result *survey, cs_standing *standing, cistern_
     return true;
 }
 
-static bool make_plan(cistern_conn *conn, const char *budget, cs_standing *standing, cistern_error **error) {
+bool cs_ledger_plan(cistern_conn *conn, const char *budget, cs_standing *standing, cistern_error **error) {
     params list = {0};
     add_text(&list, budget);
     cs_standing old = *standing;
@@ -130,7 +131,7 @@ static void read_standing(const cistern_result *result, cs_standing *standing) {
         .granted = number_at(result, 0, "granted"),
         .total = number_at(result, 0, "total"),
         .members = number_at(result, 0, "members"),
-        .direct = *text_at(result, 0, "direct") == 't',
+        .plans = *text_at(result, 0, "plans") == 't',
         .plan = {number_at(result, 0, "tier"), number_at(result, 0, "level"),
                  number_at(result, 0, "last_id")},
         .orders = {.last = number_at(result, 0, "last_order"),
@@ -147,10 +148,7 @@ static void read_standing(const cistern_result *result, cs_standing *standing) {
 
 bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing *standing,
                      cistern_error **error) {
-    static const char sql[] =
-        "select granted, plans, direct, (budget).*, "
-        "(extract(epoch from (budget).override_until - now()) * 1000)::bigint as override_ms "
-        "from cistern.renew_v1($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
+    const char *sql = cs_budget_renew;
     const cs_budget_member *member = &renewal->member;
     const int64_t numbers[] = {renewal->target, renewal->held,  member->demand,      member->min,
                                member->max,     renewal->total, renewal->total_rank, renewal->last_order};
@@ -174,7 +172,59 @@ bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing 
     if (!result && !(install(conn, error) && (result = run(conn, sql, &list, error))))
         return false;
     read_standing(result, standing);
-    bool plans = *text_at(result, 0, "plans") == 't';
     cistern_result_free(result);
-    return !plans || make_plan(conn, renewal->budget, standing, error);
+    return true;
+}
+
+bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, cs_watch *watch,
+                     cistern_error **error) {
+    params list = {0};
+    add_text(&list, budget);
+    add_number(&list, watch->latest);
+    add_number(&list, watch->since);
+    add_number(&list, watch->roomy_since);
+    add_amount(&list, CS_BUDGET_CLAIM_TIME / CS_MILLISECOND, " ms");
+    add_amount(&list, patience / CS_MILLISECOND, " ms");
+    *watch = (cs_watch){0};
+    char *sql;
+    if (asprintf(&sql, "%s%s", cs_budget_watch, cs_budget_ending) < 0)
+        return cs_fail_memory(error);
+    cistern_error *failure = NULL;
+    cistern_result *result = run(conn, sql, &list, &failure);
+    free(sql);
+    if (!result && strcmp(cistern_error_name(failure), "42501") != 0)
+        return cs_fail_with(error, failure);
+    cistern_error_free(failure);
+    /* An administrator may have revoked pg_terminate_backend. */
+    result = result ? result : run(conn, cs_budget_watch, &list, error);
+    if (!result)
+        return false;
+    watch->suspects = number_at(result, 0, "suspects");
+    if (watch->suspects > 0) {
+        watch->latest = number_at(result, 0, "latest");
+        watch->since = number_at(result, 0, "since");
+        watch->roomy_since = number_at(result, 0, "roomy_since");
+    }
+    cistern_result_free(result);
+    return true;
+}
+
+bool cs_ledger_borrow(cistern_conn *conn, const cs_renewal *renewal, cs_time age, cs_standing *standing,
+                      int64_t *obstacles, cistern_error **error) {
+    params list = {0};
+    add_text(&list, renewal->budget);
+    add_number(&list, renewal->member.id);
+    add_number(&list, renewal->target < renewal->member.demand ? renewal->target : renewal->member.demand);
+    add_amount(&list, age / CS_MILLISECOND, " ms");
+    add_amount(&list, CS_BUDGET_MEMORY / CS_MILLISECOND, " ms");
+    cistern_result *result = run(conn, cs_budget_borrow, &list, error);
+    if (!result)
+        return false;
+    if (cistern_result_rows(result) > 0) {
+        int64_t granted = number_at(result, 0, "granted");
+        standing->granted = granted > standing->granted ? granted : standing->granted;
+        *obstacles = number_at(result, 0, "obstacles");
+    }
+    cistern_result_free(result);
+    return true;
 }

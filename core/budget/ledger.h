@@ -28,13 +28,31 @@ typedef struct {
 
 typedef struct {
     int64_t granted, total, members;
-    bool direct; /* no pooler is between the member and the server */
+    bool plans; /* it is this member's turn to make a plan */
     cs_budget_plan plan;
     cs_orders orders;
 } cs_standing;
 
-/* Also makes the tables if they are missing, and a new plan if that is this member's turn. */
+/* What one member has seen of those that have fallen silent. Times are the server's, in microseconds. */
+typedef struct {
+    int64_t suspects;    /* silent members that still have sessions */
+    int64_t latest;      /* look */
+    int64_t since;       /* each look from then on found the ledger open to them, */
+    int64_t roomy_since; /* and from then on, room for them to connect as well */
+} cs_watch;
+
+/* Also makes the tables if they are missing. */
 bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing *standing,
                      cistern_error **error);
+/* Keeps the claims of silent members that have sessions, and ends the sessions of those that are frozen. One
+ * that cannot have connected counts as frozen only after `patience`. It must come before each plan. */
+bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, cs_watch *watch,
+                     cistern_error **error);
+/* Ends the claims that have run out, and divides the total among the rest. */
+bool cs_ledger_plan(cistern_conn *conn, const char *budget, cs_standing *standing, cistern_error **error);
+/* Raises a newcomer's grant toward `target`, as far as its callers need, although the total is claimed.
+ * `obstacles` gets the number of sessions that it may borrow against. */
+bool cs_ledger_borrow(cistern_conn *conn, const cs_renewal *renewal, cs_time age, cs_standing *standing,
+                      int64_t *obstacles, cistern_error **error);
 
 #endif

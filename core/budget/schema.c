@@ -1,9 +1,10 @@
 /* The one invariant: `claimed` is the sum of the members' claims, and a claim grows only under the budget's
- * row lock and only into what is unclaimed. Every step is a single statement, so a member that freezes holds
+ * row lock. Every step is a single statement, so a member that freezes holds
  * no lock. A member locks its own row and then the budget's; a survey does the reverse, so it skips locked
  * rows.
  *
- * The names carry a version. A release that changes any of this must use new ones.
+ * The names carry a version. A release that changes any of this must use new ones. statements.c has the
+ * steps that are not stored in the database.
  */
 #include "budget/schema.h"
 
@@ -75,8 +76,8 @@ const char cs_budget_schema[] =
     "  renew_v1.budget := b;\n"
     "end $$;\n"
 
-    /* Ends the claims that have run out, and lists the other members. A claim stays while its backends do: a
-     * member whose connections are all in long statements cannot renew, yet is alive. Idle ones are ended. */
+    /* Ends the claims that have run out, and lists the other members. It would end the idle backends of such
+     * a claim, living or not, but statements.c leaves it none to find. */
     "create function cistern.survey_v1(_budget text) returns setof cistern.members_v1\n"
     "language plpgsql set search_path = pg_catalog as $$\n"
     "declare\n"

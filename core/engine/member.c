@@ -1,7 +1,7 @@
 /* A pool's membership of a budget: a thread that renews its claim, and holds the pool to its share.
  *
- * It borrows the pool's own connections, so coordination costs the total nothing. The pool never holds more
- * than the ledger has granted: a share is lowered here before the ledger hears of it, and raised after.
+ * It borrows the pool's own connections, and has one more opened if callers hold them all. It never takes one
+ * from a caller. A share is lowered here before the ledger hears of it, and raised after.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -18,12 +18,13 @@
 #include "engine/engine.h"
 
 #define POLL (100 * CS_MILLISECOND)
-#define DRAIN_POLL (5 * CS_MILLISECOND)
+#define QUICK_POLL (10 * CS_MILLISECOND)
 #define ACQUIRE_TIMEOUT 1.0
-/* With no renewal for this long the share is 0, which leaves time to close before the claim ends. */
+/* After this long out of touch with the server, the claim may be gone: nothing opens before it has asked. */
 #define PATIENCE (CS_BUDGET_CLAIM_TIME - 3 * CS_SECOND)
-/* The server keeps a claim whose backends were in use within 5 s. This leaves a margin. */
-#define RECENT_USE (3 * CS_SECOND)
+/* Twice the default max_hold, after which a living member has a connection to renew on. */
+#define FULL_SERVER_PATIENCE (600 * CS_SECOND)
+#define LONGEST_WATCH (15 * CS_SECOND)
 /* A leaver's last connection closes just after its last statement. */
 #define LEAVING_TIME (100 * CS_MILLISECOND)
 #define EXIT_PATIENCE (300 * CS_MILLISECOND)
@@ -42,13 +43,15 @@ struct cs_member {
     int64_t peaks[PEAKS], peak_index;
     cs_renewal wish;   /* as things are */
     cs_renewal posted; /* as the ledger last heard */
-    char *backends;    /* those that it was told of */
     uint64_t opened;   /* the pool's count at that time */
     cs_standing standing;
     cs_orders obeyed;
     cs_fleet fleet; /* as the pool has it */
-    bool joined, failed, reclaimed;
-    cs_time renewed_at, tried_at;
+    cs_watch watch;
+    bool joined, failed;
+    bool listed;   /* the ledger may know its backends */
+    bool newcomer; /* it may borrow: what held the total when it joined may still do so */
+    cs_time joined_at, reached_at, tried_at, looked_at, watch_end;
 };
 
 /* Taken before a pool's lock. */
@@ -65,7 +68,7 @@ static void set_share_locked(cs_member *member, int64_t share, const char *cause
     fleet->members = member->standing.members;
     fleet->total = member->standing.total;
     fleet->spare = cs_budget_keeps_spare(&member->wish.member, share);
-    fleet->until = member->renewed_at + PATIENCE;
+    fleet->until = member->reached_at + PATIENCE;
     char reason[CISTERN_TEXT_SIZE];
     if (cause)
         (void)snprintf(reason, sizeof reason, "budget \"%s\": %s", member->budget, cause);
@@ -105,13 +108,7 @@ static void observe_locked(cs_member *member, cs_time now) {
     }
     wish->last_order = member->obeyed.last;
     wish->target = member->joined ? cs_budget_share(&member->standing.plan, &wish->member) : 0;
-}
-
-static bool is_listed(const cs_member *member, int pid) {
-    for (const char *at = member->backends; at && *at; at += 1 + strcspn(at + 1, ","))
-        if (strtol(at + 1, NULL, 10) == pid)
-            return true;
-    return false;
+    wish->target += member->newcomer && wish->target == 0;
 }
 
 static char *list_backends_locked(cistern_pool *pool) {
@@ -127,36 +124,11 @@ static char *list_backends_locked(cistern_pool *pool) {
     return text;
 }
 
-/* Each busy connection closes when it is released. The server keeps a claim whose backends it sees at work.
- * If it sees none, they are taken from their holders: first one, to renew on, and then all. */
-static void lapse_locked(cs_member *member, cs_time now) {
-    set_share_locked(member, 0, "the claim could not be renewed");
-    cs_link *busy = cs_pool_slots(member->pool->logic, CS_SLOT_BUSY);
-    cs_connection *idlest = NULL;
-    cs_time longest = 0;
-    CS_EACH(link, busy) {
-        cs_connection *connection = cs_connection_at(link);
-        cs_time idle_for = cs_holder_locked(connection, now).idle_for;
-        bool is_seen = member->standing.direct && is_listed(member, connection->backend.pid);
-        if (idle_for < RECENT_USE && (is_seen || !member->joined)) /* a newcomer has no claim to lose */
-            return;
-        if (!idlest || idle_for > longest) {
-            idlest = connection;
-            longest = idle_for;
-        }
-    }
-    cs_revocation revocation = {"the pool could not renew its claim on the budget", CISTERN_CANCELLED,
-                                member->reclaimed};
-    if (member->reclaimed) {
-        CS_EACH(link, busy)
-            cs_revoke_locked(cs_connection_at(link), revocation, now);
-    } else if (idlest) {
-        cs_revoke_locked(idlest, revocation, now);
-        member->reclaimed = true;
-    }
-}
-
 /* ---- Renewing ---- */
+
+static bool is_young(const cs_member *member, cs_time now) {
+    return member->joined && now - member->joined_at < CS_BUDGET_MEMORY;
+}
 
 /* Whether the plan was made for needs that this member has outgrown. */
 static bool needs_changed(const cs_member *member) {
@@ -179,13 +151,13 @@ static bool is_due_locked(const cs_member *member, cs_time now) {
     int64_t fleet_size = member->standing.members;
     cs_time interval = cs_budget_interval(fleet_size), since = now - member->tried_at;
     bool connects = member->fleet.share == 0; /* each time that it asks */
+    cs_time pause = connects ? 2 * POLL : is_young(member, now) ? 2 * QUICK_POLL : POLL;
     if (member->failed || !member->joined)
         return since >= (*member->fleet.problem ? interval : 2 * POLL);
     /* News goes early, and the less so the larger the fleet. */
-    if (has_news_locked(member) &&
-        since >= interval * fleet_size / (fleet_size + 100) + POLL * (connects ? 2 : 1))
+    if (has_news_locked(member) && since >= interval * fleet_size / (fleet_size + 100) + pause)
         return true;
-    return since >= (connects ? 2 * interval : interval);
+    return since >= (now < member->watch_end ? CS_SECOND / 2 : connects ? 2 * interval : interval);
 }
 
 static bool apply_override(cistern_pool *pool, const cs_orders *orders) {
@@ -212,17 +184,17 @@ static void obey(cs_member *member) {
 
 static bool post(cs_member *member, cistern_conn *conn, bool leaving, cistern_error **error) {
     cistern_pool *pool = member->pool;
-    cs_time now = cs_now();
     cs_lock(pool);
-    observe_locked(member, now);
+    observe_locked(member, cs_now());
     cs_renewal renewal = member->wish;
-    renewal.target = leaving ? 0 : renewal.target;
-    bool stops_anyway = leaving && (pool->closing || !pool->settings->budget_name);
-    if (renewal.target < member->fleet.share && !stops_anyway)
-        set_share_locked(member, renewal.target, leaving ? "the pool has left it" : NULL);
-    /* The others would end the idle backends of a claim that has run out, and these now serve elsewhere. */
-    char *backends = is_configured_locked(member) ? list_backends_locked(pool) : strdup("{}");
+    if (leaving)
+        renewal.target = 0;
+    else if (member->joined && renewal.target < member->fleet.share)
+        set_share_locked(member, renewal.target, NULL);
+    char *backends = leaving ? strdup("{}") : list_backends_locked(pool);
     member->opened = pool->counters->opened;
+    bool is_surplus =
+        renewal.held > member->fleet.share && conn->connection && conn->connection->slot.uses == 0;
     cs_unlock(pool);
     if (!backends)
         return cs_fail_memory(error);
@@ -231,40 +203,77 @@ static bool post(cs_member *member, cistern_conn *conn, bool leaving, cistern_er
     cs_time plan_after = cs_budget_interval(member->standing.members) * 9 / 10;
     renewal.plan_after =
         urgent ? cs_earlier(member->standing.members * 5 * CS_MILLISECOND, plan_after) : plan_after;
-    renewal.held -= member->fleet.share == 0 && renewal.held == 1; /* the one that it asks with */
+    renewal.held -= is_surplus;                            /* the one that was opened to ask with */
+    renewal.held += member->newcomer && renewal.held == 0; /* what is held is claimed, whatever is left */
     renewal.backends = backends;
     renewal.lasts = leaving ? LEAVING_TIME : CS_BUDGET_CLAIM_TIME;
-    cs_standing standing;
-    if (!cs_ledger_renew(conn, &renewal, &standing, error)) {
-        free(backends);
-        return false;
+    member->listed = true;
+    bool ok = cs_ledger_renew(conn, &renewal, &member->standing, error);
+    free(backends);
+    if (ok) {
+        member->listed = !leaving;
+        member->posted = renewal;
+        member->fleet.problem[0] = '\0';
     }
-    free(member->backends);
-    member->backends = backends;
-    member->standing = standing;
-    member->posted = renewal;
-    member->renewed_at = now;
-    member->reclaimed = false;
-    member->fleet.problem[0] = '\0';
+    return ok;
+}
+
+/* Whoever plans looks for silent members first, and follows any that it finds for a while. The others look
+ * now and then, since a planner of an earlier release does not. */
+static bool survey(cs_member *member, cistern_conn *conn, cistern_error **error) {
+    cs_time now = cs_now();
+    bool follows = now < member->watch_end;
+    if (member->standing.plans || follows ||
+        now - member->looked_at >= member->standing.members * CS_SECOND / 4) {
+        member->looked_at = now;
+        if (!cs_ledger_watch(conn, member->budget, FULL_SERVER_PATIENCE, &member->watch, error))
+            return false;
+        if (member->watch.suspects == 0)
+            member->watch_end = 0;
+        else if (!follows)
+            member->watch_end = now + LONGEST_WATCH;
+    }
+    return !(member->standing.plans || follows) ||
+           cs_ledger_plan(conn, member->budget, &member->standing, error);
+}
+
+static bool borrow(cs_member *member, cistern_conn *conn, cistern_error **error) {
+    const cs_renewal *posted = &member->posted;
+    int64_t granted = member->standing.granted;
+    bool is_served = (granted >= posted->target || granted >= posted->member.demand) &&
+                     cs_budget_share(&member->standing.plan, &posted->member) > 0;
+    if (!member->newcomer || is_served)
+        return true;
+    cs_time now = cs_now();
+    int64_t obstacles = 0;
+    if (!cs_ledger_borrow(conn, posted, now - member->joined_at, &member->standing, &obstacles, error))
+        return false;
+    member->newcomer = obstacles > 0 || is_young(member, now);
     return true;
 }
 
-/* The first answer may bring a plan that changes what to ask for. A newcomer has none before that. */
+/* The first answer may bring a plan that changes what to ask for. Before it, there is none to ask by. */
 static bool negotiate(cs_member *member, cistern_conn *conn, cistern_error **error) {
     bool settled = false;
     for (int round = 0; round < 2 && !settled; round++) {
         if (!post(member, conn, false, error))
             return false;
         obey(member);
-        bool newcomer = !member->joined;
-        member->joined = true;
+        bool first = !member->joined;
+        if (first) {
+            member->joined = member->newcomer = true;
+            member->joined_at = cs_now();
+        }
+        bool ok = survey(member, conn, error) && (first || borrow(member, conn, error));
         cs_lock(member->pool);
         observe_locked(member, cs_now());
         int64_t granted = member->standing.granted, target = member->wish.target;
-        if (!newcomer)
+        if (!first)
             set_share_locked(member, granted < target ? granted : target, NULL);
         cs_unlock(member->pool);
-        settled = !newcomer && target == member->posted.target;
+        if (!ok)
+            return false;
+        settled = !first && target == member->posted.target;
     }
     return true;
 }
@@ -284,9 +293,15 @@ static void note_problem(cs_member *member, const cistern_error *error) {
         return;
     memcpy(member->fleet.problem, problem, sizeof problem);
     cistern_pool_emit(member->pool, CISTERN_EVENT_CONNECT_ERROR, &(cistern_field){"message", problem, 0}, 1);
+}
+
+/* While the ledger does not answer, a member keeps the share that it had. A newcomer has one connection. */
+static void carry_on(cs_member *member, const cistern_error *error) {
+    bool is_stuck =
+        cistern_error_code(error) == CISTERN_QUERY_TIMEOUT && (!member->joined || member->newcomer);
     cs_lock(member->pool);
     if (cs_pool_is_budgeted(member->pool->logic))
-        set_share_locked(member, member->fleet.share, NULL);
+        set_share_locked(member, member->fleet.share ? member->fleet.share : is_stuck, NULL);
     cs_unlock(member->pool);
 }
 
@@ -295,12 +310,16 @@ static void renew(cs_member *member, bool leaving) {
     cistern_view view = CISTERN_INIT(cistern_view, .acquire_timeout = ACQUIRE_TIMEOUT, .internal = true);
     member->tried_at = cs_now();
     cistern_conn *conn = cistern_acquire(member->pool, &view, &error);
-    member->failed =
-        !(conn && (leaving ? post(member, conn, true, &error) : negotiate(member, conn, &error)));
-    if (conn)
+    member->failed = true;
+    if (conn) {
+        member->reached_at = cs_now();
+        member->failed = !(leaving ? post(member, conn, true, &error) : negotiate(member, conn, &error));
+        if (member->failed) {
+            note_problem(member, error);
+            carry_on(member, error);
+        }
         cistern_release(conn);
-    if (member->failed)
-        note_problem(member, error);
+    }
     cistern_error_free(error);
 }
 
@@ -338,10 +357,14 @@ __attribute__((constructor)) static void watch_forks(void) {
     cs_on_fork(CS_FORK_MEMBERS, &handler);
 }
 
+static bool is_idle_locked(const cistern_pool *pool) {
+    return cs_pool_waiting(pool->logic) + cs_pool_count(pool->logic, CS_SLOT_BUSY) == 0;
+}
+
 static bool is_over_locked(const cs_member *member) {
     const cistern_pool *pool = member->pool;
-    size_t at_work = cs_pool_waiting(pool->logic) + cs_pool_count(pool->logic, CS_SLOT_BUSY);
-    return exiting || pool->forced || (pool->closing && at_work == 0) || !is_configured_locked(member);
+    return exiting || pool->forced || (pool->closing && is_idle_locked(pool)) ||
+           !is_configured_locked(member);
 }
 
 static void serve_locked(cs_member *member) {
@@ -351,16 +374,39 @@ static void serve_locked(cs_member *member) {
         cs_time now = cs_now();
         observe_locked(member, now);
         if (!is_due_locked(member, now)) {
-            cs_cond_wait_until(&member->wake, &pool->lock, now + (pool->closing ? DRAIN_POLL : POLL));
+            bool hurries = pool->closing || is_young(member, now);
+            cs_cond_wait_until(&member->wake, &pool->lock, now + (hurries ? QUICK_POLL : POLL));
             continue;
         }
-        if (now - member->renewed_at >= PATIENCE)
-            lapse_locked(member, now);
         cs_unlock(pool);
         renew(member, false);
         if (member->joined)
             pthread_once(&once, watch_exit);
         cs_lock(pool);
+    }
+}
+
+static void follow_removal_locked(cistern_pool *pool) {
+    if (!pool->settings->budget_name && cs_pool_is_budgeted(pool->logic))
+        cs_pool_set_fleet(pool->logic, NULL, "the budget was removed", cs_now());
+}
+
+/* The others would take a leaver for a frozen member, so one whose sessions go on insists until it is heard.
+ */
+static void leave_locked(cs_member *member) {
+    cistern_pool *pool = member->pool;
+    while (member->listed && !pool->forced) {
+        follow_removal_locked(pool);
+        bool is_ending = exiting || (pool->closing && is_idle_locked(pool));
+        if (is_ending && member->failed)
+            return;
+        cs_unlock(pool);
+        renew(member, true);
+        cs_lock(pool);
+        if (*member->fleet.problem)
+            return;
+        if (member->failed && !is_ending)
+            cs_cond_wait_until(&member->wake, &pool->lock, member->tried_at + 2 * POLL);
     }
 }
 
@@ -373,10 +419,8 @@ static void *run(void *argument) {
 
     cs_lock(pool);
     serve_locked(member);
-    bool says_goodbye = member->joined && !member->failed && !pool->forced;
+    leave_locked(member);
     cs_unlock(pool);
-    if (says_goodbye)
-        renew(member, true);
 
     pthread_mutex_lock(&members_lock);
     cs_list_remove(&member->link);
@@ -385,14 +429,11 @@ static void *run(void *argument) {
     cs_lock(pool);
     pool->member = NULL;
     cs_pool_linger(pool->logic, false, cs_now());
-    if (!pool->settings->budget_name)
-        cs_pool_set_fleet(pool->logic, NULL, "the budget was removed", cs_now());
-    else
-        cs_wake_manager_locked(pool, 0); /* its name may have changed */
+    follow_removal_locked(pool);
+    cs_wake_manager_locked(pool, 0); /* its name may have changed */
     pool->pins--;
     cs_unlock(pool);
     pthread_cond_destroy(&member->wake);
-    free(member->backends);
     free(member);
     return NULL;
 }
@@ -410,7 +451,7 @@ static bool join_locked(cistern_pool *pool, cistern_error **error) {
     cs_member *member = malloc(sizeof *member);
     if (!member)
         return cs_fail_memory(error);
-    *member = (cs_member){.pool = pool, .renewed_at = cs_now(), .tried_at = -CS_NEVER};
+    *member = (cs_member){.pool = pool, .reached_at = cs_now(), .tried_at = -CS_NEVER};
     member->wish = (cs_renewal){.budget = member->budget, .host = member->host, .pool = pool->name};
     cs_text_copy(member->budget, sizeof member->budget, pool->settings->budget_name);
     gethostname(member->host, sizeof member->host - 1);
@@ -426,9 +467,12 @@ static bool join_locked(cistern_pool *pool, cistern_error **error) {
     pool->member = member;
     pool->pins++;
     cs_pool_linger(pool->logic, true, cs_now());
-    /* A pool that is already at work keeps its connections until it has an answer. */
-    if (cs_slot_count_locked(pool) == 0)
-        set_share_locked(member, 0, "the pool is joining it");
+    /* A pool that is already at work keeps its size until it has an answer. */
+    cistern_stats stats;
+    cs_pool_stats(pool->logic, &stats, cs_now());
+    observe_locked(member, cs_now());
+    if (stats.total == 0 || cs_pool_is_budgeted(pool->logic))
+        set_share_locked(member, stats.fleet_share, "the pool is joining it");
     return true;
 }
 

@@ -252,6 +252,11 @@ cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot) {
         return settings->max_hold;
     cs_time own = slot->client->lane->rule->max_hold;
     cs_time limit = own ? own : settings->max_hold;
-    bool pressed = (double)pool->counts[CS_SLOT_BUSY] > settings->warn_at * (double)settings->max;
+    /* A budget's cut is no pressure while nobody waits. */
+    int64_t max = pool->layers.budgeted && pool->queue.waiting == 0
+                      ? cs_least(pool->layers.asked_max, settings->limit)
+                      : settings->max;
+    bool pressed =
+        (double)(pool->counts[CS_SLOT_BUSY] - pool->internal_busy) > settings->warn_at * (double)max;
     return pressed ? cs_earlier(limit, settings->reclaim_after) : limit;
 }

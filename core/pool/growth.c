@@ -124,16 +124,32 @@ static void open_probe(cs_pool *pool) {
     }
 }
 
-/* Housekeeping may open what callers may not: one to ask for a share with, or the share's spare. */
-static int64_t room_for_housekeeping(cs_pool *pool) {
-    if (pool->queue.internal_waiting == 0)
+static bool has_member(const cs_pool *pool) {
+    return pool->layers.budgeted || pool->lingering;
+}
+
+static bool is_overdue(cs_pool *pool, cs_time since) {
+    if (pool->now < since + SPARE_AFTER)
+        cs_wake_at(pool, since + SPARE_AFTER);
+    return pool->now >= since + SPARE_AFTER;
+}
+
+int64_t cs_growth_most(cs_pool *pool) {
+    if (pool->internal_busy > 0 && has_member(pool) && pool->settings.max > 0)
+        CS_EACH(link, &pool->slots[CS_SLOT_BUSY])
+            if (CS_SLOT_OF(link)->internal)
+                return pool->settings.max + is_overdue(pool, CS_SLOT_OF(link)->since);
+    return pool->settings.max;
+}
+
+/* A budget's member must be able to renew whatever its callers hold, so it may open one more than there are.
+ * That one is surplus, and closes when it is released. */
+static int64_t room_for_housekeeping(cs_pool *pool, bool seeking) {
+    if (pool->queue.internal_waiting == 0 && !seeking)
         return 0;
-    cs_time spare_at = CS_WAITER_OF(pool->queue.internal.next)->arrived + SPARE_AFTER;
-    if (pool->layers.budgeted && pool->now >= spare_at)
-        return cs_most(cs_least(pool->settings.max + 1, pool->layers.ceiling), 1);
-    if (pool->layers.budgeted)
-        cs_wake_at(pool, spare_at);
-    return 1;
+    bool is_stuck = has_member(pool) && pool->internal_busy == 0 &&
+                    (seeking || is_overdue(pool, CS_WAITER_OF(pool->queue.internal.next)->arrived));
+    return is_stuck ? cs_open(pool) + 1 : 1;
 }
 
 void cs_growth_plan(cs_pool *pool, int64_t soon_free) {
@@ -143,14 +159,14 @@ void cs_growth_plan(cs_pool *pool, int64_t soon_free) {
     open_probe(pool);
 
     /* While it is down the pool keeps trying, since callers that fail fast never wait long enough to ask. */
-    bool seeking = growth->down && !pool->closing;
+    bool seeking = growth->down && (!pool->closing || pool->lingering);
     int64_t connecting = pool->counts[CS_SLOT_CONNECTING];
     int64_t wanted =
         cs_demand(pool) > 0 ? cs_demand(pool) + cs_most(cs_kept(pool) - pool->queue.claiming, 0) : 0;
     int64_t for_callers = seeking ? cs_most(wanted - soon_free, 1) : wanted - soon_free;
     int64_t for_floor = cs_growth_floor(pool) - cs_open(pool);
     bool lapsed = pool->layers.fleet.until && pool->now >= pool->layers.fleet.until;
-    int64_t max = cs_most(lapsed ? 0 : pool->settings.max, cs_most(room_for_housekeeping(pool), seeking));
+    int64_t max = cs_most(lapsed ? 0 : cs_growth_most(pool), room_for_housekeeping(pool, seeking));
     if (cs_most(for_callers, for_floor) <= 0 || cs_open(pool) >= max) {
         growth->window = 0;
         if (growth->failing && !growth->down && connecting == 0 &&

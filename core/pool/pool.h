@@ -126,11 +126,12 @@ typedef struct {
     cs_time until; /* unless 0: nothing opens for callers after this, as when the process was frozen */
     char problem[CISTERN_TEXT_SIZE]; /* why the claim could not be renewed, or empty */
 } cs_fleet;
-/* Holds slots and outside sessions to the share; NULL lifts that. With a share of 0, one connection still
- * opens for an internal caller. */
+/* Holds slots and outside sessions to the share; NULL lifts that. An internal caller that finds none
+ * free still gets one, beyond the share and even beyond `limit`. */
 void cs_pool_set_fleet(cs_pool *pool, const cs_fleet *fleet, const char *reason, cs_time now);
 bool cs_pool_is_budgeted(const cs_pool *pool);
-/* While it lingers, a pool that is closing without force keeps one connection, for internal callers. */
+/* While it lingers, a pool that is closing without force keeps one connection, for internal callers.
+ * They are served as under a budget. */
 void cs_pool_linger(cs_pool *pool, bool linger, cs_time now);
 /* What this process asks of a budget. Outside sessions are included. */
 typedef struct {

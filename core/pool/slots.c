@@ -106,7 +106,7 @@ static cs_slot *longest_idle(cs_pool *pool) {
 
 void cs_slots_trim(cs_pool *pool) {
     const cs_layers *layers = &pool->layers;
-    int64_t keep = pool->settings.max;
+    int64_t keep = cs_growth_most(pool);
     cistern_close_reason reason = CISTERN_CLOSE_RESIZE;
     if (layers->budgeted && keep < cs_least(layers->asked_max, pool->settings.limit - layers->outside))
         reason = CISTERN_CLOSE_BUDGET;

@@ -242,6 +242,9 @@ void cs_slots_tick(cs_pool *pool);
 /* growth.c */
 /* How many connections stay open with nobody waiting. */
 int64_t cs_growth_floor(const cs_pool *pool);
+/* How many may be open for callers: `max`, and one more while slow housekeeping keeps one of those from them.
+ */
+int64_t cs_growth_most(cs_pool *pool);
 void cs_growth_plan(cs_pool *pool, int64_t soon_free);
 /* The cause of the failures may be gone: try at once, and let callers queue again. */
 void cs_growth_retry(cs_pool *pool);

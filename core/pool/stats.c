@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/sized.h"
 #include "pool/state.h"
 
 static const char *const close_reasons[] = {
@@ -79,6 +80,10 @@ static double ratio(double amount, double whole) {
 }
 
 void cistern_sample_between(const cistern_stats *before, const cistern_stats *after, cistern_sample *sample) {
+    /* Either may be an earlier release's. */
+    cistern_stats spares[2] = {{0}};
+    before = before->size ? cs_sized_read(before, &spares[0], sizeof *before) : before;
+    after = after->size ? cs_sized_read(after, &spares[1], sizeof *after) : after;
     cistern_histogram wait = {.count = after->wait.count - before->wait.count};
     for (int i = 0; i < CISTERN_BUCKETS; i++)
         wait.buckets[i] = after->wait.buckets[i] - before->wait.buckets[i];

@@ -1,9 +1,7 @@
 -- Real processes under one budget. A claim lasts 10 s, so the faults that wait for one to end run side by side.
 
-local cistern = require "cistern"
 local eventually = require "spec.support.eventually"
 local fleet = require "spec.support.fleet"
-local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
 
 local database = postgres.start { settings = { max_connections = 150 } }
@@ -17,8 +15,7 @@ local function gets(member, count, watch)
 end
 
 describe("a fleet", function()
-  local open = pools.opener(database)
-  local killed, frozen, heir, heir_watch, busy, long_lease, parked, parked_lease
+  local killed, frozen, heir, heir_watch
 
   lazy_setup(function()
     killed = fleet.member(database, "lost-1", { budget = "lost", total = 6, callers = 6 })
@@ -31,21 +28,11 @@ describe("a fleet", function()
     eventually(function()
       assert.equal(
         3,
-        database:number "select count(*) from cistern.members_v1 where cardinality(backends) = 2 and claim = 2"
+        database:number "select count(*) from cistern.members_v1 where cardinality(backends) = 4 and claim = 2"
       )
     end)
     killed.child:stop "KILL"
     frozen.child:signal "STOP"
-
-    parked =
-      assert(cistern.pool { url = database.url, name = "parked", budget = { name = "parked", total = 1 } })
-    parked_lease = assert(parked:acquire())
-    busy = fleet.member(database, "long-1", { budget = "long", total = 1, callers = 1, sleep = 600 })
-    long_lease = eventually(function()
-      return database:number(
-        "select pid from pg_stat_activity where wait_event = 'PgSleep' and " .. fleet.named "long-1"
-      )
-    end)
   end)
 
   it("of 16 keeps to its total, uses it, and moves it to where the load is", function()
@@ -133,25 +120,5 @@ describe("a fleet", function()
     gets(frozen, 3, heir_watch)
     assert.is_true(heir_watch.most_shared <= 6)
     assert.equal("", heir.child:errors())
-  end)
-
-  it("leaves a long statement and its claim alone, although the member cannot renew", function()
-    local newcomer = open { name = "long-2", budget = { name = "long", total = 1 }, acquire_timeout = 0.5 }
-    eventually(function()
-      return database:value "select expires < now() from cistern.members_v1 where pool = 'long-1'" == "t"
-    end, PATIENT)
-    pools.fails("timeout", "share of the budget is 0", newcomer:query "select 1")
-    assert.equal(1, busy:sessions("wait_event = 'PgSleep' and pid = " .. long_lease))
-    assert(database:value(("select pg_cancel_backend(%d)"):format(long_lease)))
-  end)
-
-  it("takes back an unused lease sooner than lose its claim", function()
-    eventually(function()
-      return parked_lease:state() == "gone"
-    end, PATIENT)
-    pools.fails("cancelled", "could not renew its claim", parked_lease:query "select 1")
-    parked_lease:release()
-    assert(parked:query "select 1")
-    assert(parked:close())
   end)
 end)

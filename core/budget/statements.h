@@ -1,0 +1,9 @@
+/* The steps that a member sends as text. ledger.c gives them their parameters. */
+#ifndef CS_BUDGET_STATEMENTS_H
+#define CS_BUDGET_STATEMENTS_H
+
+extern const char cs_budget_renew[], cs_budget_watch[], cs_budget_borrow[];
+/* Follows cs_budget_watch, which alone ends no session. */
+extern const char cs_budget_ending[];
+
+#endif
