@@ -111,7 +111,12 @@ static inline bool cs_workers_wants(cistern_workers *workers, cistern_workers_ev
 void cs_workers_emit(cistern_workers *workers, cistern_workers_event event);
 
 /* settings.c */
-bool cs_workers_check_settings(const cistern_workers_settings *settings, cistern_error **error);
+/* How much of a caller's struct there is. One with no size is taken to be whole. */
+#define CS_SIZE_OR_WHOLE(given) ((given)->size ? (given)->size : sizeof *(given))
+
+/* Lays as much as there is of `given` over `settings`, and checks the result. */
+bool cs_workers_read_settings(cistern_workers_settings *settings, const cistern_workers_settings *given,
+                              cistern_error **error);
 bool cs_workers_reach_min_locked(cistern_workers *workers, cistern_error **error);
 
 /* threads.c */

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "base/sized.h"
 #include "workers/executor.h"
 
 enum {
@@ -22,14 +23,15 @@ static int larger(int a, int b) {
 
 void cistern_workers_preset(cistern_preset preset, cistern_workers_settings *settings) {
     int usual = 2 * larger(1, (int)sysconf(_SC_NPROCESSORS_ONLN)) + 2;
-    *settings = CISTERN_INIT(cistern_workers_settings, .max = usual, .limit = DEFAULT_LIMIT,
-                             .queue = DEFAULT_QUEUE, .keep_alive = 60, .submit_timeout = 5);
+    cistern_workers_settings whole = {
+        .max = usual, .limit = DEFAULT_LIMIT, .queue = DEFAULT_QUEUE, .keep_alive = 60, .submit_timeout = 5};
     if (preset == CISTERN_PRESET_SINGLE)
-        settings->min = settings->max = settings->limit = 1;
+        whole.min = whole.max = whole.limit = 1;
     else if (preset == CISTERN_PRESET_FIXED)
-        settings->min = usual;
+        whole.min = usual;
     else if (preset == CISTERN_PRESET_CACHED)
-        settings->max = CACHED_MAX;
+        whole.max = CACHED_MAX;
+    cs_sized_copy(settings, CS_SIZE_OR_WHOLE(settings), &whole, sizeof whole);
 }
 
 static bool check_range(const char *name, int value, int low, int high, cistern_error **error) {
@@ -41,9 +43,11 @@ static bool check_order(int min, int max, cistern_error **error) {
     return min <= max || cs_fail(error, CISTERN_INVALID, "min (%d) must not be above max (%d)", min, max);
 }
 
-bool cs_workers_check_settings(const cistern_workers_settings *settings, cistern_error **error) {
-    if (settings->size < sizeof *settings)
+bool cs_workers_read_settings(cistern_workers_settings *settings, const cistern_workers_settings *given,
+                              cistern_error **error) {
+    if (given->size < sizeof given->size)
         return cs_fail(error, CISTERN_INVALID, "the size of the settings is not set");
+    cs_sized_copy(settings, sizeof *settings, given, given->size);
     if (!(settings->keep_alive >= 0 && settings->submit_timeout >= 0))
         return cs_fail(error, CISTERN_INVALID, "keep_alive and submit_timeout must not be negative");
     return check_range("min", settings->min, 0, MAX_THREADS, error) &&
@@ -110,17 +114,19 @@ static bool change_and_unlock(cistern_workers *workers, const cistern_workers_se
 
 void cistern_workers_configured(cistern_workers *workers, cistern_workers_settings *settings) {
     cs_workers_lock(workers);
-    *settings = workers->settings;
+    cs_sized_copy(settings, CS_SIZE_OR_WHOLE(settings), &workers->settings, sizeof *settings);
     cs_workers_unlock(workers);
 }
 
 bool cistern_workers_configure(cistern_workers *workers, const cistern_workers_settings *settings,
                                cistern_error **error) {
-    if (!cs_workers_check_settings(settings, error))
-        return false;
     cs_workers_lock(workers);
-    return change_and_unlock(workers, settings, workers->decided_min, workers->decided_max, "configure",
-                             error);
+    cistern_workers_settings whole = workers->settings;
+    if (!cs_workers_read_settings(&whole, settings, error)) {
+        cs_workers_unlock(workers);
+        return false;
+    }
+    return change_and_unlock(workers, &whole, workers->decided_min, workers->decided_max, "configure", error);
 }
 
 bool cistern_workers_decide(cistern_workers *workers, int min, int max, const char *reason,

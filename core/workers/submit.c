@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "base/sized.h"
 #include "workers/executor.h"
 #include "workers/workers.h"
 
@@ -212,8 +213,16 @@ static verdict judge_locked(cistern_workers *workers, cistern_future *future, co
     return cs_workers_enqueue_locked(workers, &future->job, error) ? ACCEPTED : REFUSED;
 }
 
+/* The spare is zeroed only if it is needed, since every task passes here. */
+static const cistern_task *whole_task(const cistern_task *task, cistern_task *spare) {
+    if (task->size >= sizeof *task || task->size < sizeof task->size)
+        return task;
+    *spare = (cistern_task){0};
+    return cs_sized_read(task, spare, sizeof *spare);
+}
+
 static bool check_task(const cistern_task *task, cistern_error **error) {
-    if (task->size < sizeof *task)
+    if (task->size < sizeof task->size)
         return cs_fail(error, CISTERN_INVALID, "the task's size is not set");
     if (!task->run)
         return cs_fail(error, CISTERN_INVALID, "the task has no function to run");
@@ -239,6 +248,8 @@ static void describe(cistern_future *future, cistern_workers *workers, const cis
 static cistern_future *offer(cistern_workers *workers, const cistern_task *task, cistern_future *storage,
                              cistern_future **ticket, double *patience, cistern_error **error) {
     *ticket = NULL;
+    cistern_task spare;
+    task = whole_task(task, &spare);
     if (!check_task(task, error)) {
         free(storage);
         return NULL;
@@ -299,6 +310,8 @@ cistern_future *cistern_workers_submit(cistern_workers *workers, const cistern_t
 }
 
 bool cistern_workers_execute(cistern_workers *workers, const cistern_task *task, cistern_error **error) {
+    cistern_task spare;
+    task = whole_task(task, &spare);
     if (!check_task(task, error))
         return false;
     if (!has_schedule(task) && cs_workers_slip_in(workers, task, true, NULL))

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "base/sized.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "workers/executor.h"
@@ -97,7 +98,9 @@ void cs_workers_unpin(cistern_workers *workers) {
 
 cistern_workers *cistern_workers_new(const char *name, const cistern_workers_settings *settings,
                                      const cistern_workers_hooks *hooks, cistern_error **error) {
-    if (settings && !cs_workers_check_settings(settings, error))
+    cistern_workers_settings whole = {.size = sizeof whole};
+    cistern_workers_preset(CISTERN_PRESET_DEFAULT, &whole);
+    if (settings && !cs_workers_read_settings(&whole, settings, error))
         return NULL;
     cistern_workers *workers = calloc(1, sizeof *workers);
     if (!workers) {
@@ -105,10 +108,7 @@ cistern_workers *cistern_workers_new(const char *name, const cistern_workers_set
         return NULL;
     }
     cs_text_copy(workers->name, sizeof workers->name, name ? name : "workers");
-    if (settings)
-        workers->settings = *settings;
-    else
-        cistern_workers_preset(CISTERN_PRESET_DEFAULT, &workers->settings);
+    workers->settings = whole;
     workers->min = workers->settings.min;
     workers->max = workers->settings.max;
     workers->decided_min = workers->decided_max = CISTERN_WITHDRAW;
@@ -118,8 +118,8 @@ cistern_workers *cistern_workers_new(const char *name, const cistern_workers_set
     cs_workers_lock(workers);
     bool started = cs_workers_reach_min_locked(workers, error);
     if (started && hooks) {
-        workers->hooks = *hooks;
-        cistern_workers_select(workers, hooks->mask);
+        cs_sized_copy(&workers->hooks, sizeof *hooks, hooks, CS_SIZE_OR_WHOLE(hooks));
+        cistern_workers_select(workers, workers->hooks.mask);
     }
     cs_workers_unlock(workers);
     if (started)
@@ -169,11 +169,9 @@ void cs_workers_emit(cistern_workers *workers, cistern_workers_event event) {
         workers->hooks.event(workers->hooks.context, &event);
 }
 
-void cistern_workers_read_stats(cistern_workers *workers, cistern_workers_stats *stats) {
-    cs_workers_lock(workers);
+static void read_stats_locked(const cistern_workers *workers, cistern_workers_stats *stats) {
     const cs_workers_state *s = &workers->s;
     *stats = s->stats;
-    stats->size = sizeof *stats;
     stats->min = workers->min;
     stats->max = workers->max;
     stats->limit =
@@ -187,7 +185,14 @@ void cistern_workers_read_stats(cistern_workers *workers, cistern_workers_stats 
     stats->is_closed = workers->closed;
     if (s->queue.count > 0)
         stats->oldest_wait = cs_to_seconds(cs_now() - cs_job_of(s->queue.arrivals.next)->since);
+}
+
+void cistern_workers_read_stats(cistern_workers *workers, cistern_workers_stats *stats) {
+    cistern_workers_stats whole;
+    cs_workers_lock(workers);
+    read_stats_locked(workers, &whole);
     cs_workers_unlock(workers);
+    cs_sized_copy(stats, CS_SIZE_OR_WHOLE(stats), &whole, sizeof whole);
 }
 
 /* ---- Shutting down ---- */
@@ -279,7 +284,7 @@ bool cistern_workers_wait(cistern_workers *workers, double timeout, cistern_erro
     cistern_future_unref(ended);
     if (done)
         return true;
-    cistern_workers_stats stats;
+    cistern_workers_stats stats = {.size = sizeof stats};
     cistern_workers_read_stats(workers, &stats);
     return cs_fail(error, CISTERN_PENDING,
                    "workers '%s' still have %lld tasks running and %lld waiting after %g s", workers->name,

@@ -148,6 +148,7 @@ typedef struct cistern_workers_stats {
     cistern_histogram wait, run;
 } cistern_workers_stats;
 
+/* Set `size` first. */
 CISTERN_API void cistern_workers_read_stats(cistern_workers *workers, cistern_workers_stats *stats);
 
 CISTERN_API cistern_future *cistern_future_ref(cistern_future *future);
