@@ -28,6 +28,19 @@ Q := $(if $(V),,@)
 # Asked for only when a recipe runs, by which time the packages are installed.
 package_cflags = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(1)))
 package_libs = $(shell pkg-config --libs $(1))
+# A libpq that is not the system's: PQ_DIR, or PQ_INCDIR and PQ_LIBDIR. LuaRocks passes them even when it has only
+# found the system's, and then pkg-config knows better.
+PQ_LIBDIR ?= $(if $(PQ_DIR),$(PQ_DIR)/lib)
+PQ_INCDIR ?= $(or $(PQ_DIR),$(PQ_LIBDIR)/..)/include
+ifneq ($(filter-out /lib /lib64 /usr/lib /usr/lib64 /lib/%-linux-gnu /usr/lib/%-linux-gnu,$(abspath $(PQ_LIBDIR))),)
+PQ_HEADER := $(firstword $(wildcard $(foreach folder,. postgresql pgsql,$(PQ_INCDIR)/$(folder)/libpq-fe.h)))
+PQ_CFLAGS ?= -isystem $(abspath $(dir $(or $(PQ_HEADER),$(error libpq-fe.h is not in $(PQ_INCDIR): set PQ_INCDIR))))
+PQ_LIBS ?= -lpq
+PQ_PREFIX := $(abspath $(or $(PQ_DIR),$(PQ_LIBDIR)/..))
+override LDFLAGS += -L$(abspath $(PQ_LIBDIR)) -Xlinker -rpath=$(abspath $(PQ_LIBDIR))
+endif
+PQ_PREFIX ?= $(shell pkg-config --variable=prefix libpq)
+PQ_SYSCONFDIR ?= $(shell '$(PQ_PREFIX)/bin/pg_config' --sysconfdir 2>/dev/null)
 PQ_CFLAGS ?= $(call package_cflags,libpq)
 PQ_LIBS ?= $(call package_libs,libpq)
 LUA_CFLAGS_lua5.4 ?= $(call package_cflags,lua5.4)

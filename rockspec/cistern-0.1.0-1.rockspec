@@ -16,7 +16,7 @@ supported_platforms = { "linux" }
 
 dependencies = { "lua >= 5.1, < 5.5", "lua-cjson", "argparse" }
 
--- The header's directory varies, so the build asks pkg-config for it.
+-- The header's directory varies, so the build looks for it itself.
 external_dependencies = { PQ = { library = "pq" } }
 
 build = {
@@ -26,6 +26,9 @@ build = {
   variables = {
     BUILD = "build/rock",
     CFLAGS = "$(CFLAGS)",
+    PQ_INCDIR = "$(PQ_INCDIR)",
+    PQ_LIBDIR = "$(PQ_LIBDIR)",
+    PQ_DIR = "$(PQ_DIR)",
     ROCK_LUA = "$(LUA)",
     ROCK_LUA_INCDIR = "$(LUA_INCDIR)",
     ROCK_LUADIR = "$(LUADIR)",

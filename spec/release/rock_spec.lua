@@ -23,6 +23,13 @@ rocks_servers = {}
 rocks_provided = { ["lua-cjson"] = "2.1.0-1", argparse = "0.7.1-1" }
 ]]
 
+-- Its header is in a folder of its own, as Debian has it. Links keep the libraries that it needs in reach.
+local COPY_LIBPQ = [[
+mkdir lib include
+ln -s "$(pkg-config --variable=includedir libpq)" include/postgresql
+ln -s "$(pkg-config --variable=libdir libpq)"/libpq.so* lib/
+]]
+
 local function list_modules(directory)
   return process.check { "sh", "-c", "find cistern -type f | sort", directory = directory }
 end
@@ -56,6 +63,7 @@ describe("the rock", function()
       command.directory, command.env = directory, { LUAROCKS_CONFIG = process.file("config.lua", CONFIG) }
       checkout.run(command)
       check_tree(tree, runtime, version)
+      return tree
     end
 
     it("installs from the checkout for " .. runtime, function()
@@ -66,8 +74,13 @@ describe("the rock", function()
       install(process.directory(), "install", ("%s/build/%s.src.rock"):format(source, ROCK))
     end)
 
-    it("installs from a rockspec with a git source for " .. runtime, function()
-      install(process.directory(), "install", ("%s/build/%s.rockspec"):format(source, ROCK))
+    it("installs from a rockspec with a git source, on the libpq in PQ_DIR, for " .. runtime, function()
+      local prefix = process.directory "libpq"
+      process.check { "sh", "-ec", COPY_LIBPQ, directory = prefix }
+      local rockspec = ("%s/build/%s.rockspec"):format(source, ROCK)
+      local tree = install(process.directory(), "install", rockspec, "PQ_DIR=" .. prefix)
+      local loaded = process.check { "ldd", ("%s/lib/lua/%s/cistern/core.so"):format(tree, version) }
+      assert.equal(prefix .. "/lib/libpq.so.5", loaded:match "libpq%.so%.5 => (%S+)")
     end)
   end
 end)
