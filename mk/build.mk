@@ -44,6 +44,9 @@ $(SETTINGS): FORCE
 $(BUILD)/obj/%.o: %.c $(SETTINGS)
 	$(call compile,$(OPTIMIZE))
 
+# Where libpq looks for the system's service file.
+%/core/pg/environment.o: private FLAGS += -DCS_PG_SYSCONFDIR='"$(PQ_SYSCONFDIR)"'
+
 $(BUILD)/$(SONAME): $(CORE)
 	$(call link,$(OPTIMIZE) $(SHARED) -Xlinker -soname=$(SONAME),$(LIBS))
 

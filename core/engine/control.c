@@ -10,16 +10,33 @@ enum {
     MAX_WARM_STATEMENTS = 1024
 };
 
+static cs_target *target_of(const cistern_pool *pool, const cs_settings *settings, const cs_target *earlier,
+                            cistern_error **error) {
+    cs_target_parts parts = {settings->url,  settings->host,     settings->port, settings->database,
+                             settings->user, settings->password, pool->name,     settings->tls_optional};
+    return cs_target_new(&parts, earlier, error);
+}
+
+/* A new target's connect_timeout is part of the same change. Either may be NULL. */
+static bool apply_locked(const cistern_pool *pool, const cistern_options *options, const cs_target *target,
+                         cistern_error **error) {
+    cistern_options *changes = cs_options_merge(NULL, options);
+    if (!changes)
+        return cs_fail_memory(error);
+    if (target)
+        cs_options_imply_timeout(changes, target->connect_timeout);
+    bool ok = cs_pool_configure(pool->logic, changes, cs_now(), error);
+    cistern_options_free(changes);
+    return ok;
+}
+
 cs_target *cs_target_for_locked(const cistern_pool *pool, const cistern_options *options,
                                 cistern_error **error) {
-    const cs_settings *changes = options ? cs_options_values(options) : pool->settings;
-    const cs_settings *tls = cs_options_has(options, "tls_optional") ? changes : pool->settings;
-#define LAID_OVER(field) .field = changes->field ? changes->field : pool->settings->field
-    cs_target_parts parts = {
-        LAID_OVER(url),  LAID_OVER(host),     LAID_OVER(port),           LAID_OVER(database),
-        LAID_OVER(user), LAID_OVER(password), .application = pool->name, .tls_optional = tls->tls_optional};
-#undef LAID_OVER
-    return cs_target_new(&parts, error);
+    cs_target *target = target_of(pool, pool->settings, NULL, error);
+    if (target && (!target->connect_timeout || apply_locked(pool, options, target, error)))
+        return target;
+    cs_target_unref(target);
+    return NULL;
 }
 
 /* New credentials are only a candidate until a connect proves them, so wrong ones cost no connection. */
@@ -39,34 +56,74 @@ static void propose_locked(cistern_pool *pool, cs_target *target, cs_time now) {
     }
 }
 
-static bool configure_locked(cistern_pool *pool, const cistern_options *options, cistern_error **error) {
-    if (pool->closing)
-        return cs_fail(error, CISTERN_CLOSED, "pool '%s' is closed", pool->name);
-    const cs_settings *changes = cs_options_values(options);
-    bool moves = changes->url || changes->host || changes->port || changes->database || changes->user ||
-                 changes->password || cs_options_has(options, "tls_optional");
-    const char *init_sql = pool->settings->init_sql;
-    bool reinitialises = changes->init_sql && strcmp(changes->init_sql, init_sql ? init_sql : "") != 0;
-    cs_target *target = moves ? cs_target_for_locked(pool, options, error) : NULL;
-    cs_time now = cs_now();
-    if ((moves && !target) || !cs_pool_configure(pool->logic, options, now, error)) {
+/* It takes over `target`, which may be NULL. */
+static bool configure_locked(cistern_pool *pool, const cistern_options *options, cs_target *target,
+                             cistern_error **error) {
+    char *old_sql = strdup(pool->settings->init_sql ? pool->settings->init_sql : "");
+    bool ok = pool->closing ? cs_fail(error, CISTERN_CLOSED, "pool '%s' is closed", pool->name)
+              : old_sql     ? apply_locked(pool, options, target, error)
+                            : cs_fail_memory(error);
+    if (ok && target) {
+        pool->moves++;
+        propose_locked(pool, target, cs_now());
+    } else {
         cs_target_unref(target);
-        return false;
     }
-    if (target)
-        propose_locked(pool, target, now);
-    if (reinitialises)
-        cs_pool_renew(pool->logic, NULL, now);
-    return true;
+    if (ok && old_sql && strcmp(old_sql, pool->settings->init_sql ? pool->settings->init_sql : "") != 0)
+        cs_pool_renew(pool->logic, NULL, cs_now());
+    free(old_sql);
+    return ok;
+}
+
+/* It leaves the lock while files are read, and starts again if another change came meanwhile. */
+static cs_target *next_target_locked(cistern_pool *pool, const cistern_options *options,
+                                     cistern_error **error) {
+    for (;;) {
+        uint64_t moves = pool->moves;
+        cistern_options *configured = cs_pool_configured(pool->logic);
+        cs_target *earlier = cs_target_ref(pool->target), *target = NULL;
+        cs_unlock(pool);
+        cistern_options *merged = configured ? cs_options_merge(configured, options) : NULL;
+        if (merged)
+            target = target_of(pool, cs_options_values(merged), earlier, error);
+        else
+            cs_fail_memory(error);
+        cistern_options_free(merged);
+        cistern_options_free(configured);
+        cs_target_unref(earlier);
+        cs_lock(pool);
+        if (!target || moves == pool->moves)
+            return target;
+        cs_target_unref(target);
+    }
 }
 
 bool cistern_pool_configure(cistern_pool *pool, const cistern_options *options, cistern_error **error) {
     if (!cs_ensure_started(pool, error))
         return false;
     cs_lock(pool);
-    bool ok = configure_locked(pool, options, error);
+    bool moves = cs_options_names_target(options) && !pool->closing;
+    cs_target *target = moves ? next_target_locked(pool, options, error) : NULL;
+    bool ok = (target || !moves) && configure_locked(pool, options, target, error);
     cs_unlock_and_settle(pool);
     return ok;
+}
+
+void cs_follow_files(cistern_pool *pool) {
+    cs_lock(pool);
+    uint64_t moves = pool->moves;
+    cs_target *latest = cs_target_ref(pool->candidate ? pool->candidate : pool->target);
+    cs_unlock(pool);
+    cs_target *fresh = cs_target_reread(latest);
+    cs_target_unref(latest);
+    if (!fresh)
+        return;
+    cs_lock(pool);
+    if (moves == pool->moves)
+        configure_locked(pool, NULL, fresh, NULL);
+    else
+        cs_target_unref(fresh);
+    cs_unlock(pool);
 }
 
 bool cistern_pool_decide(cistern_pool *pool, const cistern_options *decision, const char *reason,

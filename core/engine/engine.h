@@ -56,7 +56,8 @@ typedef struct cs_connection {
 
     /* lock */
     cs_backend backend;
-    cs_link calls; /* those that hold it: several only if they share it */
+    uint32_t fallback; /* see cs_session_reach */
+    cs_link calls;     /* those that hold it: several only if they share it */
     size_t call_count;
     cistern_conn *lease;
     bool recovering; /* its lease's session is with a helper, or with the thread that is releasing it */
@@ -163,6 +164,8 @@ struct cistern_pool {
     cs_target *candidate;  /* newly configured, and not yet seen to work */
     cs_time candidate_due; /* when to try it next */
     bool candidate_is_new;
+    uint64_t moves;                     /* how often a target has been proposed */
+    unsigned seeking_standby;           /* the fork epoch in which a helper looks for one, or 0 */
     cs_backend orphans[CS_MAX_ORPHANS]; /* that may have outlived their connections */
     size_t orphan_count;
 
@@ -248,9 +251,17 @@ static inline bool cs_ensure_started(cistern_pool *pool, cistern_error **error) 
 
 /* ---- control.c ---- */
 
-/* Where the pool connects once `options`, which may be NULL, are laid over its settings. */
+/* Where a new pool connects. No other thread has the pool yet, and `options` is NULL. */
 cs_target *cs_target_for_locked(const cistern_pool *pool, const cistern_options *options,
                                 cistern_error **error);
+
+/* Before a connect: takes an edit of the service file as a change of the pool's settings. */
+void cs_follow_files(cistern_pool *pool);
+
+/* ---- standby.c ---- */
+
+/* A connection has fallen back on a primary. Has a helper move such ones once a standby answers. */
+void cs_seek_standby(cistern_pool *pool);
 
 /* ---- inspect.c ---- */
 

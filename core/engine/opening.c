@@ -54,13 +54,17 @@ static cs_session *open_session(cs_connection *connection, cs_target *target, ci
     cs_lock(pool);
     cs_patience patience = cs_patience_locked(pool);
     cs_unlock(pool);
-    cs_session *session = cs_session_connect(target, patience, error);
+    uint32_t fallback;
+    cs_session *session = cs_session_reach(target, patience, &fallback, error);
     if (!session)
         return NULL;
+    cs_lock(pool);
+    connection->fallback = fallback;
+    cs_unlock(pool);
     cs_session_set_handlers(session, &(cs_session_handlers){.notice = pass_notice, .context = connection});
     char *init_sql;
     bool ok = (cs_copy_init_sql(pool, &init_sql) || cs_fail_memory(error)) &&
-              cs_session_initialise(session, init_sql, patience, error);
+              cs_session_start(session, init_sql, patience, error);
     free(init_sql);
     if (ok) {
         warm_up(pool, session, patience);
@@ -83,7 +87,8 @@ static cs_session *try_candidate(cs_connection *connection, cs_target *candidate
         cs_target_unref(pool->target);
         pool->target = pool->candidate;
         pool->candidate = NULL;
-        cs_pool_renew(pool->logic, &connection->slot, cs_now());
+        /* It may have run an init_sql that has been replaced since. */
+        cs_pool_renew(pool->logic, connection->slot.outdated ? NULL : &connection->slot, cs_now());
     } else if (pool->candidate == candidate) {
         cs_fail(error, CISTERN_UNAVAILABLE, "the newly configured connection settings do not work: %s",
                 cistern_error_message(failure));
@@ -100,6 +105,7 @@ static cs_session *try_candidate(cs_connection *connection, cs_target *candidate
 /* While new settings fail, the pool goes on with the last that worked, and says so. */
 void cs_open(cs_connection *connection) {
     cistern_pool *pool = connection->pool;
+    cs_follow_files(pool);
     cs_lock(pool);
     cs_time start = cs_now();
     cs_target *target = cs_target_ref(pool->target), *candidate = cs_target_ref(pool->candidate);
@@ -133,6 +139,7 @@ void cs_open(cs_connection *connection) {
     /* The settings may have changed again while it connected, or changed back. */
     if (session && reached != pool->target)
         cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_RECONFIGURED, now);
+    bool fell_back = session && connection->fallback;
     const cistern_error *cause = new_failure ? new_failure : failure;
     cs_pool_connected(pool->logic, &connection->slot, session ? NULL : cistern_error_message(cause), now);
     if (session && new_failure) {
@@ -142,6 +149,8 @@ void cs_open(cs_connection *connection) {
         CS_EMIT(pool, CISTERN_EVENT_CONNECT_ERROR, {"message", message, 0});
     }
     cs_unlock(pool);
+    if (fell_back)
+        cs_seek_standby(pool);
     cs_target_unref(target);
     cs_target_unref(candidate);
     cistern_error_free(failure);

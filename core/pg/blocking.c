@@ -133,16 +133,3 @@ bool cs_session_close(cs_session *session, cs_patience patience) {
     /* A proxy may close its end while the backend behind it still runs. */
     return closed && gone;
 }
-
-cs_cancel *cs_cancel_new(cs_session *session) {
-    return PQgetCancel(session->conn);
-}
-
-bool cs_cancel_send(cs_cancel *cancel) {
-    char message[256];
-    return PQcancel(cancel, message, sizeof message);
-}
-
-void cs_cancel_free(cs_cancel *cancel) {
-    PQfreeCancel(cancel);
-}

@@ -12,6 +12,13 @@ typedef struct {
 
 /* Only a name lookup can outlast the deadline. */
 cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_error **error);
+/* The same. If a standby is preferred and another server answered, `fallback` has that host's bit. */
+cs_session *cs_session_reach(cs_target *target, cs_patience patience, uint32_t *fallback,
+                             cistern_error **error);
+/* Whether a host that is not among the bits of `skipped` is a standby, and lets us in. */
+bool cs_standby_answers(cs_target *target, uint32_t skipped, cs_patience patience);
+/* cs_session_initialise, after the target's settings if a pooler kept them from the server. */
+bool cs_session_start(cs_session *session, const char *init_sql, cs_patience patience, cistern_error **error);
 /* Runs a job to its end. If time runs out, the session is broken. */
 void cs_session_run(cs_session *session, cs_pg_job *job, const cs_session_limits *limits,
                     cs_patience patience);
@@ -40,7 +47,7 @@ void cs_session_warm(cs_session *session, const char *sql, const cs_session_limi
 bool cs_session_close(cs_session *session, cs_patience patience);
 
 /* A cancel request can block with no deadline, so it is made here and sent from any other thread. */
-typedef struct pg_cancel cs_cancel;
+typedef struct cs_cancel cs_cancel;
 
 cs_cancel *cs_cancel_new(cs_session *session);
 /* True once the server has acted on it, so that it cannot hit a later statement. */

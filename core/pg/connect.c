@@ -7,7 +7,9 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 
 #include "base/error.h"
 #include "base/process.h"
@@ -19,13 +21,16 @@
 typedef struct {
     PGconn *conn; /* NULL unless it is under way */
     bool writing;
-    bool in_clear; /* the host has said that it has no TLS */
+    bool in_clear;     /* the host has said that it has no TLS */
+    bool has_settings; /* in its start-up packet */
 } attempt;
 
 typedef struct {
     cs_target *target;
     const char *wanted_role;        /* in place of the target's own, or NULL */
+    uint32_t skipped;               /* hosts, by bit */
     attempt attempts[CS_MAX_HOSTS]; /* by host */
+    size_t winner;
     size_t open;
     char failures[1024];
 } race;
@@ -57,33 +62,105 @@ static void ignore_notice(void *context, const PGresult *result) {
     (void)result;
 }
 
-static void start_attempt(race *race, size_t host) {
+/* ---- What libpq is told ---- */
+
+/* The server's settings that libpq has no keyword for, or would no longer find in the environment. */
+static bool list_settings(const cs_target *target, cs_keywords *settings) {
+    return cs_keywords_offer_all(settings, &target->settings) &&
+           cs_environment_lost_settings(&target->environment, settings);
+}
+
+static void put_escaped(FILE *out, const char *text, const char *special) {
+    for (; *text; text++) {
+        if (strchr(special, *text))
+            fputc('\\', out);
+        fputc(*text, out);
+    }
+}
+
+/* Ends a stream from open_memstream. Its text is NULL if any of it was lost. */
+static bool end_text(FILE *out, char **text) {
+    bool ok = out && !ferror(out);
+    if ((out && fclose(out) != 0) || !ok) {
+        free(*text);
+        *text = NULL;
+    }
+    return *text != NULL;
+}
+
+/* In the start-up packet they are the session's defaults, which RESET goes back to. */
+static bool add_settings(cs_keywords *keywords, const cs_keywords *settings) {
+    const char *given = cs_keywords_get(keywords, "options");
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    if (out)
+        fputs(given ? given : "", out);
+    for (size_t i = 0; out && i < settings->count; i++) {
+        fprintf(out, " -c %s=", settings->items[i].name);
+        put_escaped(out, settings->items[i].value, "\\ \t\n\r\f\v");
+    }
+    bool ok = end_text(out, &text) && cs_keywords_set(keywords, "options", text);
+    free(text);
+    return ok;
+}
+
+static bool list_keywords(race *race, size_t host, cs_keywords *keywords) {
     const cs_target *target = race->target;
+    attempt *attempt = &race->attempts[host];
     const char *own[][2] = {{"host", target->hosts[host].host},
                             {"hostaddr", target->hosts[host].hostaddr},
                             {"port", target->hosts[host].port},
                             {"target_session_attrs", race->wanted_role},
-                            {"sslmode", race->attempts[host].in_clear ? "disable" : NULL}};
-    const char *keywords[CS_MAX_KEYWORDS + CS_COUNT(own) + 1], *values[CS_COUNT(keywords)];
-    size_t count = 0;
-    for (size_t i = 0; i < target->count; i++, count++) {
-        keywords[count] = target->keywords[i];
-        values[count] = target->values[i];
-        /* An empty value is ignored, so it could not override the whole list. */
-        for (size_t j = 0; j < 3; j++)
-            values[count] = strcmp(keywords[count], own[j][0]) == 0 ? NULL : values[count];
+                            {"sslmode", attempt->in_clear ? "disable" : NULL}};
+    cs_keywords settings = {0};
+    bool ok = cs_keywords_offer_all(keywords, &target->keywords) &&
+              cs_environment_lost_files(&target->environment, keywords) &&
+              (target->refuses_settings || list_settings(target, &settings));
+    for (size_t i = 0; ok && i < CS_COUNT(own); i++) {
+        if (own[i][1] && (*own[i][1] || cs_keywords_get(keywords, own[i][0])))
+            ok = cs_keywords_set(keywords, own[i][0], own[i][1]);
     }
-    for (size_t i = 0; i < CS_COUNT(own); i++, count++) {
-        keywords[count] = own[i][0];
-        values[count] = own[i][1];
-    }
-    keywords[count] = values[count] = NULL;
+    attempt->has_settings = settings.count > 0;
+    ok = ok && (!attempt->has_settings || add_settings(keywords, &settings));
+    cs_keywords_clear(&settings);
+    if (!cs_libpq_knows("load_balance_hosts"))
+        cs_keywords_remove(keywords, "load_balance_hosts");
+    /* libpq need not find the file again. But with no name it would turn to PGSERVICE's. */
+    if (!target->defers_service && !getenv("PGSERVICE"))
+        cs_keywords_remove(keywords, "service");
+    return ok;
+}
 
+/* Only in a string does an empty value count, and keep libpq from taking the environment's. NULL without
+ * memory. */
+static char *describe_attempt(race *race, size_t host) {
+    cs_keywords keywords = {0};
+    char *text = NULL;
+    size_t size;
+    FILE *out = list_keywords(race, host, &keywords) ? open_memstream(&text, &size) : NULL;
+    for (size_t i = 0; out && i < keywords.count; i++) {
+        fprintf(out, " %s='", keywords.items[i].name);
+        put_escaped(out, keywords.items[i].value, "\\'");
+        fputc('\'', out);
+    }
+    end_text(out, &text);
+    cs_keywords_clear(&keywords);
+    return text;
+}
+
+/* ---- The race ---- */
+
+static void start_attempt(race *race, size_t host) {
     attempt *attempt = &race->attempts[host];
+    char *conninfo = describe_attempt(race, host);
     cs_fork_block();
-    attempt->conn = PQconnectStartParams(keywords, values, 0);
+    attempt->conn = conninfo ? PQconnectStart(conninfo) : NULL;
     int number = errno;
     cs_fork_allow();
+    if (conninfo)
+        explicit_bzero(conninfo, strlen(conninfo));
+    free(conninfo);
     attempt->writing = true;
     race->open++;
     PQsetNoticeReceiver(attempt->conn, ignore_notice, NULL);
@@ -103,25 +180,47 @@ static bool step(race *race, attempt *attempt) {
     /* sslmode=prefer would also go on in clear text after a failed handshake or a refused login. Only the
      * message tells this case from those, so in another language the connect fails. */
     const char *message = PQerrorMessage(attempt->conn);
-    attempt->in_clear = race->target->tls_optional && !attempt->in_clear &&
-                        strstr(message, ": server does not support SSL, but SSL was required\n") &&
-                        !strstr(message, "FATAL");
-    if (!attempt->in_clear)
+    bool lacks_tls = race->target->tls_optional && !attempt->in_clear &&
+                     strstr(message, ": server does not support SSL, but SSL was required\n") &&
+                     !strstr(message, "FATAL");
+    bool refuses_settings = attempt->has_settings && strstr(message, "unsupported startup parameter");
+    attempt->in_clear = lacks_tls;
+    if (refuses_settings)
+        race->target->refuses_settings = true;
+    else if (!lacks_tls)
         note_failure(race, message);
     give_up(race, attempt);
-    if (attempt->in_clear)
+    if (lacks_tls || refuses_settings)
         start_attempt(race, (size_t)(attempt - race->attempts));
     return false;
 }
 
+/* The whole order is shuffled, or the host after a dead one would get its share too. Returns the count. */
+static size_t order_hosts(const race *race, size_t order[CS_MAX_HOSTS]) {
+    const cs_target *target = race->target;
+    uint32_t draws[CS_MAX_HOSTS];
+    bool shuffle = target->shuffle && getrandom(draws, sizeof draws, GRND_NONBLOCK) == sizeof draws;
+    size_t count = 0, first = target->first_host;
+    for (size_t i = 0; i < target->host_count; i++) {
+        size_t host = (first + i) % target->host_count, place = shuffle ? draws[i] % (count + 1) : count;
+        if (race->skipped >> host & 1)
+            continue;
+        order[count] = host;
+        order[count++] = order[place];
+        order[place] = host;
+    }
+    return count;
+}
+
 static attempt *find_winner(race *race, cs_patience patience) {
-    size_t hosts = race->target->host_count, turns = 0;
+    size_t order[CS_MAX_HOSTS], hosts = order_hosts(race, order), turns = 0;
+    if (hosts == 0)
+        return NULL;
     cs_time now = cs_now(), next_start = now;
     cs_time head_start = cs_earlier(HEAD_START, (patience.deadline - now) / (cs_time)hosts);
-    size_t first = race->target->shuffle ? (size_t)(now / CS_MICROSECOND) : race->target->first_host;
     for (; now < patience.deadline && (race->open > 0 || turns < hosts); now = cs_now()) {
         if (race->open == 0 || (race->open < hosts && now >= next_start)) {
-            size_t host = (first + turns++) % hosts;
+            size_t host = order[turns++ % hosts];
             if (!race->attempts[host].conn) {
                 start_attempt(race, host);
                 next_start = race->attempts[host].conn || turns >= hosts ? cs_now() + head_start : now;
@@ -130,8 +229,9 @@ static attempt *find_winner(race *race, cs_patience patience) {
         }
         struct pollfd fds[CS_MAX_HOSTS + 1];
         for (size_t i = 0; i < hosts; i++) {
-            fds[i] = (struct pollfd){.fd = PQsocket(race->attempts[i].conn),
-                                     .events = race->attempts[i].writing ? POLLOUT : POLLIN};
+            const attempt *attempt = &race->attempts[order[i]];
+            fds[i] =
+                (struct pollfd){.fd = PQsocket(attempt->conn), .events = attempt->writing ? POLLOUT : POLLIN};
         }
         fds[hosts] = (struct pollfd){.fd = patience.stop, .events = POLLIN};
         cs_time until = race->open < hosts ? cs_earlier(next_start, patience.deadline) : patience.deadline;
@@ -141,9 +241,10 @@ static attempt *find_winner(race *race, cs_patience patience) {
         if (fds[hosts].revents)
             break;
         for (size_t i = 0; i < hosts; i++) {
-            if (fds[i].revents && step(race, &race->attempts[i]))
-                return &race->attempts[i];
-            if (fds[i].revents && !race->attempts[i].conn && turns < hosts)
+            attempt *attempt = &race->attempts[order[i]];
+            if (fds[i].revents && step(race, attempt))
+                return attempt;
+            if (fds[i].revents && !attempt->conn && turns < hosts)
                 next_start = now;
         }
     }
@@ -163,12 +264,16 @@ static PGconn *run_race(race *race, cs_patience patience) {
     }
     if (!winner)
         return NULL;
+    race->winner = (size_t)(winner - race->attempts);
     if (race->target->role == CS_ROLE_READ_WRITE || race->target->role == CS_ROLE_PRIMARY)
-        race->target->first_host = (size_t)(winner - race->attempts);
+        race->target->first_host = race->winner;
     return winner->conn;
 }
 
-cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_error **error) {
+/* ---- Sessions ---- */
+
+cs_session *cs_session_reach(cs_target *target, cs_patience patience, uint32_t *fallback,
+                             cistern_error **error) {
     race race = {.target = target};
     PGconn *conn = NULL;
     if (target->prefer_standby) {
@@ -178,6 +283,7 @@ cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_
         race.wanted_role = "any";
         race.failures[0] = '\0';
     }
+    bool on_standby = conn != NULL;
     if (!conn)
         conn = run_race(&race, patience);
     if (!conn) {
@@ -185,8 +291,70 @@ cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_
         cs_fail_with(error, cs_libpq_error(cause, CISTERN_UNAVAILABLE, ""));
         return NULL;
     }
+    const char *recovering = PQparameterStatus(conn, "in_hot_standby");
+    on_standby |= target->prefer_standby && recovering && strcmp(recovering, "on") == 0;
+    *fallback = target->prefer_standby && !on_standby ? 1U << race.winner : 0;
     cs_session *session = cs_session_new(conn, target);
     if (!session)
         cs_fail_memory(error);
     return session;
+}
+
+cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_error **error) {
+    uint32_t fallback;
+    return cs_session_reach(target, patience, &fallback, error);
+}
+
+bool cs_standby_answers(cs_target *target, uint32_t skipped, cs_patience patience) {
+    race race = {.target = target, .wanted_role = "standby", .skipped = skipped};
+    PGconn *conn = run_race(&race, patience);
+    cs_fork_block();
+    PQfinish(conn);
+    cs_fork_allow();
+    return conn != NULL;
+}
+
+/* A pooler may also drop the start-up packet's settings without a word. */
+static bool lacks_settings(cs_session *session, cs_patience patience) {
+    if (session->target->refuses_settings)
+        return true;
+    cistern_result *result = cs_session_ask(session, "select pg_catalog.pg_backend_pid()", patience, NULL);
+    const char *pid = result ? cistern_result_value(result, 0, 0, NULL) : NULL;
+    bool direct = pid && strtol(pid, NULL, 10) == cs_session_backend_pid(session);
+    cistern_result_free(result);
+    return !direct;
+}
+
+/* NULL without memory. */
+static char *set_before(cs_session *session, const cs_keywords *settings, const char *init_sql) {
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    bool ok = out != NULL;
+    for (size_t i = 0; ok && i < settings->count; i++) {
+        const char *value = settings->items[i].value;
+        char *literal = PQescapeLiteral(session->conn, value, strlen(value));
+        if ((ok = literal != NULL))
+            fprintf(out, "select pg_catalog.set_config('%s', %s, false);", settings->items[i].name, literal);
+        PQfreemem(literal);
+    }
+    if (ok)
+        fputs(init_sql ? init_sql : "", out);
+    if (end_text(out, &text) && ok)
+        return text;
+    free(text);
+    return NULL;
+}
+
+bool cs_session_start(cs_session *session, const char *init_sql, cs_patience patience,
+                      cistern_error **error) {
+    cs_keywords settings = {0};
+    char *sql = NULL;
+    bool ok = list_settings(session->target, &settings);
+    if (ok && settings.count > 0 && lacks_settings(session, patience))
+        ok = (init_sql = sql = set_before(session, &settings, init_sql)) != NULL;
+    cs_keywords_clear(&settings);
+    ok = ok ? cs_session_initialise(session, init_sql, patience, error) : cs_fail_memory(error);
+    free(sql);
+    return ok;
 }

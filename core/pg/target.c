@@ -1,11 +1,16 @@
 #include "pg/target.h"
 
-#include <libpq-fe.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/list.h"
+#include "base/text.h"
+#include "pg/url.h"
+
+/* For connect_timeout=0, libpq's "for ever". By then the kernel and the server have both given up. */
+#define LONGEST_CONNECT (130 * CS_SECOND)
 
 /* A dead peer is noticed in about a minute, not in the kernel's two hours. */
 static const char *const defaults[][2] = {
@@ -13,84 +18,9 @@ static const char *const defaults[][2] = {
     {"keepalives_count", "3"},   {"tcp_user_timeout", "60000"},
 };
 
-static size_t find(const cs_target *target, const char *keyword) {
-    size_t i = 0;
-    while (i < target->count && strcmp(target->keywords[i], keyword) != 0)
-        i++;
-    return i;
-}
-
 const char *cs_target_get(const cs_target *target, const char *keyword) {
-    size_t i = find(target, keyword);
-    return i < target->count ? target->values[i] : "";
-}
-
-/* The first value given for a keyword stays. False without memory. */
-static bool offer(cs_target *target, const char *keyword, const char *value) {
-    if (!value || find(target, keyword) < target->count || target->count == CS_MAX_KEYWORDS)
-        return true;
-    char *keyword_copy = strdup(keyword), *value_copy = strdup(value);
-    if (!keyword_copy || !value_copy) {
-        free(keyword_copy);
-        free(value_copy);
-        return false;
-    }
-    target->keywords[target->count] = keyword_copy;
-    target->values[target->count++] = value_copy;
-    return true;
-}
-
-/* libpq quotes the text that it stumbled on, which can be a piece of the password. */
-static bool refuse_url(const char *url, const char *message, cistern_error **error) {
-    size_t length = strcspn(message, "\n");
-    if (strchr(url, '@') || strcasestr(url, "password")) {
-        for (length = 0; message[length] >= ' ' && message[length] <= '~' && message[length] != '"';)
-            length += message[length + 1] == '"' && message[length + 2] && message[length + 3] == '"' ? 4 : 1;
-        while (length > 0 && strchr(": ", message[length - 1]))
-            length--;
-    }
-    return cs_fail(error, CISTERN_INVALID,
-                   "url is malformed: %.*s (expected postgresql://user:password@host:port/database, or "
-                   "key=value pairs)",
-                   (int)length, message);
-}
-
-/* libpq would take the rest of such a password for the host or the database, and show it in errors. */
-static bool has_unescaped_password(const char *url) {
-    if (strncmp(url, "postgres", strlen("postgres")) != 0 || !strstr(url, "://"))
-        return false;
-    const char *rest = strpbrk(strstr(url, "://") + 3, "@/");
-    /* With no database in the URL, an @ in a password parameter is taken for the end of a user's name. */
-    const char *query = strchr(url, '?'), *parameter = query ? strstr(query, "password=") : NULL;
-    if (rest && *rest == '@' && parameter && parameter < rest)
-        return true;
-    return rest && memchr(rest + 1, '@', strcspn(rest + 1, "?"));
-}
-
-static bool read_url(cs_target *target, const char *url, cistern_error **error) {
-    if (has_unescaped_password(url))
-        return cs_fail(
-            error, CISTERN_INVALID,
-            "url is malformed: write @ as %%40 and / as %%2F in a user name or a password, or give "
-            "them in the options user and password");
-    char *message = NULL;
-    PQconninfoOption *options = PQconninfoParse(url, &message);
-    if (!options) {
-        bool result = message ? refuse_url(url, message, error) : cs_fail_memory(error);
-        PQfreemem(message);
-        return result;
-    }
-    bool ok = true;
-    for (PQconninfoOption *option = options; ok && option->keyword; option++)
-        ok = offer(target, option->keyword, option->val);
-    /* A service file outranks the environment, and libpq reads that only when it connects. */
-    bool has_service = *cs_target_get(target, "service") || getenv("PGSERVICE");
-    for (PQconninfoOption *option = options; ok && option->keyword; option++) {
-        if (option->envvar && (!has_service || strcmp(option->keyword, "service") == 0))
-            ok = offer(target, option->keyword, getenv(option->envvar));
-    }
-    PQconninfoFree(options);
-    return ok || cs_fail_memory(error);
+    const char *value = cs_keywords_get(&target->keywords, keyword);
+    return value ? value : "";
 }
 
 static size_t count_items(const char *list) {
@@ -129,6 +59,12 @@ static bool split_hosts(cs_target *target, cistern_error **error) {
         target->hosts[i].port = copy_item(ports, i);
         if (!target->hosts[i].host || !target->hosts[i].hostaddr || !target->hosts[i].port)
             return cs_fail_memory(error);
+        const char *colon = strchr(target->hosts[i].host, ':');
+        if (colon && !strchr(colon + 1, ':') && !strchr("/@", *target->hosts[i].host) && !*addresses)
+            return cs_fail(
+                error, CISTERN_INVALID,
+                "a host (in url or host) has a port in it: write that as port, or list the hosts as in "
+                "postgresql://one:5432,two:5433/database");
         if (!is_port(target->hosts[i].port))
             return cs_fail(error, CISTERN_INVALID,
                            "the port (in url or port) is not a number from 1 to 65535");
@@ -143,7 +79,10 @@ static bool read_role(cs_target *target, cistern_error **error) {
                                         [CS_ROLE_PRIMARY] = "primary",
                                         [CS_ROLE_STANDBY] = "standby"};
     const char *wanted = cs_target_get(target, "target_session_attrs");
-    target->shuffle = strcmp(cs_target_get(target, "load_balance_hosts"), "random") == 0;
+    const char *balance = cs_target_get(target, "load_balance_hosts");
+    target->shuffle = strcmp(balance, "random") == 0;
+    if (*balance && !target->shuffle && strcmp(balance, "disable") != 0)
+        return cs_fail(error, CISTERN_INVALID, "load_balance_hosts must be random or disable");
     target->prefer_standby = strcmp(wanted, "prefer-standby") == 0;
     for (size_t i = 0; i < CS_COUNT(names); i++) {
         if (strcmp(wanted, names[i]) == 0) {
@@ -157,33 +96,93 @@ static bool read_role(cs_target *target, cistern_error **error) {
                    "prefer-standby");
 }
 
-static bool fill(cs_target *target, const cs_target_parts *parts, cistern_error **error) {
-    if (!offer(target, "host", parts->host) || !offer(target, "port", parts->port) ||
-        !offer(target, "dbname", parts->database) || !offer(target, "user", parts->user) ||
-        !offer(target, "password", parts->password))
-        return cs_fail_memory(error);
-    if (!read_url(target, parts->url ? parts->url : "", error))
-        return false;
-    target->default_encoding = !*cs_target_get(target, "client_encoding");
-    target->tls_optional = parts->tls_optional;
-    bool ok = offer(target, "fallback_application_name", parts->application);
-    for (size_t i = 0; ok && i < CS_COUNT(defaults); i++)
-        ok = offer(target, defaults[i][0], defaults[i][1]);
-    return (ok || cs_fail_memory(error)) && split_hosts(target, error) && read_role(target, error);
+static bool read_timeout(cs_target *target, cistern_error **error) {
+    const char *text = cs_target_get(target, "connect_timeout");
+    char *end;
+    errno = 0;
+    long long seconds = strtoll(text, &end, 10);
+    if (end[strspn(end, " \t")] || errno || seconds > INT32_MAX)
+        return cs_fail(error, CISTERN_INVALID,
+                       "connect_timeout in url, the service file or PGCONNECT_TIMEOUT must be a whole number "
+                       "of seconds");
+    if (*text)
+        target->connect_timeout = seconds > 0 ? seconds * CS_SECOND : LONGEST_CONNECT;
+    return true;
 }
 
-cs_target *cs_target_new(const cs_target_parts *parts, cistern_error **error) {
+static bool add_defaults(cs_target *target) {
+    cs_keywords *keywords = &target->keywords;
+    target->default_encoding = !*cs_target_get(target, "client_encoding");
+    /* node-postgres has this mode, and Heroku's manual puts it in PGSSLMODE. */
+    bool ok = strcmp(cs_target_get(target, "sslmode"), "no-verify") != 0 ||
+              cs_keywords_set(keywords, "sslmode", "require");
+    for (size_t i = 0; ok && i < CS_COUNT(defaults); i++)
+        ok = *cs_target_get(target, defaults[i][0]) ||
+             cs_keywords_set(keywords, defaults[i][0], defaults[i][1]);
+    return ok;
+}
+
+/* From the strongest: the parts, the URL, the service, the environment, cistern's defaults. */
+static bool resolve(cs_target *target, cistern_error **error) {
+    if (!cs_keywords_offer_all(&target->keywords, &target->given))
+        return cs_fail_memory(error);
+    if (!cs_environment_fill(&target->environment, &target->keywords, &target->defers_service, error))
+        return false;
+    if (!add_defaults(target) ||
+        !cs_keywords_offer(&target->keywords, "fallback_application_name", target->application))
+        return cs_fail_memory(error);
+    return split_hosts(target, error) && read_role(target, error) && read_timeout(target, error);
+}
+
+static bool read_parts(cs_target *target, const cs_target_parts *parts, cistern_error **error) {
+    const char *named[][2] = {{"host", parts->host},
+                              {"port", parts->port},
+                              {"dbname", parts->database},
+                              {"user", parts->user},
+                              {"password", parts->password}};
+    if (!cs_url_read(parts->url ? parts->url : "", &target->given, &target->settings, error))
+        return false;
+    for (size_t i = 0; i < CS_COUNT(named); i++) {
+        if (named[i][1] && !cs_keywords_set(&target->given, named[i][0], named[i][1]))
+            return cs_fail_memory(error);
+    }
+    return true;
+}
+
+static cs_target *start(const cs_target *earlier, const char *application, bool tls_optional) {
     static atomic_uint serials;
     cs_target *target = calloc(1, sizeof *target);
-    if (!target) {
-        cs_fail_memory(error);
+    if (!target)
         return NULL;
-    }
     target->references = 1;
     target->serial = atomic_fetch_add(&serials, 1);
-    if (fill(target, parts, error))
+    target->tls_optional = tls_optional;
+    cs_text_copy(target->application, sizeof target->application, application);
+    cs_environment *environment = &target->environment;
+    if (earlier)
+        environment->user = earlier->environment.user;
+    if (earlier ? cs_keywords_offer_all(&environment->variables, &earlier->environment.variables)
+                : cs_environment_capture(environment))
         return target;
     cs_target_unref(target);
+    return NULL;
+}
+
+cs_target *cs_target_new(const cs_target_parts *parts, const cs_target *earlier, cistern_error **error) {
+    cs_target *target = start(earlier, parts->application, parts->tls_optional);
+    if (target ? read_parts(target, parts, error) && resolve(target, error) : cs_fail_memory(error))
+        return target;
+    cs_target_unref(target);
+    return NULL;
+}
+
+cs_target *cs_target_reread(const cs_target *target) {
+    cs_target *fresh = start(target, target->application, target->tls_optional);
+    if (fresh && cs_keywords_offer_all(&fresh->given, &target->given) &&
+        cs_keywords_offer_all(&fresh->settings, &target->settings) && resolve(fresh, NULL) &&
+        !fresh->defers_service && !cs_target_equal(fresh, target))
+        return fresh;
+    cs_target_unref(fresh);
     return NULL;
 }
 
@@ -196,10 +195,10 @@ cs_target *cs_target_ref(cs_target *target) {
 void cs_target_unref(cs_target *target) {
     if (!target || atomic_fetch_sub(&target->references, 1) > 1)
         return;
-    for (size_t i = 0; i < target->count; i++) {
-        free(target->keywords[i]);
-        free(target->values[i]);
-    }
+    cs_keywords_clear(&target->given);
+    cs_keywords_clear(&target->keywords);
+    cs_keywords_clear(&target->settings);
+    cs_keywords_clear(&target->environment.variables);
     for (size_t i = 0; i < target->host_count; i++) {
         free(target->hosts[i].host);
         free(target->hosts[i].hostaddr);
@@ -209,9 +208,8 @@ void cs_target_unref(cs_target *target) {
 }
 
 bool cs_target_equal(const cs_target *a, const cs_target *b) {
-    for (size_t i = 0; i < a->count; i++) {
-        if (strcmp(a->values[i], cs_target_get(b, a->keywords[i])) != 0)
-            return false;
-    }
-    return a->count == b->count && a->tls_optional == b->tls_optional;
+    /* Under a service, who gave a value decides whether an edit of the file can change it. */
+    return cs_keywords_equal(&a->keywords, &b->keywords) && cs_keywords_equal(&a->settings, &b->settings) &&
+           (!*cs_target_get(a, "service") || cs_keywords_equal(&a->given, &b->given)) &&
+           a->tls_optional == b->tls_optional;
 }

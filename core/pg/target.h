@@ -5,7 +5,8 @@
 
 #include <stdatomic.h>
 
-#include "cistern.h"
+#include "base/time.h"
+#include "pg/environment.h"
 
 typedef enum {
     CS_ROLE_ANY,
@@ -22,8 +23,7 @@ typedef enum {
 } cs_pooling;
 
 enum {
-    CS_MAX_HOSTS = 16,
-    CS_MAX_KEYWORDS = 96
+    CS_MAX_HOSTS = 16
 };
 
 /* Any of these may be NULL. */
@@ -34,8 +34,13 @@ typedef struct {
 
 typedef struct cs_target {
     atomic_int references;
-    size_t count;
-    char *keywords[CS_MAX_KEYWORDS], *values[CS_MAX_KEYWORDS];
+    cs_keywords given;    /* by the parts and the URL */
+    cs_keywords keywords; /* those, with the service's, the environment's and cistern's defaults */
+    cs_keywords settings; /* the server's, that the URL names */
+    cs_environment environment;
+    char application[CISTERN_NAME_SIZE];
+    bool defers_service;     /* libpq has to read it */
+    cs_time connect_timeout; /* 0 if libpq's settings have none */
     size_t host_count;
     struct {
         char *host, *hostaddr, *port;
@@ -45,12 +50,17 @@ typedef struct cs_target {
     bool default_encoding; /* nobody chose the client_encoding */
     bool tls_optional;     /* a server that says it has no TLS is asked again without */
     uint32_t serial;
-    _Atomic cs_pooling pooling; /* of the pooler in front of the server, if there is one */
-    atomic_size_t first_host;   /* only one server can be the writer, so the last that was is asked first */
+    _Atomic cs_pooling pooling;   /* of the pooler in front of the server, if there is one */
+    atomic_bool refuses_settings; /* a pooler took none in the start-up packet */
+    atomic_size_t first_host;     /* only one server can be the writer, so the last that was is asked first */
 } cs_target;
 
-/* libpq's environment is read now, because nginx clears it in its workers. No error shows a password. */
-cs_target *cs_target_new(const cs_target_parts *parts, cistern_error **error);
+/* It keeps the environment of `earlier`, or with NULL the process's. It reads files, so hold no lock. No
+ * error shows a password. */
+cs_target *cs_target_new(const cs_target_parts *parts, const cs_target *earlier, cistern_error **error);
+/* What the same parts lead to now that the service file may have been edited. NULL if that is the same, or
+ * the file can no longer be read. */
+cs_target *cs_target_reread(const cs_target *target);
 cs_target *cs_target_ref(cs_target *target);
 void cs_target_unref(cs_target *target);
 /* The value of one of libpq's keywords, or "". */

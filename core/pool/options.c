@@ -32,13 +32,13 @@ static const char *const booleans[] = {"false", "true", NULL};
 /* `min` and `max` have no upper bound here, since a policy's proposal is clamped rather than refused. */
 static const cs_value_spec table[] = {
     {FIELD(name), CS_VALUE_TEXT, 0, "default", 1, CISTERN_NAME_SIZE - 1, NULL},
-    TEXT(url, CS_SECRET),
-    TEXT(host, 0),
-    TEXT(port, 0),
-    TEXT(database, 0),
-    TEXT(user, 0),
-    TEXT(password, CS_SECRET),
-    {FIELD(tls_optional), CS_VALUE_CHOICE, 0, "false", 0, 0, booleans},
+    TEXT(url, CS_TARGET | CS_SECRET),
+    TEXT(host, CS_TARGET),
+    TEXT(port, CS_TARGET),
+    TEXT(database, CS_TARGET),
+    TEXT(user, CS_TARGET),
+    TEXT(password, CS_TARGET | CS_SECRET),
+    {FIELD(tls_optional), CS_VALUE_CHOICE, CS_TARGET, "false", 0, 0, booleans},
     TEXT(init_sql, CS_MAY_BE_OFF),
     COUNT(min, CS_DECIDABLE, "2", 0, INT64_MAX),
     COUNT(max, CS_DECIDABLE, "10", 1, INT64_MAX),
@@ -76,7 +76,10 @@ static const char *const lua_names[] = {
 struct cistern_options {
     cs_settings values; /* its text points into `text` */
     char *text[CS_COUNT(table)];
+    bool unset[CS_COUNT(table)]; /* these take back what an earlier set gave */
     bool has_rules, withdraws;
+    bool implies;
+    cs_time implied_timeout;
     cs_rules rules;
 };
 
@@ -119,6 +122,7 @@ static bool store(cistern_options *options, const cs_value_spec *spec, const cha
         cs_value_parse(spec, copy, &options->values, NULL);
     free_text(options->text[spec - table]);
     options->text[spec - table] = copy;
+    options->unset[spec - table] = false;
     return true;
 }
 
@@ -141,11 +145,43 @@ bool cistern_options_set(cistern_options *options, const char *name, const char 
     if (!spec)
         return refuse_unknown(name, error);
     /* Only `url` is kept secret, so a URL must not get into the options that are shown. */
-    bool names_server =
-        spec == find("host") || spec == find("port") || spec == find("database") || spec == find("user");
+    bool names_server = (spec->flags & (CS_TARGET | CS_SECRET)) == CS_TARGET;
     if (names_server && value && (strstr(value, "://") || strstr(value, "password=")))
         return cs_fail(error, CISTERN_INVALID, "%s holds a connection string, which belongs in url", name);
     return store(options, spec, value, error);
+}
+
+static void unset(cistern_options *options, const cs_value_spec *spec) {
+    free_text(options->text[spec - table]);
+    options->text[spec - table] = NULL;
+    options->unset[spec - table] = true;
+    memset((char *)&options->values + spec->offset, 0,
+           spec->kind == CS_VALUE_TEXT ? sizeof(char *) : sizeof(int64_t));
+}
+
+bool cistern_options_unset(cistern_options *options, const char *name, cistern_error **error) {
+    if (strcmp(name, "budget") == 0)
+        return cistern_options_unset(options, "budget.name", error) &&
+               cistern_options_unset(options, "budget.total", error);
+    const cs_value_spec *spec = find(name);
+    if (!spec)
+        return refuse_unknown(name, error);
+    if (spec == find("name"))
+        return cs_fail(error, CISTERN_INVALID, "name cannot be unset");
+    unset(options, spec);
+    return true;
+}
+
+void cs_options_imply_timeout(cistern_options *options, cs_time timeout) {
+    options->implies = true;
+    options->implied_timeout = timeout;
+}
+
+bool cs_options_names_target(const cistern_options *options) {
+    for (size_t i = 0; i < CS_COUNT(table); i++)
+        if ((table[i].flags & CS_TARGET) && (options->text[i] || options->unset[i]))
+            return true;
+    return false;
 }
 
 bool cs_options_set_count(cistern_options *options, const char *name, int64_t count, cistern_error **error) {
@@ -205,10 +241,18 @@ cistern_options *cs_options_merge(const cistern_options *base, const cistern_opt
     cistern_options *merged = cistern_options_new();
     bool ok = merged != NULL;
     for (size_t i = 0; ok && i < CS_COUNT(table); i++) {
-        const cistern_options *from = changes && changes->text[i] ? changes : base;
+        const cistern_options *from = changes && (changes->text[i] || changes->unset[i]) ? changes : base;
         if (from && from->text[i])
             ok = store(merged, &table[i], from->text[i], NULL);
+        else if (from && !base)
+            merged->unset[i] = true;
     }
+    /* A total goes with its budget, or the next budget would be given it unasked. */
+    if (ok && cs_options_has(changes, "budget.name") && !changes->values.budget_name)
+        unset(merged, find("budget.total"));
+    const cistern_options *implying = changes && changes->implies ? changes : base;
+    if (ok && implying && implying->implies)
+        cs_options_imply_timeout(merged, implying->implied_timeout);
     const cs_rules *rules = cs_options_rules(cs_options_rules(changes) ? changes : base);
     if (ok && rules) {
         merged->has_rules = true;
@@ -245,7 +289,7 @@ static bool fit_defaults(cistern_options *all, const cistern_options *given, cis
 static bool check_budget(const cistern_options *all, cistern_error **error) {
     if (all->values.budget_name && !all->values.budget_total)
         return cs_fail(error, CISTERN_INVALID, "budget needs a total");
-    if (all->values.budget_total && !cs_options_has(all, "budget.name"))
+    if (all->values.budget_total && !all->values.budget_name)
         return cs_fail(error, CISTERN_INVALID, "budget needs a name");
     return true;
 }
@@ -257,6 +301,8 @@ cistern_options *cs_options_complete(const cistern_options *given, cistern_error
         return NULL;
     }
     bool ok = true;
+    if (all->implied_timeout && !cs_options_has(all, "connect_timeout"))
+        ok = cs_options_set_count(all, "connect_timeout", all->implied_timeout / CS_SECOND, error);
     for (size_t i = 0; ok && i < CS_COUNT(table); i++)
         if (!all->text[i] && table[i].fallback)
             ok = store(all, &table[i], table[i].fallback, error);

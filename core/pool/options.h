@@ -4,11 +4,16 @@
 
 #include "pool/rules.h"
 
-/* A new set: `base`, changed by `changes`. Either may be NULL. NULL without memory. */
+/* A new set: `base`, changed by `changes`. Either may be NULL: with no base it is a copy, which unsets what
+ * `changes` does. NULL without memory. */
 cistern_options *cs_options_merge(const cistern_options *base, const cistern_options *changes);
 /* A new set with every default filled in, or NULL if the options contradict each other. */
 cistern_options *cs_options_complete(const cistern_options *given, cistern_error **error);
 bool cs_options_has(const cistern_options *options, const char *name);
+/* Whether they set or unset any that says where to connect, or as whom. */
+bool cs_options_names_target(const cistern_options *options);
+/* The connect_timeout of libpq's settings, in whole seconds, or 0. It stands in for the option's default. */
+void cs_options_imply_timeout(cistern_options *options, cs_time timeout);
 bool cs_options_withdraws(const cistern_options *decision);
 bool cs_options_set_count(cistern_options *options, const char *name, int64_t count, cistern_error **error);
 /* NULL if the options say nothing about clients. */

@@ -17,7 +17,8 @@ typedef enum {
 enum {
     CS_MAY_BE_OFF = 1,
     CS_SECRET = 2,
-    CS_DECIDABLE = 4 /* a policy or an override may set it */
+    CS_DECIDABLE = 4, /* a policy or an override may set it */
+    CS_TARGET = 8     /* it says where to connect, or as whom */
 };
 
 enum {

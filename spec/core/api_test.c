@@ -50,6 +50,24 @@ static void takes_structs_from_an_older_header(void **state) {
     close_pool(pool);
 }
 
+static void unsets_an_option(void **state) {
+    (void)state;
+    cistern_pool *pool = open_pool(OPTIONS("min", "0", "max", "7", "init_sql", "select 1"));
+    cistern_options *changes = OPTIONS("max", "3");
+    assert_true(
+        cistern_options_unset(changes, "max", NULL) && cistern_options_unset(changes, "init_sql", NULL) &&
+        cistern_options_unset(changes, "min", NULL) && cistern_options_set(changes, "min", "1", NULL));
+    assert_false(cistern_options_unset(changes, "nonsense", NULL));
+    assert_true(cistern_pool_configure(pool, changes, NULL));
+    cistern_options *configured = cistern_pool_configured(pool);
+    assert_string_equal(cistern_options_get(configured, "max"), "10");
+    assert_string_equal(cistern_options_get(configured, "min"), "1");
+    assert_null(cistern_options_get(configured, "init_sql"));
+    cistern_options_free(configured);
+    cistern_options_free(changes);
+    close_pool(pool);
+}
+
 static void expect_tenant(cistern_result *result, const char *tenant) {
     assert_non_null(result);
     assert_string_equal(cistern_result_value(result, 0, 0, NULL), tenant);
@@ -280,6 +298,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gives_results_and_errors),
         cmocka_unit_test(takes_structs_from_an_older_header),
+        cmocka_unit_test(unsets_an_option),
         cmocka_unit_test(keeps_a_views_settings_to_itself),
         cmocka_unit_test(a_lease_outlives_the_last_reference),
         cmocka_unit_test(event_loops_on_several_threads_share_a_pool),

@@ -101,6 +101,7 @@ end
 ---   locations           { ["/path"] = "Lua for the content phase" }
 ---   main, http, server  more directives for those blocks
 ---   env                 { NAME = value }, passed on to the workers
+---   master_env          the same, for the master alone
 ---   files               { name = text }, written to the prefix, where `require` also looks
 ---   lua_path            more places for `require`
 ---   config              a whole template in place of CONFIG
@@ -110,8 +111,10 @@ function nginx.start(options)
   write_config(self)
   local env = { PATH = SEARCH_PATH, NGINX = false, LUA_PATH = false, LUA_CPATH = false }
   env.LD_PRELOAD = os.getenv "LD_PRELOAD"
-  for name, value in pairs(options.env or {}) do
-    env[name] = value
+  for _, variables in ipairs { options.master_env or {}, options.env or {} } do
+    for name, value in pairs(variables) do
+      env[name] = value
+    end
   end
   self.child = process.spawn { PROGRAM, "-p", self.prefix, "-c", "nginx.conf", "-e", "stderr", env = env }
   local workers = (options.main or ""):find "master_process off" and 0 or options.workers or 1

@@ -18,6 +18,8 @@ CISTERN_API void cistern_options_free(cistern_options *options);
 /* Values are text: "10", "0.25", "250ms", "64MB", "auto", and "false" for off. */
 CISTERN_API bool cistern_options_set(cistern_options *options, const char *name, const char *value,
                                      cistern_error **error);
+/* Makes these options return one to its default, as if it had never been set. */
+CISTERN_API bool cistern_options_unset(cistern_options *options, const char *name, cistern_error **error);
 /* Sets one key of the rule for `client`: a name, an address range or "*". A NULL key makes an empty rule.
  * The rules in one set of options replace all earlier ones. */
 CISTERN_API bool cistern_options_set_client(cistern_options *options, const char *client, const char *key,
@@ -60,7 +62,7 @@ CISTERN_API bool cistern_pool_configure(cistern_pool *pool, const cistern_option
 /* A copy of the configured settings with their defaults, before any policy or override. */
 CISTERN_API cistern_options *cistern_pool_configured(cistern_pool *pool);
 /* Copies the value of one of libpq's keywords, such as "dbname", or of "tls_optional". It is empty for a
- * secret, and for what is left to libpq's default or a service file. */
+ * secret, and for what is left to libpq's default. */
 CISTERN_API void cistern_pool_connects_with(cistern_pool *pool, const char *keyword, char *out, size_t size);
 /* Waits until `min` connections are open. */
 CISTERN_API bool cistern_pool_wait_ready(cistern_pool *pool, double timeout, cistern_error **error);

@@ -1,0 +1,88 @@
+local cistern = require "cistern"
+local eventually = require "spec.support.eventually"
+local pools = require "spec.support.pools"
+local postgres = require "spec.support.postgres"
+local process = require "spec.support.process"
+local proxies = require "spec.support.proxy"
+
+local value = pools.value
+local primary = postgres.start()
+local standby = primary:start_standby()
+
+local PORT = "select inet_server_port()"
+
+local function hosts(parameter, ...)
+  local list = {}
+  for i, server in ipairs { ... } do
+    list[i] = "127.0.0.1:" .. server.port
+  end
+  return ("postgresql://postgres@%s/postgres?sslmode=disable&%s"):format(table.concat(list, ","), parameter)
+end
+
+describe("with several hosts", function()
+  local open = pools.opener(primary)
+
+  it("load_balance_hosts is even among those that live", function()
+    local dead = { port = process.free_port() }
+    -- Each dead host's share used to go to the next in the list, which with these would have seven in eight.
+    local url = hosts("load_balance_hosts=random", dead, dead, dead, dead, dead, dead, primary, standby)
+    local pool, on_primary = open { url = url, min = 0, max_uses = 1, acquire_timeout = 20 }, 0
+    for _ = 1, 200 do
+      on_primary = on_primary + (value(pool, PORT) == primary.port and 1 or 0)
+    end
+    -- Chance passes these bounds once in a hundred million runs.
+    assert.is_near(100, on_primary, 40)
+  end)
+
+  it("prefer-standby moves back to a standby that returns, and lets a transaction finish", function()
+    local url = hosts("target_session_attrs=prefer-standby", primary, standby)
+    standby:stop()
+    local pool = open { url = url, min = 4, max = 4, limit = 4, acquire_timeout = 20 }
+    pools.reach(pool, { idle = 4 })
+    local conn = assert(pool:acquire())
+    assert(conn:query "begin")
+    cistern.sleep(2.2)
+    pools.reach(pool, { opened = 4, connect_errors = 0 })
+    standby:start()
+    eventually(function()
+      return standby:sessions() == 3 and primary:sessions() == 1
+    end)
+    assert.equal(primary.port, value(conn, PORT))
+    assert.equal("COMMIT", assert(conn:query "commit").tag)
+    conn:release()
+    eventually(function()
+      return standby:sessions() == 4 and primary:sessions() == 0
+    end)
+    pools.reach(pool, { opened = 8, errors = 0, connect_errors = 0 })
+    assert.equal(4, pool:stats().closed_by.wrong_role)
+
+    standby:stop()
+    eventually(function()
+      return value(pool, PORT) == primary.port
+    end)
+    standby:start()
+    eventually(function()
+      return value(pool, PORT) == standby.port and primary:sessions() == 0
+    end)
+  end)
+
+  it("a pool closes while it looks for a standby that is silent", function()
+    local silent = proxies.start(standby)
+    silent:silence()
+    local url = hosts("target_session_attrs=prefer-standby", silent, primary)
+    local pool = open { url = url, min = 1, connect_timeout = 2, acquire_timeout = 20 }
+    assert(pool:wait_ready(20))
+    assert(pool:configure { connect_timeout = 600 })
+    eventually(function()
+      return silent:stats().open == 0
+    end)
+    eventually(function()
+      return silent:stats().open == 1
+    end)
+    assert(pool:close())
+    eventually(function()
+      return silent:stats().open == 0
+    end)
+    silent:stop()
+  end)
+end)
