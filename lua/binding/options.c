@@ -56,6 +56,12 @@ static int set(lua_State *L) {
     return csl_push_outcome(L, error);
 }
 
+static int unset(lua_State *L) {
+    cistern_error *error = NULL;
+    cistern_options_unset(check(L, 1), luaL_checkstring(L, 2), &error);
+    return csl_push_outcome(L, error);
+}
+
 static int set_client(lua_State *L) {
     cistern_options *options = check(L, 1);
     const char *key = luaL_optstring(L, 3, NULL);
@@ -109,11 +115,9 @@ static int duration(lua_State *L) {
 }
 
 void csl_open_options(lua_State *L) {
-    static const luaL_Reg methods[] = {{"set", set},
-                                       {"set_client", set_client},
-                                       {"clear_clients", clear_clients},
-                                       {"get", get},
-                                       {NULL, NULL}};
+    static const luaL_Reg methods[] = {
+        {"set", set}, {"unset", unset}, {"set_client", set_client}, {"clear_clients", clear_clients},
+        {"get", get}, {NULL, NULL}};
     static const luaL_Reg functions[] = {{"options", new_options}, {"duration", duration}, {NULL, NULL}};
     csl_define_type(L, OPTIONS, methods, collect);
     luaL_setfuncs(L, functions, 0);

@@ -4,6 +4,7 @@
 
 ---@class cistern.core.Options
 ---@field set fun(self: cistern.core.Options, name: string, value: any): true?, string?, string?, table?
+---@field unset fun(self: cistern.core.Options, name: string): true?, string?, string?, table?
 ---@field set_client fun(self: cistern.core.Options, client: string, key?: string, value?: any): true?, string?, string?, table?
 ---@field clear_clients fun(self: cistern.core.Options)
 ---@field get fun(self: cistern.core.Options, name: string): string?

@@ -14,7 +14,18 @@ local OWN = {
   loop = true,
 }
 
+-- The core would take `false` for a host or a password of that name.
+local TEXT = { url = true, host = true, port = true, database = true, user = true, password = true }
+
+local function set(options, name, value)
+  if value == core.null or value == false and TEXT[name] then
+    return options:unset(name)
+  end
+  return options:set(name, value)
+end
+
 local function set_clients(options, clients)
+  clients = clients ~= core.null and clients
   if clients and type(clients) ~= "table" then
     return fail("invalid", "clients must be a table of rules by name, not a %s", type(clients))
   end
@@ -41,13 +52,14 @@ local function set_clients(options, clients)
 end
 
 local function set_budget(options, budget)
+  budget = budget ~= core.null and budget
   if budget and type(budget) ~= "table" then
     return fail("invalid", "budget must be a table with a name and a total, not a %s", type(budget))
   elseif not budget then
     return options:set("budget", false)
   end
   for key, value in pairs(budget) do
-    local ok, message, code, details = options:set("budget." .. tostring(key), value)
+    local ok, message, code, details = set(options, "budget." .. tostring(key), value)
     if not ok then
       return nil, message, code, details
     end
@@ -70,7 +82,7 @@ return function(given)
     if SETTERS[name] then
       ok, message, code, details = SETTERS[name](options, value)
     elseif not OWN[name] then
-      ok, message, code, details = options:set(tostring(name), value)
+      ok, message, code, details = set(options, tostring(name), value)
     end
     if not ok then
       return nil, message, code, details

@@ -5,6 +5,18 @@ local literal = require "cistern.policy.literal"
 
 local policy_host = {}
 
+-- That of cistern_policy_status, less the directory that may be put before it.
+local LONGEST_PATH = 2048
+
+local DEFAULTS = {
+  policy = false,
+  policy_interval = "auto",
+  policy_params = false,
+  on_bad_policy = "error",
+  dry_run = false,
+  workers = false,
+}
+
 local function resolve(path)
   local ngx = rawget(_G, "ngx")
   if ngx and ngx.config and path:sub(1, 1) ~= "/" then
@@ -21,6 +33,9 @@ function READERS.policy(plan, value)
     return "policy must be the path of a script, or false; the script runs in a Lua state of its own"
   end
   plan.path = value and resolve(value)
+  if value and #plan.path > LONGEST_PATH then
+    return "the policy's path is too long"
+  end
 end
 
 function READERS.policy_interval(plan, value)
@@ -72,7 +87,11 @@ end
 function policy_host.prepare(handle, options)
   local plan = {}
   for name, read in pairs(READERS) do
-    local problem = options[name] ~= nil and read(plan, options[name])
+    local value = options[name]
+    if value == core.null then
+      value = DEFAULTS[name]
+    end
+    local problem = value ~= nil and read(plan, value)
     if problem then
       return fail("invalid", "%s", problem)
     end
@@ -89,6 +108,21 @@ function policy_host.prepare(handle, options)
     end
   end
   return plan
+end
+
+---Starts the thread that the plan needs, with nothing to run yet, so that `apply` cannot fail for lack of it.
+---@param handle userdata
+---@param plan table from `prepare`
+---@return true? ok
+---@return string? message
+---@return string? code
+function policy_host.reserve(handle, plan)
+  local needed = plan.path or plan.params or plan.workers or plan.dry_run or plan.fallback
+  if not (needed or (plan.interval or 0) > 0) or core.policy_status(handle) then
+    return true
+  end
+  local ok, message, code = core.set_policy(handle, { fallback = true })
+  return ok and core.set_policy(handle, { fallback = false }), message, code
 end
 
 ---@param handle userdata

@@ -56,6 +56,10 @@ local function free_name()
   return name
 end
 
+local function unless_off(value)
+  return value ~= core.null and value or nil
+end
+
 ---Checks everything that can be checked without changing anything.
 ---@return table? changes
 ---@return string? message
@@ -70,7 +74,7 @@ local function prepare(handle, given)
     changes.options = ok
   end
   if ok and given.types ~= nil then
-    ok, message, code, details = types.new(given.types)
+    ok, message, code, details = types.new(unless_off(given.types) or {})
     changes.decoding = ok
   end
   if ok then
@@ -78,9 +82,21 @@ local function prepare(handle, given)
     changes.policy = ok
   end
   if ok and given.loop ~= nil then
-    ok, message, code, details = loops.select(given.loop)
+    ok, message, code, details = loops.prepare(unless_off(given.loop) or "auto")
+    changes.choose_loop = ok
   end
   return ok and changes, message, code, not ok and (details or {}) or nil
+end
+
+---Makes the changes on the Lua side, none of which can fail.
+local function commit(pool, changes, given)
+  if changes.decoding then
+    pool.root_decoding:replace(changes.decoding)
+  end
+  if changes.choose_loop then
+    changes.choose_loop(pool.name)
+  end
+  violations.watch(pool, unless_off(given.clients))
 end
 
 ---@param given? table
@@ -108,7 +124,6 @@ function pools.new(given)
     return nil, message, code, details
   end
   local pool = pools.adopt(handle)
-  pool.root_decoding = changes.decoding or pool.root_decoding
   local applied
   applied, message, code = policy_host.apply(handle, changes.policy)
   if not applied then
@@ -116,11 +131,11 @@ function pools.new(given)
     return nil, message, code, {}
   end
   pools.open[pool.name] = pool
-  violations.watch(pool, given.clients)
+  commit(pool, changes, given)
   return pool
 end
 
----Changes options while the pool runs: all of them, or none.
+---Changes options while the pool runs: all of them, or none. `cistern.null` gives one its default back.
 ---@param given table
 ---@return true? ok
 ---@return string? message
@@ -131,13 +146,15 @@ function Pool:configure(given)
   local changes, message, code, details = prepare(self.handle, given)
   local ok
   if changes then
+    ok, message, code = policy_host.reserve(self.handle, changes.policy)
+  end
+  if changes and ok then
     ok, message, code, details = core.configure(self.handle, changes.options)
   end
   if not changes or not ok then
-    return nil, message, code, details
+    return nil, message, code, details or {}
   end
-  self.pool.root_decoding = changes.decoding or self.pool.root_decoding
-  violations.watch(self, given.clients)
+  commit(self.pool, changes, given)
   return loops.leave(policy_host.apply(self.handle, changes.policy))
 end
 

@@ -107,6 +107,7 @@ types.LOOK_UP_PLANS = { [20] = kinds.integer, [25] = kinds.text }
 ---@field plans table<integer, any> by type number, for the C module
 ---@field custom table<string, any> by type name
 ---@field catalog table<integer, cistern.Type> shared by a pool's views
+---@field family table<cistern.Decoding, true> the pool's, and those of its views
 local Decoding = {}
 Decoding.__index = Decoding
 
@@ -129,7 +130,24 @@ function types.new(given, parent)
     custom[SQL_NAMES[name] or name] = plan
   end
   local catalog = parent and parent.catalog or setmetatable({}, { __index = built_in })
-  return (setmetatable({ plans = {}, custom = custom, catalog = catalog }, Decoding))
+  local family = parent and parent.family or setmetatable({}, { __mode = "k" })
+  local decoding = setmetatable({ plans = {}, custom = custom, catalog = catalog, family = family }, Decoding)
+  family[decoding] = true
+  return decoding
+end
+
+---Takes another's decoders in place of its own, and so do the views that add to them.
+---@param other cistern.Decoding
+function Decoding:replace(other)
+  for name in pairs(self.custom) do
+    self.custom[name] = nil
+  end
+  for name, plan in pairs(other.custom) do
+    self.custom[name] = plan
+  end
+  for decoding in pairs(self.family) do
+    decoding:learn(decoding.plans)
+  end
 end
 
 function Decoding:plan(number)

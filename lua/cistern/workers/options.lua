@@ -119,7 +119,8 @@ end
 local TASK = { priority = whole(-LARGEST), after = core.duration, every = period, delay = period }
 local CLOSE = { timeout = core.duration, now = flag }
 
-local function read(readers, given, what)
+-- With `clearable`, cistern.null is passed on, for the caller to put a default in its place.
+local function read(readers, given, what, clearable)
   local values, names = {}, {}
   for name in pairs(readers) do
     names[#names + 1] = name
@@ -130,12 +131,22 @@ local function read(readers, given, what)
     return nil, message, code, details
   end
   for name, value in pairs(given) do
-    values[name], message, code, details = readers[name](name, value)
+    if clearable and value == core.null then
+      values[name] = value
+    else
+      values[name], message, code, details = readers[name](name, value)
+    end
     if message then
       return nil, message, code, details
     end
   end
   return values
+end
+
+local function defaults(preset)
+  local settings = core.workers_preset(preset)
+  settings.max_memory = "1GB"
+  return settings
 end
 
 local function overlay(current, changes)
@@ -168,12 +179,14 @@ end
 ---@param given cistern.WorkersOptions
 ---@return table? settings, string? message, string? code, table? details
 function options.for_new(given)
-  local changes, message, code, details = read(ALL, given, "workers")
+  local changes, message, code, details = read(ALL, given, "workers", true)
   if not changes then
     return nil, message, code, details
   end
-  local preset = core.workers_preset(changes.preset)
-  preset.max_memory = "1GB"
+  for name, value in pairs(changes) do
+    changes[name] = value ~= core.null and value or nil
+  end
+  local preset = defaults(changes.preset)
   -- A default gives way to what was asked for.
   if changes.preset ~= "single" then
     preset.max = math.max(math.min(preset.max, changes.limit or LARGEST), changes.min or 1)
@@ -187,16 +200,28 @@ end
 ---@param given cistern.WorkersOptions
 ---@return table? settings, string? message, string? code, table? details
 function options.for_change(current, given)
-  local changes, message, code, details = read(ALL, given, "workers")
+  local changes, message, code, details = read(ALL, given, "workers", true)
   if not changes then
     return nil, message, code, details
   end
-  for name in pairs(AT_START) do
-    if changes[name] and changes[name] ~= current[name] then
+  local base, preset = {}, defaults(current.preset)
+  for name in pairs(ALL) do
+    base[name] = current[name]
+    if changes[name] == core.null then
+      base[name], changes[name] = preset[name], nil
+    end
+    if AT_START[name] and (changes[name] or base[name]) ~= current[name] then
       return fail("invalid", "%s cannot be changed once the workers are made", name)
     end
   end
-  return overlay(current, changes)
+  if given.max == core.null and current.preset == "fixed" then
+    base.min = base.max
+  elseif given.min == core.null and current.preset == "fixed" then
+    base.min = changes.max or base.max
+  elseif given.max == core.null and current.preset ~= "single" then
+    base.max = math.max(base.max, changes.min or base.min)
+  end
+  return overlay(base, changes)
 end
 
 ---@param given cistern.TaskOptions
