@@ -29,8 +29,6 @@ static const struct foreign {
     treatment treatment;
     const char *to, *to_value;
 } foreign[] = {
-    {"requiressl", "1", KEYWORD, "sslmode", "require"},
-    {"requiressl", NULL, KEYWORD, "sslmode", "prefer"},
     {"ssl", "true", KEYWORD, "sslmode", "require"},
     {"ssl", "1", IMPLIES, "sslmode", "require"},
     {"ssl", "require", IMPLIES, "sslmode", NULL},
@@ -168,6 +166,10 @@ static bool take(reader *reader, const char *name, const char *value) {
     reader->number++;
     if (reader->is_jdbc && strcmp(name, "ssl") == 0 && (!*value || strcasecmp(value, "true") == 0))
         return reader->wants_check = true;
+    if (strcmp(name, "requiressl") == 0) {
+        name = "sslmode";
+        value = *value == '1' ? "require" : "prefer";
+    }
     if (!cs_is_keyword(name)) {
         const struct foreign *row = find_foreign(name, value);
         return row ? translate(reader, row, value) : refuse_unknown(reader, name);
@@ -218,6 +220,11 @@ static bool read_pairs(reader *reader, char *at) {
 
 static bool decode(const reader *reader, char *text) {
     char *to = text;
+    if (PQlibVersion() >= 180000) { /* which drops blanks around a name or a value */
+        text += strspn(text, " ");
+        for (size_t length = strlen(text); length > 0 && text[length - 1] == ' ';)
+            text[--length] = '\0';
+    }
     for (; *text; text++, to++) {
         *to = (char)(*text == '+' && reader->is_foreign ? ' ' : *text);
         if (*text != '%')
