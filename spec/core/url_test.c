@@ -67,7 +67,8 @@ static bool agrees(const char *url, const PQconninfoOption *options) {
 
 static void whatever_libpq_accepts_has_its_meaning(void **state) {
     (void)state;
-    unsigned seed = getenv("SEED") ? (unsigned)strtoul(getenv("SEED"), NULL, 10) : 1, accepted = 0;
+    const char *given = getenv("SEED");
+    unsigned seed = given ? (unsigned)strtoul(given, NULL, 10) : 1, accepted = 0;
     for (int round = 0; round < ROUNDS; round++) {
         char url[512], *end = stpcpy(url, starts[(size_t)rand_r(&seed) % CS_COUNT(starts)]);
         for (int left = rand_r(&seed) % 8; left > 0; left--)
