@@ -90,10 +90,25 @@ void cistern_call_free(cistern_call *call) {
         call->abandon(call);
         cs_loop_settle();
     }
+    if (call->lingers && call->epoch == cs_fork_epoch()) {
+        cs_lock_own(call->pool);
+        call->pool->lingerers--;
+        call->pool->pins--;
+        cs_unlock_and_settle(call->pool);
+    }
     cistern_release(cistern_call_take_conn(call));
     cistern_error_free(call->error);
     cs_pg_job_reset(&call->job);
     free(call);
+}
+
+void cistern_call_time_out(cistern_call *call) {
+    if (cistern_call_done(call) || !(call->has_job || call->acquiring))
+        return;
+    cs_lock(call->pool);
+    call->deadline = call->waiter.deadline = cs_now();
+    cs_unlock(call->pool);
+    cs_task_expire_at(&call->task, call->deadline);
 }
 
 bool cs_await(cistern_call *call, cistern_result **result, cistern_error **error) {

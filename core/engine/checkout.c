@@ -246,6 +246,8 @@ static void enter(cistern_call *call, cistern_pool *pool, const cistern_view *vi
     call->waiter.share_key = may_share_locked(call) ? call->task.loop : NULL;
     if (cs_pool_acquire(pool->logic, &call->waiter, now))
         cs_take_answer_locked(call);
+    else if (view->internal && view->past_max && cs_pool_count(pool->logic, CS_SLOT_CONNECTING) == 0)
+        cs_pool_probe(pool->logic, now);
     else if (call->waiter.share_key)
         offer_sharing_locked(call, now);
     proceed_and_unlock(call, now);

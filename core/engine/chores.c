@@ -83,6 +83,9 @@ void cs_run_chore(cs_job *job) {
     case CS_CHORE_RECOVER:
         recover(connection, patience);
         break;
+    case CS_CHORE_INQUIRE:
+        cs_inquire_locks(connection, patience);
+        break;
     case CS_CHORE_CLOSE:
         close_connection(connection);
         break;

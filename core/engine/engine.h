@@ -34,6 +34,7 @@ typedef enum {
     CS_CHORE_CHECK,
     CS_CHORE_CLEAN,   /* after a release */
     CS_CHORE_RECOVER, /* after a timeout on a lease that goes on */
+    CS_CHORE_INQUIRE, /* whether a lease that is due to be taken back holds a session lock */
     CS_CHORE_CLOSE
 } cs_chore;
 
@@ -61,6 +62,7 @@ typedef struct cs_connection {
     size_t call_count;
     cistern_conn *lease;
     bool recovering; /* its lease's session is with a helper, or with the thread that is releasing it */
+    bool inquiring;  /* with a helper, as for `recovering`, and idle all the while */
     cs_revocation revoked;
     struct cs_connection *next_picked; /* during a kill */
     cs_chore chore;
@@ -80,6 +82,13 @@ typedef struct cs_connection {
 
 typedef struct cs_shortcut cs_shortcut;
 
+/* Whether a lease's session holds an advisory lock outside any transaction. */
+typedef enum {
+    CS_LOCKS_UNKNOWN,
+    CS_LOCKS_NONE,
+    CS_LOCKS_HELD
+} cs_locks;
+
 struct cistern_conn {
     cistern_pool *pool;
     unsigned epoch;
@@ -87,6 +96,8 @@ struct cistern_conn {
     bool blocking; /* it was acquired by a thread that waited for it, and so may have a shortcut */
     const char *client, *where;
     const cs_overrides *overrides; /* or NULL */
+    cs_time max_hold;              /* its view's, or 0 */
+    bool has_more;                 /* its holder's thread; see cistern_conn_has_more */
 
     /* the pool's lock */
     cs_connection *connection; /* NULL once it is gone */
@@ -95,6 +106,11 @@ struct cistern_conn {
     cs_shortcut *shortcut;     /* while one is open */
     cs_time used_at;
     bool reported;
+    cs_locks locks; /* as of its last statement */
+    struct {
+        uint64_t id; /* 0 unless its holder gave it up */
+        cs_time held_for, idle_for;
+    } given_up;
     bool kept;               /* see cistern_conn_keep */
     cistern_error **notices; /* room for CS_MAX_NOTICES, from the first */
     size_t notice_count;
@@ -113,6 +129,8 @@ struct cistern_call {
     cs_task task;
     unsigned epoch;
     bool has_job, acquiring, awaits_ready; /* what kind it is */
+    uint64_t awaits_undoing;               /* the id of a connection that was given up */
+    bool looks_up_types, lingers;          /* see CISTERN_LOOKS_UP_TYPES; the second pins the pool */
     bool done, sent, retried, left_running;
     void (*abandon)(cistern_call *call); /* ends it early, and leaves it done */
     void (*notify)(void *context);
@@ -179,7 +197,8 @@ struct cistern_pool {
     cs_link chores; /* to send off at the next unlock */
     cs_loop *wakes[CS_MAX_WAKES];
     size_t wake_count;
-    cs_link watchers; /* calls that wait for the pool to be ready or closed */
+    cs_link watchers; /* calls that wait for the pool to be ready or closed, or for a rollback */
+    size_t lingerers; /* calls that are done, and whose results' types may still be looked up */
 
     cistern_workers *helpers, *cancellers;
     int poller, bell; /* the manager's */
@@ -285,8 +304,6 @@ cs_time cs_follow_budget_locked(cistern_pool *pool);
 
 /* ---- manager.c ---- */
 
-#define CS_LEASE_PATROL (100 * CS_MILLISECOND)
-
 /* Under `control`. */
 bool cs_start_manager(cistern_pool *pool, cistern_error **error);
 
@@ -356,7 +373,22 @@ void cs_end_lease_locked(cistern_conn *lease, cs_time now);
 void cs_revoke_locked(cs_connection *connection, cs_revocation revocation, cs_time now);
 void cs_recovered_locked(cs_connection *connection, cs_time now);
 void cs_keep_notice_locked(cistern_conn *lease, const cistern_error *notice);
+
+/* ---- leaks.c ---- */
+
+#define CS_LEASE_PATROL (100 * CS_MILLISECOND)
+
 void cs_report_leak_locked(cistern_conn *lease, const char *reason, bool reclaimed, cs_time now);
+/* For how long the lease may lie unused before it is taken back. */
+cs_time cs_hold_limit_locked(const cistern_conn *lease);
+/* Returns when to patrol again. */
+cs_time cs_patrol_leases_locked(cistern_pool *pool, cs_time now);
+/* On a helper thread. */
+void cs_inquire_locks(cs_connection *connection, cs_patience patience);
+
+/* ---- watch.c ---- */
+
+bool cs_watcher_is_answered_locked(const cistern_call *call);
 
 /* ---- listener.c, listen.c ---- */
 

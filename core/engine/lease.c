@@ -27,6 +27,7 @@ cistern_conn *cs_lease_new(cistern_pool *pool, const cistern_view *view, cistern
     lease->pool = pool;
     lease->epoch = cs_fork_epoch();
     lease->internal = view->internal;
+    lease->max_hold = view->max_hold > 0 ? cs_from_seconds(view->max_hold) : 0;
     lease->overrides = cs_overrides_init(view, lease->text);
     char *names = lease->text + settings_size;
     lease->client = view->client ? memcpy(names, view->client, client_size) : NULL;
@@ -44,18 +45,24 @@ static void detach_locked(cistern_conn *lease, cs_time now) {
     connection->lease = NULL;
 }
 
+static void note_taken_back(cistern_conn *lease, cistern_code code, const char *reason) {
+    lease->gone =
+        cistern_error_new(code, "the connection%s%s was taken back, and any open transaction rolled back: %s",
+                          lease->where ? " acquired at " : "", lease->where ? lease->where : "", reason);
+    cs_error_set(lease->gone, "outcome", "not_sent");
+}
+
 static void lose_locked(cs_connection *connection, cs_time now) {
     cistern_conn *lease = connection->lease;
-    const cs_revocation *revoked = &connection->revoked;
     const cistern_error *failure = cs_session_failure(connection->session);
-    if (revoked->reason)
-        lease->gone = cistern_error_new(
-            revoked->code, "the connection%s%s was taken back, and any open transaction rolled back: %s",
-            lease->where ? " acquired at " : "", lease->where ? lease->where : "", revoked->reason);
-    else
+    if (connection->revoked.reason) {
+        note_taken_back(lease, connection->revoked.code, connection->revoked.reason);
+    } else {
         lease->gone = cistern_error_new(CISTERN_CONNECTION_LOST, "%s",
                                         failure ? cistern_error_message(failure) : "the connection was lost");
-    cs_error_set(lease->gone, "outcome", "not_sent");
+        cs_error_set(lease->gone, "sqlstate", failure ? cistern_error_detail(failure, "sqlstate") : NULL);
+        cs_error_set(lease->gone, "outcome", "not_sent");
+    }
     detach_locked(lease, now);
     cs_return_locked(connection, now);
 }
@@ -72,6 +79,9 @@ void cs_leave_lease_locked(cistern_call *call, cs_connection *connection, cs_tim
     cistern_conn *lease = call->lease;
     lease->call = NULL;
     lease->reported = false;
+    lease->locks = CS_LOCKS_UNKNOWN;
+    if (call->job.verb >= CISTERN_STREAM && (call->sent || cs_pg_continues(call->job.verb)))
+        lease->has_more = call->job.more && !call->job.error;
     call->lease = NULL;
     cs_park_locked(connection, now);
     if (lease->connection && call->left_running) {
@@ -104,21 +114,11 @@ void cs_revoke_locked(cs_connection *connection, cs_revocation revocation, cs_ti
         lose_locked(connection, now);
 }
 
-void cs_report_leak_locked(cistern_conn *lease, const char *reason, bool reclaimed, cs_time now) {
-    const cs_slot *slot = &lease->connection->slot;
-    lease->pool->counters->leaks += !lease->reported;
-    lease->reported = true;
-    CS_EMIT(lease->pool, CISTERN_EVENT_LEAK, CS_NUMBER("id", slot->id), {"reason", reason, 0},
-            {"action", reclaimed ? "reclaimed" : "reported", 0}, CS_TEXT("client", lease->client),
-            CS_TEXT("where", lease->where), CS_TEXT("statement", *lease->statement ? lease->statement : NULL),
-            CS_NUMBER("held_for", cs_to_seconds(now - slot->since)),
-            CS_NUMBER("idle_for", cs_to_seconds(now - lease->used_at)));
-}
-
 /* Ends a call that does not hold the connection. Unlocks. */
 static void refuse_and_unlock(cistern_call *call, cistern_error *error) {
     if (call->lease->call == call)
         call->lease->call = NULL;
+    call->lease->has_more &= call->lease->connection || !cs_pg_continues(call->job.verb);
     call->lease = NULL;
     call->pool->pins--;
     cs_unlock(call->pool);
@@ -205,13 +205,17 @@ cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, co
     return call;
 }
 
-void cs_end_lease_locked(cistern_conn *lease, cs_time now) {
+static void return_connection_locked(cistern_conn *lease, cs_time now) {
     cs_connection *connection = lease->connection;
     if (connection) {
         detach_locked(lease, now);
         if (!connection->recovering)
             cs_return_locked(connection, now);
     }
+}
+
+void cs_end_lease_locked(cistern_conn *lease, cs_time now) {
+    return_connection_locked(lease, now);
     lease->pool->pins--;
 }
 
@@ -231,19 +235,40 @@ static void clean_and_relock(cistern_conn *lease, cs_time now) {
     cs_recovered_locked(connection, cs_now());
 }
 
+/* Only the holder's thread writes `call`. */
+static void stop_and_lock(cistern_conn *conn) {
+    if (conn->call)
+        abandon(conn->call);
+    cs_lock_own(conn->pool);
+    if (conn->shortcut)
+        cs_close_shortcut_locked(conn);
+}
+
+void cistern_conn_give_up(cistern_conn *conn, const char *reason) {
+    if (is_inherited(conn))
+        return;
+    stop_and_lock(conn);
+    cs_time now = cs_now();
+    if (conn->connection) {
+        const cs_slot *slot = &conn->connection->slot;
+        conn->given_up.id = slot->id;
+        conn->given_up.held_for = now - slot->since;
+        conn->given_up.idle_for = now - conn->used_at;
+        note_taken_back(conn, CISTERN_CANCELLED, reason);
+        clean_and_relock(conn, now);
+        return_connection_locked(conn, now);
+    }
+    cs_unlock_and_settle(conn->pool);
+}
+
 void cistern_release_leaked(cistern_conn *conn, const char *reason) {
     if (!conn)
         return;
     if (!is_inherited(conn)) {
         cistern_pool *pool = conn->pool;
-        /* Only the holder's thread writes `call`. */
-        if (conn->call)
-            abandon(conn->call);
+        stop_and_lock(conn);
         cs_time now = cs_now();
-        cs_lock_own(pool);
-        if (conn->shortcut)
-            cs_close_shortcut_locked(conn);
-        if (reason && conn->connection)
+        if (reason && (conn->connection || conn->given_up.id))
             cs_report_leak_locked(conn, reason, true, now);
         clean_and_relock(conn, now);
         cs_end_lease_locked(conn, now);
@@ -266,12 +291,21 @@ cistern_conn_status cistern_conn_state(const cistern_conn *conn) {
         return CISTERN_CONN_GONE;
     cs_lock(conn->pool);
     const cs_connection *connection = conn->connection;
-    cistern_conn_status status = !connection ? CISTERN_CONN_GONE
-                                 : conn->call || connection->recovering
-                                     ? CISTERN_CONN_BUSY
-                                     : cs_session_status(connection->session);
+    cistern_conn_status status = !connection              ? CISTERN_CONN_GONE
+                                 : conn->call             ? CISTERN_CONN_BUSY
+                                 : connection->inquiring  ? CISTERN_CONN_IDLE
+                                 : connection->recovering ? CISTERN_CONN_BUSY
+                                                          : cs_session_status(connection->session);
     cs_unlock(conn->pool);
     return status;
+}
+
+bool cistern_conn_has_more(const cistern_conn *conn) {
+    return conn->has_more;
+}
+
+const char *cistern_conn_where(const cistern_conn *conn) {
+    return conn->where;
 }
 
 /* A session that a helper has cannot be asked, and may have any state. */

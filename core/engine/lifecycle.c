@@ -25,7 +25,7 @@ static void clear_process_state(cistern_pool *pool) {
     pool->started = false;
     pool->helpers = pool->cancellers = NULL;
     pool->poller = pool->bell = pool->stop = -1;
-    pool->orphan_count = 0;
+    pool->orphan_count = pool->lingerers = 0;
     pool->member = NULL;
     cs_list_init(&pool->shortcuts);
     cs_list_init(&pool->chores);
@@ -196,6 +196,8 @@ void cs_begin_close(cistern_pool *pool, cs_time deadline) {
     pthread_mutex_lock(&pool->control);
     cs_lock(pool);
     pool->close_deadline = pool->closing ? cs_earlier(pool->close_deadline, deadline) : deadline;
+    if (pool->lingerers > 0 && !pool->forced)
+        cs_pool_linger(pool->logic, true, cs_now());
     if (!pool->closing)
         cs_pool_close(pool->logic, false, cs_now());
     pool->closing = true;

@@ -58,8 +58,13 @@ static void carry_out_locked(cistern_pool *pool, const cs_effect *effect) {
     }
 }
 
+/* A budget's member and the types of a last result still need a connection after the callers have gone. */
+static bool lingers_locked(const cistern_pool *pool) {
+    return !pool->forced && (pool->member || pool->lingerers > 0);
+}
+
 static void follow_closing_locked(cistern_pool *pool) {
-    if (pool->ended || cs_pool_waiting(pool->logic) > 0 || (pool->member && !pool->forced))
+    if (pool->ended || cs_pool_waiting(pool->logic) > 0 || lingers_locked(pool))
         return;
     if (!pool->stopping && pool->stop >= 0)
         cs_bell_ring(pool->stop);
@@ -81,6 +86,8 @@ static void send_off(cs_link *chores, cistern_workers *helpers) {
 }
 
 void cs_unlock(cistern_pool *pool) {
+    if (pool->closing && !pool->ended)
+        cs_pool_linger(pool->logic, lingers_locked(pool), cs_now());
     for (cs_effect effect; cs_pool_next_effect(pool->logic, &effect);)
         carry_out_locked(pool, &effect);
     if (pool->closing)
@@ -88,7 +95,7 @@ void cs_unlock(cistern_pool *pool) {
     if (!cs_list_empty(&pool->watchers)) {
         CS_EACH(link, &pool->watchers) {
             cistern_call *call = CS_CONTAINER(link, cistern_call, link);
-            if (call->awaits_ready ? pool->closing || cs_is_ready_locked(pool) : pool->ended) {
+            if (cs_watcher_is_answered_locked(call)) {
                 cs_list_remove(link);
                 cs_post_locked(pool, call);
             }

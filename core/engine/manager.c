@@ -23,40 +23,6 @@ typedef struct {
     cs_time sample_due, probe_due;
 } manager;
 
-/* An operator who sets reclaim_after wants even these back. */
-static bool may_lie_unused_locked(const cs_connection *connection) {
-    return connection->lease->kept && !connection->recovering &&
-           connection->pool->settings->reclaim_after == CS_NEVER &&
-           cs_session_status(connection->session) == CISTERN_CONN_IDLE &&
-           !cs_session_shows_state(connection->session);
-}
-
-/* The limit on a lease loosens as use falls, so those unused longest go first, one at a time. */
-static cs_time patrol_leases_locked(cistern_pool *pool, cs_time now) {
-    for (;;) {
-        cs_time due = CS_NEVER;
-        cistern_conn *oldest = NULL;
-        CS_EACH(link, cs_pool_slots(pool->logic, CS_SLOT_BUSY)) {
-            cs_connection *connection = cs_connection_at(link);
-            cistern_conn *lease = connection->lease;
-            due = lease ? now + CS_LEASE_PATROL : due;
-            if (!lease || lease->call || connection->revoked.reason || may_lie_unused_locked(connection))
-                continue;
-            cs_time unused = now - lease->used_at;
-            if (unused >= cs_pool_hold_limit(pool->logic, &connection->slot))
-                oldest = oldest && oldest->used_at <= lease->used_at ? oldest : lease;
-            else if (unused >= pool->settings->leak_after && !lease->reported)
-                cs_report_leak_locked(lease, "it has been unused for longer than leak_after", false, now);
-        }
-        if (!oldest)
-            return due;
-        const char *reason =
-            "it was left unused for longer than max_hold, or than reclaim_after in a full pool";
-        cs_report_leak_locked(oldest, reason, true, now);
-        cs_revoke_locked(oldest->connection, (cs_revocation){reason, CISTERN_CANCELLED, false}, now);
-    }
-}
-
 /* A pool with a policy gets its samples from the policy's runs. */
 static cs_time sample_locked(manager *manager, cs_time now) {
     cistern_pool *pool = manager->pool;
@@ -86,7 +52,7 @@ static cs_time probe_locked(manager *manager, cs_time now) {
 
 static cs_time keep_house_locked(manager *manager, cs_time now) {
     cistern_pool *pool = manager->pool;
-    cs_time due = cs_earlier(patrol_leases_locked(pool, now), sample_locked(manager, now));
+    cs_time due = cs_earlier(cs_patrol_leases_locked(pool, now), sample_locked(manager, now));
     due = cs_earlier(due, probe_locked(manager, now));
     due = cs_earlier(due, cs_follow_budget_locked(pool));
     if (pool->closing && now >= pool->close_deadline)

@@ -41,6 +41,7 @@ cistern_call *cs_statement_new(const cistern_conn *lease, const cistern_view *vi
     call->job.on_lease = lease != NULL;
     call->job.uncached = view->no_cache;
     call->has_job = true;
+    call->looks_up_types = !lease && (request->flags & CISTERN_LOOKS_UP_TYPES);
     call->waiter.client = view->client ? memcpy(memory + size, view->client, client_size) : NULL;
     call->query_timeout = cs_from_seconds(view->query_timeout);
     call->deadline = view->deadline > 0 ? cs_from_seconds(view->deadline) : CS_NEVER;
@@ -97,8 +98,9 @@ static void check_leftovers_locked(cistern_call *call, cs_connection *connection
         cistern_error *error = cistern_error_new(
             CISTERN_INVALID, "the statement left a transaction open, which was rolled back: "
                              "use transaction, or acquire a connection");
+        cs_error_set(error, "outcome", cs_pg_job_has_commit(&call->job) ? "unknown" : "rolled_back");
         cs_pg_job_reset(&call->job);
-        cs_pg_job_fail(&call->job, cs_error_set(error, "outcome", "rolled_back"));
+        cs_pg_job_fail(&call->job, error);
     }
 }
 
@@ -113,7 +115,9 @@ static void let_go_locked(cistern_call *call, cs_time now) {
     /* A change to the schema is one for the other connections too. */
     pool->cache_generation += call->job.stale;
     cs_unhold_locked(call);
-    pool->pins--;
+    call->lingers = call->looks_up_types && cs_pg_job_has_rare_type(&call->job);
+    pool->lingerers += call->lingers;
+    pool->pins -= !call->lingers;
     if (call->job.on_lease) {
         cs_leave_lease_locked(call, connection, now);
         return;

@@ -147,7 +147,8 @@ static void find_origin(cs_session *session, cs_patience patience) {
     cistern_result *result = cs_session_ask(session, ORIGIN, patience, NULL);
     size_t length = 0;
     const char *text = result ? cistern_result_value(result, 0, 0, &length) : NULL;
-    session->origin = (uint32_t)cs_text_hash(text ? text : "", length) + session->target->serial;
+    session->database = (uint32_t)cs_text_hash(text ? text : "", length);
+    session->origin = session->database + session->target->serial;
     cistern_result_free(result);
 }
 

@@ -89,8 +89,10 @@ typedef char *cs_script;
 struct cs_session {
     PGconn *conn;
     cs_target *target;
+    cs_role
+        role; /* that its server must keep: the target's, or a standby's where one was preferred and found */
     uint64_t serial;
-    uint32_t origin;
+    uint32_t database, origin; /* stand for the first; the second also for the pool's way to it */
     int backend_pid;
     cs_time round_trip;
     void *ssl;

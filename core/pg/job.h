@@ -34,6 +34,7 @@ typedef struct cs_pg_job {
     unsigned evictions;
     bool again;     /* it is sent once more at its sync */
     bool committed; /* its outcome is known, and only a cleaning is still to come */
+    bool more;      /* its stream or COPY goes on */
     bool stale;     /* it changed the schema, or found it changed */
 } cs_pg_job;
 
@@ -54,6 +55,10 @@ void cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory
 void cs_pg_job_init_text(cs_pg_job *job, cistern_verb verb, const char *sql);
 /* Frees the outcome, so that the job can be sent again or dropped. */
 void cs_pg_job_reset(cs_pg_job *job);
+/* Whether one of the statements that gave its result was a commit. */
+bool cs_pg_job_has_commit(const cs_pg_job *job);
+/* Whether its result has a column of a type that a client may have to look up. */
+bool cs_pg_job_has_rare_type(const cs_pg_job *job);
 /* Keeps the first error, and frees any later one. */
 void cs_pg_job_fail(cs_pg_job *job, cistern_error *error);
 

@@ -62,6 +62,47 @@ bool cs_result_is_fatal(const PGresult *pg) {
     return severity && (strcmp(severity, "FATAL") == 0 || strcmp(severity, "PANIC") == 0);
 }
 
+bool cs_result_commits(PGresult *pg) {
+    return strcmp(PQcmdStatus(pg), "COMMIT") == 0 || strcmp(PQcmdStatus(pg), "PREPARE TRANSACTION") == 0;
+}
+
+bool cs_pg_job_has_commit(const cs_pg_job *job) {
+    for (const cistern_result *part = job->result; part; part = part->next) {
+        if (part->pg && cs_result_commits(part->pg))
+            return true;
+    }
+    return false;
+}
+
+static bool is_common(Oid type) {
+    switch (type) {
+    case 16:   /* bool */
+    case 20:   /* int8 */
+    case 21:   /* int2 */
+    case 23:   /* int4 */
+    case 25:   /* text */
+    case 701:  /* float8 */
+    case 1043: /* varchar */
+    case 1184: /* timestamptz */
+    case 1700: /* numeric */
+    case 2950: /* uuid */
+    case 3802: /* jsonb */
+        return true;
+    default:
+        return false;
+    }
+}
+
+bool cs_pg_job_has_rare_type(const cs_pg_job *job) {
+    for (const cistern_result *part = job->result; part; part = part->next) {
+        for (int column = PQnfields(part->pg) - 1; column >= 0; column--) {
+            if (!is_common(PQftype(part->pg, column)))
+                return true;
+        }
+    }
+    return false;
+}
+
 size_t cs_result_payload(const PGresult *pg) {
     size_t bytes = 0;
     for (int row = PQntuples(pg) - 1; row >= 0; row--) {

@@ -20,6 +20,8 @@ void cs_result_append(cs_pg_job *job, PGresult *pg, const char *data, size_t len
 cistern_error *cs_result_error(const PGresult *pg, cistern_code code, const char *prefix);
 /* Whether an error or a notice means that the session is over. */
 bool cs_result_is_fatal(const PGresult *pg);
+/* Whether the command ended its transaction and kept the work. */
+bool cs_result_commits(PGresult *pg);
 /* The bytes of all its values. */
 size_t cs_result_payload(const PGresult *pg);
 /* libpq's message on one line, after `prefix`. */

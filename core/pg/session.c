@@ -42,6 +42,7 @@ cs_session *cs_session_new(PGconn *conn, cs_target *target) {
     session->backend_pid = PQbackendPID(conn);
     session->ssl = PQsslStruct(conn, "OpenSSL");
     session->target = cs_target_ref(target);
+    session->role = target->role;
     session->meter_start = -1;
     session->limits.result_bytes = INT64_MAX;
     int64_t unique[] = {(int64_t)session->serial, session->backend_pid, getpid(), cs_now()};
@@ -79,6 +80,11 @@ uint64_t cs_session_serial(const cs_session *session) {
 
 int cs_session_backend_pid(const cs_session *session) {
     return session->backend_pid;
+}
+
+cistern_backend cs_session_backend(const cs_session *session) {
+    int pid = session->pooler.backend_pid ? session->pooler.backend_pid : session->backend_pid;
+    return (cistern_backend){session->pooler.per_transaction ? 0 : pid, session->database};
 }
 
 cs_time cs_session_round_trip(const cs_session *session) {
@@ -140,6 +146,16 @@ void cs_session_lose(cs_session *session) {
     cs_session_break(session, cs_libpq_error(PQerrorMessage(session->conn), CISTERN_CONNECTION_LOST, LOST));
 }
 
+/* Whether the server's refusal shows that nothing of the statement was kept. */
+static bool undoes_all(const char *sqlstate, unsigned traits) {
+    /* A pooler that lost its server, or a server that lost a foreign one, cannot know. */
+    if (strncmp(sqlstate, "08", 2) == 0 || strcmp(sqlstate, "40003") == 0)
+        return false;
+    /* What cannot run in a transaction may use several of its own, unless it is refused before the first. */
+    bool never_started = strcmp(sqlstate, "42601") == 0 || strcmp(sqlstate, "25001") == 0;
+    return !(traits & CS_SQL_MAY_COMMIT) && (!(traits & CS_SQL_ALONE) || never_started);
+}
+
 cistern_error *cs_session_reject(cs_session *session, const PGresult *result, unsigned traits) {
     if (PQresultStatus(result) != PGRES_FATAL_ERROR) {
         cs_session_break(session, cistern_error_new(CISTERN_INVALID,
@@ -155,12 +171,13 @@ cistern_error *cs_session_reject(cs_session *session, const PGresult *result, un
     }
     /* The server calls a wrong number of parameters a protocol violation, which sounds like a lost link. */
     const char *routine = PQresultErrorField(result, PG_DIAG_SOURCE_FUNCTION);
-    bool miscounted = routine && strcmp(routine, "exec_bind_message") == 0 &&
-                      strcmp(PQresultErrorField(result, PG_DIAG_SQLSTATE), "08P01") == 0;
+    const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    bool miscounted = routine && strcmp(routine, "exec_bind_message") == 0 && strcmp(sqlstate, "08P01") == 0;
     cistern_error *error = miscounted
                                ? cs_result_error(result, CISTERN_INVALID, "wrong number of parameters: ")
                                : cs_result_error(result, CISTERN_SERVER, "");
-    return cs_error_set(error, "outcome", traits & CS_SQL_MAY_COMMIT ? "unknown" : "rolled_back");
+    return cs_error_set(error, "outcome",
+                        miscounted || undoes_all(sqlstate, traits) ? "rolled_back" : "unknown");
 }
 
 cistern_error *cs_session_accept(cs_session *session, PGresult *result, unsigned traits) {
@@ -371,11 +388,11 @@ static bool is_on(const cs_session *session, const char *setting) {
 }
 
 bool cs_session_fits_role(const cs_session *session) {
-    if (session->target->role == CS_ROLE_ANY || !PQparameterStatus(session->conn, "in_hot_standby"))
+    if (session->role == CS_ROLE_ANY || !PQparameterStatus(session->conn, "in_hot_standby"))
         return true;
     bool standby = is_on(session, "in_hot_standby");
     bool read_only = standby || is_on(session, "default_transaction_read_only");
-    switch (session->target->role) {
+    switch (session->role) {
     case CS_ROLE_READ_WRITE:
         return !read_only;
     case CS_ROLE_READ_ONLY:

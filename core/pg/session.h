@@ -82,6 +82,8 @@ int cs_session_fd(const cs_session *session);
 /* Unique in this process, and never 0. */
 uint64_t cs_session_serial(const cs_session *session);
 int cs_session_backend_pid(const cs_session *session);
+/* The server's own backend, also behind a pooler. Its pid is 0 if each transaction may have another. */
+cistern_backend cs_session_backend(const cs_session *session);
 /* How long a trivial statement took when the session was last initialised. */
 cs_time cs_session_round_trip(const cs_session *session);
 

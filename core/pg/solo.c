@@ -58,8 +58,10 @@ bool cs_solo_continue(cs_session *session, cs_pg_job *job) {
 }
 
 static void hand_over(cs_session *session, cs_link *finished) {
-    if (session->solo.job)
+    if (session->solo.job) {
+        session->solo.job->more = true;
         cs_session_finish(session, session->solo.job, finished);
+    }
     session->solo.job = NULL;
 }
 
@@ -120,7 +122,7 @@ static bool read_result(cs_session *session, cs_link *finished) {
                status == PGRES_EMPTY_QUERY) {
         error = cs_session_accept(session, result, session->solo.traits);
         session->solo.traits &= ~(unsigned)CS_SQL_COMMIT;
-        if (strcmp(PQcmdStatus(result), "COMMIT") == 0)
+        if (cs_result_commits(result))
             session->solo.traits |= CS_SQL_MAY_COMMIT;
         if (job) {
             cs_result_append(job, result, NULL, 0);

@@ -10,7 +10,6 @@
 
 #define STATE "cistern.state"
 #define SPARES "cistern.spare_calls"
-#define LEASE "cistern.lease"
 
 enum {
     PREPARE_FLAG = 0x100,
@@ -19,141 +18,70 @@ enum {
     MOST_SPARE_CALLS = 1024
 };
 
-typedef struct {
-    cs_link leases, ready;
-    lua_Integer tickets;
-    int spare_calls;
-} state;
-
-typedef struct {
-    csl_held held;
-    cs_link link; /* in the state's list */
-    cistern_conn *conn;
-    const char *ended; /* how */
-} lease;
-
 /* Every function of this file has two upvalues: the state, and a list of calls to use again. */
 #define SPARE_CALLS lua_upvalueindex(2)
 
-static state *state_of(lua_State *L) {
-    return lua_touserdata(L, lua_upvalueindex(1));
-}
-
-/* ---- Leases ---- */
-
-static void end_lease(lease *lease, const char *how, bool leaked) {
-    cistern_conn *conn = lease->conn;
-    if (!conn)
-        return;
-    lease->conn = NULL;
-    lease->ended = how;
-    cs_list_remove(&lease->link);
-    cs_list_remove(&lease->held.link);
-    cistern_release_leaked(conn, leaked ? how : NULL);
-}
-
-static void let_lease_go(csl_held *held, const char *reason) {
-    end_lease(CS_CONTAINER(held, lease, held), reason, true);
-}
-
-static int collect_lease(lua_State *L) {
-    end_lease(lua_touserdata(L, 1), "it was garbage-collected", true);
-    return 0;
-}
-
-static int release(lua_State *L) {
-    end_lease(luaL_checkudata(L, 1, LEASE), "it was released", false);
-    return 0;
-}
-
 void csl_release_leases(lua_State *L) {
     lua_getfield(L, LUA_REGISTRYINDEX, STATE);
-    state *state = lua_touserdata(L, -1);
+    csl_state *state = lua_touserdata(L, -1);
     lua_pop(L, 1);
-    while (state && !cs_list_empty(&state->leases))
-        end_lease(CS_CONTAINER(state->leases.next, lease, link), "its task ended", true);
-}
-
-static int lease_state(lua_State *L) {
-    static const char *const names[] = {
-        [CISTERN_CONN_IDLE] = "idle",
-        [CISTERN_CONN_IN_TRANSACTION] = "transaction",
-        [CISTERN_CONN_FAILED_TRANSACTION] = "failed",
-        [CISTERN_CONN_BUSY] = "busy",
-        [CISTERN_CONN_GONE] = "gone",
-    };
-    const lease *lease = luaL_checkudata(L, 1, LEASE);
-    lua_pushstring(L, lease->conn ? names[cistern_conn_state(lease->conn)] : "released");
-    return 1;
-}
-
-static int has_session_state(lua_State *L) {
-    const lease *lease = luaL_checkudata(L, 1, LEASE);
-    lua_pushboolean(L, lease->conn && cistern_conn_has_session_state(lease->conn));
-    return 1;
-}
-
-static int shows_session_state(lua_State *L) {
-    const lease *lease = luaL_checkudata(L, 1, LEASE);
-    lua_pushboolean(L, lease->conn && cistern_conn_shows_session_state(lease->conn));
-    return 1;
-}
-
-static int is_anothers(lua_State *L) {
-    const lease *lease = luaL_checkudata(L, 1, LEASE);
-    lua_pushboolean(L, lease->conn && csl_is_anothers(L, &lease->held));
-    return 1;
-}
-
-static int keep(lua_State *L) {
-    const lease *lease = luaL_checkudata(L, 1, LEASE);
-    if (lease->conn)
-        cistern_conn_keep(lease->conn);
-    return 0;
-}
-
-/* In the shape of a failure, or true if there is none. */
-static int take_notice(lua_State *L) {
-    const lease *lease = luaL_checkudata(L, 1, LEASE);
-    return csl_push_outcome(L, lease->conn ? cistern_conn_take_notice(lease->conn) : NULL);
+    if (state)
+        csl_release_leases_of(state);
 }
 
 /* ---- Calls ---- */
 
-static void end_call(csl_call *call) {
+static void clear_alarm(csl_call *call) {
+    cistern_call *alarm = call->alarm;
+    call->alarm = NULL;
+    cistern_call_free(alarm);
+}
+
+void csl_end_call(csl_call *call) {
     cistern_call *inner = call->call;
     call->call = NULL;
     cistern_call_free(inner);
+    clear_alarm(call);
     cistern_result_free(call->result);
     call->result = NULL;
-    cs_list_remove(&call->held.link);
+    cistern_error_free(call->deadlock);
+    call->deadlock = NULL;
+    while (cs_list_pop_front(&call->stuck))
+        continue;
+    csl_untie(&call->held);
     cs_list_remove(&call->ready);
     if (call->waker)
         csl_return_waker(call->waker);
     call->waker = NULL;
 }
 
+static void orphan_call(csl_held *held) {
+    csl_end_call(CS_CONTAINER(held, csl_call, held));
+}
+
 static void let_call_go(csl_held *held, const char *reason) {
     (void)reason;
-    end_call(CS_CONTAINER(held, csl_call, held));
+    orphan_call(held);
 }
 
 static int collect_call(lua_State *L) {
-    end_call(lua_touserdata(L, 1));
+    csl_end_call(lua_touserdata(L, 1));
     return 0;
 }
 
 csl_call *csl_new_call(lua_State *L) {
     csl_call *call = csl_new_object(L, sizeof *call, CSL_CALL);
     call->held.let_go = let_call_go;
+    call->held.orphaned = orphan_call;
     cs_list_init(&call->held.link);
+    cs_list_init(&call->stuck);
     cs_list_init(&call->ready);
     return call;
 }
 
 /* A userdata with a finalizer is the dearest thing that a query would leave to the collector. */
 static csl_call *push_spare_call(lua_State *L) {
-    state *state = state_of(L);
+    csl_state *state = csl_state_of(L);
     if (state->spare_calls == 0)
         return csl_new_call(L);
     lua_rawgeti(L, SPARE_CALLS, state->spare_calls);
@@ -163,7 +91,7 @@ static csl_call *push_spare_call(lua_State *L) {
 }
 
 static void keep_spare_call(lua_State *L, int index) {
-    state *state = state_of(L);
+    csl_state *state = csl_state_of(L);
     if (state->spare_calls < MOST_SPARE_CALLS) {
         lua_pushvalue(L, index);
         lua_rawseti(L, SPARE_CALLS, state->spare_calls + 1);
@@ -179,17 +107,32 @@ static bool is_done(const csl_call *call) {
     return !call->call || cistern_call_done(call->call);
 }
 
+bool csl_wait_is_over(const csl_call *call) {
+    return is_done(call) || (call->alarm && cistern_call_done(call->alarm));
+}
+
+void csl_notify_when_over(csl_call *call, void (*notify)(void *context), void *context) {
+    cistern_call_notify(call->call, notify, context);
+    if (call->alarm)
+        cistern_call_notify(call->alarm, notify, context);
+}
+
 static int started(lua_State *L, const csl_call *call, cistern_error *error) {
     return call->call ? 1 : csl_push_failure(L, error);
 }
 
 /* The view is a table that the Lua layer made, and that keeps its strings alive: { client, acquire_timeout,
- * query_timeout, internal, no_cache, { a setting's name, its value, ... } }. */
+ * query_timeout, internal, no_cache, { a setting's name, its value, ... }, max_hold, past_max }. */
 static cistern_view read_view(lua_State *L, int index, int deadline_index,
                               cistern_setting settings[CISTERN_MAX_SETTINGS]) {
     cistern_view view = CISTERN_INIT(cistern_view, .deadline = lua_tonumber(L, deadline_index));
     if (!lua_istable(L, index))
         return view;
+    lua_rawgeti(L, index, 7);
+    lua_rawgeti(L, index, 8);
+    view.max_hold = lua_tonumber(L, -2);
+    view.past_max = lua_toboolean(L, -1);
+    lua_pop(L, 2);
     for (int i = 1; i <= 6; i++)
         lua_rawgeti(L, index, i);
     view.client = lua_type(L, -6) == LUA_TSTRING ? lua_tostring(L, -6) : NULL;
@@ -216,13 +159,16 @@ static int dispatch(lua_State *L, const cistern_request *request) {
     csl_call *call = push_spare_call(L);
     cistern_error *error = NULL;
     cistern_pool *pool = csl_test_pool(L, 1);
-    if (pool) {
+    csl_lease *lease = pool ? NULL : luaL_checkudata(L, 1, CSL_LEASE);
+    call->lease = lease;
+    call->pool = lease ? lease->pool : pool;
+    if (!lease) {
         call->call = cistern_call_pool(pool, &view, request, &error);
         return started(L, call, error);
     }
-    const lease *lease = luaL_checkudata(L, 1, LEASE);
-    if (!lease->conn)
+    if (lease->ended)
         return luaL_error(L, "attempt to use a released connection: %s", lease->ended);
+    csl_note_use(L, lease);
     call->call = cistern_call_conn(lease->conn, &view, request, &error);
     return started(L, call, error);
 }
@@ -242,7 +188,7 @@ static int check_and_dispatch(lua_State *L, const cistern_request *request, cons
 static int send_request(lua_State *L) {
     int verb = (int)lua_tointeger(L, 4);
     cistern_request request = CISTERN_INIT(cistern_request, .verb = (cistern_verb)(verb & (PREPARE_FLAG - 1)),
-                                           .prepare = verb & PREPARE_FLAG);
+                                           .prepare = verb & PREPARE_FLAG, .flags = CISTERN_LOOKS_UP_TYPES);
     request.sql = lua_tolstring(L, 5, &request.sql_length);
     csl_few_params few;
     const unsigned char *forms;
@@ -281,6 +227,7 @@ static int acquire(lua_State *L) {
     view.where = find_caller(L, luaL_checkstring(L, 4), where, sizeof where);
     csl_call *call = csl_new_call(L);
     cistern_error *error = NULL;
+    call->pool = pool;
     call->call = cistern_call_acquire(pool, &view, &error);
     return started(L, call, error);
 }
@@ -302,29 +249,31 @@ static int close_pool(lua_State *L) {
     return watch_pool(L, cistern_call_close);
 }
 
-/* NULL if the call succeeded, or did so earlier and still has its result. */
-static cistern_error *take_outcome(csl_call *call) {
+cistern_error *csl_take_outcome(lua_State *L, csl_call *call) {
     if (!call->call)
         return call->result ? NULL : cistern_error_new(CISTERN_CANCELLED, "the call's request has ended");
     cistern_error *error = cistern_call_take_error(call->call);
-    if (error)
-        end_call(call);
-    else if (!call->result)
+    if (error) {
+        error = csl_explain_timeout(L, call, error);
+        csl_end_call(call);
+    } else if (!call->result) {
         call->result = cistern_call_take_result(call->call);
+    }
     return error;
 }
 
 static int finish(lua_State *L) {
     csl_call *call = check_call(L);
-    cistern_error *error = take_outcome(call);
-    end_call(call);
+    cistern_error *error = csl_take_outcome(L, call);
+    csl_end_call(call);
     return csl_push_outcome(L, error);
 }
 
 /* Leaves the call open, so that take_rows can give what a script did before it failed. */
 static int take_error(lua_State *L) {
-    const csl_call *call = check_call(L);
-    return csl_push_outcome(L, call->call ? cistern_call_take_error(call->call) : NULL);
+    csl_call *call = check_call(L);
+    cistern_error *error = call->call ? cistern_call_take_error(call->call) : NULL;
+    return csl_push_outcome(L, csl_explain_timeout(L, call, error));
 }
 
 /* Of a call that is done. Nothing if it has no result. */
@@ -337,24 +286,6 @@ static int type_base(lua_State *L) {
     return call->result != NULL;
 }
 
-static int take_lease(lua_State *L) {
-    csl_call *call = check_call(L);
-    lease *taken = csl_new_object(L, sizeof *taken, LEASE);
-    cistern_error *error = take_outcome(call);
-    if (error)
-        return csl_push_failure(L, error);
-    taken->held.let_go = let_lease_go;
-    cs_list_init(&taken->held.link);
-    if (!csl_tie_to_request(L, &taken->held)) {
-        end_call(call);
-        return csl_push_failure(L, cs_error_memory());
-    }
-    taken->conn = cistern_call_take_conn(call->call);
-    cs_list_push_back(&state_of(L)->leases, &taken->link);
-    end_call(call);
-    return 1;
-}
-
 /* (call, plans, arrays, shape). If a column's type has no plan it returns false and the types, and can be
  * called again. Once it has given rows, the call may be another's, and must not be touched. */
 static int take_rows(lua_State *L) {
@@ -362,16 +293,16 @@ static int take_rows(lua_State *L) {
     bool arrays = lua_toboolean(L, 3);
     csl_shape shape = (csl_shape)lua_tointeger(L, 4);
     luaL_checktype(L, 2, LUA_TTABLE);
-    cistern_error *error = take_outcome(call);
+    cistern_error *error = csl_take_outcome(L, call);
     if (error)
         return csl_push_failure(L, error);
     int count = csl_push_result(L, call->result, 2, arrays, shape, &error);
     if (error) {
-        end_call(call);
+        csl_end_call(call);
         return csl_push_failure(L, error);
     }
     if (lua_toboolean(L, -count)) {
-        end_call(call);
+        csl_end_call(call);
         keep_spare_call(L, 1);
     }
     return count;
@@ -384,7 +315,22 @@ static int done(lua_State *L) {
     return 1;
 }
 
-static void nudge_loop(void) {
+static int wait_is_over(lua_State *L) {
+    lua_pushboolean(L, csl_wait_is_over(check_call(L)));
+    return 1;
+}
+
+/* (call, seconds or nil for none). Has waits for the call end by then. False if it set none. */
+static int set_alarm(lua_State *L) {
+    csl_call *call = check_call(L);
+    clear_alarm(call);
+    if (!is_done(call) && !lua_isnoneornil(L, 2))
+        call->alarm = cistern_call_signal(NULL, lua_tonumber(L, 2), NULL);
+    lua_pushboolean(L, call->alarm != NULL);
+    return 1;
+}
+
+void csl_nudge_loop(void) {
     cs_loop *loop = cs_loop_current(NULL);
     if (loop)
         cs_loop_nudge(loop);
@@ -392,34 +338,35 @@ static void nudge_loop(void) {
 
 static int block(lua_State *L) {
     csl_call *call = check_call(L);
-    if (call->call)
-        cistern_call_wait(call->call);
+    while (!csl_wait_is_over(call))
+        cs_loop_turn(cs_loop_current(NULL), true);
     /* The wait may have used up a wake-up that was meant for an event loop on this thread. */
-    if (!cs_list_empty(&state_of(L)->ready))
-        nudge_loop();
+    if (!cs_list_empty(&csl_state_of(L)->ready))
+        csl_nudge_loop();
     return 0;
 }
 
 static void note_ready(void *context) {
     csl_call *call = context;
-    cs_list_push_back(call->ready_list, &call->ready);
-    nudge_loop();
+    if (cs_list_empty(&call->ready))
+        cs_list_push_back(call->ready_list, &call->ready);
+    csl_nudge_loop();
 }
 
-/* Returns a ticket that next_ready will give once the call is done, or nothing if it is already. */
+/* Returns a ticket that next_ready will give once the wait is over, or nothing if it is already. */
 static int enlist(lua_State *L) {
     csl_call *call = check_call(L);
-    if (is_done(call))
+    if (csl_wait_is_over(call))
         return 0;
-    call->ready_list = &state_of(L)->ready;
-    call->ticket = ++state_of(L)->tickets;
-    cistern_call_notify(call->call, note_ready, call);
+    call->ready_list = &csl_state_of(L)->ready;
+    call->ticket = ++csl_state_of(L)->tickets;
+    csl_notify_when_over(call, note_ready, call);
     lua_pushinteger(L, call->ticket);
     return 1;
 }
 
 static int next_ready(lua_State *L) {
-    cs_link *link = cs_list_pop_front(&state_of(L)->ready);
+    cs_link *link = cs_list_pop_front(&csl_state_of(L)->ready);
     if (!link)
         return 0;
     lua_pushinteger(L, CS_CONTAINER(link, csl_call, ready)->ticket);
@@ -444,8 +391,8 @@ static int loop_run(lua_State *L) {
 static void make_state(lua_State *L) {
     lua_newtable(L);
     lua_setfield(L, LUA_REGISTRYINDEX, SPARES);
-    state *fresh = lua_newuserdata(L, sizeof *fresh);
-    *fresh = (state){0};
+    csl_state *fresh = lua_newuserdata(L, sizeof *fresh);
+    *fresh = (csl_state){0};
     cs_list_init(&fresh->leases);
     cs_list_init(&fresh->ready);
     lua_setfield(L, LUA_REGISTRYINDEX, STATE);
@@ -469,17 +416,11 @@ void csl_open_calls(lua_State *L) {
         {"close", close_pool},
         {"finish", finish},
         {"take_error", take_error},
-        {"take_notice", take_notice},
-        {"take_lease", take_lease},
         {"take_rows", take_rows},
-        {"release", release},
-        {"lease_state", lease_state},
-        {"has_session_state", has_session_state},
-        {"shows_session_state", shows_session_state},
-        {"is_anothers", is_anothers},
-        {"keep", keep},
         {"type_base", type_base},
         {"done", done},
+        {"wait_is_over", wait_is_over},
+        {"set_alarm", set_alarm},
         {"block", block},
         {"enlist", enlist},
         {"next_ready", next_ready},
@@ -488,9 +429,12 @@ void csl_open_calls(lua_State *L) {
         {NULL, NULL},
     };
     csl_define_type(L, CSL_CALL, NULL, collect_call);
-    csl_define_type(L, LEASE, NULL, collect_lease);
     push_upvalues(L);
     luaL_setfuncs(L, functions, 2);
+    lua_getfield(L, LUA_REGISTRYINDEX, STATE);
+    csl_open_leases(L);
+    lua_getfield(L, LUA_REGISTRYINDEX, STATE);
+    csl_open_deadlocks(L);
 
     lua_newtable(L);
     csl_set_integer(L, "query", CISTERN_QUERY);

@@ -20,7 +20,7 @@ static void let_go(csl_held *held, const char *reason) {
         return;
     self->listener = NULL;
     self->ended = reason;
-    cs_list_remove(&held->link);
+    csl_untie(held);
     cistern_listener_free(listener);
 }
 

@@ -1,5 +1,6 @@
 -- A leased connection.
 local core = require "cistern.core"
+local deadlocks = require "cistern.deadlocks"
 local loops = require "cistern.loops"
 local request = require "cistern.request"
 local statements = require "cistern.statements"
@@ -11,6 +12,7 @@ local CONFLICTS = { ["40001"] = true, ["40P01"] = true }
 ---@class cistern.Connection: cistern.Statements
 ---@field depth integer how many calls of `transaction` are under way
 ---@field transient? boolean leased for one call of a pool's method
+---@field bound? boolean a function has it, and its transaction ends if that function's coroutine does
 ---@field doomed? boolean a statement failed in a way that the server's transaction may not show
 ---@field conflicted? boolean a statement met a serialization failure or a deadlock
 ---@field stream_open? cistern.Stream
@@ -51,23 +53,56 @@ function Connection:settled_state()
 end
 
 function Connection:note_failure(code, details)
-  self.conflicted = self.conflicted or CONFLICTS[code]
+  self.conflicted = self.conflicted or CONFLICTS[details.sqlstate or code]
   self.doomed = self.doomed or not details.sqlstate
 end
 
-local function restore(conn, expires, returned, ...)
-  conn.expires = expires
+-- A function's use of a connection. Lua 5.4 closes it if coroutine.close skips the code after the pcall; in nginx,
+-- the binding finds that the coroutine has ended.
+local Use = {}
+
+function Use:__close()
+  local conn = self.conn
+  if conn and self.borrowed then
+    conn:release()
+  elseif conn then
+    core.take_back(conn.target)
+  end
+end
+
+local function finish(use, returned, ...)
+  local conn = use.conn
+  use.conn = nil
+  if use.borrowed and not (returned and conn.stream_open) then
+    conn:release()
+  else
+    conn.expires, conn.bound = use.expires, use.nested
+    if not use.nested then
+      core.bind(conn.target, false)
+    end
+  end
   if not returned then
     error(..., 0)
   end
   return ...
 end
 
+local function run_bound(conn, borrowed, expires, work, ...)
+  local use =
+    setmetatable({ conn = conn, borrowed = borrowed, expires = conn.expires, nested = conn.bound }, Use)
+  if not conn.bound then
+    core.bind(conn.target, true)
+  end
+  conn.expires, conn.bound = expires, true
+  -- One round. Lua 5.4 closes a loop's fourth value, and LuaJIT, which cannot parse <close>, ignores it.
+  for _ in rawget, use, "conn", use do -- luacheck: ignore 512
+    return finish(use, pcall(work, conn, ...))
+  end
+end
+
 ---Runs `work(self, ...)` under one deadline.
 function Connection:on_connection(work, ...)
-  local outer = self.expires
-  self.expires = request.expiry(self)
-  return restore(self, outer, pcall(work, self, ...))
+  return run_bound(self, false, request.expiry(self), work, ...)
 end
 
 ---@param source cistern.Source
@@ -82,7 +117,7 @@ function connection.acquire(source, expires)
   if loop then
     call, message, code, details = core.acquire(source.target, source.view, expires, LIBRARY)
     if call then
-      loop.wait(call)
+      deadlocks.wait(loop, call, source.pool)
       lease, message, code, details = core.take_lease(call)
     end
   end
@@ -100,25 +135,17 @@ function connection.acquire(source, expires)
   }, Connection))
 end
 
-local Loan = {}
-
--- coroutine.close skips the code after a pcall.
-function Loan:__close()
-  if self.conn then
-    self.conn:release()
+---Gives a borrowed connection that was lost another session.
+---@return boolean
+function Connection:reconnect()
+  local source = { target = self.pool.handle, pool = self.pool, view = self.view }
+  local fresh = connection.acquire(source --[[@as cistern.Source]], self.expires)
+  if fresh then
+    self:release()
+    self.target = fresh.target
+    core.bind(self.target, true)
   end
-end
-
-local function give_back(loan, returned, ...)
-  local conn = loan.conn
-  loan.conn = nil
-  if not (returned and conn.stream_open) then
-    conn:release()
-  end
-  if not returned then
-    error(..., 0)
-  end
-  return ...
+  return fresh ~= nil
 end
 
 ---Runs `work(conn, ...)` on a connection of its own, which an open stream keeps until it ends.
@@ -132,12 +159,8 @@ function connection.borrow(source, work, ...)
   if not conn then
     return nil, message, code, details
   end
-  conn.expires, conn.transient = expires, true
-  local loan = setmetatable({ conn = conn }, Loan)
-  -- One round. Lua 5.4 closes a loop's fourth value, and LuaJIT, which cannot parse <close>, ignores it.
-  for _ in rawget, loan, "conn", loan do -- luacheck: ignore 512
-    return give_back(loan, pcall(work, conn, ...))
-  end
+  conn.transient = true
+  return run_bound(conn, true, expires, work, ...)
 end
 
 return connection

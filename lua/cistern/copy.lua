@@ -45,7 +45,7 @@ local function send_all(conn, next_piece)
 end
 
 local function is_open(conn)
-  return core.lease_state(conn.target) == "busy"
+  return core.has_more(conn.target) and core.lease_state(conn.target) ~= "released"
 end
 
 ---@param conn cistern.Connection
@@ -71,13 +71,15 @@ function copy.into(conn, sql, data)
   if not returned then
     error(sent, 0)
   end
+  -- The COPY's end was never sent.
+  details.outcome = "rolled_back"
   return nil, message, code, details
 end
 
 local function receive_all(conn, sql, sink)
   local data, affected, code, details = request.run(conn, verbs.copy_out, shapes.copied, sql)
   while data do
-    local taken, problem
+    local has_more, taken, problem = core.has_more(conn.target), nil, nil
     if data ~= "" then
       taken, problem = sink(data)
     end
@@ -86,7 +88,7 @@ local function receive_all(conn, sql, sink)
       return nil, "the COPY was stopped by its receiver" .. cause, "cancelled", { outcome = "unknown" }
     end
     local total = affected
-    if not is_open(conn) then
+    if not has_more then
       return request.summary { affected = total }
     end
     data, affected, code, details = request.fetch(conn, shapes.copied)

@@ -86,6 +86,17 @@
 ---@field has_session_state fun(lease: userdata): boolean
 ---@field shows_session_state fun(lease: userdata): boolean
 ---@field is_anothers fun(lease: userdata): boolean whether an nginx request other than this one holds it
+---@field has_more fun(lease: userdata): boolean whether its stream or COPY has yet to give its end
+---@field bind fun(lease: userdata, bound: boolean) to the running coroutine, or to none
+---@field take_back fun(lease: userdata)
+---@field next_undoing fun(): userdata?
+---@field may_hold_more fun(call: userdata): boolean
+---@field find_stuck fun(call: userdata, blocks: boolean?, waited: number): boolean
+---@field is_deadlocked fun(call: userdata): boolean
+---@field list_backends fun(call: userdata): integer?, integer[]
+---@field break_deadlock fun(call: userdata, blocker?: integer)
+---@field set_alarm fun(call: userdata, seconds?: number): boolean
+---@field wait_is_over fun(call: userdata): boolean
 ---@field keep fun(lease: userdata)
 ---@field type_base fun(call: userdata): integer?
 ---@field done fun(call: userdata): boolean
@@ -96,6 +107,8 @@
 ---@field loop_run fun()
 ---@field nginx_symbols fun(): true?, string?, string?, table?
 ---@field nginx_attach fun(): true?, string?, string?, table?
+---@field nginx_learn_coroutines fun(fresh: thread): boolean
+---@field nginx_is_foreign fun(): boolean
 ---@field nginx_add_waker fun(semaphore: any): integer, userdata
 ---@field nginx_park fun(call: userdata): integer?
 ---@field param_text fun(value: any): string?, string?

@@ -1,15 +1,16 @@
 -- Sending one request and reading its result, for pools, views and leased connections alike.
 local core = require "cistern.core"
+local deadlocks = require "cistern.deadlocks"
 local loops = require "cistern.loops"
 local suspects = require "cistern.suspects"
 local types = require "cistern.types"
 
 local unpack = table.unpack or rawget(_G, "unpack")
 local check, leave, now = loops.check, loops.leave, core.now
-local send, take_rows = core.send, core.take_rows
+local send, take_rows, wait = core.send, core.take_rows, deadlocks.wait
 local QUERY, ONE = core.verbs.query, core.shapes.one
 local BATCH, CHECKED = core.verbs.batch, core.verbs.checked
-local HOUSEKEEPING = { false, false, false, true }
+local HOUSEKEEPING = { false, false, false, true, false, false, false, true }
 
 ---What pools, views and connections have in common.
 ---@class cistern.Source
@@ -44,7 +45,7 @@ local function learn_types(source, loop, decoding, numbers, expires)
   if not call then
     return nil, message, code
   end
-  loop.wait(call)
+  wait(loop, call, source.pool)
   local answered_from = core.type_base(call)
   local rows
   rows, message, code = take_rows(call, types.LOOK_UP_PLANS, true, ONE)
@@ -67,7 +68,7 @@ local function complete(source, loop, shape, expires, call, message, code, detai
   if not call then
     return failed(source, message, code, details)
   end
-  loop.wait(call)
+  wait(loop, call, source.pool)
   local decoding = source.decoding or source.pool.root_decoding
   local rows, extra
   rows, extra, code, details = take_rows(call, decoding.plans, source.arrays, shape)
@@ -92,7 +93,7 @@ local function describe_parameters(conn, loop, decoding, expires, sql, ...)
   local call, message, code, details = send(conn.target, conn.view, expires, core.verbs.describe, sql, ...)
   local found
   if call then
-    loop.wait(call)
+    wait(loop, call, conn.pool)
     found, message, code, details = take_rows(call, decoding.plans, false, core.shapes.parameters)
   end
   if not found then

@@ -10,6 +10,7 @@ local verbs, shapes = core.verbs, core.shapes
 ---@field source cistern.Source the connection, under the stream's own deadline
 ---@field rows table[]
 ---@field index integer
+---@field failure? { [1]: string, [2]: string, [3]: table } which each later call gives too
 ---@overload fun(): table?
 local Stream = {}
 Stream.__index = Stream
@@ -27,10 +28,11 @@ end
 function Stream:take(rows, message, code, details)
   if code == "invalid" then
     self:close() -- a row that cannot be decoded leaves the rest on their way
-  elseif not rows or core.lease_state(self.conn.target) ~= "busy" then
+  elseif not rows or not core.has_more(self.conn.target) then
     self:let_go()
   end
   self.rows, self.index = rows or {}, 0
+  self.failure = not rows and { message, code, details } or nil
   return rows, message, code, details
 end
 
@@ -41,13 +43,13 @@ end
 ---@return table? details
 function Stream:next()
   while not self.rows[self.index + 1] do
-    if not self.conn then
+    local failure = self.failure
+    if failure then
+      return nil, failure[1], failure[2], failure[3]
+    elseif not self.conn then
       return nil
     end
-    local rows, message, code, details = self:take(request.fetch(self.source, shapes.one))
-    if not rows then
-      return nil, message, code, details
-    end
+    self:take(request.fetch(self.source, shapes.one))
   end
   self.index = self.index + 1
   return self.rows[self.index]
@@ -67,8 +69,9 @@ end
 function Stream:close()
   local conn = self.conn
   if conn and not (conn.transient and conn.depth == 0) then
-    while core.lease_state(conn.target) == "busy" and request.fetch(self.source, shapes.total) do
-      self.index = 0
+    local reading = core.lease_state(conn.target) ~= "released"
+    while reading and core.has_more(conn.target) do
+      reading = request.fetch(self.source, shapes.total)
     end
   end
   self:let_go()
@@ -76,6 +79,13 @@ function Stream:close()
 end
 
 Stream.__close = Stream.close
+
+---Stops a stream that its reader did not. What it has not yet given must not pass for the end of the rows.
+function Stream:cut_short()
+  self:close()
+  self.failure =
+    { "its transaction ended before its rows were all read", "cancelled", { outcome = "unknown" } }
+end
 
 local streams = {}
 

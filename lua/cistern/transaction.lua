@@ -134,14 +134,18 @@ local function attempt(conn, begin, savepoint, body, ...)
   conn.doomed = false
   local results = pack(pcall(body, conn, ...))
   if conn.stream_open then
-    conn.stream_open:close()
+    conn.stream_open:cut_short()
   end
   local committed, details = false, results[5]
   if results[1] and results[2] ~= false and (results[2] ~= nil or results[3] == nil) then
     local outcome = pack(true, commit(conn, savepoint))
     committed = outcome[2] ~= nil
     -- A conflict that a savepoint absorbed is no reason to repeat work that may have committed.
-    if not (committed or savepoint) and outcome[5].outcome == "unknown" then
+    if
+      not (committed or savepoint)
+      and outcome[5].outcome == "unknown"
+      and outcome[5].sqlstate ~= "40001"
+    then
       conn.conflicted = false
     end
     results = committed and results or outcome
@@ -169,7 +173,9 @@ local function pause_before_retry(conn, tries)
     return false
   end
   loops.wait_signal(nil, pause)
-  return core.lease_state(conn.target) == "idle"
+  local state = core.lease_state(conn.target)
+  -- A standby ends the whole session of a transaction that conflicts with its recovery.
+  return state == "idle" or state == "gone" and conn.transient and conn:reconnect()
 end
 
 ---Runs `body(conn, ...)` in a transaction, or under a savepoint if one is open.

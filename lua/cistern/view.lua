@@ -4,10 +4,19 @@ local core = require "cistern.core"
 local fail = require "cistern.fail"
 local types = require "cistern.types"
 
-local OPTIONS =
-  { "client", "acquire_timeout", "query_timeout", "deadline", "rows", "types", "settings", "cache" }
+local OPTIONS = {
+  "client",
+  "acquire_timeout",
+  "query_timeout",
+  "deadline",
+  "rows",
+  "types",
+  "settings",
+  "cache",
+  "max_hold",
+}
 local MOST_SETTINGS = 64
-local DURATIONS = { "acquire_timeout", "query_timeout", "deadline" }
+local DURATIONS = { "acquire_timeout", "query_timeout", "deadline", "max_hold" }
 -- To the core 0 means the pool's own setting, so no wait at all is the shortest one.
 local SHORTEST = 1e-9
 
@@ -15,7 +24,7 @@ local function read_durations(options)
   local seconds = {}
   for _, name in ipairs(DURATIONS) do
     local value = options[name]
-    if value == false and name == "query_timeout" then
+    if value == false and (name == "query_timeout" or name == "max_hold") then
       seconds[name] = math.huge
     elseif value ~= nil and (value ~= false or name ~= "deadline") then
       local duration, message, code, details = core.duration(name, value)
@@ -122,6 +131,7 @@ return function(parent, given)
       false,
       options.cache == false,
       settings,
+      seconds.max_hold or false,
     },
     deadline = seconds.deadline,
     arrays = options.rows == "array",

@@ -33,6 +33,10 @@ typedef struct cistern_view {
     const cistern_setting *settings;
     size_t setting_count;
     bool no_cache; /* its statements are planned afresh each time */
+    /* How long its leases may lie unused, in place of the pool's and the client rule's. INFINITY is for ever.
+     */
+    double max_hold;
+    bool past_max; /* housekeeping for which one more connection is opened, within `limit`, if none is free */
 } cistern_view;
 
 typedef struct cistern_param {
@@ -55,6 +59,9 @@ CISTERN_API cistern_result *cistern_conn_query(cistern_conn *conn, const cistern
 CISTERN_API void cistern_release(cistern_conn *conn);
 /* The same for a lease that its holder forgot. It is reported as a leak, found for `reason`. */
 CISTERN_API void cistern_release_leaked(cistern_conn *conn, const char *reason);
+/* Cancels, rolls back and returns the lease's connection, and never waits. The lease must still be released;
+ * until then its calls fail with CISTERN_CANCELLED and `reason`, a string constant. */
+CISTERN_API void cistern_conn_give_up(cistern_conn *conn, const char *reason);
 
 typedef enum cistern_conn_status {
     CISTERN_CONN_IDLE,
@@ -65,6 +72,9 @@ typedef enum cistern_conn_status {
 } cistern_conn_status;
 
 CISTERN_API cistern_conn_status cistern_conn_state(const cistern_conn *conn);
+/* True from the start of a stream or COPY until a call has given its end or its failure. So a stream is
+ * whole only if this is false after a call that succeeded. */
+CISTERN_API bool cistern_conn_has_more(const cistern_conn *conn);
 /* False only while the session is known to hold nothing that the borrower left, such as a setting, a
  * temporary table or a sequence's last value. */
 CISTERN_API bool cistern_conn_has_session_state(const cistern_conn *conn);
@@ -112,7 +122,7 @@ typedef enum cistern_verb {
     CISTERN_BATCH,    /* `rows` sets of `count` parameters; an error has the detail "row", from 1 */
     CISTERN_STREAM,   /* starts a statement whose rows CISTERN_FETCH reads */
     CISTERN_COPY_OUT, /* starts a COPY TO STDOUT, whose data CISTERN_FETCH reads */
-    CISTERN_FETCH,    /* the next parts. The lease is CISTERN_CONN_BUSY until the last has been read */
+    CISTERN_FETCH,    /* the next parts, if any, for as long as cistern_conn_has_more */
     CISTERN_COPY_IN,  /* starts a COPY FROM STDIN */
     CISTERN_PUT,      /* sends params[0] as COPY data */
     CISTERN_PUT_END   /* ends COPY FROM; with `sql` set, fails it with that message */
@@ -120,6 +130,9 @@ typedef enum cistern_verb {
 
 /* A parameter is an array with NULL among its elements, which must be read so whatever array_nulls is. */
 #define CISTERN_NULL_ELEMENTS 1U
+/* The caller may have to look up the types of the result. A closing pool then serves housekeeping until the
+ * call is freed. */
+#define CISTERN_LOOKS_UP_TYPES 2U
 
 /* A call copies what it needs, so the request need not outlive its start. */
 typedef struct cistern_request {
@@ -143,6 +156,8 @@ CISTERN_API cistern_call *cistern_call_acquire(cistern_pool *pool, const cistern
                                                cistern_error **error);
 CISTERN_API cistern_call *cistern_call_ready(cistern_pool *pool, double timeout, cistern_error **error);
 CISTERN_API cistern_call *cistern_call_close(cistern_pool *pool, double timeout, cistern_error **error);
+/* Ends once the server has undone the work of a lease that was given up, or with CISTERN_PENDING. */
+CISTERN_API cistern_call *cistern_call_undone(cistern_conn *conn, double timeout, cistern_error **error);
 
 CISTERN_API bool cistern_call_done(const cistern_call *call);
 /* `notify` runs on this thread when a call that is not done yet ends. It must only take note: it may run
@@ -157,6 +172,34 @@ CISTERN_API cistern_result *cistern_call_take_result(cistern_call *call);
 CISTERN_API cistern_conn *cistern_call_take_conn(cistern_call *call);
 /* Freeing a call that is not done abandons it: it leaves the queue, or its statement is cancelled. */
 CISTERN_API void cistern_call_free(cistern_call *call);
+
+/* Has a statement or an acquire that is not done time out now. */
+CISTERN_API void cistern_call_time_out(cistern_call *call);
+
+/* ---- Callers that wait on themselves ---- */
+
+/* The holder of `conn` cannot go on with it before `call` has ended. Both are this thread's. */
+typedef struct cistern_wait {
+    const cistern_conn *conn;
+    const cistern_call *call;
+} cistern_wait;
+
+/* Whether `call` is queued, and no connection can come free for it while those waits last. */
+CISTERN_API bool cistern_call_is_deadlocked(const cistern_call *call, const cistern_wait *waits,
+                                            size_t count);
+
+/* A server's process, for finding who waits for whose lock. `pid` is 0 if it is not known. */
+typedef struct cistern_backend {
+    int pid;
+    uint32_t database; /* stands for the one that it serves, whichever pool it is reached through */
+} cistern_backend;
+
+CISTERN_API cistern_backend cistern_conn_backend(const cistern_conn *conn);
+CISTERN_API cistern_backend cistern_call_backend(const cistern_call *call);
+/* The `where` that the lease was acquired with, or NULL. */
+CISTERN_API const char *cistern_conn_where(const cistern_conn *conn);
+
+/* ---- The loop, and signals ---- */
 
 /* The one descriptor that this thread's event loop must watch, or -1. Call cistern_loop_run whenever it
  * is readable. It changes in a forked child. */

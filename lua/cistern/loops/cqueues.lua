@@ -37,7 +37,7 @@ local loop = {
     pump.waiting = pump.waiting + 1
     repeat
       ended:wait()
-    until core.done(call)
+    until core.wait_is_over(call)
     pump.waiting = pump.waiting - 1
     if pump.waiting == 0 then
       pump.idle:signal()

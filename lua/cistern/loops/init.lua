@@ -5,7 +5,8 @@ local hooks = require "cistern.hooks"
 
 ---@class cistern.Loop
 ---@field blocks? boolean
----@field wait fun(call: userdata) returns once the call is done
+---@field wait fun(call: userdata) returns once the call is done, or its alarm goes off
+---@field make_way? fun(): string? comes before each call, and may give a reason against it
 
 local loops = {}
 
@@ -81,14 +82,16 @@ function loops.check()
   loop = loop or luv and luv.find()
   if not loop then
     return blocking
-  elseif core.can_yield() then
-    return loop
+  elseif not core.can_yield() then
+    problem = "cannot wait here, under a C function such as require, table.sort or string.gsub: "
+      .. "query from a function that runs later, not while a module loads"
+  elseif loop.make_way then
+    problem = loop.make_way()
   end
-  return nil,
-    "cannot wait here, under a C function such as require, table.sort or string.gsub: "
-      .. "query from a function that runs later, not while a module loads",
-    "invalid",
-    { outcome = "not_sent" }
+  if problem then
+    return nil, problem, "invalid", { outcome = "not_sent" }
+  end
+  return loop
 end
 
 ---Ends a call of the API: outside nginx, this is when hooks run.

@@ -20,11 +20,12 @@ local CAN_YIELD = {
 
 local ngx = rawget(_G, "ngx")
 local get_phase, park = ngx.get_phase, core.nginx_park
+local is_foreign, next_undoing = core.nginx_is_foreign, core.next_undoing
 
 local nginx = {}
 
 local semaphores = {}
-local attached, delivering = false, false
+local attached, delivering, learnt = false, false, false
 
 ---@type cistern.Loop
 local loop = {
@@ -46,6 +47,32 @@ local loop = {
     end
   end,
 }
+
+local function learn_coroutines()
+  learnt = true
+  if not core.nginx_learn_coroutines(coroutine.create(learn_coroutines)) then
+    ngx.log(
+      ngx.WARN,
+      "cistern cannot follow the coroutines of this lua-nginx-module: see its nginx.md, Limits"
+    )
+  end
+end
+
+-- What an earlier handler or a killed thread of this request held is rolled back before anything is sent.
+function loop.make_way()
+  if not learnt then
+    learn_coroutines()
+  end
+  if is_foreign() then
+    return "cannot wait in a coroutine that was made outside a request, or by LuaJIT's own library"
+  end
+  local call = next_undoing()
+  while call do
+    loop.wait(call)
+    core.finish(call)
+    call = next_undoing()
+  end
+end
 
 local function start_delivering()
   if attached and hooks.active and not delivering then

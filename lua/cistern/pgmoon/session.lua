@@ -1,6 +1,7 @@
 -- What a pgmoon user takes for one connection: a lease for each statement, which is kept unless the session is
 -- known to hold no transaction and no other state.
 local core = require "cistern.core"
+local deadlocks = require "cistern.deadlocks"
 local loops = require "cistern.loops"
 local request = require "cistern.request"
 local sql = require "cistern.pgmoon.sql"
@@ -113,7 +114,7 @@ local function exchange(pg, conn, expires, verb, ...)
   if not (loop and call) then
     return { message = message, code = code, details = details }
   end
-  loop.wait(call)
+  deadlocks.wait(loop, call, conn.pool)
   local reply = {}
   reply.message, reply.code, reply.details = select(2, core.take_error(call))
   reply.parts, message, code, details = values.take_parts(pg, call)

@@ -1,0 +1,54 @@
+/* What nginx's Lua module knows of a request's coroutines: which runs under which, and which have ended.
+ *
+ * A thread is a handler's own coroutine or a light thread. Any other coroutine runs under the one that
+ * resumed it last. A pointer to one is good until its main request ends.
+ */
+#ifndef CSL_COROUTINES_H
+#define CSL_COROUTINES_H
+
+#include "binding/binding.h"
+
+typedef struct csl_coroutine csl_coroutine;
+
+/* Finds the fields in a coroutine that nginx has just made. False if they are not where they should be. */
+bool csl_learn_coroutines(lua_State *fresh);
+bool csl_knows_coroutines(void);
+/* NULL unless nginx made it, and they are known. */
+csl_coroutine *csl_coroutine_of(lua_State *L);
+
+/* A coroutine, told from a later handler's that has the same memory. */
+typedef struct {
+    csl_coroutine *coroutine, *handler; /* NULL for none */
+    unsigned stamp;
+} csl_owner;
+
+csl_owner csl_owner_of(lua_State *L);
+/* Whether it can never run again. */
+bool csl_owner_has_ended(const csl_owner *owner);
+
+/* What the thread of `other` is to that of `waiter`. */
+typedef enum {
+    CSL_APART,
+    CSL_SAME_THREAD,
+    CSL_AWAITS_IT, /* in ngx.thread.wait or a capture, which something else may end */
+    CSL_ENDED_THREAD,
+    CSL_ENDED_HANDLER /* by a redirect, or as a subrequest */
+} csl_kinship;
+
+csl_kinship csl_kinship_of(const csl_coroutine *other, const csl_coroutine *waiter);
+
+/* nginx ends a thread's wait when it drops the thread, but before 0.10.30 not the wait of a coroutine under
+ * it, which then points into a freed request. A guard does that, and calls `dropped`. */
+typedef struct csl_guard {
+    void (*dropped)(struct csl_guard *guard);
+    void *semaphore;
+    csl_coroutine *waiter, *thread;
+    void *data, (*cleanup)(void *); /* the thread's own */
+} csl_guard;
+
+/* Before `L` waits on the guard's semaphore. */
+void csl_guard_wait(csl_guard *guard, lua_State *L);
+/* After that wait, or to end it. */
+void csl_end_wait(csl_guard *guard);
+
+#endif

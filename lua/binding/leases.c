@@ -1,0 +1,229 @@
+/* Leases as Lua holds them. */
+#include "base/error.h"
+#include "binding/calls.h"
+
+#define DROPPED "the function that had it never returned: its coroutine was ended or dropped"
+/* A rollback takes a round trip. One that takes much longer must not hold up a request. */
+#define UNDO_PATIENCE 2.0
+
+/* nginx's thread alone has any. */
+static cs_link unreported = {&unreported, &unreported};
+
+static csl_lease *check_lease(lua_State *L) {
+    return luaL_checkudata(L, 1, CSL_LEASE);
+}
+
+static void forget(csl_lease *lease, const char *how) {
+    if (lease->held.scope)
+        lease->held.scope->leases--;
+    csl_untie(&lease->held);
+    cs_list_remove(&lease->link);
+    cs_list_remove(&lease->stuck);
+    lease->ended = lease->ended ? lease->ended : how;
+}
+
+static void end_lease(csl_lease *lease, const char *how, bool leaked) {
+    cistern_conn *conn = lease->conn;
+    if (!conn)
+        return;
+    lease->conn = NULL;
+    forget(lease, how);
+    cistern_release_leaked(conn, leaked ? lease->ended : NULL);
+}
+
+/* nginx's log phase comes after the request's end, and may still release it. */
+static void end_with_request(csl_held *held, const char *reason) {
+    csl_lease *lease = CS_CONTAINER(held, csl_lease, held);
+    forget(lease, reason);
+    cs_list_push_back(&unreported, &lease->link);
+    cistern_conn_give_up(lease->conn, reason);
+    csl_nudge_loop();
+}
+
+void csl_report_leaks(void) {
+    while (!cs_list_empty(&unreported))
+        end_lease(CS_CONTAINER(unreported.next, csl_lease, link), NULL, true);
+}
+
+void csl_take_back(csl_lease *lease, const char *reason) {
+    lease->held.owner = (csl_owner){0};
+    lease->user = NULL;
+    lease->bound = false;
+    cs_list_remove(&lease->stuck);
+    lease->undone_by = cistern_now() + UNDO_PATIENCE;
+    cistern_conn_give_up(lease->conn, reason);
+}
+
+static void orphan(csl_held *held) {
+    csl_take_back(CS_CONTAINER(held, csl_lease, held), DROPPED);
+}
+
+static int take_back(lua_State *L) {
+    csl_lease *lease = check_lease(L);
+    if (!lease->ended)
+        orphan(&lease->held);
+    return 0;
+}
+
+/* Gives a call to wait for, while the server has yet to undo what an ended coroutine of this request held. */
+static int next_undoing(lua_State *L) {
+    const csl_scope *scope = csl_scope_of(L);
+    if (!scope || scope->leases == 0)
+        return 0;
+    for (cs_link *list = &csl_state_of(L)->leases, *link = list->next; link != list; link = link->next) {
+        csl_lease *lease = CS_CONTAINER(link, csl_lease, link);
+        if (lease->held.scope == scope && csl_owner_has_ended(&lease->held.owner))
+            orphan(&lease->held);
+        if (lease->held.scope != scope || lease->undone_by == 0)
+            continue;
+        double left = lease->undone_by - cistern_now();
+        cistern_call *undoing = left > 0 ? cistern_call_undone(lease->conn, left, NULL) : NULL;
+        bool pending = undoing && !cistern_call_done(undoing);
+        cistern_call_free(undoing);
+        lease->undone_by = pending ? lease->undone_by : 0;
+        if (!pending)
+            continue;
+        /* Making a userdata can collect the lease. */
+        csl_call *call = csl_new_call(L);
+        CS_EACH(again, list) {
+            if (again == link)
+                call->call = cistern_call_undone(lease->conn, left, NULL);
+        }
+        return 1;
+    }
+    return 0;
+}
+
+static int collect(lua_State *L) {
+    end_lease(lua_touserdata(L, 1), "it was garbage-collected", true);
+    return 0;
+}
+
+static int release(lua_State *L) {
+    end_lease(check_lease(L), "it was released", false);
+    return 0;
+}
+
+void csl_release_leases_of(csl_state *state) {
+    while (!cs_list_empty(&state->leases))
+        end_lease(CS_CONTAINER(state->leases.next, csl_lease, link), "its task ended", true);
+}
+
+const void *csl_identify(lua_State *L) {
+    const csl_coroutine *coroutine = csl_coroutine_of(L);
+    return coroutine ? (const void *)coroutine : L;
+}
+
+/* Another request's coroutine could be freed before this one ends. */
+void csl_note_use(lua_State *L, csl_lease *lease) {
+    if (lease->bound)
+        return;
+    bool is_known = !lease->held.scope || (lease->held.scope == csl_scope_of(L) && csl_coroutine_of(L));
+    lease->user = is_known ? csl_identify(L) : NULL;
+    cs_list_remove(&lease->stuck);
+}
+
+/* (lease, bound) */
+static int bind(lua_State *L) {
+    csl_lease *lease = check_lease(L);
+    lease->bound = false;
+    lease->held.owner = (csl_owner){0};
+    if (lease->ended)
+        return 0;
+    csl_note_use(L, lease);
+    lease->bound = lua_toboolean(L, 2);
+    if (lease->bound)
+        csl_tie_to_coroutine(L, &lease->held);
+    return 0;
+}
+
+static int take_lease(lua_State *L) {
+    csl_call *call = luaL_checkudata(L, 1, CSL_CALL);
+    csl_lease *lease = csl_new_object(L, sizeof *lease, CSL_LEASE);
+    *lease = (csl_lease){.held = {.let_go = end_with_request, .orphaned = orphan}, .pool = call->pool};
+    cs_list_init(&lease->held.link);
+    cs_list_init(&lease->stuck);
+    cistern_error *error = csl_take_outcome(L, call);
+    if (!error && !csl_tie_to_request(L, &lease->held))
+        error = cs_error_memory();
+    if (!error) {
+        lease->conn = cistern_call_take_conn(call->call);
+        cs_list_push_back(&csl_state_of(L)->leases, &lease->link);
+        csl_note_use(L, lease);
+    }
+    if (lease->held.scope)
+        lease->held.scope->leases++;
+    csl_end_call(call);
+    return error ? csl_push_failure(L, error) : 1;
+}
+
+static int lease_state(lua_State *L) {
+    static const char *const names[] = {
+        [CISTERN_CONN_IDLE] = "idle",
+        [CISTERN_CONN_IN_TRANSACTION] = "transaction",
+        [CISTERN_CONN_FAILED_TRANSACTION] = "failed",
+        [CISTERN_CONN_BUSY] = "busy",
+        [CISTERN_CONN_GONE] = "gone",
+    };
+    const csl_lease *lease = check_lease(L);
+    lua_pushstring(L, lease->ended ? "released" : names[cistern_conn_state(lease->conn)]);
+    return 1;
+}
+
+static int ask(lua_State *L, bool (*question)(const cistern_conn *), bool once_ended) {
+    const csl_lease *lease = check_lease(L);
+    lua_pushboolean(L, lease->ended ? once_ended : question(lease->conn));
+    return 1;
+}
+
+/* One that was released never saw its end. */
+static int has_more(lua_State *L) {
+    return ask(L, cistern_conn_has_more, true);
+}
+
+static int has_session_state(lua_State *L) {
+    return ask(L, cistern_conn_has_session_state, false);
+}
+
+static int shows_session_state(lua_State *L) {
+    return ask(L, cistern_conn_shows_session_state, false);
+}
+
+static int is_anothers(lua_State *L) {
+    const csl_lease *lease = check_lease(L);
+    lua_pushboolean(L, !lease->ended && csl_is_anothers(L, &lease->held));
+    return 1;
+}
+
+static int keep(lua_State *L) {
+    const csl_lease *lease = check_lease(L);
+    if (!lease->ended)
+        cistern_conn_keep(lease->conn);
+    return 0;
+}
+
+/* In the shape of a failure, or true if there is none. */
+static int take_notice(lua_State *L) {
+    const csl_lease *lease = check_lease(L);
+    return csl_push_outcome(L, lease->conn ? cistern_conn_take_notice(lease->conn) : NULL);
+}
+
+void csl_open_leases(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"take_lease", take_lease},
+        {"release", release},
+        {"bind", bind},
+        {"take_back", take_back},
+        {"next_undoing", next_undoing},
+        {"lease_state", lease_state},
+        {"has_more", has_more},
+        {"has_session_state", has_session_state},
+        {"shows_session_state", shows_session_state},
+        {"is_anothers", is_anothers},
+        {"keep", keep},
+        {"take_notice", take_notice},
+        {NULL, NULL},
+    };
+    csl_define_type(L, CSL_LEASE, NULL, collect);
+    luaL_setfuncs(L, functions, 1);
+}
