@@ -132,6 +132,7 @@ static bool find_room(watch *watch) {
 }
 
 static bool open_session(watch *watch, cistern_error **error) {
+    cs_follow_files(watch->pool);
     cs_lock(watch->pool);
     cs_target_unref(watch->target);
     watch->target = cs_target_ref(watch->pool->target);
@@ -145,7 +146,7 @@ static bool open_session(watch *watch, cistern_error **error) {
                             &(cs_session_handlers){.notification = receive, .context = watch});
     char *init_sql;
     bool ok = (cs_copy_init_sql(watch->pool, &init_sql) || cs_fail_memory(error)) &&
-              cs_session_initialise(watch->session, init_sql, allowed, error);
+              cs_session_start(watch->session, init_sql, allowed, error);
     free(init_sql);
     /* A listening backend that nobody reads holds up the server's queue for everyone. */
     if (ok)

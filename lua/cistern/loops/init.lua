@@ -45,11 +45,6 @@ function loops.prepare(name)
   end
 end
 
-function loops.select(name)
-  local choose, message, code, details = loops.prepare(name)
-  return choose and (choose "" or true), message, code, details
-end
-
 ---Tells the core what kind of process this is, before anything starts a thread.
 ---@return true? ok
 ---@return string? message
