@@ -297,6 +297,8 @@ cs_session *cs_session_reach(cs_target *target, cs_patience patience, uint32_t *
     cs_session *session = cs_session_new(conn, target);
     if (!session)
         cs_fail_memory(error);
+    else if (on_standby)
+        session->role = CS_ROLE_STANDBY;
     return session;
 }
 

@@ -22,6 +22,7 @@ local CLOSE_TIMEOUT = 5
 ---@field options? table a view's, as given to `with`
 ---@field root_decoding cistern.Decoding
 ---@field cleared? { expires: number, keys: table<string, true> } see suspects.lua
+---@field ask_at? number see deadlocks.lua
 ---@field hooks? cistern.HookSet
 local Pool = {}
 for name, method in pairs(statements) do
@@ -159,7 +160,7 @@ function Pool:configure(given)
 end
 
 ---A cheap view of the pool, whose calls have these options.
----@param given { client?: string, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, rows?: "named"|"array", types?: table, settings?: table<string, string|number|boolean>, cache?: boolean }
+---@param given { client?: string, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, max_hold?: number|string|false, rows?: "named"|"array", types?: table, settings?: table<string, string|number|boolean>, cache?: boolean }
 ---@return cistern.Pool? view
 ---@return string? message
 ---@return string? code

@@ -66,6 +66,23 @@ describe("with several hosts", function()
     end)
   end)
 
+  it("prefer-standby leaves a standby that is promoted for one that is not", function()
+    local promoted = primary:start_standby()
+    finally(function()
+      promoted:stop()
+    end)
+    local url = hosts("target_session_attrs=prefer-standby", promoted, standby)
+    standby:stop()
+    local pool = open { url = url, min = 2, max = 2, acquire_timeout = 20, connect_timeout = 20 }
+    pools.reach(pool, { idle = 2 })
+    standby:start()
+    assert.equal(2, promoted:sessions())
+    promoted:sql "select pg_promote()"
+    eventually(function()
+      return value(pool, PORT) == standby.port and promoted:sessions() == 0
+    end)
+  end)
+
   it("a pool closes while it looks for a standby that is silent", function()
     local silent = proxies.start(standby)
     silent:silence()
