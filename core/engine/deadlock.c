@@ -39,6 +39,7 @@ bool cistern_call_is_deadlocked(const cistern_call *call, const cistern_wait *wa
 static cistern_backend backend_of(cistern_pool *pool, cs_connection *const *connection) {
     cs_lock(pool);
     cistern_backend backend = *connection ? cs_session_backend((*connection)->session) : (cistern_backend){0};
+    backend.id = *connection ? (*connection)->slot.id : 0;
     cs_unlock(pool);
     return backend;
 }

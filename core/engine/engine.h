@@ -129,7 +129,7 @@ struct cistern_call {
     cs_task task;
     unsigned epoch;
     bool has_job, acquiring, awaits_ready; /* what kind it is */
-    uint64_t awaits_undoing;               /* the id of a connection that was given up */
+    uint64_t awaits_undoing;               /* the id of a connection */
     bool looks_up_types, lingers;          /* see CISTERN_LOOKS_UP_TYPES; the second pins the pool */
     bool done, sent, retried, left_running;
     void (*abandon)(cistern_call *call); /* ends it early, and leaves it done */
@@ -255,6 +255,8 @@ void cs_unlock_and_settle(cistern_pool *pool);
 void cs_post_locked(cistern_pool *pool, cistern_call *call);
 void cs_assign_locked(cs_connection *connection, cs_chore chore);
 void cs_wake_manager_locked(cistern_pool *pool, cs_time due);
+/* For a pool that is closing: has it keep a connection for as long as housekeeping may need one. */
+void cs_follow_lingering_locked(cistern_pool *pool);
 size_t cs_slot_count_locked(const cistern_pool *pool);
 
 /* ---- lifecycle.c ---- */

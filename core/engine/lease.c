@@ -244,9 +244,9 @@ static void stop_and_lock(cistern_conn *conn) {
         cs_close_shortcut_locked(conn);
 }
 
-void cistern_conn_give_up(cistern_conn *conn, const char *reason) {
+uint64_t cistern_conn_give_up(cistern_conn *conn, const char *reason) {
     if (is_inherited(conn))
-        return;
+        return 0;
     stop_and_lock(conn);
     cs_time now = cs_now();
     if (conn->connection) {
@@ -259,6 +259,7 @@ void cistern_conn_give_up(cistern_conn *conn, const char *reason) {
         return_connection_locked(conn, now);
     }
     cs_unlock_and_settle(conn->pool);
+    return conn->given_up.id;
 }
 
 void cistern_release_leaked(cistern_conn *conn, const char *reason) {

@@ -196,8 +196,7 @@ void cs_begin_close(cistern_pool *pool, cs_time deadline) {
     pthread_mutex_lock(&pool->control);
     cs_lock(pool);
     pool->close_deadline = pool->closing ? cs_earlier(pool->close_deadline, deadline) : deadline;
-    if (pool->lingerers > 0 && !pool->forced)
-        cs_pool_linger(pool->logic, true, cs_now());
+    cs_follow_lingering_locked(pool);
     if (!pool->closing)
         cs_pool_close(pool->logic, false, cs_now());
     pool->closing = true;

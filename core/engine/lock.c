@@ -63,8 +63,14 @@ static bool lingers_locked(const cistern_pool *pool) {
     return !pool->forced && (pool->member || pool->lingerers > 0);
 }
 
+void cs_follow_lingering_locked(cistern_pool *pool) {
+    cs_pool_linger(pool->logic, lingers_locked(pool), cs_now());
+}
+
 static void follow_closing_locked(cistern_pool *pool) {
-    if (pool->ended || cs_pool_waiting(pool->logic) > 0 || lingers_locked(pool))
+    bool serves =
+        cs_pool_waiting(pool->logic) > 0 || (cs_pool_count(pool->logic, CS_SLOT_BUSY) > 0 && !pool->forced);
+    if (pool->ended || serves || lingers_locked(pool))
         return;
     if (!pool->stopping && pool->stop >= 0)
         cs_bell_ring(pool->stop);
@@ -87,7 +93,7 @@ static void send_off(cs_link *chores, cistern_workers *helpers) {
 
 void cs_unlock(cistern_pool *pool) {
     if (pool->closing && !pool->ended)
-        cs_pool_linger(pool->logic, lingers_locked(pool), cs_now());
+        cs_follow_lingering_locked(pool);
     for (cs_effect effect; cs_pool_next_effect(pool->logic, &effect);)
         carry_out_locked(pool, &effect);
     if (pool->closing)

@@ -118,6 +118,8 @@ static void let_go_locked(cistern_call *call, cs_time now) {
     call->lingers = call->looks_up_types && cs_pg_job_has_rare_type(&call->job);
     pool->lingerers += call->lingers;
     pool->pins -= !call->lingers;
+    if (pool->closing)
+        cs_follow_lingering_locked(pool);
     if (call->job.on_lease) {
         cs_leave_lease_locked(call, connection, now);
         return;

@@ -1,6 +1,5 @@
 /* Calls that wait for the whole pool: until it is ready, has closed, or has undone a lease's work. */
 #include "base/error.h"
-#include "base/process.h"
 #include "engine/engine.h"
 
 /* After its deadline, a close gives the connections that it stopped this long to go. */
@@ -34,7 +33,7 @@ static bool is_undoing_locked(const cistern_pool *pool, uint64_t id) {
         CS_EACH(link, cs_pool_slots(pool->logic, states[i])) {
             const cs_connection *connection = cs_connection_at(link);
             if (connection->slot.id == id)
-                return states[i] != CS_SLOT_BUSY || (connection->recovering && !connection->lease);
+                return states[i] != CS_SLOT_BUSY || connection->recovering;
         }
     }
     return false;
@@ -109,8 +108,6 @@ cistern_call *cistern_call_close(cistern_pool *pool, double timeout, cistern_err
     return watch(pool, false, 0, deadline, error);
 }
 
-cistern_call *cistern_call_undone(cistern_conn *conn, double timeout, cistern_error **error) {
-    /* No connection has the last id. */
-    uint64_t id = conn->given_up.id && conn->epoch == cs_fork_epoch() ? conn->given_up.id : UINT64_MAX;
-    return watch(conn->pool, false, id, cs_after(cs_now(), cs_from_seconds(timeout)), error);
+cistern_call *cistern_call_undone(cistern_pool *pool, uint64_t id, double timeout, cistern_error **error) {
+    return watch(pool, false, id ? id : UINT64_MAX, cs_after(cs_now(), cs_from_seconds(timeout)), error);
 }

@@ -84,7 +84,7 @@ int cs_session_backend_pid(const cs_session *session) {
 
 cistern_backend cs_session_backend(const cs_session *session) {
     int pid = session->pooler.backend_pid ? session->pooler.backend_pid : session->backend_pid;
-    return (cistern_backend){session->pooler.per_transaction ? 0 : pid, session->database};
+    return (cistern_backend){.pid = session->pooler.per_transaction ? 0 : pid, .database = session->database};
 }
 
 cs_time cs_session_round_trip(const cs_session *session) {

@@ -69,8 +69,8 @@ typedef struct {
     cs_link *ready_list;
     lua_Integer ticket;
 
-    /* Of a statement or an acquire. The first two are only compared. */
-    const cistern_pool *pool;
+    /* Of a statement or an acquire. `lease` is only compared. */
+    cistern_pool *pool;
     const csl_lease *lease;
     cs_link stuck;           /* the leases whose holders wait for it */
     cistern_error *deadlock; /* why it was timed out early */
@@ -92,9 +92,10 @@ struct csl_lease {
     csl_held held;
     cs_link link; /* in the state's list, or once its request has ended in that of unreported leaks */
     cistern_conn *conn;
-    const cistern_pool *pool;
+    cistern_pool *pool;
     const char *ended; /* how, once it may not be used */
-    double undone_by;  /* from when it is taken back until that is over: when to stop waiting for it */
+    uint64_t undoing;  /* its connection's id, from when it is taken back until the rollback is over */
+    double undone_by;  /* when to stop waiting for that */
 
     const void *user; /* the coroutine that used it last, or that it is bound to; see csl_identify */
     bool bound;       /* for a function's run, after which it is committed or released */

@@ -20,8 +20,9 @@ static csl_lease *stuck_at(cs_link *link) {
     return CS_CONTAINER(link, csl_lease, stuck);
 }
 
+/* One that has been timed out is about to let its caller go on. */
 static bool is_pending(const csl_call *call) {
-    return call->call && !cistern_call_done(call->call);
+    return call->call && !call->deadlock && !cistern_call_done(call->call);
 }
 
 /* Whether the caller may hold a lease besides the one that the call runs on. Most calls stop here. */
@@ -128,7 +129,7 @@ static const char *place_of(const csl_lease *lease) {
 }
 
 /* (call, the backend whose lock it waits for, or nil for the queue). If the lease's holder has ended, that is
- * rolled back; otherwise the call fails. */
+ * rolled back. Otherwise the call fails, and for a statement this gives its connection's id. */
 static int break_deadlock(lua_State *L) {
     csl_call *call = check_call(L);
     int pid = (int)lua_tointeger(L, 2);
@@ -139,7 +140,7 @@ static int break_deadlock(lua_State *L) {
                         : lease->pool == call->pool && keeps_queue_waiting(lease);
         cause = fits && (!cause || lease->kinship > cause->kinship) ? lease : cause;
     }
-    if (!cause || !is_pending(call) || call->deadlock)
+    if (!cause || !is_pending(call))
         return 0;
     if (cause->kinship >= CSL_ENDED_THREAD) {
         csl_take_back(cause, "its handler or thread had ended, and its request was waiting for it");
@@ -155,7 +156,17 @@ static int break_deadlock(lua_State *L) {
         place_of(cause));
     cs_error_set(call->deadlock, "held_at", place_of(cause));
     cistern_call_time_out(call->call);
-    return 0;
+    lua_pushinteger(L, (lua_Integer)cistern_call_backend(call->call).id);
+    return pid != 0;
+}
+
+/* (pool, a connection's id, timeout) */
+static int call_undone(lua_State *L) {
+    cistern_pool *pool = csl_check_pool(L, 1);
+    csl_call *call = csl_new_call(L);
+    cistern_error *error = NULL;
+    call->call = cistern_call_undone(pool, (uint64_t)lua_tointeger(L, 2), lua_tonumber(L, 3), &error);
+    return call->call ? 1 : csl_push_failure(L, error);
 }
 
 static cistern_error *reword(cistern_error *error, const char *start, const char *rest, const char *place) {
@@ -193,9 +204,13 @@ cistern_error *csl_explain_timeout(lua_State *L, csl_call *call, cistern_error *
 
 void csl_open_deadlocks(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"may_hold_more", may_hold_more},   {"find_stuck", find_stuck},
-        {"is_deadlocked", is_deadlocked},   {"list_backends", list_backends},
-        {"break_deadlock", break_deadlock}, {NULL, NULL},
+        {"may_hold_more", may_hold_more},
+        {"find_stuck", find_stuck},
+        {"is_deadlocked", is_deadlocked},
+        {"list_backends", list_backends},
+        {"break_deadlock", break_deadlock},
+        {"call_undone", call_undone},
+        {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 1);
 }

@@ -51,7 +51,7 @@ void csl_take_back(csl_lease *lease, const char *reason) {
     lease->bound = false;
     cs_list_remove(&lease->stuck);
     lease->undone_by = cistern_now() + UNDO_PATIENCE;
-    cistern_conn_give_up(lease->conn, reason);
+    lease->undoing = cistern_conn_give_up(lease->conn, reason);
 }
 
 static void orphan(csl_held *held) {
@@ -65,33 +65,38 @@ static int take_back(lua_State *L) {
     return 0;
 }
 
-/* Gives a call to wait for, while the server has yet to undo what an ended coroutine of this request held. */
-static int next_undoing(lua_State *L) {
-    const csl_scope *scope = csl_scope_of(L);
-    if (!scope || scope->leases == 0)
-        return 0;
-    for (cs_link *list = &csl_state_of(L)->leases, *link = list->next; link != list; link = link->next) {
+/* NULL once the rollback is over. */
+static cistern_call *await_undoing(csl_lease *lease) {
+    double left = lease->undone_by - cistern_now();
+    cistern_call *call = left > 0 ? cistern_call_undone(lease->pool, lease->undoing, left, NULL) : NULL;
+    if (call && !cistern_call_done(call))
+        return call;
+    cistern_call_free(call);
+    lease->undoing = 0;
+    return NULL;
+}
+
+static csl_lease *find_undoing(lua_State *L, const csl_scope *scope) {
+    CS_EACH(link, &csl_state_of(L)->leases) {
         csl_lease *lease = CS_CONTAINER(link, csl_lease, link);
         if (lease->held.scope == scope && csl_owner_has_ended(&lease->held.owner))
             orphan(&lease->held);
-        if (lease->held.scope != scope || lease->undone_by == 0)
-            continue;
-        double left = lease->undone_by - cistern_now();
-        cistern_call *undoing = left > 0 ? cistern_call_undone(lease->conn, left, NULL) : NULL;
-        bool pending = undoing && !cistern_call_done(undoing);
-        cistern_call_free(undoing);
-        lease->undone_by = pending ? lease->undone_by : 0;
-        if (!pending)
-            continue;
-        /* Making a userdata can collect the lease. */
-        csl_call *call = csl_new_call(L);
-        CS_EACH(again, list) {
-            if (again == link)
-                call->call = cistern_call_undone(lease->conn, left, NULL);
-        }
-        return 1;
+        if (lease->held.scope == scope && lease->undoing)
+            return lease;
     }
-    return 0;
+    return NULL;
+}
+
+/* Gives a call to wait for, while the server has yet to undo what an ended coroutine of this request held. */
+static int next_undoing(lua_State *L) {
+    const csl_scope *scope = csl_scope_of(L);
+    if (!scope || scope->leases == 0 || !find_undoing(L, scope))
+        return 0;
+    /* Making a userdata can collect a lease, so it is found again. */
+    csl_call *call = csl_new_call(L);
+    for (csl_lease *lease; !call->call && (lease = find_undoing(L, scope));)
+        call->call = await_undoing(lease);
+    return call->call != NULL;
 }
 
 static int collect(lua_State *L) {

@@ -94,7 +94,8 @@
 ---@field find_stuck fun(call: userdata, blocks: boolean?, waited: number): boolean
 ---@field is_deadlocked fun(call: userdata): boolean
 ---@field list_backends fun(call: userdata): integer?, integer[]
----@field break_deadlock fun(call: userdata, blocker?: integer)
+---@field break_deadlock fun(call: userdata, blocker?: integer): integer?
+---@field call_undone cistern.core.Start
 ---@field set_alarm fun(call: userdata, seconds?: number): boolean
 ---@field wait_is_over fun(call: userdata): boolean
 ---@field keep fun(lease: userdata)

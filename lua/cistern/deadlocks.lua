@@ -9,6 +9,7 @@ local LOOK_INTERVAL = 0.25
 local GROWTH_PATIENCE = 3
 -- A migration that waits for the caller, and that the caller is queued behind, may give up by itself.
 local MIGRATION_PATIENCE = 5
+local CANCEL_PATIENCE = 5
 local LONGEST_PAUSE, POOL_PAUSE, ASKING_STEP = 2, 0.05, 0.02
 
 local ASKING_VIEW = { false, 1, 1, true, true, false, false, true }
@@ -55,6 +56,16 @@ local function find_blocker(loop, call, pool, waited, pid, pairs_of_pids)
   return rows and rows[1] and rows[1][1]
 end
 
+-- Otherwise the caller's commit would hand the lock to the statement that it was told had failed.
+local function await_cancel(loop, call, pool, id)
+  loop.wait(call)
+  local undone = core.call_undone(pool.handle, id, CANCEL_PATIENCE)
+  if undone then
+    loop.wait(undone)
+    core.finish(undone)
+  end
+end
+
 local function watch(loop, call, pool)
   local started, ask_at = core.now(), 0
   while set_alarm(call, LOOK_INTERVAL) do
@@ -69,8 +80,9 @@ local function watch(loop, call, pool)
       elseif pid and pairs_of_pids[1] and now >= ask_at and now >= (pool.ask_at or 0) then
         ask_at, pool.ask_at = now + math.min(waited, LONGEST_PAUSE), now + POOL_PAUSE
         local blocker = find_blocker(loop, call, pool, waited, pid, pairs_of_pids)
-        if blocker then
-          core.break_deadlock(call, blocker)
+        local id = blocker and core.break_deadlock(call, blocker)
+        if id then
+          await_cancel(loop, call, pool, id)
         end
       end
     end

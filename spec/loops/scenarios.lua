@@ -391,5 +391,6 @@ scenario("delivers hooks, and a failing one fails no query", function(world)
 end)
 
 require "spec.loops.answers"(scenario)
+require "spec.loops.deadlocks"(scenario)
 
 return scenarios

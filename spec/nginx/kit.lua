@@ -20,11 +20,11 @@ local server, gatekeeper
 --- As nginx.start, but all Lua can use `cistern`, `url` and `reply(value)`, and /stats has the pool "shop".
 function kit.start(options)
   options.env = { DATABASE_URL = options.url or kit.database.url, CISTERN_BUILD = paths.build }
-  options.locations = options.locations or {}
-  options.locations["/stats"] = "reply(cistern.get('shop'):stats())"
-  for path, code in pairs(options.locations) do
-    options.locations[path] = PREAMBLE .. code
+  local locations = { ["/stats"] = PREAMBLE .. "reply(cistern.get('shop'):stats())" }
+  for path, code in pairs(options.locations or {}) do
+    locations[path] = PREAMBLE .. code
   end
+  options.locations = locations
   options.init = options.init and PREAMBLE .. options.init
   options.init_worker = options.init_worker and PREAMBLE .. options.init_worker
   server = nginx.start(options)

@@ -33,6 +33,18 @@ function holders.lease(finish)
   finish()
 end
 function holders.linger() ngx.sleep(60) end
+function holders.nested_query() coroutine.wrap(holders.query)() end
+function holders.nested_statement()
+  coroutine.wrap(function() assert(coroutine.resume(coroutine.create(holders.statement))) end)()
+end
+function holders.iterator()
+  for _ in coroutine.wrap(function()
+    for row in pool:stream "select from gate" do coroutine.yield(row) end
+  end) do end
+end
+function holders.nested_sleep()
+  coroutine.wrap(holders.transaction)(function() require("cistern").sleep(60) end)
+end
 return holders]]
 
 local function in_thread(ending)
@@ -56,6 +68,8 @@ local LOCATIONS = {
     ngx.timer.at(0, function() require("holders").lease(function() done:post() end) end)
     assert(done:wait(30))]],
   ["/kill"] = in_thread "assert(ngx.thread.kill(thread))",
+  ["/sibling-exec"] = in_thread "ngx.exec '/stats'",
+  ["/kill-and-stay"] = in_thread "assert(ngx.thread.kill(thread)) ngx.sleep(60)",
   ["/sibling-exit"] = in_thread "ngx.exit(200)",
   ["/go"] = "ngx.shared.flags:set('go', true)",
   ["/count"] = "reply(assert(cistern.get('shop'):query 'select count(*)::int as n from notes')[1].n)",
@@ -64,6 +78,10 @@ local LOCATIONS = {
 local HOLDING = {
   query = "wait_event = 'relation'",
   statement = "wait_event = 'relation'",
+  nested_query = "wait_event = 'relation'",
+  nested_statement = "wait_event = 'relation'",
+  iterator = "wait_event = 'relation'",
+  nested_sleep = "state = 'idle in transaction' and query like 'insert%'",
   transaction = "state = 'idle in transaction' and query like 'insert%'",
   lease = "state = 'idle in transaction' and query like 'insert%'",
 }
@@ -99,13 +117,27 @@ describe("nginx rolls back and frees the connection", function()
       check_recovered()
     end)
 
-    for path, cause in pairs { ["/kill"] = "ngx.thread.kill", ["/sibling-exit"] = "another thread's ngx.exit" } do
+    for path, cause in pairs {
+      ["/kill"] = "ngx.thread.kill",
+      ["/sibling-exit"] = "another thread's ngx.exit",
+      ["/sibling-exec"] = "another thread's ngx.exec",
+    } do
       it(("when %s ends a thread with a %s"):format(cause, holder), function()
         local client = server:send(path .. "?holder=" .. holder)
         kit.await_sessions(1, condition)
         server:text "/go"
         assert.equal(200, client:response().status)
         check_recovered()
+      end)
+    end
+
+    if holder ~= "lease" then
+      it("while the request goes on, when it kills a thread with a " .. holder, function()
+        local client = server:send("/kill-and-stay?holder=" .. holder)
+        kit.await_sessions(1, condition)
+        server:text "/go"
+        check_recovered()
+        client:abort()
       end)
     end
 
@@ -142,7 +174,8 @@ describe("nginx rolls back and frees the connection", function()
     for round = 1, 20 do
       local clients = {}
       for n = 1, 20 do
-        clients[n] = server:send("/hold?holder=" .. (n % 2 == round % 2 and "transaction" or "lease"))
+        clients[n] =
+          server:send("/hold?holder=" .. ({ "transaction", "lease", "nested_sleep" })[(n + round) % 3 + 1])
       end
       eventually(function()
         return server:json("/stats").waiting > 0

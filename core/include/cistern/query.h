@@ -60,8 +60,9 @@ CISTERN_API void cistern_release(cistern_conn *conn);
 /* The same for a lease that its holder forgot. It is reported as a leak, found for `reason`. */
 CISTERN_API void cistern_release_leaked(cistern_conn *conn, const char *reason);
 /* Cancels, rolls back and returns the lease's connection, and never waits. The lease must still be released;
- * until then its calls fail with CISTERN_CANCELLED and `reason`, a string constant. */
-CISTERN_API void cistern_conn_give_up(cistern_conn *conn, const char *reason);
+ * until then its calls fail with CISTERN_CANCELLED and `reason`, a string constant. Returns the connection's
+ * id, or 0 if it had none. */
+CISTERN_API uint64_t cistern_conn_give_up(cistern_conn *conn, const char *reason);
 
 typedef enum cistern_conn_status {
     CISTERN_CONN_IDLE,
@@ -156,8 +157,9 @@ CISTERN_API cistern_call *cistern_call_acquire(cistern_pool *pool, const cistern
                                                cistern_error **error);
 CISTERN_API cistern_call *cistern_call_ready(cistern_pool *pool, double timeout, cistern_error **error);
 CISTERN_API cistern_call *cistern_call_close(cistern_pool *pool, double timeout, cistern_error **error);
-/* Ends once the server has undone the work of a lease that was given up, or with CISTERN_PENDING. */
-CISTERN_API cistern_call *cistern_call_undone(cistern_conn *conn, double timeout, cistern_error **error);
+/* Ends once no cancel or rollback is under way on the connection with that id, or with CISTERN_PENDING. */
+CISTERN_API cistern_call *cistern_call_undone(cistern_pool *pool, uint64_t id, double timeout,
+                                              cistern_error **error);
 
 CISTERN_API bool cistern_call_done(const cistern_call *call);
 /* `notify` runs on this thread when a call that is not done yet ends. It must only take note: it may run
@@ -192,6 +194,7 @@ CISTERN_API bool cistern_call_is_deadlocked(const cistern_call *call, const cist
 typedef struct cistern_backend {
     int pid;
     uint32_t database; /* stands for the one that it serves, whichever pool it is reached through */
+    uint64_t id;       /* of the connection, in its pool */
 } cistern_backend;
 
 CISTERN_API cistern_backend cistern_conn_backend(const cistern_conn *conn);
