@@ -40,8 +40,8 @@ typedef struct csl_held {
     void (*orphaned)(struct csl_held *held);                   /* its owner has ended */
 } csl_held;
 
-/* `request_of` gives NULL where there is none. */
-void csl_follow_requests(void *(*request_of)(lua_State *L), void *(*cleanup_add)(void *request, size_t size));
+/* `find` gives the present request or NULL, and `add` is ngx_http_cleanup_add. */
+void csl_follow_requests(void *(*find)(lua_State *L), void *(*add)(void *request, size_t size));
 /* The present request's, if it holds or has held anything. */
 csl_scope *csl_scope_of(lua_State *L);
 /* Has the present request let go of `held` when it ends. False without memory. */
