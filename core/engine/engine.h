@@ -97,7 +97,6 @@ struct cistern_conn {
     const char *client, *where;
     const cs_overrides *overrides; /* or NULL */
     cs_time max_hold;              /* its view's, or 0 */
-    bool has_more;                 /* its holder's thread; see cistern_conn_has_more */
 
     /* the pool's lock */
     cs_connection *connection; /* NULL once it is gone */
@@ -106,6 +105,7 @@ struct cistern_conn {
     cs_shortcut *shortcut;     /* while one is open */
     cs_time used_at;
     bool reported;
+    bool has_more;  /* a stream or COPY has yet to give its end or its failure */
     cs_locks locks; /* as of its last statement */
     struct {
         uint64_t id; /* 0 unless its holder gave it up */

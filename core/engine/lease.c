@@ -292,17 +292,15 @@ cistern_conn_status cistern_conn_state(const cistern_conn *conn) {
         return CISTERN_CONN_GONE;
     cs_lock(conn->pool);
     const cs_connection *connection = conn->connection;
-    cistern_conn_status status = !connection              ? CISTERN_CONN_GONE
+    /* A stream whose connection is gone must not look as if it had ended. */
+    cistern_conn_status status = conn->has_more           ? CISTERN_CONN_BUSY
+                                 : !connection            ? CISTERN_CONN_GONE
                                  : conn->call             ? CISTERN_CONN_BUSY
                                  : connection->inquiring  ? CISTERN_CONN_IDLE
                                  : connection->recovering ? CISTERN_CONN_BUSY
                                                           : cs_session_status(connection->session);
     cs_unlock(conn->pool);
     return status;
-}
-
-bool cistern_conn_has_more(const cistern_conn *conn) {
-    return conn->has_more;
 }
 
 const char *cistern_conn_where(const cistern_conn *conn) {

@@ -175,23 +175,18 @@ static int lease_state(lua_State *L) {
     return 1;
 }
 
-static int ask(lua_State *L, bool (*question)(const cistern_conn *), bool once_ended) {
+static int ask(lua_State *L, bool (*question)(const cistern_conn *)) {
     const csl_lease *lease = check_lease(L);
-    lua_pushboolean(L, lease->ended ? once_ended : question(lease->conn));
+    lua_pushboolean(L, !lease->ended && question(lease->conn));
     return 1;
 }
 
-/* One that was released never saw its end. */
-static int has_more(lua_State *L) {
-    return ask(L, cistern_conn_has_more, true);
-}
-
 static int has_session_state(lua_State *L) {
-    return ask(L, cistern_conn_has_session_state, false);
+    return ask(L, cistern_conn_has_session_state);
 }
 
 static int shows_session_state(lua_State *L) {
-    return ask(L, cistern_conn_shows_session_state, false);
+    return ask(L, cistern_conn_shows_session_state);
 }
 
 static int is_anothers(lua_State *L) {
@@ -221,7 +216,6 @@ void csl_open_leases(lua_State *L) {
         {"take_back", take_back},
         {"next_undoing", next_undoing},
         {"lease_state", lease_state},
-        {"has_more", has_more},
         {"has_session_state", has_session_state},
         {"shows_session_state", shows_session_state},
         {"is_anothers", is_anothers},

@@ -45,7 +45,7 @@ local function send_all(conn, next_piece)
 end
 
 local function is_open(conn)
-  return core.has_more(conn.target) and core.lease_state(conn.target) ~= "released"
+  return core.lease_state(conn.target) == "busy"
 end
 
 ---@param conn cistern.Connection
@@ -79,7 +79,7 @@ end
 local function receive_all(conn, sql, sink)
   local data, affected, code, details = request.run(conn, verbs.copy_out, shapes.copied, sql)
   while data do
-    local has_more, taken, problem = core.has_more(conn.target), nil, nil
+    local has_more, taken, problem = request.has_more(conn), nil, nil
     if data ~= "" then
       taken, problem = sink(data)
     end

@@ -86,7 +86,6 @@
 ---@field has_session_state fun(lease: userdata): boolean
 ---@field shows_session_state fun(lease: userdata): boolean
 ---@field is_anothers fun(lease: userdata): boolean whether an nginx request other than this one holds it
----@field has_more fun(lease: userdata): boolean whether its stream or COPY has yet to give its end
 ---@field bind fun(lease: userdata, bound: boolean) to the running coroutine, or to none
 ---@field take_back fun(lease: userdata)
 ---@field next_undoing fun(): userdata?

@@ -192,6 +192,14 @@ function request.fetch(conn, shape)
   return result, message, code, details
 end
 
+---After a part of a stream or COPY TO: whether the server has yet to end it. A released lease never saw that end.
+---@param conn cistern.Source
+---@return boolean
+function request.has_more(conn)
+  local state = core.lease_state(conn.target)
+  return state == "busy" or state == "released"
+end
+
 ---A result with no rows.
 ---@param fields table `affected`, and any others
 ---@return cistern.Result

@@ -28,7 +28,7 @@ end
 function Stream:take(rows, message, code, details)
   if code == "invalid" then
     self:close() -- a row that cannot be decoded leaves the rest on their way
-  elseif not rows or not core.has_more(self.conn.target) then
+  elseif not rows or not request.has_more(self.conn) then
     self:let_go()
   end
   self.rows, self.index = rows or {}, 0
@@ -69,8 +69,8 @@ end
 function Stream:close()
   local conn = self.conn
   if conn and not (conn.transient and conn.depth == 0) then
-    local reading = core.lease_state(conn.target) ~= "released"
-    while reading and core.has_more(conn.target) do
+    local reading = true
+    while reading and core.lease_state(conn.target) == "busy" do
       reading = request.fetch(self.source, shapes.total)
     end
   end

@@ -294,6 +294,22 @@ static void a_signal_ends_waits_until_it_is_lowered(void **state) {
     cistern_signal_unref(signal);
 }
 
+static void a_killed_stream_is_busy_until_it_has_failed(void **state) {
+    (void)state;
+    cistern_pool *pool = open_pool(OPTIONS("max", "1"));
+    cistern_conn *conn = cistern_acquire(pool, NULL, NULL);
+    cistern_request start =
+        CISTERN_INIT(cistern_request, .verb = CISTERN_STREAM, .sql = "select generate_series(1, 3000000)");
+    cistern_request fetch = CISTERN_INIT(cistern_request, .verb = CISTERN_FETCH);
+    assert_int_equal(wait_for(cistern_call_conn(conn, NULL, &start, NULL)), CISTERN_OK);
+    assert_int_equal(cistern_pool_kill(pool, NULL), 1);
+    assert_int_equal(cistern_conn_state(conn), CISTERN_CONN_BUSY);
+    assert_int_equal(wait_for(cistern_call_conn(conn, NULL, &fetch, NULL)), CISTERN_CANCELLED);
+    assert_int_equal(cistern_conn_state(conn), CISTERN_CONN_GONE);
+    cistern_release(conn);
+    close_pool(pool);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gives_results_and_errors),
@@ -305,6 +321,7 @@ int main(void) {
         cmocka_unit_test(stays_right_under_timeouts_kills_and_resizes),
         cmocka_unit_test(closes_at_once_under_load),
         cmocka_unit_test(a_signal_ends_waits_until_it_is_lowered),
+        cmocka_unit_test(a_killed_stream_is_busy_until_it_has_failed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

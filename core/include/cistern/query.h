@@ -68,14 +68,11 @@ typedef enum cistern_conn_status {
     CISTERN_CONN_IDLE,
     CISTERN_CONN_IN_TRANSACTION,
     CISTERN_CONN_FAILED_TRANSACTION,
-    CISTERN_CONN_BUSY, /* in a call, a stream or a COPY */
+    CISTERN_CONN_BUSY, /* in a call; or in a stream or COPY, until a call has given its end or its failure */
     CISTERN_CONN_GONE  /* lost, or taken back by the pool */
 } cistern_conn_status;
 
 CISTERN_API cistern_conn_status cistern_conn_state(const cistern_conn *conn);
-/* True from the start of a stream or COPY until a call has given its end or its failure. So a stream is
- * whole only if this is false after a call that succeeded. */
-CISTERN_API bool cistern_conn_has_more(const cistern_conn *conn);
 /* False only while the session is known to hold nothing that the borrower left, such as a setting, a
  * temporary table or a sequence's last value. */
 CISTERN_API bool cistern_conn_has_session_state(const cistern_conn *conn);
@@ -123,7 +120,7 @@ typedef enum cistern_verb {
     CISTERN_BATCH,    /* `rows` sets of `count` parameters; an error has the detail "row", from 1 */
     CISTERN_STREAM,   /* starts a statement whose rows CISTERN_FETCH reads */
     CISTERN_COPY_OUT, /* starts a COPY TO STDOUT, whose data CISTERN_FETCH reads */
-    CISTERN_FETCH,    /* the next parts, if any, for as long as cistern_conn_has_more */
+    CISTERN_FETCH,    /* the next parts, if any, for as long as the lease is CISTERN_CONN_BUSY */
     CISTERN_COPY_IN,  /* starts a COPY FROM STDIN */
     CISTERN_PUT,      /* sends params[0] as COPY data */
     CISTERN_PUT_END   /* ends COPY FROM; with `sql` set, fails it with that message */
