@@ -19,7 +19,8 @@ local CROWD = {
   { "shared", 2, 0.2 },
   { "listen", 2, 0.1 },
   { "leave", 3, 0.3 },
-  { "slow", 12, 0.5 },
+  { "slow", 10, 0.5 },
+  { "slow_process", 2, 0.5 },
   { "process", 1, 1 },
   { "visit", 1, 1 },
 }

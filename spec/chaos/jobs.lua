@@ -109,6 +109,13 @@ function jobs.plans.slow(dice, time_left)
   return job
 end
 
+-- A member of its own, whose only connection is in the transaction.
+function jobs.plans.slow_process(dice, time_left)
+  local job = jobs.plans.slow(dice, time_left)
+  job.place = "process"
+  return job
+end
+
 function jobs.plans.visit(dice)
   local job = new("visit", dice)
   job.pool, job.place, job.deadline, job.acquire_timeout = "fleet", "process", nil, 1
