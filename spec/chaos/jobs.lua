@@ -86,7 +86,10 @@ end
 function jobs.plans.shared(dice)
   local job = new("shared", dice)
   job.pool, job.place, job.rows, job.odd_one = "narrow", "handler", 12, dice:whole(1, 24)
-  return add_mishap(job, dice, dice:deal(MISHAPS))
+  add_mishap(job, dice, dice:deal(MISHAPS))
+  -- Even with no cistern, nginx can hang a request that kills a thread which has threads of its own.
+  job.drop = job.drop == "kill" and "exit" or job.drop
+  return job
 end
 
 function jobs.plans.listen(dice)

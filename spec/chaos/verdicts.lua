@@ -56,9 +56,10 @@ local function note_success(job, struck, broken, tally)
   if job.report.note then
     tally:count("seen", job.report.note)
   end
-  if job.work == "slow" and job.think * (job.rows - 1) >= jobs.LONG then
+  local lasted = job.work == "slow" and job.think * (job.rows - 1) or 0
+  if lasted >= jobs.LONG then
     for _, fault in ipairs(struck) do
-      if overlaps(fault, job, 0) then
+      if overlaps(fault, { began = job.ended - lasted, ended = job.ended }, 0) then
         tally:count("slow transactions outlived", fault.name)
       end
     end

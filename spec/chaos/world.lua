@@ -55,7 +55,7 @@ local function start_server(self)
     workers = 2,
     -- glibc then scribbles on freed memory, so that a use of it crashes in nginx's own code too.
     env = { MALLOC_PERTURB_ = "165" },
-    http = "lua_check_client_abort on;",
+    http = "lua_check_client_abort on; lua_http10_buffering off;",
     init = choose_build(self, "luajit") .. OPEN:format(self.proxy.url, self.policy),
     init_worker = "require('cistern').start()",
     locations = locations,

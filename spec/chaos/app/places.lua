@@ -59,13 +59,13 @@ function handlers.job()
     report = run()
   end)
   ngx.sleep(job.drop_after)
-  app.answer(report)
-  if job.drop == "exit" then
-    return ngx.exit(200)
+  if job.drop == "kill" then
+    ngx.thread.kill(thread)
+    -- The request lives on, past the end of the call that the thread was waiting for.
+    cistern.sleep(0.03)
   end
-  ngx.thread.kill(thread)
-  -- The request lives on, past the end of the call that the thread was waiting for.
-  cistern.sleep(0.03)
+  app.answer(report)
+  return ngx.exit(200)
 end
 
 return handlers
