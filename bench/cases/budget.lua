@@ -40,6 +40,7 @@ local function movement()
   for _, member in ipairs(members) do
     settled = settled + time_until(at_work(member, 4))
   end
+  watch.keep(3) -- newcomers may borrow
   watch.most = 0
   local in_use = {}
   for look = 1, 100 do
@@ -144,7 +145,7 @@ local function large_fleet()
     select 'large', id, 2, 2, 1, 20, 10000, 0, now(), now() + '1 h' from generate_series(1, 5000) id;
     analyze;
     prepare renew (bigint) as select granted from cistern.renew_v1(
-      'large', $1, 'host', 1, 'pool', 2, 2, 2, 1, 20, 10000, 0, 0, '{1,2}', '1 h', '1 h')]]
+      'large', $1, 'host', 1, 'pool', 2, 2, 2, 1, 20, 10000, 0, 0, '{}', '1 h', '1 h')]]
   local function cost(statement)
     local before = server_seconds()
     local run = bench.repeated(SECONDS / 4, function(n)
@@ -156,7 +157,10 @@ local function large_fleet()
     return ("execute renew (%d)"):format(n % 5000 + 1)
   end)
   local survey = cost(function()
-    return "select id, demand, min, max, total, total_rank from cistern.survey_v1('large')"
+    return [[
+      select id from cistern.members_v1
+      where budget = 'large' and backends <> '{}' and renewed < now() - interval '3 s' limit 1;
+      select id, demand, min, max, total, total_rank from cistern.survey_v1('large')]]
   end)
   print(
     ("\nAmong 5,000 rows and back to back, a renewal takes the server %s and a survey %s."):format(

@@ -180,17 +180,25 @@ bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, c
                      cistern_error **error) {
     params list = {0};
     add_text(&list, budget);
-    add_number(&list, watch->latest);
-    add_number(&list, watch->since);
-    add_number(&list, watch->roomy_since);
+    cs_watch last = *watch;
+    *watch = (cs_watch){0};
+    /* The whole statement takes the server milliseconds to plan, and is seldom needed. */
+    cistern_result *result = run(conn, cs_budget_silent, &list, error);
+    bool ok = result != NULL, is_needed = ok && cistern_result_rows(result) > 0;
+    cistern_result_free(result);
+    if (!is_needed)
+        return ok;
+
+    add_number(&list, last.latest);
+    add_number(&list, last.since);
+    add_number(&list, last.roomy_since);
     add_amount(&list, CS_BUDGET_CLAIM_TIME / CS_MILLISECOND, " ms");
     add_amount(&list, patience / CS_MILLISECOND, " ms");
-    *watch = (cs_watch){0};
     char *sql;
     if (asprintf(&sql, "%s%s", cs_budget_watch, cs_budget_ending) < 0)
         return cs_fail_memory(error);
     cistern_error *failure = NULL;
-    cistern_result *result = run(conn, sql, &list, &failure);
+    result = run(conn, sql, &list, &failure);
     free(sql);
     if (!result && strcmp(cistern_error_name(failure), "42501") != 0)
         return cs_fail_with(error, failure);
@@ -227,4 +235,15 @@ bool cs_ledger_borrow(cistern_conn *conn, const cs_renewal *renewal, cs_time age
     }
     cistern_result_free(result);
     return true;
+}
+
+bool cs_ledger_unlist(cs_target *target, int64_t id, cs_patience patience) {
+    cs_session *session = cs_session_connect(target, patience, NULL);
+    if (!session)
+        return false;
+    char sql[128];
+    (void)snprintf(sql, sizeof sql, "update cistern.members_v1 set backends = '{}' where id = %" PRId64, id);
+    bool ok = cs_session_execute(session, sql, patience, NULL);
+    cs_session_close(session, patience);
+    return ok;
 }

@@ -4,6 +4,7 @@
 
 #include "budget/share.h"
 #include "cistern.h"
+#include "pg/blocking.h"
 
 typedef struct {
     const char *budget, *host, *pool;
@@ -54,5 +55,7 @@ bool cs_ledger_plan(cistern_conn *conn, const char *budget, cs_standing *standin
  * `obstacles` gets the number of sessions that it may borrow against. */
 bool cs_ledger_borrow(cistern_conn *conn, const cs_renewal *renewal, cs_time age, cs_standing *standing,
                       int64_t *obstacles, cistern_error **error);
+/* Takes a member's backends off the ledger at `target`, on a session of its own. */
+bool cs_ledger_unlist(cs_target *target, int64_t id, cs_patience patience);
 
 #endif

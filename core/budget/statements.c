@@ -9,6 +9,9 @@
 
 #define MICROSECONDS(time) "(extract(epoch from " time ") * 1000000)::bigint"
 #define FORM_2 "array[-2, -(" MICROSECONDS("pg_postmaster_start_time()") " % 2147483647)::int]"
+#define SILENT                                                                                               \
+    "select id from cistern.members_v1 where budget = $1 and backends <> '{}' and renewed < now() - "        \
+    "interval '3 s'"
 
 /* Behind a pooler the backends that a member knows are not the server's, so it lists none. */
 const char cs_budget_renew[] =
@@ -18,14 +21,14 @@ const char cs_budget_renew[] =
     "  case when pg_backend_pid() = any ($14::int[])\n"
     "    then " FORM_2 " || array(select -pid from unnest($14::int[]) pid) else '{}' end, $15, $16)";
 
+const char cs_budget_silent[] = SILENT " limit 1";
+
 /* Silence proves nothing of a member that could not speak. So it is frozen only if it has neither renewed nor
  * started a statement for as long as a claim lasts, and the watcher has seen for 6 s, with no gap, that the
  * server answers, the ledger is free and a connection can be had. A member that writes form 1 opens none to
  * renew on, so for what it is still reading, room proves nothing. */
 const char cs_budget_watch[] =
-    "with silent as materialized (\n"
-    "  select id from cistern.members_v1\n"
-    "  where budget = $1 and backends <> '{}' and renewed < now() - interval '3 s'),\n"
+    "with silent as materialized (" SILENT "),\n"
     "turn as materialized (\n" /* so that watchers do not find rows locked by each other */
     "  select set_config('synchronous_commit', 'off', true) from cistern.budgets_v1\n"
     "  where name = $1 and exists (select from silent) for update),\n"
@@ -99,14 +102,15 @@ const char cs_budget_ending[] =
  * sessions. Behind a pooler it cannot tell which are members'. All loans together stay within half of the
  * total. */
 const char cs_budget_borrow[] =
-    "with own as materialized (select * from cistern.members_v1 where budget = $1 and id = $2 for update),\n"
+    "with own as materialized (select claim, backends from cistern.members_v1 where budget = $1 and id = $2 "
+    "for update),\n"
     "obstacles as materialized (\n"
     "  select count(*) as obstacles from pg_stat_activity\n"
     "  where (pid in (select abs(unnest(backends)) from cistern.members_v1 where budget = $1 and id <> $2)\n"
     "      or (select backends = '{}' from own) and datname = current_database() and usename = "
     "session_user)\n"
-    "    and coalesce(xact_start, case when $4::interval < $5::interval then state_change end)\n"
-    "      < least(now() - interval '250 ms', now() - $4::interval + interval '1 s')),\n"
+    "    and (xact_start < least(now() - interval '250 ms', now() - $4::interval + interval '1 s')\n"
+    "      or state = 'idle' and state_change < now() - interval '10 ms' and $4::interval < $5::interval)),\n"
     "loan as materialized (\n"
     "  select claim, obstacles,\n"
     "    greatest(least($3::int - claim, total + least(obstacles, total / 2) - claimed), 0) as more\n"

@@ -201,7 +201,8 @@ static double hopeless_wait(const cs_pool *pool, const cs_waiter *waiter) {
         pool->now < lane->shedding_until || pool->now - cs_lane_head(lane)->arrived >= patience / 4;
     if (pool->paused || pool->now - lane->backlog_since < LASTING || !is_slow)
         return 0;
-    if (pool->counts[CS_SLOT_CONNECTING] > 1 || pool->growth.down) /* the rate is about to change */
+    if (pool->counts[CS_SLOT_CONNECTING] > 1 || pool->growth.down ||
+        pool->now < pool->layers.fleet.settles) /* the rate is about to change */
         return 0;
     double rate = cs_lane_rate(lane, pool->now);
     double wait = rate > 0 ? (double)lane->waiting / rate : 0;

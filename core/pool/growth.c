@@ -15,6 +15,7 @@
 #define STALLED CS_SECOND
 /* How long a lent connection that is in doubt still counts as a sign of life. */
 #define BENEFIT_OF_DOUBT CS_SECOND
+#define SLOW_LEASE (250 * CS_MILLISECOND)
 #define SPARE_AFTER (500 * CS_MILLISECOND)
 enum {
     FIRST_WINDOW = 2,
@@ -134,12 +135,25 @@ static bool is_overdue(cs_pool *pool, cs_time since) {
     return pool->now >= since + SPARE_AFTER;
 }
 
+int64_t cs_growth_allowance(cs_pool *pool) {
+    cs_layers *layers = &pool->layers;
+    int64_t max = pool->settings.max, slow = 0;
+    if (layers->cut_from <= max)
+        return max;
+    CS_EACH(link, &pool->slots[CS_SLOT_BUSY])
+        slow += !CS_SLOT_OF(link)->internal && CS_SLOT_OF(link)->entered < layers->cut_at - SLOW_LEASE;
+    int64_t uncut = cs_least(layers->asked_max, pool->settings.limit - layers->outside);
+    layers->cut_from = slow > 0 ? cs_least(cs_least(layers->cut_from, slow + 1), uncut) : 0;
+    return cs_most(layers->cut_from, max);
+}
+
 int64_t cs_growth_most(cs_pool *pool) {
-    if (pool->internal_busy > 0 && has_member(pool) && pool->settings.max > 0)
+    int64_t allowance = cs_growth_allowance(pool);
+    if (pool->internal_busy > 0 && has_member(pool) && allowance > 0)
         CS_EACH(link, &pool->slots[CS_SLOT_BUSY])
             if (CS_SLOT_OF(link)->internal)
-                return pool->settings.max + is_overdue(pool, CS_SLOT_OF(link)->since);
-    return pool->settings.max;
+                return allowance + is_overdue(pool, CS_SLOT_OF(link)->since);
+    return allowance;
 }
 
 /* A budget's member must be able to renew whatever its callers hold, so it may open one more than there are.

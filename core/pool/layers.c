@@ -214,6 +214,10 @@ void cs_layers_tick(cs_pool *pool) {
 
 void cs_pool_set_fleet(cs_pool *pool, const cs_fleet *fleet, const char *reason, cs_time now) {
     cs_advance(pool, now);
+    if (!fleet || !pool->layers.budgeted || fleet->share < pool->layers.fleet.share) {
+        pool->layers.cut_from = fleet ? cs_growth_allowance(pool) : 0;
+        pool->layers.cut_at = pool->now;
+    }
     pool->layers.budgeted = fleet != NULL;
     pool->layers.fleet = fleet ? *fleet : (cs_fleet){0};
     cs_layers_apply(pool, "budget", reason, false);
@@ -227,11 +231,12 @@ cs_appetite cs_pool_appetite(cs_pool *pool) {
     const cs_layers *layers = &pool->layers;
     cs_note_peak(pool);
     int64_t max = cs_least(layers->asked_max + layers->outside, pool->settings.limit);
+    int64_t allowance = cs_growth_allowance(pool);
     cs_appetite appetite = {
         .demand = cs_least(layers->outside ? cs_most(pool->peak, 1) + layers->outside : pool->peak, max),
         .min = cs_least(cs_most(layers->asked_min, pool->clients.reserved) + layers->outside, max),
         .max = max,
-        .held = cs_total(pool) + layers->outside,
+        .held = cs_most(cs_total(pool), allowance > pool->settings.max ? allowance : 0) + layers->outside,
         .total = pool->settings.budget_total,
         .total_rank = cs_options_has(layers->override, "budget.total")
                           ? 2

@@ -122,8 +122,9 @@ bool cs_pool_override(cs_pool *pool, const cistern_options *sizes, cs_time durat
 /* What a budget grants this process. */
 typedef struct {
     int64_t members, total, share;
-    bool spare;    /* one of the share opens only for an internal caller that finds all the others lent */
-    cs_time until; /* unless 0: nothing opens for callers after this, as when the process was frozen */
+    bool spare;      /* one of the share opens only for an internal caller that finds all the others lent */
+    cs_time until;   /* unless 0: nothing opens for callers after this, as when the process was frozen */
+    cs_time settles; /* before this the share may be about to grow, so nobody is refused early */
     char problem[CISTERN_TEXT_SIZE]; /* why the claim could not be renewed, or empty */
 } cs_fleet;
 /* Holds slots and outside sessions to the share; NULL lifts that. An internal caller that finds none

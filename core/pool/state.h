@@ -96,6 +96,9 @@ typedef struct {
     cs_time override_end;
     bool budgeted;
     cs_fleet fleet;
+    int64_t
+        cut_from; /* how many it could have before the budget last cut it, or 0 once that is of no account */
+    cs_time cut_at;
     int64_t outside;
     /* These follow from the above. */
     int64_t ceiling;              /* the slots that `limit` and the budget leave room for */
@@ -242,7 +245,9 @@ void cs_slots_tick(cs_pool *pool);
 /* growth.c */
 /* How many connections stay open with nobody waiting. */
 int64_t cs_growth_floor(const cs_pool *pool);
-/* How many may be open for callers: `max`, and one more while slow housekeeping keeps one of those from them.
+/* `max`, unless slow leases from before a budget's cut fill that: then one more than those. */
+int64_t cs_growth_allowance(cs_pool *pool);
+/* How many may be open: the allowance, and one more while slow housekeeping keeps one from callers.
  */
 int64_t cs_growth_most(cs_pool *pool);
 void cs_growth_plan(cs_pool *pool, int64_t soon_free);

@@ -1,8 +1,12 @@
 -- Real processes under one budget. A claim lasts 10 s, so the faults that wait for one to end run side by side.
 
+local cistern = require "cistern"
 local eventually = require "spec.support.eventually"
 local fleet = require "spec.support.fleet"
+local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
+local process = require "spec.support.process"
+local proxy = require "spec.support.proxy"
 
 local database = postgres.start { settings = { max_connections = 150 } }
 local PATIENT = { timeout = 60 }
@@ -14,8 +18,23 @@ local function gets(member, count, watch)
   end, PATIENT)
 end
 
+-- Holds one lock in an idle transaction and another in a COPY that it does not read.
+local HOLDER = [[
+local cistern = require "cistern"
+local pool = assert(cistern.pool { url = arg[1], max = 2, limit = 2, budget = { name = "locks", total = 9 } })
+local idle, reading = assert(pool:acquire()), assert(pool:acquire())
+for key, conn in ipairs { idle, reading } do
+  assert(conn:query "begin")
+  assert(conn:query("select pg_advisory_xact_lock_shared($1)", key))
+end
+reading:copy_out("copy (select repeat('x', 1000) from generate_series(1, 100000)) to stdout", function()
+  cistern.sleep(600)
+end)
+]]
+
 describe("a fleet", function()
   local killed, frozen, heir, heir_watch
+  local witness, old_pool, old_lease
 
   lazy_setup(function()
     killed = fleet.member(database, "lost-1", { budget = "lost", total = 6, callers = 6 })
@@ -31,8 +50,36 @@ describe("a fleet", function()
         database:number "select count(*) from cistern.members_v1 where cardinality(backends) = 4 and claim = 2"
       )
     end)
+    heir_watch.most_shared = 0
     killed.child:stop "KILL"
     frozen.child:signal "STOP"
+
+    local line = proxy.start(database)
+    local stopped = process.spawn(process.lua { source = HOLDER, stop_signal = "KILL", database.url })
+    process.spawn(process.lua { source = HOLDER, stop_signal = "KILL", line.url })
+    witness = assert(cistern.pool { url = database.url, budget = { name = "locks", total = 9 } })
+    eventually(function()
+      assert.equal(2, database:sessions "wait_event = 'ClientWrite'")
+      assert.equal(
+        2,
+        database:number [[
+        select count(*) from cistern.members_v1 where budget = 'locks' and max = 2
+          and renewed > (select max(query_start) from pg_stat_activity where wait_event = 'ClientWrite')]]
+      )
+    end, PATIENT)
+    stopped:signal "STOP"
+    line:freeze()
+    old_pool = assert(cistern.pool { url = database.url })
+    old_lease = assert(old_pool:acquire())
+    assert(
+      old_lease:query(
+        fleet.RENEW_V1,
+        "locks",
+        ("{%d}"):format(pools.value(old_lease, "select pg_backend_pid()"))
+      )
+    )
+    assert(old_lease:query "begin")
+    assert(old_lease:query "select pg_advisory_xact_lock_shared(1)")
   end)
 
   it("of 16 keeps to its total, uses it, and moves it to where the load is", function()
@@ -43,13 +90,14 @@ describe("a fleet", function()
     for _, member in ipairs(members) do
       gets(member, 4, watch)
     end
-    assert.is_true(watch.most_shared <= 64)
-    watch.most = 0
+    watch.keep(3) -- until none is a newcomer
+    assert.is_true(watch.most <= 64 + 32 + 16, watch.most)
+    watch.most_at_work = 0
     for index = 2, 16 do
       members[index]:order(0)
     end
     gets(members[1], 20, watch)
-    assert.is_true(watch.most <= 64, watch.most)
+    assert.is_true(watch.most_at_work > 0 and watch.most_at_work <= 64, watch.most_at_work)
     for _, member in ipairs(members) do
       assert.equal("", member.child:errors())
       member.child:stop()
@@ -78,7 +126,7 @@ describe("a fleet", function()
       assert.equal("", member.child:errors() .. old[index].child:errors())
       member.child:stop()
       if index == 1 then
-        assert.is_true(watch.most <= 13 and watch.most_shared <= 12, watch.most)
+        assert.is_true(watch.most <= 12 + 6 + 3, watch.most)
       end
     end
   end)
@@ -118,7 +166,17 @@ describe("a fleet", function()
     assert.equal(0, frozen:sessions())
     frozen.child:signal "CONT"
     gets(frozen, 3, heir_watch)
-    assert.is_true(heir_watch.most_shared <= 6)
+    assert.is_true(heir_watch.most_shared <= 6, heir_watch.most_shared)
     assert.equal("", heir.child:errors())
+  end)
+
+  it("frees the locks of members that are stopped or cut off, and of a silent one of version 1", function()
+    eventually(function()
+      assert.equal(0, database:number "select count(*) from pg_locks where locktype = 'advisory'")
+      assert.same({ members = 1, total = 9, share = 6 }, witness:stats().fleet)
+    end, PATIENT)
+    old_lease:release()
+    assert(old_pool:close())
+    assert(witness:close())
   end)
 end)

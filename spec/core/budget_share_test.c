@@ -1,5 +1,5 @@
 /* How a budget's total is divided. */
-#include "budget/share.h"
+#include "budget/demand.h"
 #include "pool_rig.h"
 
 enum {
@@ -74,12 +74,35 @@ TEST(any_fleet_stays_within_the_total_and_is_served_as_far_as_it_allows) {
     }
 }
 
+TEST(a_peak_is_remembered_for_a_while) {
+    cs_demand_memory memory = {0};
+    assert_int_equal(cs_demand_note(&memory, 9, 1, 100 * SECOND), 9);
+    assert_int_equal(cs_demand_note(&memory, 2, 2, 102 * SECOND), 9);
+    assert_int_equal(cs_demand_note(&memory, 1, 3, 104 * SECOND), 2);
+    cs_demand_forget(&memory);
+    assert_int_equal(cs_demand_note(&memory, 0, 3, 104 * SECOND), 0);
+}
+
+TEST(only_a_steady_flow_of_callers_can_stop) {
+    cs_demand_memory steady = {0}, bursts = {0};
+    cs_time now = 100 * SECOND;
+    for (uint64_t step = 1; step <= 30; step++, now += 100 * MS) {
+        cs_demand_note(&steady, 1, step, now);
+        cs_demand_note(&bursts, 1, step / 5 * 100, now);
+        assert_false(cs_demand_has_stopped(&steady, now) || cs_demand_has_stopped(&bursts, now));
+    }
+    assert_true(cs_demand_has_stopped(&steady, now + 100 * MS));
+    assert_false(cs_demand_has_stopped(&bursts, now + 100 * MS));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_total_that_suffices_cuts_nobody),
         RIG_TEST(full_demand_uses_the_whole_total_evenly),
         RIG_TEST(a_hot_member_borrows_even_from_the_min_of_idle_ones),
         RIG_TEST(members_with_callers_come_first_when_there_are_too_many),
+        RIG_TEST(a_peak_is_remembered_for_a_while),
+        RIG_TEST(only_a_steady_flow_of_callers_can_stop),
         RIG_TEST(any_fleet_stays_within_the_total_and_is_served_as_far_as_it_allows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "budget/ledger.h"
 #include "pool_rig.h"
 
 enum {
@@ -59,7 +60,52 @@ TEST(members_share_a_total_under_load_and_close) {
     }
 }
 
+static void execute(cistern_conn *conn, const char *sql) {
+    cistern_error *error = NULL;
+    cistern_result *result = cistern_conn_query(conn, NULL, sql, NULL, 0, &error);
+    if (!result)
+        fail_msg("%s", cistern_error_message(error));
+    cistern_result_free(result);
+}
+
+/* Looks as one who has watched for long, but has only now found room on the server. */
+static int64_t suspects_after(cistern_conn *watcher, cs_time patience) {
+    cs_watch watch = {0};
+    assert_true(cs_ledger_watch(watcher, "full", CS_NEVER / 2, &watch, NULL));
+    watch.since = 0;
+    assert_true(cs_ledger_watch(watcher, "full", patience, &watch, NULL));
+    return watch.suspects;
+}
+
+TEST(a_member_that_had_no_room_to_connect_is_ended_only_after_long_patience) {
+    cistern_options *options = rig_options("min=0");
+    assert_true(cistern_options_set(options, "url", getenv("CISTERN_TEST_URL"), NULL));
+    cistern_pool *pool = cistern_pool_new(options, NULL);
+    cistern_options_free(options);
+    cistern_conn *frozen = cistern_acquire(pool, NULL, NULL), *watcher = cistern_acquire(pool, NULL, NULL);
+    cistern_result *pid = cistern_conn_query(frozen, NULL, "select array[pg_backend_pid()]", NULL, 0, NULL);
+    cs_renewal renewal = {.budget = "full", .host = "", .pool = "", .total = 1, .held = 1, .lasts = SECOND};
+    renewal.backends = cistern_result_value(pid, 0, 0, NULL);
+    assert_true(cs_ledger_renew(frozen, &renewal, &(cs_standing){0}, NULL));
+    cistern_result_free(pid);
+    execute(frozen, "begin");
+    execute(frozen, "select pg_advisory_xact_lock(7)");
+
+    execute(watcher, "select pg_sleep(5.1)");
+    assert_int_equal(suspects_after(watcher, 600 * SECOND), 1);
+    assert_int_equal(suspects_after(watcher, 4 * SECOND), 1);
+    execute(watcher, "select pg_advisory_xact_lock(7)");
+    assert_null(cistern_conn_query(frozen, NULL, "commit", NULL, 0, NULL));
+    cistern_release(frozen);
+    cistern_release(watcher);
+    assert_true(cistern_pool_close(pool, 30, NULL));
+    cistern_pool_unref(pool);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(members_share_a_total_under_load_and_close)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(members_share_a_total_under_load_and_close),
+        cmocka_unit_test(a_member_that_had_no_room_to_connect_is_ended_only_after_long_patience),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -155,11 +155,13 @@ static void check_slots(const cs_pool *pool) {
     /* The pool may be above a size that has just fallen, but never grows there, save by the one that a
      * budget is renewed on. */
     int64_t total = cs_total(pool);
-    RULE(total <= total_before || total <= cs_most(pool->layers.ceiling, 1) + pool->layers.budgeted ||
+    int64_t allowed = cs_most(cs_most(pool->layers.ceiling, pool->layers.cut_from), 1);
+    RULE(total <= total_before || total <= allowed + pool->layers.budgeted ||
          (pool->layers.budgeted && total == total_before + 1 && pool->counts[CS_SLOT_CONNECTING] == 1));
     RULE(pool->layers.ceiling <= pool->settings.limit);
     RULE(pool->settings.min <= pool->settings.max && pool->settings.max <= pool->layers.ceiling);
-    RULE(cs_open(pool) <= pool->settings.max + (pool->layers.budgeted && pool->internal_busy > 0) ||
+    RULE(cs_open(pool) <= cs_most(pool->settings.max, pool->layers.cut_from) +
+                              (pool->layers.budgeted && pool->internal_busy > 0) ||
          pool->counts[CS_SLOT_IDLE] == 0);
     RULE((int64_t)(pool->stats.opened - pool->stats.closed) == total - pool->counts[CS_SLOT_CONNECTING]);
     total_before = total;

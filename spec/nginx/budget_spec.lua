@@ -10,7 +10,7 @@ local database = postgres.shared()
 local CLIENTS = [[
 local http, files = require "spec.support.http", require "spec.support.files"
 local requests = {}
-for index = 1, 300 do
+for index = 1, tonumber(arg[3]) do
   requests[index] = arg[1]
 end
 repeat
@@ -33,16 +33,11 @@ describe("a budget in nginx", function()
       locations = { ["/"] = [[assert(require("cistern").get("web"):query "select pg_sleep(0.02)")]] },
     }
     local control = process.file("control", "")
-    local clients = process.spawn(process.lua { source = CLIENTS, server.url .. "/", control })
-    local watch, most_at_work = fleet.watch(database, "web"), 0
-    local function look()
-      local held, at_work = watch.look()
-      most_at_work = math.max(most_at_work, at_work)
-      return held
-    end
+    local clients = process.spawn(process.lua { source = CLIENTS, server.url .. "/", control, 300 })
+    local watch = fleet.watch(database, "web")
     local function settle()
       eventually(function()
-        local held, workers = look(), server:workers()
+        local held, workers = watch.look(), server:workers()
         table.sort(workers)
         local members =
           "select string_agg(pid::text, ' ' order by pid) from cistern.members_v1 where claim = 6"
@@ -59,8 +54,75 @@ describe("a budget in nginx", function()
     settle()
     files.write(control, "stop")
     assert.equal(0, clients:wait(), clients:errors())
-    assert.is_true(most_at_work <= 24, most_at_work)
-    assert.is_true(watch.most <= 24 + 4, watch.most) -- each new worker may open one to ask
+    assert.is_true(watch.most <= 24 + 12 + 8, watch.most) -- what newcomers may borrow, and one for each member
+    assert.same({}, server:problems())
+    server:stop()
+  end)
+
+  it("serves a reload's new workers while the old ones hold the whole total in transactions", function()
+    local finish = process.file("finish", "")
+    local server = nginx.start {
+      workers = 2,
+      env = { DATABASE_URL = database.url, FINISH = finish },
+      init = [[assert(require("cistern").pool {
+        name = "tight", url = os.getenv "DATABASE_URL", max = 20, acquire_timeout = 10,
+        budget = { name = "tight", total = 8 },
+      })]],
+      init_worker = [[require("cistern").start()]],
+      locations = {
+        ["/"] = [[assert(require("cistern").get("tight"):query "select pg_sleep(0.02)")]],
+        ["/hold"] = [[
+          local pool = require("cistern").get "tight"
+          ngx.shared.holders:add(ngx.worker.pid(), 0)
+          if ngx.shared.holders:incr(ngx.worker.pid(), 1) > 4 then
+            return ngx.print "enough"
+          end
+          assert(pool:with({ acquire_timeout = 60 }):transaction(function(conn)
+            assert(conn:query "select 1")
+            while require("spec.support.files").read(os.getenv "FINISH") == "" do
+              ngx.sleep(0.05)
+            end
+            return true
+          end))
+          ngx.print "committed"]],
+      },
+      http = "lua_shared_dict holders 1m;",
+    }
+    local holds, watch = {}, fleet.watch(database, "tight")
+    eventually(function()
+      return database:number "select count(*) from cistern.members_v1 where budget = 'tight'" == 2
+    end)
+    for index = 1, 60 do
+      holds[index] = server:send("/hold", { timeout = 120 })
+    end
+    local function transactions()
+      return database:sessions("state = 'idle in transaction' and " .. fleet.named "tight")
+    end
+    eventually(function()
+      return transactions() == 8
+    end, { timeout = 40 })
+
+    server:reload()
+    local control = process.file("control", "")
+    local clients = process.spawn(process.lua { source = CLIENTS, server.url .. "/", control, 20 })
+    watch.most = 0
+    eventually(function()
+      return select(2, watch.look()) == 4 -- half the total
+    end, { timeout = 40 })
+    watch.keep(2)
+    assert.equal(8, transactions())
+    files.write(finish, "now")
+    local committed = 0
+    for _, hold in ipairs(holds) do
+      committed = committed + (hold:response().body == "committed" and 1 or 0)
+    end
+    assert.equal(8, committed)
+    eventually(function()
+      return select(2, watch.look()) == 8 and #server:workers() == 2
+    end, { timeout = 40 })
+    files.write(control, "stop")
+    assert.equal(0, clients:wait(), clients:errors())
+    assert.is_true(watch.most <= 8 + 4 + 4, watch.most) -- and each member may open one to renew on
     assert.same({}, server:problems())
     server:stop()
   end)

@@ -40,6 +40,10 @@ end)
 assert(loop:loop())
 ]]
 
+--- A renewal as version 1 sent it, for a member with a claim of 2. It takes the budget and the backends.
+fleet.RENEW_V1 =
+  "select granted from cistern.renew_v1($1, 1, 'host', 1, 'version 1', 2, 2, 2, 2, 2, 9, 0, 0, $2, '10 s', '1 h')"
+
 local Member = {}
 Member.__index = Member
 
@@ -76,9 +80,9 @@ end
 
 --- Counts the sessions of the pools that match, on a connection of its own. `look()` returns how many there are
 --- and how many are running a caller's statement; `most` is the highest count so far, and `most_shared` the same
---- without the pools that have just one, which may be only asking.
+--- without the pools that have just one, which may be only asking. `most_at_work` is the highest second figure.
 function fleet.watch(database, pattern)
-  local session, watch = database:connect(), { most = 0, most_shared = 0 }
+  local session, watch = database:connect(), { most = 0, most_shared = 0, most_at_work = 0 }
   local sql = ([[
     select coalesce(sum(held), 0) as held, coalesce(sum(busy), 0) as busy,
       coalesce(sum(held) filter (where held > 1), 0) as shared
@@ -90,6 +94,7 @@ function fleet.watch(database, pattern)
     local row = session:sql(sql)[1]
     watch.most = math.max(watch.most, tonumber(row.held))
     watch.most_shared = math.max(watch.most_shared, tonumber(row.shared))
+    watch.most_at_work = math.max(watch.most_at_work, tonumber(row.busy))
     return tonumber(row.held), tonumber(row.busy)
   end
   function watch.keep(seconds)

@@ -1,0 +1,48 @@
+/* A pool's membership of a budget. member.c has its thread, which joins and leaves, and renewal.c what that
+ * thread says to the ledger. */
+#ifndef CS_ENGINE_MEMBER_H
+#define CS_ENGINE_MEMBER_H
+
+#include "budget/demand.h"
+#include "budget/ledger.h"
+#include "engine/engine.h"
+
+#define CS_MEMBER_POLL (100 * CS_MILLISECOND)
+#define CS_MEMBER_QUICK_POLL (10 * CS_MILLISECOND)
+
+struct cs_member {
+    cistern_pool *pool;
+    cs_link link;        /* members_lock */
+    pthread_cond_t wake; /* with the pool's lock */
+
+    /* The rest is its thread's. */
+    char budget[CISTERN_NAME_SIZE], host[CISTERN_NAME_SIZE];
+    cs_target *target; /* whose ledger knows it; the pool's, unless that has just changed */
+    cs_demand_memory demand;
+    cs_renewal wish;   /* as things are */
+    cs_renewal posted; /* as the ledger last heard */
+    uint64_t opened;   /* the pool's count at that time */
+    cs_standing standing;
+    cs_orders obeyed;
+    cs_fleet fleet; /* as the pool has it */
+    cs_watch watch;
+    bool joined, failed;
+    bool listed;   /* the ledger may know its backends */
+    bool newcomer; /* it may borrow: what held the total when it joined may still do so */
+    bool replaced; /* its callers stopped as others joined */
+    cs_time joined_at, reached_at, tried_at, looked_at, watch_end;
+    cs_time fleet_grew_at;
+};
+
+bool cs_member_is_configured_locked(const cs_member *member);
+/* `cause` may be NULL. */
+void cs_member_set_share_locked(cs_member *member, int64_t share, const char *cause);
+/* Brings `wish` up to date. */
+void cs_member_observe_locked(cs_member *member, cs_time now);
+/* Whether connections are changing hands between it and others, so that callers wait for its every step. */
+bool cs_member_hurries(const cs_member *member, cs_time now);
+bool cs_member_is_due_locked(const cs_member *member, cs_time now);
+/* Sets `failed`. */
+void cs_member_renew(cs_member *member, bool leaving);
+
+#endif

@@ -1,0 +1,305 @@
+/* Renewing a member's claim, on its own thread.
+ *
+ * It borrows the pool's own connections, and has one more opened if callers hold them all. It never takes one
+ * from a caller. A share is lowered here before the ledger hears of it, and raised after.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "engine/member.h"
+
+#define ACQUIRE_TIMEOUT 1.0
+/* After this long out of touch with the server, the claim may be gone: nothing opens before it has asked. */
+#define PATIENCE (CS_BUDGET_CLAIM_TIME - 3 * CS_SECOND)
+/* Twice the default max_hold, after which a living member has a connection to renew on. */
+#define FULL_SERVER_PATIENCE (600 * CS_SECOND)
+#define LONGEST_WATCH (15 * CS_SECOND)
+/* A leaver's last connection closes just after its last statement. */
+#define LEAVING_TIME (100 * CS_MILLISECOND)
+
+/* ---- The share ---- */
+
+void cs_member_set_share_locked(cs_member *member, int64_t share, const char *cause) {
+    cs_fleet *fleet = &member->fleet;
+    fleet->share = share;
+    fleet->members = member->standing.members;
+    fleet->total = member->standing.total;
+    fleet->spare = cs_budget_keeps_spare(&member->wish.member, share);
+    fleet->until = member->reached_at + PATIENCE;
+    fleet->settles = member->joined_at + CS_BUDGET_MEMORY;
+    char reason[CISTERN_TEXT_SIZE];
+    if (cause)
+        (void)snprintf(reason, sizeof reason, "budget \"%s\": %s", member->budget, cause);
+    else
+        (void)snprintf(reason, sizeof reason,
+                       "budget \"%s\": a share of %lld out of %lld, among %lld members", member->budget,
+                       (long long)share, (long long)fleet->total, (long long)fleet->members);
+    cs_pool_set_fleet(member->pool->logic, fleet, reason, cs_now());
+}
+
+bool cs_member_is_configured_locked(const cs_member *member) {
+    const char *budget = member->pool->settings->budget_name;
+    return budget && strcmp(budget, member->budget) == 0;
+}
+
+void cs_member_observe_locked(cs_member *member, cs_time now) {
+    cs_appetite appetite = cs_pool_appetite(member->pool->logic);
+    cs_renewal *wish = &member->wish;
+    member->replaced = cs_demand_has_stopped(&member->demand, now) &&
+                       now - member->fleet_grew_at < CS_BUDGET_MEMORY &&
+                       member->demand.arrivals == member->pool->counters->arrivals;
+    if (member->replaced)
+        cs_demand_forget(&member->demand);
+    int64_t demand = cs_demand_note(&member->demand, appetite.demand, member->pool->counters->arrivals, now);
+    wish->member = (cs_budget_member){wish->member.id, demand, appetite.min, appetite.max};
+    wish->held = appetite.held;
+    if (cs_member_is_configured_locked(member)) { /* or the total is another budget's */
+        wish->total = appetite.total;
+        wish->total_rank = appetite.total_rank;
+    }
+    wish->last_order = member->obeyed.last;
+    wish->target = member->joined ? cs_budget_share(&member->standing.plan, &wish->member) : 0;
+    wish->target += member->newcomer && wish->target == 0;
+}
+
+static char *list_backends_locked(cistern_pool *pool) {
+    size_t size = 12 * cs_slot_count_locked(pool) + 3, used = 0;
+    char *text = malloc(size);
+    if (!text)
+        return NULL;
+    for (cs_slot_state state = CS_SLOT_IDLE; state < CS_SLOT_STATES; state++)
+        CS_EACH(link, cs_pool_slots(pool->logic, state))
+            used += (size_t)snprintf(text + used, size - used, ",%d", cs_connection_at(link)->backend.pid);
+    (void)snprintf(text + used, size - used, used ? "}" : "{}");
+    text[0] = '{';
+    return text;
+}
+
+/* ---- Renewing ---- */
+
+static bool is_young(const cs_member *member, cs_time now) {
+    return member->joined && now - member->joined_at < CS_BUDGET_MEMORY;
+}
+
+bool cs_member_hurries(const cs_member *member, cs_time now) {
+    return is_young(member, now) || member->replaced;
+}
+
+/* Whether the plan was made for needs that this member has outgrown. */
+static bool needs_changed(const cs_member *member) {
+    const cs_renewal *wish = &member->wish, *posted = &member->posted;
+    bool hungrier = wish->member.demand > posted->member.demand && wish->member.demand >= member->fleet.share;
+    bool gives_way = member->replaced && wish->member.demand < posted->member.demand;
+    return hungrier || gives_way || wish->member.min != posted->member.min ||
+           wish->member.max != posted->member.max || wish->total != posted->total ||
+           wish->total_rank != posted->total_rank;
+}
+
+/* A young member that is short keeps asking, since the others are about to give way. */
+static bool is_urgent(const cs_member *member, cs_time now) {
+    return !member->joined || needs_changed(member) ||
+           (is_young(member, now) && member->wish.member.demand > member->fleet.share);
+}
+
+static bool has_news_locked(const cs_member *member, cs_time now) {
+    const cs_renewal *wish = &member->wish, *posted = &member->posted;
+    int64_t share = member->fleet.share;
+    bool has_shrunk = posted->held > share && wish->held < posted->held;
+    bool has_new_backends = share > 0 && member->pool->counters->opened != member->opened;
+    bool may_be_replaced = cs_demand_has_stopped(&member->demand, now) &&
+                           !cs_demand_has_stopped(&member->demand, member->tried_at);
+    return is_urgent(member, now) || wish->target > share || wish->last_order != posted->last_order ||
+           has_shrunk || has_new_backends || may_be_replaced;
+}
+
+bool cs_member_is_due_locked(const cs_member *member, cs_time now) {
+    int64_t fleet_size = member->standing.members;
+    cs_time interval = cs_budget_interval(fleet_size), since = now - member->tried_at;
+    bool connects = member->fleet.share == 0; /* each time that it asks */
+    cs_time pause = connects                         ? 2 * CS_MEMBER_POLL
+                    : cs_member_hurries(member, now) ? 2 * CS_MEMBER_QUICK_POLL
+                                                     : CS_MEMBER_POLL;
+    if (member->failed || !member->joined)
+        return since >= (*member->fleet.problem ? interval : 2 * CS_MEMBER_POLL);
+    /* News goes early, and the less so the larger the fleet. */
+    if (has_news_locked(member, now) && since >= interval * fleet_size / (fleet_size + 100) + pause)
+        return true;
+    return since >= (now < member->watch_end ? CS_SECOND / 2 : connects ? 2 * interval : interval);
+}
+
+static bool apply_override(cistern_pool *pool, const cs_orders *orders) {
+    if (orders->override_left == 0)
+        return cistern_pool_override(pool, NULL, 0, orders->reason, NULL);
+    cistern_options *sizes = cistern_options_new();
+    bool ok = sizes && (!*orders->min || cistern_options_set(sizes, "min", orders->min, NULL)) &&
+              (!*orders->max || cistern_options_set(sizes, "max", orders->max, NULL)) &&
+              cistern_pool_override(pool, sizes, cs_to_seconds(orders->override_left), orders->reason, NULL);
+    cistern_options_free(sizes);
+    return ok;
+}
+
+/* A newcomer has nothing to undo, and may have a pause or an override of its own. */
+static void obey(cs_member *member) {
+    const cs_orders *orders = &member->standing.orders, *obeyed = &member->obeyed;
+    if (orders->pause_order != obeyed->pause_order && (member->joined || orders->paused))
+        cistern_pool_pause(member->pool, orders->paused);
+    bool overrides =
+        orders->override_order != obeyed->override_order && (member->joined || orders->override_left > 0);
+    if (!overrides || apply_override(member->pool, orders))
+        member->obeyed = *orders;
+}
+
+static bool post(cs_member *member, cistern_conn *conn, bool leaving, cistern_error **error) {
+    cistern_pool *pool = member->pool;
+    cs_lock(pool);
+    cs_member_observe_locked(member, cs_now());
+    cs_renewal renewal = member->wish;
+    if (leaving)
+        renewal.target = 0;
+    else if (member->joined && renewal.target < member->fleet.share)
+        cs_member_set_share_locked(member, renewal.target, NULL);
+    const cs_slot *slot = conn->connection ? &conn->connection->slot : NULL;
+    bool has_moved = slot && slot->outdated && member->target != pool->target;
+    char *backends = leaving || has_moved ? strdup("{}") : list_backends_locked(pool);
+    member->opened = pool->counters->opened;
+    bool is_surplus = renewal.held > member->fleet.share && slot && slot->uses == 0;
+    cs_unlock(pool);
+    if (!backends)
+        return cs_fail_memory(error);
+
+    bool urgent = is_urgent(member, cs_now()) || renewal.target > member->fleet.share;
+    cs_time plan_after = cs_budget_interval(member->standing.members) * 9 / 10;
+    renewal.plan_after =
+        urgent ? cs_earlier(member->standing.members * 5 * CS_MILLISECOND, plan_after) : plan_after;
+    renewal.held -= is_surplus;                            /* the one that was opened to ask with */
+    renewal.held += member->newcomer && renewal.held == 0; /* what is held is claimed, whatever is left */
+    renewal.backends = backends;
+    renewal.lasts = leaving ? LEAVING_TIME : CS_BUDGET_CLAIM_TIME;
+    member->listed = true;
+    bool ok = cs_ledger_renew(conn, &renewal, &member->standing, error);
+    free(backends);
+    if (ok) {
+        member->listed = !leaving;
+        member->posted = renewal;
+        member->fleet.problem[0] = '\0';
+    }
+    return ok;
+}
+
+/* Whoever plans looks for silent members first, and follows any that it finds for a while. The others look
+ * now and then, since a planner of an earlier release does not. */
+static bool survey(cs_member *member, cistern_conn *conn, cistern_error **error) {
+    cs_time now = cs_now();
+    bool follows = now < member->watch_end;
+    if (member->standing.plans || follows ||
+        now - member->looked_at >= member->standing.members * CS_SECOND / 4) {
+        member->looked_at = now;
+        if (!cs_ledger_watch(conn, member->budget, FULL_SERVER_PATIENCE, &member->watch, error))
+            return false;
+        if (member->watch.suspects == 0)
+            member->watch_end = 0;
+        else if (!follows)
+            member->watch_end = now + LONGEST_WATCH;
+    }
+    return !(member->standing.plans || follows) ||
+           cs_ledger_plan(conn, member->budget, &member->standing, error);
+}
+
+static bool borrow(cs_member *member, cistern_conn *conn, cistern_error **error) {
+    const cs_renewal *posted = &member->posted;
+    int64_t granted = member->standing.granted;
+    bool is_served = (granted >= posted->target || granted >= posted->member.demand) &&
+                     cs_budget_share(&member->standing.plan, &posted->member) > 0;
+    if (!member->newcomer || is_served)
+        return true;
+    cs_time now = cs_now();
+    int64_t obstacles = 0;
+    if (!cs_ledger_borrow(conn, posted, now - member->joined_at, &member->standing, &obstacles, error))
+        return false;
+    member->newcomer = obstacles > 0 || is_young(member, now);
+    return true;
+}
+
+/* The first answer may bring a plan that changes what to ask for. Before it, there is none to ask by. */
+static bool negotiate(cs_member *member, cistern_conn *conn, cistern_error **error) {
+    bool settled = false;
+    for (int round = 0; round < 2 && !settled; round++) {
+        int64_t fleet_size = member->standing.members;
+        if (!post(member, conn, false, error))
+            return false;
+        obey(member);
+        bool first = !member->joined;
+        if (first) {
+            member->joined = member->newcomer = true;
+            member->joined_at = cs_now();
+        }
+        bool ok = survey(member, conn, error) && (first || borrow(member, conn, error));
+        if (!first && member->standing.members > fleet_size)
+            member->fleet_grew_at = cs_now();
+        cs_lock(member->pool);
+        cs_member_observe_locked(member, cs_now());
+        int64_t granted = member->standing.granted, target = member->wish.target;
+        if (!first)
+            cs_member_set_share_locked(member, granted < target ? granted : target, NULL);
+        cs_unlock(member->pool);
+        if (!ok)
+            return false;
+        settled = !first && target == member->posted.target;
+    }
+    return true;
+}
+
+static bool is_refusal(const cistern_error *error) {
+    /* a conflict, a lack of resources, a lock, a restart or a timeout */
+    static const char *const passing[] = {"40", "53", "55P03", "57"};
+    for (size_t i = 0; i < CS_COUNT(passing); i++)
+        if (strncmp(cistern_error_name(error), passing[i], strlen(passing[i])) == 0)
+            return false;
+    return cistern_error_code(error) == CISTERN_SERVER;
+}
+
+/* The pool reports failed connects by itself. What is left is a refusal, such as for a missing privilege. */
+static void note_problem(cs_member *member, const cistern_error *error) {
+    if (!is_refusal(error))
+        return;
+    char problem[sizeof member->fleet.problem], whole[2 * sizeof problem];
+    (void)snprintf(whole, sizeof whole, "budget \"%s\" cannot be claimed: %.300s", member->budget,
+                   cistern_error_message(error));
+    cs_text_copy(problem, sizeof problem, whole);
+    if (strcmp(problem, member->fleet.problem) == 0)
+        return;
+    memcpy(member->fleet.problem, problem, sizeof problem);
+    cistern_pool_emit(member->pool, CISTERN_EVENT_CONNECT_ERROR, &(cistern_field){"message", problem, 0}, 1);
+}
+
+/* While the ledger does not answer, a member keeps the share that it had. A newcomer has one connection. */
+static void carry_on(cs_member *member, const cistern_error *error) {
+    bool is_slow = cistern_error_code(error) == CISTERN_QUERY_TIMEOUT ||
+                   (cistern_error_code(error) == CISTERN_SERVER && !is_refusal(error));
+    bool is_stuck = is_slow && (!member->joined || member->newcomer);
+    cs_lock(member->pool);
+    if (cs_pool_is_budgeted(member->pool->logic))
+        cs_member_set_share_locked(member, member->fleet.share ? member->fleet.share : is_stuck, NULL);
+    cs_unlock(member->pool);
+}
+
+void cs_member_renew(cs_member *member, bool leaving) {
+    cistern_error *error = NULL;
+    cistern_view view = CISTERN_INIT(cistern_view, .acquire_timeout = ACQUIRE_TIMEOUT, .internal = true);
+    member->tried_at = cs_now();
+    cistern_conn *conn = cistern_acquire(member->pool, &view, &error);
+    member->failed = true;
+    if (conn) {
+        member->reached_at = cs_now();
+        member->failed = !(leaving ? post(member, conn, true, &error) : negotiate(member, conn, &error));
+        if (member->failed) {
+            note_problem(member, error);
+            carry_on(member, error);
+        }
+        cistern_release(conn);
+    }
+    cistern_error_free(error);
+}
