@@ -105,6 +105,7 @@ struct cistern_conn {
     cs_shortcut *shortcut;     /* while one is open */
     cs_time used_at;
     bool reported;
+    cistern_endings endings;
     bool has_more;  /* a stream or COPY has yet to give its end or its failure */
     cs_locks locks; /* as of its last statement */
     struct {

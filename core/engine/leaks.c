@@ -6,6 +6,7 @@
  */
 #include "engine/engine.h"
 
+#define UNUSED "it was left unused for longer than max_hold, or than reclaim_after in a full pool"
 #define HOLDS_LOCK                                                                                           \
     "select from pg_catalog.pg_locks where locktype operator(pg_catalog.=) 'advisory' "                      \
     "and pid operator(pg_catalog.=) pg_catalog.pg_backend_pid() limit 1"
@@ -34,8 +35,8 @@ cs_time cs_hold_limit_locked(const cistern_conn *lease) {
     const cistern_pool *pool = lease->pool;
     if (lease->max_hold)
         return lease->max_hold;
-    cs_time limit = cs_pool_hold_limit(pool->logic, &lease->connection->slot);
-    return lease->locks == CS_LOCKS_HELD && limit == pool->settings->max_hold ? CS_NEVER : limit;
+    return cs_pool_hold_limit(pool->logic, &lease->connection->slot,
+                              lease->locks == CS_LOCKS_HELD ? CS_NEVER : pool->settings->max_hold);
 }
 
 /* A transaction's locks end with it, and max_hold is there to end it. */
@@ -52,13 +53,16 @@ static void take_back_locked(cistern_conn *lease, cs_time now) {
         cs_assign_locked(connection, CS_CHORE_INQUIRE);
         return;
     }
-    const char *reason =
-        lease->locks == CS_LOCKS_HELD
-            ? "it was left unused for longer than max_hold, or than reclaim_after in a full pool, and its "
-              "advisory lock was released"
-            : "it was left unused for longer than max_hold, or than reclaim_after in a full pool";
+    bool held = lease->locks == CS_LOCKS_HELD;
+    bool may_be_held = lease->locks == CS_LOCKS_UNKNOWN && !connection->recovering &&
+                       cs_session_shows_state(connection->session);
+    const char *reason = held          ? UNUSED ", and its advisory lock was released"
+                         : may_be_held ? UNUSED ", and any advisory lock went with it"
+                                       : UNUSED;
     cs_report_leak_locked(lease, reason, true, now);
-    cs_revoke_locked(connection, (cs_revocation){reason, CISTERN_CANCELLED, false}, now);
+    /* No cleaning would release the lock. */
+    bool closes = (held || may_be_held) && connection->pool->settings->reset == CS_RESET_NEVER;
+    cs_revoke_locked(connection, (cs_revocation){reason, CISTERN_CANCELLED, closes}, now);
 }
 
 void cs_inquire_locks(cs_connection *connection, cs_patience patience) {

@@ -80,6 +80,9 @@ void cs_leave_lease_locked(cistern_call *call, cs_connection *connection, cs_tim
     lease->call = NULL;
     lease->reported = false;
     lease->locks = CS_LOCKS_UNKNOWN;
+    lease->endings.commits += call->sent && call->job.may_commit;
+    lease->endings.rollbacks +=
+        call->sent && (call->job.may_roll_back || (call->job.may_commit && call->job.error));
     if (call->job.verb >= CISTERN_STREAM && (call->sent || cs_pg_continues(call->job.verb)))
         lease->has_more = call->job.more && !call->job.error;
     call->lease = NULL;
@@ -177,7 +180,9 @@ static bool is_inherited(const cistern_conn *lease) {
 cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, const cistern_request *request,
                                 cistern_error **error) {
     if (is_inherited(conn)) {
-        cs_fail(error, CISTERN_CLOSED, "the connection belongs to the parent process");
+        cistern_error *failure =
+            cistern_error_new(CISTERN_CLOSED, "the connection belongs to the parent process");
+        cs_fail_with(error, cs_error_set(failure, "outcome", "not_sent"));
         return NULL;
     }
     view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
@@ -301,6 +306,10 @@ cistern_conn_status cistern_conn_state(const cistern_conn *conn) {
                                                           : cs_session_status(connection->session);
     cs_unlock(conn->pool);
     return status;
+}
+
+cistern_endings cistern_conn_endings(const cistern_conn *conn) {
+    return conn->endings;
 }
 
 const char *cistern_conn_where(const cistern_conn *conn) {

@@ -32,10 +32,11 @@ typedef struct cs_pg_job {
     bool hit, missed;
     bool generic; /* a hit that the server may have run with a plan made for no values in particular */
     unsigned evictions;
-    bool again;     /* it is sent once more at its sync */
-    bool committed; /* its outcome is known, and only a cleaning is still to come */
-    bool more;      /* its stream or COPY goes on */
-    bool stale;     /* it changed the schema, or found it changed */
+    bool again;                     /* it is sent once more at its sync */
+    bool committed;                 /* its outcome is known, and only a cleaning is still to come */
+    bool may_commit, may_roll_back; /* by its text */
+    bool more;                      /* its stream or COPY goes on */
+    bool stale;                     /* it changed the schema, or found it changed */
 } cs_pg_job;
 
 /* Whether the verb goes on with an open stream or COPY. */

@@ -251,6 +251,8 @@ bool cs_submit(cs_session *session, cs_pg_job *job, cs_time now) {
         return refuse(job, refusal);
 
     job->traits = traits_of(text);
+    job->may_commit = job->verb != CISTERN_DESCRIBE && (text.any & CS_SQL_COMMIT);
+    job->may_roll_back = job->verb != CISTERN_DESCRIBE && (text.any & CS_SQL_ROLLBACK);
     job->solo = goes_solo(session, job, text);
     job->hit = job->generic = false;
     session->changed_schema |=

@@ -246,12 +246,12 @@ void cs_pool_catch_up(cs_pool *pool, cs_slot *slot, const cs_turns *turns, cs_ti
     slot->put_down = turns->put_down;
 }
 
-cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot) {
+cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot, cs_time by_default) {
     const cs_settings *settings = &pool->settings;
     if (slot->internal || !slot->client)
-        return settings->max_hold;
+        return by_default;
     cs_time own = slot->client->lane->rule->max_hold;
-    cs_time limit = own ? own : settings->max_hold;
+    cs_time limit = own ? own : by_default;
     /* A budget's cut is no pressure while nobody waits. */
     int64_t max = pool->layers.budgeted && pool->queue.waiting == 0
                       ? cs_least(pool->layers.asked_max, settings->limit)

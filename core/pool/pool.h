@@ -182,9 +182,9 @@ typedef struct {
 /* Counts them. If the latest has ended, cs_pool_release must follow at the same `now`, and dates the
  * release back to that end. */
 void cs_pool_catch_up(cs_pool *pool, cs_slot *slot, const cs_turns *turns, cs_time now);
-/* How long the lease on a busy slot may sit unused: its client's rule, or the pool's setting, or less
+/* How long the lease on a busy slot may sit unused: its client's rule, or `by_default`, or less
  * while the pool is above its warning level of use. */
-cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot);
+cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot, cs_time by_default);
 
 /* ---- Connections ---- */
 

@@ -48,6 +48,9 @@ void csl_end_call(csl_call *call) {
     call->deadlock = NULL;
     while (cs_list_pop_front(&call->stuck))
         continue;
+    if (call->lease)
+        call->lease->call = NULL;
+    call->lease = NULL;
     csl_untie(&call->held);
     cs_list_remove(&call->ready);
     if (call->waker)
@@ -160,7 +163,6 @@ static int dispatch(lua_State *L, const cistern_request *request) {
     cistern_error *error = NULL;
     cistern_pool *pool = csl_test_pool(L, 1);
     csl_lease *lease = pool ? NULL : luaL_checkudata(L, 1, CSL_LEASE);
-    call->lease = lease;
     call->pool = lease ? lease->pool : pool;
     if (!lease) {
         call->call = cistern_call_pool(pool, &view, request, &error);
@@ -170,6 +172,12 @@ static int dispatch(lua_State *L, const cistern_request *request) {
         return luaL_error(L, "attempt to use a released connection: %s", lease->ended);
     csl_note_use(L, lease);
     call->call = cistern_call_conn(lease->conn, &view, request, &error);
+    if (call->call && !cistern_call_done(call->call)) {
+        if (lease->call)
+            lease->call->lease = NULL;
+        lease->call = call;
+        call->lease = lease;
+    }
     return started(L, call, error);
 }
 

@@ -49,6 +49,9 @@ bool csl_tie_to_request(lua_State *L, csl_held *held);
 /* Has `held`, if it is this request's, orphaned soon after the running coroutine ends. */
 void csl_tie_to_coroutine(lua_State *L, csl_held *held);
 void csl_untie(csl_held *held);
+/* In a main request: finds what csl_is_in_subrequest_of needs. */
+void csl_learn_requests(lua_State *L);
+bool csl_is_in_subrequest_of(lua_State *L, const csl_held *held);
 /* Whether a request other than the present one has it. */
 bool csl_is_anothers(lua_State *L, const csl_held *held);
 /* On each turn of the loop. */
@@ -69,9 +72,9 @@ typedef struct {
     cs_link *ready_list;
     lua_Integer ticket;
 
-    /* Of a statement or an acquire. `lease` is only compared. */
+    /* Of a statement or an acquire. */
     cistern_pool *pool;
-    const csl_lease *lease;
+    csl_lease *lease;        /* whose `call` it is */
     cs_link stuck;           /* the leases whose holders wait for it */
     cistern_error *deadlock; /* why it was timed out early */
 } csl_call;
@@ -97,15 +100,17 @@ struct csl_lease {
     uint64_t undoing;  /* its connection's id, from when it is taken back until the rollback is over */
     double undone_by;  /* when to stop waiting for that */
 
-    const void *user; /* the coroutine that used it last, or that it is bound to; see csl_identify */
-    bool bound;       /* for a function's run, after which it is committed or released */
+    csl_call *call; /* that runs on it */
+
+    /* A csl_coroutine in nginx, and elsewhere a Lua state that is only compared. NULL if it is not known. */
+    const void *taker, *user; /* the second used it last, or is the one that it is bound to */
+    bool bound;               /* for a function's run, after which it is committed or released */
     cs_link stuck;
     csl_call *awaited; /* what `user` waits for, while it is in that call's list */
     csl_kinship kinship;
+    bool blocked; /* that wait holds up the whole thread */
 };
 
-/* The running coroutine: a csl_coroutine in nginx, and elsewhere its Lua state. */
-const void *csl_identify(lua_State *L);
 void csl_note_use(lua_State *L, csl_lease *lease);
 /* Rolls back a lease whose holder has ended. Its later calls fail. */
 void csl_take_back(csl_lease *lease, const char *reason);

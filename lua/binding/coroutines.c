@@ -20,6 +20,18 @@ typedef struct {
     unsigned stamp : 16; /* unused by nginx, and zeroed for each handler */
 } flags;
 
+/* ngx_list_t. A handler's record follows a pointer to the list of its other coroutines. */
+typedef struct list_part {
+    char *items;
+    uintptr_t count;
+    struct list_part *next;
+} list_part;
+
+typedef struct {
+    list_part *last, first;
+    size_t item_size;
+} list;
+
 enum {
     RUNNING,
     SUSPENDED,
@@ -29,23 +41,40 @@ enum {
 };
 
 enum {
-    FARTHEST_FLAGS = 512,
     DEEPEST = 256 /* a light thread can resume the coroutine that spawned it, so parents can form a circle */
 };
 
 static void *(*context_of)(lua_State *L);
 static size_t flags_at;
 
-bool csl_learn_coroutines(lua_State *fresh) {
-    *(void **)&context_of = dlsym(RTLD_DEFAULT, "lua_getexdata2");
-    const csl_coroutine *made = context_of ? context_of(fresh) : NULL;
-    if (!made || made->state != fresh || made->last_zombie != &made->zombies)
-        return false;
-    for (size_t at = sizeof *made; at < FARTHEST_FLAGS && !flags_at; at += sizeof(int)) {
+static csl_coroutine *handler_of(const csl_coroutine *coroutine) {
+    for (int left = DEEPEST; left > 0 && coroutine->parent; left--)
+        coroutine = coroutine->parent;
+    return (csl_coroutine *)coroutine;
+}
+
+/* NULL once nginx has dropped them. */
+static const list *coroutines_of(const csl_coroutine *handler) {
+    return ((const list *const *)handler)[-1];
+}
+
+static size_t find_flags(const csl_coroutine *made, size_t size) {
+    for (size_t at = sizeof *made; at + sizeof(flags) <= size; at += sizeof(int)) {
         const flags *found = (const flags *)((const char *)made + at);
         if (found->reference == LUA_NOREF)
-            return (flags_at = found->status == SUSPENDED && !found->stamp ? at : 0) != 0;
+            return found->status == SUSPENDED && !found->stamp ? at : 0;
     }
+    return 0;
+}
+
+bool csl_learn_coroutines(lua_State *L, lua_State *fresh) {
+    *(void **)&context_of = dlsym(RTLD_DEFAULT, "lua_getexdata2");
+    const csl_coroutine *made = context_of ? context_of(fresh) : NULL;
+    if (!made || made->state != fresh || made->last_zombie != &made->zombies || !context_of(L))
+        return false;
+    const list *all = coroutines_of(handler_of(context_of(L)));
+    if (all && all->last->items + (all->last->count - 1) * all->item_size == (const char *)made)
+        flags_at = find_flags(made, all->item_size);
     return flags_at != 0;
 }
 
@@ -76,10 +105,17 @@ static csl_coroutine *thread_of(const csl_coroutine *coroutine) {
     return (csl_coroutine *)coroutine;
 }
 
-static csl_coroutine *handler_of(const csl_coroutine *coroutine) {
-    for (int left = DEEPEST; left > 0 && coroutine->parent; left--)
-        coroutine = coroutine->parent;
-    return (csl_coroutine *)coroutine;
+/* A handler that has returned lasts until its light threads have. */
+static bool is_over(const csl_coroutine *handler) {
+    const list *all = is_dead(handler) ? coroutines_of(handler) : NULL;
+    for (const list_part *part = all ? &all->first : NULL; part; part = part->next) {
+        for (size_t i = 0; i < part->count; i++) {
+            const flags *other = flags_of((const csl_coroutine *)(part->items + i * all->item_size));
+            if (other->is_light_thread && (other->status == RUNNING || other->status == NORMAL))
+                return false;
+        }
+    }
+    return is_dead(handler);
 }
 
 csl_owner csl_owner_of(lua_State *L) {
@@ -101,25 +137,41 @@ bool csl_owner_has_ended(const csl_owner *owner) {
     for (const csl_coroutine *at = owner->coroutine; !is_dead(at); at = at->parent) {
         /* One that has yielded can be resumed by any thread, for as long as its handler lasts. */
         if (flags_of(at)->status == SUSPENDED)
-            return is_dead(thread_of(at)) && is_dead(owner->handler);
+            return is_dead(thread_of(at)) && is_over(owner->handler);
         if (is_thread(at))
             return false;
     }
     return true;
 }
 
-csl_kinship csl_kinship_of(const csl_coroutine *other, const csl_coroutine *waiter) {
-    const csl_coroutine *thread = thread_of(other), *own = thread_of(waiter);
+bool csl_thread_has_ended(const csl_coroutine *coroutine) {
+    return is_dead(thread_of(coroutine));
+}
+
+/* nginx leaves `is_awaited` set once another thread has ended the wait, so the parent must also be idle. */
+static bool awaits(const csl_coroutine *thread, const csl_coroutine *child) {
+    for (int left = DEEPEST; left > 0 && child != thread; left--) {
+        if (!child->parent || !flags_of(child)->is_awaited || thread_of(child->parent)->cleanup)
+            return false;
+        child = thread_of(child->parent);
+    }
+    return child == thread;
+}
+
+csl_kinship csl_kinship_of(const csl_coroutine *other, const csl_coroutine *waiter, bool in_its_subrequest) {
+    const csl_coroutine *thread = thread_of(other), *own = thread_of(waiter), *heir = thread;
     if (thread == own)
         return CSL_SAME_THREAD;
-    bool same_handler = handler_of(thread) == handler_of(own);
-    if (is_dead(thread))
-        return !same_handler && is_dead(handler_of(thread)) ? CSL_ENDED_HANDLER : CSL_ENDED_THREAD;
-    if (!same_handler)
-        return other->subrequest_statuses && !other->cleanup ? CSL_AWAITS_IT : CSL_APART;
-    for (int left = DEEPEST; left > 0 && own != thread && own->parent && flags_of(own)->is_awaited; left--)
-        own = thread_of(own->parent);
-    return own == thread ? CSL_AWAITS_IT : CSL_APART;
+    /* What a thread returns goes to its parent. */
+    for (int left = DEEPEST; left > 0 && is_dead(heir) && heir->parent; left--)
+        heir = thread_of(heir->parent);
+    if (is_dead(heir))
+        return is_over(handler_of(heir)) ? CSL_ENDED_HANDLER : CSL_APART;
+    if (heir == own)
+        return CSL_ENDED_THREAD;
+    bool captures =
+        in_its_subrequest && !heir->cleanup && (heir == thread ? other : heir)->subrequest_statuses;
+    return captures || awaits(heir, own) ? CSL_AWAITS_IT : CSL_APART;
 }
 
 static void on_thread_dropped(void *thread) {

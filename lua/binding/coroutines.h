@@ -10,8 +10,9 @@
 
 typedef struct csl_coroutine csl_coroutine;
 
-/* Finds the fields in a coroutine that nginx has just made. False if they are not where they should be. */
-bool csl_learn_coroutines(lua_State *fresh);
+/* Finds the fields in `fresh`, which nginx has just made for `L`. False if they are not where they should be.
+ */
+bool csl_learn_coroutines(lua_State *L, lua_State *fresh);
 bool csl_knows_coroutines(void);
 /* NULL unless nginx made it, and they are known. */
 csl_coroutine *csl_coroutine_of(lua_State *L);
@@ -30,12 +31,13 @@ bool csl_owner_has_ended(const csl_owner *owner);
 typedef enum {
     CSL_APART,
     CSL_SAME_THREAD,
-    CSL_AWAITS_IT, /* in ngx.thread.wait or a capture, which something else may end */
-    CSL_ENDED_THREAD,
+    CSL_AWAITS_IT,    /* in ngx.thread.wait or a capture, which something else may end */
+    CSL_ENDED_THREAD, /* and the waiter's is its nearest ancestor that lives */
     CSL_ENDED_HANDLER /* by a redirect, or as a subrequest */
 } csl_kinship;
 
-csl_kinship csl_kinship_of(const csl_coroutine *other, const csl_coroutine *waiter);
+csl_kinship csl_kinship_of(const csl_coroutine *other, const csl_coroutine *waiter, bool in_its_subrequest);
+bool csl_thread_has_ended(const csl_coroutine *coroutine);
 
 /* nginx ends a thread's wait when it drops the thread, but before 0.10.30 not the wait of a coroutine under
  * it, which then points into a freed request. A guard does that, and calls `dropped`. */

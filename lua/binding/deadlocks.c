@@ -37,12 +37,26 @@ static int may_hold_more(lua_State *L) {
     return 1;
 }
 
+/* A lease that was lent to a helper goes back to the coroutine that took it, which may also use it meanwhile.
+ */
+static csl_kinship kinship_in_nginx(lua_State *L, const csl_lease *lease, const csl_coroutine *waiter) {
+    bool below = csl_is_in_subrequest_of(L, &lease->held);
+    csl_kinship of_user = csl_kinship_of(lease->user, waiter, below);
+    if (lease->bound || !lease->taker || lease->taker == lease->user)
+        return of_user;
+    csl_kinship of_taker = csl_kinship_of(lease->taker, waiter, below);
+    if (csl_thread_has_ended(lease->user))
+        return of_taker;
+    return of_taker == CSL_APART ? CSL_APART : of_user;
+}
+
 static csl_kinship kinship_of(lua_State *L, const csl_call *call, const csl_lease *lease, bool blocks) {
     if (lease == call->lease || !lease->user || lease->held.scope != csl_scope_of(L))
         return CSL_APART;
     if (!lease->held.scope)
-        return blocks || lease->user == L ? CSL_SAME_THREAD : CSL_APART;
-    return csl_coroutine_of(L) ? csl_kinship_of(lease->user, csl_coroutine_of(L)) : CSL_APART;
+        return blocks || (lease->user == L && (lease->bound || lease->taker == L)) ? CSL_SAME_THREAD
+                                                                                   : CSL_APART;
+    return csl_coroutine_of(L) ? kinship_in_nginx(L, lease, csl_coroutine_of(L)) : CSL_APART;
 }
 
 static bool is_certain(const csl_lease *lease) {
@@ -61,6 +75,7 @@ static int find_stuck(lua_State *L) {
             continue;
         lease->kinship = kinship;
         lease->awaited = call;
+        lease->blocked = lua_toboolean(L, 2);
         if (is_certain(lease) || lua_tonumber(L, 3) >= BENEFIT_OF_DOUBT)
             cs_list_push_back(&call->stuck, &lease->stuck);
     }
@@ -68,10 +83,21 @@ static int find_stuck(lua_State *L) {
     return 1;
 }
 
-/* Acquiring for others until the pool is empty is a common way to limit them. */
+/* Acquiring for other coroutines until the pool is empty is a common way to limit them, so a plain lease
+ * counts only if it has a stream open, or no other coroutine can run. */
 static bool keeps_queue_waiting(const csl_lease *lease) {
-    return !cs_list_empty(&lease->stuck) && is_pending(lease->awaited) &&
-           (is_certain(lease) || cistern_conn_state(lease->conn) != CISTERN_CONN_IDLE);
+    if (cs_list_empty(&lease->stuck) || !is_pending(lease->awaited))
+        return false;
+    cistern_conn_status status = cistern_conn_state(lease->conn);
+    return lease->bound || lease->kinship == CSL_ENDED_HANDLER ||
+           (status == CISTERN_CONN_BUSY && !lease->call) || (lease->blocked && status != CISTERN_CONN_IDLE);
+}
+
+/* One with no transaction may be a leader's, whose lock must not go unnoticed. */
+static bool may_take_back(const csl_lease *lease, bool for_lock) {
+    return lease->kinship >= CSL_ENDED_THREAD &&
+           (cistern_conn_state(lease->conn) != CISTERN_CONN_IDLE ||
+            !(for_lock || cistern_conn_shows_session_state(lease->conn)));
 }
 
 static int is_deadlocked(lua_State *L) {
@@ -142,7 +168,7 @@ static int break_deadlock(lua_State *L) {
     }
     if (!cause || !is_pending(call))
         return 0;
-    if (cause->kinship >= CSL_ENDED_THREAD) {
+    if (may_take_back(cause, pid != 0)) {
         csl_take_back(cause, "its handler or thread had ended, and its request was waiting for it");
         return 0;
     }

@@ -19,6 +19,9 @@ static void forget(csl_lease *lease, const char *how) {
     csl_untie(&lease->held);
     cs_list_remove(&lease->link);
     cs_list_remove(&lease->stuck);
+    if (lease->call)
+        lease->call->lease = NULL;
+    lease->call = NULL;
     lease->ended = lease->ended ? lease->ended : how;
 }
 
@@ -47,7 +50,7 @@ void csl_report_leaks(void) {
 
 void csl_take_back(csl_lease *lease, const char *reason) {
     lease->held.owner = (csl_owner){0};
-    lease->user = NULL;
+    lease->user = lease->taker = NULL;
     lease->bound = false;
     cs_list_remove(&lease->stuck);
     lease->undone_by = cistern_now() + UNDO_PATIENCE;
@@ -79,6 +82,8 @@ static cistern_call *await_undoing(csl_lease *lease) {
 static csl_lease *find_undoing(lua_State *L, const csl_scope *scope) {
     CS_EACH(link, &csl_state_of(L)->leases) {
         csl_lease *lease = CS_CONTAINER(link, csl_lease, link);
+        if (lease->held.scope == scope && lease->call && csl_owner_has_ended(&lease->call->held.owner))
+            csl_end_call(lease->call);
         if (lease->held.scope == scope && csl_owner_has_ended(&lease->held.owner))
             orphan(&lease->held);
         if (lease->held.scope == scope && lease->undoing)
@@ -114,7 +119,7 @@ void csl_release_leases_of(csl_state *state) {
         end_lease(CS_CONTAINER(state->leases.next, csl_lease, link), "its task ended", true);
 }
 
-const void *csl_identify(lua_State *L) {
+static const void *identify(lua_State *L) {
     const csl_coroutine *coroutine = csl_coroutine_of(L);
     return coroutine ? (const void *)coroutine : L;
 }
@@ -124,7 +129,7 @@ void csl_note_use(lua_State *L, csl_lease *lease) {
     if (lease->bound)
         return;
     bool is_known = !lease->held.scope || (lease->held.scope == csl_scope_of(L) && csl_coroutine_of(L));
-    lease->user = is_known ? csl_identify(L) : NULL;
+    lease->user = is_known ? identify(L) : NULL;
     cs_list_remove(&lease->stuck);
 }
 
@@ -155,6 +160,7 @@ static int take_lease(lua_State *L) {
         lease->conn = cistern_call_take_conn(call->call);
         cs_list_push_back(&csl_state_of(L)->leases, &lease->link);
         csl_note_use(L, lease);
+        lease->taker = lease->user;
     }
     if (lease->held.scope)
         lease->held.scope->leases++;
@@ -189,10 +195,23 @@ static int shows_session_state(lua_State *L) {
     return ask(L, cistern_conn_shows_session_state);
 }
 
-static int is_anothers(lua_State *L) {
+/* Whether the present nginx request has it, and whether that is the very request or subrequest that took it.
+ */
+static int is_this_requests(lua_State *L) {
     const csl_lease *lease = check_lease(L);
-    lua_pushboolean(L, !lease->ended && csl_is_anothers(L, &lease->held));
-    return 1;
+    lua_pushboolean(L, lease->held.scope && lease->held.scope == csl_scope_of(L));
+    lua_pushboolean(L, !csl_is_anothers(L, &lease->held));
+    return 2;
+}
+
+static int endings(lua_State *L) {
+    const csl_lease *lease = check_lease(L);
+    if (!lease->conn)
+        return 0;
+    cistern_endings found = cistern_conn_endings(lease->conn);
+    lua_pushinteger(L, (lua_Integer)found.commits);
+    lua_pushinteger(L, (lua_Integer)found.rollbacks);
+    return 2;
 }
 
 static int keep(lua_State *L) {
@@ -218,7 +237,8 @@ void csl_open_leases(lua_State *L) {
         {"lease_state", lease_state},
         {"has_session_state", has_session_state},
         {"shows_session_state", shows_session_state},
-        {"is_anothers", is_anothers},
+        {"is_this_requests", is_this_requests},
+        {"endings", endings},
         {"keep", keep},
         {"take_notice", take_notice},
         {NULL, NULL},

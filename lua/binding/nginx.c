@@ -92,8 +92,13 @@ static int attach_to_loop(lua_State *L) {
 /* Takes a coroutine that nginx has just made. */
 static int learn_coroutines(lua_State *L) {
     luaL_checktype(L, 1, LUA_TTHREAD);
-    lua_pushboolean(L, csl_learn_coroutines(lua_tothread(L, 1)));
+    lua_pushboolean(L, csl_learn_coroutines(L, lua_tothread(L, 1)));
     return 1;
+}
+
+static int learn_requests(lua_State *L) {
+    csl_learn_requests(L);
+    return 0;
 }
 
 /* A wait in one that nginx did not make would yield to the wrong place. */
@@ -165,6 +170,7 @@ void csl_open_nginx(lua_State *L) {
         {"nginx_symbols", find_symbols},
         {"nginx_attach", attach_to_loop},
         {"nginx_learn_coroutines", learn_coroutines},
+        {"nginx_learn_requests", learn_requests},
         {"nginx_is_foreign", is_foreign},
         {"nginx_add_waker", add_waker},
         {"nginx_park", park},

@@ -10,7 +10,8 @@
 
 #define PATROL_INTERVAL 0.05
 enum {
-    SCOPE_BUCKETS = 4096
+    SCOPE_BUCKETS = 4096,
+    FARTHEST_MAIN = 256
 };
 
 /* The start of ngx_http_request_t. A subrequest has its parent's connection; a timer and each stream of
@@ -29,6 +30,7 @@ typedef struct {
 static void *(*request_of)(lua_State *L);
 static void *(*cleanup_add)(void *request, size_t size);
 static _Thread_local unsigned followed_epoch;
+static size_t parent_at; /* in a request, counted in pointers; 0 until it is known */
 
 /* A scope lives in its request's own memory. */
 static csl_scope *buckets[SCOPE_BUCKETS];
@@ -106,6 +108,20 @@ void csl_untie(csl_held *held) {
     cs_list_remove(&held->link);
     held->scope = NULL;
     held->owner = (csl_owner){0};
+}
+
+/* A main request's field `main` points to itself, and `parent` comes next. */
+void csl_learn_requests(lua_State *L) {
+    void *const *request = (void *const *)present_request(L);
+    for (size_t i = 0; request && i < FARTHEST_MAIN && !parent_at; i++)
+        parent_at = request[i] == request ? i + 1 : 0;
+}
+
+bool csl_is_in_subrequest_of(lua_State *L, const csl_held *held) {
+    void *const *request = parent_at ? (void *const *)present_request(L) : NULL;
+    while (request && (request = request[parent_at]) != held->request)
+        continue;
+    return request != NULL;
 }
 
 bool csl_is_anothers(lua_State *L, const csl_held *held) {

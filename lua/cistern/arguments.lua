@@ -14,6 +14,17 @@ function arguments.expect(value, wanted, what)
   end
 end
 
+---The greatest index of a list, which `#` may miss if there is a hole.
+---@param list table
+---@return number
+function arguments.last_index(list)
+  local last = #list
+  for key in pairs(list) do
+    last = type(key) == "number" and key > last and key or last
+  end
+  return last
+end
+
 ---Refuses a key that is not in `names`, and suggests the nearest that is.
 ---@param options table
 ---@param names string[]

@@ -1,4 +1,5 @@
 -- One statement over many rows of parameters, a slice at a time so that memory stays flat.
+local arguments = require "cistern.arguments"
 local core = require "cistern.core"
 local params = require "cistern.params"
 local request = require "cistern.request"
@@ -10,22 +11,12 @@ local function iterate(rows)
   if type(rows) == "function" then
     return rows
   end
-  local index, last = 0, #rows
+  local index, last = 0, arguments.last_index(rows)
   return function()
     index = index + 1
     -- A hole must be refused as a row, not taken for the end.
     return rows[index] or index <= last or nil
   end
-end
-
-local function width(row)
-  local count = row.n or #row
-  if not row.n then
-    for key in pairs(row) do
-      count = type(key) == "number" and key > count and key or count
-    end
-  end
-  return count
 end
 
 local function size(value)
@@ -58,7 +49,7 @@ return function(conn, sql, rows)
       local message = row == nil and tostring(problem) or "a row must be a list of parameters"
       return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })
     end
-    local row_width = row and width(row) or -1
+    local row_width = row and (row.n or arguments.last_index(row)) or -1
     if row and (type(row_width) ~= "number" or row_width < 0 or row_width % 1 ~= 0) then
       local message = "a row must be a list of parameters, and its n their number"
       return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })

@@ -7,12 +7,15 @@ local statements = require "cistern.statements"
 
 -- Leak reports name the first caller outside this folder.
 local LIBRARY = debug.getinfo(1, "S").source:match "^(.*[/\\])" or "\n"
+local WEAK_KEYS = { __mode = "k" }
 local CONFLICTS = { ["40001"] = true, ["40P01"] = true }
 
 ---@class cistern.Connection: cistern.Statements
 ---@field depth integer how many calls of `transaction` are under way
 ---@field transient? boolean leased for one call of a pool's method
 ---@field bound? boolean a function has it, and its transaction ends if that function's coroutine does
+---@field runner? thread|true the coroutine of the innermost call of `transaction`
+---@field failures? table<table, true> the details of those that were its own
 ---@field doomed? boolean a statement failed in a way that the server's transaction may not show
 ---@field conflicted? boolean a statement met a serialization failure or a deadlock
 ---@field stream_open? cistern.Stream
@@ -53,6 +56,8 @@ function Connection:settled_state()
 end
 
 function Connection:note_failure(code, details)
+  self.failures = self.failures or setmetatable({}, WEAK_KEYS)
+  self.failures[details] = true
   self.conflicted = self.conflicted or CONFLICTS[details.sqlstate or code]
   self.doomed = self.doomed or not details.sqlstate
 end

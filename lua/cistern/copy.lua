@@ -1,4 +1,5 @@
 -- COPY in and out, a piece at a time.
+local arguments = require "cistern.arguments"
 local core = require "cistern.core"
 local params = require "cistern.params"
 local request = require "cistern.request"
@@ -13,8 +14,12 @@ local function iterate(data)
     return data
   end
   local pieces, index = type(data) == "table" and data or { data }, 0
+  local last = arguments.last_index(pieces)
   return function()
     index = index + 1
+    if pieces[index] == nil and index < last then
+      return nil, ("the list has no piece %d"):format(index)
+    end
     return pieces[index]
   end
 end

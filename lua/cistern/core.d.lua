@@ -85,7 +85,8 @@
 ---@field lease_state fun(lease: userdata): "idle"|"transaction"|"failed"|"busy"|"gone"|"released"
 ---@field has_session_state fun(lease: userdata): boolean
 ---@field shows_session_state fun(lease: userdata): boolean
----@field is_anothers fun(lease: userdata): boolean whether an nginx request other than this one holds it
+---@field is_this_requests fun(lease: userdata): boolean, boolean the second is false across a subrequest
+---@field endings fun(lease: userdata): integer?, integer? how many calls may have committed, and rolled back
 ---@field bind fun(lease: userdata, bound: boolean) to the running coroutine, or to none
 ---@field take_back fun(lease: userdata)
 ---@field next_undoing fun(): userdata?
@@ -108,6 +109,7 @@
 ---@field nginx_symbols fun(): true?, string?, string?, table?
 ---@field nginx_attach fun(): true?, string?, string?, table?
 ---@field nginx_learn_coroutines fun(fresh: thread): boolean
+---@field nginx_learn_requests fun()
 ---@field nginx_is_foreign fun(): boolean
 ---@field nginx_add_waker fun(semaphore: any): integer, userdata
 ---@field nginx_park fun(call: userdata): integer?

@@ -27,7 +27,8 @@ with recursive stuck(holder, awaited) as (
   select $1::int
   union
   select next from chain, pg_catalog.unnest(
-    pg_catalog.pg_blocking_pids(pid) || array(select awaited from stuck where holder = pid)) as next
+    pg_catalog.pg_blocking_pids(pid) || pg_catalog.pg_safe_snapshot_blocking_pids(pid)
+    || array(select awaited from stuck where holder = pid)) as next
   where pid not in (select pid from migrations)
 )
 select pid from chain join stuck on holder = pid where awaited = $1 limit 1]]

@@ -10,6 +10,8 @@ local verbs, shapes = core.verbs, core.shapes
 ---@field source cistern.Source the connection, under the stream's own deadline
 ---@field rows table[]
 ---@field index integer
+---@field reader? thread|true the coroutine that last asked for rows
+---@field fetching? boolean
 ---@field failure? { [1]: string, [2]: string, [3]: table } which each later call gives too
 ---@overload fun(): table?
 local Stream = {}
@@ -36,12 +38,33 @@ function Stream:take(rows, message, code, details)
   return rows, message, code, details
 end
 
+local function cut_off(cause)
+  return { cause, "cancelled", { outcome = "unknown" } }
+end
+
+function Stream:fetch()
+  -- The rows that another coroutine asked for went to it, even if it was killed meanwhile.
+  if self.fetching then
+    self:cut_short "another coroutine was reading it"
+    return
+  end
+  self.fetching = true
+  local rows, message, code, details = request.fetch(self.source, shapes.one)
+  self.fetching = false
+  if self.conn then
+    self:take(rows, message, code, details)
+  end
+end
+
 ---The next row, or nothing after the last, or a failure.
 ---@return table? row
 ---@return string? message
 ---@return string? code
 ---@return table? details
 function Stream:next()
+  if self.index == 0 then
+    self.reader = coroutine.running() or true
+  end
   while not self.rows[self.index + 1] do
     local failure = self.failure
     if failure then
@@ -49,7 +72,7 @@ function Stream:next()
     elseif not self.conn then
       return nil
     end
-    self:take(request.fetch(self.source, shapes.one))
+    self:fetch()
   end
   self.index = self.index + 1
   return self.rows[self.index]
@@ -68,6 +91,10 @@ end
 ---cancel would abort the transaction around it.
 function Stream:close()
   local conn = self.conn
+  if (conn or self.rows[self.index + 1]) and self.reader and self.reader ~= (coroutine.running() or true) then
+    self.failure = self.failure or cut_off "another coroutine closed it"
+  end
+  self.rows = {}
   if conn and not (conn.transient and conn.depth == 0) then
     local reading = true
     while reading and core.lease_state(conn.target) == "busy" do
@@ -75,16 +102,15 @@ function Stream:close()
     end
   end
   self:let_go()
-  self.rows = {}
 end
 
 Stream.__close = Stream.close
 
 ---Stops a stream that its reader did not. What it has not yet given must not pass for the end of the rows.
-function Stream:cut_short()
+---@param cause string
+function Stream:cut_short(cause)
+  self.failure = cut_off(cause)
   self:close()
-  self.failure =
-    { "its transaction ended before its rows were all read", "cancelled", { outcome = "unknown" } }
 end
 
 local streams = {}

@@ -108,9 +108,9 @@ local function rolled_back(reason)
     { outcome = "rolled_back" }
 end
 
-local function commit(conn, savepoint)
+local function commit(conn, savepoint, rolled_back_by_body)
   local state = core.lease_state(conn.target)
-  if state == "idle" then
+  if state == "idle" or rolled_back_by_body then
     return nil, "the transaction's function ended the transaction itself", "invalid", { outcome = "unknown" }
   elseif state == "released" then
     return rolled_back "its connection was released"
@@ -132,33 +132,37 @@ local function attempt(conn, begin, savepoint, body, ...)
   end
   local doomed_outside = savepoint and conn.doomed
   conn.doomed = false
+  local depth, commits, rollbacks = conn.depth, core.endings(conn.target)
   local results = pack(pcall(body, conn, ...))
-  if conn.stream_open then
-    conn.stream_open:cut_short()
+  -- Half of a nested transaction or batch must not commit with this one, nor go on after it.
+  if conn.depth ~= depth then
+    core.take_back(conn.target)
+  elseif conn.stream_open then
+    conn.stream_open:cut_short "its transaction ended before its rows were all read"
   end
-  local committed, details = false, results[5]
+  local commits_now, rollbacks_now = core.endings(conn.target)
+  local committed, details = false, conn.failures and conn.failures[results[5] or false] and results[5]
   if results[1] and results[2] ~= false and (results[2] ~= nil or results[3] == nil) then
-    local outcome = pack(true, commit(conn, savepoint))
+    local outcome = pack(true, commit(conn, savepoint, rollbacks_now and rollbacks_now ~= rollbacks))
     committed = outcome[2] ~= nil
+    local unknown = not committed and outcome[5].outcome == "unknown"
     -- A conflict that a savepoint absorbed is no reason to repeat work that may have committed.
-    if
-      not (committed or savepoint)
-      and outcome[5].outcome == "unknown"
-      and outcome[5].sqlstate ~= "40001"
-    then
+    if unknown and not savepoint and outcome[5].sqlstate ~= "40001" then
       conn.conflicted = false
     end
     results = committed and results or outcome
-    details = not committed and outcome[5].outcome == "not_sent" and outcome[5]
+    details = not (committed or unknown) and outcome[5]
   end
   if committed then
     results[2], results.n = results[2] == nil or results[2], math.max(results.n, 2)
   else
-    local ended_by_body = core.lease_state(conn.target) == "idle"
+    local committed_by_body = commits_now and commits_now ~= commits
+    conn.conflicted = conn.conflicted and not committed_by_body
     doomed_outside = roll_back(conn, savepoint) or doomed_outside
-    -- Whatever became of the statement that failed, no commit was sent.
-    if type(details) == "table" and details.outcome and not ended_by_body then
-      details.outcome = "rolled_back"
+    local ended_by_body = committed_by_body or rollbacks_now and rollbacks_now ~= rollbacks
+    -- Whatever became of the statement that failed, only the body can have committed anything.
+    if details then
+      details.outcome = ended_by_body and "unknown" or "rolled_back"
     end
   end
   conn.doomed = doomed_outside
@@ -178,6 +182,12 @@ local function pause_before_retry(conn, tries)
   return state == "idle" or state == "gone" and conn.transient and conn:reconnect()
 end
 
+-- In cqueues and luv a coroutine that only waits is suspended too.
+local function has_yielded(runner)
+  local loop = type(runner) == "thread" and runner ~= coroutine.running() and loops.check()
+  return loop and (loop.blocks or loops.in_nginx) and coroutine.status(runner) == "suspended"
+end
+
 ---Runs `body(conn, ...)` in a transaction, or under a savepoint if one is open.
 ---@param conn cistern.Connection
 ---@param plan cistern.TransactionPlan
@@ -185,13 +195,19 @@ end
 ---@param ... any
 ---@return any ...
 function transaction.run(conn, plan, body, ...)
+  if has_yielded(conn.runner) and conn:state() ~= "gone" then
+    return nil,
+      "the connection is in a transaction whose function has yielded, so this one could not commit",
+      "invalid",
+      { outcome = "not_sent" }
+  end
   local state = conn:settled_state()
   local nested = state == "transaction" or state == "failed"
   if nested and (plan.begin ~= PLAIN.begin or plan.retries > 0) then
     return fail("invalid", "a nested transaction is a savepoint, and takes no options")
   end
-  local outer_expiry, outer_depth = conn.expires, conn.depth
-  conn.expires, conn.depth = request.expiry(conn), outer_depth + 1
+  local outer_depth, outer_runner = conn.depth, conn.runner
+  conn.depth, conn.runner = outer_depth + 1, coroutine.running() or true
   local savepoint = nested and "cistern_" .. conn.depth or nil
   local committed, results
   for tries = 0, plan.retries do
@@ -201,7 +217,7 @@ function transaction.run(conn, plan, body, ...)
       break
     end
   end
-  conn.expires, conn.depth = outer_expiry, outer_depth
+  conn.depth, conn.runner = outer_depth, outer_runner
   if not results[1] then
     error(results[2], 0)
   end

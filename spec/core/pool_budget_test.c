@@ -87,9 +87,11 @@ TEST(a_cut_brings_reclaim_after_into_force_only_while_callers_wait) {
     const rig_caller *holder = rig_call(NULL, FOREVER);
     rig_run(10 * MS);
     give_share(1);
-    assert_int_equal(cs_pool_hold_limit(rig.pool, holder->waiter.slot), 60 * SECOND);
+    assert_int_equal(cs_pool_hold_limit(rig.pool, holder->waiter.slot, cs_pool_settings(rig.pool)->max_hold),
+                     60 * SECOND);
     rig_call(NULL, MS);
-    assert_int_equal(cs_pool_hold_limit(rig.pool, holder->waiter.slot), SECOND);
+    assert_int_equal(cs_pool_hold_limit(rig.pool, holder->waiter.slot, cs_pool_settings(rig.pool)->max_hold),
+                     SECOND);
 }
 
 static int64_t refused_early(cs_time settles) {

@@ -214,10 +214,10 @@ TEST(a_lease_may_sit_unused_for_less_above_the_warning_level) {
     const cs_slot *report = rig_call("reports", FOREVER)->waiter.slot,
                   *plain = rig_call(NULL, FOREVER)->waiter.slot;
     rig_crowd(3, NULL, FOREVER);
-    assert_int_equal(cs_pool_hold_limit(rig.pool, report), 30 * SECOND);
-    assert_int_equal(cs_pool_hold_limit(rig.pool, plain), 60 * SECOND);
+    assert_int_equal(cs_pool_hold_limit(rig.pool, report, cs_pool_settings(rig.pool)->max_hold), 30 * SECOND);
+    assert_int_equal(cs_pool_hold_limit(rig.pool, plain, cs_pool_settings(rig.pool)->max_hold), 60 * SECOND);
     rig_crowd(1, NULL, FOREVER);
-    assert_int_equal(cs_pool_hold_limit(rig.pool, report), 2 * SECOND);
+    assert_int_equal(cs_pool_hold_limit(rig.pool, report, cs_pool_settings(rig.pool)->max_hold), 2 * SECOND);
 }
 
 static const rig_caller *call_sharing(const char *client, const void *key) {

@@ -97,6 +97,15 @@ return function(scenario)
     local stream = assert(pool:stream "select generate_series(1, 3000000) from notes")
     told("query_timeout", pool:query "truncate notes")
     stream:close()
+    assert(pool:transaction({ isolation = "serializable" }, function(outer)
+      assert(outer:query(TOUCH))
+      told(
+        "query_timeout",
+        pool:transaction({ isolation = "serializable", read_only = true, deferrable = true }, function(inner)
+          return inner:query "select from notes"
+        end)
+      )
+    end))
   end)
 
   on_one_row("breaks a circle of two transactions that the server cannot see", {}, function(pool, world)
@@ -151,6 +160,7 @@ return function(scenario)
       assert.equal("timeout", code)
       assert.matches("the caller itself holds the connection acquired at .*" .. HERE, message)
       assert.matches(HERE, details.held_at)
+      assert(conn:query "begin")
       local join = world.spawn(function()
         cistern.sleep(1.4)
         return conn:release()

@@ -62,6 +62,57 @@ function work.follow()
   ngx.status = 200
   ngx.print(require("cjson").encode { n = rows and rows[1].n, message = message, code = code })
 end
+
+-- Each has the row's lock for longer than a caller is given the benefit of the doubt, while another thread waits for it.
+local healthy = {}
+local function in_helper(body, ...) return select(2, assert(ngx.thread.wait(ngx.thread.spawn(body, ...)))) end
+local function while_followed(pause, finish)
+  local follower = ngx.thread.spawn(work.follow)
+  pause()
+  assert(finish())
+  ngx.thread.wait(follower)
+end
+local function sleep() ngx.sleep(1.5) end
+
+function healthy.lent_to_a_thread()
+  local conn = assert(pool:acquire())
+  assert(in_helper(conn.script, conn, "begin; " .. TOUCH))
+  while_followed(sleep, function() return conn:query "commit" end)
+end
+function healthy.taken_by_a_thread()
+  local conn = in_helper(function()
+    local conn = assert(pool:acquire())
+    return conn:script("begin; " .. TOUCH) and conn
+  end)
+  while_followed(sleep, function() return conn:query "commit" end)
+end
+function healthy.lent_to_a_subrequest()
+  work.conn = assert(pool:acquire())
+  ngx.location.capture "/borrow"
+  while_followed(sleep, function() return work.conn:query "commit" end)
+end
+function healthy.after_a_wait_for_either()
+  local follower
+  assert(pool:transaction(function(conn)
+    assert(conn:query(TOUCH))
+    follower = ngx.thread.spawn(work.follow)
+    ngx.thread.wait(follower, ngx.thread.spawn(function() ngx.sleep(0.01) end))
+    sleep()
+  end))
+  ngx.thread.wait(follower)
+end
+function healthy.in_a_sibling_subrequest()
+  local _, followed = ngx.location.capture_multi { { "/capturing" }, { "/follow-later" } }
+  ngx.print(followed.body)
+end
+function healthy.resumed_after_its_handler_returned()
+  local resume = coroutine.wrap(function()
+    return pool:transaction(function(conn) assert(conn:query(TOUCH)) coroutine.yield() end)
+  end)
+  resume()
+  ngx.thread.spawn(while_followed, sleep, resume)
+end
+work.healthy = healthy
 return work]]
 
 local SERVER = [[
@@ -130,6 +181,51 @@ local LOCATIONS = {
     local _, message, code = conn:transaction(function() return conn:query "update notes set n = 5" end)
     conn:release()
     reply { message = message, code = code }]],
+  ["/healthy"] = "require('work').healthy[ngx.var.arg_case]()",
+  ["/borrow"] = "assert(require('work').conn:script 'begin; update notes set n = n + 1')",
+  ["/slow"] = "ngx.sleep(1.5)",
+  ["/capturing"] = [[
+    assert(cistern.get("shop"):transaction(function(conn)
+      assert(conn:query "update notes set n = n + 1")
+      ngx.shared.flags:set("held", true)
+      ngx.location.capture "/slow"
+    end))]],
+  ["/follow-later"] = "while not ngx.shared.flags:get 'held' do ngx.sleep(0.005) end require('work').follow()",
+  ["/killed-inside"] = [[
+    local _, _, _, details = cistern.get("shop"):transaction(function(conn)
+      local count, half_way = 0, require("ngx.semaphore").new()
+      local thread = ngx.thread.spawn(conn.batch, conn, "update notes set n = n + $1", function()
+        count = count + 1
+        return count < 3000 and { 1 } or half_way:post() and ngx.sleep(3600)
+      end)
+      assert(half_way:wait(60))
+      assert(ngx.thread.kill(thread))
+    end)
+    reply(details)]],
+  ["/killed-reader"] = [[
+    local stream = assert(cistern.get("shop"):stream "select generate_series(1, 3000000)")
+    local thread = ngx.thread.spawn(function() while stream:next() do end end)
+    assert(ngx.thread.kill(thread))
+    reply { code = select(3, stream:next()) }]],
+  ["/killed-statement"] = [[
+    local conn = assert(cistern.get("shop"):acquire())
+    assert(conn:query "begin")
+    assert(ngx.thread.kill(ngx.thread.spawn(conn.query, conn, "select pg_sleep(3600)")))
+    assert(conn:query "rollback")
+    reply { state = conn:state() }
+    conn:release()]],
+  ["/shared"] = [[
+    local work = require "work"
+    work.pg = work.pg or require("pgmoon").new {}
+    work.connected = work.connected or assert(work.pg:connect())
+    for sql in ngx.unescape_uri(ngx.var.arg_sql or ""):gmatch "[^;]+" do assert(work.pg:query(sql)) end
+    if ngx.var.arg_next then
+      while not ngx.shared.flags:get "go" do ngx.sleep(0.005) end
+      return ngx.exec("/shared", "sql=" .. ngx.var.arg_next)
+    end]],
+  ["/shared-below"] = [[
+    ngx.location.capture("/shared", { args = { sql = "insert into notes values (7)" } })
+    ngx.shared.flags:set("go", true)]],
   ["/foreign"] = [[
     local _, rows, message = coroutine._resume(coroutine._create(function()
       return cistern.get("shop"):query "select 1"
@@ -146,6 +242,7 @@ describe("in nginx", function()
       files = { ["work.lua"] = WORK },
       locations = LOCATIONS,
       server = SERVER,
+      http = "lua_shared_dict flags 64k;",
       expected = "on purpose",
     }
   end)
@@ -188,6 +285,44 @@ describe("in nginx", function()
       assert.matches("waits on itself.*work%.lua:%d+", reply.message)
     end)
   end
+
+  for _, case in ipairs {
+    "lent_to_a_thread",
+    "taken_by_a_thread",
+    "lent_to_a_subrequest",
+    "after_a_wait_for_either",
+    "in_a_sibling_subrequest",
+    "resumed_after_its_handler_returned",
+  } do
+    it("a caller waits for its request's healthy transaction: " .. case:gsub("_", " "), function()
+      assert.same({ n = 1 }, server:json("/healthy?case=" .. case))
+    end)
+  end
+
+  it("half of a killed thread's batch does not commit with the transaction around it", function()
+    assert.same({ outcome = "rolled_back" }, server:json "/killed-inside")
+    assert.equal(0, kit.database:number "select n from notes")
+  end)
+
+  it("a stream fails once a thread was killed in reading it", function()
+    assert.same({ code = "cancelled" }, server:json "/killed-reader")
+  end)
+
+  it("a lease can be rolled back straight after its statement's thread was killed", function()
+    assert.same({ state = "idle" }, server:json "/killed-statement")
+  end)
+
+  it(
+    "requests that share a pgmoon object keep their own transactions through redirects and subrequests",
+    function()
+      local first =
+        server:send "/shared?sql=begin;insert+into+notes+values+(1)&next=insert+into+notes+values+(2);rollback"
+      kit.await_sessions(1, "state = 'idle in transaction' and query like 'insert%'")
+      server:text "/shared-below"
+      assert.equal(200, first:response().status)
+      assert.equal("{0,7}", kit.database:value "select array_agg(n order by n) from notes")
+    end
+  )
 
   it("a transaction that has yielded can be finished by another thread", function()
     assert.same({ n = 1 }, server:json "/generator")

@@ -1,4 +1,6 @@
 -- A leader holds an advisory lock and runs no statement. The sentinel lease shows when max_hold has passed.
+local cistern = require "cistern"
+local eventually = require "spec.support.eventually"
 local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
 
@@ -24,7 +26,7 @@ describe("max_hold", function()
       local sentinel = assert(pool:acquire())
       assert(sentinel:query "select pg_sleep(0)")
       repeat
-        assert(require("cistern").sleep(0.02))
+        assert(cistern.sleep(0.02))
       until sentinel:state() == "gone"
       sentinel:release()
     end
@@ -68,6 +70,7 @@ describe("max_hold", function()
 
   for place, options in pairs {
     view = { {}, { max_hold = 0.5 } },
+    ["view, in a pool that never cleans,"] = { { reset = "never" }, { max_hold = 0.5 } },
     ["client rule"] = { { clients = { job = { max_hold = 0.5 } } }, { client = "job" } },
   } do
     it("of a " .. place .. " takes a leader back, and says that its lock is gone", function()
@@ -75,7 +78,7 @@ describe("max_hold", function()
       local leader = assert(pool:with(options[2]):acquire())
       assert.is_true(value(leader, "select lead()"))
       pools.reach(pool, { leaks = 1, busy = 0 })
-      assert.is_true(is_free())
+      eventually(is_free)
       assert.matches("its advisory lock was released", leaks[1].reason)
       fails("cancelled", "its advisory lock was released", leader:query "select 1")
       leader:release()

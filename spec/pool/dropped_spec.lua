@@ -55,6 +55,21 @@ describe("a transaction whose coroutine has yielded", function()
     assert(coroutine.resume(dropped))
   end)
 
+  it("does not commit by half with the transaction around it", function()
+    local before = database:number "select n from notes"
+    local details = fails("cancelled", "never returned", open():transaction(yield_inside))
+    assert.same({ "rolled_back", before }, { details.outcome, database:number "select n from notes" })
+  end)
+
+  it("takes no other transaction or batch of its lease for a savepoint", function()
+    local conn = assert(open():acquire())
+    local dropped = yield_inside(conn)
+    fails("invalid", "has yielded", conn:batch(TOUCH, { {} }))
+    assert(coroutine.resume(dropped))
+    assert(conn:batch(TOUCH, { {} }))
+    conn:release()
+  end)
+
   if rawget(coroutine, "close") then
     it("takes no later work of its lease with it when it is closed", function()
       local conn = assert(open():acquire())

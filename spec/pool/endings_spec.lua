@@ -151,6 +151,21 @@ describe("work that is cut short", function()
     fails("cancelled", "its transaction ended", stream:next())
   end)
 
+  it("by another coroutine's close fails a stream", function()
+    local stream = assert(open():stream(EXPORT))
+    assert(stream:next())
+    coroutine.wrap(stream.close)(stream)
+    fails("cancelled", "another coroutine closed it", stream:next())
+  end)
+
+  it("by a hole in its list fails a copy_in and a batch", function()
+    local pool, pieces, rows = open(), { "1\n" }, { { 1 } }
+    pieces[1000], rows[1000] = "2\n", { 2 }
+    fails("cancelled", "no piece 2", pool:copy_in("copy notes from stdin", pieces))
+    fails("invalid", "row 2", pool:batch("insert into notes values ($1)", rows))
+    assert.equal(0, notes())
+  end)
+
   it("after the server's last word is whole all the same", function()
     local pool, text = open { min = 1, max = 1 }, ""
     local result = assert(pool:copy_out("copy (select $q$it's$q$) to stdout", function(data)
@@ -189,6 +204,42 @@ describe("a failure's outcome", function()
     assert.same({ "unknown", 0 }, { details.outcome, notes() })
     details = fails("invalid", "left a transaction open", pool:script "begin; insert into notes values (2)")
     assert.same({ "rolled_back", 0 }, { details.outcome, notes() })
+  end)
+
+  it("is unknown for a transaction whose function committed, which is then not run again", function()
+    local runs = 0
+    local details = fails(
+      "40001",
+      "conflict",
+      open():transaction({ retry = true }, function(conn)
+        runs = runs + 1
+        assert(conn:script "delete from notes; commit and chain")
+        return conn:query "do $$ begin raise exception 'a conflict' using errcode = '40001'; end $$"
+      end)
+    )
+    assert.same({ "unknown", 0, 1 }, { details.outcome, notes(), runs })
+  end)
+
+  it("is no success for a transaction whose function rolled back and began again", function()
+    fails(
+      "invalid",
+      "ended the transaction itself",
+      open():transaction(function(conn)
+        return conn:script "delete from notes; rollback; begin"
+      end)
+    )
+  end)
+
+  it("stays another connection's own when a transaction's function returns it", function()
+    local pool = open()
+    local details = fails(
+      "22012",
+      "zero",
+      pool:transaction(function()
+        return pool:query "do $$ begin delete from notes; commit; perform 1 / 0; end $$"
+      end)
+    )
+    assert.same({ "unknown", 0 }, { details.outcome, notes() })
   end)
 
   it("is unknown where the server says that it lost another", function()

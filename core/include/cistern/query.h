@@ -73,6 +73,13 @@ typedef enum cistern_conn_status {
 } cistern_conn_status;
 
 CISTERN_API cistern_conn_status cistern_conn_state(const cistern_conn *conn);
+
+/* How many of a lease's calls may have committed a transaction, and how many may have rolled one back. */
+typedef struct cistern_endings {
+    uint64_t commits, rollbacks;
+} cistern_endings;
+
+CISTERN_API cistern_endings cistern_conn_endings(const cistern_conn *conn);
 /* False only while the session is known to hold nothing that the borrower left, such as a setting, a
  * temporary table or a sequence's last value. */
 CISTERN_API bool cistern_conn_has_session_state(const cistern_conn *conn);

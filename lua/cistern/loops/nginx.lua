@@ -25,7 +25,7 @@ local is_foreign, next_undoing = core.nginx_is_foreign, core.next_undoing
 local nginx = {}
 
 local semaphores = {}
-local attached, delivering, learnt = false, false, false
+local attached, delivering, learnt, seen_main = false, false, false, false
 
 ---@type cistern.Loop
 local loop = {
@@ -58,10 +58,19 @@ local function learn_coroutines()
   end
 end
 
+local function is_subrequest()
+  local phase = get_phase()
+  return phase ~= "timer" and not phase:find "ssl" and ngx.is_subrequest
+end
+
 -- What an earlier handler or a killed thread of this request held is rolled back before anything is sent.
 function loop.make_way()
   if not learnt then
     learn_coroutines()
+  end
+  if not seen_main and not is_subrequest() then
+    seen_main = true
+    core.nginx_learn_requests()
   end
   if is_foreign() then
     return "cannot wait in a coroutine that was made outside a request, or by LuaJIT's own library"

@@ -15,7 +15,8 @@ local unpack = table.unpack or unpack
 ---@field PG_TYPES table<integer, string>
 ---@field type_deserializers table<string, function>
 ---@field plans table<integer, any> made from those two, as types turn up
----@field state cistern.pgmoon.Session in nginx, that of the last request to use it
+---@field state cistern.pgmoon.Session outside nginx
+---@field pinned? table<cistern.pgmoon.Session, true> in nginx, the requests' sessions that may have a connection
 ---@field base? cistern.Pool while it is connected
 ---@field source? cistern.Pool a view of that, with the timeout
 ---@field client? string of that view

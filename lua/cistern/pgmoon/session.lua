@@ -39,16 +39,19 @@ end
 
 local WEAK_KEYS = { __mode = "k" }
 
-local function is_subrequest()
-  return ngx.is_subrequest
-end
-
 -- A redirect and a subrequest each have a new ngx.ctx, and must not split a transaction.
-local function goes_on(state)
-  local conn = state.conn
-  return conn
-    and conn:state() ~= "released"
-    and (not core.is_anothers(conn.target) or state.exclusive and select(2, pcall(is_subrequest)) == true)
+local function carried_over(pg)
+  for state in pairs(pg.pinned or {}) do
+    local conn = state.conn
+    if conn and conn:state() ~= "released" then
+      local ours, same_request = core.is_this_requests(conn.target)
+      if ours and (same_request or state.exclusive) then
+        return state
+      end
+    else
+      pg.pinned[state] = nil
+    end
+  end
 end
 
 ---An object's session. In nginx it has one for each request, so that requests which share it share no state.
@@ -61,8 +64,7 @@ function session.of(pg)
   local place = session.surroundings()
   local sessions = place.cistern_pgmoon_sessions or setmetatable({}, WEAK_KEYS)
   if not sessions[pg] then
-    pg.state = goes_on(pg.state) and pg.state or {}
-    place.cistern_pgmoon_sessions, sessions[pg] = sessions, pg.state
+    place.cistern_pgmoon_sessions, sessions[pg] = sessions, carried_over(pg) or {}
   end
   return sessions[pg]
 end
@@ -212,6 +214,9 @@ local function lease_and_run(pg, state, source, verb, text, ...)
       message = "two coroutines opened a transaction or changed the session at once, on one pgmoon object",
       code = "invalid",
     }
+  elseif state.conn and loops.in_nginx then
+    pg.pinned = pg.pinned or setmetatable({}, WEAK_KEYS)
+    pg.pinned[state] = true
   end
   return reply
 end
