@@ -79,6 +79,7 @@ describe("max_hold", function()
       assert.is_true(value(leader, "select lead()"))
       pools.reach(pool, { leaks = 1, busy = 0 })
       eventually(is_free)
+      assert(cistern.sleep(0)) -- delivers the event
       assert.matches("its advisory lock was released", leaks[1].reason)
       fails("cancelled", "its advisory lock was released", leader:query "select 1")
       leader:release()
