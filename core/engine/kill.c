@@ -4,9 +4,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/sized.h"
+#include "base/text.h"
 
 /* SplitMix64's finalizer: facts that differ a little must not cancel each other out. */
 static uint64_t mix(uint64_t x) {
@@ -35,13 +37,20 @@ void cs_name_holder_locked(const cs_connection *connection, char name[CISTERN_HO
 static bool is_held_by_locked(const cs_connection *connection, const char *holder) {
     char name[CISTERN_HOLDER_SIZE];
     cs_name_holder_locked(connection, name);
-    return strcmp(name, holder) == 0;
+    return strcasecmp(name, holder) == 0;
+}
+
+/* A long name is known to the operator as it was listed, cut to fit. */
+static bool is_named(const char *client, const char *name) {
+    char listed[CISTERN_NAME_SIZE];
+    cs_text_copy(listed, sizeof listed, client);
+    return client && (strcmp(client, name) == 0 || strcmp(listed, name) == 0);
 }
 
 static bool matches_locked(const cs_connection *connection, const cistern_kill *which, cs_time now) {
     cs_holder holder = cs_holder_locked(connection, now);
     return (!which->id || which->id == connection->slot.id) &&
-           (!which->client || (holder.client && strcmp(holder.client, which->client) == 0)) &&
+           (!which->client || is_named(holder.client, which->client)) &&
            (!(which->idle_for > 0) || holder.idle_for >= cs_from_seconds(which->idle_for)) &&
            (!which->holder || is_held_by_locked(connection, which->holder));
 }

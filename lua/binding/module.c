@@ -1,6 +1,6 @@
 /* The module `cistern.core`: its parts, and the few functions that belong to none. */
 #include "base/text.h"
-#include "binding/binding.h"
+#include "binding/exit.h"
 
 static int now(lua_State *L) {
     lua_pushnumber(L, cistern_now());
@@ -60,6 +60,7 @@ CISTERN_API int luaopen_cistern_core(lua_State *L) {
     csl_open_signals(L);
     csl_open_listen(L);
     csl_open_nginx(L);
+    csl_open_exit(L);
     csl_open_values(L);
     csl_open_sql(L);
     csl_open_workers(L);

@@ -1,13 +1,14 @@
 /* Pool handles, and the functions that change a pool without waiting. */
 #include <string.h>
 
+#include "binding/exit.h"
 #include "binding/options.h"
 
 #define POOL "cistern.pool"
 
 cistern_pool *csl_test_pool(lua_State *L, int index) {
-    cistern_pool **handle = luaL_testudata(L, index, POOL);
-    return handle ? *handle : NULL;
+    csl_pool_handle *handle = luaL_testudata(L, index, POOL);
+    return handle ? handle->pool : NULL;
 }
 
 cistern_pool *csl_check_pool(lua_State *L, int index) {
@@ -17,29 +18,35 @@ cistern_pool *csl_check_pool(lua_State *L, int index) {
 }
 
 static int collect(lua_State *L) {
-    cistern_pool **handle = lua_touserdata(L, 1);
-    cistern_pool_unref(*handle);
-    *handle = NULL;
+    csl_pool_handle *handle = lua_touserdata(L, 1);
+    if (handle->pool)
+        csl_unlist_handle(handle);
+    cistern_pool_unref(handle->pool);
+    handle->pool = NULL;
     return 0;
 }
 
-static cistern_pool **new_handle(lua_State *L) {
+static csl_pool_handle *new_handle(lua_State *L) {
     /* A worker's state can be handed a pool before it has loaded the module. */
     csl_define_type(L, POOL, NULL, collect);
-    return csl_new_object(L, sizeof(cistern_pool *), POOL);
+    return csl_new_object(L, sizeof(csl_pool_handle), POOL);
 }
 
 void csl_push_pool(lua_State *L, cistern_pool *pool) {
-    cistern_pool **handle = new_handle(L);
-    *handle = cistern_pool_ref(pool);
+    csl_pool_handle *handle = new_handle(L);
+    handle->pool = cistern_pool_ref(pool);
+    csl_list_handle(handle);
 }
 
 static int new_pool(lua_State *L) {
     const cistern_options *options = csl_check_options(L, 1);
-    cistern_pool **handle = new_handle(L);
+    csl_pool_handle *handle = new_handle(L);
     cistern_error *error = NULL;
-    *handle = cistern_pool_new(options, &error);
-    return *handle ? 1 : csl_push_failure(L, error);
+    handle->pool = cistern_pool_new(options, &error);
+    if (!handle->pool)
+        return csl_push_failure(L, error);
+    csl_list_handle(handle);
+    return 1;
 }
 
 static int name(lua_State *L) {

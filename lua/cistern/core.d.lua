@@ -113,6 +113,7 @@
 ---@field nginx_is_foreign fun(): boolean
 ---@field nginx_add_waker fun(semaphore: any): integer, userdata
 ---@field nginx_park fun(call: userdata): integer?
+---@field claim_drain fun(): boolean
 ---@field param_text fun(value: any): string?, string?
 ---@field set_encoder fun(encode: fun(value: table): table?, string?)
 ---@field decode fun(plan: any, text: string): any, string?

@@ -96,6 +96,27 @@ describe("a kill by holder", function()
     end
   )
 
+  it("takes a holder in either case, and a long client's name as it was listed", function()
+    local pool = open { max = 1 }
+    local conn = assert(pool:with({ client = ("é"):rep(40) }):acquire())
+    local row = listed(pool)
+    assert.equal(0, pool:kill { client = ("é"):rep(30) })
+    assert.equal(1, pool:kill { holder = row.holder:upper(), client = row.client })
+    conn:release()
+  end)
+
+  it("still counts as killed after its pool was closed", function()
+    local monitor, pool = require "cistern.monitor", open { name = "brief", max = 1 }
+    local conn = assert(pool:acquire())
+    assert.equal(1, assert(monitor.act("kill", { holder = listed(pool).holder })).killed)
+    conn:release()
+    assert(pool:close())
+    monitor.status()
+    open { name = "brief", max = 1 }
+    local report = monitor.status().pools[1].actions[1]
+    assert.same({ 1, 0 }, { report.killed, report.ended })
+  end)
+
   it("refuses what is no holder", function()
     local pool = open()
     for _, holder in ipairs { "", 7, "1\0", false } do

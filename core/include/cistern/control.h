@@ -21,7 +21,7 @@ CISTERN_API void cistern_pool_pause(cistern_pool *pool, bool paused);
 typedef struct cistern_kill {
     size_t size;
     uint64_t id;
-    const char *client;
+    const char *client; /* whole, or cut as it was listed */
     double idle_for;
     const char *holder; /* as it was listed: no match once that has ended, or another statement has joined */
 } cistern_kill;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "binding/exit.h"
 #include "binding/workers/host.h"
 #include "pool/value.h"
 
@@ -179,6 +180,8 @@ static int handle_collect(lua_State *L) {
             cistern_workers_wait(self->workers, EXIT_PATIENCE, NULL);
         }
     }
+    if (self->workers && !cistern_workers_wait(self->workers, 0, NULL))
+        csl_close_pools_at_exit();
     forget_dropped(self);
     cistern_workers_unref(self->workers);
     self->workers = NULL;

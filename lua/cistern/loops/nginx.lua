@@ -1,9 +1,11 @@
 -- Waiting in nginx: a request sleeps on a semaphore that the end of its call posts.
 local core = require "cistern.core"
+local ffi = require "ffi"
 local hooks = require "cistern.hooks"
 
 local HOOK_INTERVAL = 0.05
 local LONGEST_WAIT = 3600
+local NGX_OK = 0
 local CAN_YIELD = {
   server_rewrite = true,
   rewrite = true,
@@ -21,6 +23,9 @@ local CAN_YIELD = {
 local ngx = rawget(_G, "ngx")
 local get_phase, park = ngx.get_phase, core.nginx_park
 local is_foreign, next_undoing = core.nginx_is_foreign, core.next_undoing
+
+-- The name is private, since C declarations are global.
+ffi.cdef 'intptr_t cistern_no_timers_left(void) __asm__("ngx_event_no_timers_left");'
 
 local nginx = {}
 
@@ -83,9 +88,55 @@ function loop.make_way()
   end
 end
 
+local duties, draining = {}, false
+
+local function run_duties(state)
+  local stays = false
+  for _, duty in ipairs(duties) do
+    stays = duty(state) or stays
+  end
+  return stays
+end
+
+-- nginx lets an old worker exit once no request has a timer there. This has none while it runs, so it can ask
+-- that same question. Two that asked would wait for each other, and with the code cache off each request has a
+-- Lua state of its own: so only the first in the process does.
+local function drain()
+  local asks = core.claim_drain()
+  draining = true
+  while run_duties "draining" or asks and ffi.C.cistern_no_timers_left() ~= NGX_OK do
+    ngx.sleep(HOOK_INTERVAL)
+  end
+  draining = false
+  run_duties "gone"
+end
+
+---Runs `duty` again and again, after a reload too, and a last time as the worker exits. By returning true it
+---keeps an old worker alive. It must not wait.
+---@param interval number
+---@param duty fun(state: "running"|"draining"|"gone"): boolean?
+---@return boolean? started not if the worker was already exiting: nginx aborts over a first timer that is so late
+---@return string? problem
+function nginx.every(interval, duty)
+  if not draining then
+    local started, problem = ngx.timer.every(interval, function(exiting)
+      if not exiting then
+        duty "running"
+      elseif not draining then
+        drain()
+      end
+    end)
+    if not started then
+      return nil, problem
+    end
+  end
+  duties[#duties + 1] = duty
+  return true
+end
+
 local function start_delivering()
   if attached and hooks.active and not delivering then
-    delivering = ngx.timer.every(HOOK_INTERVAL, hooks.deliver) ~= nil
+    delivering = nginx.every(HOOK_INTERVAL, hooks.deliver) or false
   end
 end
 

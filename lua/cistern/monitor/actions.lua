@@ -15,6 +15,7 @@ local actions = {}
 
 local LONGEST_OVERRIDE = 7 * 86400
 local LONGEST_TEXT = 255
+local HOLDER = ("%x"):rep(13)
 local PROGRESS_INTERVAL, PROGRESS_LIFE = 1, 3600
 
 local ngx = rawget(_G, "ngx")
@@ -41,11 +42,11 @@ local function read_field(name, value)
     end
     return seconds, message
   elseif name == "holder" then
-    if type(value) ~= "string" or (value .. ","):gsub("%x+,", "") ~= "" then
+    if type(value) ~= "string" or (value .. ","):gsub(HOLDER .. ",", "") ~= "" then
       return nil,
         "holder must be the holder of a connection in the status, or several with commas between them"
     end
-    return value
+    return value:lower()
   elseif LOWEST[name] then
     local number = tonumber(value)
     if not (number and number >= LOWEST[name] and number < 1e14 and number % 1 == 0) then
@@ -210,9 +211,9 @@ end
 function actions.follow_up(order)
   local pool = own_pool(order.pool)
   if pool and store.claim(("counting:%d"):format(order.number), PROGRESS_INTERVAL) then
-    if loops.in_nginx then
+    if loops.in_nginx and not ngx.worker.exiting() then
       ngx.timer.at(0, count_members, pool, order)
-    elseif not pool:stats().down then
+    elseif not loops.in_nginx and not pool:stats().down then
       count_members(false, pool, order)
     end
   end
@@ -234,8 +235,8 @@ function actions.report(order, snapshots)
     local outcome = (snapshot.state ~= "gone" or order.action == "kill") and snapshot.outcomes[key]
     local processes = outcome and outcome.processes or 1
     if outcome then
-      local applied = outcome.error and 0 or processes
-      totals.add(report, { killed = outcome.killed, error = outcome.error, applied = applied })
+      totals.add(report, { killed = outcome.killed, spared = outcome.spared, error = outcome.error })
+      totals.add(report, { applied = outcome.error and 0 or processes })
     end
     -- A worker that started later owes nothing to an order that did not stand.
     local is_behind = snapshot.state ~= "gone"
@@ -245,8 +246,10 @@ function actions.report(order, snapshots)
   end
   report.members, report.applied = members, report.applied or 0
   if order.holder and report.applied == members then
-    report.killed = report.killed or 0
-    report.ended = count_holders(order) - report.killed
+    totals.add(report, { killed = 0, spared = 0 })
+    -- What nobody found has ended only if every worker that could have it has looked.
+    local all_looked = not loops.in_nginx or store.is_shared() or order.worker
+    report[all_looked and "ended" or "unseen"] = count_holders(order) - report.killed - report.spared
   end
   return report
 end

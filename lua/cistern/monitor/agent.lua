@@ -2,9 +2,9 @@
 -- another process asks. In nginx a timer drives it. Elsewhere it runs only when somebody looks.
 local core = require "cistern.core"
 local history = require "cistern.monitor.history"
-local hooks = require "cistern.hooks"
 local loops = require "cistern.loops"
 local orders = require "cistern.monitor.orders"
+local pools = require "cistern.pool"
 local roster = require "cistern.monitor.roster"
 local snapshot = require "cistern.monitor.snapshot"
 local store = require "cistern.monitor.store"
@@ -14,22 +14,15 @@ local TICK = 0.1
 local ANSWER_TIMEOUT = 1
 local ANSWER_LIFE = 3
 local LISTS_LIFE = 10
-local NGX_OK = 0
+local LONGEST_DRAIN = 30
 
 local ngx = rawget(_G, "ngx")
-
--- The name is private, since C declarations are global.
-local ffi
-if loops.in_nginx then
-  ffi = require "ffi"
-  ffi.cdef 'intptr_t cistern_no_timers_left(void) __asm__("ngx_event_no_timers_left");'
-end
 
 local agent = {}
 
 -- Outside nginx there is one process, and it goes by 0.
 local this = { id = "0", pid = 0, slot = 0, state = "running" }
-local answered, listed, last_second, warmed
+local answered, listed, last_second, warmed, drain_deadline
 
 local function is_warm(gauges)
   for _, pool in pairs(gauges.pools) do
@@ -67,26 +60,29 @@ local function publish_if_due()
   end
 end
 
--- nginx lets an old worker exit once no request or task has a timer there. This one has none while it runs, so
--- it can ask that same question, and stay for just as long as the worker would without it.
-local function drain()
-  this.state = "draining"
-  while ffi.C.cistern_no_timers_left() ~= NGX_OK do
-    publish_if_due()
-    -- Their own timer has ended, and a leak here still belongs in the log.
-    hooks.deliver()
-    ngx.sleep(TICK)
+local function has_callers()
+  for _, pool in pairs(pools.open) do
+    for _, connection in ipairs(pool:connections()) do
+      if connection.running then
+        return true
+      end
+    end
+    if pool:stats().waiting > 0 then
+      return true
+    end
   end
-  this.state = "gone"
-  publish()
+  return false
 end
 
-local function tick(exiting)
-  if not exiting then
+local function tick(state)
+  if state ~= this.state then
+    this.state, drain_deadline = state, core.now() + LONGEST_DRAIN
+    publish()
+  else
     publish_if_due()
-  elseif this.state == "running" then
-    drain()
   end
+  -- A request keeps its worker alive, but nginx knows nothing of a thread task's statement.
+  return state == "draining" and core.now() < drain_deadline and has_callers()
 end
 
 ---Starts the timer in an nginx worker. Elsewhere, and a second time, it does nothing.
@@ -99,12 +95,9 @@ function agent.start()
   local pid = ngx.worker.pid()
   this.id, this.pid, this.slot = ("%d-%.3f"):format(pid, core.now()), pid, ngx.worker.id() or -1
   last_second, warmed = nil, false
-  if ngx.worker.exiting() then
-    this.state = "draining"
-    assert(ngx.timer.at(0, drain))
-  else
-    assert(ngx.timer.every(TICK, tick))
-  end
+  local started, problem = require("cistern.loops.nginx").every(TICK, tick)
+  assert(started or ngx.worker.exiting(), problem)
+  this.state = started and "running" or "gone"
   publish()
 end
 

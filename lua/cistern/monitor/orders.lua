@@ -5,6 +5,7 @@ local pools = require "cistern.pool"
 local snapshot = require "cistern.monitor.snapshot"
 local store = require "cistern.monitor.store"
 local text = require "cistern.monitor.text"
+local totals = require "cistern.monitor.totals"
 
 ---@class cistern.Order
 ---@field action "override"|"end_override"|"pause"|"resume"|"kill"|"reload_policy"
@@ -36,7 +37,7 @@ local LOCK_TIMEOUT = 3
 orders.KINDS = { override = "size", end_override = "size", pause = "flow", resume = "flow" }
 
 ---What came of the listed orders in this process, by their number.
----@type table<string, { killed?: integer, error?: string }>
+---@type table<string, { killed?: integer, spared?: integer, error?: string }>
 orders.outcomes = {}
 
 ---Oldest first.
@@ -98,23 +99,30 @@ function CARRY_OUT.reload_policy(pool)
   end
 end
 
--- An order can arrive late, so it passes over whatever was opened or lent after it was asked for.
-function CARRY_OUT.kill(pool, order, pid)
-  local holders, killed, delay = {}, 0, core.now() - (order.asked_at or order.at)
+-- An order can arrive late, so it passes over whatever was opened or lent after it was asked for. A holder that
+-- is here, but in another pool or with another worker, id or client than the order names, is spared.
+local function kill(pool, order, pid)
+  local holders, killed, spared, delay = {}, 0, 0, core.now() - (order.asked_at or order.at)
+  local is_here = order.pool == text.valid(pool.name) and (order.worker or pid) == pid
   for holder in (order.holder or ""):gmatch "%x+" do
     holders[holder] = true
   end
-  for _, connection in ipairs((order.worker or pid) == pid and pool:connections() or {}) do
-    local is_meant = holders[connection.holder]
+  for _, connection in ipairs(pool:connections()) do
+    local holder = connection.holder
+    local is_meant = holders[holder]
       or not order.holder
         and (connection.state == "busy" and connection.held_for or connection.age) >= delay
-    if is_meant and (order.id or connection.id) == connection.id then
-      -- A name that is not UTF-8 is known to the operator as it was shown.
-      local client = text.valid(connection.client or "") == order.client and connection.client or order.client
-      killed = killed + pool:kill { id = connection.id, holder = connection.holder, client = client }
+    -- A name that is not UTF-8 is known to the operator as it was shown.
+    local client = text.valid(connection.client or "") == order.client and connection.client or order.client
+    if is_meant and is_here and (order.id or connection.id) == connection.id then
+      local count = pool:kill { id = connection.id, holder = holder, client = client }
+      killed = killed + count
+      -- Unless its client is another, it has ended since it was listed.
+      holders[holder] = holders[holder] and count == 0 and client and client ~= connection.client
     end
+    spared = spared + (holders[holder] and 1 or 0)
   end
-  return killed
+  return { killed = killed, spared = order.holder and spared }
 end
 
 ---Tells the pool's hooks of an order.
@@ -128,8 +136,11 @@ local function carry_out(pool, order, pid)
   if order.announcer == pid then
     orders.announce(pool, order)
   end
-  local result, message = (CARRY_OUT[order.action] or pool[order.action])(pool, order, pid)
-  return text.tidy { killed = order.action == "kill" and result or nil, error = message }
+  if order.action == "kill" then
+    return kill(pool, order, pid)
+  end
+  local _, message = (CARRY_OUT[order.action] or pool[order.action])(pool, order)
+  return text.tidy { error = message }
 end
 
 -- For a pool that is first seen. An order that only ends another would undo what its own program has set.
@@ -143,14 +154,23 @@ end
 function orders.follow(pid)
   local list, outcomes = orders.list(), {}
   local stands = standing(list)
+  for _, order in ipairs(list) do
+    -- What was killed stays so, though its pool is closed.
+    local key = ("%d"):format(order.number)
+    outcomes[key] = order.action == "kill" and orders.outcomes[key] or nil
+  end
   for name, pool in pairs(pools.open) do
     local watch = snapshot.watch(pool)
     for _, order in ipairs(list) do
+      local key, is_new = ("%d"):format(order.number), watch.order and order.number > watch.order
       if order.pool == text.valid(name) and order.scope == "server" then
-        local key = ("%d"):format(order.number)
-        outcomes[key] = watch.order and order.number > watch.order and carry_out(pool, order, pid)
+        outcomes[key] = is_new and totals.add(outcomes[key] or {}, carry_out(pool, order, pid))
           or not watch.order and stands[order] and catch_up(pool, order, pid)
+          or outcomes[key]
           or orders.outcomes[key]
+      elseif is_new and order.holder then
+        local outcome = kill(pool, order, pid)
+        outcomes[key] = outcome.spared > 0 and totals.add(outcomes[key] or {}, outcome) or outcomes[key]
       end
     end
     watch.order = list[1] and list[#list].number or 0

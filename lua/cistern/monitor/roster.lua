@@ -48,7 +48,8 @@ local function keep_kills(departed, last)
     local key = ("%d"):format(order.number)
     local before, own = (departed.outcomes or {})[key], last.outcomes[key]
     if order.action == "kill" and (before or own) then
-      kept[key] = totals.add(before or {}, own and { killed = own.killed, processes = 1 })
+      kept[key] =
+        totals.add(before or {}, own and { killed = own.killed, spared = own.spared, processes = 1 })
     end
   end
   departed.outcomes = kept

@@ -134,11 +134,29 @@ describe("the console", function()
     -- The row has the focus still, so it has faded and not changed.
     page:await("#clients", "checkout")
     assert.matches("reports", page:text "#connections tr.gone")
+    page:await("#connections", "checkout")
     assert.matches("the 1 listed connection of checkout", press_kill("clients", "checkout"))
     local finish_later = server:hold "checkout"
     page:post "/alert/accept"
     page:await("#outcome", "^Done: kill client 'checkout'.*in pool shop. 1 killed")
     assert.same({ "cancelled", "ok" }, { finish(), finish_later() })
+  end)
+
+  it("shows a connection's next holder after a kill was called off, and drops the last", function()
+    use_one_worker()
+    unlock()
+    local finish = server:hold "reports"
+    page:await("#connections", "reports")
+    page:click "#connections button"
+    assert.matches("held by reports", page:dialog())
+    page:post "/alert/dismiss"
+    local away = { type = "pointer", id = "mouse", actions = { { type = "pointerMove", x = 5, y = 5 } } }
+    page:post("/actions", { actions = { away } })
+    assert.equal("ok", finish())
+    finish = server:hold "checkout"
+    page:await("#connections", "checkout")
+    assert.not_matches("reports", page:text "#connections")
+    assert.equal("ok", finish())
   end)
 
   it("shows what an old worker holds, and kills it", function()

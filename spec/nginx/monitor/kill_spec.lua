@@ -38,6 +38,45 @@ describe("a kill in nginx", function()
     assert.equal("cancelled", finish())
   end)
 
+  it("does not say that a holder has ended when another field kept it from being hit", function()
+    local server = kit.start { workers = 2 }
+    local finish = server:hold "reports"
+    local row = server:row { client = "reports" }
+    for _, other in ipairs { "client=checkout", "id=999", "worker=1" } do
+      local report = server:act("kill", other .. "&holder=" .. row.holder)
+      assert.same({ 0, 1, 0 }, { report.killed, report.spared, report.ended }, other)
+    end
+    assert.matches("holder must be", server:act("kill", "holder=" .. row.holder:sub(2)).error)
+    row.holder = row.holder:upper()
+    assert.same(KILLED, kill(server, row))
+    assert.equal("cancelled", finish())
+  end)
+
+  it("hits a client with a long name by the name that is listed", function()
+    local server, name = kit.start {}, ("reports-"):rep(10)
+    for _, form in ipairs { "client=$client", "client=$client&holder=$holder", "client=" .. name } do
+      local finish = server:hold(name)
+      local row = server:row { client = name:sub(1, 63) }
+      assert.equal(1, server:act("kill", (form:gsub("%$(%a+)", row))).killed, form)
+      assert.equal("cancelled", finish())
+    end
+  end)
+
+  it("does not say that a holder has ended when its worker is out of reach", function()
+    local server = kit.start { workers = 2, http = "", cold = true }
+    kit.close_gate()
+    local pending = server:send "/query?sql=select+from+gate"
+    local row = server:row { running = true }
+    server:reload()
+    local report = server:act("kill", "holder=" .. row.holder)
+    assert.same(
+      { killed = 0, unseen = 1 },
+      { killed = report.killed, unseen = report.unseen, ended = report.ended }
+    )
+    kit.open_gate()
+    assert.equal("ok", pending:response().body)
+  end)
+
   it("spares the same id in the worker that replaced a crashed one", function()
     local server = kit.start { pool = "min = 1, max = 1", expected = "exited on signal 9" }
     server:hold "first"

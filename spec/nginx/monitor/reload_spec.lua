@@ -87,7 +87,8 @@ describe("a worker from before a reload", function()
     server:reload_with_pools { "stock" }
     local row = server:row({ client = "forgetful" }, "shop")
     assert.matches("name a pool", server:act("kill", "client=forgetful").error)
-    assert.equal(0, server:act("kill", "pool=stock&holder=" .. row.holder).killed)
+    local report = server:act("kill", "pool=stock&holder=" .. row.holder)
+    assert.same({ 0, 1, 0 }, { report.killed, report.spared, report.ended })
     assert.equal(1, server:act("kill", "pool=shop&holder=" .. row.holder).killed)
     eventually(function()
       assert.matches("heard in shop: kill", server:log())
@@ -97,18 +98,96 @@ describe("a worker from before a reload", function()
     assert.matches("no pool is named 'shop'", server:act("pause", "pool=shop").error)
   end)
 
-  it("exits though a thread of its own still holds a connection", function()
+  local function start_task(options)
+    options.more_init = "assert(cistern.workers { name = 'jobs' })"
+    options.files = {
+      ["task.lua"] = [[return { run = function(pool)
+        while not pool:query "select from gate" do end
+        return pool:query "insert into notes values (1)"
+      end }]],
+    }
+    options.locations =
+      { ["/start"] = "assert(cistern.workers.list()[1]:submit('task', 'run', cistern.get 'shop'))" }
+    local server = kit.start(options)
+    kit.close_gate()
+    server:text "/start"
+    kit.await_at_gate(1)
+    server:reload()
+    return server
+  end
+
+  it("stays for a thread task's statement, and exits once that has ended", function()
+    local server = start_task {}
+    local held_for = server:row({ running = true, draining = true }).held_for
+    eventually(function()
+      return server:row({ running = true, draining = true }).held_for > held_for + 1.5
+    end)
+    kit.open_gate()
+    server:await_workers(1)
+    assert.equal(1, #kit.database:sql "select * from notes")
+  end)
+
+  it("cancels on the server the statement of a thread task that it leaves behind", function()
+    start_task({ http = "", cold = true }):await_workers(1)
+    kit.await_at_gate(0)
+  end)
+
+  it("runs its hooks, with no monitor too", function()
     local server = kit.start {
-      more_init = "assert(cistern.workers { name = 'jobs' })",
-      files = { ["task.lua"] = "return { wait = function(pool) return pool:query 'select from gate' end }" },
+      http = "lua_shared_dict other 1m;",
+      cold = true,
+      more_init = "cistern.get('shop'):on('release', function() ngx.shared.other:set('heard', true) end)",
       locations = {
-        ["/start"] = "assert(cistern.workers.list()[1]:submit('task', 'wait', cistern.get 'shop'))",
+        ["/late"] = [[
+          local conn = assert(cistern.get("shop"):acquire())
+          repeat ngx.sleep(0.01) until ngx.worker.exiting()
+          ngx.sleep(0.2)
+          conn:release()
+          local deadline = ngx.now() + 5
+          repeat ngx.sleep(0.01) until ngx.shared.other:get "heard" or ngx.now() > deadline
+          ngx.print(ngx.shared.other:get "heard")
+        ]],
+      },
+    }
+    local pending = server:send "/late"
+    kit.await_stats { busy = 1 }
+    server:reload()
+    assert.equal("true", pending:response().body)
+    server:await_workers(1)
+  end)
+
+  it("exits with the code cache off, where each request that looks has a monitor of its own", function()
+    local server = kit.start {
+      http = "lua_shared_dict cistern 4m; lua_code_cache off;",
+      expected = "lua_code_cache is off",
+      cold = true,
+    }
+    for _, route in ipairs { "status", "metrics", "metrics" } do
+      server:text("/cistern/" .. route)
+    end
+    server:reload()
+    server:await_workers(1)
+  end)
+
+  it("exits cleanly if cistern is first started there", function()
+    local server = kit.start {
+      init_worker = "",
+      cold = true,
+      locations = {
+        ["/late"] = [[
+          assert(cistern.get("shop"):query "select from gate")
+          assert(cistern.start())
+          assert(cistern.get("shop"):on("release", function() end))
+          ngx.print(ngx.worker.exiting())
+        ]],
       },
     }
     kit.close_gate()
-    server:text "/start"
-    server:row { running = true }
+    local pending = server:send "/late"
+    kit.await_at_gate(1)
     server:reload()
+    kit.open_gate()
+    assert.equal("true", pending:response().body)
     server:await_workers(1)
   end)
 end)

@@ -16,7 +16,9 @@ function reach(action) {
   const taken = action.members === undefined ? "sent" : `${action.applied} of ${action.members}`;
   const place = action.scope === "fleet" ? `${taken} members of the fleet` : `${taken} workers, this server only`;
   const ended = action.ended > 0 ? `, ${action.ended} had already ended` : "";
-  return (action.killed === undefined ? "" : `${action.killed} killed${ended}; `) + place + (action.error ? `: ${action.error}` : "");
+  const spared = action.spared > 0 ? `, ${action.spared} spared` : "";
+  const unseen = action.unseen > 0 ? `, ${action.unseen} not found in this worker` : "";
+  return (action.killed === undefined ? "" : `${action.killed} killed${ended}${spared}${unseen}; `) + place + (action.error ? `: ${action.error}` : "");
 }
 
 // A kill names the holders that were drawn, so it cannot hit whoever has their connections by now.
@@ -99,21 +101,26 @@ function writeCell(cell, value) {
   cell.firstElementChild.onclick = value.press;
 }
 
-// While the pointer or the focus is in a table with buttons, its rows keep their places, so that a press
-// cannot land on another connection. The row that is pointed at also keeps its holder, and fades if that ends.
+// A click leaves the focus on its button, but not the kind that is shown.
+const isAimedAt = (node) => node.matches(":hover") || node.querySelector(":focus-visible") !== null;
+
+// While the pointer or the keyboard's focus is in a table with buttons, its rows keep their places, so that a press
+// cannot land on another connection. The row that is aimed at fades when its holder ends, and the next gets a new row.
 function drawTable(id, rows, pool) {
   const table = TABLES[id];
-  const frozen = table.body.matches(":hover, :focus-within") && table.body.querySelector("button");
+  const frozen = isAimedAt(table.body) && table.body.querySelector("button");
   const shown = new Map();
   rows.forEach((row, index) => {
     const key = table.key(row, index);
-    const line = table.lines.get(key) ?? element("tr", {}, ...table.columns.map(([, , look]) => element("td", { class: look ?? "" })));
-    const outdated = line.holder !== row.holder && line.matches(":hover, :focus-within");
-    line.classList.toggle("gone", outdated);
-    if (!outdated) {
-      line.holder = row.holder;
-      table.columns.forEach(([, cell], column) => writeCell(line.cells[column], cell(row, pool)));
+    let line = table.lines.get(key);
+    if (line && line.holder !== row.holder && isAimedAt(line)) {
+      table.lines.set(Symbol(), line);
+      line = undefined;
     }
+    line ??= element("tr", {}, ...table.columns.map(([, , look]) => element("td", { class: look ?? "" })));
+    line.classList.remove("gone");
+    line.holder = row.holder;
+    table.columns.forEach(([, cell], column) => writeCell(line.cells[column], cell(row, pool)));
     const next = table.body.rows[shown.size] ?? null;
     if (frozen ? !line.isConnected : next !== line) table.body.insertBefore(line, frozen ? null : next);
     shown.set(key, line);
