@@ -4,11 +4,15 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/thread.h"
 #include "base/time.h"
 #include "cistern.h"
 
 /* A name lookup can take far longer, and must not hold up a fork for all that time. */
 #define PATIENCE (250 * CS_MILLISECOND)
+
+/* An exit handler may be waiting for a thread to end. */
+#define ENDING_PATIENCE (2 * CS_SECOND)
 
 static pthread_mutex_t handlers_lock = PTHREAD_MUTEX_INITIALIZER; /* before every rank */
 static cs_fork_handler *handlers[CS_FORK_RANKS];
@@ -17,7 +21,8 @@ static atomic_uint epoch = 1;
 static atomic_bool deferred;
 static atomic_int blockers; /* threads between cs_fork_block and cs_fork_allow */
 static atomic_int stopping; /* forks under way, and the exit */
-static _Thread_local bool exiting;
+static _Thread_local bool exiting, ending;
+static pthread_key_t ending_key;
 
 static void nap(void) {
     struct timespec length = cs_to_timespec(200 * CS_MICROSECOND);
@@ -82,8 +87,33 @@ static void in_child(void) {
     after_fork(true);
 }
 
+static void block(cs_time deadline) {
+    for (;;) {
+        atomic_fetch_add(&blockers, 1);
+        if (atomic_load(&stopping) == 0 || exiting || ending || cs_now() >= deadline)
+            return;
+        atomic_fetch_sub(&blockers, 1);
+        nap();
+    }
+}
+
+static void block_to_end(void) {
+    if (pthread_setspecific(ending_key, &ending_key) == 0) {
+        block(cs_now() + ENDING_PATIENCE);
+        ending = true;
+    }
+}
+
+/* A thread's destructors run in rounds. This one asks for a second, which follows all of the first. */
+static void at_thread_end(void *round) {
+    if (round != &ending_key || pthread_setspecific(ending_key, &ending) != 0)
+        cs_fork_allow();
+}
+
 __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(before_fork, in_parent, in_child);
+    if (pthread_key_create(&ending_key, at_thread_end) == 0)
+        cs_thread_set_last_call(block_to_end);
 }
 
 unsigned cs_fork_epoch(void) {
@@ -99,13 +129,7 @@ void cistern_defer_threads(bool defer) {
 }
 
 void cs_fork_block(void) {
-    for (;;) {
-        atomic_fetch_add(&blockers, 1);
-        if (atomic_load(&stopping) == 0 || exiting)
-            return;
-        atomic_fetch_sub(&blockers, 1);
-        nap();
-    }
+    block(CS_NEVER);
 }
 
 void cs_fork_allow(void) {

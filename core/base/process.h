@@ -35,7 +35,8 @@ bool cs_threads_deferred(void);
  * lookup, TLS, Kerberos). Once it has every lock, a fork waits briefly for these to end. */
 void cs_fork_block(void);
 void cs_fork_allow(void);
-/* Has exit wait in the same way, and keep other threads out of those libraries while they are torn down. */
+/* Has exit wait in the same way, and keep other threads out of those libraries while they are torn down.
+ * A thread's end counts as such a call, since that is when they free what they keep for it. */
 void cs_hold_blockers_at_exit(void);
 
 #endif

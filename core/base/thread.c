@@ -12,12 +12,21 @@ typedef struct {
     void *argument;
 } start;
 
+static void (*last_call)(void);
+
+void cs_thread_set_last_call(void (*call)(void)) {
+    last_call = call;
+}
+
 /* The thread names itself, because it may have ended by the time its maker could. */
 static void *run_named(void *pointer) {
     start copy = *(start *)pointer;
     free(pointer);
     pthread_setname_np(pthread_self(), copy.name);
-    return copy.run(copy.argument);
+    void *result = copy.run(copy.argument);
+    if (last_call)
+        last_call();
+    return result;
 }
 
 bool cs_thread_start_sized(pthread_t *thread, const char *name, size_t stack_size, void *(*run)(void *),

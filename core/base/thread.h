@@ -18,4 +18,7 @@ void cs_cond_init(pthread_cond_t *cond);
 /* For a condition made by cs_cond_init. False once the deadline has passed. */
 bool cs_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, cs_time deadline);
 
+/* What each of these threads does last. It is set before any has started. */
+void cs_thread_set_last_call(void (*call)(void));
+
 #endif
