@@ -17,7 +17,7 @@ static cs_target *target_of(const cistern_pool *pool, const cs_settings *setting
     return cs_target_new(&parts, earlier, error);
 }
 
-/* A new target's connect_timeout is part of the same change. Either may be NULL. */
+/* Changes the options, and the connect_timeout that `target` implies. Either may be NULL. */
 static bool apply_locked(const cistern_pool *pool, const cistern_options *options, const cs_target *target,
                          cistern_error **error) {
     cistern_options *changes = cs_options_merge(NULL, options);
@@ -39,6 +39,13 @@ cs_target *cs_target_for_locked(const cistern_pool *pool, const cistern_options 
     return NULL;
 }
 
+void cs_adopt_target_locked(cistern_pool *pool, cs_target *target) {
+    if (target->connect_timeout != pool->target->connect_timeout)
+        apply_locked(pool, NULL, target, NULL);
+    cs_target_unref(pool->target);
+    pool->target = target;
+}
+
 /* New credentials are only a candidate until a connect proves them, so wrong ones cost no connection. */
 static void propose_locked(cistern_pool *pool, cs_target *target, cs_time now) {
     cs_target_unref(pool->candidate);
@@ -46,8 +53,7 @@ static void propose_locked(cistern_pool *pool, cs_target *target, cs_time now) {
     if (cs_target_equal(target, pool->target)) {
         cs_target_unref(target);
     } else if (!pool->started) {
-        cs_target_unref(pool->target);
-        pool->target = target;
+        cs_adopt_target_locked(pool, target);
     } else {
         pool->candidate = target;
         pool->candidate_due = now;
@@ -61,7 +67,7 @@ static bool configure_locked(cistern_pool *pool, const cistern_options *options,
                              cistern_error **error) {
     char *old_sql = strdup(pool->settings->init_sql ? pool->settings->init_sql : "");
     bool ok = pool->closing ? cs_fail(error, CISTERN_CLOSED, "pool '%s' is closed", pool->name)
-              : old_sql     ? apply_locked(pool, options, target, error)
+              : old_sql     ? apply_locked(pool, options, NULL, error)
                             : cs_fail_memory(error);
     if (ok && target) {
         pool->moves++;
@@ -109,21 +115,27 @@ bool cistern_pool_configure(cistern_pool *pool, const cistern_options *options, 
     return ok;
 }
 
-void cs_follow_files(cistern_pool *pool) {
+cistern_error *cs_follow_files(cistern_pool *pool) {
     cs_lock(pool);
     uint64_t moves = pool->moves;
     cs_target *latest = cs_target_ref(pool->candidate ? pool->candidate : pool->target);
     cs_unlock(pool);
-    cs_target *fresh = cs_target_reread(latest);
+    cistern_error *cause = NULL, *problem = NULL;
+    cs_target *fresh = cs_target_reread(latest, &cause);
+    if (cause)
+        cs_fail(&problem, CISTERN_UNAVAILABLE, "the service keeps its last values: %s",
+                cistern_error_message(cause));
+    cistern_error_free(cause);
     cs_target_unref(latest);
     if (!fresh)
-        return;
+        return problem;
     cs_lock(pool);
     if (moves == pool->moves)
         configure_locked(pool, NULL, fresh, NULL);
     else
         cs_target_unref(fresh);
     cs_unlock(pool);
+    return problem;
 }
 
 bool cistern_pool_decide(cistern_pool *pool, const cistern_options *decision, const char *reason,

@@ -183,8 +183,9 @@ struct cistern_pool {
     cs_target *candidate;  /* newly configured, and not yet seen to work */
     cs_time candidate_due; /* when to try it next */
     bool candidate_is_new;
-    uint64_t moves;                     /* how often a target has been proposed */
-    unsigned seeking_standby;           /* the fork epoch in which a helper looks for one, or 0 */
+    uint64_t moves;           /* how often a target has been proposed */
+    struct cs_seeker *seeker; /* the helper that looks for a standby, or NULL */
+    unsigned seeker_epoch;
     cs_backend orphans[CS_MAX_ORPHANS]; /* that may have outlived their connections */
     size_t orphan_count;
 
@@ -277,13 +278,18 @@ static inline bool cs_ensure_started(cistern_pool *pool, cistern_error **error) 
 cs_target *cs_target_for_locked(const cistern_pool *pool, const cistern_options *options,
                                 cistern_error **error);
 
-/* Before a connect: takes an edit of the service file as a change of the pool's settings. */
-void cs_follow_files(cistern_pool *pool);
+/* Makes `target` the pool's, with its connect_timeout, and takes over the reference. */
+void cs_adopt_target_locked(cistern_pool *pool, cs_target *target);
+/* Before a connect: takes an edit of the service file as a change of the pool's settings. Returns why it
+ * cannot be used, or NULL. */
+cistern_error *cs_follow_files(cistern_pool *pool);
 
 /* ---- standby.c ---- */
 
 /* A connection has fallen back on a primary. Has a helper move such ones once a standby answers. */
 void cs_seek_standby(cistern_pool *pool);
+/* In the child of a fork. */
+void cs_forget_seeker(cistern_pool *pool);
 
 /* ---- inspect.c ---- */
 
@@ -314,6 +320,10 @@ bool cs_start_manager(cistern_pool *pool, cistern_error **error);
 
 void cs_run_chore(cs_job *job);
 void cs_open(cs_connection *connection);
+/* Runs init_sql on a session that has just logged in. */
+bool cs_start_session(cistern_pool *pool, cs_session *session, cs_patience patience, cistern_error **error);
+/* Counts and shows a failure to connect that the pool has a way around. */
+void cs_report_setback_locked(cistern_pool *pool, const cistern_error *failure);
 cs_patience cs_patience_locked(const cistern_pool *pool);
 /* A copy of init_sql, or NULL if there is none. False without memory. */
 bool cs_copy_init_sql(cistern_pool *pool, char **sql);

@@ -49,33 +49,72 @@ static void warm_up(cistern_pool *pool, cs_session *session, cs_patience patienc
     }
 }
 
-static cs_session *open_session(cs_connection *connection, cs_target *target, cistern_error **error) {
-    cistern_pool *pool = connection->pool;
-    cs_lock(pool);
-    cs_patience patience = cs_patience_locked(pool);
-    cs_unlock(pool);
-    uint32_t fallback;
-    cs_session *session = cs_session_reach(target, patience, &fallback, error);
-    if (!session)
-        return NULL;
-    cs_lock(pool);
-    connection->fallback = fallback;
-    cs_unlock(pool);
-    cs_session_set_handlers(session, &(cs_session_handlers){.notice = pass_notice, .context = connection});
+bool cs_start_session(cistern_pool *pool, cs_session *session, cs_patience patience, cistern_error **error) {
     char *init_sql;
     bool ok = (cs_copy_init_sql(pool, &init_sql) || cs_fail_memory(error)) &&
               cs_session_start(session, init_sql, patience, error);
     free(init_sql);
-    if (ok) {
+    return ok;
+}
+
+void cs_report_setback_locked(cistern_pool *pool, const cistern_error *failure) {
+    const char *message = cistern_error_message(failure);
+    pool->counters->connect_errors++;
+    cs_text_copy(pool->counters->last_error, sizeof pool->counters->last_error, message);
+    CS_EMIT(pool, CISTERN_EVENT_CONNECT_ERROR, {"message", message, 0});
+}
+
+/* It closes a session that cannot be made ready. */
+static bool make_ready(cs_connection *connection, cs_session *session, cs_patience patience,
+                       cistern_error **error) {
+    cistern_pool *pool = connection->pool;
+    cs_session_set_handlers(session, &(cs_session_handlers){.notice = pass_notice, .context = connection});
+    if (cs_start_session(pool, session, patience, error)) {
         warm_up(pool, session, patience);
         cs_end_orphans(pool, session, patience);
-        ok = !cs_session_failure(session) || cs_fail_with(error, cs_error_copy(cs_session_failure(session)));
+        if (!cs_session_failure(session))
+            return true;
+        cs_fail_with(error, cs_error_copy(cs_session_failure(session)));
     }
-    if (ok)
-        return session;
     cs_backend backend = {cs_session_backend_pid(session), connection->slot.born, cs_now()};
     cs_dismiss(pool, session, &backend);
-    return NULL;
+    return false;
+}
+
+/* A candidate's own connect_timeout is for a probe alone, which no caller waits for, and for one at a time.
+ */
+static cs_patience patience_for(cs_connection *connection, const cs_target *target) {
+    cistern_pool *pool = connection->pool;
+    cs_lock(pool);
+    cs_patience patience = cs_patience_locked(pool);
+    if (target == pool->candidate && connection->slot.probe && !pool->settings->has_connect_timeout &&
+        target->connect_timeout > pool->settings->connect_timeout)
+        pool->candidate_due = patience.deadline = cs_now() + target->connect_timeout;
+    cs_unlock(pool);
+    return patience;
+}
+
+static cs_session *open_session(cs_connection *connection, cs_target *target, cistern_error **error) {
+    cs_patience patience = patience_for(connection, target);
+    uint32_t fallback;
+    cs_session *session = cs_session_reach(target, patience, &fallback, error);
+    if (!session)
+        return NULL;
+    cistern_error *failure = NULL;
+    if (!make_ready(connection, session, patience, &failure)) {
+        /* A standby may let us in and still be of no use, as when it lags behind what init_sql needs. */
+        bool on_standby = target->prefer_standby && !fallback;
+        session = on_standby ? cs_session_reach_only(target, false, 0, patience, &fallback) : NULL;
+        if (!session || !make_ready(connection, session, patience, NULL)) {
+            cs_fail_with(error, failure);
+            return NULL;
+        }
+        cistern_error_free(failure);
+    }
+    cs_lock(connection->pool);
+    connection->fallback = fallback;
+    cs_unlock(connection->pool);
+    return session;
 }
 
 static cs_session *try_candidate(cs_connection *connection, cs_target *candidate, cistern_error **error) {
@@ -84,15 +123,15 @@ static cs_session *try_candidate(cs_connection *connection, cs_target *candidate
     cs_session *session = open_session(connection, candidate, &failure);
     cs_lock(pool);
     if (session && pool->candidate == candidate) {
-        cs_target_unref(pool->target);
-        pool->target = pool->candidate;
         pool->candidate = NULL;
+        cs_adopt_target_locked(pool, candidate);
         /* It may have run an init_sql that has been replaced since. */
         cs_pool_renew(pool->logic, connection->slot.outdated ? NULL : &connection->slot, cs_now());
     } else if (pool->candidate == candidate) {
         cs_fail(error, CISTERN_UNAVAILABLE, "the newly configured connection settings do not work: %s",
                 cistern_error_message(failure));
         pool->candidate_due = cs_now() + CANDIDATE_PAUSE;
+        cs_wake_manager_locked(pool, pool->candidate_due);
     } else {
         cs_fail_with(error, failure);
         failure = NULL;
@@ -105,7 +144,7 @@ static cs_session *try_candidate(cs_connection *connection, cs_target *candidate
 /* While new settings fail, the pool goes on with the last that worked, and says so. */
 void cs_open(cs_connection *connection) {
     cistern_pool *pool = connection->pool;
-    cs_follow_files(pool);
+    cistern_error *bad_edit = cs_follow_files(pool);
     cs_lock(pool);
     cs_time start = cs_now();
     cs_target *target = cs_target_ref(pool->target), *candidate = cs_target_ref(pool->candidate);
@@ -142,12 +181,8 @@ void cs_open(cs_connection *connection) {
     bool fell_back = session && connection->fallback;
     const cistern_error *cause = new_failure ? new_failure : failure;
     cs_pool_connected(pool->logic, &connection->slot, session ? NULL : cistern_error_message(cause), now);
-    if (session && new_failure) {
-        const char *message = cistern_error_message(new_failure);
-        pool->counters->connect_errors++;
-        cs_text_copy(pool->counters->last_error, sizeof pool->counters->last_error, message);
-        CS_EMIT(pool, CISTERN_EVENT_CONNECT_ERROR, {"message", message, 0});
-    }
+    if (session && (new_failure || bad_edit))
+        cs_report_setback_locked(pool, new_failure ? new_failure : bad_edit);
     cs_unlock(pool);
     if (fell_back)
         cs_seek_standby(pool);
@@ -155,4 +190,5 @@ void cs_open(cs_connection *connection) {
     cs_target_unref(candidate);
     cistern_error_free(failure);
     cistern_error_free(new_failure);
+    cistern_error_free(bad_edit);
 }

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "base/process.h"
 #include "engine/engine.h"
 
@@ -19,7 +20,7 @@ enum {
     LOOKS_PER_FULL_LOOK = 4
 };
 
-typedef struct {
+typedef struct cs_seeker {
     cs_job job;
     cistern_pool *pool; /* pinned */
     int stop;           /* a copy of the pool's, which may be closed first */
@@ -47,18 +48,60 @@ static bool rest(const seeker *seeker, cs_time duration) {
     return ppoll(&(struct pollfd){.fd = seeker->stop, .events = POLLIN}, 1, &timeout, NULL) <= 0;
 }
 
-/* One at a time, and a lent one only when it comes back. It stops if a replacement falls back too. */
-static void move_back(const seeker *seeker, cs_time found_at) {
+/* Whether a standby takes a session as far as the pool would. A login alone proves too little. */
+static bool standby_serves(const seeker *seeker, cs_target *target, uint32_t skipped) {
     cistern_pool *pool = seeker->pool;
-    for (bool moved = true; moved && rest(seeker, MOVE_INTERVAL);) {
-        uint32_t hosts;
+    cs_lock(pool);
+    cs_time start = cs_now();
+    cs_patience patience = {cs_patience_locked(pool).deadline, seeker->stop};
+    cs_unlock(pool);
+    uint32_t fallback;
+    cs_patience for_login = {start + (patience.deadline - start) / 2, seeker->stop};
+    cs_session *session = cs_session_reach_only(target, true, skipped, for_login, &fallback);
+    if (!session)
+        return false;
+    cistern_error *cause = NULL, *failure = NULL;
+    bool ok = cs_start_session(pool, session, patience, &cause);
+    cs_dismiss(pool, session, &(cs_backend){cs_session_backend_pid(session), start, cs_now()});
+    if (!ok) {
+        cs_fail(&failure, CISTERN_UNAVAILABLE, "the standby cannot be used: %s",
+                cistern_error_message(cause));
         cs_lock(pool);
-        cs_connection *connection = find_fallen_locked(pool, &hosts);
-        moved = connection && connection->backend.earliest < found_at;
-        if (moved)
-            cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_WRONG_ROLE, cs_now());
+        cs_report_setback_locked(pool, failure);
         cs_unlock(pool);
     }
+    cistern_error_free(cause);
+    cistern_error_free(failure);
+    return ok;
+}
+
+/* A lent one moves only when it comes back. False if none is left that was opened before `round`, so a
+ * replacement that falls back too ends it. */
+static bool move_one(cistern_pool *pool, cs_time round) {
+    uint32_t hosts;
+    cs_lock(pool);
+    cs_connection *connection = find_fallen_locked(pool, &hosts);
+    bool moves = connection && connection->backend.earliest < round;
+    if (moves)
+        cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_WRONG_ROLE, cs_now());
+    bool more = moves && find_fallen_locked(pool, &hosts);
+    cs_unlock(pool);
+    return more;
+}
+
+/* Until the last one's replacement has its place, the standby may only seem to have room for another. */
+static bool await_replacement(const seeker *seeker) {
+    cistern_pool *pool = seeker->pool;
+    cs_time deadline = cs_now() + LOOK_INTERVAL;
+    while (rest(seeker, MOVE_INTERVAL)) {
+        cs_lock(pool);
+        bool settled = cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CLOSING)) &&
+                       cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CONNECTING));
+        cs_unlock(pool);
+        if (settled || cs_now() >= deadline)
+            return true;
+    }
+    return false;
 }
 
 /* One name may lead to several servers, so a pool with room asks even the hosts that it is on, but seldom. */
@@ -66,6 +109,18 @@ static bool asks_all_locked(seeker *seeker) {
     cistern_pool *pool = seeker->pool;
     return ++seeker->looks % LOOKS_PER_FULL_LOOK == 0 && !cs_pool_is_budgeted(pool->logic) &&
            (int64_t)cs_slot_count_locked(pool) < pool->settings->limit && cs_list_empty(&pool->listeners);
+}
+
+/* Under the lock, so that a fork finds the descriptor either open or forgotten. */
+static void drop_seeker_locked(cistern_pool *pool) {
+    close(pool->seeker->stop);
+    free(pool->seeker);
+    pool->seeker = NULL;
+}
+
+void cs_forget_seeker(cistern_pool *pool) {
+    if (pool->seeker)
+        drop_seeker_locked(pool);
 }
 
 static void seek(cs_job *job) {
@@ -78,42 +133,40 @@ static void seek(cs_job *job) {
         if (!going || !pool->target->prefer_standby || !find_fallen_locked(pool, &hosts))
             break;
         cs_target *target = cs_target_ref(pool->target);
-        cs_patience patience = {cs_patience_locked(pool).deadline, self->stop};
         hosts = asks_all_locked(self) ? 0 : hosts;
         cs_unlock(pool);
-        if (cs_standby_answers(target, hosts, patience))
-            move_back(self, cs_now());
+        cs_time round = cs_now();
+        while (standby_serves(self, target, hosts) && move_one(pool, round) && await_replacement(self))
+            continue;
         cs_target_unref(target);
     }
-    pool->seeking_standby = 0;
+    drop_seeker_locked(pool);
     pool->pins--;
     cs_unlock(pool);
-    close(self->stop);
-    free(self);
 }
 
 /* If it cannot start, the next connection that falls back tries again. */
 void cs_seek_standby(cistern_pool *pool) {
     cs_lock(pool);
-    bool needed = pool->helpers && !pool->closing && pool->seeking_standby != cs_fork_epoch();
+    bool needed = pool->helpers && !pool->closing && (!pool->seeker || pool->seeker_epoch != cs_fork_epoch());
     int stop = needed ? fcntl(pool->stop, F_DUPFD_CLOEXEC, 0) : -1;
     seeker *self = stop >= 0 ? malloc(sizeof *self) : NULL;
     cistern_workers *helpers = self ? cistern_workers_ref(pool->helpers) : NULL;
     if (self) {
         *self = (seeker){.pool = pool, .stop = stop};
-        pool->seeking_standby = cs_fork_epoch();
+        pool->seeker = self;
+        pool->seeker_epoch = cs_fork_epoch();
         pool->pins++;
+    } else if (stop >= 0) {
+        close(stop);
     }
     cs_unlock(pool);
     bool posted = self && cs_workers_post(helpers, &self->job, seek, NULL);
     cistern_workers_unref(helpers);
-    if (!posted && stop >= 0)
-        close(stop);
     if (posted || !self)
         return;
-    free(self);
     cs_lock(pool);
-    pool->seeking_standby = 0;
+    drop_seeker_locked(pool);
     pool->pins--;
     cs_unlock(pool);
 }

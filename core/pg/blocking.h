@@ -15,8 +15,9 @@ cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_
 /* The same. If a standby is preferred and another server answered, `fallback` has that host's bit. */
 cs_session *cs_session_reach(cs_target *target, cs_patience patience, uint32_t *fallback,
                              cistern_error **error);
-/* Whether a host that is not among the bits of `skipped` is a standby, and lets us in. */
-bool cs_standby_answers(cs_target *target, uint32_t skipped, cs_patience patience);
+/* The same, with no second choice: a standby, or a primary, that is not among the bits of `skipped`. */
+cs_session *cs_session_reach_only(cs_target *target, bool standby, uint32_t skipped, cs_patience patience,
+                                  uint32_t *fallback);
 /* cs_session_initialise, after the target's settings if a pooler kept them from the server. */
 bool cs_session_start(cs_session *session, const char *init_sql, cs_patience patience, cistern_error **error);
 /* Runs a job to its end. If time runs out, the session is broken. */

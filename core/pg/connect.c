@@ -17,6 +17,8 @@
 #include "pg/internal.h"
 
 #define HEAD_START CS_SECOND
+/* A caller is waiting, and the pool moves to a standby later by itself. */
+#define STANDBY_PATIENCE (2500 * CS_MILLISECOND)
 
 typedef struct {
     PGconn *conn; /* NULL unless it is under way */
@@ -127,7 +129,7 @@ static bool list_keywords(race *race, size_t host, cs_keywords *keywords) {
     if (!cs_libpq_knows("load_balance_hosts"))
         cs_keywords_remove(keywords, "load_balance_hosts");
     /* libpq need not find the file again. But with no name it would turn to PGSERVICE's. */
-    if (!target->defers_service && !getenv("PGSERVICE"))
+    if (target->service == CS_SERVICE_READ && !getenv("PGSERVICE"))
         cs_keywords_remove(keywords, "service");
     return ok;
 }
@@ -272,33 +274,57 @@ static PGconn *run_race(race *race, cs_patience patience) {
 
 /* ---- Sessions ---- */
 
+static cs_session *adopt(const race *race, PGconn *conn, uint32_t *fallback) {
+    cs_target *target = race->target;
+    const char *recovering = PQparameterStatus(conn, "in_hot_standby");
+    bool on_standby = target->prefer_standby && (strcmp(race->wanted_role, "standby") == 0 ||
+                                                 (recovering && strcmp(recovering, "on") == 0));
+    *fallback = target->prefer_standby && !on_standby ? 1U << race->winner : 0;
+    cs_session *session = cs_session_new(conn, target);
+    if (session && on_standby)
+        session->role = CS_ROLE_STANDBY;
+    return session;
+}
+
+cs_session *cs_session_reach_only(cs_target *target, bool standby, uint32_t skipped, cs_patience patience,
+                                  uint32_t *fallback) {
+    race race = {.target = target, .wanted_role = standby ? "standby" : "primary", .skipped = skipped};
+    cs_time start = cs_now();
+    PGconn *conn = run_race(&race, patience);
+    if (conn && standby)
+        target->standby_login = cs_now() - start;
+    return conn ? adopt(&race, conn, fallback) : NULL;
+}
+
+/* A standby that is known to be slow gets its time, though never more than half of it all. */
+static cs_patience patience_for_standby(const cs_target *target, cs_patience patience) {
+    cs_time now = cs_now(), usual = 2 * target->standby_login;
+    cs_time wait = usual > STANDBY_PATIENCE ? usual : STANDBY_PATIENCE;
+    return (cs_patience){now + cs_earlier(wait, (patience.deadline - now) / 2), patience.stop};
+}
+
 cs_session *cs_session_reach(cs_target *target, cs_patience patience, uint32_t *fallback,
                              cistern_error **error) {
-    race race = {.target = target};
-    PGconn *conn = NULL;
-    if (target->prefer_standby) {
-        cs_time now = cs_now();
-        race.wanted_role = "standby";
-        conn = run_race(&race, (cs_patience){now + (patience.deadline - now) / 2, patience.stop});
-        race.wanted_role = "any";
-        race.failures[0] = '\0';
+    /* libpq may have a system file of its own, but without its variables it would look in the wrong ones. */
+    if (target->service == CS_SERVICE_MISSING && !cs_environment_is_whole(&target->environment)) {
+        cs_fail(error, CISTERN_UNAVAILABLE, "definition of service \"%s\" not found",
+                cs_target_get(target, "service"));
+        return NULL;
     }
-    bool on_standby = conn != NULL;
-    if (!conn)
-        conn = run_race(&race, patience);
+    cs_session *session =
+        target->prefer_standby
+            ? cs_session_reach_only(target, true, 0, patience_for_standby(target, patience), fallback)
+            : NULL;
+    if (session)
+        return session;
+    race race = {.target = target, .wanted_role = target->prefer_standby ? "any" : NULL};
+    PGconn *conn = run_race(&race, patience);
     if (!conn) {
         const char *cause = *race.failures ? race.failures : "connect_timeout left no time to connect";
         cs_fail_with(error, cs_libpq_error(cause, CISTERN_UNAVAILABLE, ""));
-        return NULL;
-    }
-    const char *recovering = PQparameterStatus(conn, "in_hot_standby");
-    on_standby |= target->prefer_standby && recovering && strcmp(recovering, "on") == 0;
-    *fallback = target->prefer_standby && !on_standby ? 1U << race.winner : 0;
-    cs_session *session = cs_session_new(conn, target);
-    if (!session)
+    } else if (!(session = adopt(&race, conn, fallback))) {
         cs_fail_memory(error);
-    else if (on_standby)
-        session->role = CS_ROLE_STANDBY;
+    }
     return session;
 }
 
@@ -307,18 +333,9 @@ cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_
     return cs_session_reach(target, patience, &fallback, error);
 }
 
-bool cs_standby_answers(cs_target *target, uint32_t skipped, cs_patience patience) {
-    race race = {.target = target, .wanted_role = "standby", .skipped = skipped};
-    PGconn *conn = run_race(&race, patience);
-    cs_fork_block();
-    PQfinish(conn);
-    cs_fork_allow();
-    return conn != NULL;
-}
-
-/* A pooler may also drop the start-up packet's settings without a word. */
+/* A pooler may also drop the start-up packet's settings without a word, and PGTZ outranks the URL's there. */
 static bool lacks_settings(cs_session *session, cs_patience patience) {
-    if (session->target->refuses_settings)
+    if (session->target->refuses_settings || cs_environment_outranks(&session->target->settings))
         return true;
     cistern_result *result = cs_session_ask(session, "select pg_catalog.pg_backend_pid()", patience, NULL);
     const char *pid = result ? cistern_result_value(result, 0, 0, NULL) : NULL;

@@ -1,6 +1,8 @@
 #include "pg/environment.h"
 
 #include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <libpq-fe.h>
 #include <limits.h>
 #include <pwd.h>
@@ -34,6 +36,36 @@ bool cs_environment_capture(cs_environment *environment) {
     return ok;
 }
 
+static void clear_service(cs_service *service) {
+    free(service->name);
+    free(service->path);
+    cs_keywords_clear(&service->keywords);
+    *service = (cs_service){0};
+}
+
+bool cs_environment_copy(cs_environment *environment, const cs_environment *from) {
+    cs_service *service = &environment->service;
+    environment->user = from->user;
+    return cs_keywords_offer_all(&environment->variables, &from->variables) &&
+           (!from->service.name ||
+            ((service->name = strdup(from->service.name)) && (service->path = strdup(from->service.path)) &&
+             cs_keywords_offer_all(&service->keywords, &from->service.keywords)));
+}
+
+void cs_environment_clear(cs_environment *environment) {
+    cs_keywords_clear(&environment->variables);
+    clear_service(&environment->service);
+}
+
+bool cs_environment_is_whole(const cs_environment *environment) {
+    for (size_t i = 0; i < environment->variables.count; i++) {
+        const char *name = environment->variables.items[i].name;
+        if (strcmp(name, "HOME") != 0 && !getenv(name))
+            return false;
+    }
+    return true;
+}
+
 const char *cs_environment_get(const cs_environment *environment, const char *name) {
     const char *value = cs_keywords_get(&environment->variables, name);
     return value ? value : getenv(name);
@@ -45,14 +77,25 @@ static const char *captured_home(const cs_environment *environment) {
     return home && *home && environment->user == geteuid() ? home : NULL;
 }
 
+/* libpq has no keywords for these, and sends them by itself. */
+static const struct {
+    const char *variable, *setting;
+} sent[] = {{"PGDATESTYLE", "datestyle"}, {"PGTZ", "timezone"}, {"PGGEQO", "geqo"}};
+
+bool cs_environment_outranks(const cs_keywords *settings) {
+    for (size_t i = 0; i < CS_COUNT(sent); i++) {
+        if (getenv(sent[i].variable) && cs_keywords_get(settings, sent[i].setting))
+            return true;
+    }
+    return false;
+}
+
 bool cs_environment_lost_settings(const cs_environment *environment, cs_keywords *settings) {
-    static const char *const names[][2] = {
-        {"PGDATESTYLE", "datestyle"}, {"PGTZ", "timezone"}, {"PGGEQO", "geqo"}};
     bool ok = true;
-    for (size_t i = 0; ok && i < CS_COUNT(names); i++) {
-        const char *value = cs_keywords_get(&environment->variables, names[i][0]);
-        if (value && !getenv(names[i][0]) && strcasecmp(value, "default") != 0)
-            ok = cs_keywords_offer(settings, names[i][1], value);
+    for (size_t i = 0; ok && i < CS_COUNT(sent); i++) {
+        const char *value = cs_keywords_get(&environment->variables, sent[i].variable);
+        if (value && !getenv(sent[i].variable) && strcasecmp(value, "default") != 0)
+            ok = cs_keywords_offer(settings, sent[i].setting, value);
     }
     return ok;
 }
@@ -84,16 +127,19 @@ static bool offer_variables(const cs_environment *environment, cs_keywords *keyw
     }
     PQconninfoFree(options);
     const char *requires_tls = cs_environment_get(environment, "PGREQUIRESSL");
+    /* A libpq that lacks this variable minds no value of it. */
+    const char *balance = cs_environment_get(environment, "PGLOADBALANCEHOSTS");
     return ok &&
            cs_keywords_offer(keywords, "sslmode", requires_tls && *requires_tls == '1' ? "require" : NULL) &&
            cs_keywords_offer(keywords, "load_balance_hosts",
-                             cs_environment_get(environment, "PGLOADBALANCEHOSTS"));
+                             balance && strcmp(balance, "random") == 0 ? balance : NULL);
 }
 
 /* ---- The service file ---- */
 
 typedef struct {
     const char *name;
+    char path[PATH_MAX]; /* of the last file that was read */
     cs_keywords keywords;
     bool found, in_ldap;
 } service;
@@ -111,6 +157,7 @@ static bool read_service(service *service, const char *path, cistern_error **err
     FILE *file = fopen(path, "re");
     if (!file)
         return cs_fail(error, CISTERN_INVALID, "the service file \"%s\" cannot be opened", path);
+    snprintf(service->path, sizeof service->path, "%s", path);
     char *buffer = NULL;
     size_t size = 0, name_length = strlen(service->name);
     bool ok = true;
@@ -164,19 +211,55 @@ static bool read_users_file(const cs_environment *environment, service *service,
     return read_if_there(service, user ? user->pw_dir : home, ".pg_service.conf", error);
 }
 
-bool cs_environment_fill(const cs_environment *environment, cs_keywords *keywords, bool *deferred,
-                         cistern_error **error) {
-    if (!cs_keywords_offer(keywords, "service", cs_environment_get(environment, "PGSERVICE")))
-        return cs_fail_memory(error);
-    service service = {.name = cs_keywords_get(keywords, "service")};
+static bool find_service(const cs_environment *environment, service *service, cistern_error **error) {
     const char *directory = cs_environment_get(environment, "PGSYSCONFDIR");
-    bool ok = !service.name ||
-              (read_users_file(environment, &service, error) &&
-               read_if_there(&service, directory ? directory : CS_PG_SYSCONFDIR, "pg_service.conf", error));
-    *deferred = service.name && (!service.found || service.in_ldap);
-    if (ok && !*deferred)
-        ok = (cs_keywords_offer_all(keywords, &service.keywords) && offer_variables(environment, keywords)) ||
-             cs_fail_memory(error);
+    return read_users_file(environment, service, error) &&
+           read_if_there(service, directory ? directory : CS_PG_SYSCONFDIR, "pg_service.conf", error);
+}
+
+/* Another file's service of that name could lead to another server. */
+static bool read_again(const cs_environment *environment, service *service, cistern_error **error) {
+    const char *path = environment->service.path;
+    /* It is no fault that nginx's workers cannot read their master's files. */
+    if (environment->user != geteuid() && faccessat(AT_FDCWD, path, R_OK, AT_EACCESS) != 0 && errno == EACCES)
+        return false;
+    return read_service(service, path, error) &&
+           (service->found || cs_fail(error, CISTERN_INVALID, "the service file \"%s\" no longer has \"%s\"",
+                                      path, service->name));
+}
+
+static bool remember(cs_service *known, const service *service) {
+    clear_service(known);
+    return (known->name = strdup(service->name)) && (known->path = strdup(service->path)) &&
+           cs_keywords_offer_all(&known->keywords, &service->keywords);
+}
+
+static bool update_service(cs_environment *environment, const char *name, cs_service_state *state,
+                           cistern_error **stale, cistern_error **error) {
+    service service = {.name = name};
+    bool is_known = environment->service.name && strcmp(environment->service.name, name) == 0;
+    bool ok =
+        is_known ? read_again(environment, &service, stale) : find_service(environment, &service, error);
+    if (ok)
+        *state = service.in_ldap ? CS_SERVICE_IN_LDAP : service.found ? CS_SERVICE_READ : CS_SERVICE_MISSING;
+    if (ok && *state == CS_SERVICE_READ)
+        ok = remember(&environment->service, &service) || cs_fail_memory(error);
+    else
+        ok |= is_known;
     cs_keywords_clear(&service.keywords);
     return ok;
+}
+
+bool cs_environment_fill(cs_environment *environment, cs_keywords *keywords, cs_service_state *state,
+                         cistern_error **stale, cistern_error **error) {
+    if (!cs_keywords_offer(keywords, "service", cs_environment_get(environment, "PGSERVICE")))
+        return cs_fail_memory(error);
+    const char *name = cs_keywords_get(keywords, "service");
+    *state = CS_SERVICE_READ;
+    if (name && !update_service(environment, name, state, stale, error))
+        return false;
+    return *state != CS_SERVICE_READ ||
+           ((!name || cs_keywords_offer_all(keywords, &environment->service.keywords)) &&
+            offer_variables(environment, keywords)) ||
+           cs_fail_memory(error);
 }

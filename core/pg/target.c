@@ -40,7 +40,7 @@ static char *copy_item(const char *list, size_t index) {
 static bool is_port(const char *text) {
     char *end;
     long port = strtol(text, &end, 10);
-    return !*text || (!*end && port >= 1 && port <= 65535);
+    return !*text || (!end[strspn(end, " \t")] && port >= 1 && port <= 65535);
 }
 
 static bool split_hosts(cs_target *target, cistern_error **error) {
@@ -101,21 +101,40 @@ static bool read_timeout(cs_target *target, cistern_error **error) {
     char *end;
     errno = 0;
     long long seconds = strtoll(text, &end, 10);
+    if (*end == '.') { /* a fraction is rounded up */
+        seconds += *text != '-' && seconds < INT32_MAX && strpbrk(end, "123456789");
+        end += 1 + strspn(end + 1, "0123456789");
+    }
     if (end[strspn(end, " \t")] || errno || seconds > INT32_MAX)
         return cs_fail(error, CISTERN_INVALID,
-                       "connect_timeout in url, the service file or PGCONNECT_TIMEOUT must be a whole number "
+                       "connect_timeout in url, the service file or PGCONNECT_TIMEOUT must be a number "
                        "of seconds");
     if (*text)
         target->connect_timeout = seconds > 0 ? seconds * CS_SECOND : LONGEST_CONNECT;
     return true;
 }
 
+/* Turns other drivers' wishes into libpq's, now that every source has had its say. */
+static bool settle_tls(cs_target *target) {
+    cs_keywords *keywords = &target->keywords;
+    const char *mode = cs_target_get(target, "sslmode");
+    bool wants_tls = cs_keywords_get(&target->given, CS_WANTS_TLS) != NULL;
+    /* node-postgres has this mode, and Heroku's manual puts it in PGSSLMODE. */
+    bool unchecked = strcmp(mode, "no-verify") == 0;
+    /* sslrootcert=system makes verify-full libpq's default. */
+    bool checked = *mode ? strncmp(mode, "verify", strlen("verify")) == 0
+                         : strcmp(cs_target_get(target, "sslrootcert"), "system") == 0;
+    cs_keywords_remove(keywords, CS_WANTS_TLS);
+    if (unchecked && !cs_keywords_get(&target->given, "sslrootcert") &&
+        !cs_keywords_set(keywords, "sslrootcert", CS_NO_ROOT))
+        return false;
+    return checked || !(wants_tls || unchecked) || cs_keywords_set(keywords, "sslmode", "require");
+}
+
 static bool add_defaults(cs_target *target) {
     cs_keywords *keywords = &target->keywords;
     target->default_encoding = !*cs_target_get(target, "client_encoding");
-    /* node-postgres has this mode, and Heroku's manual puts it in PGSSLMODE. */
-    bool ok = strcmp(cs_target_get(target, "sslmode"), "no-verify") != 0 ||
-              cs_keywords_set(keywords, "sslmode", "require");
+    bool ok = settle_tls(target);
     for (size_t i = 0; ok && i < CS_COUNT(defaults); i++)
         ok = *cs_target_get(target, defaults[i][0]) ||
              cs_keywords_set(keywords, defaults[i][0], defaults[i][1]);
@@ -123,10 +142,11 @@ static bool add_defaults(cs_target *target) {
 }
 
 /* From the strongest: the parts, the URL, the service, the environment, cistern's defaults. */
-static bool resolve(cs_target *target, cistern_error **error) {
+static bool resolve(cs_target *target, cistern_error **stale, cistern_error **error) {
     if (!cs_keywords_offer_all(&target->keywords, &target->given))
         return cs_fail_memory(error);
-    if (!cs_environment_fill(&target->environment, &target->keywords, &target->defers_service, error))
+    if (!cs_environment_fill(&target->environment, &target->keywords, &target->service, stale, error) ||
+        !cs_check_for_passwords(&target->keywords, "an option, a PG variable or the service", error))
         return false;
     if (!add_defaults(target) ||
         !cs_keywords_offer(&target->keywords, "fallback_application_name", target->application))
@@ -159,9 +179,7 @@ static cs_target *start(const cs_target *earlier, const char *application, bool 
     target->tls_optional = tls_optional;
     cs_text_copy(target->application, sizeof target->application, application);
     cs_environment *environment = &target->environment;
-    if (earlier)
-        environment->user = earlier->environment.user;
-    if (earlier ? cs_keywords_offer_all(&environment->variables, &earlier->environment.variables)
+    if (earlier ? cs_environment_copy(environment, &earlier->environment)
                 : cs_environment_capture(environment))
         return target;
     cs_target_unref(target);
@@ -170,17 +188,20 @@ static cs_target *start(const cs_target *earlier, const char *application, bool 
 
 cs_target *cs_target_new(const cs_target_parts *parts, const cs_target *earlier, cistern_error **error) {
     cs_target *target = start(earlier, parts->application, parts->tls_optional);
-    if (target ? read_parts(target, parts, error) && resolve(target, error) : cs_fail_memory(error))
+    if (target ? read_parts(target, parts, error) && resolve(target, NULL, error) : cs_fail_memory(error))
         return target;
     cs_target_unref(target);
     return NULL;
 }
 
-cs_target *cs_target_reread(const cs_target *target) {
+cs_target *cs_target_reread(const cs_target *target, cistern_error **error) {
     cs_target *fresh = start(target, target->application, target->tls_optional);
-    if (fresh && cs_keywords_offer_all(&fresh->given, &target->given) &&
-        cs_keywords_offer_all(&fresh->settings, &target->settings) && resolve(fresh, NULL) &&
-        !fresh->defers_service && !cs_target_equal(fresh, target))
+    cistern_error *stale = NULL;
+    bool ok = fresh && cs_keywords_offer_all(&fresh->given, &target->given) &&
+              cs_keywords_offer_all(&fresh->settings, &target->settings) && resolve(fresh, &stale, error);
+    if (stale)
+        cs_fail_with(ok ? error : NULL, stale);
+    if (ok && !cs_target_equal(fresh, target))
         return fresh;
     cs_target_unref(fresh);
     return NULL;
@@ -198,7 +219,7 @@ void cs_target_unref(cs_target *target) {
     cs_keywords_clear(&target->given);
     cs_keywords_clear(&target->keywords);
     cs_keywords_clear(&target->settings);
-    cs_keywords_clear(&target->environment.variables);
+    cs_environment_clear(&target->environment);
     for (size_t i = 0; i < target->host_count; i++) {
         free(target->hosts[i].host);
         free(target->hosts[i].hostaddr);
@@ -211,5 +232,5 @@ bool cs_target_equal(const cs_target *a, const cs_target *b) {
     /* Under a service, who gave a value decides whether an edit of the file can change it. */
     return cs_keywords_equal(&a->keywords, &b->keywords) && cs_keywords_equal(&a->settings, &b->settings) &&
            (!*cs_target_get(a, "service") || cs_keywords_equal(&a->given, &b->given)) &&
-           a->tls_optional == b->tls_optional;
+           a->service == b->service && a->tls_optional == b->tls_optional;
 }

@@ -39,7 +39,7 @@ typedef struct cs_target {
     cs_keywords settings; /* the server's, that the URL names */
     cs_environment environment;
     char application[CISTERN_NAME_SIZE];
-    bool defers_service;     /* libpq has to read it */
+    cs_service_state service;
     cs_time connect_timeout; /* 0 if libpq's settings have none */
     size_t host_count;
     struct {
@@ -53,14 +53,15 @@ typedef struct cs_target {
     _Atomic cs_pooling pooling;   /* of the pooler in front of the server, if there is one */
     atomic_bool refuses_settings; /* a pooler took none in the start-up packet */
     atomic_size_t first_host;     /* only one server can be the writer, so the last that was is asked first */
+    _Atomic cs_time standby_login; /* how long the last login to a standby took */
 } cs_target;
 
 /* It keeps the environment of `earlier`, or with NULL the process's. It reads files, so hold no lock. No
  * error shows a password. */
 cs_target *cs_target_new(const cs_target_parts *parts, const cs_target *earlier, cistern_error **error);
 /* What the same parts lead to now that the service file may have been edited. NULL if that is the same, or
- * the file can no longer be read. */
-cs_target *cs_target_reread(const cs_target *target);
+ * with `error` if the edit cannot be used. */
+cs_target *cs_target_reread(const cs_target *target, cistern_error **error);
 cs_target *cs_target_ref(cs_target *target);
 void cs_target_unref(cs_target *target);
 /* The value of one of libpq's keywords, or "". */

@@ -29,17 +29,17 @@ static const struct foreign {
     treatment treatment;
     const char *to, *to_value;
 } foreign[] = {
-    {"ssl", "true", KEYWORD, "sslmode", "require"},
-    {"ssl", "1", IMPLIES, "sslmode", "require"},
-    {"ssl", "require", IMPLIES, "sslmode", NULL},
-    {"ssl", "no-verify", IMPLIES, "sslmode", "require"},
+    {"ssl", "true", KEYWORD, CS_WANTS_TLS, NULL},
+    {"ssl", "1", KEYWORD, CS_WANTS_TLS, NULL},
+    {"ssl", "require", KEYWORD, CS_WANTS_TLS, NULL},
+    {"ssl", "no-verify", IMPLIES, "sslmode", "no-verify"},
     {"ssl", "false", IMPLIES, "sslmode", "disable"},
     {"ssl", "0", IMPLIES, "sslmode", "disable"},
     {"ssl", NULL, REFUSED, "sslmode=require, verify-ca, verify-full, prefer or disable", NULL},
-    {"sslaccept", "accept_invalid_certs", IGNORED, NULL, NULL},
+    {"sslaccept", "accept_invalid_certs", IMPLIES, "sslrootcert", CS_NO_ROOT},
     {"sslaccept", NULL, REFUSED, "sslmode=verify-full, with the authority's certificate in sslrootcert",
      NULL},
-    {"sslfactory", "org.postgresql.ssl.NonValidatingFactory", IMPLIES, "sslmode", "require"},
+    {"sslfactory", "org.postgresql.ssl.NonValidatingFactory", IMPLIES, "sslmode", "no-verify"},
     {"sslfactory", NULL, REFUSED, "sslmode=verify-full, with the authority's certificate in sslrootcert",
      NULL},
     {"sslidentity", NULL, REFUSED, "sslcert and sslkey, with files in PEM format", NULL},
@@ -99,11 +99,16 @@ typedef struct {
     bool is_foreign;  /* its scheme is another driver's, to which a + in a parameter is a blank */
     bool wants_check; /* JDBC's ssl=true, which checks the certificate unless something else says not to */
     bool in_password; /* what comes next may be the rest of a password that was not escaped */
-    int number;       /* of the parameter */
+    bool has_host, has_port; /* among the parameters so far */
+    int number;              /* of the parameter */
     cistern_error **error;
 } reader;
 
 /* ---- One parameter ---- */
+
+static bool is_secret(const char *name) {
+    return strstr(name, "password") || strstr(name, "secret") || strstr(name, "_key");
+}
 
 static const struct foreign *find_foreign(const char *name, const char *value) {
     for (const struct foreign *row = foreign; row < foreign + CS_COUNT(foreign); row++) {
@@ -162,6 +167,17 @@ static bool refuse_unknown(const reader *reader, const char *name) {
                    reader->is_url ? "options=-c%20name%3Dvalue" : "options='-c name=value'");
 }
 
+/* SQLAlchemy lists several hosts by repeating these two parameters. */
+static bool add_to_list(reader *reader, const char *name, const char *value, bool *seen) {
+    char *list = NULL;
+    if (*seen && asprintf(&list, "%s,%s", cs_keywords_get(reader->keywords, name), value) < 0)
+        return cs_fail_memory(reader->error);
+    *seen = true;
+    bool ok = cs_keywords_set(reader->keywords, name, list ? list : value);
+    free(list);
+    return ok || cs_fail_memory(reader->error);
+}
+
 static bool take(reader *reader, const char *name, const char *value) {
     reader->number++;
     if (reader->is_jdbc && strcmp(name, "ssl") == 0 && (!*value || strcasecmp(value, "true") == 0))
@@ -170,11 +186,17 @@ static bool take(reader *reader, const char *name, const char *value) {
         name = "sslmode";
         value = *value == '1' ? "require" : "prefer";
     }
+    if (reader->is_url && !reader->is_foreign && strcmp(name, "ssl") == 0 && strcmp(value, "true") == 0) {
+        name = "sslmode"; /* libpq knows this one spelling, and lets it replace any mode before it */
+        value = "require";
+    }
+    if (reader->is_foreign && (strcmp(name, "host") == 0 || strcmp(name, "port") == 0))
+        return add_to_list(reader, name, value, *name == 'h' ? &reader->has_host : &reader->has_port);
     if (!cs_is_keyword(name)) {
         const struct foreign *row = find_foreign(name, value);
         return row ? translate(reader, row, value) : refuse_unknown(reader, name);
     }
-    reader->in_password |= strstr(name, "password") || strstr(name, "secret") || strstr(name, "_key");
+    reader->in_password |= is_secret(name);
     return cs_keywords_set(reader->keywords, name, value) || cs_fail_memory(reader->error);
 }
 
@@ -238,6 +260,13 @@ static bool decode(const reader *reader, char *text) {
     return true;
 }
 
+/* After a wrong separator the next parameter, be it sslmode or a password, would pass for part of a value.
+ * libpq allows no second =. Other drivers' manuals have one in `options`, as in -c%20name=value. */
+static bool runs_on(const reader *reader, const char *name, const char *value) {
+    return strchr(value, '=') &&
+           (!reader->is_foreign || strcmp(name, "options") != 0 || strpbrk(value, "?;"));
+}
+
 static bool read_query(reader *reader, char *query) {
     reader->in_password = strchr(query, '@') != NULL;
     for (char *name; (name = strsep(&query, "&"));) {
@@ -247,6 +276,10 @@ static bool read_query(reader *reader, char *query) {
         strsep(&value, "=");
         if (!value && !(reader->is_jdbc && strcmp(name, "ssl") == 0))
             return MALFORMED(reader, "a parameter has no \"=\", or an & must be written %26");
+        if (value && runs_on(reader, name, value))
+            return MALFORMED(
+                reader,
+                "a parameter has a second \"=\": join parameters by &, and write = in a value as %3D");
         if (!decode(reader, name) || (value && !decode(reader, value)) ||
             !take(reader, name, value ? value : ""))
             return false;
@@ -322,17 +355,28 @@ static char *skip_scheme(reader *reader, char *url) {
     return NULL;
 }
 
-/* After a wrong separator a password is part of another value, which errors and the server would show. */
-static bool check_values(const reader *reader, const cs_keywords *list) {
+/* In `options`, the name of a setting may end in "password". */
+static bool has_password(const char *value, bool is_options) {
+    static const char *const signs[] = {"password=", "pwd="};
+    for (size_t i = 0; i < CS_COUNT(signs); i++) {
+        for (const char *at = value; (at = strcasestr(at, signs[i])); at++) {
+            if (!is_options || at == value || strchr("?&;," BLANKS, at[-1]))
+                return true;
+        }
+    }
+    const char *url = is_options ? NULL : strstr(value, "://");
+    return url && strchr(url, '@');
+}
+
+bool cs_check_for_passwords(const cs_keywords *list, const char *source, cistern_error **error) {
     for (size_t i = 0; i < list->count; i++) {
-        const char *name = list->items[i].name, *value = list->items[i].value;
-        if (!strstr(name, "password") && strcmp(name, "options") != 0 &&
-            (strcasestr(value, "password=") || strcasestr(value, "pwd=")))
+        const char *name = list->items[i].name;
+        if (!is_secret(name) && has_password(list->items[i].value, strcmp(name, "options") == 0))
             return cs_fail(
-                reader->error, CISTERN_INVALID,
-                "url is malformed: its %s runs on into a password. Parameters follow a ? and are joined "
-                "by &, and key=value pairs by blanks",
-                name);
+                error, CISTERN_INVALID,
+                "%s is malformed: its %s runs on into a password, or is a whole URL. A URL's parameters "
+                "follow a ? and are joined by &, key=value pairs by blanks, and a service has one to a line",
+                source, name);
     }
     return true;
 }
@@ -346,5 +390,6 @@ bool cs_url_read(const char *url, cs_keywords *keywords, cs_keywords *settings, 
     bool ok = address ? read_url(&reader, address) : read_pairs(&reader, copy);
     explicit_bzero(copy, strlen(url));
     free(copy);
-    return ok && check_values(&reader, keywords) && check_values(&reader, settings);
+    return ok && cs_check_for_passwords(keywords, "url", error) &&
+           cs_check_for_passwords(settings, "url", error);
 }

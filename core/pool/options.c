@@ -301,7 +301,8 @@ cistern_options *cs_options_complete(const cistern_options *given, cistern_error
         return NULL;
     }
     bool ok = true;
-    if (all->implied_timeout && !cs_options_has(all, "connect_timeout"))
+    all->values.has_connect_timeout = cs_options_has(all, "connect_timeout");
+    if (all->implied_timeout && !all->values.has_connect_timeout)
         ok = cs_options_set_count(all, "connect_timeout", all->implied_timeout / CS_SECOND, error);
     for (size_t i = 0; ok && i < CS_COUNT(table); i++)
         if (!all->text[i] && table[i].fallback)

@@ -30,6 +30,7 @@ typedef struct cs_settings {
     cs_time reclaim_after; /* a shorter `max_hold` for those times: off */
     const char *budget_name;
     int64_t budget_total;
+    bool has_connect_timeout; /* as an option, which outranks libpq's settings */
 } cs_settings;
 
 /* The settings that a set of options names; the others are zero. */

@@ -57,6 +57,8 @@ local home = folder {
 }
 local trusting = folder { [".postgresql/root.crt"] = files.read(server.certificate) }
 
+cases.folder = folder
+
 local function add(name, url, env, shows)
   env.HOME = env.HOME or empty
   cases[#cases + 1] = { name = name, url = url, env = env, shows = shows }
@@ -78,6 +80,12 @@ add("PGTZ, PGDATESTYLE and PGGEQO, over PGOPTIONS", PAIRS, {
   PGGEQO = "off",
   PGOPTIONS = "-c timezone=Asia/Tokyo -c work_mem=5MB",
 }, "2026-04-03|America/Lima|off|5MB")
+add(
+  "blanks in a list of ports",
+  PAIRS .. ("host=127.0.0.1,127.0.0.1 port='%d , %d'"):format(server.port, server.port),
+  {},
+  "postgres|"
+)
 add("PGTZ=default", PAIRS, { PGTZ = "Default" }, "|UTC|")
 add("a URL, over variables", server.url .. "?application_name=a%20b+c&sslmode=disable&ssl=true", {
   PGUSER = "app",

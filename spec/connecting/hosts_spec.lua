@@ -66,6 +66,37 @@ describe("with several hosts", function()
     end)
   end)
 
+  it("prefer-standby stays on the primary until init_sql works on the standby", function()
+    primary:sql "create table switch as select 0 as works"
+    local url = hosts("target_session_attrs=prefer-standby", standby, primary)
+    local init_sql = "select 1 / (works + (not pg_is_in_recovery())::int) from switch"
+    standby:stop()
+    local pool = open { url = url, min = 3, max = 4, init_sql = init_sql, acquire_timeout = 20 }
+    pools.reach(pool, { idle = 3 })
+    standby:start()
+    eventually(function()
+      assert.matches("standby cannot be used", pool:stats().last_error)
+    end)
+    pools.reach(pool, { idle = 3, closed = 0 })
+    assert(pool:configure { min = 4 })
+    pools.reach(pool, { idle = 4, closed = 0 })
+    assert.equal(primary.port, value(pool, PORT))
+    primary:sql "update switch set works = 1"
+    eventually(function()
+      return standby:sessions() == 4 and primary:sessions() == 0
+    end)
+  end)
+
+  it("prefer-standby does not wait for a silent standby as long as connect_timeout allows", function()
+    local silent = proxies.start(standby)
+    finally(function()
+      silent:stop()
+    end)
+    silent:silence()
+    local url = hosts("target_session_attrs=prefer-standby&connect_timeout=600", silent, primary)
+    assert.equal(primary.port, value(open { url = url, min = 0, acquire_timeout = 20 }, PORT))
+  end)
+
   it("prefer-standby leaves a standby that is promoted for one that is not", function()
     local promoted = primary:start_standby()
     finally(function()

@@ -35,9 +35,66 @@ describe("libpq's settings mean what they mean to psql:", function()
     end)
   end
 
+  it("a PGLOADBALANCEHOSTS that only some versions mind", function()
+    local source = "io.write(cistern.pool { url = arg[1], min = 0 } and 'made' or 'refused')"
+    local env = { PGLOADBALANCEHOSTS = "yes" }
+    local minds =
+      "io.write(select(2, cistern.pool { url = arg[1] .. '?sslcertmode=allow', min = 0 }) and 'made' or 'refused')"
+    assert.equal(run({}, minds, server.url), run(env, source, server.url)) -- libpq 16 brought both
+  end)
+
   it("PGREQUIRESSL", function()
     local source = "io.write((select(2, assert(cistern.pool { url = arg[1] }):query 'select')))"
     assert.matches("SSL was required", run({ PGREQUIRESSL = "1" }, source, postgres.shared().url))
+  end)
+end)
+
+describe("a URL's own parameters", function()
+  local SHOW = [[local pool, message = cistern.pool { url = arg[1], min = 0, max = 1, acquire_timeout = 20 }
+    local rows
+    if pool then rows, message = pool:query(arg[2]) end
+    io.write(rows and rows[1].shown or message)]]
+
+  it("outrank PGTZ and PGDATESTYLE, for every borrower", function()
+    local source = [[local pool = assert(cistern.pool { url = arg[1], max = 1, acquire_timeout = 20 })
+      io.write(value(pool, arg[2]))
+      assert(pool:script "reset all")
+      io.write(value(pool, arg[2]))]]
+    local env = { PGTZ = "America/Lima", PGDATESTYLE = "ISO, MDY" }
+    local shown = run(env, source, server.url .. "?timezone=Asia/Tokyo&datestyle=ISO,DMY", cases.SHOW)
+    assert.equal(2, select(2, shown:gsub("2026%-04%-03|Asia/Tokyo", "")), shown)
+  end)
+
+  it("do not lower PGSSLMODE by asking for TLS", function()
+    for _, tail in ipairs { "?ssl=1", "?ssl=require", "?ssl=True" } do
+      local env = { PGSSLMODE = "verify-full", HOME = cases.folder {} }
+      assert.matches("root certificate", run(env, SHOW, server.url .. tail, cases.SHOW))
+      assert.matches("|t$", run({ PGSSLMODE = "disable" }, SHOW, server.url .. tail, cases.SHOW))
+    end
+  end)
+
+  it("that ask for no check of the server get none, whatever root.crt holds", function()
+    local env = { HOME = cases.folder { [".postgresql/root.crt"] = "another authority" } }
+    assert.matches("root certificate", run(env, SHOW, server.url .. "?sslmode=require", cases.SHOW))
+    for _, tail in ipairs {
+      "?sslmode=no-verify",
+      "?ssl=no-verify",
+      "?sslmode=require&sslaccept=accept_invalid_certs",
+      "?sslfactory=org.postgresql.ssl.NonValidatingFactory",
+    } do
+      assert.matches("|t$", run(env, SHOW, server.url .. tail, cases.SHOW))
+    end
+  end)
+
+  it("are not the only place where a stray password is kept out of errors", function()
+    for _, env in ipairs {
+      { PGDATABASE = "postgresql://app:hunter@127.0.0.1/shop" },
+      service "user=app password=hunter",
+    } do
+      local message = run(env, SHOW, ("host=127.0.0.1 port=%d"):format(server.port), cases.SHOW)
+      assert.matches("runs on into a password", message)
+      assert.is_nil(message:find "hunter")
+    end
   end)
 end)
 
@@ -50,12 +107,18 @@ describe("connect_timeout", function()
     local slow = proxies.start(server, { connect_delay = 5.5 })
     local patient = assert(cistern.pool { url = slow.url .. "&connect_timeout=60", min = 1 })
     local hasty = assert(cistern.pool { url = slow.url .. "&connect_timeout=2", min = 1 })
+    local moved = assert(cistern.pool { url = server.url, min = 0 })
     finally(function()
+      moved:close()
       patient:close()
       hasty:close()
       slow:stop()
     end)
+    assert(moved:configure { url = slow.url .. "&connect_timeout=60" })
     assert(patient:wait_ready())
+    eventually(function()
+      assert.equal("60", timeout_of(moved))
+    end)
     assert.equal(0, patient:stats().connect_errors)
     eventually(function()
       return hasty:stats().connect_errors >= 2
@@ -69,11 +132,18 @@ describe("connect_timeout", function()
     assert.equal("7", timeout_of(pool))
     assert(pool:configure { connect_timeout = cistern.null })
     assert.equal("30", timeout_of(pool))
-    assert(pool:configure { url = server.url .. "?connect_timeout=0" })
-    assert.equal("130", timeout_of(pool))
-    assert(pool:configure { url = server.url })
+    for _, case in ipairs { { "?connect_timeout=0", "130" }, { "?connect_timeout=7.5", "8" }, { "", "5" } } do
+      assert(pool:configure { url = server.url .. case[1] })
+      eventually(function()
+        assert.equal(case[2], timeout_of(pool))
+      end)
+    end
+    assert.matches("a number", (select(2, pool:configure { url = server.url .. "?connect_timeout=2s" })))
+    assert(pool:configure { url = server:url_with { user = "nobody" } .. "?connect_timeout=60" })
+    eventually(function()
+      assert.matches("do not work", pool:stats().last_error)
+    end)
     assert.equal("5", timeout_of(pool))
-    assert.matches("whole number", (select(2, pool:configure { url = server.url .. "?connect_timeout=2s" })))
     assert(pool:close())
 
     local source = [[local pool = assert(cistern.pool { url = arg[1], min = 0 })
@@ -98,7 +168,7 @@ describe("a service file", function()
     silent:stop()
   end)
 
-  it("is read again for each connect, and an edit that spoils it changes nothing", function()
+  it("is read again for each connect, and an edit that spoils it is only reported", function()
     local env = service("host=127.0.0.1\nport=%d\nuser=postgres\ndbname=postgres\n", server.port)
     local source = [[
       local files, path = require "spec.support.files", os.getenv "PGSERVICEFILE"
@@ -108,10 +178,11 @@ describe("a service file", function()
         files.write(path, text)
         require("spec.support.eventually")(function() return pool:stats().total == 0 end)
         io.write(value(pool, "select current_database()"), " ")
+        io.write((pool:stats().last_error or ""):match "last values: (%a+ %w+)" or "fine", ", ")
         pool:kill { idle_for = 1e-9 }
       end]]
     env.PGSERVICE = false
-    assert.equal("postgres shop shop shop postgres ", run(env, source))
+    assert.equal("postgres fine, shop fine, shop line 2, shop the service, postgres fine, ", run(env, source))
   end)
 
   it("that is missing or wrong is named, and not quoted", function()

@@ -14,6 +14,7 @@ server:sql [[
 
 local AT = ("127.0.0.1:%d/postgres"):format(server.port)
 local APP = "app:hunter%2B2@" .. AT
+local DEAD = require("spec.support.process").free_port()
 local ENCRYPTED = "(select ssl::text from pg_stat_ssl where pid = pg_backend_pid())"
 
 describe("a URL from another driver", function()
@@ -25,9 +26,18 @@ describe("a URL from another driver", function()
     { "postgres://" .. APP .. "?ssl=false", ENCRYPTED, "false" },
     { "postgres://" .. APP .. "?sslmode=require&ssl=0", ENCRYPTED, "true" },
     { "postgresql://" .. APP .. "?sslmode=require&channel_binding=require&", ENCRYPTED, "true" },
-    { "postgresql://" .. APP .. "?options=-c work_mem=7MB", "current_setting('work_mem')", "7MB" },
+    { "jdbc:postgresql://" .. APP .. "?options=-c work_mem=7MB", "current_setting('work_mem')", "7MB" },
     { "postgresql://" .. APP .. "?statement_timeout=9000", "current_setting('statement_timeout')", "9s" },
     { "postgresql+psycopg2://" .. APP .. "?options=-c+work_mem%3D7MB", "current_setting('work_mem')", "7MB" },
+    { "postgres://" .. APP .. "?options=-c app.password%3Dx", "current_setting('app.password')", "x" },
+    {
+      "postgresql+psycopg://postgres@/postgres?host=127.0.0.1&port="
+        .. server.port
+        .. "&host=127.0.0.1&port="
+        .. DEAD,
+      "current_user",
+      "postgres",
+    },
     { "postgresql+asyncpg://" .. APP .. "?ssl=require", ENCRYPTED, "true" },
     {
       "jdbc:postgresql://" .. AT .. "?user=app&password=hunter%2B2&ApplicationName=a+b",
@@ -50,7 +60,7 @@ describe("a URL from another driver", function()
       "Asia/Shanghai",
     },
   } do
-    it("works: " .. case[1]:gsub(server.port, "PORT"), function()
+    it("works: " .. case[1]:gsub(server.port, "PORT"):gsub(DEAD, "DEAD"), function()
       assert.equal(
         case[3],
         value(open { url = case[1], min = 0, acquire_timeout = 20 }, "select " .. case[2])
@@ -67,6 +77,10 @@ describe("a URL from another driver", function()
     assert.equal("verify-ca", mode("jdbc:postgresql://" .. APP .. "?sslmode=verify-ca&ssl=true"))
     assert.equal("verify-full", mode("postgres://" .. APP .. "?sslmode=verify-full&ssl=1"))
     assert.equal("require", mode("postgres://" .. APP .. "?ssl=true"))
+    assert.equal("verify-full", mode("postgres://" .. APP .. "?sslmode=verify-full&ssl=TRUE"))
+    assert.equal("verify-full", mode("ecto://" .. APP .. "?sslmode=verify-full&ssl=true"))
+    assert.equal("verify-ca", mode("postgresql+asyncpg://" .. APP .. "?sslmode=verify-ca&ssl=true"))
+    assert.equal("require", mode("ecto://" .. APP .. "?ssl=true&sslmode=prefer"))
   end)
 
   it("is refused with the parameter and what to write, and never the password", function()
@@ -83,7 +97,13 @@ describe("a URL from another driver", function()
       ["?password=my&hunter"] = "%%26",
       ["?password=hunter%"] = "%%25",
       ["?password=hunter%00"] = "%%00",
-      ["?sslmode=require?password=hunter"] = "sslmode runs on",
+      ["?sslmode=require?password=hunter"] = 'second "="',
+      ["?application_name=hunter?sslmode=verify-full"] = 'second "="',
+      ["?application_name=hunter;sslmode=require"] = 'second "="',
+      ["?pgbouncer=true?sslmode=require"] = 'second "="',
+      ["?options=-cwork_mem%3D1MB?sslmode=require"] = 'second "="',
+      ["?options=-cwork_mem%3D1MB;password=hunter"] = 'second "="',
+      ["?options=-cwork_mem%3D1MB%20password%3Dhunter"] = "options runs on",
       ["&password=hunter"] = "dbname runs on",
       [";user=app;Password=hunter"] = "dbname runs on",
     } do
@@ -100,6 +120,8 @@ describe("a URL from another driver", function()
       "host=127.0.0.1;Password=hunter",
       "Host=127.0.0.1;Password=hunter",
       "password='hunter",
+      "dbname=postgresql://" .. APP,
+      "options=-cwork_mem=1MB;password=hunter",
     } do
       local pool, message = cistern.pool { url = url, min = 0 }
       assert.is_nil(pool)

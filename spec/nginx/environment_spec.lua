@@ -2,6 +2,7 @@ local cases = require "spec.connecting.cases"
 local eventually = require "spec.support.eventually"
 local nginx = require "spec.support.nginx"
 local pgbouncer = require "spec.support.pgbouncer"
+local process = require "spec.support.process"
 
 local server
 
@@ -46,6 +47,48 @@ describe("a pool from init_by_lua, in a worker with no environment,", function()
     eventually(function()
       assert.matches("app|shop|2026-03-04|Asia/Tokyo", server:text "/?database=shop", 1, true)
     end)
+  end)
+
+  it("puts the URL's time zone over PGTZ", function()
+    start(cases.server.url .. "?timezone=Asia/Tokyo", { PGTZ = "America/Lima" })
+    assert.matches("|Asia/Tokyo|", server:text "/", 1, true)
+  end)
+
+  local function service(user)
+    return ("[db]\nhost=127.0.0.1\nport=%d\ndbname=postgres\nuser=%s\npassword=open sesame\n"):format(
+      cases.server.port,
+      user
+    )
+  end
+
+  it("keeps the master's service when its file is out of reach, through a configure too", function()
+    local home = cases.folder { [".pg_service.conf"] = service "app" }
+    local system = cases.folder { ["pg_service.conf"] = service "postgres" }
+    for _, env in ipairs { { HOME = home }, { PGSERVICEFILE = process.file("services", service "app") } } do
+      env.PGSYSCONFDIR = system
+      if env.PGSERVICEFILE then
+        server:stop()
+      end
+      start("service=db", env)
+      assert(os.remove(env.PGSERVICEFILE or home .. "/.pg_service.conf"))
+      assert.matches("^app|postgres|", server:text "/")
+      eventually(function()
+        assert.matches("^app|shop|", server:text "/?database=shop")
+      end)
+    end
+  end)
+
+  it("does not let libpq look elsewhere for a service that PGSERVICEFILE lacks", function()
+    local home = cases.folder { [".pg_service.conf"] = service "app" }
+    server = nginx.start {
+      master_env = { PGSERVICEFILE = process.file("services", "[other]") },
+      main = ('env "HOME=%s";'):format(home),
+      init = "assert(require('cistern').pool { url = 'service=db', min = 0, acquire_timeout = 20 })",
+      locations = {
+        ["/"] = "ngx.print(select(2, require('cistern').get('default'):query 'select') or 'found')",
+      },
+    }
+    assert.matches('service "db" not found', server:text "/")
   end)
 
   it("takes a variable that only the workers have", function()
