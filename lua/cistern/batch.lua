@@ -49,6 +49,7 @@ return function(conn, sql, rows)
       local message = row == nil and tostring(problem) or "a row must be a list of parameters"
       return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })
     end
+    ---@cast row table?
     local row_width = row and (row.n or arguments.last_index(row)) or -1
     if row and (type(row_width) ~= "number" or row_width < 0 or row_width % 1 ~= 0) then
       local message = "a row must be a list of parameters, and its n their number"
