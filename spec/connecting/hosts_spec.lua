@@ -97,6 +97,18 @@ describe("with several hosts", function()
     assert.equal(primary.port, value(open { url = url, min = 0, acquire_timeout = 20 }, PORT))
   end)
 
+  it("prefer-standby still gets to a standby that is slow to let it in", function()
+    local slow = proxies.start(standby, { connect_delay = 2.6 })
+    finally(function()
+      slow:stop()
+    end)
+    local url = hosts("target_session_attrs=prefer-standby&connect_timeout=60", slow, primary)
+    local pool = open { url = url, min = 1, max = 1, acquire_timeout = 20 }
+    assert(pool:wait_ready(20))
+    pools.reach(pool, { closed = 1 })
+    assert.equal(standby.port, value(pool, PORT))
+  end)
+
   it("prefer-standby leaves a standby that is promoted for one that is not", function()
     local promoted = primary:start_standby()
     finally(function()
