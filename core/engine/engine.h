@@ -183,9 +183,8 @@ struct cistern_pool {
     cs_target *candidate;  /* newly configured, and not yet seen to work */
     cs_time candidate_due; /* when to try it next */
     bool candidate_is_new;
-    uint64_t moves;           /* how often a target has been proposed */
-    struct cs_seeker *seeker; /* the helper that looks for a standby, or NULL */
-    unsigned seeker_epoch;
+    uint64_t moves;                     /* how often a target has been proposed */
+    struct cs_seeker *seeker;           /* the helper that looks for a standby, or NULL */
     cs_backend orphans[CS_MAX_ORPHANS]; /* that may have outlived their connections */
     size_t orphan_count;
 

@@ -88,6 +88,7 @@ static void in_child(void) {
         close_inherited(pool, CS_SLOT_IDLE);
         close_inherited(pool, CS_SLOT_BUSY);
         cs_forget_listeners(pool);
+        cs_forget_seeker(pool);
         if (pool->poller >= 0) {
             close(pool->poller);
             close(pool->bell);

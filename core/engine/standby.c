@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/process.h"
 #include "engine/engine.h"
 
 #define LOOK_INTERVAL (2 * CS_SECOND)
@@ -148,14 +147,13 @@ static void seek(cs_job *job) {
 /* If it cannot start, the next connection that falls back tries again. */
 void cs_seek_standby(cistern_pool *pool) {
     cs_lock(pool);
-    bool needed = pool->helpers && !pool->closing && (!pool->seeker || pool->seeker_epoch != cs_fork_epoch());
+    bool needed = pool->helpers && !pool->closing && !pool->seeker;
     int stop = needed ? fcntl(pool->stop, F_DUPFD_CLOEXEC, 0) : -1;
     seeker *self = stop >= 0 ? malloc(sizeof *self) : NULL;
     cistern_workers *helpers = self ? cistern_workers_ref(pool->helpers) : NULL;
     if (self) {
         *self = (seeker){.pool = pool, .stop = stop};
         pool->seeker = self;
-        pool->seeker_epoch = cs_fork_epoch();
         pool->pins++;
     } else if (stop >= 0) {
         close(stop);

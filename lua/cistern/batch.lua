@@ -7,6 +7,7 @@ local request = require "cistern.request"
 local SLICE_VALUES, SLICE_ROWS, SLICE_BYTES = 16384, 2048, 1024 * 1024
 local MUTABLE = { [core.markers.array] = true, [core.markers.json] = true }
 
+---@return fun(): any, any
 local function iterate(rows)
   if type(rows) == "function" then
     return rows
@@ -49,7 +50,6 @@ return function(conn, sql, rows)
       local message = row == nil and tostring(problem) or "a row must be a list of parameters"
       return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })
     end
-    ---@cast row table?
     local row_width = row and (row.n or arguments.last_index(row)) or -1
     if row and (type(row_width) ~= "number" or row_width < 0 or row_width % 1 ~= 0) then
       local message = "a row must be a list of parameters, and its n their number"

@@ -126,6 +126,32 @@ describe("with several hosts", function()
     end)
   end)
 
+  it("a forked child keeps no descriptor of the look for a standby", function()
+    local function bells()
+      local count = 0
+      for fd in require("lfs").dir "/proc/self/fd" do
+        local link = require("lfs").symlinkattributes("/proc/self/fd/" .. fd, "target")
+        count = count + (link == "anon_inode:[eventfd]" and 1 or 0)
+      end
+      return count
+    end
+    local function in_child()
+      local path = process.file("bells", "")
+      process
+        .fork(function()
+          require("spec.support.files").write(path, tostring(bells()))
+        end)
+        :wait()
+      return assert(tonumber(require("spec.support.files").read(path)))
+    end
+    assert.equal(1, value(open {}, "select 1"))
+    local before = in_child()
+    local pool = open { url = hosts("target_session_attrs=prefer-standby", primary), min = 2, max = 2 }
+    pools.reach(pool, { idle = 2 })
+    assert.is_true(bells() > before)
+    assert.is_true(in_child() <= before)
+  end)
+
   it("a pool closes while it looks for a standby that is silent", function()
     local silent = proxies.start(standby)
     silent:silence()
