@@ -54,8 +54,12 @@ local function play_rounds(run, seconds, dice)
     run.clock.rests_at = time_is_up and process.now() + faults.CALM or math.huge
     faults.calm(run.world, dice, record)
     audit(run)
+    local missing = run.tally:missing(verdicts.REQUIRED)
+    for _, name in ipairs(time_is_up and missing or {}) do
+      run.tally:count("still to meet when time was up", name)
+    end
     spare = spare - (time_is_up and 1 or 0)
-  until time_is_up and (spare == 0 or next(run.tally.audits) or #run.tally:missing(verdicts.REQUIRED) == 0)
+  until time_is_up and (spare == 0 or next(run.tally.audits) or #missing == 0)
   run.clock.over = true
 end
 

@@ -65,7 +65,9 @@ end
 
 function World:spawn_script(job)
   local script = paths.root .. "/spec/chaos/app/script.lua"
-  return process.spawn(process.lua { "-e", choose_build(self, "lua5.4"), script, self.proxy.url, job })
+  return process.spawn(
+    process.lua { runtime = "lua5.4", "-e", choose_build(self, "lua5.4"), script, self.proxy.url, job }
+  )
 end
 
 --- `options.checkout` and `options.build` name another cistern than this one.
