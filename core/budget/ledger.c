@@ -14,6 +14,7 @@
 
 #define STATEMENT_TIMEOUT 2.0
 #define INSTALL_TIMEOUT 5.0
+#define READ_WRITE "set transaction read write; "
 enum {
     MOST_PARAMS = 16
 };
@@ -37,12 +38,86 @@ static void add_number(params *list, int64_t number) {
     add_amount(list, number, "");
 }
 
+static cistern_result *run_script(cistern_conn *conn, const char *sql, double timeout,
+                                  cistern_error **error) {
+    cistern_view view = CISTERN_INIT(cistern_view, .query_timeout = timeout, .internal = true);
+    cistern_request request = CISTERN_INIT(cistern_request, .verb = CISTERN_SCRIPT, .sql = sql);
+    cistern_call *call = cistern_call_conn(conn, &view, &request, error);
+    if (!call)
+        return NULL;
+    cistern_call_wait(call);
+    cistern_error *failure = cistern_call_take_error(call);
+    cistern_result *result = failure ? NULL : cistern_call_take_result(call);
+    cistern_call_free(call);
+    if (failure)
+        cs_fail_with(error, failure);
+    return result;
+}
+
+/* Anything but numbers, intervals and plain words goes in hex, which no encoding or setting reads otherwise.
+ */
+static void write_literal(FILE *out, const char *text) {
+    if (!text[strspn(text, "0123456789abcdefghijklmnopqrstuvwxyz {},-")]) {
+        (void)fprintf(out, "'%s'", text);
+        return;
+    }
+    (void)fputs("convert_from(decode('", out);
+    for (; *text; text++)
+        (void)fprintf(out, "%02x", (unsigned char)*text);
+    (void)fputs("', 'hex'), pg_client_encoding())", out);
+}
+
+/* For a session that is read-only by default, and stays so for callers. The step must still be one message,
+ * or a member could freeze with a lock held, and a message with two statements takes no parameters. */
+static cistern_result *run_read_write(cistern_conn *conn, const char *sql, const params *list,
+                                      cistern_error **error) {
+    char *script = NULL;
+    size_t size;
+    FILE *out = open_memstream(&script, &size);
+    if (out) {
+        (void)fputs(READ_WRITE, out);
+        for (char *end; *sql; sql++) {
+            if (*sql != '$') {
+                (void)fputc(*sql, out);
+                continue;
+            }
+            write_literal(out, list->items[strtol(sql + 1, &end, 10) - 1].data);
+            sql = end - 1;
+        }
+    }
+    cistern_result *result = NULL;
+    if (out && fclose(out) == 0 && script)
+        result = run_script(conn, script, STATEMENT_TIMEOUT, error);
+    else
+        cs_fail_memory(error);
+    free(script);
+    return result;
+}
+
 static cistern_result *run(cistern_conn *conn, const char *sql, const params *list, cistern_error **error) {
     cistern_view view = CISTERN_INIT(cistern_view, .query_timeout = STATEMENT_TIMEOUT, .internal = true);
-    return cistern_conn_query(conn, &view, sql, list->items, list->count, error);
+    cistern_error *failure = NULL;
+    cistern_result *result = cistern_conn_query(conn, &view, sql, list->items, list->count, &failure);
+    if (result)
+        return result;
+    if (strcmp(cistern_error_name(failure), "25006") != 0) {
+        cs_fail_with(error, failure);
+        return NULL;
+    }
+    cistern_error_free(failure);
+    return run_read_write(conn, sql, list, error);
+}
+
+static const cistern_result *last_part(const cistern_result *result) {
+    return cistern_result_next(result) ? cistern_result_next(result) : result;
+}
+
+static int row_count(const cistern_result *result) {
+    return cistern_result_rows(last_part(result));
 }
 
 static const char *text_at(const cistern_result *result, int row, const char *column) {
+    result = last_part(result);
     for (int i = 0; i < cistern_result_columns(result); i++) {
         if (strcmp(cistern_result_column_name(result, i), column) == 0) {
             const char *value = cistern_result_value(result, row, i, NULL);
@@ -58,25 +133,21 @@ static int64_t number_at(const cistern_result *result, int row, const char *colu
 
 static bool is_missing(const cistern_error *error) {
     const char *sqlstate = cistern_error_name(error);
-    return strcmp(sqlstate, "3F000") == 0 || strcmp(sqlstate, "42883") == 0; /* the schema, or the function */
+    /* the schema, a function or a table */
+    return strcmp(sqlstate, "3F000") == 0 || strcmp(sqlstate, "42883") == 0 || strcmp(sqlstate, "42P01") == 0;
 }
 
 static bool install(cistern_conn *conn, cistern_error **error) {
-    cistern_view view = CISTERN_INIT(cistern_view, .query_timeout = INSTALL_TIMEOUT, .internal = true);
-    cistern_request request = CISTERN_INIT(cistern_request, .verb = CISTERN_SCRIPT, .sql = cs_budget_schema);
-    cistern_call *call = cistern_call_conn(conn, &view, &request, error);
-    if (!call)
-        return false;
-    cistern_call_wait(call);
-    cistern_error *failure = cistern_call_take_error(call);
-    cistern_call_free(call);
-    return !failure || cs_fail_with(error, failure);
+    cistern_result *result = run_script(conn, cs_budget_schema, INSTALL_TIMEOUT, error);
+    bool ok = result != NULL;
+    cistern_result_free(result);
+    return ok;
 }
 
 /* An override's total outranks a policy's, and that a configured one. Among equals the smallest holds. */
 static int64_t agree_total(const cistern_result *survey) {
     int64_t total = 0, rank = -1;
-    for (int row = 0; row < cistern_result_rows(survey); row++) {
+    for (int row = 0; row < row_count(survey); row++) {
         int64_t its_total = number_at(survey, row, "total"), its_rank = number_at(survey, row, "total_rank");
         if (its_rank > rank || (its_rank == rank && its_total < total)) {
             total = its_total;
@@ -87,7 +158,7 @@ static int64_t agree_total(const cistern_result *survey) {
 }
 
 static bool divide(const cistern_result *survey, cs_standing *standing, cistern_error **error) {
-    int count = cistern_result_rows(survey);
+    int count = row_count(survey);
     cs_budget_member *members = calloc((size_t)count + 1, sizeof *members);
     if (!members)
         return cs_fail_memory(error);
@@ -150,8 +221,9 @@ bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing 
                      cistern_error **error) {
     const char *sql = cs_budget_renew;
     const cs_budget_member *member = &renewal->member;
-    const int64_t numbers[] = {renewal->target, renewal->held,  member->demand,      member->min,
-                               member->max,     renewal->total, renewal->total_rank, renewal->last_order};
+    const int64_t numbers[] = {
+        renewal->target, renewal->held,  member->demand,      renewal->drains ? -1 : member->min,
+        member->max,     renewal->total, renewal->total_rank, renewal->last_order};
     params list = {0};
     add_text(&list, renewal->budget);
     add_number(&list, member->id);
@@ -176,22 +248,18 @@ bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing 
     return true;
 }
 
-bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, cs_watch *watch,
+bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, int64_t *suspects,
                      cistern_error **error) {
     params list = {0};
     add_text(&list, budget);
-    cs_watch last = *watch;
-    *watch = (cs_watch){0};
+    *suspects = 0;
     /* The whole statement takes the server milliseconds to plan, and is seldom needed. */
     cistern_result *result = run(conn, cs_budget_silent, &list, error);
-    bool ok = result != NULL, is_needed = ok && cistern_result_rows(result) > 0;
+    bool ok = result != NULL, is_needed = ok && row_count(result) > 0;
     cistern_result_free(result);
     if (!is_needed)
         return ok;
 
-    add_number(&list, last.latest);
-    add_number(&list, last.since);
-    add_number(&list, last.roomy_since);
     add_amount(&list, CS_BUDGET_CLAIM_TIME / CS_MILLISECOND, " ms");
     add_amount(&list, patience / CS_MILLISECOND, " ms");
     char *sql;
@@ -207,12 +275,7 @@ bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, c
     result = result ? result : run(conn, cs_budget_watch, &list, error);
     if (!result)
         return false;
-    watch->suspects = number_at(result, 0, "suspects");
-    if (watch->suspects > 0) {
-        watch->latest = number_at(result, 0, "latest");
-        watch->since = number_at(result, 0, "since");
-        watch->roomy_since = number_at(result, 0, "roomy_since");
-    }
+    *suspects = number_at(result, 0, "suspects");
     cistern_result_free(result);
     return true;
 }
@@ -224,15 +287,28 @@ bool cs_ledger_borrow(cistern_conn *conn, const cs_renewal *renewal, cs_time age
     add_number(&list, renewal->member.id);
     add_number(&list, renewal->target < renewal->member.demand ? renewal->target : renewal->member.demand);
     add_amount(&list, age / CS_MILLISECOND, " ms");
-    add_amount(&list, CS_BUDGET_MEMORY / CS_MILLISECOND, " ms");
     cistern_result *result = run(conn, cs_budget_borrow, &list, error);
     if (!result)
         return false;
-    if (cistern_result_rows(result) > 0) {
+    if (row_count(result) > 0) {
         int64_t granted = number_at(result, 0, "granted");
         standing->granted = granted > standing->granted ? granted : standing->granted;
         *obstacles = number_at(result, 0, "obstacles");
     }
+    cistern_result_free(result);
+    return true;
+}
+
+bool cs_ledger_is_crowded(cistern_conn *conn, const cs_renewal *renewal, int64_t total, bool *crowded,
+                          cistern_error **error) {
+    params list = {0};
+    add_text(&list, renewal->budget);
+    add_number(&list, renewal->member.id);
+    add_number(&list, total);
+    cistern_result *result = run(conn, cs_budget_crowded, &list, error);
+    if (!result)
+        return false;
+    *crowded = *text_at(result, 0, "crowded") == 't';
     cistern_result_free(result);
     return true;
 }
@@ -242,7 +318,8 @@ bool cs_ledger_unlist(cs_target *target, int64_t id, cs_patience patience) {
     if (!session)
         return false;
     char sql[128];
-    (void)snprintf(sql, sizeof sql, "update cistern.members_v1 set backends = '{}' where id = %" PRId64, id);
+    (void)snprintf(sql, sizeof sql,
+                   READ_WRITE "update cistern.members_v1 set backends = '{}' where id = %" PRId64, id);
     bool ok = cs_session_execute(session, sql, patience, NULL);
     cs_session_close(session, patience);
     return ok;

@@ -11,6 +11,7 @@ typedef struct {
     cs_budget_member member;
     int64_t target; /* the share that it asks for */
     int64_t held;
+    bool drains;               /* its process has been replaced */
     int64_t total, total_rank; /* its own idea of the total; see cs_appetite */
     int64_t last_order;        /* the latest that it has carried out */
     const char *backends;      /* an array of process ids, as SQL writes one */
@@ -34,20 +35,13 @@ typedef struct {
     cs_orders orders;
 } cs_standing;
 
-/* What one member has seen of those that have fallen silent. Times are the server's, in microseconds. */
-typedef struct {
-    int64_t suspects;    /* silent members that still have sessions */
-    int64_t latest;      /* look */
-    int64_t since;       /* each look from then on found the ledger open to them, */
-    int64_t roomy_since; /* and from then on, room for them to connect as well */
-} cs_watch;
-
 /* Also makes the tables if they are missing. */
 bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing *standing,
                      cistern_error **error);
 /* Keeps the claims of silent members that have sessions, and ends the sessions of those that are frozen. One
- * that cannot have connected counts as frozen only after `patience`. It must come before each plan. */
-bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, cs_watch *watch,
+ * that cannot have connected counts as frozen only after `patience`. It must come before each plan.
+ * `suspects` gets the number of silent members that still have sessions. */
+bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, int64_t *suspects,
                      cistern_error **error);
 /* Ends the claims that have run out, and divides the total among the rest. */
 bool cs_ledger_plan(cistern_conn *conn, const char *budget, cs_standing *standing, cistern_error **error);
@@ -55,6 +49,9 @@ bool cs_ledger_plan(cistern_conn *conn, const char *budget, cs_standing *standin
  * `obstacles` gets the number of sessions that it may borrow against. */
 bool cs_ledger_borrow(cistern_conn *conn, const cs_renewal *renewal, cs_time age, cs_standing *standing,
                       int64_t *obstacles, cistern_error **error);
+/* Whether it is only for members that drain that `total` does not reach this one. */
+bool cs_ledger_is_crowded(cistern_conn *conn, const cs_renewal *renewal, int64_t total, bool *crowded,
+                          cistern_error **error);
 /* Takes a member's backends off the ledger at `target`, on a session of its own. */
 bool cs_ledger_unlist(cs_target *target, int64_t id, cs_patience patience);
 

@@ -13,17 +13,19 @@ const char cs_budget_schema[] =
     "select pg_catalog.pg_advisory_xact_lock(1667855220, 1);\n"
     "do $install$ begin\n"
     "if pg_catalog.to_regnamespace('cistern') is null then create schema cistern; end if;\n"
-    "if exists (select from pg_catalog.pg_tables where schemaname = 'cistern' and tablename = 'budgets_v1')\n"
+    "if (select count(*) from pg_catalog.pg_proc where pronamespace =\n"
+    "    (select oid from pg_catalog.pg_namespace where nspname = 'cistern')\n"
+    "    and proname in ('renew_v1', 'survey_v1')) = 2\n" /* each goes if its table does */
     "then return; end if;\n"
 
-    "create table cistern.budgets_v1 (\n"
+    "create table if not exists cistern.budgets_v1 (\n"
     "  name text primary key, total int not null, claimed int not null default 0,\n"
     "  members int not null default 0, planned timestamptz not null default '-infinity',\n"
     "  tier int not null default 0, level int not null default 0, last_id bigint not null default -1,\n"
     "  last_order bigint not null default 0, pause_order bigint not null default 0,\n"
     "  paused boolean not null default false, override_order bigint not null default 0,\n"
     "  override_min int, override_max int, override_until timestamptz, override_reason text);\n"
-    "create table cistern.members_v1 (\n"
+    "create table if not exists cistern.members_v1 (\n"
     "  budget text, id bigint, host text, pid int, pool text, role name,\n"
     "  claim int not null, demand int, min int, max int, total int, total_rank int, last_order bigint,\n"
     "  renewed timestamptz, expires timestamptz not null, server timestamptz, backends int[],\n"
@@ -32,7 +34,7 @@ const char cs_budget_schema[] =
     /* A renewal that changes no claim touches only the member's row, and does not wait for the disk. A claim
      * covers what the member still holds, so what it gives up is free only once it has been closed. Behind a
      * pooler the backends that a member knows are not the server's: then it is not `direct`. */
-    "create function cistern.renew_v1(\n"
+    "create or replace function cistern.renew_v1(\n"
     "  _budget text, _id bigint, _host text, _pid int, _pool text, _target int, _held int, _demand int,\n"
     "  _min int, _max int, _total int, _total_rank int, _last_order bigint, _backends int[],\n"
     "  _lasts interval, _plan_after interval,\n"
@@ -78,7 +80,7 @@ const char cs_budget_schema[] =
 
     /* Ends the claims that have run out, and lists the other members. It would end the idle backends of such
      * a claim, living or not, but statements.c leaves it none to find. */
-    "create function cistern.survey_v1(_budget text) returns setof cistern.members_v1\n"
+    "create or replace function cistern.survey_v1(_budget text) returns setof cistern.members_v1\n"
     "language plpgsql set search_path = pg_catalog as $$\n"
     "declare\n"
     "  m cistern.members_v1; a record; living int[];\n"

@@ -2,7 +2,7 @@
 #ifndef CS_BUDGET_SCHEMA_H
 #define CS_BUDGET_SCHEMA_H
 
-/* A script that makes them unless they exist. Any number of members may run it at once. */
+/* A script that makes those that are missing. Any number of members may run it at once. */
 extern const char cs_budget_schema[];
 
 #endif

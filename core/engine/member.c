@@ -10,7 +10,7 @@
 #include "base/thread.h"
 #include "engine/member.h"
 
-#define EXIT_PATIENCE (300 * CS_MILLISECOND)
+#define EXIT_PATIENCE CS_SECOND
 #define UNLIST_PATIENCE (2 * CS_SECOND)
 
 /* Taken before a pool's lock. */
@@ -26,8 +26,9 @@ static void leave_at_exit(void) {
     CS_EACH(link, &members) {
         cs_member *member = CS_CONTAINER(link, cs_member, link);
         cs_lock(member->pool);
+        cs_pool_hasten(member->pool->logic, cs_now());
         pthread_cond_signal(&member->wake);
-        pthread_mutex_unlock(&member->pool->lock);
+        cs_unlock(member->pool);
     }
     while (!cs_list_empty(&members) && cs_cond_wait_until(&member_left, &members_lock, deadline))
         continue;
@@ -126,10 +127,9 @@ static void leave_locked(cs_member *member) {
         cs_unlock(pool);
         cs_member_renew(member, true);
         cs_lock(pool);
-        if (*member->fleet.problem)
-            return;
         if (member->failed && !is_ending)
-            cs_cond_wait_until(&member->wake, &pool->lock, member->tried_at + 2 * CS_MEMBER_POLL);
+            cs_cond_wait_until(&member->wake, &pool->lock,
+                               member->tried_at + (*member->fleet.problem ? CS_SECOND : 2 * CS_MEMBER_POLL));
     }
 }
 

@@ -25,10 +25,10 @@ struct cs_member {
     cs_standing standing;
     cs_orders obeyed;
     cs_fleet fleet; /* as the pool has it */
-    cs_watch watch;
     bool joined, failed;
     bool listed;   /* the ledger may know its backends */
     bool newcomer; /* it may borrow: what held the total when it joined may still do so */
+    bool crowded;  /* it has callers, and members that drain leave it no share */
     bool replaced; /* its callers stopped as others joined */
     cs_time joined_at, reached_at, tried_at, looked_at, watch_end;
     cs_time fleet_grew_at;

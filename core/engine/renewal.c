@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/draining.h"
 #include "engine/member.h"
 
 #define ACQUIRE_TIMEOUT 1.0
@@ -20,7 +21,14 @@
 /* A leaver's last connection closes just after its last statement. */
 #define LEAVING_TIME (100 * CS_MILLISECOND)
 
+const volatile uintptr_t *cs_draining_flag;
+
 /* ---- The share ---- */
+
+/* Even if that passes the total. */
+static bool keeps_one(const cs_member *member) {
+    return member->newcomer || member->crowded;
+}
 
 void cs_member_set_share_locked(cs_member *member, int64_t share, const char *cause) {
     cs_fleet *fleet = &member->fleet;
@@ -54,7 +62,8 @@ void cs_member_observe_locked(cs_member *member, cs_time now) {
     if (member->replaced)
         cs_demand_forget(&member->demand);
     int64_t demand = cs_demand_note(&member->demand, appetite.demand, member->pool->counters->arrivals, now);
-    wish->member = (cs_budget_member){wish->member.id, demand, appetite.min, appetite.max};
+    wish->drains = cs_draining_flag && *cs_draining_flag;
+    wish->member = (cs_budget_member){wish->member.id, demand, wish->drains ? 0 : appetite.min, appetite.max};
     wish->held = appetite.held;
     if (cs_member_is_configured_locked(member)) { /* or the total is another budget's */
         wish->total = appetite.total;
@@ -62,7 +71,7 @@ void cs_member_observe_locked(cs_member *member, cs_time now) {
     }
     wish->last_order = member->obeyed.last;
     wish->target = member->joined ? cs_budget_share(&member->standing.plan, &wish->member) : 0;
-    wish->target += member->newcomer && wish->target == 0;
+    wish->target += keeps_one(member) && wish->target == 0;
 }
 
 static char *list_backends_locked(cistern_pool *pool) {
@@ -93,9 +102,9 @@ static bool needs_changed(const cs_member *member) {
     const cs_renewal *wish = &member->wish, *posted = &member->posted;
     bool hungrier = wish->member.demand > posted->member.demand && wish->member.demand >= member->fleet.share;
     bool gives_way = member->replaced && wish->member.demand < posted->member.demand;
-    return hungrier || gives_way || wish->member.min != posted->member.min ||
-           wish->member.max != posted->member.max || wish->total != posted->total ||
-           wish->total_rank != posted->total_rank;
+    return hungrier || gives_way || wish->drains != posted->drains ||
+           wish->member.min != posted->member.min || wish->member.max != posted->member.max ||
+           wish->total != posted->total || wish->total_rank != posted->total_rank;
 }
 
 /* A young member that is short keeps asking, since the others are about to give way. */
@@ -152,6 +161,15 @@ static void obey(cs_member *member) {
         member->obeyed = *orders;
 }
 
+static bool is_refusal(const cistern_error *error) {
+    /* a conflict, a lack of resources, a lock, a restart or a timeout */
+    static const char *const passing[] = {"40", "53", "55P03", "57"};
+    for (size_t i = 0; i < CS_COUNT(passing); i++)
+        if (strncmp(cistern_error_name(error), passing[i], strlen(passing[i])) == 0)
+            return false;
+    return cistern_error_code(error) == CISTERN_SERVER;
+}
+
 static bool post(cs_member *member, cistern_conn *conn, bool leaving, cistern_error **error) {
     cistern_pool *pool = member->pool;
     cs_lock(pool);
@@ -174,17 +192,18 @@ static bool post(cs_member *member, cistern_conn *conn, bool leaving, cistern_er
     cs_time plan_after = cs_budget_interval(member->standing.members) * 9 / 10;
     renewal.plan_after =
         urgent ? cs_earlier(member->standing.members * 5 * CS_MILLISECOND, plan_after) : plan_after;
-    renewal.held -= is_surplus;                            /* the one that was opened to ask with */
-    renewal.held += member->newcomer && renewal.held == 0; /* what is held is claimed, whatever is left */
+    renewal.held -= is_surplus;                             /* the one that was opened to ask with */
+    renewal.held += keeps_one(member) && renewal.held == 0; /* what is held is claimed, whatever is left */
     renewal.backends = backends;
     renewal.lasts = leaving ? LEAVING_TIME : CS_BUDGET_CLAIM_TIME;
-    member->listed = true;
     bool ok = cs_ledger_renew(conn, &renewal, &member->standing, error);
     free(backends);
     if (ok) {
         member->listed = !leaving;
         member->posted = renewal;
         member->fleet.problem[0] = '\0';
+    } else if (!is_refusal(*error)) {
+        member->listed = true; /* it may have been carried out */
     }
     return ok;
 }
@@ -197,9 +216,10 @@ static bool survey(cs_member *member, cistern_conn *conn, cistern_error **error)
     if (member->standing.plans || follows ||
         now - member->looked_at >= member->standing.members * CS_SECOND / 4) {
         member->looked_at = now;
-        if (!cs_ledger_watch(conn, member->budget, FULL_SERVER_PATIENCE, &member->watch, error))
+        int64_t suspects;
+        if (!cs_ledger_watch(conn, member->budget, FULL_SERVER_PATIENCE, &suspects, error))
             return false;
-        if (member->watch.suspects == 0)
+        if (suspects == 0)
             member->watch_end = 0;
         else if (!follows)
             member->watch_end = now + LONGEST_WATCH;
@@ -223,6 +243,16 @@ static bool borrow(cs_member *member, cistern_conn *conn, cistern_error **error)
     return true;
 }
 
+static bool check_crowding(cs_member *member, cistern_conn *conn, cistern_error **error) {
+    const cs_renewal *posted = &member->posted;
+    const cs_standing *standing = &member->standing;
+    if (posted->member.demand > 0 &&
+        (standing->granted == 0 || cs_budget_share(&standing->plan, &posted->member) == 0))
+        return cs_ledger_is_crowded(conn, posted, standing->total, &member->crowded, error);
+    member->crowded = false;
+    return true;
+}
+
 /* The first answer may bring a plan that changes what to ask for. Before it, there is none to ask by. */
 static bool negotiate(cs_member *member, cistern_conn *conn, cistern_error **error) {
     bool settled = false;
@@ -236,12 +266,14 @@ static bool negotiate(cs_member *member, cistern_conn *conn, cistern_error **err
             member->joined = member->newcomer = true;
             member->joined_at = cs_now();
         }
-        bool ok = survey(member, conn, error) && (first || borrow(member, conn, error));
+        bool ok = survey(member, conn, error) &&
+                  (first || (check_crowding(member, conn, error) && borrow(member, conn, error)));
         if (!first && member->standing.members > fleet_size)
             member->fleet_grew_at = cs_now();
         cs_lock(member->pool);
         cs_member_observe_locked(member, cs_now());
         int64_t granted = member->standing.granted, target = member->wish.target;
+        granted += member->crowded && granted == 0;
         if (!first)
             cs_member_set_share_locked(member, granted < target ? granted : target, NULL);
         cs_unlock(member->pool);
@@ -250,15 +282,6 @@ static bool negotiate(cs_member *member, cistern_conn *conn, cistern_error **err
         settled = !first && target == member->posted.target;
     }
     return true;
-}
-
-static bool is_refusal(const cistern_error *error) {
-    /* a conflict, a lack of resources, a lock, a restart or a timeout */
-    static const char *const passing[] = {"40", "53", "55P03", "57"};
-    for (size_t i = 0; i < CS_COUNT(passing); i++)
-        if (strncmp(cistern_error_name(error), passing[i], strlen(passing[i])) == 0)
-            return false;
-    return cistern_error_code(error) == CISTERN_SERVER;
 }
 
 /* The pool reports failed connects by itself. What is left is a refusal, such as for a missing privilege. */

@@ -252,10 +252,8 @@ cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot, cs_time by_
         return by_default;
     cs_time own = slot->client->lane->rule->max_hold;
     cs_time limit = own ? own : by_default;
-    /* A budget's cut is no pressure while nobody waits. */
-    int64_t max = pool->layers.budgeted && pool->queue.waiting == 0
-                      ? cs_least(pool->layers.asked_max, settings->limit)
-                      : settings->max;
+    /* A budget's cut is no pressure, or a member that joins could cost this one a transaction. */
+    int64_t max = pool->layers.budgeted ? cs_least(pool->layers.asked_max, settings->limit) : settings->max;
     bool pressed =
         (double)(pool->counts[CS_SLOT_BUSY] - pool->internal_busy) > settings->warn_at * (double)max;
     return pressed ? cs_earlier(limit, settings->reclaim_after) : limit;

@@ -161,8 +161,9 @@ int64_t cs_growth_most(cs_pool *pool) {
 static int64_t room_for_housekeeping(cs_pool *pool, bool seeking) {
     if (pool->queue.internal_waiting == 0 && !seeking)
         return 0;
-    bool is_stuck = has_member(pool) && pool->internal_busy == 0 &&
-                    (seeking || is_overdue(pool, CS_WAITER_OF(pool->queue.internal.next)->arrived));
+    bool is_stuck =
+        has_member(pool) && pool->internal_busy == 0 &&
+        (seeking || pool->hasty || is_overdue(pool, CS_WAITER_OF(pool->queue.internal.next)->arrived));
     return is_stuck ? cs_open(pool) + 1 : 1;
 }
 

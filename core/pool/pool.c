@@ -142,6 +142,12 @@ void cs_pool_linger(cs_pool *pool, bool linger, cs_time now) {
     cs_settle(pool);
 }
 
+void cs_pool_hasten(cs_pool *pool, cs_time now) {
+    cs_advance(pool, now);
+    pool->hasty = true;
+    cs_settle(pool);
+}
+
 void cs_pool_close(cs_pool *pool, bool force, cs_time now) {
     cs_advance(pool, now);
     pool->closing = true;

@@ -134,6 +134,8 @@ bool cs_pool_is_budgeted(const cs_pool *pool);
 /* While it lingers, a pool that is closing without force keeps one connection, for internal callers.
  * They are served as under a budget. */
 void cs_pool_linger(cs_pool *pool, bool linger, cs_time now);
+/* From now on, an internal caller that finds no connection free does not wait for one to be released. */
+void cs_pool_hasten(cs_pool *pool, cs_time now);
 /* What this process asks of a budget. Outside sessions are included. */
 typedef struct {
     int64_t demand;   /* the most connections lent and callers waiting at once, since the last reading */

@@ -118,7 +118,7 @@ struct cs_pool {
     cs_settings settings;
     cs_time now; /* never steps back */
     cs_time due;
-    bool started, paused, closing, lingering, transient;
+    bool started, paused, closing, lingering, hasty, transient;
     cs_link slots[CS_SLOT_STATES]; /* idle ones from the most recently used; others in order of entry */
     int64_t counts[CS_SLOT_STATES];
     int64_t internal_busy;

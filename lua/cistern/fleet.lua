@@ -20,7 +20,8 @@ local PROGRESS = [[
   select count(*) as members, count(*) filter (where last_order >= $2) as applied
   from cistern.members_v1 where budget = $1 and expires > now()]]
 local MEMBERS = [[
-  select host, pid, pool, demand, min, max, claim, total, extract(epoch from now() - renewed)::float8 as renewed_ago
+  select host, pid, pool, demand, greatest(min, 0) as min, max, claim, total,
+    extract(epoch from now() - renewed)::float8 as renewed_ago
   from cistern.members_v1 where budget = $1 and expires > now() order by id]]
 
 -- As housekeeping, so that a pause can be lifted through a pool that it has paused.

@@ -72,6 +72,16 @@ function Trial:ledger(columns, condition)
   )
 end
 
+--- Cuts off a member that is in a transaction. Returns a check that its session has been ended.
+function Trial:lose_member(line)
+  self:holder(1, { url = line.url })
+  local pid = pools.value(table.remove(self.leases), "select pg_backend_pid()")
+  line:freeze()
+  return function()
+    return database:sessions("pid = " .. pid) == 0
+  end
+end
+
 local function role(name)
   database:sql(("create role %s login password 'secret'"):format(name))
   database:sql(
@@ -114,7 +124,7 @@ local function behind_pgbouncer(mode)
 end
 
 local small = postgres.start { settings = { max_connections = 12, superuser_reserved_connections = 0 } }
-local lines = { proxy.start(database), proxy.start(database) }
+local lines = { proxy.start(database), proxy.start(database), proxy.start(database), proxy.start(database) }
 local elsewhere = database:create_database "elsewhere"
 
 local TRIALS = {
@@ -296,6 +306,60 @@ local TRIALS = {
       assert(active:query "select 1")
       cistern.sleep(1)
     end
+  end,
+
+  ["its role may open no more, and another role's member is cut off"] = function(trial)
+    trial.total = 12
+    trial:join()
+    trial:holder(2, { url = role "crammed", max = 2 })
+    database:sql "alter role crammed connection limit 2"
+    until_true(trial:lose_member(lines[3]))
+  end,
+
+  ["it is alone, after members that came and went have ended one that was cut off"] = function(trial)
+    local is_ended = trial:lose_member(lines[4])
+    until_true(function()
+      cistern.sleep(3.5)
+      assert(trial:join():close())
+      return is_ended()
+    end)
+    trial:holder(1)
+  end,
+
+  ["its role's sessions become read-only"] = function(trial)
+    trial.name, trial.total = 'Ré"$1\\', 4
+    trial:join()
+    trial:holder(3, { url = role "reader", max = 3 })
+    database:sql "alter role reader set default_transaction_read_only = on"
+    wait()
+    assert.equal(1, trial:ledger("count(*)", "role = 'reader' and renewed > now() - interval '8 s'"))
+    local late = trial:join { url = database:url_with { user = "reader", password = "secret" } }
+    assert.equal("on", pools.value(late, "show transaction_read_only"))
+  end,
+
+  ["its role loses its privileges"] = function(trial)
+    trial.total = 6
+    trial:join()
+    trial:holder(2, { url = role "revoked", max = 2 })
+    database:sql "revoke update on cistern.members_v1 from revoked"
+    wait()
+    assert.equal(1, trial:ledger("count(*)", "claim >= 2 and renewed < now() - interval '12 s'"))
+  end,
+
+  ["its pool leaves while the ledger refuses it"] = function(trial)
+    trial.total = 6
+    trial:join()
+    local pool = trial:holder(2, { url = role "barred", max = 2 })
+    database:sql "revoke update on cistern.members_v1 from barred"
+    until_true(function()
+      return (pool:stats().last_error or ""):find "cannot be claimed"
+    end)
+    assert(pool:configure { budget = false })
+    cistern.sleep(3)
+    database:sql "grant update on cistern.members_v1 to barred"
+    until_true(function()
+      return trial:ledger "count(*)" == 1
+    end)
   end,
 
   ["its role may open no more"] = function(trial)

@@ -91,7 +91,7 @@ describe("a fleet", function()
       gets(member, 4, watch)
     end
     watch.keep(3) -- until none is a newcomer
-    assert.is_true(watch.most <= 64 + 32 + 16, watch.most)
+    assert.is_true(watch.most <= 64 + 16, watch.most)
     watch.most_at_work = 0
     for index = 2, 16 do
       members[index]:order(0)
@@ -126,9 +126,19 @@ describe("a fleet", function()
       assert.equal("", member.child:errors() .. old[index].child:errors())
       member.child:stop()
       if index == 1 then
-        assert.is_true(watch.most <= 12 + 6 + 3, watch.most)
+        assert.is_true(watch.most <= 12 + 2, watch.most)
       end
     end
+  end)
+
+  it("frees the share of a member that exits while callers hold all of it", function()
+    local source = [[
+      local pool = assert(require("cistern").pool { url = arg[1], max = 1, budget = { name = "exit", total = 1 } })
+      assert(assert(pool:with({ acquire_timeout = 30 }):acquire()):query "begin")
+      os.exit(0)]]
+    assert.equal(0, process.spawn(process.lua { source = source, database.url }):wait())
+    local lasting = "select max(expires) < now() + '1 s' from cistern.members_v1 where budget = 'exit'"
+    assert.equal("t", database:value(lasting))
   end)
 
   it("follows a failover that loses its latest claims", function()

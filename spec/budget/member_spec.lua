@@ -68,6 +68,18 @@ describe("a member of a budget", function()
     reach(second, { total = 6, fleet_members = 1 })
   end)
 
+  it("goes without, once it has joined, if the total does not reach it and nobody drains", function()
+    local first, second = join(1), join(1)
+    local function share(pool)
+      pool:with({ acquire_timeout = 0.05 }):query "select 1"
+      local standing = pool:stats().fleet
+      return standing.members == 2 and standing.share or 2
+    end
+    eventually(function()
+      return share(first) + share(second) == 1
+    end)
+  end)
+
   it("goes by the smallest configured total, unless a policy sets one", function()
     local first, second = join(30), join(12)
     reach(first, { fleet_total = 12, fleet_members = 2 })
@@ -174,6 +186,14 @@ describe("a member of a budget", function()
       server:sql "create schema cistern authorization app"
       assert(pool:wait_ready(20))
       assert(pool:query "select 1")
+    end)
+
+    it("makes a table again that was dropped", function()
+      assert(join(6, { url = server.url }):wait_ready(20))
+      server:sql "set client_min_messages = error; drop table cistern.members_v1 cascade"
+      eventually(function()
+        assert.is_true(server:number "select count(*) from cistern.members_v1" > 0)
+      end)
     end)
 
     it("claims again from a server that has lost the claims", function()

@@ -1,5 +1,6 @@
 -- The tables of version 1, as version_1.sql keeps them, and a member that uses them as that release did.
 
+local cistern = require "cistern"
 local eventually = require "spec.support.eventually"
 local files = require "spec.support.files"
 local fleet = require "cistern.fleet"
@@ -34,6 +35,57 @@ describe("a budget that version 1 stored", function()
     pools.reach(pool, { paused = true, min = 1, max = 4 })
     assert.equal(8, fleet.pause(pool, false))
     pools.reach(pool, { paused = false, max = 4 })
+  end)
+
+  -- A member of that version claims the whole total for four sessions, and has listed some of them.
+  local function newcomer_beside(statement, listed)
+    local old, leases, pids = open { max = 4 }, {}, {}
+    for index = 1, 4 do
+      leases[index] = assert(old:acquire())
+      pids[index] = pools.value(leases[index], "select pg_backend_pid()")
+      assert(leases[index]:query(statement))
+    end
+    database:sql(
+      ([[
+      insert into cistern.budgets_v1 (name, total, claimed) values ('held', 4, 4);
+      insert into cistern.members_v1 values ('held', 1, 'elsewhere', 1, 'old', session_user, 4, 4, 2, 4, 4, 0, 0,
+        now(), now() + '1 h', pg_postmaster_start_time(), '{%s}')]]):format(
+        table.concat(pids, ",", 1, listed)
+      )
+    )
+    local pool, most = open { budget = { name = "held", total = 4 } }, 0
+    local function greatest_share()
+      local function call()
+        pool:query "select pg_sleep(0.01)"
+      end
+      pools.together(call, call)
+      most = math.max(most, pool:stats().fleet.share)
+      return most
+    end
+    return greatest_share, leases
+  end
+
+  local function release(leases)
+    for _, conn in ipairs(leases) do
+      conn:release()
+    end
+  end
+
+  it("lends a newcomer nothing against idle sessions", function()
+    local greatest_share, leases = newcomer_beside("select 1", 4)
+    local ends = cistern.now() + 1
+    repeat
+      assert.equal(1, greatest_share())
+    until cistern.now() > ends
+    release(leases)
+  end)
+
+  it("lends a newcomer its share against transactions that such a member was too busy to list", function()
+    local greatest_share, leases = newcomer_beside("begin", 1)
+    eventually(function()
+      return greatest_share() == 2
+    end)
+    release(leases)
   end)
 
   it("keeps one total with a member of that version", function()

@@ -68,13 +68,12 @@ static void execute(cistern_conn *conn, const char *sql) {
     cistern_result_free(result);
 }
 
-/* Looks as one who has watched for long, but has only now found room on the server. */
+/* Looks as if others had watched for long. */
 static int64_t suspects_after(cistern_conn *watcher, cs_time patience) {
-    cs_watch watch = {0};
-    assert_true(cs_ledger_watch(watcher, "full", CS_NEVER / 2, &watch, NULL));
-    watch.since = 0;
-    assert_true(cs_ledger_watch(watcher, "full", patience, &watch, NULL));
-    return watch.suspects;
+    int64_t suspects;
+    execute(watcher, "update cistern.members_v1 set backends = backends || 1000006000 where budget = 'full'");
+    assert_true(cs_ledger_watch(watcher, "full", patience, &suspects, NULL));
+    return suspects;
 }
 
 TEST(a_member_that_had_no_room_to_connect_is_ended_only_after_long_patience) {
@@ -88,13 +87,17 @@ TEST(a_member_that_had_no_room_to_connect_is_ended_only_after_long_patience) {
     renewal.backends = cistern_result_value(pid, 0, 0, NULL);
     assert_true(cs_ledger_renew(frozen, &renewal, &(cs_standing){0}, NULL));
     cistern_result_free(pid);
+    /* A superuser still connects, but watchers go by the limit. */
+    execute(watcher, "alter role session_user connection limit 1");
     execute(frozen, "begin");
     execute(frozen, "select pg_advisory_xact_lock(7)");
 
     execute(watcher, "select pg_sleep(5.1)");
     assert_int_equal(suspects_after(watcher, 600 * SECOND), 1);
+    execute(watcher, "select 1 / count(*) from cistern.members_v1 where 1000000000 = any (backends)");
     assert_int_equal(suspects_after(watcher, 4 * SECOND), 1);
     execute(watcher, "select pg_advisory_xact_lock(7)");
+    execute(watcher, "alter role session_user connection limit -1");
     assert_null(cistern_conn_query(frozen, NULL, "commit", NULL, 0, NULL));
     cistern_release(frozen);
     cistern_release(watcher);

@@ -25,6 +25,18 @@ TEST(a_member_renews_on_one_more_which_no_caller_gets) {
     assert_int_equal(rig_stats()->waiting, 2);
 }
 
+TEST(a_member_that_exits_does_not_wait_for_a_release) {
+    rig_start("max=1");
+    give_share(1);
+    rig_call(NULL, FOREVER);
+    rig_run(SECOND);
+    const rig_caller *asker = keep_house(MS);
+    cs_pool_hasten(rig.pool, rig.now);
+    rig_settle();
+    rig_run(100 * MS);
+    assert_true(asker->slot_id);
+}
+
 TEST(a_member_that_took_the_server_for_down_finds_it_again) {
     rig_start("min=0 max=2");
     give_share(2);
@@ -82,7 +94,7 @@ TEST(a_cut_takes_effect_although_slow_leases_keep_coming) {
     assert_int_equal(rig_stats()->total, 2);
 }
 
-TEST(a_cut_brings_reclaim_after_into_force_only_while_callers_wait) {
+TEST(a_cut_does_not_bring_reclaim_after_into_force) {
     rig_start("min=1 max=10 reclaim_after=1 max_hold=60");
     const rig_caller *holder = rig_call(NULL, FOREVER);
     rig_run(10 * MS);
@@ -91,7 +103,7 @@ TEST(a_cut_brings_reclaim_after_into_force_only_while_callers_wait) {
                      60 * SECOND);
     rig_call(NULL, MS);
     assert_int_equal(cs_pool_hold_limit(rig.pool, holder->waiter.slot, cs_pool_settings(rig.pool)->max_hold),
-                     SECOND);
+                     60 * SECOND);
 }
 
 static int64_t refused_early(cs_time settles) {
@@ -116,11 +128,12 @@ TEST(a_newcomer_refuses_nobody_early_while_its_share_may_grow) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_member_renews_on_one_more_which_no_caller_gets),
+        RIG_TEST(a_member_that_exits_does_not_wait_for_a_release),
         RIG_TEST(a_member_that_took_the_server_for_down_finds_it_again),
         RIG_TEST(a_slow_renewal_does_not_keep_callers_from_the_only_connection),
         RIG_TEST(a_cut_leaves_one_connection_beside_slow_leases_until_they_end),
         RIG_TEST(a_cut_takes_effect_although_slow_leases_keep_coming),
-        RIG_TEST(a_cut_brings_reclaim_after_into_force_only_while_callers_wait),
+        RIG_TEST(a_cut_does_not_bring_reclaim_after_into_force),
         RIG_TEST(a_newcomer_refuses_nobody_early_while_its_share_may_grow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -54,7 +54,52 @@ describe("a budget in nginx", function()
     settle()
     files.write(control, "stop")
     assert.equal(0, clients:wait(), clients:errors())
-    assert.is_true(watch.most <= 24 + 12 + 8, watch.most) -- what newcomers may borrow, and one for each member
+    assert.is_true(watch.most <= 24 + 4, watch.most) -- one for each new worker
+    assert.same({}, server:problems())
+    server:stop()
+  end)
+
+  it("serves new workers, and old ones, for as long as the old ones drain and outnumber the total", function()
+    local finish = process.file("finish", "")
+    local server = nginx.start {
+      workers = 1,
+      env = { DATABASE_URL = database.url, FINISH = finish },
+      init = [[assert(require("cistern").pool {
+        name = "drain", url = os.getenv "DATABASE_URL", acquire_timeout = 10,
+        budget = { name = "drain", total = 1 },
+      })]],
+      init_worker = [[require("cistern").start()]],
+      locations = {
+        ["/"] = [[assert(require("cistern").get("drain"):query "select 1")]],
+        ["/socket"] = [[
+          while require("spec.support.files").read(os.getenv "FINISH") == "" do
+            assert(require("cistern").get("drain"):query "select 1")
+            ngx.sleep(0.5)
+          end]],
+      },
+    }
+    local function await(count, condition)
+      local sql = "select count(*) from cistern.members_v1 where budget = 'drain' and " .. condition
+      eventually(function()
+        return database:number(sql) == count
+      end, { timeout = 40 })
+    end
+    local sockets = {}
+    for index = 1, 2 do
+      sockets[index] = server:send("/socket", { timeout = 120 })
+      await(index, "demand > 0")
+      server:send_reload()
+      await(index + 1, "true")
+      await(index, "min < 0") -- the old worker accepts no more
+    end
+    await(0, "claim > 0 and demand = 0") -- the last is a newcomer no more
+    local ends = process.now() + 1
+    repeat
+      assert.equal(200, server:send("/", { timeout = 60 }):response().status)
+    until process.now() > ends
+    files.write(finish, "now")
+    assert.same({ 200, 200 }, { sockets[1]:response().status, sockets[2]:response().status })
+    await(1, "true")
     assert.same({}, server:problems())
     server:stop()
   end)
