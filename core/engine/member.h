@@ -29,9 +29,9 @@ struct cs_member {
     bool listed;   /* the ledger may know its backends */
     bool newcomer; /* it may borrow: what held the total when it joined may still do so */
     bool crowded;  /* it has callers, and members that drain leave it no share */
-    bool replaced; /* its callers stopped as others joined */
+    bool replaced; /* it has begun to drain, or its callers stopped as others joined */
     cs_time joined_at, reached_at, tried_at, looked_at, watch_end;
-    cs_time fleet_grew_at;
+    cs_time fleet_grew_at, drained_at;
 };
 
 bool cs_member_is_configured_locked(const cs_member *member);

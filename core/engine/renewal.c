@@ -56,13 +56,17 @@ bool cs_member_is_configured_locked(const cs_member *member) {
 void cs_member_observe_locked(cs_member *member, cs_time now) {
     cs_appetite appetite = cs_pool_appetite(member->pool->logic);
     cs_renewal *wish = &member->wish;
-    member->replaced = cs_demand_has_stopped(&member->demand, now) &&
-                       now - member->fleet_grew_at < CS_BUDGET_MEMORY &&
-                       member->demand.arrivals == member->pool->counters->arrivals;
+    if (!wish->drains && cs_draining_flag && *cs_draining_flag) {
+        wish->drains = true;
+        member->drained_at = now;
+    }
+    bool was_deserted = cs_demand_has_stopped(&member->demand, now) &&
+                        now - member->fleet_grew_at < CS_BUDGET_MEMORY &&
+                        member->demand.arrivals == member->pool->counters->arrivals;
+    member->replaced = was_deserted || (wish->drains && now - member->drained_at < CS_BUDGET_MEMORY);
     if (member->replaced)
         cs_demand_forget(&member->demand);
     int64_t demand = cs_demand_note(&member->demand, appetite.demand, member->pool->counters->arrivals, now);
-    wish->drains = cs_draining_flag && *cs_draining_flag;
     wish->member = (cs_budget_member){wish->member.id, demand, wish->drains ? 0 : appetite.min, appetite.max};
     wish->held = appetite.held;
     if (cs_member_is_configured_locked(member)) { /* or the total is another budget's */
