@@ -85,6 +85,7 @@ describe("a budget that version 1 stored", function()
     eventually(function()
       return greatest_share() == 2
     end)
+    assert.equal(6, database:number "select claimed from cistern.budgets_v1 where name = 'held'")
     release(leases)
   end)
 
