@@ -16,7 +16,7 @@ local TIMEOUT = 70 -- past the deadlines of a holder and its follower
 local CROWD = {
   { "transfer", 6, 0.1 },
   { "bulk", 5, 0.15 },
-  { "shared", 2, 0.2 },
+  { "shared", 3, 0.15 },
   { "listen", 2, 0.1 },
   { "leave", 3, 0.3 },
   { "slow", 10, 0.5 },

@@ -56,7 +56,7 @@ end
 
 local function terminate_in(pool)
   return amid_work(function(world, dice)
-    return #world.database:sql(TERMINATE:format(pool, dice:whole(1, 12))) > 0 and { pool = pool }
+    return #world.database:sql(TERMINATE:format(pool, dice:whole(3, 12))) > 0 and { pool = pool }
   end)
 end
 

@@ -1,40 +1,46 @@
 -- The memory, descriptors and threads of a server's workers over a long run, where a leak would show.
 
+local clients = require "spec.chaos.clients"
 local cqueues = require "cqueues"
 local files = require "spec.support.files"
 local lfs = require "lfs"
-local load = require "bench.harness.load"
 local process = require "spec.support.process"
 
 local levels = {}
 
 local EVERY = 5 -- minutes
--- A sanitizer keeps freed memory aside.
-local SLACK = { memory = not os.getenv "LD_PRELOAD" and 4096 or nil, descriptors = 16, threads = 8 }
+-- Sizes are in kB. Resident memory creeps up while what is in use stays level, and a sanitizer keeps all that is freed.
+local SLACK = { heap = 1536, lua = 256, descriptors = 16, threads = 8 }
+SLACK.memory = not os.getenv "LD_PRELOAD" and 16384 or nil
 
--- Leaves out the sockets to HTTP clients: the load generator keeps hundreds open, among which a leak could hide.
+-- Leaves out the sockets to HTTP clients: they come and go, and a leak could hide among them.
 local function count_descriptors(pid, port)
   local targets, directory = {}, "/proc/" .. pid .. "/fd/"
   for entry in lfs.dir(directory) do
     targets[#targets + 1] = tonumber(entry) and lfs.symlinkattributes(directory .. entry, "target") or nil
   end
-  local count, clients = 0, {}
+  local count, sockets = 0, {}
   local row = ("%%d+: %%x+:%04X %s +(%%d+)"):format(port, ("%S+"):rep(7, " +"))
   for inode in files.read("/proc/net/tcp"):gmatch(row) do
-    clients["socket:[" .. inode .. "]"] = true
+    sockets["socket:[" .. inode .. "]"] = true
   end
   for _, target in ipairs(targets) do
-    count = count + (clients[target] and 0 or 1)
+    count = count + (sockets[target] and 0 or 1)
   end
   return count
 end
 
 local function look(server)
+  local now, reports = { memory = 0, heap = 0, lua = 0, descriptors = 0, threads = 0 }, {}
   for _ = 1, 8 do
-    load.fetch(server.port, { path = "/collect" })
+    local report = clients.ask(server, "/collect", {})
+    reports[report.worker or 0] = report
   end
-  local now = { memory = 0, descriptors = 0, threads = 0 }
   for _, pid in ipairs(server:workers()) do
+    if not reports[pid] then
+      return {}
+    end
+    now.heap, now.lua = now.heap + math.floor(reports[pid].heap), now.lua + math.floor(reports[pid].lua)
     local status = files.read("/proc/" .. pid .. "/status")
     now.memory = now.memory + status:match "RssAnon:%s*(%d+)"
     now.threads = now.threads + status:match "Threads:%s*(%d+)"
@@ -43,7 +49,7 @@ local function look(server)
   return now
 end
 
---- The level in every fifth minute: the least of a look each second, since faults keep raising all three for a moment.
+--- The level in every fifth minute: the least of a look each second, since faults keep raising them for a moment.
 function levels.follow(server, seconds)
   local started, found = process.now(), {}
   for minute = EVERY, math.floor(seconds / 60), EVERY do
@@ -55,6 +61,7 @@ function levels.follow(server, seconds)
       end
       cqueues.sleep(1)
     until process.now() > ends - 1
+    assert(least.memory, "no look reached every worker")
     least.minute = minute
     found[#found + 1] = least
   end

@@ -22,8 +22,8 @@ assert(finished, tally)
 
 print(table.concat(tally:summary(), "\n"))
 for _, level in ipairs(tally.levels) do
-  local LEVEL = "In minute %d: %d kB, %d descriptors, %d threads"
-  print(LEVEL:format(level.minute, level.memory, level.descriptors, level.threads))
+  local LEVEL = "In minute %d: %d kB resident, %d kB from malloc, %d kB in Lua, %d descriptors, %d threads"
+  print(LEVEL:format(level.minute, level.memory, level.heap, level.lua, level.descriptors, level.threads))
 end
 local problems = tally:problems()
 print(#problems == 0 and "Every audit held." or table.concat(problems, "\n"))

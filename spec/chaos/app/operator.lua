@@ -84,9 +84,26 @@ function operator.inspect()
   app.answer(report)
 end
 
+local libc
+
+--- Gives free memory back to the system, and tells the kB that are in use. It needs glibc.
 function operator.collect()
+  if not libc then
+    local ffi = require "ffi"
+    ffi.cdef [[struct mallinfo2 { size_t before[4], mapped, between[2], used, after[2]; } mallinfo2(void);
+      int malloc_trim(size_t);]]
+    libc = ffi.C
+  end
+  require("jit").flush() -- traces pile up for many minutes, and count as Lua's memory
   collectgarbage()
   collectgarbage()
+  libc.malloc_trim(0)
+  local heap = libc.mallinfo2()
+  app.answer {
+    worker = ngx.worker.pid(),
+    heap = tonumber(heap.used + heap.mapped) / 1024,
+    lua = collectgarbage "count",
+  }
 end
 
 return operator
