@@ -132,7 +132,7 @@ static bool find_room(watch *watch) {
 }
 
 static bool open_session(watch *watch, cistern_error **error) {
-    cs_follow_files(watch->pool);
+    cistern_error_free(cs_follow_files(watch->pool)); /* the pool's own connects report a bad edit */
     cs_lock(watch->pool);
     cs_target_unref(watch->target);
     watch->target = cs_target_ref(watch->pool->target);
