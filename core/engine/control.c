@@ -30,10 +30,9 @@ static bool apply_locked(const cistern_pool *pool, const cistern_options *option
     return ok;
 }
 
-cs_target *cs_target_for_locked(const cistern_pool *pool, const cistern_options *options,
-                                cistern_error **error) {
+cs_target *cs_target_for_locked(const cistern_pool *pool, cistern_error **error) {
     cs_target *target = target_of(pool, pool->settings, NULL, error);
-    if (target && (!target->connect_timeout || apply_locked(pool, options, target, error)))
+    if (target && (!target->connect_timeout || apply_locked(pool, NULL, target, error)))
         return target;
     cs_target_unref(target);
     return NULL;

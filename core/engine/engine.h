@@ -273,9 +273,8 @@ static inline bool cs_ensure_started(cistern_pool *pool, cistern_error **error) 
 
 /* ---- control.c ---- */
 
-/* Where a new pool connects. No other thread has the pool yet, and `options` is NULL. */
-cs_target *cs_target_for_locked(const cistern_pool *pool, const cistern_options *options,
-                                cistern_error **error);
+/* Where a new pool connects. No other thread has the pool yet. */
+cs_target *cs_target_for_locked(const cistern_pool *pool, cistern_error **error);
 
 /* Makes `target` the pool's, with its connect_timeout, and takes over the reference. */
 void cs_adopt_target_locked(cistern_pool *pool, cs_target *target);
@@ -324,8 +323,6 @@ bool cs_start_session(cistern_pool *pool, cs_session *session, cs_patience patie
 /* Counts and shows a failure to connect that the pool has a way around. */
 void cs_report_setback_locked(cistern_pool *pool, const cistern_error *failure);
 cs_patience cs_patience_locked(const cistern_pool *pool);
-/* A copy of init_sql, or NULL if there is none. False without memory. */
-bool cs_copy_init_sql(cistern_pool *pool, char **sql);
 /* Cancels what the session is running, if anything. True if it is then idle, with no cancel on its way. */
 bool cs_interrupt(cistern_pool *pool, cs_session *session, cs_time deadline);
 /* Interrupts and closes a session, and remembers its backend if that may live on. */

@@ -2,6 +2,7 @@
 #include "base/sized.h"
 #include "base/text.h"
 #include "engine/kill.h"
+#include "pg/url.h"
 
 cistern_options *cistern_pool_configured(cistern_pool *pool) {
     cs_lock(pool);
@@ -12,9 +13,7 @@ cistern_options *cistern_pool_configured(cistern_pool *pool) {
 
 void cistern_pool_connects_with(cistern_pool *pool, const char *keyword, char *out, size_t size) {
     cs_lock(pool);
-    const char *value = strstr(keyword, "password") || strstr(keyword, "secret") || strstr(keyword, "_key")
-                            ? ""
-                            : cs_target_get(pool->target, keyword);
+    const char *value = cs_keyword_is_secret(keyword) ? "" : cs_target_get(pool->target, keyword);
     if (strcmp(keyword, "tls_optional") == 0)
         value = pool->target->tls_optional ? "true" : "false";
     cs_text_copy(out, size, value);

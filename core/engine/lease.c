@@ -27,7 +27,7 @@ cistern_conn *cs_lease_new(cistern_pool *pool, const cistern_view *view, cistern
     lease->pool = pool;
     lease->epoch = cs_fork_epoch();
     lease->internal = view->internal;
-    lease->max_hold = view->max_hold > 0 ? cs_from_seconds(view->max_hold) : 0;
+    lease->max_hold = cs_from_seconds(view->max_hold);
     lease->overrides = cs_overrides_init(view, lease->text);
     char *names = lease->text + settings_size;
     lease->client = view->client ? memcpy(names, view->client, client_size) : NULL;

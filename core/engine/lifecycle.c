@@ -143,7 +143,7 @@ static bool fill(cistern_pool *pool, const cistern_options *options, cistern_err
     pool->statements = calloc(1, sizeof *pool->statements);
     if (!pool->name || !pool->statements)
         return cs_fail_memory(error);
-    pool->target = cs_target_for_locked(pool, NULL, error);
+    pool->target = cs_target_for_locked(pool, error);
     return pool->target != NULL;
 }
 

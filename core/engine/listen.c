@@ -112,15 +112,8 @@ static cs_patience patience(const watch *watch) {
     return result;
 }
 
-/* False if the listener is ending. */
-static bool rest(const watch *watch, cs_time duration) {
-    struct pollfd stop = {.fd = watch->listener->stop, .events = POLLIN};
-    struct timespec timeout = cs_to_timespec(duration);
-    return ppoll(&stop, 1, &timeout, NULL) <= 0;
-}
-
 static bool find_room(watch *watch) {
-    for (cs_time pause = 0; rest(watch, pause); pause = ROOM_INTERVAL) {
+    for (cs_time pause = 0; cs_rest(watch->listener->stop, pause); pause = ROOM_INTERVAL) {
         cs_lock(watch->pool);
         watch->counted = watch->counted || cs_pool_add_outside(watch->pool->logic, 1, cs_now());
         bool fits = watch->counted && cs_pool_outside_fits(watch->pool->logic);
@@ -144,10 +137,7 @@ static bool open_session(watch *watch, cistern_error **error) {
     watch->backend = (cs_backend){cs_session_backend_pid(watch->session), start, cs_now()};
     cs_session_set_handlers(watch->session,
                             &(cs_session_handlers){.notification = receive, .context = watch});
-    char *init_sql;
-    bool ok = (cs_copy_init_sql(watch->pool, &init_sql) || cs_fail_memory(error)) &&
-              cs_session_start(watch->session, init_sql, allowed, error);
-    free(init_sql);
+    bool ok = cs_start_session(watch->pool, watch->session, allowed, error);
     /* A listening backend that nobody reads holds up the server's queue for everyone. */
     if (ok)
         cs_end_orphans(watch->pool, watch->session, allowed);
@@ -311,7 +301,7 @@ static void *run(void *argument) {
         }
         watch.session = NULL;
         backoff = lasted || !backoff ? FIRST_BACKOFF : cs_earlier(2 * backoff, LONGEST_BACKOFF);
-        rest(&watch, backoff / 2 + rand_r(&seed) % (backoff / 2));
+        cs_rest(watch.listener->stop, backoff / 2 + rand_r(&seed) % (backoff / 2));
     }
     cs_target_unref(watch.target);
     cs_lock(watch.pool);

@@ -13,7 +13,8 @@ cs_patience cs_patience_locked(const cistern_pool *pool) {
     return (cs_patience){cs_after(cs_now(), pool->settings->connect_timeout), pool->stop};
 }
 
-bool cs_copy_init_sql(cistern_pool *pool, char **sql) {
+/* A copy of init_sql, or NULL if there is none. False without memory. */
+static bool copy_init_sql(cistern_pool *pool, char **sql) {
     cs_lock(pool);
     const char *original = pool->settings->init_sql;
     *sql = original ? strdup(original) : NULL;
@@ -51,7 +52,7 @@ static void warm_up(cistern_pool *pool, cs_session *session, cs_patience patienc
 
 bool cs_start_session(cistern_pool *pool, cs_session *session, cs_patience patience, cistern_error **error) {
     char *init_sql;
-    bool ok = (cs_copy_init_sql(pool, &init_sql) || cs_fail_memory(error)) &&
+    bool ok = (copy_init_sql(pool, &init_sql) || cs_fail_memory(error)) &&
               cs_session_start(session, init_sql, patience, error);
     free(init_sql);
     return ok;

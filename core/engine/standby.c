@@ -5,7 +5,6 @@
  * pool's limit for it, since one of the pool's connections is elsewhere.
  */
 #include <fcntl.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -40,11 +39,6 @@ static cs_connection *find_fallen_locked(cistern_pool *pool, uint32_t *hosts) {
         }
     }
     return first;
-}
-
-static bool rest(const seeker *seeker, cs_time duration) {
-    struct timespec timeout = cs_to_timespec(duration);
-    return ppoll(&(struct pollfd){.fd = seeker->stop, .events = POLLIN}, 1, &timeout, NULL) <= 0;
 }
 
 /* Whether a standby takes a session as far as the pool would. A login alone proves too little. */
@@ -92,7 +86,7 @@ static bool move_one(cistern_pool *pool, cs_time round) {
 static bool await_replacement(const seeker *seeker) {
     cistern_pool *pool = seeker->pool;
     cs_time deadline = cs_now() + LOOK_INTERVAL;
-    while (rest(seeker, MOVE_INTERVAL)) {
+    while (cs_rest(seeker->stop, MOVE_INTERVAL)) {
         cs_lock(pool);
         bool settled = cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CLOSING)) &&
                        cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CONNECTING));
@@ -127,7 +121,7 @@ static void seek(cs_job *job) {
     cistern_pool *pool = self->pool;
     for (;;) {
         uint32_t hosts;
-        bool going = rest(self, LOOK_INTERVAL);
+        bool going = cs_rest(self->stop, LOOK_INTERVAL);
         cs_lock(pool);
         if (!going || !pool->target->prefer_standby || !find_fallen_locked(pool, &hosts))
             break;

@@ -10,6 +10,11 @@
 #include "base/process.h"
 #include "pg/internal.h"
 
+bool cs_rest(int stop, cs_time duration) {
+    struct timespec timeout = cs_to_timespec(duration);
+    return ppoll(&(struct pollfd){.fd = stop, .events = POLLIN}, 1, &timeout, NULL) <= 0;
+}
+
 static bool wait_for(int fd, bool writing, cs_patience patience) {
     struct pollfd fds[] = {{.fd = fd, .events = writing ? POLLIN | POLLOUT : POLLIN},
                            {.fd = patience.stop, .events = POLLIN}};

@@ -10,6 +10,9 @@ typedef struct {
     int stop; /* a descriptor that ends the wait when it is readable, or -1 */
 } cs_patience;
 
+/* Sleeps. False if `stop` became readable first. */
+bool cs_rest(int stop, cs_time duration);
+
 /* Only a name lookup can outlast the deadline. */
 cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_error **error);
 /* The same. If a standby is preferred and another server answered, `fallback` has that host's bit. */

@@ -89,8 +89,8 @@ typedef char *cs_script;
 struct cs_session {
     PGconn *conn;
     cs_target *target;
-    cs_role
-        role; /* that its server must keep: the target's, or a standby's where one was preferred and found */
+    /* What its server must keep: the target's role, or a standby's where one was preferred and found. */
+    cs_role role;
     uint64_t serial;
     uint32_t database, origin; /* stand for the first; the second also for the pool's way to it */
     int backend_pid;

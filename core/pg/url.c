@@ -106,7 +106,7 @@ typedef struct {
 
 /* ---- One parameter ---- */
 
-static bool is_secret(const char *name) {
+bool cs_keyword_is_secret(const char *name) {
     return strstr(name, "password") || strstr(name, "secret") || strstr(name, "_key");
 }
 
@@ -196,7 +196,7 @@ static bool take(reader *reader, const char *name, const char *value) {
         const struct foreign *row = find_foreign(name, value);
         return row ? translate(reader, row, value) : refuse_unknown(reader, name);
     }
-    reader->in_password |= is_secret(name);
+    reader->in_password |= cs_keyword_is_secret(name);
     return cs_keywords_set(reader->keywords, name, value) || cs_fail_memory(reader->error);
 }
 
@@ -371,7 +371,7 @@ static bool has_password(const char *value, bool is_options) {
 bool cs_check_for_passwords(const cs_keywords *list, const char *source, cistern_error **error) {
     for (size_t i = 0; i < list->count; i++) {
         const char *name = list->items[i].name;
-        if (!is_secret(name) && has_password(list->items[i].value, strcmp(name, "options") == 0))
+        if (!cs_keyword_is_secret(name) && has_password(list->items[i].value, strcmp(name, "options") == 0))
             return cs_fail(
                 error, CISTERN_INVALID,
                 "%s is malformed: its %s runs on into a password, or is a whole URL. A URL's parameters "

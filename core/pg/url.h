@@ -8,6 +8,8 @@
 /* Fills two empty lists: libpq's keywords, and settings of the server such as a search_path. Whatever libpq
  * accepts has libpq's meaning. No error shows a password. */
 bool cs_url_read(const char *url, cs_keywords *keywords, cs_keywords *settings, cistern_error **error);
+/* Whether a keyword's value must never be shown. */
+bool cs_keyword_is_secret(const char *name);
 /* Refuses a value that holds a password by mistake, since errors, the monitor and the server would show it.
  */
 bool cs_check_for_passwords(const cs_keywords *list, const char *source, cistern_error **error);

@@ -96,8 +96,8 @@ typedef struct {
     cs_time override_end;
     bool budgeted;
     cs_fleet fleet;
-    int64_t
-        cut_from; /* how many it could have before the budget last cut it, or 0 once that is of no account */
+    /* How many it could have before the budget last cut it, or 0 once that is of no account. */
+    int64_t cut_from;
     cs_time cut_at;
     int64_t outside;
     /* These follow from the above. */

@@ -1,7 +1,5 @@
 /* Which leases are stuck behind a call, because the coroutine that would go on with them is the one that
  * waits. deadlocks.lua decides when to look, and asks the server about locks. */
-#include <stdio.h>
-
 #include "base/error.h"
 #include "binding/calls.h"
 
@@ -28,9 +26,9 @@ static bool is_pending(const csl_call *call) {
 /* Whether the caller may hold a lease besides the one that the call runs on. Most calls stop here. */
 static int may_hold_more(lua_State *L) {
     const csl_call *call = check_call(L);
-    const csl_scope *scope = csl_scope_of(L);
     const cs_link *leases = &csl_state_of(L)->leases;
     bool more = !cs_list_empty(leases) && (!call->lease || leases->next != leases->prev);
+    const csl_scope *scope = more ? csl_scope_of(L) : NULL;
     if (more && (scope || csl_coroutine_of(L)))
         more = scope && scope->leases > (call->lease != NULL);
     lua_pushboolean(L, more);
@@ -177,8 +175,7 @@ static int break_deadlock(lua_State *L) {
         pid ? "the caller waits on itself: the statement needs a lock that is held by its own connection, "
               "acquired at %s. Run it on that connection, or end that transaction first"
             : "the caller waits on itself: no connection can come free while it holds the one acquired at "
-              "%s. "
-              "Use that connection, or release it first",
+              "%s. Use that connection, or release it first",
         place_of(cause));
     cs_error_set(call->deadlock, "held_at", place_of(cause));
     cistern_call_time_out(call->call);
