@@ -1,8 +1,8 @@
 -- Orders for every member of a pool's budget. They are stored with it, and each member reads them as it renews.
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
-local read_options = require "cistern.options"
-local arguments = require "cistern.arguments"
+local fail = require "cistern.base.fail"
+local read_options = require "cistern.pool.options"
 
 local fleet = {}
 

@@ -1,9 +1,9 @@
 -- cistern: a PostgreSQL connection pool and a worker thread pool, sized by Lua policies.
 local core = require "cistern.core"
-local fail = require "cistern.fail"
-local hooks = require "cistern.hooks"
+local fail = require "cistern.base.fail"
+local hooks = require "cistern.loops.hooks"
 local loops = require "cistern.loops"
-local params = require "cistern.params"
+local params = require "cistern.values.params"
 local pools = require "cistern.pool"
 local workers = require "cistern.workers"
 
@@ -20,8 +20,8 @@ local cistern = {
   bytea = params.bytea,
   array = params.array,
   json = params.json,
-  json_array = require("cistern.json").array,
-  identifier = require "cistern.identifier",
+  json_array = require("cistern.values.json").array,
+  identifier = require "cistern.values.identifier",
   pool = pools.new,
   workers = workers,
   now = core.now,

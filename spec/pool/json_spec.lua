@@ -1,5 +1,5 @@
 local cistern = require "cistern"
-local codec = require "cistern.json"
+local codec = require "cistern.values.json"
 local kit = require "spec.workers.kit"
 local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
@@ -145,7 +145,7 @@ describe("JSON", function()
         local function is_list(value)
           local mark = getmetatable(value)
           assert(real and cjson.encode(value) == "[]" or not real and (mark == cjson.array_mt or mark == cjson.empty_array_mt))
-          assert(require("cistern.json").encode(value) == "[]")
+          assert(require("cistern.values.json").encode(value) == "[]")
           return value
         end
         local pool = assert(cistern.pool { url = %q })

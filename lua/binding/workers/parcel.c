@@ -58,7 +58,7 @@ void csl_parcel_move(csl_parcel *to, csl_parcel *from) {
 }
 
 static void push_crossing(lua_State *L, const char *function) {
-    csl_require(L, "cistern.workers.crossing");
+    csl_require(L, "cistern.workers.pool_transfer");
     lua_getfield(L, -1, function);
     lua_remove(L, -2);
 }

@@ -1,7 +1,7 @@
 -- Finds how the running code can wait: by blocking, or by yielding to nginx, cqueues or luv.
 local core = require "cistern.core"
-local fail = require "cistern.fail"
-local hooks = require "cistern.hooks"
+local fail = require "cistern.base.fail"
+local hooks = require "cistern.loops.hooks"
 
 ---@class cistern.Loop
 ---@field blocks? boolean

@@ -1,7 +1,7 @@
 -- Waiting in nginx: a request sleeps on a semaphore that the end of its call posts.
 local core = require "cistern.core"
 local ffi = require "ffi"
-local hooks = require "cistern.hooks"
+local hooks = require "cistern.loops.hooks"
 
 local HOOK_INTERVAL = 0.05
 local LONGEST_WAIT = 3600

@@ -1,8 +1,8 @@
 -- An operator's actions: checked, sent to every worker or to every member of a budget, and logged.
 local agent = require "cistern.monitor.agent"
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
+local fail = require "cistern.base.fail"
 local logger = require "cistern.monitor.logger"
 local loops = require "cistern.loops"
 local orders = require "cistern.monitor.orders"

@@ -1,7 +1,7 @@
 -- The routes, as a function from a request to a response that any server can call.
 local access = require "cistern.monitor.access"
 local actions = require "cistern.monitor.actions"
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local console = require "cistern.monitor.console"
 local prometheus = require "cistern.monitor.prometheus"
 local status = require "cistern.monitor.status"

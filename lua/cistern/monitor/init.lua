@@ -1,8 +1,8 @@
 -- Seeing and steering the pools of a running server. In nginx, everything here covers all the workers.
 local access = require "cistern.monitor.access"
 local actions = require "cistern.monitor.actions"
-local arguments = require "cistern.arguments"
-local fail = require "cistern.fail"
+local arguments = require "cistern.base.arguments"
+local fail = require "cistern.base.fail"
 local http = require "cistern.monitor.http"
 local logger = require "cistern.monitor.logger"
 local prometheus = require "cistern.monitor.prometheus"

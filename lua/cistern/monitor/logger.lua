@@ -1,7 +1,7 @@
 -- Events as JSON lines, in nginx's error log or in a file.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
+local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
 local text = require "cistern.monitor.text"
 

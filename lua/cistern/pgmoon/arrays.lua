@@ -1,7 +1,7 @@
 -- In place of pgmoon.arrays.
 local core = require "cistern.core"
-local list_marks = require("cistern.json").list_marks
-local params = require "cistern.params"
+local list_marks = require("cistern.values.json").list_marks
+local params = require "cistern.values.params"
 local sql = require "cistern.pgmoon.sql"
 
 local OF_TEXT = { core.kinds.text, "," }

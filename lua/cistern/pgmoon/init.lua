@@ -1,6 +1,6 @@
 -- pgmoon's API on top of shared cistern pools.
-local arguments = require "cistern.arguments"
-local fail = require "cistern.fail"
+local arguments = require "cistern.base.arguments"
+local fail = require "cistern.base.fail"
 local postgres = require "cistern.pgmoon.postgres"
 
 local SUBMODULES = { "arrays", "hstore", "json", "pool" }

@@ -1,5 +1,5 @@
 -- In place of pgmoon.json, on cistern's own codec.
-local codec = require "cistern.json"
+local codec = require "cistern.values.json"
 local sql = require "cistern.pgmoon.sql"
 
 local json = {}

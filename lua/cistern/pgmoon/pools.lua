@@ -1,7 +1,7 @@
 -- The pool behind a pgmoon configuration. Objects with the same connection settings share one.
 local cistern = require "cistern"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
+local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
 local tls = require "cistern.pgmoon.tls"
 

@@ -1,5 +1,5 @@
 -- The object that pgmoon.new gives.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
 local pools = require "cistern.pgmoon.pools"
 local session = require "cistern.pgmoon.session"

@@ -1,9 +1,9 @@
 -- What a pgmoon user takes for one connection: a lease for each statement, which is kept unless the session is
 -- known to hold no transaction and no other state.
 local core = require "cistern.core"
-local deadlocks = require "cistern.deadlocks"
+local deadlocks = require "cistern.query.deadlocks"
 local loops = require "cistern.loops"
-local request = require "cistern.request"
+local request = require "cistern.query.request"
 local sql = require "cistern.pgmoon.sql"
 local values = require "cistern.pgmoon.values"
 

@@ -3,7 +3,7 @@ local arrays = require "cistern.pgmoon.arrays"
 local core = require "cistern.core"
 local hstore = require "cistern.pgmoon.hstore"
 local json = require "cistern.pgmoon.json"
-local types = require "cistern.types"
+local types = require "cistern.values.types"
 
 local kinds, shapes, TYPED = core.kinds, core.shapes, core.markers.typed
 local PARAMETER_TYPES = { boolean = 16, string = 25, number = 1700 }

@@ -1,7 +1,7 @@
 -- Waiting for futures, in whichever loop is running. A future is a userdata whose methods are set here.
 local core = require "cistern.core"
-local fail = require "cistern.fail"
-local hooks = require "cistern.hooks"
+local fail = require "cistern.base.fail"
+local hooks = require "cistern.loops.hooks"
 local loops = require "cistern.loops"
 
 local done, result, watch, unwatch =

@@ -1,7 +1,7 @@
 -- Checks the options of a worker pool and of a task, and lays them over a preset or the current settings.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
+local fail = require "cistern.base.fail"
 
 ---@class cistern.WorkersOptions
 ---@field name string? unique among open worker pools

@@ -1,9 +1,9 @@
 -- Transactions on a leased connection: nesting, retries, and success only once the commit is certain.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
+local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
-local request = require "cistern.request"
+local request = require "cistern.query.request"
 
 local unpack = table.unpack or rawget(_G, "unpack")
 

@@ -1,9 +1,9 @@
 -- A pool's policy options, and what its policy has been doing. The runner itself is in C.
 local core = require "cistern.core"
-local fail = require "cistern.fail"
+local fail = require "cistern.base.fail"
 local literal = require "cistern.policy.literal"
 
-local policy_host = {}
+local policy = {}
 
 -- That of cistern_policy_status, less the directory that may be put before it.
 local LONGEST_PATH = 2048
@@ -84,7 +84,7 @@ end
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function policy_host.prepare(handle, options)
+function policy.prepare(handle, options)
   local plan = {}
   for name, read in pairs(READERS) do
     local value = options[name]
@@ -116,7 +116,7 @@ end
 ---@return true? ok
 ---@return string? message
 ---@return string? code
-function policy_host.reserve(handle, plan)
+function policy.reserve(handle, plan)
   local needed = plan.path or plan.params or plan.workers or plan.dry_run or plan.fallback
   if not (needed or (plan.interval or 0) > 0) or core.policy_status(handle) then
     return true
@@ -130,7 +130,7 @@ end
 ---@return true? ok
 ---@return string? message
 ---@return string? code
-function policy_host.apply(handle, plan)
+function policy.apply(handle, plan)
   if not next(plan) then
     return true
   end
@@ -140,7 +140,7 @@ end
 ---Adds the policy's figures to a pool's statistics.
 ---@param handle userdata
 ---@param stats table
-function policy_host.stats(handle, stats)
+function policy.stats(handle, stats)
   local status = core.policy_status(handle)
   if status and status.path then
     stats.policy, stats.policy_hash, stats.policy_error = status.path, status.hash, status.error
@@ -151,16 +151,16 @@ end
 
 ---The latest 64 decisions that differed from the one before, oldest first.
 ---@type fun(handle: userdata): table[]
-policy_host.decisions = core.policy_decisions
+policy.decisions = core.policy_decisions
 
 ---Starts the script afresh from its file.
 ---@type fun(handle: userdata): true?, string?, string?
-policy_host.reload = core.reload_policy
+policy.reload = core.reload_policy
 
 ---The calendar windows that are under way or to come, soonest first.
 ---@param handle userdata
 ---@return table[]
-function policy_host.windows(handle)
+function policy.windows(handle)
   local windows, known, now = {}, core.policy_windows(handle)
   for _, window in ipairs(known) do
     window.state = now < window.warm_from and "upcoming"
@@ -172,4 +172,4 @@ function policy_host.windows(handle)
   return windows
 end
 
-return policy_host
+return policy

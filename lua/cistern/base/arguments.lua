@@ -1,6 +1,6 @@
 -- Checking what callers pass. A wrong type is a programming mistake and raises; a wrong key is a failure.
 local core = require "cistern.core"
-local fail = require "cistern.fail"
+local fail = require "cistern.base.fail"
 
 local arguments = {}
 

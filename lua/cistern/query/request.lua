@@ -1,9 +1,9 @@
 -- Sending one request and reading its result, for pools, views and leased connections alike.
 local core = require "cistern.core"
-local deadlocks = require "cistern.deadlocks"
+local deadlocks = require "cistern.query.deadlocks"
 local loops = require "cistern.loops"
-local suspects = require "cistern.suspects"
-local types = require "cistern.types"
+local param_checks = require "cistern.query.param_checks"
+local types = require "cistern.values.types"
 
 local unpack = table.unpack or rawget(_G, "unpack")
 local check, leave, now = loops.check, loops.leave, core.now
@@ -109,7 +109,7 @@ local function describe_parameters(conn, loop, decoding, expires, sql, ...)
 end
 
 local function send_suspects(conn, loop, expires, list, verb, sql, ...)
-  if not suspects.were_cleared(list, conn, sql) then
+  if not param_checks.were_cleared(list, conn, sql) then
     local decoding = conn.decoding or conn.pool.root_decoding
     local found, message, code, details
     if verb == BATCH then
@@ -120,13 +120,13 @@ local function send_suspects(conn, loop, expires, list, verb, sql, ...)
       found, message, code, details = describe_parameters(conn, loop, decoding, expires, sql, ...)
     end
     if found then
-      message, code, details = suspects.judge(list, found, decoding), "invalid", {}
+      message, code, details = param_checks.judge(list, found, decoding), "invalid", {}
     end
     if message then
       details.outcome = details.sqlstate and details.outcome or "not_sent"
       return nil, message, code, details
     end
-    suspects.clear(list, conn, sql)
+    param_checks.clear(list, conn, sql)
   end
   return send(conn.target, conn.view, expires, verb + CHECKED, sql, ...)
 end
@@ -168,7 +168,7 @@ function request.run(source, verb, shape, sql, ...)
   call, message, code, details = send(source.target, source.view, expires, verb, sql, ...)
   if call == false then
     ---@cast sql string
-    if not source.depth and not suspects.were_cleared(message, source, sql) then
+    if not source.depth and not param_checks.were_cleared(message, source, sql) then
       return source:on_connection(request.run, verb, shape, sql, ...)
     end
     call, message, code, details = send_suspects(source, loop, expires, message, verb, sql, ...)

@@ -1,7 +1,7 @@
 -- Delivers queued events to the functions registered for them, outside the core and on this thread.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
+local fail = require "cistern.base.fail"
 
 -- Events that keep coming must not hold up the call that delivers them.
 local MOST_AT_ONCE = 8192

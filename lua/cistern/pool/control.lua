@@ -1,10 +1,10 @@
 -- The methods with which an operator sees and steers a pool. None of them waits.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
+local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
-local policy_host = require "cistern.policy_host"
-local read_options = require "cistern.options"
+local policy = require "cistern.pool.policy"
+local read_options = require "cistern.pool.options"
 
 ---@class cistern.Pool
 local Pool = {}
@@ -18,7 +18,7 @@ function Pool:stats()
     stats.clients[client.name] = client
   end
   stats.hook_errors, stats.hook_error = hooks and hooks.errors or 0, hooks and hooks.last_error
-  policy_host.stats(self.handle, stats)
+  policy.stats(self.handle, stats)
   return stats
 end
 
@@ -121,13 +121,13 @@ end
 ---The policy's recent decisions, with their reasons.
 ---@return table[]
 function Pool:decisions()
-  return policy_host.decisions(self.handle)
+  return policy.decisions(self.handle)
 end
 
 ---The policy's calendar windows that are under way or to come.
 ---@return table[]
 function Pool:windows()
-  return policy_host.windows(self.handle)
+  return policy.windows(self.handle)
 end
 
 ---Starts the policy afresh from its file.
@@ -135,7 +135,7 @@ end
 ---@return string? message
 ---@return string? code
 function Pool:reload_policy()
-  return loops.leave(policy_host.reload(self.handle))
+  return loops.leave(policy.reload(self.handle))
 end
 
 return Pool

@@ -1,18 +1,18 @@
 -- Pools, and the views of them that `with` gives.
-local arguments = require "cistern.arguments"
-local connection = require "cistern.connection"
+local arguments = require "cistern.base.arguments"
+local connection = require "cistern.pool.connection"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
-local hooks = require "cistern.hooks"
-local listener = require "cistern.listener"
+local fail = require "cistern.base.fail"
+local hooks = require "cistern.loops.hooks"
+local listener = require "cistern.pool.listener"
 local loops = require "cistern.loops"
-local policy_host = require "cistern.policy_host"
-local read_options = require "cistern.options"
-local read_view = require "cistern.view"
-local request = require "cistern.request"
-local statements = require "cistern.statements"
-local types = require "cistern.types"
-local violations = require "cistern.violations"
+local methods = require "cistern.query.methods"
+local policy = require "cistern.pool.policy"
+local read_options = require "cistern.pool.options"
+local read_view = require "cistern.pool.view"
+local request = require "cistern.query.request"
+local types = require "cistern.values.types"
+local violations = require "cistern.pool.violations"
 
 local CLOSE_TIMEOUT = 5
 
@@ -21,11 +21,11 @@ local CLOSE_TIMEOUT = 5
 ---@field handle userdata
 ---@field options? table a view's, as given to `with`
 ---@field root_decoding cistern.Decoding
----@field cleared? { expires: number, keys: table<string, true> } see suspects.lua
----@field ask_at? number see deadlocks.lua
+---@field cleared? { expires: number, keys: table<string, true> } see query/param_checks.lua
+---@field ask_at? number see query/deadlocks.lua
 ---@field hooks? cistern.HookSet
 local Pool = {}
-for name, method in pairs(statements) do
+for name, method in pairs(methods) do
   Pool[name] = method
 end
 Pool.__index = Pool
@@ -79,7 +79,7 @@ local function prepare(handle, given)
     changes.decoding = ok
   end
   if ok then
-    ok, message, code, details = policy_host.prepare(handle, given)
+    ok, message, code, details = policy.prepare(handle, given)
     changes.policy = ok
   end
   if ok and given.loop ~= nil then
@@ -126,7 +126,7 @@ function pools.new(given)
   end
   local pool = pools.adopt(handle)
   local applied
-  applied, message, code = policy_host.apply(handle, changes.policy)
+  applied, message, code = policy.apply(handle, changes.policy)
   if not applied then
     core.close(handle, 0)
     return nil, message, code, {}
@@ -147,7 +147,7 @@ function Pool:configure(given)
   local changes, message, code, details = prepare(self.handle, given)
   local ok
   if changes then
-    ok, message, code = policy_host.reserve(self.handle, changes.policy)
+    ok, message, code = policy.reserve(self.handle, changes.policy)
   end
   if changes and ok then
     ok, message, code, details = core.configure(self.handle, changes.options)
@@ -156,7 +156,7 @@ function Pool:configure(given)
     return nil, message, code, details or {}
   end
   commit(self.pool, changes, given)
-  return loops.leave(policy_host.apply(self.handle, changes.policy))
+  return loops.leave(policy.apply(self.handle, changes.policy))
 end
 
 ---A cheap view of the pool, whose calls have these options.
@@ -278,7 +278,7 @@ function Pool:off(event, handler)
   end
 end
 
-for name, method in pairs(require "cistern.control") do
+for name, method in pairs(require "cistern.pool.control") do
   Pool[name] = method
 end
 

@@ -1,7 +1,7 @@
 -- How each PostgreSQL type is decoded. A plan is made the first time that a type turns up in a result.
 local core = require "cistern.core"
-local fail = require "cistern.fail"
-local json = require "cistern.json"
+local fail = require "cistern.base.fail"
+local json = require "cistern.values.json"
 
 local kinds = core.kinds
 

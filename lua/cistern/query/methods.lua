@@ -1,11 +1,11 @@
 -- The methods that run statements, which pools, views and connections share.
-local arguments = require "cistern.arguments"
-local batch = require "cistern.batch"
-local copy = require "cistern.copy"
+local arguments = require "cistern.base.arguments"
+local batch = require "cistern.query.batch"
+local copy = require "cistern.query.copy"
 local core = require "cistern.core"
-local request = require "cistern.request"
-local stream = require "cistern.stream"
-local transaction = require "cistern.transaction"
+local request = require "cistern.query.request"
+local stream = require "cistern.query.stream"
+local transaction = require "cistern.query.transaction"
 
 local expect, run = arguments.expect, request.run
 local QUERY, PREPARED, ONE = core.verbs.query, core.verbs.prepared, core.shapes.one
@@ -20,7 +20,7 @@ local QUERY, PREPARED, ONE = core.verbs.query, core.verbs.prepared, core.shapes.
 ---@field count? integer of a batch: its rows of parameters
 
 ---@class cistern.Statements: cistern.Source
-local statements = {}
+local methods = {}
 
 ---@param sql string
 ---@param ... any the parameters $1, $2...
@@ -28,7 +28,7 @@ local statements = {}
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function statements:query(sql, ...)
+function methods:query(sql, ...)
   if type(sql) ~= "string" then
     expect(sql, "string", "the SQL")
   end
@@ -41,7 +41,7 @@ end
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function statements:script(sql)
+function methods:script(sql)
   expect(sql, "string", "the SQL")
   local results, message, code, details = run(self, core.verbs.script, core.shapes.each, sql)
   if not results then
@@ -59,7 +59,7 @@ end
 ---@param first fun(conn: cistern.Connection): any|cistern.TransactionOptions
 ---@param second? cistern.TransactionOptions|fun(conn: cistern.Connection): any
 ---@return any ...
-function statements:transaction(first, second)
+function methods:transaction(first, second)
   local plan, body, code, details = transaction.plan(first, second)
   if not plan then
     return nil, body, code, details
@@ -90,7 +90,7 @@ end
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function statements:batch(sql, rows)
+function methods:batch(sql, rows)
   expect(sql, "string", "the SQL")
   expect(rows, type(rows) == "function" and "function" or "table", "a batch's rows")
   rows = list_or_iterator(rows, "a batch's rows")
@@ -103,7 +103,7 @@ end
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function statements:stream(sql, ...)
+function methods:stream(sql, ...)
   expect(sql, "string", "the SQL")
   return stream.explain(self:on_connection(stream.open, sql, ...))
 end
@@ -114,7 +114,7 @@ end
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function statements:copy_in(sql, data)
+function methods:copy_in(sql, data)
   expect(sql, "string", "the SQL")
   if type(data) ~= "table" and type(data) ~= "function" then
     expect(data, "string", "COPY data")
@@ -129,7 +129,7 @@ end
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function statements:copy_out(sql, sink)
+function methods:copy_out(sql, sink)
   expect(sql, "string", "the SQL")
   expect(sink, "function", "the receiver of COPY data")
   return self:on_connection(copy.out, sql, sink)
@@ -186,7 +186,7 @@ end
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function statements:prepare(sql, options)
+function methods:prepare(sql, options)
   expect(sql, "string", "the SQL")
   options = options or {}
   expect(options, "table", "the options")
@@ -197,4 +197,4 @@ function statements:prepare(sql, options)
   return ok and setmetatable({ sql = sql, source = self }, Statement), message, code, details
 end
 
-return statements
+return methods

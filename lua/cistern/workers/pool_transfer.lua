@@ -1,9 +1,9 @@
 -- A pool on its way to another Lua state: the binding carries its handle, and this the rest.
 local core = require "cistern.core"
-local json = require "cistern.json"
+local json = require "cistern.values.json"
 local pools = require "cistern.pool"
 
-local crossing = {}
+local pool_transfer = {}
 
 local DECODER_NAMES = { [core.kinds.text] = "text", [json.decode] = "json" }
 
@@ -22,7 +22,7 @@ end
 ---What to give to `with` on the other side, if anything.
 ---@param pool table a pool or a view
 ---@return table? options
-function crossing.leave(pool)
+function pool_transfer.leave(pool)
   local options = {}
   for name, value in pairs(pool.options or {}) do
     options[name] = value
@@ -35,9 +35,9 @@ end
 ---@param handle userdata
 ---@param options table?
 ---@return cistern.Pool
-function crossing.arrive(handle, options)
+function pool_transfer.arrive(handle, options)
   local pool = pools.adopt(handle)
   return options and assert(pool:with(options)) or pool
 end
 
-return crossing
+return pool_transfer

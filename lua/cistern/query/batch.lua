@@ -1,8 +1,8 @@
 -- One statement over many rows of parameters, a slice at a time so that memory stays flat.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local params = require "cistern.params"
-local request = require "cistern.request"
+local params = require "cistern.values.params"
+local request = require "cistern.query.request"
 
 local SLICE_VALUES, SLICE_ROWS, SLICE_BYTES = 16384, 2048, 1024 * 1024
 local MUTABLE = { [core.markers.array] = true, [core.markers.json] = true }

@@ -1,9 +1,9 @@
 -- A leased connection.
 local core = require "cistern.core"
-local deadlocks = require "cistern.deadlocks"
+local deadlocks = require "cistern.query.deadlocks"
 local loops = require "cistern.loops"
-local request = require "cistern.request"
-local statements = require "cistern.statements"
+local methods = require "cistern.query.methods"
+local request = require "cistern.query.request"
 
 -- Leak reports name the first caller outside this folder.
 local LIBRARY = debug.getinfo(1, "S").source:match "^(.*[/\\])" or "\n"
@@ -20,7 +20,7 @@ local CONFLICTS = { ["40001"] = true, ["40P01"] = true }
 ---@field conflicted? boolean a statement met a serialization failure or a deadlock
 ---@field stream_open? cistern.Stream
 local Connection = {}
-for name, method in pairs(statements) do
+for name, method in pairs(methods) do
   Connection[name] = method
 end
 Connection.__index = Connection

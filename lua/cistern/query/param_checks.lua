@@ -11,7 +11,7 @@ local TRUST = 1
 ---@field in_list boolean it is a member of IN (...)
 ---@field backslash boolean it has one, in a place that may take a bytea
 
-local suspects = {}
+local param_checks = {}
 
 ---@param suspect cistern.Suspect
 ---@param found cistern.Type
@@ -39,7 +39,7 @@ end
 ---@param types integer[] of all the parameters
 ---@param decoding cistern.Decoding which has learnt them
 ---@return string?
-function suspects.judge(list, types, decoding)
+function param_checks.judge(list, types, decoding)
   for _, suspect in ipairs(list) do
     local found = decoding:base_type(types[suspect.index])
     local problem = found and problem_with(suspect, found, decoding)
@@ -74,18 +74,18 @@ end
 ---@param source cistern.Source
 ---@param sql string
 ---@return boolean
-function suspects.were_cleared(list, source, sql)
+function param_checks.were_cleared(list, source, sql)
   return cleared_lately(source.pool)[key_of(list, source, sql) or false] or false
 end
 
 ---@param list cistern.Suspect[]
 ---@param source cistern.Source
 ---@param sql string
-function suspects.clear(list, source, sql)
+function param_checks.clear(list, source, sql)
   local key = key_of(list, source, sql)
   if key then
     cleared_lately(source.pool)[key] = true
   end
 end
 
-return suspects
+return param_checks

@@ -1,9 +1,9 @@
 -- Worker pools: `cistern.workers { ... }` makes one, whose threads run Lua functions in states of their own.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
+local fail = require "cistern.base.fail"
 local futures = require "cistern.workers.future"
-local hooks = require "cistern.hooks"
+local hooks = require "cistern.loops.hooks"
 local loops = require "cistern.loops"
 local options = require "cistern.workers.options"
 

@@ -1,6 +1,6 @@
 -- Rows one at a time, in constant memory.
 local core = require "cistern.core"
-local request = require "cistern.request"
+local request = require "cistern.query.request"
 
 local verbs, shapes = core.verbs, core.shapes
 

@@ -1,6 +1,6 @@
 -- A user's table of pool options, as the core takes it.
 local core = require "cistern.core"
-local fail = require "cistern.fail"
+local fail = require "cistern.base.fail"
 
 -- Those that the Lua layer deals with itself.
 local OWN = {

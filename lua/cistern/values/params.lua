@@ -1,7 +1,7 @@
 -- Parameters that need a marker: bytea, arrays and JSON.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local json = require "cistern.json"
+local json = require "cistern.values.json"
 
 local MAX_DIMENSIONS = 6
 local BYTEA, ARRAY, JSON = core.markers.bytea, core.markers.array, core.markers.json

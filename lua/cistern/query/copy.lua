@@ -1,8 +1,8 @@
 -- COPY in and out, a piece at a time.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local params = require "cistern.params"
-local request = require "cistern.request"
+local params = require "cistern.values.params"
+local request = require "cistern.query.request"
 
 local PIECE_BYTES = 128 * 1024
 local verbs, shapes = core.verbs, core.shapes

@@ -1,8 +1,8 @@
 -- LISTEN, on a session of its own that a background thread keeps subscribed.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
-local hooks = require "cistern.hooks"
+local fail = require "cistern.base.fail"
+local hooks = require "cistern.loops.hooks"
 local loops = require "cistern.loops"
 
 -- A long wait is cut into pieces, so that hooks run while it lasts and an nginx worker can leave.

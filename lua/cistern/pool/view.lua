@@ -1,8 +1,8 @@
 -- The options of `pool:with`.
-local arguments = require "cistern.arguments"
+local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
-local fail = require "cistern.fail"
-local types = require "cistern.types"
+local fail = require "cistern.base.fail"
+local types = require "cistern.values.types"
 
 local OPTIONS = {
   "client",
