@@ -12,7 +12,7 @@ LUA_LIBS_lua5.4 ?= $(call package_libs,lua5.4)
 
 POLICY_SOURCES := $(filter-out %/module.c,$(wildcard lua/binding/policy/*.c))
 # libcistern exports only its public API, so the few private routines that those use are linked in again.
-POLICY_BORROWED := lua/binding/policy/standalone/error core/base/text core/base/thread core/pool/value
+POLICY_BORROWED := lua/binding/policy/standalone/error core/base/text core/base/thread core/base/value
 
 build: $(BUILD)/libcistern-lua.so
 

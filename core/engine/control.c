@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "engine/engine.h"
-#include "pool/options.h"
+#include "options/options.h"
 
 enum {
     MAX_WARM_STATEMENTS = 1024

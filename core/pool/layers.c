@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "pool/options.h"
+#include "options/options.h"
 #include "pool/state.h"
 
 static bool same_decidables(const cs_settings *a, const cs_settings *b) {

@@ -8,7 +8,7 @@
 #define CS_POOL_POOL_H
 
 #include "base/list.h"
-#include "pool/settings.h"
+#include "options/settings.h"
 
 typedef struct cs_pool cs_pool;
 typedef struct cs_client cs_client;

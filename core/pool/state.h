@@ -15,8 +15,8 @@
 
 #include "base/heap.h"
 #include "metrics/events.h"
+#include "options/rules.h"
 #include "pool/pool.h"
-#include "pool/rules.h"
 
 #define CS_SLOT_OF(pointer) CS_CONTAINER(pointer, cs_slot, link)
 #define CS_WAITER_OF(pointer) CS_CONTAINER(pointer, cs_waiter, link)

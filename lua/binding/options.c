@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/value.h"
 #include "binding/numbers.h"
-#include "pool/settings.h"
 
 #define OPTIONS "cistern.options"
 

@@ -1,5 +1,5 @@
 /* Options, client rules as they are written, and the layers of settings. */
-#include "pool/options.h"
+#include "options/options.h"
 #include "pool_rig.h"
 
 static void refused(const char *options, const char *cause) {

@@ -9,8 +9,8 @@
 
 #include "base/list.h"
 #include "base/text.h"
+#include "base/value.h"
 #include "binding/policy/sandbox.h"
-#include "pool/settings.h"
 
 #define MODULES(X)                                                                                           \
     X(init)                                                                                                  \

@@ -6,7 +6,7 @@
 #include "binding/policy/runner.h"
 #include "binding/policy/sandbox.h"
 #include "binding/workers/handle.h"
-#include "pool/options.h"
+#include "options/options.h"
 
 #define SCRIPT "cistern.script"
 

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/value.h"
 #include "binding/exit.h"
 #include "binding/workers/host.h"
-#include "pool/value.h"
 
 /* How long a closing Lua state lets its tasks finish, and then how long it lets them stop. */
 #define EXIT_GRACE 1.0

@@ -1,6 +1,6 @@
 /* A pool's settings, parsed. One table in options.c gives each its name, kind, range and default. */
-#ifndef CS_POOL_SETTINGS_H
-#define CS_POOL_SETTINGS_H
+#ifndef CS_OPTIONS_SETTINGS_H
+#define CS_OPTIONS_SETTINGS_H
 
 #include "base/time.h"
 #include "cistern.h"
@@ -35,8 +35,5 @@ typedef struct cs_settings {
 
 /* The settings that a set of options names; the others are zero. */
 const cs_settings *cs_options_values(const cistern_options *options);
-
-/* "250ms", "1.5", "10m", "1h30m"; `name` is for the message. Negative durations are refused. */
-bool cs_parse_duration(const char *name, const char *text, cs_time *duration, cistern_error **error);
 
 #endif

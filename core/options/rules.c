@@ -1,4 +1,4 @@
-#include "pool/rules.h"
+#include "options/rules.h"
 
 #include <arpa/inet.h>
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 /* Client rules as they were written: parsing them, and finding the one that covers a name. */
-#ifndef CS_POOL_RULES_H
-#define CS_POOL_RULES_H
+#ifndef CS_OPTIONS_RULES_H
+#define CS_OPTIONS_RULES_H
 
-#include "pool/value.h"
+#include "base/value.h"
 
 enum {
     CS_MOST_RULES = 4096,

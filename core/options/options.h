@@ -1,8 +1,9 @@
 /* Combining sets of options. */
-#ifndef CS_POOL_OPTIONS_H
-#define CS_POOL_OPTIONS_H
+#ifndef CS_OPTIONS_OPTIONS_H
+#define CS_OPTIONS_OPTIONS_H
 
-#include "pool/rules.h"
+#include "options/rules.h"
+#include "options/settings.h"
 
 /* A new set: `base`, changed by `changes`. Either may be NULL: with no base it is a copy, which unsets what
  * `changes` does. NULL without memory. */

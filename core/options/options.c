@@ -1,5 +1,5 @@
 /* The table of options, and sets of them. A set keeps each value both as its text and parsed. */
-#include "pool/options.h"
+#include "options/options.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/list.h"
 #include "base/text.h"
-#include "pool/value.h"
+#include "base/value.h"
 
 enum {
     MOST_CONNECTIONS = 100000,

@@ -1,4 +1,4 @@
-#include "pool/value.h"
+#include "base/value.h"
 
 #include <ctype.h>
 #include <inttypes.h>

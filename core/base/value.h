@@ -1,9 +1,10 @@
 /* Reading one named value from text, as a row of a table describes it. Options and client rules share this.
  */
-#ifndef CS_POOL_VALUE_H
-#define CS_POOL_VALUE_H
+#ifndef CS_BASE_VALUE_H
+#define CS_BASE_VALUE_H
 
-#include "pool/settings.h"
+#include "base/time.h"
+#include "cistern.h"
 
 typedef enum {
     CS_VALUE_TEXT,     /* const char * */
@@ -41,6 +42,8 @@ bool cs_value_parse(const cs_value_spec *spec, const char *text, void *record, c
 void cs_value_format(const cs_value_spec *spec, const void *record, char text[CS_VALUE_SIZE]);
 /* The row with that name, or NULL. */
 const cs_value_spec *cs_value_find(const cs_value_spec *table, size_t count, const char *name);
+/* "250ms", "1.5", "10m", "1h30m"; `name` is for the message. Negative durations are refused. */
+bool cs_parse_duration(const char *name, const char *text, cs_time *duration, cistern_error **error);
 /* `text` itself, or a stand-in if it could be a misplaced connection string. */
 const char *cs_value_shown(const char *text);
 
