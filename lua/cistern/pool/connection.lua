@@ -5,8 +5,8 @@ local loops = require "cistern.loops"
 local methods = require "cistern.query.methods"
 local request = require "cistern.query.request"
 
--- Leak reports name the first caller outside this folder.
-local LIBRARY = debug.getinfo(1, "S").source:match "^(.*[/\\])" or "\n"
+-- Leak reports name the first caller outside the library, whose folder is the one above this.
+local LIBRARY = debug.getinfo(1, "S").source:match "^(.*/)pool/" or "\n"
 local WEAK_KEYS = { __mode = "k" }
 local CONFLICTS = { ["40001"] = true, ["40P01"] = true }
 
