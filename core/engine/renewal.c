@@ -9,7 +9,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "engine/draining.h"
 #include "engine/member.h"
 
 #define ACQUIRE_TIMEOUT 1.0
@@ -21,7 +20,11 @@
 /* A leaver's last connection closes just after its last statement. */
 #define LEAVING_TIME (100 * CS_MILLISECOND)
 
-const volatile uintptr_t *cs_draining_flag;
+static const volatile uintptr_t *draining_flag;
+
+void cistern_set_draining_flag(const volatile uintptr_t *flag) {
+    draining_flag = flag;
+}
 
 /* ---- The share ---- */
 
@@ -56,7 +59,7 @@ bool cs_member_is_configured_locked(const cs_member *member) {
 void cs_member_observe_locked(cs_member *member, cs_time now) {
     cs_appetite appetite = cs_pool_appetite(member->pool->logic);
     cs_renewal *wish = &member->wish;
-    if (!wish->drains && cs_draining_flag && *cs_draining_flag) {
+    if (!wish->drains && draining_flag && *draining_flag) {
         wish->drains = true;
         member->drained_at = now;
     }

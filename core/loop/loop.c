@@ -270,8 +270,9 @@ void cs_loop_wake(cs_loop *loop) {
     unref(loop);
 }
 
-void cs_loop_nudge(cs_loop *loop) {
-    if (!loop->turning && !loop->nudged && loop->poller >= 0) {
+void cistern_loop_wake(void) {
+    cs_loop *loop = cs_loop_current(NULL);
+    if (loop && !loop->turning && !loop->nudged && loop->poller >= 0) {
         loop->nudged = true;
         cs_bell_ring(loop->bell);
     }
@@ -381,4 +382,8 @@ int cistern_loop_fd(cistern_error **error) {
 void cistern_loop_run(void) {
     if (current)
         cs_loop_turn(current, false);
+}
+
+void cistern_loop_wait(void) {
+    cs_loop_turn(cs_loop_current(NULL), true);
 }

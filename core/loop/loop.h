@@ -39,8 +39,6 @@ int cs_loop_export(cs_loop *loop, cistern_error **error);
 void cs_loop_turn(cs_loop *loop, bool block);
 /* Runs the tasks that this thread made ready. Every public function that can ready one ends with it. */
 void cs_loop_settle(void);
-/* Makes the descriptor readable, unless cs_loop_turn is running and so the host will look anyway. */
-void cs_loop_nudge(cs_loop *loop);
 /* A list that the loop keeps for its user, to find what this thread has in hand. */
 cs_link *cs_loop_shelf(cs_loop *loop);
 

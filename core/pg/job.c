@@ -44,7 +44,7 @@ cistern_error *cs_pg_in_row(cistern_error *error, size_t index) {
     return cs_error_set(error, "row", row);
 }
 
-cistern_error *cs_pg_parameter_error(const cistern_request *request, size_t index, const char *problem) {
+cistern_error *cistern_param_error(const cistern_request *request, size_t index, const char *problem) {
     cistern_error *error =
         cistern_error_new(CISTERN_INVALID, "parameter %zu %s", index % request->count + 1, problem);
     cs_error_set(error, "outcome", "not_sent");
@@ -65,9 +65,9 @@ bool cs_pg_job_measure(const cistern_request *request, size_t *size, cistern_err
         bytes += param->length < MAX_MESSAGE ? param->length + 1 : MAX_MESSAGE + 1;
         if (bytes <= MAX_MESSAGE && !param->bytea && request->verb != CISTERN_PUT &&
             memchr(param->data, '\0', param->length))
-            return cs_fail_with(error, cs_pg_parameter_error(request, i,
-                                                             "contains a zero byte, which text "
-                                                             "cannot hold: send it as bytea"));
+            return cs_fail_with(error, cistern_param_error(request, i,
+                                                           "contains a zero byte, which text "
+                                                           "cannot hold: send it as bytea"));
     }
     if (bytes > MAX_MESSAGE)
         return cs_fail(error, CISTERN_TOO_LARGE, "the statement and its parameters pass the limit of 1 GB");

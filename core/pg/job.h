@@ -46,8 +46,6 @@ static inline bool cs_pg_continues(cistern_verb verb) {
 
 /* Names a batch's row, from 0, in the error. */
 cistern_error *cs_pg_in_row(cistern_error *error, size_t index);
-/* The refusal of `request->params[index]`; `problem` follows the parameter's name. */
-cistern_error *cs_pg_parameter_error(const cistern_request *request, size_t index, const char *problem);
 /* Checks a request, and tells how many bytes its copy needs. */
 bool cs_pg_job_measure(const cistern_request *request, size_t *size, cistern_error **error);
 /* `memory` has that size, and is aligned for a pointer. */

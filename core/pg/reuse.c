@@ -90,7 +90,7 @@ void cs_reuse_take_types(cs_session *session, const cs_step *step, const PGresul
     statement->type_count = count;
     for (int i = 0; i < count; i++) {
         uint32_t type = PQparamtype(description, i);
-        statement->types[i] = (uses[i] & CS_USED_UNCAST) || type >= CS_FIRST_USER_TYPE ? type : 0;
+        statement->types[i] = (uses[i] & CISTERN_USED_UNCAST) || type >= CS_FIRST_USER_TYPE ? type : 0;
     }
 }
 

@@ -57,7 +57,7 @@ static const char *continuation(const char *after) {
 
 static const char *skip_quoted(const cs_scanner *scanner, const char *at, bool escapes, cs_token *token) {
     char quote = *at++;
-    token->kind = quote == '"' ? CS_TOKEN_NAME : CS_TOKEN_STRING;
+    token->kind = quote == '"' ? CISTERN_TOKEN_NAME : CISTERN_TOKEN_STRING;
     while (*at) {
         if (*at == quote && at[1] == quote) {
             at++;
@@ -79,7 +79,7 @@ static const char *skip_quoted(const cs_scanner *scanner, const char *at, bool e
 static const char *skip_dollar(const cs_scanner *scanner, const char *start, cs_token *token) {
     const char *at = start + 1;
     if (is_digit(*at)) {
-        token->kind = CS_TOKEN_PARAMETER;
+        token->kind = CISTERN_TOKEN_PARAMETER;
         return at + strspn(at, "0123456789");
     }
     while (is_letter(*at) || is_digit(*at))
@@ -87,7 +87,7 @@ static const char *skip_dollar(const cs_scanner *scanner, const char *start, cs_
     if (*at != '$')
         return start + 1;
     size_t tag = (size_t)(++at - start);
-    token->kind = CS_TOKEN_STRING;
+    token->kind = CISTERN_TOKEN_STRING;
     for (const char *dollar; (dollar = strchr(at, '$')); at = dollar + 1) {
         if (strncmp(dollar, start, tag) == 0)
             return dollar + tag;
@@ -110,7 +110,7 @@ static const char *skip_token(const cs_scanner *scanner, const char *at, cs_toke
     if (first == '$')
         return skip_dollar(scanner, at, token);
     if (is_digit(first) || (first == '.' && is_digit(at[1]))) {
-        token->kind = CS_TOKEN_NUMBER;
+        token->kind = CISTERN_TOKEN_NUMBER;
         return skip_number(at);
     }
     if (!is_letter(first))
@@ -121,7 +121,7 @@ static const char *skip_token(const cs_scanner *scanner, const char *at, cs_toke
         token->obscure = true;
         return skip_quoted(scanner, at + 2, false, token);
     }
-    token->kind = CS_TOKEN_WORD;
+    token->kind = CISTERN_TOKEN_WORD;
     while (is_letter(*at) || is_digit(*at) || *at == '$')
         at = next_character(scanner, at);
     return at;
@@ -131,7 +131,7 @@ cs_token cs_scan(cs_scanner *scanner) {
     const char *at = skip_blanks(scanner->at), *after;
     while (at[0] == '/' && at[1] == '*' && (after = skip_block_comment(at)))
         at = skip_blanks(after);
-    cs_token token = {.kind = *at ? CS_TOKEN_SYMBOL : CS_TOKEN_END, .start = at};
+    cs_token token = {.kind = *at ? CISTERN_TOKEN_SYMBOL : CISTERN_TOKEN_END, .start = at};
     /* An unclosed comment is a syntax error, so it must not pass for a blank. */
     bool unclosed = at[0] == '/' && at[1] == '*';
     scanner->at = !*at || unclosed ? at + strlen(at) : skip_token(scanner, at, &token);
@@ -140,7 +140,7 @@ cs_token cs_scan(cs_scanner *scanner) {
 }
 
 bool cs_token_is(cs_token token, const char *words) {
-    if (token.kind != CS_TOKEN_WORD)
+    if (token.kind != CISTERN_TOKEN_WORD)
         return false;
     for (; *words; words++) {
         size_t same = 0;
@@ -155,11 +155,11 @@ bool cs_token_is(cs_token token, const char *words) {
 }
 
 bool cs_token_is_symbol(cs_token token, const char *symbols) {
-    return token.kind == CS_TOKEN_SYMBOL && strchr(symbols, *token.start);
+    return token.kind == CISTERN_TOKEN_SYMBOL && strchr(symbols, *token.start);
 }
 
 bool cs_token_name(cs_token token, char name[CS_NAME_SIZE]) {
-    bool quoted = token.kind == CS_TOKEN_NAME;
+    bool quoted = token.kind == CISTERN_TOKEN_NAME;
     const char *at = token.start + quoted, *end = token.start + token.length - quoted;
     char whole[CS_NAME_SIZE + 1];
     size_t length = 0;
@@ -168,4 +168,12 @@ bool cs_token_name(cs_token token, char name[CS_NAME_SIZE]) {
     whole[length] = '\0';
     cs_text_copy(name, CS_NAME_SIZE, whole);
     return !token.obscure;
+}
+
+cistern_token cistern_sql_token(const char *sql) {
+    cs_token found = cs_peek((cs_scanner){.at = sql});
+    cistern_token token = {.kind = found.kind, .start = found.start, .length = found.length};
+    if (found.kind == CISTERN_TOKEN_WORD || found.kind == CISTERN_TOKEN_NAME)
+        token.has_name = cs_token_name(found, token.name);
+    return token;
 }

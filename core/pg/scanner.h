@@ -3,25 +3,14 @@
 #ifndef CS_PG_SCANNER_H
 #define CS_PG_SCANNER_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "cistern.h"
 
 enum {
     CS_NAME_SIZE = 64 /* the server cuts a longer name */
 };
 
-typedef enum {
-    CS_TOKEN_END,
-    CS_TOKEN_WORD,   /* a keyword or a bare name */
-    CS_TOKEN_NAME,   /* in double quotes */
-    CS_TOKEN_STRING, /* in any kind of quotes, with its prefix */
-    CS_TOKEN_NUMBER,
-    CS_TOKEN_PARAMETER, /* $1 */
-    CS_TOKEN_SYMBOL     /* `::`, or any other single character */
-} cs_token_kind;
-
 typedef struct {
-    cs_token_kind kind;
+    cistern_token_kind kind;
     const char *start;
     size_t length;
     bool obscure; /* escapes or a continuation make its value differ from how it is spelled */

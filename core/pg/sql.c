@@ -31,7 +31,7 @@ static void follow_brackets(nesting *list, cs_token token) {
 }
 
 static bool ends_statement(cs_token token) {
-    return token.kind == CS_TOKEN_END || cs_token_is_symbol(token, ";");
+    return token.kind == CISTERN_TOKEN_END || cs_token_is_symbol(token, ";");
 }
 
 static unsigned read_set(cs_scanner rest) {
@@ -64,7 +64,7 @@ static unsigned read_block(cs_scanner rest) {
     static const char *const words[] = {"commit", "rollback", "call"};
     unsigned traits = CS_SQL_MAY_COMMIT | CS_SQL_CHANGES_SCHEMA;
     for (cs_token token; !ends_statement(token = cs_scan(&rest));) {
-        for (size_t at = 0; token.kind == CS_TOKEN_STRING && at < token.length; at++) {
+        for (size_t at = 0; token.kind == CISTERN_TOKEN_STRING && at < token.length; at++) {
             for (size_t i = 0; i < CS_COUNT(words); i++)
                 traits |= strncasecmp(token.start + at, words[i], strlen(words[i])) == 0 ? CS_SQL_ALONE : 0;
         }
@@ -100,7 +100,7 @@ static unsigned read_command(cs_token first, cs_scanner rest) {
     if (cs_token_is(first, "discard "))
         return cs_token_is(cs_scan(&rest), "all ") ? CS_SQL_DISCARDS | CS_SQL_ALONE : CS_SQL_RESETS;
     if (cs_token_is(first, "prepare "))
-        return cs_token_is(cs_scan(&rest), "transaction ") && cs_scan(&rest).kind == CS_TOKEN_STRING
+        return cs_token_is(cs_scan(&rest), "transaction ") && cs_scan(&rest).kind == CISTERN_TOKEN_STRING
                    ? CS_SQL_COMMIT
                    : CS_SQL_PREPARES;
     return cs_token_is(first, "set ") ? read_set(rest) : cs_token_is(first, "do ") ? read_block(rest) : 0;
@@ -151,7 +151,7 @@ static bool is_constant_key(const reader *reader, cs_token token, cs_scanner res
     int depth = 0;
     for (; depth < 8 && cs_token_is_symbol(token, "("); depth++)
         token = cs_scan(&rest);
-    if (token.kind != CS_TOKEN_PARAMETER || (reader->groups && (reader->parameters & bit_of(token))))
+    if (token.kind != CISTERN_TOKEN_PARAMETER || (reader->groups && (reader->parameters & bit_of(token))))
         return false;
     for (token = cs_scan(&rest);; token = cs_scan(&rest)) {
         if (cs_token_is_symbol(token, ":") || cs_token_is(token, "collate "))
@@ -183,7 +183,7 @@ static unsigned read_sorting(reader *reader, cs_token token, cs_scanner rest) {
                cs_token_is(token, "select limit offset returning on for set union window ")) {
         set_inside(keys, false);
     }
-    reader->parameters |= token.kind == CS_TOKEN_PARAMETER ? bit_of(token) : 0;
+    reader->parameters |= token.kind == CISTERN_TOKEN_PARAMETER ? bit_of(token) : 0;
     return constant ? CS_SQL_SORTS_BY_PARAMETER : 0;
 }
 
@@ -195,7 +195,8 @@ static unsigned read_word(reader *reader, cs_token word, cs_scanner rest) {
         return cs_token_is(previous, "insert merge ") ? 0 : CS_SQL_WRITES | CS_SQL_CHANGES_SCHEMA;
     if (cs_token_is(word, "temp temporary "))
         return cs_token_is(previous, "create replace local global into ") &&
-                       cs_peek(rest).kind != CS_TOKEN_SYMBOL && !cs_token_is(cs_peek(rest), "values select ")
+                       cs_peek(rest).kind != CISTERN_TOKEN_SYMBOL &&
+                       !cs_token_is(cs_peek(rest), "values select ")
                    ? CS_SQL_HOLDS
                    : 0;
     if (cs_token_is(word, "pg_advisory_lock pg_advisory_lock_shared pg_try_advisory_lock "
@@ -232,11 +233,11 @@ static unsigned read_word(reader *reader, cs_token word, cs_scanner rest) {
 
 /* Any name or operator may. A label and a number's sign are neither. */
 static bool may_lead_to_code(cs_token token, cs_token previous, cs_scanner rest) {
-    if (token.kind == CS_TOKEN_WORD || token.kind == CS_TOKEN_NAME)
+    if (token.kind == CISTERN_TOKEN_WORD || token.kind == CISTERN_TOKEN_NAME)
         return !cs_token_is(previous, "as ") && !cs_token_is(token, "select values true false null as ");
-    bool is_sign = cs_token_is_symbol(token, "-") && cs_peek(rest).kind == CS_TOKEN_NUMBER &&
+    bool is_sign = cs_token_is_symbol(token, "-") && cs_peek(rest).kind == CISTERN_TOKEN_NUMBER &&
                    (cs_token_is(previous, "select ") || cs_token_is_symbol(previous, "(,"));
-    return token.kind == CS_TOKEN_SYMBOL && !cs_token_is_symbol(token, "(),") && !is_sign;
+    return token.kind == CISTERN_TOKEN_SYMBOL && !cs_token_is_symbol(token, "(),") && !is_sign;
 }
 
 static void read_token(reader *reader, cs_token token, cs_scanner rest) {
@@ -246,11 +247,11 @@ static void read_token(reader *reader, cs_token token, cs_scanner rest) {
     if (reader->traits & CS_SQL_ROWS)
         reader->traits |= read_sorting(reader, token, rest);
     follow_brackets(&reader->sort_keys, token);
-    if (token.kind == CS_TOKEN_WORD && !is_name)
+    if (token.kind == CISTERN_TOKEN_WORD && !is_name)
         reader->traits |= read_word(reader, token, rest);
-    else if (token.kind == CS_TOKEN_STRING && (reader->traits & CS_SQL_ROWS) && may_be_the_time(token))
+    else if (token.kind == CISTERN_TOKEN_STRING && (reader->traits & CS_SQL_ROWS) && may_be_the_time(token))
         reader->traits |= CS_SQL_MOMENTARY;
-    else if (token.kind == CS_TOKEN_PARAMETER)
+    else if (token.kind == CISTERN_TOKEN_PARAMETER)
         reader->traits |= CS_SQL_HAS_PARAMETERS;
     if ((reader->traits & CS_SQL_ROWS) && (reader->traits & CS_SQL_HARMLESS) &&
         may_lead_to_code(token, reader->previous, rest))
@@ -261,7 +262,7 @@ bool cs_sql_next(cs_scanner *scanner, cs_sql *statement) {
     cs_token token;
     while (cs_token_is_symbol(token = cs_scan(scanner), ";"))
         continue;
-    if (token.kind == CS_TOKEN_END)
+    if (token.kind == CISTERN_TOKEN_END)
         return false;
     reader reader = {.first = token};
     cs_scanner rest = *scanner;
@@ -270,7 +271,7 @@ bool cs_sql_next(cs_scanner *scanner, cs_sql *statement) {
     unsigned command = reader.traits = read_command(reader.first, rest);
     statement->start = token.start;
     /* A rule's actions and a function's body have semicolons of their own. */
-    while (token.kind != CS_TOKEN_END &&
+    while (token.kind != CISTERN_TOKEN_END &&
            (!cs_token_is_symbol(token, ";") || reader.sort_keys.depth > 0 || reader.bodies > 0)) {
         read_token(&reader, token, *scanner);
         statement->end = token.start + token.length;
@@ -285,6 +286,17 @@ bool cs_sql_next(cs_scanner *scanner, cs_sql *statement) {
     return true;
 }
 
+const char *cistern_sql_statement(const char *sql, cistern_sql_effects *effects) {
+    cs_scanner scanner = {.at = sql};
+    cs_sql statement;
+    if (!cs_sql_next(&scanner, &statement))
+        return NULL;
+    *effects = (cistern_sql_effects){.begins = statement.traits & CS_SQL_BEGIN,
+                                     .commits = statement.traits & CS_SQL_COMMIT,
+                                     .rolls_back = statement.traits & CS_SQL_ROLLBACK};
+    return scanner.at;
+}
+
 cs_sql_summary cs_sql_summarise(cs_scanner scanner) {
     cs_sql_summary summary = {.all = ~0U};
     for (cs_sql statement; cs_sql_next(&scanner, &statement); summary.count++) {
@@ -297,30 +309,35 @@ cs_sql_summary cs_sql_summarise(cs_scanner scanner) {
 
 static unsigned use_under_cast(cs_scanner type) {
     bool is_text = cs_token_is(cs_scan(&type), "text varchar json jsonb ");
-    return (is_text ? 0 : CS_USED_AS_BYTES) | (cs_token_is_symbol(cs_scan(&type), "[") ? 0 : CS_USED_AS_ONE);
+    return (is_text ? 0 : CISTERN_USED_AS_BYTES) |
+           (cs_token_is_symbol(cs_scan(&type), "[") ? 0 : CISTERN_USED_AS_ONE);
 }
 
 static unsigned use_of_parameter(const cs_token before[2], bool in_list, cs_scanner rest) {
     cs_token next = cs_scan(&rest);
     bool opened = cs_token_is_symbol(before[0], "(");
-    unsigned use = in_list && cs_token_is_symbol(before[0], "(,") ? CS_USED_IN_LIST : 0;
+    unsigned use = in_list && cs_token_is_symbol(before[0], "(,") ? CISTERN_USED_IN_LIST : 0;
     if ((cs_token_is_symbol(next, ":") && next.length == 2) ||
         (opened && cs_token_is(before[1], "cast ") && cs_token_is(next, "as ")))
         return use | use_under_cast(rest);
     bool quantified = opened && cs_token_is(before[1], "any all some ") && cs_token_is_symbol(next, ")");
-    return use | CS_USED_UNCAST | CS_USED_AS_BYTES | (quantified ? 0 : CS_USED_AS_ONE);
+    return use | CISTERN_USED_UNCAST | CISTERN_USED_AS_BYTES | (quantified ? 0 : CISTERN_USED_AS_ONE);
 }
 
 void cs_sql_parameter_uses(cs_scanner scanner, unsigned char *uses, size_t count) {
     nesting list = {0};
     cs_token before[2] = {{0}};
-    for (cs_token token; (token = cs_scan(&scanner)).kind != CS_TOKEN_END;
+    for (cs_token token; (token = cs_scan(&scanner)).kind != CISTERN_TOKEN_END;
          before[1] = before[0], before[0] = token) {
         follow_brackets(&list, token);
         if (cs_token_is_symbol(token, "(") && cs_token_is(before[0], "in "))
             set_inside(&list, !cs_token_is(cs_peek(scanner), "select with values "));
-        size_t number = token.kind == CS_TOKEN_PARAMETER ? strtoul(token.start + 1, NULL, 10) : 0;
+        size_t number = token.kind == CISTERN_TOKEN_PARAMETER ? strtoul(token.start + 1, NULL, 10) : 0;
         if (number >= 1 && number <= count)
             uses[number - 1] |= (unsigned char)use_of_parameter(before, is_inside(&list), scanner);
     }
+}
+
+void cistern_sql_parameter_uses(const char *sql, unsigned char *uses, size_t count) {
+    cs_sql_parameter_uses((cs_scanner){.at = sql}, memset(uses, 0, count), count);
 }

@@ -50,15 +50,7 @@ typedef struct {
 
 cs_sql_summary cs_sql_summarise(cs_scanner scanner);
 
-/* How a statement uses a parameter, wherever it has it. */
-enum {
-    CS_USED_UNCAST = 1 << 0,
-    CS_USED_AS_ONE = 1 << 1,  /* with no cast to an array, and not as the array of ANY or ALL */
-    CS_USED_IN_LIST = 1 << 2, /* as a member of IN (...) */
-    CS_USED_AS_BYTES = 1 << 3 /* where it may be taken for a bytea */
-};
-
-/* Adds to `uses`, which has an entry for each of `count` parameters. */
+/* Adds CISTERN_USED_ bits to `uses`, which has an entry for each of `count` parameters. */
 void cs_sql_parameter_uses(cs_scanner scanner, unsigned char *uses, size_t count);
 
 #endif

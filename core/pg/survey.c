@@ -82,14 +82,14 @@ typedef struct {
 /* A literal can be the name of an object, as in nextval('ids'). */
 static bool collect(collector *lists, cs_scanner scanner, bool with_literals) {
     cs_token previous = {0};
-    for (cs_token token; (token = cs_scan(&scanner)).kind != CS_TOKEN_END; previous = token) {
+    for (cs_token token; (token = cs_scan(&scanner)).kind != CISTERN_TOKEN_END; previous = token) {
         char name[LONGEST_NAME_LITERAL];
-        if (token.kind == CS_TOKEN_WORD || token.kind == CS_TOKEN_NAME) {
+        if (token.kind == CISTERN_TOKEN_WORD || token.kind == CISTERN_TOKEN_NAME) {
             if (!cs_token_name(token, name) || !(lists->folds_only_ascii || is_ascii(name)) ||
                 !add_name(&lists->all, name) ||
                 !(cs_token_is_symbol(previous, ".") || add_name(&lists->bare, name)))
                 return false;
-        } else if (token.kind == CS_TOKEN_STRING && with_literals && token.length < sizeof name) {
+        } else if (token.kind == CISTERN_TOKEN_STRING && with_literals && token.length < sizeof name) {
             for (size_t i = 0; i < token.length; i++)
                 name[i] = (char)(strchr("'$", token.start[i]) ? ' ' : token.start[i]);
             name[token.length] = '\0';

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "binding/values.h"
-#include "loop/loop.h"
 
 #define STATE "cistern.state"
 #define SPARES "cistern.spare_calls"
@@ -338,19 +337,13 @@ static int set_alarm(lua_State *L) {
     return 1;
 }
 
-void csl_nudge_loop(void) {
-    cs_loop *loop = cs_loop_current(NULL);
-    if (loop)
-        cs_loop_nudge(loop);
-}
-
 static int block(lua_State *L) {
     csl_call *call = check_call(L);
     while (!csl_wait_is_over(call))
-        cs_loop_turn(cs_loop_current(NULL), true);
+        cistern_loop_wait();
     /* The wait may have used up a wake-up that was meant for an event loop on this thread. */
     if (!cs_list_empty(&csl_state_of(L)->ready))
-        csl_nudge_loop();
+        cistern_loop_wake();
     return 0;
 }
 
@@ -358,7 +351,7 @@ static void note_ready(void *context) {
     csl_call *call = context;
     if (cs_list_empty(&call->ready))
         cs_list_push_back(call->ready_list, &call->ready);
-    csl_nudge_loop();
+    cistern_loop_wake();
 }
 
 /* Returns a ticket that next_ready will give once the wait is over, or nothing if it is already. */

@@ -87,7 +87,6 @@ cistern_error *csl_take_outcome(lua_State *L, csl_call *call);
 /* Whether it is done, or its alarm has gone off. */
 bool csl_wait_is_over(const csl_call *call);
 void csl_notify_when_over(csl_call *call, void (*notify)(void *context), void *context);
-void csl_nudge_loop(void);
 
 /* ---- leases.c ---- */
 

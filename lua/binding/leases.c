@@ -40,7 +40,7 @@ static void end_with_request(csl_held *held, const char *reason) {
     forget(lease, reason);
     cs_list_push_back(&unreported, &lease->link);
     cistern_conn_give_up(lease->conn, reason);
-    csl_nudge_loop();
+    cistern_loop_wake();
 }
 
 void csl_report_leaks(void) {

@@ -40,6 +40,11 @@ static struct {
 
 static _Thread_local unsigned attached_epoch;
 
+/* The flag behind ngx.worker.exiting(). A budget's members have threads of their own, and no Lua. */
+__attribute__((constructor)) static void find_draining_flag(void) {
+    cistern_set_draining_flag(dlsym(RTLD_DEFAULT, "ngx_exiting"));
+}
+
 static int find_symbols(lua_State *L) {
     const struct {
         const char *name;

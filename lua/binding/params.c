@@ -2,8 +2,6 @@
 #include <string.h>
 
 #include "binding/values.h"
-#include "pg/job.h"
-#include "pg/sql.h"
 
 #define BYTEA "cistern.bytea"
 #define TYPED "cistern.typed"     /* { text, OID } */
@@ -122,7 +120,7 @@ static cistern_error *read_into(lua_State *L, int index, room room, cistern_requ
         problem =
             "is marked with cistern.bytea in some rows, and in others is a string with a backslash: mark "
             "them all";
-    return problem ? cs_pg_parameter_error(request, i, problem) : NULL;
+    return problem ? cistern_param_error(request, i, problem) : NULL;
 }
 
 cistern_error *csl_read_params(lua_State *L, int first, csl_few_params *few, cistern_request *request,
@@ -164,13 +162,13 @@ bool csl_push_suspects(lua_State *L, const cistern_request *request, const unsig
         all |= forms[i];
     if (!(all & (FORM_ARRAY | FORM_JSON_LIST | FORM_BACKSLASH)) || !request->sql)
         return false;
-    unsigned char *uses = memset(lua_newuserdata(L, request->count), 0, request->count);
-    cs_sql_parameter_uses((cs_scanner){.at = request->sql}, uses, request->count);
+    unsigned char *uses = lua_newuserdata(L, request->count);
+    cistern_sql_parameter_uses(request->sql, uses, request->count);
     bool any = false;
     for (size_t i = 0; i < request->count; i++) {
-        bool in_list = uses[i] & CS_USED_IN_LIST, array = forms[i] & FORM_ARRAY;
-        bool list = array ? uses[i] & CS_USED_AS_ONE : in_list && (forms[i] & FORM_JSON_LIST);
-        bool backslash = (forms[i] & FORM_BACKSLASH) && (uses[i] & CS_USED_AS_BYTES);
+        bool in_list = uses[i] & CISTERN_USED_IN_LIST, array = forms[i] & FORM_ARRAY;
+        bool list = array ? uses[i] & CISTERN_USED_AS_ONE : in_list && (forms[i] & FORM_JSON_LIST);
+        bool backslash = (forms[i] & FORM_BACKSLASH) && (uses[i] & CISTERN_USED_AS_BYTES);
         if (!list && !backslash)
             continue;
         if (!any)

@@ -53,6 +53,9 @@ CISTERN_API bool cistern_pool_start(cistern_pool *pool, cistern_error **error);
 /* For a server's master process, which forks later. While set, pools start no thread and keep no
  * connection: a query connects, runs and closes on the caller's thread. A fork clears it in the child. */
 CISTERN_API void cistern_defer_threads(bool defer);
+/* For a server's worker process. `*flag` turns nonzero once the process has been replaced, and only finishes
+ * what it had begun: its pools then leave their budgets to its successors. Call it before making a pool. */
+CISTERN_API void cistern_set_draining_flag(const volatile uintptr_t *flag);
 /* For a lock that is taken under a pool's, as by an attachment, and under which no cistern function is
  * called: each fork holds it, after all of cistern's own. False without memory. */
 CISTERN_API bool cistern_hold_over_forks(void (*lock)(void), void (*unlock)(void));

@@ -152,6 +152,11 @@ typedef struct cistern_request {
     uint64_t flags;
 } cistern_request;
 
+/* For a driver that cannot turn a value into `request->params[index]`: the refusal, in the form of cistern's
+ * own. `problem` follows "parameter N". */
+CISTERN_API cistern_error *cistern_param_error(const cistern_request *request, size_t index,
+                                               const char *problem);
+
 /* These never wait. The call may be done already when they return. */
 CISTERN_API cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view,
                                             const cistern_request *request, cistern_error **error);
@@ -167,7 +172,7 @@ CISTERN_API cistern_call *cistern_call_undone(cistern_pool *pool, uint64_t id, d
 
 CISTERN_API bool cistern_call_done(const cistern_call *call);
 /* `notify` runs on this thread when a call that is not done yet ends. It must only take note: it may run
- * inside any cistern function, and may call none. */
+ * inside any cistern function, and may call none but cistern_loop_wake. */
 CISTERN_API void cistern_call_notify(cistern_call *call, void (*notify)(void *context), void *context);
 /* Blocks until the call is done. */
 CISTERN_API void cistern_call_wait(cistern_call *call);
@@ -212,6 +217,12 @@ CISTERN_API const char *cistern_conn_where(const cistern_conn *conn);
  * is readable. It changes in a forked child. */
 CISTERN_API int cistern_loop_fd(cistern_error **error);
 CISTERN_API void cistern_loop_run(void);
+/* The same, after blocking until there is something to do: so a thread can wait for the first of several
+ * calls. One of them must not be done yet. */
+CISTERN_API void cistern_loop_wait(void);
+/* Makes the descriptor readable, unless cistern_loop_run is under way. A call can end inside any cistern
+ * function, so a `notify` that leaves work for the event loop calls this to have that loop come round. */
+CISTERN_API void cistern_loop_wake(void);
 
 /* A flag that any thread raises, and that calls wait for. */
 typedef struct cistern_signal cistern_signal;
