@@ -1,4 +1,4 @@
-# The library and the Lua module, as they are shipped.
+# The library and the Lua modules, as they are shipped.
 
 VERSION := $(shell sed -n 's/.*define CISTERN_VERSION "\(.*\)"/\1/p' core/include/cistern.h)
 ABI := 0
@@ -10,13 +10,24 @@ PUBLIC_HEADERS := $(wildcard core/include/*.h)
 HEADER_PARTS := $(wildcard core/include/cistern/*.h)
 
 CORE_SOURCES := $(wildcard core/*/*.c)
-BINDING_SOURCES := $(wildcard lua/binding/*.c lua/binding/*/*.c)
 CORE := $(CORE_SOURCES:%.c=$(BUILD)/obj/%.o)
+# $(call sources,FOLDER...) lists their C files. $(call modules,RUNTIME...) lists the C modules for Lua.
+sources = $(wildcard $(1:%=%/*.c))
+modules = $(foreach runtime,$(1),$(addprefix $(BUILD)/$(runtime)/cistern/,core.so simulator.so))
+
+BINDING_SOURCES := $(call sources,lua/common lua/sandbox lua/sandbox/runner lua/binding lua/binding/*)
+SIMULATOR_SOURCES := $(call sources,lua/common lua/sandbox lua/simulator)
+# The simulator drives the pool's logic, which is private, so it links that again. None of it keeps state for
+# the process: threads, forks and real pools stay in core.so, beside it.
+POOL_LOGIC := $(filter-out core/base/process.c core/base/thread.c,\
+	$(call sources,core/base core/options core/metrics core/pool)) core/budget/share.c
 
 # Calls within one library bind directly, so that they can be inlined across files.
 OPTIMIZE = $(CFLAGS) $(LTO) -fno-plt -fno-semantic-interposition
 # nodelete: lua_close unloads a module, though its threads may still be running.
 SHARED := -shared -Wl,-z,nodelete -Wl,-Bsymbolic-functions
+# Has the loader look for our other libraries in the same directory.
+BESIDE = -Xlinker -rpath='$$ORIGIN'
 
 # $(call compile,FLAGS) and $(call link,FLAGS,LIBRARIES) are whole recipes.
 define compile
@@ -32,7 +43,7 @@ endef
 
 .PHONY: build library FORCE
 library: $(BUILD)/libcistern.so ## build libcistern alone, which needs no Lua
-build: $(BUILD)/libcistern.so $(RUNTIMES:%=$(BUILD)/%/cistern/core.so) ## build libcistern and the Lua modules
+build: $(BUILD)/libcistern.so $(call modules,$(RUNTIMES)) ## build libcistern and the Lua modules
 
 # Rewritten only when the settings change, which then rebuilds every object.
 SETTINGS := $(BUILD)/obj/settings
@@ -59,5 +70,9 @@ $(BUILD)/obj/$(1)/%.o: %.c $(SETTINGS)
 
 $(BUILD)/$(1)/cistern/core.so: $(CORE) $(BINDING_SOURCES:%.c=$(BUILD)/obj/$(1)/%.o)
 	$$(call link,$$(OPTIMIZE) $$(SHARED),$$(LIBS))
+
+$(BUILD)/$(1)/cistern/simulator.so: $(POOL_LOGIC:%.c=$(BUILD)/obj/%.o) \
+		$(SIMULATOR_SOURCES:%.c=$(BUILD)/obj/$(1)/%.o) $(BUILD)/$(1)/cistern/core.so
+	$$(call link,$$(OPTIMIZE) $$(SHARED) $$(BESIDE),-L$$(@D) -l:core.so -pthread -lm)
 endef
 $(foreach runtime,$(RUNTIMES),$(eval $(call runtime_rules,$(runtime))))

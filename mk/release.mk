@@ -29,10 +29,10 @@ install-lib%: $(BUILD)/lib%.so.$(ABI)
 # $(call install_module,RUNTIME,DIRECTORY FOR LUA,DIRECTORY FOR C)
 define install_module
 cd lua && find cistern -type f -exec install -D -m 644 {} '$(2)/{}' ';'
-install -D $(BUILD)/$(1)/cistern/core.so '$(3)/cistern/core.so'
+install -D -t '$(3)/cistern' $(call modules,$(1))
 endef
 
-install-lua: $(RUNTIMES:%=$(BUILD)/%/cistern/core.so) ## install the Lua modules and the command without LuaRocks
+install-lua: $(call modules,$(RUNTIMES)) ## install the Lua modules and the command without LuaRocks
 	$(call install_module,lua5.4,$(DESTDIR)$(PREFIX)/share/lua/5.4,$(DESTDIR)$(PREFIX)/lib/lua/5.4)
 	$(call install_module,luajit,$(DESTDIR)$(PREFIX)/share/lua/5.1,$(DESTDIR)$(PREFIX)/lib/lua/5.1)
 	install -D lua/bin/cistern '$(DESTDIR)$(BINDIR)/cistern'
@@ -55,7 +55,7 @@ else
 $(error cistern runs on Lua 5.4 and LuaJIT, but LuaRocks is set to $(ROCK_LUA_VERSION); pass --lua-version)
 endif
 
-rock-build: $(BUILD)/$(ROCK_RUNTIME)/cistern/core.so
+rock-build: $(call modules,$(ROCK_RUNTIME))
 
 rock-install:
 	$(call install_module,$(ROCK_RUNTIME),$(ROCK_LUADIR),$(ROCK_LIBDIR))

@@ -13,7 +13,7 @@ $(BUILD)/examples/exam-load: $(BUILD)/obj/examples/exam-server/load.o
 	$(call link,$(OPTIMIZE))
 
 $(BUILD)/obj/examples/embed/embed.o $(BUILD)/obj/lint/examples/embed/embed.o: \
-	private FLAGS += -Ilua/binding/policy/include
+	private FLAGS += -Ilua/sandbox/include
 $(BUILD)/examples/embed: $(BUILD)/obj/examples/embed/embed.o $(BUILD)/libcistern-lua.so $(BUILD)/libcistern.so
 	$(call link,$(OPTIMIZE),$(EXAMPLE_LIBS) -lcistern-lua -lcistern)
 

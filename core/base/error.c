@@ -1,6 +1,5 @@
 #include "base/error.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +10,7 @@ enum {
 
 struct cistern_error {
     cistern_code code;
+    bool is_constant; /* not told by its address, since the simulator has a copy of this file */
     char *message;
     size_t count;
     struct {
@@ -38,10 +38,10 @@ static const char *const names[] = {
     [CISTERN_NO_RESOURCES] = "no_resources",
 };
 
-static cistern_error out_of_memory = {.code = CISTERN_NO_RESOURCES, .message = "out of memory"};
+static cistern_error out_of_memory = {
+    .code = CISTERN_NO_RESOURCES, .is_constant = true, .message = "out of memory"};
 
-__attribute__((format(printf, 2, 0))) static cistern_error *make(cistern_code code, const char *format,
-                                                                 va_list arguments) {
+cistern_error *cistern_error_newv(cistern_code code, const char *format, va_list arguments) {
     cistern_error *error = calloc(1, sizeof *error);
     if (!error || vasprintf(&error->message, format, arguments) < 0) {
         free(error);
@@ -54,37 +54,9 @@ __attribute__((format(printf, 2, 0))) static cistern_error *make(cistern_code co
 cistern_error *cistern_error_new(cistern_code code, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    cistern_error *error = make(code, format, arguments);
+    cistern_error *error = cistern_error_newv(code, format, arguments);
     va_end(arguments);
     return error;
-}
-
-bool cs_fail(cistern_error **out, cistern_code code, const char *format, ...) {
-    if (out) {
-        va_list arguments;
-        va_start(arguments, format);
-        *out = make(code, format, arguments);
-        va_end(arguments);
-    }
-    return false;
-}
-
-bool cs_fail_memory(cistern_error **out) {
-    return cs_fail_with(out, &out_of_memory);
-}
-
-bool cs_fail_system(cistern_error **out, const char *action, int errno_value) {
-    char text[128];
-    return cs_fail(out, CISTERN_NO_RESOURCES, "cannot %s: %s", action,
-                   strerror_r(errno_value, text, sizeof text));
-}
-
-bool cs_fail_with(cistern_error **out, cistern_error *error) {
-    if (out)
-        *out = error;
-    else
-        cistern_error_free(error);
-    return false;
 }
 
 cistern_error *cs_error_memory(void) {
@@ -107,7 +79,7 @@ static size_t find(const cistern_error *error, const char *key) {
 
 cistern_error *cs_error_set(cistern_error *error, const char *key, const char *value) {
     size_t i = find(error, key);
-    char *copy = value && error != &out_of_memory && i < MAX_DETAILS ? strdup(value) : NULL;
+    char *copy = value && !error->is_constant && i < MAX_DETAILS ? strdup(value) : NULL;
     if (copy) {
         free(error->details[i].value);
         error->details[i].key = key;
@@ -126,7 +98,7 @@ bool cs_error_detail_at(const cistern_error *error, size_t index, const char **k
 }
 
 void cistern_error_free(cistern_error *error) {
-    if (!error || error == &out_of_memory)
+    if (!error || error->is_constant)
         return;
     for (size_t i = 0; i < error->count; i++)
         free(error->details[i].value);

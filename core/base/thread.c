@@ -1,6 +1,5 @@
 #include "base/thread.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -29,8 +28,8 @@ static void *run_named(void *pointer) {
     return result;
 }
 
-bool cs_thread_start_sized(pthread_t *thread, const char *name, size_t stack_size, void *(*run)(void *),
-                           void *argument, cistern_error **error) {
+bool cistern_start_thread(pthread_t *thread, const char *name, size_t stack_size, void *(*run)(void *),
+                          void *argument, cistern_error **error) {
     start *pointer = malloc(sizeof *pointer);
     if (!pointer)
         return cs_fail_memory(error);
@@ -55,24 +54,4 @@ bool cs_thread_start_sized(pthread_t *thread, const char *name, size_t stack_siz
         return true;
     free(pointer);
     return cs_fail_system(error, "start a thread", status);
-}
-
-bool cs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
-                     cistern_error **error) {
-    return cs_thread_start_sized(thread, name, 0, run, argument, error);
-}
-
-void cs_cond_init(pthread_cond_t *cond) {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(cond, &attributes);
-    pthread_condattr_destroy(&attributes);
-}
-
-bool cs_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, cs_time deadline) {
-    if (deadline >= CS_NEVER)
-        return pthread_cond_wait(cond, mutex) == 0;
-    struct timespec until = cs_to_timespec(deadline);
-    return pthread_cond_timedwait(cond, mutex, &until) != ETIMEDOUT;
 }

@@ -2,23 +2,33 @@
 #ifndef CS_BASE_THREAD_H
 #define CS_BASE_THREAD_H
 
-#include <pthread.h>
+#include <errno.h>
 
 #include "base/time.h"
 #include "cistern.h"
 
-/* The thread takes no signal that the host's own loop is waiting for. `name` is a string constant of
- * at most 15 bytes. */
-bool cs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
-                     cistern_error **error);
-/* The same with a stack of `stack_size` bytes, or the default one for 0. */
-bool cs_thread_start_sized(pthread_t *thread, const char *name, size_t stack_size, void *(*run)(void *),
-                           void *argument, cistern_error **error);
-void cs_cond_init(pthread_cond_t *cond);
-/* For a condition made by cs_cond_init. False once the deadline has passed. */
-bool cs_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, cs_time deadline);
+static inline bool cs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                                   cistern_error **error) {
+    return cistern_start_thread(thread, name, 0, run, argument, error);
+}
 
 /* What each of these threads does last. It is set before any has started. */
 void cs_thread_set_last_call(void (*call)(void));
+
+static inline void cs_cond_init(pthread_cond_t *cond) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(cond, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+/* For a condition made by cs_cond_init. False once the deadline has passed. */
+static inline bool cs_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, cs_time deadline) {
+    if (deadline >= CS_NEVER)
+        return pthread_cond_wait(cond, mutex) == 0;
+    struct timespec until = cs_to_timespec(deadline);
+    return pthread_cond_timedwait(cond, mutex, &until) != ETIMEDOUT;
+}
 
 #endif

@@ -5,13 +5,10 @@
 #ifndef CSL_BINDING_H
 #define CSL_BINDING_H
 
-#include "binding/fields.h"
-#include "cistern.h"
+#include "common/failure.h"
+#include "common/fields.h"
+#include "common/objects.h"
 
-/* Makes the metatable `name`. `methods` becomes its __index, and `collect` its __gc; either may be NULL. */
-void csl_define_type(lua_State *L, const char *name, const luaL_Reg *methods, lua_CFunction collect);
-/* Pushes a zeroed userdata of that type. */
-void *csl_new_object(lua_State *L, size_t size, const char *name);
 /* Pushes the registry's table `name`, which is made with that __mode if there is none. */
 void csl_push_weak_table(lua_State *L, const char *name, const char *mode);
 /* Pushes a module. */
@@ -21,16 +18,7 @@ void csl_require(lua_State *L, const char *name);
  * empty. */
 void csl_set_histogram(lua_State *L, const char *name, const cistern_histogram *histogram);
 
-/* Pushes `true` and returns 1 if `error` is NULL. Otherwise it is csl_push_failure. */
-int csl_push_outcome(lua_State *L, cistern_error *error);
-/* Pushes `nil, message, code, details`, frees the error, and returns 4. */
-int csl_push_failure(lua_State *L, cistern_error *error);
-
-/* A pool's handle is a userdata that owns one reference. Lua's pool objects keep it in the field `handle`. */
-cistern_pool *csl_check_pool(lua_State *L, int index);
-/* NULL if the value is no pool handle. */
-cistern_pool *csl_test_pool(lua_State *L, int index);
-/* Pushes a new handle, with a reference of its own. */
+/* Pushes a new handle to the pool, with a reference of its own. */
 void csl_push_pool(lua_State *L, cistern_pool *pool);
 
 /* A signal is a userdata with the methods raise, lower and call. `loops.wait_signal` waits for one. */
@@ -51,7 +39,5 @@ void csl_open_values(lua_State *L);
 void csl_open_sql(lua_State *L);
 void csl_open_workers(lua_State *L);
 void csl_open_policy(lua_State *L);
-void csl_open_simulate(lua_State *L);
-void csl_open_load(lua_State *L);
 
 #endif

@@ -65,7 +65,5 @@ CISTERN_API int luaopen_cistern_core(lua_State *L) {
     csl_open_sql(L);
     csl_open_workers(L);
     csl_open_policy(L);
-    csl_open_simulate(L);
-    csl_open_load(L);
     return 1;
 }

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/value.h"
-#include "binding/numbers.h"
+#include "common/numbers.h"
 
 #define OPTIONS "cistern.options"
 

@@ -4,19 +4,6 @@
 #include "binding/exit.h"
 #include "binding/options.h"
 
-#define POOL "cistern.pool"
-
-cistern_pool *csl_test_pool(lua_State *L, int index) {
-    csl_pool_handle *handle = luaL_testudata(L, index, POOL);
-    return handle ? handle->pool : NULL;
-}
-
-cistern_pool *csl_check_pool(lua_State *L, int index) {
-    cistern_pool *pool = csl_test_pool(L, index);
-    luaL_argcheck(L, pool, index, "expected a pool's handle");
-    return pool;
-}
-
 static int collect(lua_State *L) {
     csl_pool_handle *handle = lua_touserdata(L, 1);
     if (handle->pool)
@@ -28,8 +15,8 @@ static int collect(lua_State *L) {
 
 static csl_pool_handle *new_handle(lua_State *L) {
     /* A worker's state can be handed a pool before it has loaded the module. */
-    csl_define_type(L, POOL, NULL, collect);
-    return csl_new_object(L, sizeof(csl_pool_handle), POOL);
+    csl_define_type(L, CSL_POOL, NULL, collect);
+    return csl_new_object(L, sizeof(csl_pool_handle), CSL_POOL);
 }
 
 void csl_push_pool(lua_State *L, cistern_pool *pool) {

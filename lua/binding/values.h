@@ -3,7 +3,7 @@
 #define CSL_VALUES_H
 
 #include "binding/binding.h"
-#include "binding/numbers.h"
+#include "common/numbers.h"
 
 /* Names in the registry. */
 #define CSL_JSON_ARRAY "cistern.json_array"   /* a metatable */

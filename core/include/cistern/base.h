@@ -1,7 +1,9 @@
-/* What the connection pool and the worker pool share: the clock, errors and histograms. */
+/* What the connection pool and the worker pool share: the clock, errors, threads and histograms. */
 #ifndef CISTERN_BASE_H
 #define CISTERN_BASE_H
 
+#include <pthread.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -42,6 +44,8 @@ typedef enum cistern_code {
 /* Never returns NULL. */
 CISTERN_API cistern_error *cistern_error_new(cistern_code code, const char *format, ...)
     __attribute__((format(printf, 2, 3), returns_nonnull));
+CISTERN_API cistern_error *cistern_error_newv(cistern_code code, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0), returns_nonnull));
 CISTERN_API void cistern_error_free(cistern_error *error);
 CISTERN_API cistern_code cistern_error_code(const cistern_error *error);
 /* The SQLSTATE, or the code in lower case, such as "query_timeout". */
@@ -51,6 +55,14 @@ CISTERN_API const char *cistern_error_message(const cistern_error *error);
  * server's "sqlstate", "severity", "detail", "hint", "position", "context", "schema", "table", "column",
  * "datatype", "constraint" and "routine". */
 CISTERN_API const char *cistern_error_detail(const cistern_error *error, const char *key);
+
+/* ---- Threads ---- */
+
+/* Starts a thread as cistern starts its own: it takes no signal that the host's loop is waiting for, and its
+ * end does not cross a fork or the exit. `name` is a string constant of at most 15 bytes. A `stack_size` of 0
+ * is the default. */
+CISTERN_API bool cistern_start_thread(pthread_t *thread, const char *name, size_t stack_size,
+                                      void *(*run)(void *), void *argument, cistern_error **error);
 
 /* ---- Histograms ---- */
 

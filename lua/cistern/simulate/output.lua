@@ -1,7 +1,7 @@
 -- How `simulate` and `tune` write figures, tables, JSON, files and progress.
 
 local cjson = require("cjson").new()
-local core = require "cistern.core"
+local simulator = require "cistern.simulator"
 
 local output = {}
 
@@ -132,7 +132,7 @@ end
 ---@param fraction? number
 ---@param label? string
 function output.progress(fraction, label)
-  if core.stderr_is_terminal() then
+  if simulator.stderr_is_terminal() then
     local filled = math.floor(math.min(fraction or 0, 1) * 30)
     local bar = fraction and ("[%s%s] %s"):format(("#"):rep(filled), ("-"):rep(30 - filled), label) or ""
     io.stderr:write("\r", bar, "\27[K")

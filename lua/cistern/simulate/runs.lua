@@ -1,7 +1,7 @@
 -- Runs pools through the simulator, side by side on threads, and waits for their outcomes.
 
-local core = require "cistern.core"
 local model = require "cistern.simulate.model"
+local simulator = require "cistern.simulator"
 
 local runs = { STUCK_AFTER = 10 }
 
@@ -81,7 +81,7 @@ local function start(setting, pool, spans)
   for n = 1, runs.limit(scenario.options) * setting.processes do
     scenario.holds[n] = model.hold(setting.model, n)
   end
-  return core.simulate(scenario)
+  return simulator.simulate(scenario)
 end
 
 -- No instruction budget stops a script inside a C function, so that shows only as a clock that stands still.

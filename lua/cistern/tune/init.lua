@@ -1,8 +1,8 @@
 -- Measures throughput against pool size on a real database, and makes a model of it for the simulator.
 
 local cistern = require "cistern"
-local core = require "cistern.core"
 local search = require "cistern.tune.search"
+local simulator = require "cistern.simulator"
 
 local tune = {}
 
@@ -184,7 +184,7 @@ function tune.run(plan)
     return nil, message
   end
   local sql = plan.sql or DEFAULT_SQL
-  local load = core.load(pool.handle)
+  local load = simulator.load(pool.handle)
   local result, failure = explore {
     plan = plan,
     pool = pool,

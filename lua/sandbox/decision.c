@@ -1,0 +1,207 @@
+/* Checks what a script returned, and turns it into options. Only raw access is used, so none of the script's
+ * code runs here. The pool's own parser judges each value. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/list.h"
+#include "base/text.h"
+#include "sandbox/sandbox.h"
+
+enum {
+    /* Far above any limit, to which the pool then clamps it. */
+    LARGEST_SIZE = 10000,
+    MOST_CLIENTS = 1024
+};
+
+typedef struct {
+    lua_State *L;
+    csl_decision *decision;
+    int min, max;
+} reader;
+
+static cistern_options *options_of(reader *r) {
+    if (!r->decision->options)
+        r->decision->options = cistern_options_new();
+    if (!r->decision->options)
+        luaL_error(r->L, "out of memory");
+    return r->decision->options;
+}
+
+static void refuse(lua_State *L, cistern_error *error) {
+    char message[CISTERN_TEXT_SIZE];
+    cs_text_copy(message, sizeof message, cistern_error_message(error));
+    cistern_error_free(error);
+    luaL_error(L, "bad decision: %s", message);
+}
+
+/* Each of these reads the value on top of the stack, whose key is below it. */
+
+static const char *key_in(lua_State *L, const char *where) {
+    if (lua_type(L, -2) != LUA_TSTRING)
+        luaL_error(L, "bad decision: %s has a key that is a %s, not a name", where, luaL_typename(L, -2));
+    return lua_tostring(L, -2);
+}
+
+static void expect(lua_State *L, const char *name, int type) {
+    if (lua_type(L, -1) != type)
+        luaL_error(L, "bad decision: %s must be a %s, not a %s", name, lua_typename(L, type),
+                   luaL_typename(L, -1));
+}
+
+static double read_number(lua_State *L, const char *name) {
+    expect(L, name, LUA_TNUMBER);
+    double number = lua_tonumber(L, -1);
+    if (!isfinite(number))
+        luaL_error(L, "bad decision: %s is %s", name, isnan(number) ? "not a number (NaN)" : "infinite");
+    return number;
+}
+
+/* Sizes come from arithmetic, so a fraction is rounded up. */
+static int read_size(lua_State *L, const char *name) {
+    double size = read_number(L, name);
+    if (size < 0)
+        luaL_error(L, "bad decision: %s is negative", name);
+    return (int)fmin(ceil(size - 1e-9), LARGEST_SIZE);
+}
+
+static const char *read_text(lua_State *L, const char *name, char buffer[32]) {
+    if (lua_type(L, -1) == LUA_TSTRING)
+        return lua_tostring(L, -1);
+    if (lua_isboolean(L, -1))
+        return lua_toboolean(L, -1) ? "true" : "false";
+    (void)snprintf(buffer, 32, "%.15g", read_number(L, name));
+    buffer[strcspn(buffer, ",")] = strchr(buffer, ',') ? '.' : '\0'; /* the host may have set a locale */
+    return buffer;
+}
+
+static void set(reader *r, const char *name, const char *value) {
+    cistern_error *error = NULL;
+    if (!cistern_options_set(options_of(r), name, value, &error))
+        refuse(r->L, error);
+}
+
+static int set_size(reader *r, const char *name) {
+    char text[32];
+    int size = read_size(r->L, name);
+    (void)snprintf(text, sizeof text, "%d", size);
+    set(r, name, text);
+    return size;
+}
+
+static void set_client(reader *r, const char *client, const char *key, const char *value) {
+    cistern_error *error = NULL;
+    if (!cistern_options_set_client(options_of(r), client, key, value, &error))
+        refuse(r->L, error);
+}
+
+static void read_clients(reader *r) {
+    lua_State *L = r->L;
+    char buffer[32];
+    int count = 0;
+    expect(L, "clients", LUA_TTABLE);
+    cistern_options_clear_clients(options_of(r));
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+        const char *client = key_in(L, "clients");
+        if (++count > MOST_CLIENTS)
+            luaL_error(L, "bad decision: more than %d client rules", MOST_CLIENTS);
+        expect(L, "a client's rule", LUA_TTABLE);
+        set_client(r, client, NULL, NULL);
+        for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+            const char *key = key_in(L, "a client's rule");
+            set_client(r, client, key, read_text(L, key, buffer));
+        }
+    }
+}
+
+static void read_budget(reader *r) {
+    lua_State *L = r->L;
+    if (!lua_istable(L, -1)) {
+        set_size(r, "budget.total");
+        return;
+    }
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+        if (strcmp(key_in(L, "budget"), "total") != 0)
+            luaL_error(L, "bad decision: a policy can set only a budget's total, not its \"%s\"",
+                       lua_tostring(L, -2));
+        set_size(r, "budget.total");
+    }
+}
+
+static void check_order(lua_State *L, const char *prefix, int min, int max) {
+    if (max != CISTERN_KEEP && min > max)
+        luaL_error(L, "bad decision: %smin (%d) is above %smax (%d)", prefix, min, prefix, max);
+}
+
+static void read_workers(lua_State *L, csl_decision *decision) {
+    expect(L, "workers", LUA_TTABLE);
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+        const char *key = key_in(L, "workers");
+        if (strcmp(key, "min") == 0)
+            decision->workers_min = read_size(L, "workers.min");
+        else if (strcmp(key, "max") == 0)
+            decision->workers_max = read_size(L, "workers.max");
+        else
+            luaL_error(L, "bad decision: workers has min and max, not \"%s\"", key);
+    }
+    if (decision->workers_max == 0)
+        luaL_error(L, "bad decision: workers.max must be at least 1");
+    check_order(L, "workers.", decision->workers_min, decision->workers_max);
+}
+
+static void read_entry(reader *r) {
+    static const char *const keys[] = {"min",     "max",    "max_waiting", "pipeline", "acquire_timeout",
+                                       "clients", "budget", "workers",     "reason"};
+    lua_State *L = r->L;
+    const char *key = key_in(L, "it");
+    char buffer[32];
+    if (strcmp(key, "min") == 0) {
+        r->min = set_size(r, key);
+    } else if (strcmp(key, "max") == 0) {
+        r->max = set_size(r, key);
+    } else if (strcmp(key, "max_waiting") == 0 || strcmp(key, "pipeline") == 0 ||
+               strcmp(key, "acquire_timeout") == 0) {
+        set(r, key, read_text(L, key, buffer));
+    } else if (strcmp(key, "clients") == 0) {
+        read_clients(r);
+    } else if (strcmp(key, "budget") == 0) {
+        read_budget(r);
+    } else if (strcmp(key, "workers") == 0) {
+        read_workers(L, r->decision);
+    } else if (strcmp(key, "reason") == 0) {
+        expect(L, key, LUA_TSTRING);
+        if (*lua_tostring(L, -1))
+            csl_copy_line(r->decision->reason, sizeof r->decision->reason, lua_tostring(L, -1));
+    } else {
+        luaL_error(L, "bad decision: a policy cannot set \"%s\"; did you mean \"%s\"?", key,
+                   cs_text_nearest(key, keys, CS_COUNT(keys)));
+    }
+}
+
+void csl_read_decision(lua_State *L, csl_decision *decision) {
+    if (!lua_toboolean(L, -1))
+        return;
+    if (!lua_istable(L, -1))
+        luaL_error(L, "bad decision: a policy returns a table or nothing, not a %s", luaL_typename(L, -1));
+    reader r = {L, decision, CISTERN_KEEP, CISTERN_KEEP};
+    cs_text_copy(decision->reason, sizeof decision->reason, "policy");
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
+        read_entry(&r);
+    check_order(L, "", r.min, r.max);
+}
+
+static int read_protected(lua_State *L) {
+    csl_read_decision(L, lua_touserdata(L, 1));
+    return 0;
+}
+
+int csl_check_decision(lua_State *L) {
+    csl_decision decision = {.workers_min = CISTERN_KEEP, .workers_max = CISTERN_KEEP};
+    lua_settop(L, 1);
+    lua_pushcfunction(L, read_protected);
+    lua_pushlightuserdata(L, &decision);
+    lua_pushvalue(L, 1);
+    int status = lua_pcall(L, 2, 0, 0);
+    cistern_options_free(decision.options);
+    return status != 0;
+}

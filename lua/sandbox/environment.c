@@ -1,0 +1,159 @@
+/* What a script can reach: the functions that prelude.lua keeps, and the policy library.
+ *
+ * The library is built into the binary, so a policy loads the same wherever cistern is installed and
+ * whichever user it runs as.
+ */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/list.h"
+#include "base/text.h"
+#include "base/value.h"
+#include "sandbox/sandbox.h"
+
+#define MODULES(X)                                                                                           \
+    X(init)                                                                                                  \
+    X(adaptive)                                                                                              \
+    X(baseline)                                                                                              \
+    X(calendar) X(civil) X(combine) X(curves) X(demand) X(meter) X(options) X(search) X(window) X(zone)
+
+#define EMBED(name, path)                                                                                    \
+    __asm__(".pushsection .rodata\n.globl csl_text_" #name "\n.hidden csl_text_" #name "\ncsl_text_" #name   \
+            ":\n.incbin \"" path "\"\n.byte 0\n.popsection");                                                \
+    extern const char csl_text_##name[];
+#define EMBED_MODULE(name) EMBED(name, "lua/cistern/policy/" #name ".lua")
+#define LIST_MODULE(name) {"cistern.policy." #name, csl_text_##name},
+
+EMBED(prelude, "lua/sandbox/prelude.lua")
+MODULES(EMBED_MODULE)
+
+static const struct { const char *name, *text; } modules[] = {MODULES(LIST_MODULE)};
+
+static int compile(lua_State *L, const char *name, const char *text) {
+    if (luaL_loadbuffer(L, text, strlen(text), lua_pushfstring(L, "=%s", name)) != 0)
+        return lua_error(L);
+    return 1;
+}
+
+static int find_module(lua_State *L) {
+    const char *name = luaL_checkstring(L, 1);
+    for (size_t i = 0; i < CS_COUNT(modules); i++) {
+        if (strcmp(name, modules[i].name) == 0)
+            return compile(L, name, modules[i].text);
+    }
+    return 0;
+}
+
+static int now(lua_State *L) {
+    lua_pushnumber(L, csl_sandbox_of(L)->time);
+    return 1;
+}
+
+static int wake_in(lua_State *L) {
+    csl_sandbox *box = csl_sandbox_of(L);
+    double seconds = luaL_checknumber(L, 1);
+    if (seconds > 0)
+        box->wake = fmin(box->wake, box->time + seconds);
+    return 0;
+}
+
+static int count_peers(lua_State *L) {
+    csl_sandbox_of(L)->wants_peers = true;
+    return 0;
+}
+
+static int log_line(lua_State *L) {
+    csl_sandbox *box = csl_sandbox_of(L);
+    const char *line = luaL_checkstring(L, 1);
+    if (box->log_count < CSL_LOG_LINES)
+        csl_copy_line(box->log[box->log_count++], CISTERN_TEXT_SIZE, line);
+    return 0;
+}
+
+static int duration(lua_State *L) {
+    const char *name = luaL_checkstring(L, 1), *text = luaL_checkstring(L, 2);
+    cs_time length;
+    cistern_error *error = NULL;
+    if (cs_parse_duration(name, text, &length, &error)) {
+        lua_pushnumber(L, cs_to_seconds(length));
+        return 1;
+    }
+    char message[CISTERN_TEXT_SIZE];
+    cs_text_copy(message, sizeof message, cistern_error_message(error));
+    cistern_error_free(error);
+    lua_pushnil(L);
+    lua_pushstring(L, message);
+    return 2;
+}
+
+static int nearest(lua_State *L) {
+    const char *name = luaL_checkstring(L, 1), *candidates[LUA_MINSTACK];
+    size_t count = 0;
+    luaL_checktype(L, 2, LUA_TTABLE);
+    for (; count < lua_rawlen(L, 2) && count < CS_COUNT(candidates); count++) {
+        lua_rawgeti(L, 2, (int)count + 1);
+        candidates[count] = luaL_checkstring(L, -1);
+    }
+    lua_pushstring(L, cs_text_nearest(name, candidates, count));
+    return 1;
+}
+
+enum {
+    LARGEST_ZONE = 1 << 16
+};
+
+/* The only file that a script can read is a time zone. A name has no dot, so it stays in their directory. */
+static int read_zone(lua_State *L) {
+    static const char allowed[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789/_+-";
+    const char *name = luaL_checkstring(L, 1), *directory = getenv("TZDIR");
+    if (name[strspn(name, allowed)] != '\0')
+        return 0;
+    const char *path = lua_pushfstring(L, "%s/%s", directory ? directory : "/usr/share/zoneinfo", name);
+    char *copy = lua_newuserdata(L, LARGEST_ZONE);
+    size_t length = 0;
+    char *data = csl_read_file(path, &length, NULL);
+    bool found = data && length <= LARGEST_ZONE && strncmp(data, "TZif", 4) == 0;
+    if (found)
+        memcpy(copy, data, length);
+    free(data);
+    if (found)
+        lua_pushlstring(L, copy, length);
+    return found;
+}
+
+/* Opening LuaJIT's `jit` library would start the compiler, in whose code no hook fires. */
+static const luaL_Reg libraries[] = {
+    {"_G", luaopen_base},   {"string", luaopen_string}, {"table", luaopen_table},
+    {"math", luaopen_math}, {"os", luaopen_os},
+};
+
+static const luaL_Reg host[] = {
+    {"find_module", find_module},
+    {"now", now},
+    {"count_peers", count_peers},
+    {"wake_in", wake_in},
+    {"log", log_line},
+    {"duration", duration},
+    {"nearest", nearest},
+    {"read_zone", read_zone},
+    {"check_decision", csl_check_decision},
+    {NULL, NULL},
+};
+
+int csl_environment_open(lua_State *L) {
+    const uint64_t *seed = lua_touserdata(L, 1);
+    for (size_t i = 0; i < CS_COUNT(libraries); i++) {
+        lua_pushcfunction(L, libraries[i].func);
+        lua_call(L, 0, 1);
+        lua_setglobal(L, libraries[i].name);
+    }
+    compile(L, "prelude", csl_text_prelude);
+    lua_newtable(L);
+    luaL_setfuncs(L, host, 0);
+    lua_pushinteger(L, (lua_Integer)(*seed >> 32 ^ (*seed & UINT32_MAX)));
+    lua_getglobal(L, "_G");
+    lua_call(L, 3, 1);
+    lua_setfield(L, LUA_REGISTRYINDEX, "windows");
+    return 0;
+}

@@ -1,0 +1,205 @@
+/* Turns an observation into the table that a script is given. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/list.h"
+#include "sandbox/sandbox.h"
+
+static void set_increase(lua_State *L, const char *name, uint64_t before, uint64_t after) {
+    csl_set_integer(L, name, (int64_t)(after - before));
+}
+
+static double ratio(double amount, double whole) {
+    return whole > 0 ? amount / whole : 0;
+}
+
+static double quantile_between(const cistern_histogram *before, const cistern_histogram *after,
+                               double quantile) {
+    cistern_histogram added = {.count = after->count - before->count};
+    for (int i = 0; i < CISTERN_BUCKETS; i++)
+        added.buckets[i] = after->buckets[i] - before->buckets[i];
+    return cistern_histogram_quantile(&added, quantile);
+}
+
+/* Pushes the table that the one on top has under `name`, making it if need be. */
+static void enter(lua_State *L, const char *name) {
+    lua_getfield(L, -1, name);
+    if (lua_istable(L, -1))
+        return;
+    lua_pop(L, 1);
+    lua_newtable(L);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, -3, name);
+}
+
+static void set_option(lua_State *L, const char *name, const char *text) {
+    if (strcmp(text, "true") == 0 || strcmp(text, "false") == 0) {
+        csl_set_boolean(L, name, text[0] == 't');
+        return;
+    }
+    lua_pushstring(L, text);
+    if (lua_isnumber(L, -1)) {
+        double number = lua_tonumber(L, -1);
+        lua_pop(L, 1);
+        if (number == floor(number) && fabs(number) < 1e15)
+            lua_pushinteger(L, (lua_Integer)number);
+        else
+            lua_pushnumber(L, number);
+    }
+    lua_setfield(L, -2, name);
+}
+
+static void add_client_setting(void *context, const char *client, const char *name, const char *value) {
+    lua_State *L = context;
+    if (!client)
+        return;
+    enter(L, "clients");
+    enter(L, client);
+    if (name)
+        set_option(L, name, value);
+    lua_pop(L, 2);
+}
+
+void csl_push_settings(lua_State *L, const cistern_options *options) {
+    static const char *const visible[] = {
+        "min", "max", "limit", "max_waiting", "acquire_timeout", "pipeline", "query_timeout"};
+    lua_createtable(L, 0, CS_COUNT(visible) + 1);
+    if (!options)
+        return;
+    for (size_t i = 0; i < CS_COUNT(visible); i++) {
+        const char *text = cistern_options_get(options, visible[i]);
+        if (text)
+            set_option(L, visible[i], text);
+    }
+    const char *total = cistern_options_get(options, "budget.total");
+    if (total && strtol(total, NULL, 10) > 0) {
+        enter(L, "budget");
+        set_option(L, "total", total);
+        lua_pop(L, 1);
+    }
+    cistern_options_each(options, add_client_setting, L);
+}
+
+static void push_client(lua_State *L, const cistern_client_info *now, const cistern_client_info *before,
+                        double interval) {
+    static const cistern_client_info nothing;
+    if (!before || before->acquired > now->acquired)
+        before = &nothing;
+    double served = (double)(now->acquired - before->acquired);
+    lua_createtable(L, 0, 8);
+    csl_set_integer(L, "busy", now->busy);
+    csl_set_integer(L, "waiting", now->waiting);
+    csl_set_number(L, "throughput", ratio(served, interval));
+    csl_set_number(L, "wait_mean", ratio(now->wait_seconds - before->wait_seconds, served));
+    csl_set_number(L, "hold_mean", ratio(now->hold_seconds - before->hold_seconds, served));
+    set_increase(L, "timeouts", before->timeouts, now->timeouts);
+    set_increase(L, "rejected", before->rejected, now->rejected);
+    set_increase(L, "violations", before->violations, now->violations);
+}
+
+/* The pool lists its clients in a steady order, so the search starts where the last one ended. */
+static const cistern_client_info *find_earlier(const csl_observation *seen, const char *name, size_t *next) {
+    for (size_t tried = 0; tried < seen->earlier_client_count; tried++) {
+        const cistern_client_info *client = &seen->earlier_clients[(*next)++ % seen->earlier_client_count];
+        if (strcmp(client->name, name) == 0)
+            return client;
+    }
+    return NULL;
+}
+
+static void push_workers(lua_State *L, const csl_workers_view *workers, double interval) {
+    const cistern_workers_stats *before = workers->before, *after = workers->after;
+    double runs = (double)(after->run.count - before->run.count);
+    /* A run is counted when it ends, so one that is still going shows only as an active thread. */
+    double busy = fmax(ratio(after->run.sum - before->run.sum, interval), (double)after->active);
+
+    lua_createtable(L, 0, 16);
+    csl_set_integer(L, "min", after->min);
+    csl_set_integer(L, "max", after->max);
+    csl_set_integer(L, "limit", after->limit);
+    csl_set_integer(L, "threads", after->threads);
+    csl_set_integer(L, "active", after->active);
+    csl_set_integer(L, "idle", after->idle);
+    csl_set_integer(L, "queued", after->queued);
+    csl_set_number(L, "oldest_wait", after->oldest_wait);
+    csl_set_number(L, "utilization", fmin(1, ratio(busy, (double)after->max)));
+    csl_set_number(L, "throughput", ratio(runs, interval));
+    csl_set_number(L, "run_mean", ratio(after->run.sum - before->run.sum, runs));
+    csl_set_number(L, "wait_p99", quantile_between(&before->wait, &after->wait, 0.99));
+    set_increase(L, "rejected", before->rejected, after->rejected);
+    set_increase(L, "failed", before->failed, after->failed);
+}
+
+static void set_pool_figures(lua_State *L, const cistern_stats *before, const cistern_stats *after,
+                             const cistern_sample *sample) {
+    csl_set_integer(L, "min", after->min);
+    csl_set_integer(L, "max", after->max);
+    csl_set_integer(L, "limit", after->limit);
+    csl_set_integer(L, "total", after->total);
+    csl_set_integer(L, "idle", after->idle);
+    csl_set_integer(L, "busy", after->busy);
+    csl_set_integer(L, "connecting", after->connecting);
+    csl_set_integer(L, "waiting", after->waiting);
+    csl_set_integer(L, "max_waiting", after->max_waiting);
+    csl_set_boolean(L, "down", after->down);
+    csl_set_boolean(L, "paused", after->paused);
+    csl_set_boolean(L, "overridden", after->override_left > 0);
+
+    csl_set_number(L, "interval", sample->interval);
+    csl_set_number(L, "arrival_rate", sample->arrival_rate);
+    csl_set_number(L, "throughput", sample->throughput);
+    csl_set_number(L, "utilization", sample->utilization);
+    csl_set_number(L, "concurrency", ratio(after->busy_seconds - before->busy_seconds, sample->interval));
+    csl_set_number(L, "hold_mean", sample->hold_mean);
+    csl_set_number(L, "hold_p50", quantile_between(&before->hold, &after->hold, 0.5));
+    csl_set_number(L, "wait_p50", sample->wait_p50);
+    csl_set_number(L, "wait_p99", sample->wait_p99);
+    csl_set_number(L, "oldest_wait", sample->oldest_wait);
+    csl_set_integer(L, "timeouts", (int64_t)sample->timeouts);
+    csl_set_integer(L, "rejected", (int64_t)sample->rejected);
+    csl_set_integer(L, "errors", (int64_t)sample->errors);
+    set_increase(L, "opened", before->opened, after->opened);
+    set_increase(L, "connect_errors", before->connect_errors, after->connect_errors);
+}
+
+void csl_push_sample(lua_State *L, const csl_observation *seen, const cistern_sample *sample) {
+    lua_createtable(L, 0, 34);
+    csl_set_number(L, "time", seen->time);
+    set_pool_figures(L, seen->before, seen->after, sample);
+
+    csl_push_settings(L, seen->configured);
+    if (seen->workers.after) {
+        enter(L, "workers");
+        csl_set_integer(L, "min", seen->workers.configured_min);
+        csl_set_integer(L, "max", seen->workers.configured_max);
+        lua_pop(L, 1);
+    }
+    lua_setfield(L, -2, "configured");
+
+    lua_createtable(L, 0, (int)seen->client_count);
+    for (size_t i = 0, next = 0; i < seen->client_count; i++) {
+        const cistern_client_info *client = &seen->clients[i];
+        push_client(L, client, find_earlier(seen, client->name, &next), sample->interval);
+        lua_setfield(L, -2, client->name);
+    }
+    lua_setfield(L, -2, "clients");
+
+    if (seen->workers.after) {
+        push_workers(L, &seen->workers, sample->interval);
+        lua_setfield(L, -2, "workers");
+    }
+    if (seen->server.present) {
+        int64_t room = seen->server.max_connections - seen->server.used;
+        csl_set_integer(L, "server", room > 0 ? room : 0);
+    }
+    if (seen->server.counted_peers)
+        csl_set_integer(L, "peers", seen->server.peers);
+    if (seen->after->fleet_total > 0) {
+        enter(L, "fleet");
+        csl_set_integer(L, "members", seen->after->fleet_members);
+        csl_set_integer(L, "total", seen->after->fleet_total);
+        csl_set_integer(L, "share", seen->after->fleet_share);
+        lua_pop(L, 1);
+    }
+}

@@ -1,0 +1,265 @@
+/* Bounds what a script can spend: memory, instructions and, under supervision, processor time.
+ *
+ * No hook fires inside a C function such as a backtracking pattern, and a thread cannot be killed. So a
+ * supervised call has a thread of its own, which touches only the sandbox and can be left to run.
+ */
+#include "sandbox/sandbox.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+enum {
+    MEMORY_CAP = 16 << 20,
+    /* LuaJIT does not collect when an allocation fails, so garbage gets room above the cap. */
+    ALLOCATION_CAP = 2 * MEMORY_CAP,
+    INSTRUCTION_BUDGET = 5000000,
+    HOOK_PERIOD = 100,
+    LOWEST_PRIORITY = 19
+};
+
+/* Processor time, so that a loaded or suspended machine does not condemn a sound script. */
+#define PATIENCE CS_SECOND
+#define LOOK_EVERY (50 * CS_MILLISECOND)
+
+#define OVER_MEMORY "the script passed its memory cap of 16 MB"
+#define STUCK "the script is stuck in a C function, such as a pattern that backtracks"
+
+static void *allocate(void *context, void *block, size_t old_size, size_t size) {
+    csl_sandbox *box = context;
+    size_t others = box->memory - (block ? old_size : 0);
+    void *moved = NULL;
+    if (size == 0)
+        free(block);
+    else if (size > ALLOCATION_CAP - others || !(moved = realloc(block, size)))
+        return NULL;
+    box->memory = others + size;
+    return moved;
+}
+
+csl_sandbox *csl_sandbox_of(lua_State *L) {
+    void *box;
+    lua_getallocf(L, &box);
+    return box;
+}
+
+static bool note_line(csl_sandbox *box, lua_State *L, lua_Debug *frame) {
+    if (!lua_getinfo(L, "Sl", frame) || strcmp(frame->source, "=" CSL_CHUNK) != 0)
+        return false;
+    box->line = frame->currentline;
+    return true;
+}
+
+static const char *cause_to_stop(csl_sandbox *box, lua_State *L) {
+    box->instructions += HOOK_PERIOD;
+    if (box->instructions > INSTRUCTION_BUDGET)
+        return "the script passed its budget of 5 million instructions";
+    if (box->stack_top - (uintptr_t)__builtin_frame_address(0) > CSL_STACK_CAP)
+        return "C stack overflow";
+    if (box->memory > MEMORY_CAP)
+        lua_gc(L, LUA_GCCOLLECT, 0);
+    box->out_of_memory = box->memory > MEMORY_CAP;
+    if (box->out_of_memory)
+        return OVER_MEMORY;
+    return atomic_load(&box->abandoned) ? STUCK : NULL;
+}
+
+static void watch(lua_State *L, lua_Debug *event) {
+    csl_sandbox *box = csl_sandbox_of(L);
+    if (event->event == LUA_HOOKLINE) {
+        note_line(box, L, event);
+        return;
+    }
+    if (!box->stopped) {
+        box->stopped = cause_to_stop(box, L);
+        if (!box->stopped)
+            return;
+        lua_Debug frame;
+        for (int level = 0; level < 32 && lua_getstack(L, level, &frame) && !note_line(box, L, &frame);)
+            level++;
+        /* From here on each instruction raises, so the error gets out of any pcall. */
+        lua_sethook(L, watch, LUA_MASKCOUNT, 1);
+    }
+    lua_pushboolean(L, false);
+    lua_error(L);
+}
+
+static int protect(csl_sandbox *box, lua_CFunction step, void *argument) {
+    lua_State *L = box->L;
+    box->instructions = 0;
+    box->stack_top = (uintptr_t)__builtin_frame_address(0);
+    box->stopped = NULL;
+    box->out_of_memory = false;
+    box->line = 0;
+    lua_settop(L, 0);
+    lua_sethook(L, watch, LUA_MASKCOUNT | (box->trace_lines ? LUA_MASKLINE : 0), HOOK_PERIOD);
+#if CSL_LUAJIT
+    return lua_cpcall(L, step, argument);
+#else
+    lua_pushcfunction(L, step);
+    lua_pushlightuserdata(L, argument);
+    return lua_pcall(L, 1, 0, 0);
+#endif
+}
+
+static bool conclude(csl_sandbox *box, int status, const char *path, cistern_error **error) {
+    if (status == 0 && !box->stopped)
+        return true;
+    char text[2 * CISTERN_TEXT_SIZE];
+    const char *cause = "the script raised an error that is not a string";
+    if (box->stopped) {
+        cause = box->stopped;
+    } else if (status == LUA_ERRMEM) {
+        box->out_of_memory = true;
+        cause = OVER_MEMORY;
+    } else if (lua_type(box->L, -1) == LUA_TSTRING) {
+        csl_copy_line(text, sizeof text, lua_tostring(box->L, -1));
+        cause = text;
+    }
+    size_t prefix = strlen(CSL_CHUNK);
+    if (strncmp(cause, CSL_CHUNK ":", prefix + 1) == 0)
+        return cs_fail(error, CISTERN_INVALID, "%s%s", path, cause + prefix);
+    if (box->line > 0)
+        return cs_fail(error, CISTERN_INVALID, "%s:%d: %s", path, box->line, cause);
+    return cs_fail(error, CISTERN_INVALID, "%s: %s", path, cause);
+}
+
+bool csl_sandbox_do(csl_sandbox *box, lua_CFunction step, void *argument, const char *path,
+                    cistern_error **error) {
+    if (csl_sandbox_is_stuck(box))
+        return cs_fail(error, CISTERN_INVALID, "%s: " STUCK, path);
+    atomic_store(&box->abandoned, false);
+    return conclude(box, protect(box, step, argument), path, error);
+}
+
+csl_sandbox *csl_sandbox_new(uint64_t seed, cistern_error **error) {
+    csl_sandbox *box = calloc(1, sizeof *box);
+    if (box)
+        box->L = lua_newstate(allocate, box);
+    if (!box || !box->L) {
+        free(box);
+        cs_fail(error, CISTERN_NO_RESOURCES, "cannot make a Lua state for the policy%s",
+                CSL_LUAJIT ? ": out of memory, or LuaJIT was built without GC64" : ": out of memory");
+        return NULL;
+    }
+    atomic_init(&box->references, 1);
+    box->wake = INFINITY;
+    if (csl_sandbox_do(box, csl_environment_open, &seed, "the policy sandbox", error))
+        return box;
+    csl_sandbox_free(box);
+    return NULL;
+}
+
+void csl_sandbox_free(csl_sandbox *box) {
+    if (!box || atomic_fetch_sub(&box->references, 1) > 1)
+        return;
+    lua_close(box->L);
+    free(box);
+}
+
+bool csl_sandbox_is_stuck(csl_sandbox *box) {
+    return atomic_load(&box->references) > 1;
+}
+
+/* A default stack follows `ulimit -s` and the C library, and may be too small for a script's recursion to
+ * reach the depth at which it is stopped. */
+bool csl_policy_start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                             cistern_error **error) {
+    return cistern_start_thread(thread, name, CSL_STACK_SIZE, run, argument, error);
+}
+
+/* ---- Supervision ---- */
+
+/* Whichever side is the last to need a call frees it. */
+typedef struct {
+    csl_sandbox *box;
+    lua_CFunction step;
+    pthread_mutex_t lock; /* guards the fields below */
+    pthread_cond_t ended;
+    pid_t thread_id;
+    bool done, left;
+    int status;
+} call;
+
+static void free_call(call *c) {
+    pthread_mutex_destroy(&c->lock);
+    pthread_cond_destroy(&c->ended);
+    free(c);
+}
+
+static void *make_call(void *argument) {
+    call *c = argument;
+    pthread_mutex_lock(&c->lock);
+    c->thread_id = gettid();
+    pthread_mutex_unlock(&c->lock);
+    int status = protect(c->box, c->step, NULL);
+    pthread_mutex_lock(&c->lock);
+    c->status = status;
+    c->done = true;
+    bool left = c->left;
+    pthread_cond_signal(&c->ended);
+    pthread_mutex_unlock(&c->lock);
+    if (left) {
+        csl_sandbox_free(c->box);
+        free_call(c);
+    }
+    return NULL;
+}
+
+static cs_time time_spent(pthread_t thread) {
+    clockid_t clock;
+    struct timespec spent;
+    if (pthread_getcpuclockid(thread, &clock) != 0 || clock_gettime(clock, &spent) != 0)
+        return 0;
+    return spent.tv_sec * CS_SECOND + spent.tv_nsec;
+}
+
+/* False if the call was left to its thread, which then gives way to all other work. */
+static bool await(call *c, pthread_t thread) {
+    pthread_mutex_lock(&c->lock);
+    while (!c->done && (!c->thread_id || time_spent(thread) < PATIENCE))
+        cs_cond_wait_until(&c->ended, &c->lock, cs_now() + LOOK_EVERY);
+    bool done = c->done;
+    if (!done) {
+        c->left = true;
+        atomic_fetch_add(&c->box->references, 1);
+        atomic_store(&c->box->abandoned, true);
+        setpriority(PRIO_PROCESS, (id_t)c->thread_id, LOWEST_PRIORITY); /* on Linux, of that thread alone */
+        pthread_detach(thread);
+    }
+    pthread_mutex_unlock(&c->lock);
+    return done;
+}
+
+bool csl_sandbox_supervise(csl_sandbox *box, lua_CFunction step, const char *path, cistern_error **error) {
+    call *c = malloc(sizeof *c);
+    if (!c)
+        return cs_fail_memory(error);
+    *c = (call){.box = box, .step = step, .lock = PTHREAD_MUTEX_INITIALIZER};
+    cs_cond_init(&c->ended);
+    pthread_t thread;
+    if (!csl_policy_start_thread(&thread, "cistern-script", make_call, c, error)) {
+        free_call(c);
+        return false;
+    }
+    if (!await(c, thread))
+        return cs_fail(error, CISTERN_INVALID, "%s: " STUCK, path);
+    pthread_join(thread, NULL);
+    int status = c->status;
+    free_call(c);
+    return conclude(box, status, path, error);
+}
+
+void csl_copy_line(char *to, size_t size, const char *from) {
+    cs_text_copy(to, size, from);
+    for (; *to; to++) {
+        if ((unsigned char)*to < ' ' || *to == '\x7F')
+            *to = ' ';
+    }
+}

@@ -1,0 +1,70 @@
+/* What the parts of the sandbox share. policy.h is its face to the rest of the binding. */
+#ifndef CSL_SANDBOX_SANDBOX_H
+#define CSL_SANDBOX_SANDBOX_H
+
+#include <stdatomic.h>
+
+#include "common/fields.h"
+#include "sandbox/policy.h"
+
+/* The script's chunk name. Lua cuts long names short, so messages get the real path afterwards. */
+#define CSL_CHUNK "policy"
+
+enum {
+    CSL_LOG_LINES = 16, /* in one call; later ones are dropped */
+    /* LuaJIT does not count nested C calls, so recursion through string.gsub would overrun any stack. The
+     * depth is checked every 100 instructions, and each of those can take 9 kB more. */
+    CSL_STACK_CAP = 1 << 20,
+    CSL_STACK_SIZE = 4 * CSL_STACK_CAP
+};
+
+/* A Lua state with a memory cap and an instruction budget. While a supervised call is out, the fields that
+ * are not atomic belong to its thread. */
+typedef struct {
+    lua_State *L;
+    atomic_int references; /* the owner, and a call that is out */
+    atomic_bool abandoned; /* the owner has stopped waiting for that call */
+    size_t memory;
+    long instructions;
+    uintptr_t stack_top; /* of the C stack, as the call began */
+    const char *stopped; /* why the call is being ended; a script cannot catch that for good */
+    bool out_of_memory;  /* in the latest call */
+    bool trace_lines;
+    int line;    /* the script's last line that is known to have run, or 0 */
+    double time; /* what os.time gives */
+    double wake; /* the earliest time that the script asked to run at, or INFINITY */
+    bool wants_peers;
+    int log_count;
+    char log[CSL_LOG_LINES][CISTERN_TEXT_SIZE];
+} csl_sandbox;
+
+csl_sandbox *csl_sandbox_new(uint64_t seed, cistern_error **error);
+void csl_sandbox_free(csl_sandbox *box);
+csl_sandbox *csl_sandbox_of(lua_State *L);
+/* Whether an abandoned call is still running. Nothing else may be done with the sandbox until it ends. */
+bool csl_sandbox_is_stuck(csl_sandbox *box);
+/* Runs `step` protected, with `argument` as a light userdata. Errors name the file `path`. */
+bool csl_sandbox_do(csl_sandbox *box, lua_CFunction step, void *argument, const char *path,
+                    cistern_error **error);
+/* The same on a thread that can be left behind, which is why the step has no argument. */
+bool csl_sandbox_supervise(csl_sandbox *box, lua_CFunction step, const char *path, cistern_error **error);
+
+/* Builds the globals that a script sees. Its argument points at the seed. */
+int csl_environment_open(lua_State *L);
+
+/* A regular file of up to 1 MB, with a terminator added. */
+char *csl_read_file(const char *path, size_t *length, cistern_error **error);
+
+/* Pushes the sample, without its `params`. */
+void csl_push_sample(lua_State *L, const csl_observation *seen, const cistern_sample *sample);
+/* Pushes the settings that a policy may see, in the form that a decision has. */
+void csl_push_settings(lua_State *L, const cistern_options *options);
+/* Reads the value on top of the stack without running any of the script's code, and raises if it is no
+ * decision. `decision->options` is the caller's to free, either way. */
+void csl_read_decision(lua_State *L, csl_decision *decision);
+/* For Lua: takes a decision, and returns what is wrong with it, or nothing. */
+int csl_check_decision(lua_State *L);
+/* Copies what fits of a script's text, as one line. */
+void csl_copy_line(char *to, size_t size, const char *from);
+
+#endif

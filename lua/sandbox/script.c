@@ -1,0 +1,96 @@
+/* Reads a policy file. What it gives the sandbox is text with no byte order mark and no `#!` line. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "sandbox/sandbox.h"
+
+enum {
+    LARGEST_FILE = 1 << 20
+};
+
+static char *read_open(int fd, size_t *length, const char **cause) {
+    struct stat status;
+    if (fstat(fd, &status) != 0)
+        return NULL;
+    if (!S_ISREG(status.st_mode) || status.st_size > LARGEST_FILE) {
+        *cause = S_ISREG(status.st_mode) ? "it is larger than 1 MB" : "it is not a file";
+        return NULL;
+    }
+    size_t size = (size_t)status.st_size;
+    char *text = malloc(size + 1);
+    ssize_t got = 1;
+    for (*length = 0; text && *length < size && got > 0; *length += (size_t)got) {
+        got = TEMP_FAILURE_RETRY(read(fd, text + *length, size - *length));
+        if (got < 0) {
+            free(text);
+            return NULL;
+        }
+    }
+    if (text)
+        text[*length] = '\0';
+    return text;
+}
+
+char *csl_read_file(const char *path, size_t *length, cistern_error **error) {
+    const char *cause = NULL;
+    char buffer[128];
+    /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    char *text = fd < 0 ? NULL : read_open(fd, length, &cause);
+    if (!text)
+        cs_fail(error, CISTERN_INVALID, "cannot read %s: %s", path,
+                cause ? cause : strerror_r(errno, buffer, sizeof buffer));
+    if (fd >= 0)
+        close(fd);
+    return text;
+}
+
+static void drop_preamble(csl_script *script) {
+    size_t skip = strncmp(script->text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    if (script->text[skip] == '#')
+        skip += strcspn(script->text + skip, "\r\n");
+    script->length -= skip;
+    memmove(script->text, script->text + skip, script->length + 1);
+}
+
+bool csl_script_read(csl_script *script, const char *path, cistern_error **error) {
+    *script = (csl_script){0};
+    script->text = csl_read_file(path, &script->length, error);
+    if (!script->text)
+        return false;
+    script->path = strdup(path);
+    if (!script->path) {
+        csl_script_clear(script);
+        return cs_fail_memory(error);
+    }
+    (void)snprintf(script->hash, sizeof script->hash, "%016" PRIx64,
+                   cs_text_hash(script->text, script->length));
+    drop_preamble(script);
+    return true;
+}
+
+bool csl_script_copy(csl_script *to, const csl_script *from, cistern_error **error) {
+    *to = *from;
+    to->path = strdup(from->path);
+    to->text = malloc(from->length + 1);
+    if (!to->path || !to->text) {
+        csl_script_clear(to);
+        return cs_fail_memory(error);
+    }
+    memcpy(to->text, from->text, from->length + 1);
+    return true;
+}
+
+void csl_script_clear(csl_script *script) {
+    free(script->path);
+    free(script->text);
+    *script = (csl_script){0};
+}
