@@ -1,7 +1,7 @@
 -- The HTML report of a rehearsal.
 
 local output = require "cistern.simulate.output"
-local page = require "cistern.simulate.page"
+local page = require "cistern.html.page"
 local summary = require "cistern.simulate.summary"
 
 local report = {}

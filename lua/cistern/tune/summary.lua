@@ -1,7 +1,7 @@
 -- Shows the result of `tune`: for the terminal, as JSON and as a page.
 
 local output = require "cistern.simulate.output"
-local page = require "cistern.simulate.page"
+local page = require "cistern.html.page"
 
 local summary = {}
 
