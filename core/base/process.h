@@ -11,7 +11,7 @@ typedef enum {
     CS_FORK_POOLS,     /* the list of pools, then each one's `control`, then its `lock` */
     CS_FORK_FUTURES,   /* who waits for which task */
     CS_FORK_SIGNALS,   /* who waits for which signal */
-    CS_FORK_LOOPS,     /* a thread's own loop and shortcut, which the child forgets */
+    CS_FORK_LOOPS,     /* a thread's own loop, which the child forgets */
     CS_FORK_INNERMOST, /* those of cistern_hold_over_forks */
     CS_FORK_RANKS
 } cs_fork_rank;

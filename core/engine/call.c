@@ -91,7 +91,7 @@ void cistern_call_free(cistern_call *call) {
         cs_loop_settle();
     }
     if (call->lingers && call->epoch == cs_fork_epoch()) {
-        cs_lock_own(call->pool);
+        cs_lock(call->pool);
         call->pool->lingerers--;
         call->pool->pins--;
         cs_unlock_and_settle(call->pool);

@@ -53,12 +53,6 @@ static bool needs_reset_locked(const cs_connection *connection) {
            (connection->used && connection->pool->settings->reset == CS_RESET_ALWAYS);
 }
 
-bool cs_is_spotless_locked(const cs_connection *connection) {
-    return cs_session_status(connection->session) == CISTERN_CONN_IDLE && !needs_reset_locked(connection) &&
-           !cs_session_may_have_state(connection->session) &&
-           (!connection->used || cs_session_has_role(connection->session));
-}
-
 void cs_return_locked(cs_connection *connection, cs_time now) {
     cistern_pool *pool = connection->pool;
     cs_slot *slot = &connection->slot;
@@ -147,8 +141,6 @@ static void lend_and_unlock(cistern_call *call, cs_time now) {
     connection->lease = call->lease;
     call->lease->connection = connection;
     cs_park_locked(connection, now);
-    if (call->lease->blocking)
-        cs_open_shortcut_locked(call->lease, now);
     cs_unlock(call->pool);
     cs_call_finish(call, NULL);
 }
@@ -179,7 +171,7 @@ static void proceed_and_unlock(cistern_call *call, cs_time now) {
             return;
         }
         if (alive) {
-            cs_lock_own(pool);
+            cs_lock(pool);
             lend_and_unlock(call, now);
             return;
         }
@@ -236,9 +228,7 @@ static void enter(cistern_call *call, cistern_pool *pool, const cistern_view *vi
     cs_time now = cs_now();
     call->pool = pool;
     call->waiter.internal = view->internal;
-    cs_lock_own(pool);
-    if (!cs_list_empty(&pool->shortcuts))
-        cs_clear_way_locked(pool, now);
+    cs_lock(pool);
     pool->pins++;
     cs_time patience =
         view->acquire_timeout > 0 ? cs_from_seconds(view->acquire_timeout) : pool->settings->acquire_timeout;
@@ -269,14 +259,13 @@ cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, co
     return call;
 }
 
-static bool begin_acquire(cistern_call *call, cistern_pool *pool, const cistern_view *view, bool blocking,
+static bool begin_acquire(cistern_call *call, cistern_pool *pool, const cistern_view *view,
                           cistern_error **error) {
     if (!cs_ensure_started(pool, error) || !(call->lease = cs_lease_new(pool, view, error))) {
         cs_call_finish(call, NULL);
         return false;
     }
     call->acquiring = true;
-    call->lease->blocking = blocking;
     call->waiter.client = call->lease->client;
     call->deadline = view->deadline > 0 ? cs_from_seconds(view->deadline) : CS_NEVER;
     enter(call, pool, view);
@@ -286,7 +275,7 @@ static bool begin_acquire(cistern_call *call, cistern_pool *pool, const cistern_
 cistern_call *cistern_call_acquire(cistern_pool *pool, const cistern_view *view, cistern_error **error) {
     view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
     cistern_call *call = cs_call_new(0, run, abandon, error);
-    if (!call || begin_acquire(call, pool, view, false, error))
+    if (!call || begin_acquire(call, pool, view, error))
         return call;
     free(call);
     return NULL;
@@ -294,11 +283,8 @@ cistern_call *cistern_call_acquire(cistern_pool *pool, const cistern_view *view,
 
 cistern_conn *cistern_acquire(cistern_pool *pool, const cistern_view *view, cistern_error **error) {
     view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
-    cistern_conn *lease = cs_pick_up(pool, view);
-    if (lease)
-        return lease;
     cistern_call call = {0};
-    if (!cs_call_init(&call, run, abandon, error) || !begin_acquire(&call, pool, view, true, error))
+    if (!cs_call_init(&call, run, abandon, error) || !begin_acquire(&call, pool, view, error))
         return NULL;
     cistern_call_wait(&call);
     if (call.error)

@@ -1,6 +1,6 @@
 /* The engine joins the pool's logic to real sessions, loops and threads.
  *
- * base/process.h has the lock order; a shortcut's lock and a loop's inbox come last. Under a pool's `lock`
+ * base/process.h has the lock order; a loop's inbox comes last. Under a pool's `lock`
  * there is no I/O but the ringing of a bell: wake-ups and chores are collected, and cs_unlock sends them off.
  *
  * A session belongs to one thread at a time: a helper's during a chore, the caller's while the connection has
@@ -80,8 +80,6 @@ typedef struct cs_connection {
     cs_link shelf;      /* on that loop's shelf while others may join */
 } cs_connection;
 
-typedef struct cs_shortcut cs_shortcut;
-
 /* Whether a lease's session holds an advisory lock outside any transaction. */
 typedef enum {
     CS_LOCKS_UNKNOWN,
@@ -93,7 +91,6 @@ struct cistern_conn {
     cistern_pool *pool;
     unsigned epoch;
     bool internal;
-    bool blocking; /* it was acquired by a thread that waited for it, and so may have a shortcut */
     const char *client, *where;
     const cs_overrides *overrides; /* or NULL */
     cs_time max_hold;              /* its view's, or 0 */
@@ -102,7 +99,6 @@ struct cistern_conn {
     cs_connection *connection; /* NULL once it is gone */
     cistern_error *gone;       /* why */
     cistern_call *call;        /* in progress */
-    cs_shortcut *shortcut;     /* while one is open */
     cs_time used_at;
     bool reported;
     cistern_endings endings;
@@ -188,7 +184,6 @@ struct cistern_pool {
     cs_backend orphans[CS_MAX_ORPHANS]; /* that may have outlived their connections */
     size_t orphan_count;
 
-    cs_link shortcuts; /* those that are open, from the oldest */
     cs_link listeners; /* those whose threads run */
     cs_link subscribers;
     uint32_t event_mask;
@@ -223,30 +218,10 @@ static inline bool cs_wants(const cistern_pool *pool, cistern_event_type type) {
     return pool->event_mask & (1U << type);
 }
 
-/* ---- shortcut.c ---- */
-
-/* Gives the holder of a parked lease a shortcut, if the pool and the connection allow one. */
-void cs_open_shortcut_locked(cistern_conn *lease, cs_time now);
-/* For a lease that has one. It frees the lease if that was put down. */
-void cs_close_shortcut_locked(cistern_conn *lease);
-void cs_close_shortcuts_locked(cistern_pool *pool);
-/* Closes those that would stand between a new caller and a connection. */
-void cs_clear_way_locked(cistern_pool *pool, cs_time now);
-/* Acquire and release by the shortcut. NULL or false if this thread has none for that. */
-cistern_conn *cs_pick_up(const cistern_pool *pool, const cistern_view *view);
-bool cs_put_down(const cistern_conn *lease);
-
 /* ---- lock.c ---- */
 
-/* For work on the caller's own connection: others may look busy although their leases were put down. */
-static inline void cs_lock_own(cistern_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
-}
-
 static inline void cs_lock(cistern_pool *pool) {
-    cs_lock_own(pool);
-    if (!cs_list_empty(&pool->shortcuts))
-        cs_close_shortcuts_locked(pool);
+    pthread_mutex_lock(&pool->lock);
 }
 
 /* Carries out what the logic decided, and frees the pool if nothing pins it any more. */
@@ -350,8 +325,6 @@ void cs_unhold_locked(cistern_call *call);
 void cs_gather_sharers_locked(cs_connection *connection, cs_time now);
 /* Gives back a connection that nothing holds any more. */
 void cs_return_locked(cs_connection *connection, cs_time now);
-/* Whether the next borrower could have it as it is. */
-bool cs_is_spotless_locked(const cs_connection *connection);
 /* False if an idle connection that has been quiet for a while turns out to be dead. */
 bool cs_looks_alive(cs_connection *connection, cs_time now);
 

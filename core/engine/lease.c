@@ -90,8 +90,6 @@ void cs_leave_lease_locked(cistern_call *call, cs_connection *connection, cs_tim
     if (lease->connection && call->left_running) {
         connection->recovering = true;
         cs_assign_locked(connection, CS_CHORE_RECOVER);
-    } else if (lease->blocking) {
-        cs_open_shortcut_locked(lease, now);
     }
 }
 
@@ -194,9 +192,7 @@ cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, co
     call->lease = conn;
     call->waiter.internal = conn->internal || view->internal;
     cs_time now = cs_now();
-    cs_lock_own(call->pool);
-    if (conn->shortcut)
-        cs_close_shortcut_locked(conn);
+    cs_lock(call->pool);
     call->pool->pins++;
     if (conn->call) {
         refuse_and_unlock(call, cistern_error_new(CISTERN_INVALID,
@@ -236,7 +232,7 @@ static void clean_and_relock(cistern_conn *lease, cs_time now) {
     connection->recovering = true;
     cs_unlock(pool);
     cs_session_clean(connection->session);
-    cs_lock_own(pool);
+    cs_lock(pool);
     cs_recovered_locked(connection, cs_now());
 }
 
@@ -244,9 +240,7 @@ static void clean_and_relock(cistern_conn *lease, cs_time now) {
 static void stop_and_lock(cistern_conn *conn) {
     if (conn->call)
         abandon(conn->call);
-    cs_lock_own(conn->pool);
-    if (conn->shortcut)
-        cs_close_shortcut_locked(conn);
+    cs_lock(conn->pool);
 }
 
 uint64_t cistern_conn_give_up(cistern_conn *conn, const char *reason) {
@@ -288,8 +282,7 @@ void cistern_release_leaked(cistern_conn *conn, const char *reason) {
 }
 
 void cistern_release(cistern_conn *conn) {
-    if (conn && !(conn->blocking && cs_put_down(conn)))
-        cistern_release_leaked(conn, NULL);
+    cistern_release_leaked(conn, NULL);
 }
 
 cistern_conn_status cistern_conn_state(const cistern_conn *conn) {

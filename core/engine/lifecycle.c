@@ -27,7 +27,6 @@ static void clear_process_state(cistern_pool *pool) {
     pool->poller = pool->bell = pool->stop = -1;
     pool->orphan_count = pool->lingerers = 0;
     pool->member = NULL;
-    cs_list_init(&pool->shortcuts);
     cs_list_init(&pool->chores);
     cs_list_init(&pool->watchers);
     cs_list_init(&pool->listeners);
@@ -59,9 +58,8 @@ static bool take_controls(void) {
 static void before_fork(void) {
     while (!take_controls())
         usleep(1000);
-    /* Closing a shortcut can leave work for an unlock, which a fork's handlers cannot do. */
     CS_EACH(link, &registry) {
-        cs_lock_own(CS_CONTAINER(link, cistern_pool, registered));
+        cs_lock(CS_CONTAINER(link, cistern_pool, registered));
     }
 }
 

@@ -149,7 +149,7 @@ static void conclude(cs_connection *connection, cs_link *ended) {
         cs_list_remove(&connection->shelf);
     }
     cs_time now = cs_now();
-    cs_lock_own(pool);
+    cs_lock(pool);
     bool shared = CS_CONTAINER(ended->next, cistern_call, job.link)->waiter.share_key != NULL;
     bool still_held = connection->call_count > count;
     CS_EACH(link, ended) {

@@ -18,11 +18,11 @@ static int bucket_of(cs_time duration) {
     return bucket < CISTERN_BUCKETS ? bucket : CISTERN_BUCKETS - 1;
 }
 
-void cs_histogram_add_many(cistern_histogram *histogram, uint64_t count, cs_time total) {
-    histogram->buckets[bucket_of(count > 1 ? total / (cs_time)count : total)] += count;
-    histogram->count += count;
-    if (total > 0)
-        histogram->sum += (double)total * 1e-9;
+void cs_histogram_add(cistern_histogram *histogram, cs_time duration) {
+    histogram->buckets[bucket_of(duration)]++;
+    histogram->count++;
+    if (duration > 0)
+        histogram->sum += (double)duration * 1e-9;
 }
 
 double cistern_histogram_bound(int bucket) {

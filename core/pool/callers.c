@@ -41,12 +41,12 @@ static void lend(cs_pool *pool, cs_slot *slot, cs_waiter *waiter, cs_client *cli
 }
 
 /* Returns the slot's reference to its client. */
-static cs_client *end_lease(cs_pool *pool, cs_slot *slot, cs_time ended) {
+static cs_client *end_lease(cs_pool *pool, cs_slot *slot) {
     cs_client *client = slot->client;
     slot->client = NULL;
     pool->internal_busy -= slot->internal;
     if (!slot->internal) {
-        slot->rested = ended;
+        slot->rested = pool->now;
         client->figures->busy--;
         client->lane->busy--;
         cs_lane_update(&pool->queue, client->lane);
@@ -152,7 +152,7 @@ void cs_pool_withdraw(cs_pool *pool, cs_waiter *waiter, bool timed_out, cs_time 
 bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, cs_time now) {
     cs_advance(pool, now);
     cs_slot *slot = waiter->slot;
-    cs_client *client = end_lease(pool, slot, pool->now);
+    cs_client *client = end_lease(pool, slot);
     cs_slots_doubt(pool, slot);
     cs_slot_close(pool, slot, slot->condemned ? slot->close_reason : CISTERN_CLOSE_BROKEN);
     waiter->slot = NULL;
@@ -168,17 +168,13 @@ static bool is_calm(const cs_pool *pool) {
 
 void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now) {
     cs_advance(pool, now);
-    cs_time ended = slot->put_down ? slot->put_down : pool->now;
-    slot->put_down = 0;
     if (!slot->internal)
-        count_release(pool, slot, ended - slot->since);
-    cs_client_drop(pool, end_lease(pool, slot, ended));
-    if (clean) {
+        count_release(pool, slot, pool->now - slot->since);
+    cs_client_drop(pool, end_lease(pool, slot));
+    if (clean)
         cs_slot_rest(pool, slot);
-        slot->verified = ended;
-    } else {
+    else
         cs_slot_move(pool, slot, CS_SLOT_CLEANING);
-    }
     if (slot->state != CS_SLOT_IDLE || !is_calm(pool))
         cs_settle(pool);
 }
@@ -211,39 +207,6 @@ void cs_pool_unshare(cs_pool *pool, cs_slot *slot, cs_time held, cs_time now) {
     count_release(pool, slot, held);
     /* Or the last caller would be charged for the whole time that the slot was shared. */
     slot->since = cs_most(slot->since, pool->now - held);
-}
-
-bool cs_pool_can_lend(cs_pool *pool, cs_time now) {
-    cs_advance(pool, now);
-    return cs_slots_lendable(pool) != NULL;
-}
-
-bool cs_pool_may_stay(cs_pool *pool, cs_slot *slot, cs_time now) {
-    cs_advance(pool, now);
-    return is_calm(pool) && !pool->paused && !pool->layers.budgeted && pool->clients.book.rules.count == 0 &&
-           pool->settings.max_uses == INT64_MAX && pool->settings.check_after > 0 && !slot->internal &&
-           slot->trust == pool->trust && !cs_slot_spent(pool, slot);
-}
-
-void cs_pool_catch_up(cs_pool *pool, cs_slot *slot, const cs_turns *turns, cs_time now) {
-    cs_advance(pool, now);
-    cistern_stats *stats = &pool->stats;
-    uint64_t count = (uint64_t)turns->count;
-    slot->uses += count;
-    stats->arrivals += count;
-    stats->acquired += count;
-    stats->released += count;
-    cs_histogram_add_many(&stats->wait, count, 0);
-    cs_histogram_add_many(&stats->hold, count, turns->held);
-    slot->client->figures->acquired += count;
-    slot->client->figures->hold_seconds += cs_to_seconds(turns->held);
-
-    /* It passed for busy between the leases, and after the last. */
-    cs_time between = turns->taken - slot->since - turns->held;
-    cs_time after = turns->put_down ? pool->now - turns->put_down : 0;
-    stats->busy_seconds -= cs_to_seconds(between + after);
-    slot->since = turns->taken;
-    slot->put_down = turns->put_down;
 }
 
 cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot, cs_time by_default) {

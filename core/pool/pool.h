@@ -40,7 +40,6 @@ typedef struct cs_slot {
     cs_time entered; /* its state */
     cs_time rested;  /* `since`, kept across housekeeping so that this does not reset the idle age */
     cs_time verified;
-    cs_time put_down; /* when its lease really ended, from cs_pool_catch_up to cs_pool_release; otherwise 0 */
     double lifetime_share;
     cs_client *client;
     const void *share_key;
@@ -168,22 +167,6 @@ void cs_pool_unshare(cs_pool *pool, cs_slot *slot, cs_time held, cs_time now);
 /* Ends a lease. If `clean`, the slot is lent again or retired. Otherwise it is CS_SLOT_CLEANING until the
  * driver calls cs_pool_restored. */
 void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now);
-/* Whether a caller who came now would find a slot free. */
-bool cs_pool_can_lend(cs_pool *pool, cs_time now);
-/* Whether a busy slot may pass from one lease to the next without the pool's word: nobody waits, and no rule,
- * budget or retirement has a claim on it. That lasts until a caller cannot be lent one, or a setting changes.
- */
-bool cs_pool_may_stay(cs_pool *pool, cs_slot *slot, cs_time now);
-/* What became of such a slot. */
-typedef struct {
-    int64_t count;    /* leases that ended and were followed by another, */
-    cs_time held;     /* and how long they took in all */
-    cs_time taken;    /* when the latest began, */
-    cs_time put_down; /* and when it ended, or 0 */
-} cs_turns;
-/* Counts them. If the latest has ended, cs_pool_release must follow at the same `now`, and dates the
- * release back to that end. */
-void cs_pool_catch_up(cs_pool *pool, cs_slot *slot, const cs_turns *turns, cs_time now);
 /* How long the lease on a busy slot may sit unused: its client's rule, or `by_default`, or less
  * while the pool is above its warning level of use. */
 cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot, cs_time by_default);

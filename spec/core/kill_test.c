@@ -18,7 +18,6 @@ static bool works(cistern_conn *conn) {
     return answered;
 }
 
-/* One thread's leases can follow each other by its shortcut, as one and the same object. */
 static void tells_one_threads_leases_apart(void **state) {
     (void)state;
     cistern_pool *pool = open_pool(OPTIONS("min", "1", "max", "1"));
