@@ -110,7 +110,7 @@ static void at_thread_end(void *round) {
         cs_fork_allow();
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
+__attribute__((constructor)) static void register_fork_handlers(void) {
     pthread_atfork(before_fork, in_parent, in_child);
     if (pthread_key_create(&ending_key, at_thread_end) == 0)
         cs_thread_set_last_call(block_to_end);

@@ -248,8 +248,8 @@ bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing 
     return true;
 }
 
-bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, int64_t *suspects,
-                     cistern_error **error) {
+bool cs_ledger_check_silent(cistern_conn *conn, const char *budget, cs_time patience, int64_t *suspects,
+                            cistern_error **error) {
     params list = {0};
     add_text(&list, budget);
     *suspects = 0;
@@ -263,7 +263,7 @@ bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, i
     add_amount(&list, CS_BUDGET_CLAIM_TIME / CS_MILLISECOND, " ms");
     add_amount(&list, patience / CS_MILLISECOND, " ms");
     char *sql;
-    if (asprintf(&sql, "%s%s", cs_budget_watch, cs_budget_ending) < 0)
+    if (asprintf(&sql, "%s%s", cs_budget_check_silent, cs_budget_terminate_frozen) < 0)
         return cs_fail_memory(error);
     cistern_error *failure = NULL;
     result = run(conn, sql, &list, &failure);
@@ -272,7 +272,7 @@ bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, i
         return cs_fail_with(error, failure);
     cistern_error_free(failure);
     /* An administrator may have revoked pg_terminate_backend. */
-    result = result ? result : run(conn, cs_budget_watch, &list, error);
+    result = result ? result : run(conn, cs_budget_check_silent, &list, error);
     if (!result)
         return false;
     *suspects = number_at(result, 0, "suspects");

@@ -12,7 +12,7 @@ typedef struct {
     int64_t target; /* the share that it asks for */
     int64_t held;
     bool drains;               /* its process has been replaced */
-    int64_t total, total_rank; /* its own idea of the total; see cs_appetite */
+    int64_t total, total_rank; /* its own idea of the total; see cs_needs */
     int64_t last_order;        /* the latest that it has carried out */
     const char *backends;      /* an array of process ids, as SQL writes one */
     cs_time lasts;             /* the claim */
@@ -41,8 +41,8 @@ bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing 
 /* Keeps the claims of silent members that have sessions, and ends the sessions of those that are frozen. One
  * that cannot have connected counts as frozen only after `patience`. It must come before each plan.
  * `suspects` gets the number of silent members that still have sessions. */
-bool cs_ledger_watch(cistern_conn *conn, const char *budget, cs_time patience, int64_t *suspects,
-                     cistern_error **error);
+bool cs_ledger_check_silent(cistern_conn *conn, const char *budget, cs_time patience, int64_t *suspects,
+                            cistern_error **error);
 /* Ends the claims that have run out, and divides the total among the rest. */
 bool cs_ledger_plan(cistern_conn *conn, const char *budget, cs_standing *standing, cistern_error **error);
 /* Raises a newcomer's grant toward `target`, as far as its callers need, although the total is claimed.

@@ -4,7 +4,7 @@
  *   1. {pid, ...}, with `server` set. survey_v1 ends these as soon as the claim has run out.
  *   2. {-2, -stamp, -pid, ...}, with `server` null, which survey_v1 passes by. The stamp tells one run of one
  *      server from any other. This is the form that is written.
- * To a silent member's list, watchers add EVIDENCE plus the milliseconds for which they have seen that it
+ * To a silent member's list, the others add EVIDENCE plus the milliseconds for which they have seen that it
  * could have renewed. Its next renewal wipes that out. A `min` of -1 marks a member that drains.
  */
 #include "budget/statements.h"
@@ -31,13 +31,13 @@ const char cs_budget_renew[] =
 const char cs_budget_silent[] = SILENT " limit 1";
 
 /* Silence proves nothing of a member that could not speak. So it is frozen only if it has neither renewed nor
- * started a statement for as long as a claim lasts ($2), and watchers have seen for 6 s that the server answers,
+ * started a statement for as long as a claim lasts ($2), and the others have seen for 6 s that the server answers,
  * its row is free, and its role may connect and renew. A long gap between looks may have been an outage, and
  * counts for little. A member that writes form 1 opens no connection to renew on, so for what it is still
  * reading, room proves nothing. After $3, no excuse holds. */
-const char cs_budget_watch[] =
+const char cs_budget_check_silent[] =
     "with silent as materialized (" SILENT "),\n"
-    "turn as materialized (\n" /* so that watchers do not find rows locked by each other */
+    "turn as materialized (\n" /* so that two who check do not find rows locked by each other */
     "  select set_config('synchronous_commit', 'off', true) from cistern.budgets_v1\n"
     "  where name = $1 and exists (select from silent) for update),\n"
     "free as materialized (\n"
@@ -96,7 +96,7 @@ const char cs_budget_watch[] =
     "      or not exists (select from pg_roles where oid = a.usesysid and rolsuper)))\n"
     "select suspects from (select count(*) as suspects from suspects where living > 0) found";
 
-const char cs_budget_ending[] =
+const char cs_budget_terminate_frozen[] =
     ", (select count(pg_terminate_backend(pid)) from doomed) ending where ending.count >= 0";
 
 /* Connections that turn over will be given up in a moment. A newcomer borrows only against those that will not:

@@ -88,7 +88,7 @@ void cistern_call_free(cistern_call *call) {
     if (!call->done) {
         call->notify = NULL;
         call->abandon(call);
-        cs_loop_settle();
+        cs_loop_run_ready();
     }
     if (call->lingers && call->epoch == cs_fork_epoch()) {
         cs_lock(call->pool);

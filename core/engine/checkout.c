@@ -98,7 +98,7 @@ void cs_gather_sharers_locked(cs_connection *connection, cs_time now) {
 
 static void offer_sharing_locked(cistern_call *call, cs_time now) {
     cs_connection *emptiest = NULL;
-    CS_EACH(link, cs_loop_shelf(call->task.loop)) {
+    CS_EACH(link, cs_loop_shareable(call->task.loop)) {
         cs_connection *connection = CS_CONTAINER(link, cs_connection, shelf);
         if (connection->pool == call->pool && has_room_locked(connection) &&
             (!emptiest || connection->call_count < emptiest->call_count))
@@ -241,7 +241,7 @@ static void enter(cistern_call *call, cistern_pool *pool, const cistern_view *vi
     else if (call->waiter.share_key)
         offer_sharing_locked(call, now);
     proceed_and_unlock(call, now);
-    cs_loop_settle();
+    cs_loop_run_ready();
 }
 
 cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, const cistern_request *request,

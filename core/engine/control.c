@@ -75,7 +75,7 @@ static bool configure_locked(cistern_pool *pool, const cistern_options *options,
         cs_target_unref(target);
     }
     if (ok && old_sql && strcmp(old_sql, pool->settings->init_sql ? pool->settings->init_sql : "") != 0)
-        cs_pool_renew(pool->logic, NULL, cs_now());
+        cs_pool_replace_all(pool->logic, NULL, cs_now());
     free(old_sql);
     return ok;
 }

@@ -202,7 +202,7 @@ cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, co
         conn->call = call;
         proceed_and_unlock(call, now);
     }
-    cs_loop_settle();
+    cs_loop_run_ready();
     return call;
 }
 

@@ -105,7 +105,7 @@ static void in_child(void) {
     pthread_mutex_init(&registry_lock, NULL);
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
+__attribute__((constructor)) static void register_fork_handlers(void) {
     static cs_fork_handler handler = {before_fork, in_parent, in_child, NULL};
     cs_on_fork(CS_FORK_POOLS, &handler);
 }

@@ -113,7 +113,7 @@ static cs_patience patience(const watch *watch) {
 }
 
 static bool find_room(watch *watch) {
-    for (cs_time pause = 0; cs_rest(watch->listener->stop, pause); pause = ROOM_INTERVAL) {
+    for (cs_time pause = 0; cs_sleep(watch->listener->stop, pause); pause = ROOM_INTERVAL) {
         cs_lock(watch->pool);
         watch->counted = watch->counted || cs_pool_add_outside(watch->pool->logic, 1, cs_now());
         bool fits = watch->counted && cs_pool_outside_fits(watch->pool->logic);
@@ -301,7 +301,7 @@ static void *run(void *argument) {
         }
         watch.session = NULL;
         backoff = lasted || !backoff ? FIRST_BACKOFF : cs_earlier(2 * backoff, LONGEST_BACKOFF);
-        cs_rest(watch.listener->stop, backoff / 2 + rand_r(&seed) % (backoff / 2));
+        cs_sleep(watch.listener->stop, backoff / 2 + rand_r(&seed) % (backoff / 2));
     }
     cs_target_unref(watch.target);
     cs_lock(watch.pool);

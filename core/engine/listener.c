@@ -248,7 +248,7 @@ static cistern_call *let_wait(cistern_call *call, cs_time timeout) {
     review(call, timeout == 0);
     if (!call->done)
         cs_task_expire_at(&call->task, cs_after(cs_now(), timeout));
-    cs_loop_settle();
+    cs_loop_run_ready();
     return call;
 }
 
@@ -284,7 +284,7 @@ cistern_call *cistern_call_listen(cistern_listener *listener, const char *const 
         cistern_error *failure = ask_locked(wish_of(call), channels[i]);
         if (failure) {
             conclude(call, failure);
-            cs_loop_settle();
+            cs_loop_run_ready();
             return call;
         }
     }

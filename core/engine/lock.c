@@ -132,5 +132,5 @@ void cs_unlock(cistern_pool *pool) {
 
 void cs_unlock_and_settle(cistern_pool *pool) {
     cs_unlock(pool);
-    cs_loop_settle();
+    cs_loop_run_ready();
 }

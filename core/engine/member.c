@@ -46,7 +46,7 @@ static void forget_members(void) {
     cs_list_init(&members);
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
+__attribute__((constructor)) static void register_fork_handlers(void) {
     forget_members();
     static cs_fork_handler handler = {.in_child = forget_members};
     cs_on_fork(CS_FORK_MEMBERS, &handler);

@@ -127,7 +127,7 @@ static cs_session *try_candidate(cs_connection *connection, cs_target *candidate
         pool->candidate = NULL;
         cs_adopt_target_locked(pool, candidate);
         /* It may have run an init_sql that has been replaced since. */
-        cs_pool_renew(pool->logic, connection->slot.outdated ? NULL : &connection->slot, cs_now());
+        cs_pool_replace_all(pool->logic, connection->slot.outdated ? NULL : &connection->slot, cs_now());
     } else if (pool->candidate == candidate) {
         cs_fail(error, CISTERN_UNAVAILABLE, "the newly configured connection settings do not work: %s",
                 cistern_error_message(failure));

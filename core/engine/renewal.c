@@ -40,7 +40,7 @@ void cs_member_set_share_locked(cs_member *member, int64_t share, const char *ca
     fleet->total = member->standing.total;
     fleet->spare = cs_budget_keeps_spare(&member->wish.member, share);
     fleet->until = member->reached_at + PATIENCE;
-    fleet->settles = member->joined_at + CS_BUDGET_MEMORY;
+    fleet->joining_until = member->joined_at + CS_BUDGET_MEMORY;
     char reason[CISTERN_TEXT_SIZE];
     if (cause)
         (void)snprintf(reason, sizeof reason, "budget \"%s\": %s", member->budget, cause);
@@ -57,7 +57,7 @@ bool cs_member_is_configured_locked(const cs_member *member) {
 }
 
 void cs_member_observe_locked(cs_member *member, cs_time now) {
-    cs_appetite appetite = cs_pool_appetite(member->pool->logic);
+    cs_needs needs = cs_pool_needs(member->pool->logic);
     cs_renewal *wish = &member->wish;
     if (!wish->drains && draining_flag && *draining_flag) {
         wish->drains = true;
@@ -69,12 +69,12 @@ void cs_member_observe_locked(cs_member *member, cs_time now) {
     member->replaced = was_deserted || (wish->drains && now - member->drained_at < CS_BUDGET_MEMORY);
     if (member->replaced)
         cs_demand_forget(&member->demand);
-    int64_t demand = cs_demand_note(&member->demand, appetite.demand, member->pool->counters->arrivals, now);
-    wish->member = (cs_budget_member){wish->member.id, demand, wish->drains ? 0 : appetite.min, appetite.max};
-    wish->held = appetite.held;
+    int64_t demand = cs_demand_note(&member->demand, needs.demand, member->pool->counters->arrivals, now);
+    wish->member = (cs_budget_member){wish->member.id, demand, wish->drains ? 0 : needs.min, needs.max};
+    wish->held = needs.held;
     if (cs_member_is_configured_locked(member)) { /* or the total is another budget's */
-        wish->total = appetite.total;
-        wish->total_rank = appetite.total_rank;
+        wish->total = needs.total;
+        wish->total_rank = needs.total_rank;
     }
     wish->last_order = member->obeyed.last;
     wish->target = member->joined ? cs_budget_share(&member->standing.plan, &wish->member) : 0;
@@ -224,7 +224,7 @@ static bool survey(cs_member *member, cistern_conn *conn, cistern_error **error)
         now - member->looked_at >= member->standing.members * CS_SECOND / 4) {
         member->looked_at = now;
         int64_t suspects;
-        if (!cs_ledger_watch(conn, member->budget, FULL_SERVER_PATIENCE, &suspects, error))
+        if (!cs_ledger_check_silent(conn, member->budget, FULL_SERVER_PATIENCE, &suspects, error))
             return false;
         if (suspects == 0)
             member->watch_end = 0;

@@ -21,7 +21,7 @@ static void drop_lock(void) {
     pthread_mutex_unlock(&lock);
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
+__attribute__((constructor)) static void register_fork_handlers(void) {
     static cs_fork_handler handler = {take_lock, drop_lock, drop_lock, NULL};
     cs_on_fork(CS_FORK_SIGNALS, &handler);
 }
@@ -59,7 +59,7 @@ void cistern_signal_raise(cistern_signal *signal) {
     drop_lock();
     if (last)
         cs_loop_wake(last);
-    cs_loop_settle();
+    cs_loop_run_ready();
 }
 
 void cistern_signal_lower(cistern_signal *signal) {
@@ -99,6 +99,6 @@ cistern_call *cistern_call_signal(cistern_signal *signal, double timeout, cister
         end_wait(call);
     else
         cs_task_expire_at(&call->task, cs_after(cs_now(), cs_from_seconds(timeout)));
-    cs_loop_settle();
+    cs_loop_run_ready();
     return call;
 }

@@ -86,7 +86,7 @@ static bool move_one(cistern_pool *pool, cs_time round) {
 static bool await_replacement(const seeker *seeker) {
     cistern_pool *pool = seeker->pool;
     cs_time deadline = cs_now() + LOOK_INTERVAL;
-    while (cs_rest(seeker->stop, MOVE_INTERVAL)) {
+    while (cs_sleep(seeker->stop, MOVE_INTERVAL)) {
         cs_lock(pool);
         bool settled = cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CLOSING)) &&
                        cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CONNECTING));
@@ -121,7 +121,7 @@ static void seek(cs_job *job) {
     cistern_pool *pool = self->pool;
     for (;;) {
         uint32_t hosts;
-        bool going = cs_rest(self->stop, LOOK_INTERVAL);
+        bool going = cs_sleep(self->stop, LOOK_INTERVAL);
         cs_lock(pool);
         if (!going || !pool->target->prefer_standby || !find_fallen_locked(pool, &hosts))
             break;

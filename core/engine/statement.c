@@ -262,7 +262,7 @@ void cs_statement_send(cistern_call *call, cs_time now) {
     connection->sent++;
     cs_task_expire_at(&call->task, cs_earlier(cs_after(now, call->query_timeout), call->deadline));
     if (call->waiter.share_key && cs_list_empty(&connection->shelf)) {
-        cs_list_push_back(cs_loop_shelf(call->task.loop), &connection->shelf);
+        cs_list_push_back(cs_loop_shareable(call->task.loop), &connection->shelf);
         cs_lock(call->pool);
         cs_gather_sharers_locked(connection, now);
         cs_unlock(call->pool);

@@ -38,7 +38,7 @@ struct cs_loop {
     atomic_bool has_mail;       /* written under inbox_lock */
 
     size_t tasks, sockets;
-    cs_link ready, watching, shelf;
+    cs_link ready, watching, shareable;
     cs_timers timers;
     bool running, turning, nudged;
 
@@ -112,14 +112,14 @@ cs_loop *cs_loop_current(cistern_error **error) {
     cs_list_init(&loop->inbox);
     cs_list_init(&loop->ready);
     cs_list_init(&loop->watching);
-    cs_list_init(&loop->shelf);
+    cs_list_init(&loop->shareable);
     cs_timers_init(&loop->timers);
     pthread_setspecific(thread_key, loop);
     return current = loop;
 }
 
-cs_link *cs_loop_shelf(cs_loop *loop) {
-    return &loop->shelf;
+cs_link *cs_loop_shareable(cs_loop *loop) {
+    return &loop->shareable;
 }
 
 static void make_ready(cs_task *task, unsigned cause) {
@@ -155,7 +155,7 @@ int cs_loop_export(cs_loop *loop, cistern_error **error) {
     int failure = loop->poller < 0 ? open_poller(loop) : 0;
     if (failure)
         cs_fail_system(error, "make this thread's event descriptor", failure);
-    cs_loop_settle();
+    cs_loop_run_ready();
     return loop->poller;
 }
 
@@ -278,7 +278,7 @@ void cistern_loop_wake(void) {
     }
 }
 
-static void settle(cs_loop *loop) {
+static void run_ready(cs_loop *loop) {
     if (loop->running)
         return;
     loop->running = true;
@@ -298,9 +298,9 @@ static void settle(cs_loop *loop) {
     }
 }
 
-void cs_loop_settle(void) {
+void cs_loop_run_ready(void) {
     if (current)
-        settle(current);
+        run_ready(current);
 }
 
 static void wait_in_poller(cs_loop *loop, bool block) {
@@ -316,7 +316,7 @@ static void wait_in_poller(cs_loop *loop, bool block) {
         } else if (entry && entry->task) {
             make_ready(entry->task, CS_TASK_SOCKET);
             /* So that a connection which this frees is at work again before the next reply is read. */
-            settle(loop);
+            run_ready(loop);
         } else if (entry) {
             cs_poller_forget(loop->poller, fd);
             entry->serial = 0;
@@ -364,13 +364,13 @@ void cs_loop_turn(cs_loop *loop, bool block) {
         wait_in_ppoll(loop, block);
     read_mail(loop);
     /* Replies and answers go first, so that a late turn does not time out what has arrived. */
-    settle(loop);
+    run_ready(loop);
     for (cs_time now = cs_now(); cs_timers_next(&loop->timers) <= now;) {
         cs_task *task = cs_timers_first(&loop->timers);
         cs_timers_set(&loop->timers, task, CS_NEVER);
         make_ready(task, CS_TASK_EXPIRED);
     }
-    settle(loop);
+    run_ready(loop);
     loop->turning = false;
 }
 

@@ -38,9 +38,9 @@ int cs_loop_export(cs_loop *loop, cistern_error **error);
 /* Runs whatever is due, after waiting for something if `block`. */
 void cs_loop_turn(cs_loop *loop, bool block);
 /* Runs the tasks that this thread made ready. Every public function that can ready one ends with it. */
-void cs_loop_settle(void);
-/* A list that the loop keeps for its user, to find what this thread has in hand. */
-cs_link *cs_loop_shelf(cs_loop *loop);
+void cs_loop_run_ready(void);
+/* A list that the loop keeps for its user: the connections on which this thread has room for more calls. */
+cs_link *cs_loop_shareable(cs_loop *loop);
 
 /* Reserves what the task needs, so that nothing else but cs_task_watch can fail. */
 bool cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned));

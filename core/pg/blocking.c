@@ -10,7 +10,7 @@
 #include "base/process.h"
 #include "pg/internal.h"
 
-bool cs_rest(int stop, cs_time duration) {
+bool cs_sleep(int stop, cs_time duration) {
     struct timespec timeout = cs_to_timespec(duration);
     return ppoll(&(struct pollfd){.fd = stop, .events = POLLIN}, 1, &timeout, NULL) <= 0;
 }

@@ -11,7 +11,7 @@ typedef struct {
 } cs_patience;
 
 /* Sleeps. False if `stop` became readable first. */
-bool cs_rest(int stop, cs_time duration);
+bool cs_sleep(int stop, cs_time duration);
 
 /* Only a name lookup can outlast the deadline. */
 cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_error **error);

@@ -117,7 +117,7 @@ void cs_cleaning_start(cs_session *session, bool roll_back, bool discard) {
     session->resets += session->left.seen || discard;
     session->baseline.undoing = session->left.seen || session->left.configured;
     memset(&session->left, 0, sizeof session->left);
-    cs_pipeline_expect(session, (cs_step){.kind = CS_STEP_SYNC, .settles = true},
+    cs_pipeline_expect(session, (cs_step){.kind = CS_STEP_SYNC, .concludes = true},
                        session->failure || PQsendPipelineSync(session->conn));
     session->unflushed = true;
 }

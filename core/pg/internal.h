@@ -65,7 +65,7 @@ typedef struct {
     cs_own own;
     bool preparing;   /* `own`, which runs in the next step */
     bool foreground;  /* a sync that ends a job, abandoned or not */
-    bool settles;     /* with its success the job's outcome is known; as a sync, it ends a cleaning */
+    bool concludes;   /* with its success the job's outcome is known; as a sync, it ends a cleaning */
     bool last_resort; /* it cleans after a DISCARD ALL */
     bool doomed;      /* it belongs to a cleaning that is already being done again */
     unsigned traits;

@@ -166,7 +166,7 @@ static bool take_rows(cs_session *session, const cs_step *step, PGresult *result
         cs_pg_job_fail(job, error);
     else
         cs_result_append(job, result, NULL, 0);
-    job->committed = step->settles;
+    job->committed = step->concludes;
     return !error;
 }
 
@@ -201,7 +201,7 @@ static void take_result(cs_session *session, const cs_step *step, PGresult *resu
     } else if (ok && (step->kind == CS_STEP_WRAP || step->kind == CS_STEP_UNWRAP)) {
         session->pooler.wrapped = step->kind == CS_STEP_WRAP;
         if (step->job)
-            step->job->committed |= step->settles;
+            step->job->committed |= step->concludes;
     } else if (ok && step->kind == CS_STEP_RUN && take_rows(session, step, result)) {
         return;
     }
@@ -210,7 +210,7 @@ static void take_result(cs_session *session, const cs_step *step, PGresult *resu
 
 static void take_sync(cs_session *session, const cs_step *step, cs_link *finished) {
     cs_pg_job *job = step->job;
-    if (step->settles && !step->doomed) {
+    if (step->concludes && !step->doomed) {
         session->lost_role = !cs_session_fits_role(session);
         session->baseline.unproven = false;
     }

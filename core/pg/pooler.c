@@ -94,8 +94,8 @@ static bool cleans(const cs_session *session, const cs_pg_job *job) {
     return session->limits.cleaning != CS_CLEAN_NEVER || !job || has_set_up(session, job);
 }
 
-static void send_own(cs_session *session, cs_pg_job *job, cs_step_kind kind, bool settles) {
-    cs_pipeline_send(session, (cs_step){.kind = kind, .job = job, .settles = settles},
+static void send_own(cs_session *session, cs_pg_job *job, cs_step_kind kind, bool concludes) {
+    cs_pipeline_send(session, (cs_step){.kind = kind, .job = job, .concludes = concludes},
                      kind == CS_STEP_WRAP ? "begin" : "commit", 0, NULL);
 }
 
@@ -175,7 +175,7 @@ static void send_script(cs_session *session, course *course, size_t count) {
                        (cs_step){.kind = CS_STEP_RUN,
                                  .job = course->job,
                                  .traits = traits | course->committed,
-                                 .settles = --count == 0 && (traits & CS_SQL_ENDS)},
+                                 .concludes = --count == 0 && (traits & CS_SQL_ENDS)},
                        &parts);
         after_statement(session, course, traits);
     }
@@ -205,7 +205,7 @@ void cs_pooler_send(cs_session *session, cs_pg_job *job, cs_sql_summary text) {
                      .open = cs_session_in_transaction(session),
                      .failed = cs_session_in_failed_transaction(session)};
     unsigned traits = job->verb == CISTERN_DESCRIBE ? 0 : job->traits;
-    cs_step step = {.kind = CS_STEP_RUN, .job = job, .traits = traits, .settles = traits & CS_SQL_ENDS};
+    cs_step step = {.kind = CS_STEP_RUN, .job = job, .traits = traits, .concludes = traits & CS_SQL_ENDS};
     bool script = job->verb == CISTERN_SCRIPT && text.count > 1;
     bool bare = !script && !course.open && (text.count == 0 || may_go_bare(session, job));
     bool alone = !bare && !course.open && (traits & CS_SQL_ALONE) && !job->solo && !has_set_up(session, job);

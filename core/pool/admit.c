@@ -202,7 +202,7 @@ static double hopeless_wait(const cs_pool *pool, const cs_waiter *waiter) {
     if (pool->paused || pool->now - lane->backlog_since < LASTING || !is_slow)
         return 0;
     if (pool->counts[CS_SLOT_CONNECTING] > 1 || pool->growth.down ||
-        pool->now < pool->layers.fleet.settles) /* the rate is about to change */
+        pool->now < pool->layers.fleet.joining_until) /* the rate is about to change */
         return 0;
     double rate = cs_lane_rate(lane, pool->now);
     double wait = rate > 0 ? (double)lane->waiting / rate : 0;

@@ -87,7 +87,7 @@ static bool join(cs_pool *pool, cs_waiter *waiter, cs_client *client) {
         cs_refuse(pool, waiter, cs_error_unavailable(pool));
     else if (waiter->owner && !waiter->internal && !waiter->retried)
         cs_admit_waiter(pool, waiter);
-    cs_settle(pool);
+    cs_rebalance(pool);
     if (waiter->owner)
         return false;
     cs_list_remove(&waiter->link);
@@ -125,7 +125,7 @@ bool cs_pool_acquire(cs_pool *pool, cs_waiter *waiter, cs_time now) {
     lend(pool, slot, waiter, client);
     cs_note_peak(pool);
     if (cs_kept(pool) > pool->counts[CS_SLOT_IDLE])
-        cs_settle(pool);
+        cs_rebalance(pool);
     return true;
 }
 
@@ -146,7 +146,7 @@ void cs_pool_withdraw(cs_pool *pool, cs_waiter *waiter, bool timed_out, cs_time 
                 CS_NUMBER("waiting", pool->queue.waiting));
     }
     cs_client_drop(pool, client);
-    cs_settle(pool);
+    cs_rebalance(pool);
 }
 
 bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, cs_time now) {
@@ -176,7 +176,7 @@ void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now) {
     else
         cs_slot_move(pool, slot, CS_SLOT_CLEANING);
     if (slot->state != CS_SLOT_IDLE || !is_calm(pool))
-        cs_settle(pool);
+        cs_rebalance(pool);
 }
 
 cs_waiter *cs_pool_next_sharer(cs_pool *pool, cs_slot *slot, cs_time now) {

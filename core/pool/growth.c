@@ -229,11 +229,11 @@ void cs_pool_connected(cs_pool *pool, cs_slot *slot, const char *failure, cs_tim
         slot->trust = pool->trust;
         cs_slot_rest(pool, slot);
     }
-    cs_settle(pool);
+    cs_rebalance(pool);
 }
 
 void cs_pool_probe(cs_pool *pool, cs_time now) {
     cs_advance(pool, now);
     pool->growth.probe_wanted = true;
-    cs_settle(pool);
+    cs_rebalance(pool);
 }

@@ -67,7 +67,7 @@ void cs_layers_apply(cs_pool *pool, const char *source, const char *reason, bool
         pool->sink.emit(pool->sink.context, CISTERN_EVENT_RESIZE, fields, count);
     }
     cs_wake_at(pool, pool->now); /* any expiry may have moved */
-    cs_settle(pool);
+    cs_rebalance(pool);
 }
 
 static void replace(cistern_options **place, cistern_options *options) {
@@ -227,12 +227,12 @@ bool cs_pool_is_budgeted(const cs_pool *pool) {
     return pool->layers.budgeted;
 }
 
-cs_appetite cs_pool_appetite(cs_pool *pool) {
+cs_needs cs_pool_needs(cs_pool *pool) {
     const cs_layers *layers = &pool->layers;
     cs_note_peak(pool);
     int64_t max = cs_least(layers->asked_max + layers->outside, pool->settings.limit);
     int64_t allowance = cs_growth_allowance(pool);
-    cs_appetite appetite = {
+    cs_needs needs = {
         .demand = cs_least(layers->outside ? cs_most(pool->peak, 1) + layers->outside : pool->peak, max),
         .min = cs_least(cs_most(layers->asked_min, pool->clients.reserved) + layers->outside, max),
         .max = max,
@@ -243,7 +243,7 @@ cs_appetite cs_pool_appetite(cs_pool *pool) {
                           : cs_options_has(layers->decided, "budget.total"),
     };
     pool->peak = 0;
-    return appetite;
+    return needs;
 }
 
 bool cs_pool_add_outside(cs_pool *pool, int change, cs_time now) {

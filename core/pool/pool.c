@@ -1,4 +1,4 @@
-/* Making a pool, handing out its effects, and the order in which it settles after a change. */
+/* Making a pool, handing out its effects, and the order in which it rebalances after a change. */
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -26,7 +26,7 @@ static void start_afresh(cs_pool *pool, uint64_t seed, cs_time now) {
     pool->random = seed;
     pool->now = pool->due = now;
     pool->doubted_at = pool->swept_at = -CS_NEVER;
-    pool->sweep_at = pool->renew_at = CS_NEVER;
+    pool->sweep_at = pool->replace_at = CS_NEVER;
     pool->started = pool->lingering = false;
     pool->peak = pool->internal_busy = 0;
 }
@@ -70,7 +70,7 @@ void cs_pool_forget(cs_pool *pool, uint64_t seed, cs_time now) {
     cs_layers_apply(pool, "configure", NULL, false);
 }
 
-void cs_settle(cs_pool *pool) {
+void cs_rebalance(cs_pool *pool) {
     cs_serve_internal(pool);
     cs_slots_trim(pool);
     cs_serve(pool);
@@ -88,7 +88,7 @@ void cs_pool_tick(cs_pool *pool, cs_time now) {
     pool->due = CS_NEVER;
     cs_layers_tick(pool);
     cs_slots_tick(pool);
-    cs_settle(pool);
+    cs_rebalance(pool);
 }
 
 cs_time cs_pool_next_tick(const cs_pool *pool) {
@@ -121,7 +121,7 @@ bool cs_pool_next_effect(cs_pool *pool, cs_effect *effect) {
 void cs_pool_set_transient(cs_pool *pool, bool transient, cs_time now) {
     cs_advance(pool, now);
     pool->transient = transient;
-    cs_settle(pool);
+    cs_rebalance(pool);
 }
 
 void cs_pool_pause(cs_pool *pool, bool paused, cs_time now) {
@@ -133,19 +133,19 @@ void cs_pool_pause(cs_pool *pool, bool paused, cs_time now) {
             cs_lane_restart_clock(CS_WAITER_OF(link)->owner->lane, pool->now);
     }
     pool->paused = paused && !pool->closing;
-    cs_settle(pool);
+    cs_rebalance(pool);
 }
 
 void cs_pool_linger(cs_pool *pool, bool linger, cs_time now) {
     cs_advance(pool, now);
     pool->lingering = linger;
-    cs_settle(pool);
+    cs_rebalance(pool);
 }
 
 void cs_pool_hasten(cs_pool *pool, cs_time now) {
     cs_advance(pool, now);
     pool->hasty = true;
-    cs_settle(pool);
+    cs_rebalance(pool);
 }
 
 void cs_pool_close(cs_pool *pool, bool force, cs_time now) {
@@ -155,5 +155,5 @@ void cs_pool_close(cs_pool *pool, bool force, cs_time now) {
     pool->lingering &= !force;
     if (force)
         cs_refuse_all(pool, cs_error_closed);
-    cs_settle(pool);
+    cs_rebalance(pool);
 }

@@ -121,9 +121,9 @@ bool cs_pool_override(cs_pool *pool, const cistern_options *sizes, cs_time durat
 /* What a budget grants this process. */
 typedef struct {
     int64_t members, total, share;
-    bool spare;      /* one of the share opens only for an internal caller that finds all the others lent */
-    cs_time until;   /* unless 0: nothing opens for callers after this, as when the process was frozen */
-    cs_time settles; /* before this the share may be about to grow, so nobody is refused early */
+    bool spare;    /* one of the share opens only for an internal caller that finds all the others lent */
+    cs_time until; /* unless 0: nothing opens for callers after this, as when the process was frozen */
+    cs_time joining_until; /* before this the share may be about to grow, so nobody is refused early */
     char problem[CISTERN_TEXT_SIZE]; /* why the claim could not be renewed, or empty */
 } cs_fleet;
 /* Holds slots and outside sessions to the share; NULL lifts that. An internal caller that finds none
@@ -142,8 +142,8 @@ typedef struct {
     int64_t held;
     int64_t total;      /* the budget's, as this process has it, */
     int64_t total_rank; /* and who set that: 0 for the configuration, 1 for the policy, 2 for an override */
-} cs_appetite;
-cs_appetite cs_pool_appetite(cs_pool *pool);
+} cs_needs;
+cs_needs cs_pool_needs(cs_pool *pool);
 void cs_pool_pause(cs_pool *pool, bool paused, cs_time now);
 /* Refuses new callers, serves those that wait, and closes each connection that they do not need. With
  * `force`, waiters are refused too. It is over when no slot and no waiter is left. */
@@ -185,7 +185,7 @@ void cs_pool_condemn(cs_pool *pool, cs_slot *slot, cistern_close_reason reason, 
 /* Opens one connection although none is needed, to try new credentials. It may pass `max`, never `limit`. */
 void cs_pool_probe(cs_pool *pool, cs_time now);
 /* Retires every slot but `keep` (which may be NULL) at a steady pace. */
-void cs_pool_renew(cs_pool *pool, cs_slot *keep, cs_time now);
+void cs_pool_replace_all(cs_pool *pool, cs_slot *keep, cs_time now);
 /* Declares `change` more or fewer sessions that live outside the slots, such as a listener's. They count
  * toward `limit` and a budget. False, and nothing changes, if they would leave callers no connection. */
 bool cs_pool_add_outside(cs_pool *pool, int change, cs_time now);

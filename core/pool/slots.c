@@ -9,8 +9,8 @@
 /* However many connections break, the idle ones are checked together no more often than this. */
 #define SWEEP_GAP (250 * CS_MILLISECOND)
 #define LIFETIME_JITTER 0.25
-#define RENEW_WITHIN (5 * CS_SECOND)
-#define LONGEST_RENEW_GAP (250 * CS_MILLISECOND)
+#define REPLACE_WITHIN (5 * CS_SECOND)
+#define LONGEST_REPLACE_GAP (250 * CS_MILLISECOND)
 
 /* ---- States ---- */
 
@@ -62,7 +62,7 @@ void cs_pool_closed(cs_pool *pool, cs_slot *slot, cs_time now) {
     pool->stats.closed++;
     pool->stats.closed_by[slot->close_reason]++;
     cs_slot_free(pool, slot);
-    cs_settle(pool);
+    cs_rebalance(pool);
 }
 
 /* ---- Retirement ---- */
@@ -137,19 +137,19 @@ void cs_pool_condemn(cs_pool *pool, cs_slot *slot, cistern_close_reason reason, 
         (reason == CISTERN_CLOSE_BROKEN || reason == CISTERN_CLOSE_WRONG_ROLE))
         cs_slots_doubt(pool, slot);
     condemn(pool, slot, reason);
-    cs_settle(pool);
+    cs_rebalance(pool);
 }
 
-void cs_pool_renew(cs_pool *pool, cs_slot *keep, cs_time now) {
+void cs_pool_replace_all(cs_pool *pool, cs_slot *keep, cs_time now) {
     cs_advance(pool, now);
     for (int state = 0; state < CS_SLOT_CLOSING; state++)
         CS_EACH(link, &pool->slots[state])
             CS_SLOT_OF(link)->outdated = CS_SLOT_OF(link) != keep;
-    pool->renew_gap = cs_earlier(RENEW_WITHIN / cs_most(cs_total(pool), 1), LONGEST_RENEW_GAP);
-    pool->renew_at = pool->now;
+    pool->replace_gap = cs_earlier(REPLACE_WITHIN / cs_most(cs_total(pool), 1), LONGEST_REPLACE_GAP);
+    pool->replace_at = pool->now;
     cs_wake_at(pool, pool->now);
     cs_growth_retry(pool);
-    cs_settle(pool);
+    cs_rebalance(pool);
 }
 
 static cs_slot *next_outdated(cs_pool *pool) {
@@ -163,14 +163,14 @@ static cs_slot *next_outdated(cs_pool *pool) {
 }
 
 /* It stands still while the replacements cannot connect. */
-static void renew_one(cs_pool *pool) {
-    if (pool->now >= pool->renew_at) {
+static void replace_one(cs_pool *pool) {
+    if (pool->now >= pool->replace_at) {
         cs_slot *slot = next_outdated(pool);
         if (slot && !pool->growth.failing)
             condemn(pool, slot, CISTERN_CLOSE_RECONFIGURED);
-        pool->renew_at = slot ? pool->now + pool->renew_gap : CS_NEVER;
+        pool->replace_at = slot ? pool->now + pool->replace_gap : CS_NEVER;
     }
-    cs_wake_at(pool, pool->renew_at);
+    cs_wake_at(pool, pool->replace_at);
 }
 
 void cs_slots_tick(cs_pool *pool) {
@@ -189,7 +189,7 @@ void cs_slots_tick(cs_pool *pool) {
         }
         cs_slot_close(pool, longest_idle(pool), CISTERN_CLOSE_IDLE);
     }
-    renew_one(pool);
+    replace_one(pool);
 }
 
 /* ---- Checks ---- */
@@ -272,5 +272,5 @@ void cs_pool_restored(cs_pool *pool, cs_slot *slot, bool ok, cs_time now) {
         cs_slots_doubt(pool, slot);
         cs_slot_close(pool, slot, slot->condemned ? slot->close_reason : reason);
     }
-    cs_settle(pool);
+    cs_rebalance(pool);
 }

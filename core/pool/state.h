@@ -1,6 +1,6 @@
 /* What the files of core/pool share. Nothing outside them includes it.
  *
- *   pool.c     making a pool, its effects, and the order in which it settles after a change
+ *   pool.c     making a pool, its effects, and the order in which it rebalances after a change
  *   layers.c   the settings in force: configuration, policy, override, limit, budget
  *   slots.c    a connection's states, checks and retirement
  *   growth.c   when to connect, backoff, and whether the database is down
@@ -126,8 +126,8 @@ struct cs_pool {
     /* Changes when a connection breaks, which puts every other in doubt until it passes a check. */
     unsigned trust;
     cs_time doubted_at, sweep_at, swept_at;
-    cs_time renew_at, renew_gap;
-    int64_t peak; /* see cs_appetite */
+    cs_time replace_at, replace_gap;
+    int64_t peak; /* see cs_needs */
     uint64_t last_id, random;
     size_t slot_size;
     cs_event_sink sink;
@@ -213,7 +213,7 @@ static inline void cs_emit_locked(const cs_pool *pool, cistern_event_type type, 
 
 /* pool.c */
 /* Brings everything into line after a change: lends, closes, checks and opens what it must. */
-void cs_settle(cs_pool *pool);
+void cs_rebalance(cs_pool *pool);
 /* From 0 up to 1. */
 double cs_random(cs_pool *pool);
 

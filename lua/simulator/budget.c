@@ -14,14 +14,14 @@ void csl_budget_renew(csl_world *world) {
     int64_t total = 0, rank = -1, claimed = 0;
     for (size_t i = 0; i < count; i++) {
         csl_process *process = &world->processes[i];
-        cs_appetite appetite = cs_pool_appetite(process->pool);
-        int64_t demand = recent_demand(process, appetite.demand, world->renewals);
-        world->members[i] = (cs_budget_member){(int64_t)i, demand, appetite.min, appetite.max};
-        process->claim = appetite.held > process->fleet.share ? appetite.held : process->fleet.share;
+        cs_needs needs = cs_pool_needs(process->pool);
+        int64_t demand = recent_demand(process, needs.demand, world->renewals);
+        world->members[i] = (cs_budget_member){(int64_t)i, demand, needs.min, needs.max};
+        process->claim = needs.held > process->fleet.share ? needs.held : process->fleet.share;
         claimed += process->claim;
-        if (appetite.total_rank > rank) {
-            total = appetite.total;
-            rank = appetite.total_rank;
+        if (needs.total_rank > rank) {
+            total = needs.total;
+            rank = needs.total_rank;
         }
     }
 

@@ -72,7 +72,7 @@ static void execute(cistern_conn *conn, const char *sql) {
 static int64_t suspects_after(cistern_conn *watcher, cs_time patience) {
     int64_t suspects;
     execute(watcher, "update cistern.members_v1 set backends = backends || 1000006000 where budget = 'full'");
-    assert_true(cs_ledger_watch(watcher, "full", patience, &suspects, NULL));
+    assert_true(cs_ledger_check_silent(watcher, "full", patience, &suspects, NULL));
     return suspects;
 }
 

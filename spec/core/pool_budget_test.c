@@ -79,7 +79,7 @@ TEST(a_cut_leaves_one_connection_beside_slow_leases_until_they_end) {
     rig_run(SECOND);
     assert_int_equal(rig.served, 24);
     assert_int_equal(rig_stats()->total, 5);
-    assert_int_equal(cs_pool_appetite(rig.pool).held, 5);
+    assert_int_equal(cs_pool_needs(rig.pool).held, 5);
     rig_run(10 * SECOND);
     assert_int_equal(rig_stats()->total, 2);
 }
@@ -106,9 +106,9 @@ TEST(a_cut_does_not_bring_reclaim_after_into_force) {
                      60 * SECOND);
 }
 
-static int64_t refused_early(cs_time settles) {
+static int64_t refused_early(cs_time joining) {
     rig_start("acquire_timeout=1");
-    cs_pool_set_fleet(rig.pool, &(cs_fleet){.members = 2, .share = 1, .settles = rig.now + settles}, "",
+    cs_pool_set_fleet(rig.pool, &(cs_fleet){.members = 2, .share = 1, .joining_until = rig.now + joining}, "",
                       rig.now);
     rig_settle();
     for (int i = 0; i < 180; i++) {

@@ -139,7 +139,7 @@ static void disturb(void) {
         cs_pool_probe(rig.pool, rig.now);
         break;
     case 4:
-        cs_pool_renew(rig.pool, slot, rig.now);
+        cs_pool_replace_all(rig.pool, slot, rig.now);
         break;
     case 5:
         rig.connect_time = ANY(spans) + MS;

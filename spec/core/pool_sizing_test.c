@@ -232,7 +232,7 @@ TEST(a_probe_may_pass_max_but_not_limit) {
 
 TEST(renewal_keeps_a_steady_pace) {
     rig_start("min=9");
-    cs_pool_renew(rig.pool, first(CS_SLOT_IDLE), rig.now);
+    cs_pool_replace_all(rig.pool, first(CS_SLOT_IDLE), rig.now);
     for (int i = 0; i < 300; i++) {
         rig_run(10 * MS);
         assert_in_range(rig_stats()->idle, 8, 9);
