@@ -1,6 +1,6 @@
 # Policies: the Lua files that are built into the sandbox, and libcistern-lua, which runs them for C programs.
 
-POLICY_LUA := lua/sandbox/prelude.lua $(wildcard lua/cistern/policy/*.lua)
+POLICY_LUA := lua/sandbox/prelude.lua $(wildcard lua/cistern/base/*.lua lua/cistern/policy/*.lua)
 
 # The assembler reads them, which the compiler's own lists of dependencies do not show.
 $(foreach kind,$(RUNTIMES) plain asan tsan,$(BUILD)/obj/$(kind)/lua/sandbox/environment.o): $(POLICY_LUA)

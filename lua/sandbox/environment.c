@@ -12,18 +12,20 @@
 #include "base/value.h"
 #include "sandbox/sandbox.h"
 
+/* clang-format off */
 #define MODULES(X)                                                                                           \
-    X(init)                                                                                                  \
-    X(adaptive)                                                                                              \
-    X(baseline)                                                                                              \
-    X(calendar) X(civil) X(combine) X(curves) X(demand) X(meter) X(options) X(search) X(window) X(zone)
+    X(base, dates) X(base, fail) X(base, schema) X(base, tables) X(base, zone)                               \
+    X(policy, adaptive) X(policy, baseline) X(policy, calendar) X(policy, combine) X(policy, curves)         \
+    X(policy, demand) X(policy, init) X(policy, meter) X(policy, options) X(policy, search)                  \
+    X(policy, sizing) X(policy, window)
+/* clang-format on */
 
 #define EMBED(name, path)                                                                                    \
     __asm__(".pushsection .rodata\n.globl csl_text_" #name "\n.hidden csl_text_" #name "\ncsl_text_" #name   \
             ":\n.incbin \"" path "\"\n.byte 0\n.popsection");                                                \
     extern const char csl_text_##name[];
-#define EMBED_MODULE(name) EMBED(name, "lua/cistern/policy/" #name ".lua")
-#define LIST_MODULE(name) {"cistern.policy." #name, csl_text_##name},
+#define EMBED_MODULE(folder, name) EMBED(name, "lua/cistern/" #folder "/" #name ".lua")
+#define LIST_MODULE(folder, name) {"cistern." #folder "." #name, csl_text_##name},
 
 EMBED(prelude, "lua/sandbox/prelude.lua")
 MODULES(EMBED_MODULE)

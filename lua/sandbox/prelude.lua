@@ -1,5 +1,5 @@
 -- Runs first in a policy's state. It leaves the globals that a script may use, and gives the policy library
--- its `cistern.policy.host`. It returns the function that lists the script's calendar windows.
+-- its two `host` modules. It returns the function that lists the script's calendar windows.
 local host, seed, G = ...
 local getmetatable, setmetatable, pcall, rawget, type = getmetatable, setmetatable, pcall, rawget, type
 local date, time = os.date, os.time
@@ -75,7 +75,7 @@ end
 -- A script may build a new calendar whenever its parameters change.
 setmetatable(calendars, { __mode = "k" })
 
-local loaded = { ["cistern.policy.host"] = host }
+local loaded = { ["cistern.base.host"] = host, ["cistern.policy.host"] = host }
 
 function G.require(name)
   if not loaded[name] then

@@ -1,9 +1,9 @@
-local civil = require "cistern.policy.civil"
-local host = require "cistern.policy.host"
+local dates = require "cistern.base.dates"
+local host = require "cistern.base.host"
 local policy = require "cistern.policy"
 local process = require "spec.support.process"
 local window = require "cistern.policy.window"
-local zone = require "cistern.policy.zone"
+local zone = require "cistern.base.zone"
 
 local function generator(seed)
   return function(low, high)
@@ -45,7 +45,7 @@ describe("time zones", function()
         process.check { "date", "-f-", "+%F %H:%M", input = table.concat(input), env = { TZ = name } }
       local lines = output:gmatch("[^\n]+")
       for _, time in ipairs(times) do
-        assert.equal(lines(), place:format(time))
+        assert.equal(lines(), dates.format(place:to_wall(time)))
         local wall = place:to_wall(time)
         assert.is_true(place:to_unix(wall) == time or place:to_unix(wall, true) == time)
       end
@@ -69,9 +69,9 @@ describe("time zones", function()
   end)
 
   it("count days both ways over five centuries", function()
-    for days = civil.days(1900, 1, 1), civil.days(2400, 1, 1), 13 do
-      local year, month, day = civil.date(days)
-      assert(day >= 1 and day <= civil.month_length(year, month) and civil.days(year, month, day) == days)
+    for days = dates.days(1900, 1, 1), dates.days(2400, 1, 1), 13 do
+      local year, month, day = dates.date(days)
+      assert(day >= 1 and day <= dates.month_length(year, month) and dates.days(year, month, day) == days)
     end
   end)
 end)
@@ -87,7 +87,7 @@ describe("damaged input", function()
         .. mutate(data:sub(footer + 1), random, footer > 0 and "0159MJ,./:-+<>" or nil)
       local place = zone.parse("damaged", i % 10 == 0 and data:sub(1, random(0, #data)) or data)
       refused = refused + (place and 0 or 1)
-      assert(not place or place:format(place:to_unix(random(0, 2000000000) * 2)))
+      assert(not place or dates.format(place:to_wall(place:to_unix(random(0, 2000000000) * 2))))
     end
     assert.is_true(refused > 300 and refused < 2900)
   end)

@@ -1,4 +1,4 @@
----A failure in the shape that every cistern function gives it.
+---A failure in the shape that every cistern function returns it. As with Lua's own `fail`, nothing is raised.
 ---@param code string
 ---@param format string
 ---@param ... any

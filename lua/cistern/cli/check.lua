@@ -1,7 +1,7 @@
 -- `cistern check`: loads a policy in the sandbox, tries it in typical situations, and lists its next windows.
 
-local civil = require "cistern.policy.civil"
 local cli = require "cistern.cli"
+local dates = require "cistern.base.dates"
 local testing = require "cistern.policy.testing"
 
 local command = {}
@@ -201,11 +201,11 @@ local function print_windows(windows)
     rows[#rows + 1] = {
       w.name,
       w.timezone,
-      civil.format(w.from + w.from_offset),
-      civil.format(w.to + w.to_offset),
-      civil.format(w.from),
-      civil.format(w.to),
-      w.warm_from < w.from and civil.format(w.warm_from) or "",
+      dates.format(w.from + w.from_offset),
+      dates.format(w.to + w.to_offset),
+      dates.format(w.from),
+      dates.format(w.to),
+      w.warm_from < w.from and dates.format(w.warm_from) or "",
     }
   end
   if windows[1] then

@@ -8,7 +8,7 @@ local simulate = require "cistern.simulate"
 local summary = require "cistern.simulate.summary"
 local times = require "cistern.trace.times"
 local trace = require "cistern.trace"
-local zones = require "cistern.policy.zone"
+local zones = require "cistern.base.zone"
 
 local command = {}
 

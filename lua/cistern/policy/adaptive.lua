@@ -10,6 +10,8 @@ local new_baseline = require "cistern.policy.baseline"
 local new_curves = require "cistern.policy.curves"
 local new_search = require "cistern.policy.search"
 local options = require "cistern.policy.options"
+local sizing = require "cistern.policy.sizing"
+local tables = require "cistern.base.tables"
 
 local abs, ceil, floor, log, max, min, sqrt =
   math.abs, math.ceil, math.floor, math.log, math.max, math.min, math.sqrt
@@ -41,7 +43,7 @@ local Adaptive = {}
 Adaptive.__index = Adaptive
 
 function Adaptive:resize(size, format, ...)
-  size = options.clamp(size, self.lowest, self.highest)
+  size = sizing.clamp(size, self.lowest, self.highest)
   if size ~= self.size then
     self.size, self.reason = size, format:format(...)
   end
@@ -143,7 +145,7 @@ function Adaptive:follow_demand(s, block, blocked, may_grow)
   if blocked and may_grow then
     local offered = needed_for(s.arrival_rate * block:hold())
     self:resize(
-      min(options.clamp(offered, size * 2, size * 4), ceiling),
+      min(sizing.clamp(offered, size * 2, size * 4), ceiling),
       "callers wait, and hold time is steady"
     )
     self.settled = self.settled and self.size == size
@@ -253,7 +255,7 @@ local function completed(s)
     return s
   end
   -- It was written by hand, and may leave out whatever is zero.
-  local filled = options.copy(s)
+  local filled = tables.copy(s)
   for key in ("time utilization throughput arrival_rate hold_mean hold_p50 wait_p50"):gmatch("%S+") do
     filled[key] = s[key] or 0
   end
@@ -278,14 +280,14 @@ return function(given)
       state = new_state(o, s)
     end
     last_run = s.time
-    local warm, lowest, highest = options.range(o, s)
-    state.size = options.clamp(state.size, lowest, highest)
+    local warm, lowest, highest = sizing.range(o, s)
+    state.size = sizing.clamp(state.size, lowest, highest)
     if state.search then
       state.search:confine(lowest, highest)
     end
     if s.server then
       local room = floor(s.server * SERVER_SHARE / (s.fleet and max(s.fleet.members, 1) or 1))
-      highest = options.clamp(s.total + room, state.size, highest)
+      highest = sizing.clamp(s.total + room, state.size, highest)
     end
     state.lowest, state.highest = lowest, highest
 
@@ -295,6 +297,6 @@ return function(given)
     end
     return { min = warm, max = size or state.size, reason = reason or state.reason }
   end
-  options.bounds[policy] = o
+  sizing.bounds[policy] = o
   return policy
 end

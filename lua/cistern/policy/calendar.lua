@@ -4,8 +4,11 @@
 -- or cool-down, which can only raise the sizes. So what a window set reverts when its layer goes.
 local host = require "cistern.policy.host"
 local options = require "cistern.policy.options"
+local schema = require "cistern.base.schema"
+local sizing = require "cistern.policy.sizing"
+local tables = require "cistern.base.tables"
 local window = require "cistern.policy.window"
-local zone = require "cistern.policy.zone"
+local zone = require "cistern.base.zone"
 
 local WHAT = "policy.calendar"
 
@@ -14,7 +17,7 @@ local WARM_BY = 0.8
 local RAMP_STEPS = 32
 
 local function timezone(name, value)
-  local text, problem = options.text(name, value)
+  local text, problem = schema.string(name, value)
   if not text then
     return nil, problem
   end
@@ -47,8 +50,8 @@ local SETTINGS = {
   workers = checked_table { min = options.count, max = options.size },
 }
 
-local WINDOW = options.copy(SETTINGS)
-WINDOW.name, WINDOW.use, WINDOW.timezone = options.text, options.policy, timezone
+local WINDOW = tables.copy(SETTINGS)
+WINDOW.name, WINDOW.use, WINDOW.timezone = schema.string, options.policy, timezone
 WINDOW.from, WINDOW.to, WINDOW.days, WINDOW.weekday =
   window.moment, window.moment, window.days, window.weekday
 WINDOW.warm_up, WINDOW.cool_down = options.duration, options.duration
@@ -133,19 +136,19 @@ end
 local function consult(policy, s, held, sizes)
   if sizes then
     local busy = (s.utilization or 0) * s.max
-    s = options.copy(s)
+    s = tables.copy(s)
     s.min, s.max, s.utilization = sizes.min, sizes.max, math.min(1, busy / sizes.max)
   end
   local decision = policy(s)
   if decision and type(decision) ~= "table" then
-    options.refuse(WHAT, "a policy returns a table or nothing, not %s", options.show(decision))
+    options.refuse(WHAT, "a policy returns a table or nothing, not %s", schema.show(decision))
   end
   overlay(held, decision or {})
 end
 
 -- The sizes at which a window opens.
 local function opening_sizes(w, s)
-  local bounds = w.use and options.bounds[w.use]
+  local bounds = w.use and sizing.bounds[w.use]
   local sizes = bounds and { min = bounds.min, max = bounds.min } or {}
   if w.use and not bounds and not w.min then
     consult(w.use, s, sizes)
@@ -174,8 +177,8 @@ local function apply_window(decision, w, s, held)
     consult(w.use, s, held)
     overlay(decision, held)
     -- Beside a policy, the window's own sizes are its bounds.
-    decision.max = options.clamp(decision.max, w.min, w.max)
-    decision.min = options.clamp(decision.min, w.min, decision.max)
+    decision.max = sizing.clamp(decision.max, w.min, w.max)
+    decision.min = sizing.clamp(decision.min, w.min, decision.max)
   end
   decision.reason = held.reason and ("%s: %s"):format(w.name, held.reason) or w.name
   w.last_sizes = { min = decision.min, max = decision.max }
@@ -191,7 +194,7 @@ local function restore(decision, touched, configured)
     end
   end
   if type(decision.workers) == "table" and configured.workers then
-    local workers = options.copy(configured.workers)
+    local workers = tables.copy(configured.workers)
     overlay(workers, decision.workers)
     decision.workers = workers
   end
@@ -253,7 +256,7 @@ return function(given)
     local reason = decision.reason
     decision.reason = nil
     local unchanged = same(decision, last or { min = s.min, max = s.max })
-    last = options.copy(decision)
+    last = tables.copy(decision)
     -- With nothing to say it decides nothing, so that policy.first can go on to another policy.
     if unchanged and not (open or ramps[1] or ended or next(by_default)) then
       return nil

@@ -1,5 +1,8 @@
 -- Policies that are made of other policies.
 local options = require "cistern.policy.options"
+local schema = require "cistern.base.schema"
+local sizing = require "cistern.policy.sizing"
+local tables = require "cistern.base.tables"
 
 local combine = {}
 
@@ -13,7 +16,7 @@ local function members(what, ...)
   local given = type((...)) == "table" and ... or { ... }
   for key in pairs(given) do
     if type(key) ~= "number" then
-      options.refuse(what, "it takes a list of policies, and no key such as %s", options.show(key))
+      options.refuse(what, "it takes a list of policies, and no key such as %s", schema.show(key))
     end
   end
   local list = options.items(what, given)
@@ -76,20 +79,20 @@ function combine.bounds(policy, given)
   local bounds = options.check("policy.bounds", given, { min = options.count, max = options.size })
   local function bounded(s)
     local proposal = policy(s)
-    local decision = options.copy(proposal or { reason = "bounds" }) ---@type table<string, any>
+    local decision = tables.copy(proposal or { reason = "bounds" }) ---@type table<string, any>
     for _, key in ipairs { "min", "max" } do
-      local size = options.clamp(decision[key] or s[key], bounds.min, bounds.max)
+      local size = sizing.clamp(decision[key] or s[key], bounds.min, bounds.max)
       if decision[key] or size ~= s[key] then
         decision[key] = size
       end
     end
     return (proposal or decision.min or decision.max) and decision or nil
   end
-  local inner = options.bounds[policy] or {}
+  local inner = sizing.bounds[policy] or {}
   if inner.min or bounds.min then
-    options.bounds[bounded] = {
-      min = options.clamp(inner.min or 0, bounds.min, bounds.max),
-      max = inner.max and options.clamp(inner.max, bounds.min, bounds.max) or bounds.max,
+    sizing.bounds[bounded] = {
+      min = sizing.clamp(inner.min or 0, bounds.min, bounds.max),
+      max = inner.max and sizing.clamp(inner.max, bounds.min, bounds.max) or bounds.max,
     }
   end
   return bounded
@@ -104,7 +107,7 @@ local function paced(policy, allow)
     if not proposal and not (wanted.min or wanted.max) then
       return nil
     end
-    local decision = options.copy(proposal or wanted)
+    local decision = tables.copy(proposal or wanted)
     wanted.reason = decision.reason
     for _, key in ipairs { "min", "max" } do
       local size = decision[key] or wanted[key]
@@ -116,7 +119,7 @@ local function paced(policy, allow)
     end
     return decision
   end
-  options.bounds[pace] = options.bounds[policy]
+  sizing.bounds[pace] = sizing.bounds[policy]
   return pace
 end
 
@@ -150,7 +153,7 @@ end
 function combine.step_limit(policy, given)
   local step = each_way("policy.step_limit", given, options.size, math.huge)
   return paced(checked_policy("policy.step_limit", policy), function(_, current, wanted)
-    return options.clamp(wanted, current - step.shrink, current + step.grow)
+    return sizing.clamp(wanted, current - step.shrink, current + step.grow)
   end)
 end
 

@@ -1,7 +1,8 @@
 -- Policies that follow demand. They suit a database with capacity to spare: neither asks whether growth helps.
 local options = require "cistern.policy.options"
+local sizing = require "cistern.policy.sizing"
 
-local ceil, clamp = math.ceil, options.clamp
+local ceil, clamp = math.ceil, sizing.clamp
 
 local demand = {}
 
@@ -35,7 +36,7 @@ function demand.utilization(given)
   local above, below, reason = 0, 0, "starting size"
 
   local function policy(s)
-    local min, floor, ceiling = options.range(o, s)
+    local min, floor, ceiling = sizing.range(o, s)
     local size, interval = s.max, s.interval or 1
     above = s.utilization > o.high and above + interval or 0
     below = s.utilization < o.low and below + interval or 0
@@ -52,7 +53,7 @@ function demand.utilization(given)
     end
     return { min = min, max = size, reason = reason }
   end
-  options.bounds[policy] = o
+  sizing.bounds[policy] = o
   return policy
 end
 
@@ -90,7 +91,7 @@ function demand.littles_law(given)
   local rate, hold, size, peak, reason
 
   local function policy(s)
-    local min, floor, ceiling = options.range(o, s)
+    local min, floor, ceiling = sizing.range(o, s)
     local interval = s.interval or 1
     local served = (s.throughput or s.arrival_rate) * interval
     rate = rate and rate + (s.arrival_rate - rate) * math.min(1, interval / RATE_SECONDS) or s.arrival_rate
@@ -112,7 +113,7 @@ function demand.littles_law(given)
     end
     return { min = min, max = clamp(size, floor, ceiling), reason = reason }
   end
-  options.bounds[policy] = o
+  sizing.bounds[policy] = o
   return policy
 end
 

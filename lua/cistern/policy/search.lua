@@ -8,7 +8,7 @@
 -- process runs its larger size in the odd slots of the wall clock, so that they move together.
 local host = require "cistern.policy.host"
 local meter = require "cistern.policy.meter"
-local clamp = require("cistern.policy.options").clamp
+local clamp = require("cistern.policy.sizing").clamp
 
 local abs, ceil, floor, log, max, min = math.abs, math.ceil, math.floor, math.log, math.max, math.min
 

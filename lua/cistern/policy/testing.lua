@@ -1,10 +1,12 @@
 -- Unit tests for policies: a stand-in for a pool, with a clock that the test moves. It needs no database.
-local civil = require "cistern.policy.civil"
 local core = require "cistern.core"
+local dates = require "cistern.base.dates"
 local literal = require "cistern.policy.literal"
 local options = require "cistern.policy.options"
+local schema = require "cistern.base.schema"
+local tables = require "cistern.base.tables"
 local window = require "cistern.policy.window"
-local zone = require "cistern.policy.zone"
+local zone = require "cistern.base.zone"
 
 local testing = {}
 
@@ -38,9 +40,9 @@ function testing.time(text, timezone)
   if not place then
     return nil, problem
   elseif not (moment and moment.kind == "once") then
-    return nil, ('%s is not a date and time such as "2026-11-11 00:00"'):format(options.show(text))
+    return nil, ('%s is not a date and time such as "2026-11-11 00:00"'):format(schema.show(text))
   end
-  return place:to_unix(civil.days(moment.year, moment.month, moment.day) * civil.DAY + moment.clock)
+  return place:to_unix(dates.days(moment.year, moment.month, moment.day) * dates.DAY + moment.clock)
 end
 
 local function to_time(when, timezone)
@@ -113,7 +115,7 @@ function Pool:apply(decision)
   self.max = math.min(decision.max and max or math.max(min, max), self.limit)
   self.min = math.min(min, self.max)
   self.settings.min, self.settings.max, self.reason = self.min, self.max, decision.reason
-  local record = options.copy(decision)
+  local record = tables.copy(decision)
   record.time = self.time
   self.decisions[#self.decisions + 1] = record
 end
@@ -167,13 +169,13 @@ local OPTIONS = {
   max = options.size,
   limit = options.size,
   interval = options.duration,
-  params = options.table,
-  timezone = options.text,
+  params = schema.table,
+  timezone = schema.string,
   time = function(name, value)
     if type(value) == "number" then
       return value
     end
-    return options.text(name, value)
+    return schema.string(name, value)
   end,
 }
 
@@ -203,7 +205,7 @@ function testing.pool(policy, given)
     limit = configured.limit,
     params = o.params,
     configured = configured,
-    settings = options.copy(configured),
+    settings = tables.copy(configured),
     decisions = {},
     log = {},
   }, Pool)

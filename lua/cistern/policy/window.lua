@@ -1,8 +1,9 @@
 -- A calendar's window in time: reads `from` and `to`, and finds when it next occurs.
-local civil = require "cistern.policy.civil"
-local options = require "cistern.policy.options"
+local dates = require "cistern.base.dates"
+local schema = require "cistern.base.schema"
+local sizing = require "cistern.policy.sizing"
 
-local DAY, floor = civil.DAY, math.floor
+local DAY, floor = dates.DAY, math.floor
 
 local window = {}
 
@@ -49,7 +50,7 @@ local function parse_date(text)
     return nil, "expected " .. FORMS
   elseif month < 1 or month > 12 then
     return nil, ("there is no month %d; the month comes before the day"):format(month)
-  elseif day < 1 or day > civil.month_length(year or 2000, month) then
+  elseif day < 1 or day > dates.month_length(year or 2000, month) then
     return nil, ("month %d has no day %d"):format(month, day)
   end
   return { kind = year and "once" or "yearly", year = year, month = month, day = day }
@@ -63,7 +64,7 @@ end
 ---@field month integer
 ---@field day integer
 
----An option's kind for `from` and `to`.
+---The reader of `from` and `to`.
 ---@param name string
 ---@param value any
 ---@return cistern.Moment?
@@ -79,13 +80,13 @@ function window.moment(name, value)
     end
   end
   if not moment then
-    return nil, ("%s = %s: %s"):format(name, options.show(value), problem or ("expected " .. FORMS))
+    return nil, ("%s = %s: %s"):format(name, schema.show(value), problem or ("expected " .. FORMS))
   end
   moment.clock = clock
   return moment
 end
 
----An option's kind for one weekday.
+---The reader of one weekday.
 ---@param name string
 ---@param value any
 ---@return integer?
@@ -93,12 +94,12 @@ end
 function window.weekday(name, value)
   local weekday = type(value) == "string" and weekday_of(value)
   if not weekday then
-    return nil, ('%s: %s is not a day of the week, such as "Fri"'):format(name, options.show(value))
+    return nil, ('%s: %s is not a day of the week, such as "Fri"'):format(name, schema.show(value))
   end
   return weekday
 end
 
----An option's kind for a set of weekdays: "Mon-Fri", "Sat, Sun" or { "Sat", "Sun" }.
+---The reader of a set of weekdays: "Mon-Fri", "Sat, Sun" or { "Sat", "Sun" }.
 ---@param name string
 ---@param value any
 ---@return table<integer, boolean>?
@@ -107,7 +108,7 @@ function window.days(name, value)
   local set = {}
   for _, text in ipairs(type(value) == "table" and value or { value }) do
     if type(text) ~= "string" or #text > 128 then
-      return nil, ('%s must be such as "Mon-Fri", not %s'):format(name, options.show(text))
+      return nil, ('%s must be such as "Mon-Fri", not %s'):format(name, schema.show(text))
     end
     for range in text:gsub("%s*%-%s*", "-"):gmatch("[^,;%s]+") do
       local first_word, last_word = range:match("^([^-]+)%-([^-]+)$")
@@ -128,7 +129,7 @@ function window.days(name, value)
 end
 
 local function wall_of(moment, year)
-  return civil.days(year, moment.month, moment.day) * DAY + moment.clock
+  return dates.days(year, moment.month, moment.day) * DAY + moment.clock
 end
 
 -- Each kind of window has its `rarity`, and calls `try(from, to)` with wall times, in order, from a little
@@ -139,7 +140,7 @@ KINDS.daily = { rarity = 1 }
 function KINDS.daily.search(w, today, try)
   for day = today - 2, today + 15 do
     local ends = w.to.clock > w.from.clock and day or day + 1
-    local found = (not w.days or w.days[civil.weekday(day)])
+    local found = (not w.days or w.days[dates.weekday(day)])
       and try(day * DAY + w.from.clock, ends * DAY + w.to.clock)
     if found then
       return found
@@ -152,7 +153,7 @@ function KINDS.weekly.search(w, today, try)
   local length = ((w.to.weekday - w.from.weekday) * DAY + w.to.clock - w.from.clock) % (7 * DAY)
   length = length > 0 and length or 7 * DAY -- from "Mon 00:00" to "Sun 24:00"
   for week = -2, 2 do
-    local from = civil.on_or_after(today + week * 7, w.from.weekday) * DAY + w.from.clock
+    local from = dates.on_or_after(today + week * 7, w.from.weekday) * DAY + w.from.clock
     local found = try(from, from + length)
     if found then
       return found
@@ -162,13 +163,13 @@ end
 
 KINDS.yearly = { rarity = 3 }
 function KINDS.yearly.search(w, today, try)
-  local this_year = civil.date(today)
+  local this_year = dates.date(today)
   local spans_new_year = wall_of(w.to, 2000) <= wall_of(w.from, 2000)
   -- Leap days can be eight years apart.
   for year = this_year - 2, this_year + 8 do
-    local day = civil.days(year, w.from.month, w.from.day)
-    local shift = w.weekday and (civil.on_or_after(day, w.weekday) - day) * DAY or 0
-    local found = w.from.day <= civil.month_length(year, w.from.month)
+    local day = dates.days(year, w.from.month, w.from.day)
+    local shift = w.weekday and (dates.on_or_after(day, w.weekday) - day) * DAY or 0
+    local found = w.from.day <= dates.month_length(year, w.from.month)
       and try(wall_of(w.from, year) + shift, wall_of(w.to, spans_new_year and year + 1 or year) + shift)
     if found then
       return found
@@ -240,7 +241,7 @@ function window.occurrence(w, time)
 end
 
 local function describe(w, occurrence)
-  local bounds = options.bounds[w.use or false] or {}
+  local bounds = sizing.bounds[w.use or false] or {}
   return {
     name = w.name,
     timezone = w.timezone.name,

@@ -1,8 +1,8 @@
 -- Puts a rehearsal into words and figures, for the terminal, for JSON and for the report.
 
+local dates = require "cistern.base.dates"
 local model = require "cistern.simulate.model"
 local output = require "cistern.simulate.output"
-local times = require "cistern.trace.times"
 
 local summary = {}
 
@@ -30,8 +30,7 @@ local OBJECTIVES = {
 ---@param format? string as for os.date
 ---@return string
 function summary.clock(plan, offset, format)
-  local wall = plan.zone:to_wall(plan.trace.start + offset)
-  return os.date("!" .. (format or "%Y-%m-%d %H:%M:%S"), math.floor(wall)) --[[@as string]]
+  return dates.format(plan.zone:to_wall(plan.trace.start + offset), format or "%Y-%m-%d %H:%M:%S")
 end
 
 ---What was simulated, as pairs of a label and a text.
@@ -176,7 +175,7 @@ end
 local function json_notes(rehearsal, kind, text_key)
   local list = {}
   for i, note in ipairs(summary.notes(rehearsal.runs[1], kind)) do
-    local time = times.format(rehearsal.plan.trace.start + note.at)
+    local time = dates.iso(rehearsal.plan.trace.start + note.at)
     list[i] = { time = time, min = note.min, max = note.max, [text_key] = note.text }
   end
   return list
@@ -201,7 +200,7 @@ function summary.json(rehearsal)
     budget = plan.budget,
     model = plan.model,
     trace = {
-      start = times.format(plan.trace.start),
+      start = dates.iso(plan.trace.start),
       duration = plan.trace.duration,
       requests = runs[1].requests,
       peak_rate = plan.trace.peak,

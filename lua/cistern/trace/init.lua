@@ -1,6 +1,7 @@
 -- A traffic trace: requests over time, read from a CSV file as monitoring tools and spreadsheets export it.
 
 local csv = require "cistern.trace.csv"
+local dates = require "cistern.base.dates"
 local layout = require "cistern.trace.layout"
 local numbers = require "cistern.trace.numbers"
 local times = require "cistern.trace.times"
@@ -33,7 +34,7 @@ local trace = {}
 local MAX_BYTES = 32 * 1024 * 1024
 local MAX_ROWS = 500000
 local SHORT_GAP = 10 -- rows
-local DAY = 86400
+local DAY = dates.DAY
 
 -- Returns the times and whether they have dates, or nil, a message and how many rows were read.
 local function read_times(cells, order, to_utc)
@@ -75,7 +76,7 @@ local function extent(list)
 end
 
 -- 01/02 and 02/02 are a day apart one way and a month the other; within one day nothing tells.
-local function settle_times(cells, options)
+local function read_times_in_any_order(cells, options)
   if cells.unit then
     return read_elapsed(cells)
   end
@@ -185,7 +186,7 @@ local function parse(text, options)
   if not cells then
     return nil, message
   end
-  local list, dated = settle_times(cells, options)
+  local list, dated = read_times_in_any_order(cells, options)
   if not list then
     return nil, dated
   end

@@ -1,8 +1,9 @@
 -- Reads the ways in which exports spell a time.
+local dates = require "cistern.base.dates"
 
 local times = { FIRST_SERIAL = 20000 }
 
-local DAY = 86400
+local DAY = dates.DAY
 local LONGEST = 80
 local MONTHS = {}
 for number, name in ipairs {
@@ -23,14 +24,6 @@ for number, name in ipairs {
 end
 MONTHS.sept = 9
 
-local function days_since_epoch(year, month, day)
-  if month <= 2 then
-    year, month = year - 1, month + 12
-  end
-  local leap_days = math.floor(year / 4) - math.floor(year / 100) + math.floor(year / 400)
-  return 365 * year + leap_days + math.floor((153 * (month - 3) + 2) / 5) + day - 719469
-end
-
 local function midnight(year_text, month, day)
   local year = tonumber(year_text)
   if #year_text == 2 then
@@ -38,11 +31,9 @@ local function midnight(year_text, month, day)
   elseif #year_text ~= 4 or year < 1970 then
     return nil
   end
-  if month < 1 or month > 12 or day < 1 then
-    return nil
+  if month >= 1 and month <= 12 and day >= 1 and day <= dates.month_length(year, month) then
+    return dates.days(year, month, day) * DAY
   end
-  local days = days_since_epoch(year, month, day)
-  return days < days_since_epoch(year, month + 1, 1) and days * DAY or nil
 end
 
 local function read_date(text, order)
@@ -78,17 +69,7 @@ local function read_offset(text)
   if rest == "" then
     return false
   end
-  rest = rest:gsub("^utc", ""):gsub("^gmt", ""):gsub("utc$", "")
-  if rest == "" or rest == "z" then
-    return 0
-  end
-  local sign, hours, minutes = rest:match("^([+-])(%d%d?):?(%d%d)$")
-  if not sign then
-    sign, hours = rest:match("^([+-])(%d%d?)$")
-  end
-  if sign and tonumber(hours) <= 14 and tonumber(minutes or 0) < 60 then
-    return (sign == "-" and -60 or 60) * (tonumber(hours) * 60 + tonumber(minutes or 0))
-  end
+  return dates.offset((rest:gsub("utc$", "")))
 end
 
 -- Returns the seconds since midnight and the text that follows.
@@ -161,12 +142,6 @@ function times.parse(text, order)
   if day then
     return day + clock - (offset or 0), offset and "utc" or "local"
   end
-end
-
----@param seconds number Unix time
----@return string
-function times.format(seconds)
-  return os.date("!%Y-%m-%dT%H:%M:%SZ", math.floor(seconds)) --[[@as string]]
 end
 
 return times

@@ -1,9 +1,9 @@
 -- Time zones, read from the system's TZif files (RFC 8536), so the process's own TZ is never touched.
 -- A "wall" time is civil time in seconds, counted as if it were UTC.
-local civil = require "cistern.policy.civil"
-local host = require "cistern.policy.host"
+local dates = require "cistern.base.dates"
+local host = require "cistern.base.host"
 
-local DAY, floor = civil.DAY, math.floor
+local DAY, floor = dates.DAY, math.floor
 
 ---@class cistern.Zone
 ---@field name string
@@ -47,12 +47,6 @@ function Zone:to_unix(wall, last)
   return early
 end
 
----@param time number Unix time
----@return string
-function Zone:format(time)
-  return civil.format(self:to_wall(time))
-end
-
 -- ---- The rule at the end of a file, such as "CET-1CEST,M3.5.0,M10.5.0/3" ----
 
 local function seconds_of(text)
@@ -70,13 +64,13 @@ local function parse_change(text)
   month, week, weekday, day = tonumber(month), tonumber(week), tonumber(weekday), tonumber(day)
   if at and month and week and weekday and month >= 1 and month <= 12 then
     return function(year)
-      local first = week == 5 and civil.days(year, month + 1, -6) or civil.days(year, month, week * 7 - 6)
-      return civil.on_or_after(first, weekday) * DAY + at
+      local first = week == 5 and dates.days(year, month + 1, -6) or dates.days(year, month, week * 7 - 6)
+      return dates.on_or_after(first, weekday) * DAY + at
     end
   elseif at and day then
     return function(year)
-      local counts_from_one = julian == "J" and not (day > 59 and civil.is_leap(year))
-      return civil.days(year, 1, counts_from_one and day or day + 1) * DAY + at
+      local counts_from_one = julian == "J" and not (day > 59 and dates.is_leap(year))
+      return dates.days(year, 1, counts_from_one and day or day + 1) * DAY + at
     end
   end
 end
@@ -98,7 +92,7 @@ local function parse_rule(text)
     return nil
   end
   return function(time)
-    local year = civil.date(floor((time - west) / DAY))
+    local year = dates.date(floor((time - west) / DAY))
     local from, to = begins(year) + west, ends(year) + summer_west
     -- In the south, summer spans New Year.
     local is_summer = from < to and time >= from and time < to or from >= to and (time >= from or time < to)
@@ -166,20 +160,6 @@ function zone.parse(name, data)
   end
 end
 
-local function fixed_offset(name)
-  local text = name:upper():gsub("^UTC", ""):gsub("^GMT", "")
-  if name ~= "" and (text == "" or text == "Z") then
-    return 0
-  end
-  local sign, hours, minutes = text:match("^([+-])(%d%d?):?(%d%d)$")
-  if not sign then
-    minutes, sign, hours = 0, text:match("^([+-])(%d%d?)$")
-  end
-  if sign and tonumber(hours) <= 14 and tonumber(minutes) < 60 then
-    return (sign == "-" and -60 or 60) * (tonumber(hours) * 60 + tonumber(minutes))
-  end
-end
-
 local function capitalized(name)
   return (name:lower():gsub(" ", "_"):gsub("%f[%a]%a", string.upper))
 end
@@ -193,7 +173,7 @@ function zone.find(name)
   if found[name] then
     return found[name]
   end
-  local offset = fixed_offset(name)
+  local offset = name ~= "" and dates.offset(name)
   local data = not offset and (host.read_zone(name) or host.read_zone(capitalized(name)))
   if offset then
     found[name] = setmetatable({ name = name, times = {}, offsets = { [0] = offset } }, Zone)

@@ -1,0 +1,83 @@
+-- What Lua's own `table` lacks.
+local tables = {}
+
+---@generic T: table
+---@param from T
+---@return T
+function tables.copy(from)
+  local copy = {}
+  for key, value in pairs(from) do
+    copy[key] = value
+  end
+  return copy
+end
+
+---A new table with the fields of both, in which those of `over` win.
+---@param under table
+---@param over table
+---@return table
+function tables.merge(under, over)
+  local merged = tables.copy(under)
+  for key, value in pairs(over) do
+    merged[key] = value
+  end
+  return merged
+end
+
+---@generic A, B
+---@param list A[]
+---@param convert fun(item: A): B
+---@return B[]
+function tables.map(list, convert)
+  local converted = {}
+  for index, item in ipairs(list) do
+    converted[index] = convert(item)
+  end
+  return converted
+end
+
+---@param map table<string, any>
+---@return string[] keys sorted
+function tables.keys(map)
+  local keys = {}
+  for key in pairs(map) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys)
+  return keys
+end
+
+---@generic T
+---@param map table<string, T>
+---@return T[] values in the order of their keys
+function tables.values(map)
+  return tables.map(tables.keys(map), function(key)
+    return map[key]
+  end)
+end
+
+---The first of NAME, NAME-2, NAME-3... that is not a key of `map`.
+---@param map table<string, any>
+---@param name string
+---@return string
+function tables.free_key(map, name)
+  local key, number = name, 1
+  while map[key] do
+    number = number + 1
+    key = name .. "-" .. number
+  end
+  return key
+end
+
+---The greatest index of a list, which `#` may miss if there is a hole.
+---@param list table
+---@return number
+function tables.last_index(list)
+  local last = #list
+  for key in pairs(list) do
+    last = type(key) == "number" and key > last and key or last
+  end
+  return last
+end
+
+return tables
