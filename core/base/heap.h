@@ -1,4 +1,4 @@
-/* An intrusive pairing heap, so that ordering the queue never allocates. */
+/* An intrusive pairing heap, so that keeping things in order never allocates. */
 #ifndef CS_BASE_HEAP_H
 #define CS_BASE_HEAP_H
 

@@ -10,8 +10,7 @@ bool cs_call_init(cistern_call *call, void (*run)(cs_task *, unsigned), void (*a
     cs_loop *loop = cs_loop_current(error);
     if (!loop)
         return false;
-    if (!cs_task_add(loop, &call->task, run))
-        return cs_fail_memory(error);
+    cs_task_add(loop, &call->task, run);
     call->epoch = cs_fork_epoch();
     call->abandon = abandon;
     call->deadline = CS_NEVER;

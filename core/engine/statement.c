@@ -247,10 +247,8 @@ void cs_statement_send(cistern_call *call, cs_time now) {
         stop_late(call);
         return;
     }
-    if (!connection->task.loop && !cs_task_add(call->task.loop, &connection->task, on_socket)) {
-        cs_statement_stop(call, cs_error_memory());
-        return;
-    }
+    if (!connection->task.loop)
+        cs_task_add(call->task.loop, &connection->task, on_socket);
     connection->used = true;
     if (call->joined)
         gather_burst(connection);

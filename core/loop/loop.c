@@ -64,7 +64,6 @@ static void unref(cs_loop *loop) {
         return;
     close_descriptors(loop);
     pthread_mutex_destroy(&loop->inbox_lock);
-    free(loop->timers.heap);
     free(loop->watches);
     free(loop);
 }
@@ -159,16 +158,13 @@ int cs_loop_export(cs_loop *loop, cistern_error **error) {
     return loop->poller;
 }
 
-bool cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned)) {
-    if (!cs_timers_reserve(&loop->timers, loop->tasks + 1))
-        return false;
+void cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned)) {
     loop->tasks++;
     *task = (cs_task){.loop = loop, .run = run, .fd = -1};
     cs_list_init(&task->ready);
     cs_list_init(&task->posted);
     cs_list_init(&task->watching);
     cs_list_init(&task->in_order);
-    return true;
 }
 
 void cs_task_remove(cs_task *task) {

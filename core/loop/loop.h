@@ -6,6 +6,7 @@
 #ifndef CS_LOOP_LOOP_H
 #define CS_LOOP_LOOP_H
 
+#include "base/heap.h"
 #include "base/list.h"
 #include "base/time.h"
 #include "cistern.h"
@@ -26,8 +27,8 @@ typedef struct cs_task {
     cs_link posted; /* the loop's inbox lock */
     cs_link watching;
     cs_time deadline;
-    cs_link in_order; /* in one of the timers' lists, */
-    size_t timer;     /* or its place in their heap, or 0 */
+    cs_link in_order;     /* in one of the timers' lists, */
+    cs_heap_node in_heap; /* or in their heap */
     int fd;
     bool writing;
 } cs_task;
@@ -42,8 +43,7 @@ void cs_loop_run_ready(void);
 /* A list that the loop keeps for its user: the connections on which this thread has room for more calls. */
 cs_link *cs_loop_shareable(cs_loop *loop);
 
-/* Reserves what the task needs, so that nothing else but cs_task_watch can fail. */
-bool cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned));
+void cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned));
 /* No other thread may still be able to post it. */
 void cs_task_remove(cs_task *task);
 void cs_task_expire_at(cs_task *task, cs_time deadline);

@@ -1,41 +1,17 @@
 #include "loop/timers.h"
 
-#include <stdlib.h>
+static cs_task *task_of(const cs_heap_node *node) {
+    return CS_CONTAINER(node, cs_task, in_heap);
+}
+
+static bool expires_before(const cs_heap_node *a, const cs_heap_node *b) {
+    return task_of(a)->deadline < task_of(b)->deadline;
+}
 
 void cs_timers_init(cs_timers *timers) {
-    *timers = (cs_timers){0};
+    *timers = (cs_timers){.heap.before = expires_before};
     for (size_t i = 0; i < CS_TIMER_LISTS; i++)
         cs_list_init(&timers->lists[i]);
-}
-
-bool cs_timers_reserve(cs_timers *timers, size_t count) {
-    if (count < timers->capacity)
-        return true;
-    size_t capacity = 2 * (count + 2);
-    cs_task **heap = reallocarray(timers->heap, capacity, sizeof(cs_task *));
-    if (!heap)
-        return false;
-    timers->heap = heap;
-    timers->capacity = capacity;
-    return true;
-}
-
-static void put(cs_timers *timers, size_t at, cs_task *task) {
-    timers->heap[at] = task;
-    task->timer = at;
-}
-
-static void sift(cs_timers *timers, size_t at, cs_task *task) {
-    cs_task **heap = timers->heap;
-    for (; at > 1 && heap[at / 2]->deadline > task->deadline; at /= 2)
-        put(timers, at, heap[at / 2]);
-    for (size_t child = 2 * at; child <= timers->count; at = child, child *= 2) {
-        child += child < timers->count && heap[child + 1]->deadline < heap[child]->deadline;
-        if (heap[child]->deadline >= task->deadline)
-            break;
-        put(timers, at, heap[child]);
-    }
-    put(timers, at, task);
 }
 
 static cs_task *task_at(const cs_link *link) {
@@ -58,12 +34,7 @@ static cs_link *list_for(cs_timers *timers, cs_time deadline) {
 
 void cs_timers_set(cs_timers *timers, cs_task *task, cs_time deadline) {
     cs_list_remove(&task->in_order);
-    if (task->timer) {
-        cs_task *last = timers->heap[timers->count--];
-        if (last != task)
-            sift(timers, task->timer, last);
-        task->timer = 0;
-    }
+    cs_heap_remove(&timers->heap, &task->in_heap);
     task->deadline = deadline;
     if (deadline >= CS_NEVER)
         return;
@@ -71,11 +42,11 @@ void cs_timers_set(cs_timers *timers, cs_task *task, cs_time deadline) {
     if (list)
         cs_list_push_back(list, &task->in_order);
     else
-        sift(timers, ++timers->count, task);
+        cs_heap_insert(&timers->heap, &task->in_heap);
 }
 
 cs_task *cs_timers_first(const cs_timers *timers) {
-    cs_task *first = timers->count ? timers->heap[1] : NULL;
+    cs_task *first = timers->heap.root ? task_of(timers->heap.root) : NULL;
     for (const cs_link *list = timers->lists; list < timers->lists + CS_TIMER_LISTS; list++) {
         if (!cs_list_empty(list) && (!first || task_at(list->next)->deadline < first->deadline))
             first = task_at(list->next);

@@ -1,5 +1,5 @@
 /* Tasks by deadline. Callers with the same timeout come in the order in which they expire, so most tasks join
- * the end of a sorted list in constant time. One that fits no list goes in a binary heap. */
+ * the end of a sorted list in constant time. One that fits no list goes in a heap. */
 #ifndef CS_LOOP_TIMERS_H
 #define CS_LOOP_TIMERS_H
 
@@ -11,12 +11,10 @@ enum {
 
 typedef struct {
     cs_link lists[CS_TIMER_LISTS];
-    cs_task **heap; /* from index 1 */
-    size_t count, capacity;
+    cs_heap heap;
 } cs_timers;
 
 void cs_timers_init(cs_timers *timers);
-bool cs_timers_reserve(cs_timers *timers, size_t count);
 /* CS_NEVER takes the task out. */
 void cs_timers_set(cs_timers *timers, cs_task *task, cs_time deadline);
 /* The task that expires first, or NULL. */

@@ -24,12 +24,6 @@ static int set_up(void **state) {
         tasks[i] = (cs_task){.deadline = CS_NEVER};
         cs_list_init(&tasks[i].in_order);
     }
-    return !cs_timers_reserve(&timers, TASKS);
-}
-
-static int tear_down(void **state) {
-    (void)state;
-    free(timers.heap);
     return 0;
 }
 
@@ -43,10 +37,13 @@ static void the_earliest_deadline_comes_first(void **state) {
         cs_task *task = kind == 0 && first ? first : &tasks[nrand48(dice) % TASKS];
         cs_timers_set(&timers, task, kind == 0 ? CS_NEVER : now + (kind == 1 ? 500 : nrand48(dice) % 1000));
         cs_time earliest = CS_NEVER;
-        for (size_t i = 0; i < TASKS; i++)
+        size_t in_heap = 0;
+        for (size_t i = 0; i < TASKS; i++) {
             earliest = cs_earlier(earliest, tasks[i].deadline);
+            in_heap += tasks[i].in_heap.prev || timers.heap.root == &tasks[i].in_heap;
+        }
         assert_int_equal(cs_timers_next(&timers), earliest);
-        largest_heap = timers.count > largest_heap ? timers.count : largest_heap;
+        largest_heap = in_heap > largest_heap ? in_heap : largest_heap;
     }
     assert_true(largest_heap > TASKS / 4);
 }
@@ -56,14 +53,14 @@ static void a_few_fixed_timeouts_need_no_heap(void **state) {
     static const cs_time timeouts[CS_TIMER_LISTS] = {5000, 60000, 800};
     for (cs_time now = 0; now < STEPS; now++) {
         cs_timers_set(&timers, &tasks[now % TASKS], now + timeouts[now % CS_TIMER_LISTS]);
-        assert_int_equal(timers.count, 0);
+        assert_null(timers.heap.root);
     }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(the_earliest_deadline_comes_first, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(a_few_fixed_timeouts_need_no_heap, set_up, tear_down),
+        cmocka_unit_test_setup(the_earliest_deadline_comes_first, set_up),
+        cmocka_unit_test_setup(a_few_fixed_timeouts_need_no_heap, set_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
