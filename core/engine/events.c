@@ -97,3 +97,9 @@ void cs_emit_sample_locked(cistern_pool *pool, const cistern_stats *before, cons
 #undef GAUGE
 #undef RATE
 }
+
+void cistern_pool_emit_sample(cistern_pool *pool, const cistern_stats *before, const cistern_stats *after) {
+    cs_lock(pool);
+    cs_emit_sample_locked(pool, before, after);
+    cs_unlock(pool);
+}

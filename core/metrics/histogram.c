@@ -45,3 +45,11 @@ double cistern_histogram_quantile(const cistern_histogram *histogram, double qua
     }
     return 0;
 }
+
+double cistern_histogram_quantile_between(const cistern_histogram *before, const cistern_histogram *after,
+                                          double quantile) {
+    cistern_histogram added = {.count = after->count - before->count};
+    for (int i = 0; i < CISTERN_BUCKETS; i++)
+        added.buckets[i] = after->buckets[i] - before->buckets[i];
+    return cistern_histogram_quantile(&added, quantile);
+}

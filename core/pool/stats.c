@@ -84,9 +84,6 @@ void cistern_sample_between(const cistern_stats *before, const cistern_stats *af
     cistern_stats spares[2] = {{0}};
     before = before->size ? cs_sized_read(before, &spares[0], sizeof *before) : before;
     after = after->size ? cs_sized_read(after, &spares[1], sizeof *after) : after;
-    cistern_histogram wait = {.count = after->wait.count - before->wait.count};
-    for (int i = 0; i < CISTERN_BUCKETS; i++)
-        wait.buckets[i] = after->wait.buckets[i] - before->wait.buckets[i];
     double interval = after->at - before->at;
     cistern_sample whole = {
         .size = sample->size && sample->size < sizeof whole ? sample->size : sizeof whole,
@@ -98,8 +95,8 @@ void cistern_sample_between(const cistern_stats *before, const cistern_stats *af
             ratio(after->busy_seconds - before->busy_seconds, after->max_seconds - before->max_seconds), 1),
         .hold_mean =
             ratio(after->hold.sum - before->hold.sum, (double)(after->hold.count - before->hold.count)),
-        .wait_p50 = cistern_histogram_quantile(&wait, 0.5),
-        .wait_p99 = cistern_histogram_quantile(&wait, 0.99),
+        .wait_p50 = cistern_histogram_quantile_between(&before->wait, &after->wait, 0.5),
+        .wait_p99 = cistern_histogram_quantile_between(&before->wait, &after->wait, 0.99),
         .oldest_wait = after->oldest_wait,
         .timeouts = after->timeouts - before->timeouts,
         .rejected = after->rejected - before->rejected,

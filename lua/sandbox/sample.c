@@ -14,14 +14,6 @@ static double ratio(double amount, double whole) {
     return whole > 0 ? amount / whole : 0;
 }
 
-static double quantile_between(const cistern_histogram *before, const cistern_histogram *after,
-                               double quantile) {
-    cistern_histogram added = {.count = after->count - before->count};
-    for (int i = 0; i < CISTERN_BUCKETS; i++)
-        added.buckets[i] = after->buckets[i] - before->buckets[i];
-    return cistern_histogram_quantile(&added, quantile);
-}
-
 /* Pushes the table that the one on top has under `name`, making it if need be. */
 static void enter(lua_State *L, const char *name) {
     lua_getfield(L, -1, name);
@@ -126,7 +118,7 @@ static void push_workers(lua_State *L, const csl_workers_view *workers, double i
     csl_set_number(L, "utilization", fmin(1, ratio(busy, (double)after->max)));
     csl_set_number(L, "throughput", ratio(runs, interval));
     csl_set_number(L, "run_mean", ratio(after->run.sum - before->run.sum, runs));
-    csl_set_number(L, "wait_p99", quantile_between(&before->wait, &after->wait, 0.99));
+    csl_set_number(L, "wait_p99", cistern_histogram_quantile_between(&before->wait, &after->wait, 0.99));
     set_increase(L, "rejected", before->rejected, after->rejected);
     set_increase(L, "failed", before->failed, after->failed);
 }
@@ -152,7 +144,7 @@ static void set_pool_figures(lua_State *L, const cistern_stats *before, const ci
     csl_set_number(L, "utilization", sample->utilization);
     csl_set_number(L, "concurrency", ratio(after->busy_seconds - before->busy_seconds, sample->interval));
     csl_set_number(L, "hold_mean", sample->hold_mean);
-    csl_set_number(L, "hold_p50", quantile_between(&before->hold, &after->hold, 0.5));
+    csl_set_number(L, "hold_p50", cistern_histogram_quantile_between(&before->hold, &after->hold, 0.5));
     csl_set_number(L, "wait_p50", sample->wait_p50);
     csl_set_number(L, "wait_p99", sample->wait_p99);
     csl_set_number(L, "oldest_wait", sample->oldest_wait);

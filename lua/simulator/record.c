@@ -52,10 +52,6 @@ bool csl_record_start(csl_world *world) {
 void csl_record_period(csl_world *world) {
     csl_totals now = read_totals(world);
     const csl_totals *then = &world->at_period_start;
-    cistern_histogram wait = {.count = now.wait.count - then->wait.count};
-    for (int i = 0; i < CISTERN_BUCKETS; i++)
-        wait.buckets[i] = now.wait.buckets[i] - then->wait.buckets[i];
-
     double length = cs_to_seconds(world->now - world->period_start);
     world->outcome->connection_seconds += now.open_seconds - then->open_seconds;
     world->outcome->periods[world->period++] = (csl_period){
@@ -64,8 +60,8 @@ void csl_record_period(csl_world *world) {
         .open = (now.open_seconds - then->open_seconds) / length,
         .busy = (now.busy_seconds - then->busy_seconds) / length,
         .max = (now.max_seconds - then->max_seconds) / length,
-        .wait_p50 = cistern_histogram_quantile(&wait, 0.5),
-        .wait_p99 = cistern_histogram_quantile(&wait, 0.99),
+        .wait_p50 = cistern_histogram_quantile_between(&then->wait, &now.wait, 0.5),
+        .wait_p99 = cistern_histogram_quantile_between(&then->wait, &now.wait, 0.99),
     };
     begin_period(world, &now);
 }

@@ -77,6 +77,9 @@ typedef struct cistern_histogram {
 /* The upper bound of a bucket. The last is INFINITY. */
 CISTERN_API double cistern_histogram_bound(int bucket);
 CISTERN_API double cistern_histogram_quantile(const cistern_histogram *histogram, double quantile);
+/* The same, of what was added between two readings. */
+CISTERN_API double cistern_histogram_quantile_between(const cistern_histogram *before,
+                                                      const cistern_histogram *after, double quantile);
 
 #ifdef __cplusplus
 }

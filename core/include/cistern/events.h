@@ -2,7 +2,7 @@
 #ifndef CISTERN_EVENTS_H
 #define CISTERN_EVENTS_H
 
-#include "pool.h"
+#include "stats.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -59,6 +59,9 @@ CISTERN_API void cistern_events_free(cistern_events *events);
 /* Queues an event for the subscribers. Field names must be string constants. */
 CISTERN_API void cistern_pool_emit(cistern_pool *pool, cistern_event_type type, const cistern_field *fields,
                                    size_t count);
+/* Queues the `sample` event for what happened between two readings of the statistics. */
+CISTERN_API void cistern_pool_emit_sample(cistern_pool *pool, const cistern_stats *before,
+                                          const cistern_stats *after);
 
 #ifdef __cplusplus
 }

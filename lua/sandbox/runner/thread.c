@@ -210,23 +210,6 @@ static void take_reading(const state *s, reading *into) {
     }
 }
 
-static void emit_sample(const state *s) {
-    const cistern_stats *now = &s->after.pool;
-    cistern_sample sample = {.size = sizeof sample};
-    cistern_sample_between(&s->before.pool, now, &sample);
-#define GAUGE(name)                                                                                          \
-    { #name, NULL, (double)now->name }
-#define FIGURE(name)                                                                                         \
-    { #name, NULL, (double)sample.name }
-    const cistern_field fields[] = {
-        GAUGE(min),          GAUGE(max),        GAUGE(limit),        GAUGE(total),     GAUGE(idle),
-        GAUGE(busy),         GAUGE(connecting), GAUGE(waiting),      FIGURE(interval), FIGURE(arrival_rate),
-        FIGURE(throughput),  FIGURE(hold_mean), FIGURE(utilization), FIGURE(wait_p50), FIGURE(wait_p99),
-        FIGURE(oldest_wait), FIGURE(timeouts),  FIGURE(rejected),    FIGURE(errors),
-    };
-    cistern_pool_emit(s->pool, CISTERN_EVENT_SAMPLE, fields, CS_COUNT(fields));
-}
-
 static bool is_current(state *s) {
     csl_runners_lock();
     bool current = s->version == s->runner->version;
@@ -289,7 +272,7 @@ static double interval_from(const state *s, double time) {
 static void run(state *s) {
     take_reading(s, &s->after);
     double now = s->after.pool.at, time = csl_unix_time();
-    emit_sample(s);
+    cistern_pool_emit_sample(s->pool, &s->before.pool, &s->after.pool);
     if (s->policy && is_current(s))
         consult(s, time);
     double interval = interval_from(s, time);
