@@ -2,6 +2,7 @@
 
 local output = require "cistern.simulate.output"
 local page = require "cistern.html.page"
+local plot = require "cistern.html.plot"
 local summary = require "cistern.simulate.summary"
 
 local report = {}
@@ -42,7 +43,7 @@ local function each_run(rehearsal, field, divisor)
   for i, run in ipairs(rehearsal.runs) do
     list[i] = {
       name = run.name,
-      colour = i,
+      color = plot.color(i),
       style = i == 1 and "main" or nil,
       points = points_of(run, field, divisor),
     }
@@ -76,8 +77,9 @@ local function plots_of(rehearsal)
   local period = plan.trace.duration / #run.periods
   local sizes = each_run(rehearsal, "open")
   sizes[#sizes + 1] =
-    { name = "policy: max (dashed)", colour = 1, style = "dashed", points = points_of(run, "max") }
-  sizes[#sizes + 1] = { name = "policy: in use", colour = 0, style = "area", points = points_of(run, "busy") }
+    { name = "policy: max", color = plot.color(1), style = "dashed", points = points_of(run, "max") }
+  sizes[#sizes + 1] =
+    { name = "policy: in use", color = "faint", style = "area", points = points_of(run, "busy") }
   return {
     {
       title = "Traffic",
@@ -86,7 +88,7 @@ local function plots_of(rehearsal)
         plan.zone.name
       ),
       series = {
-        { name = "requests", colour = 0, style = "area", points = points_of(run, "arrivals", period) },
+        { name = "requests", color = "faint", style = "area", points = points_of(run, "arrivals", period) },
       },
     },
     {
@@ -143,9 +145,9 @@ function report.html(rehearsal)
   parts[#parts + 1] = page.facts(summary.setting(rehearsal.plan))
   parts[#parts + 1] = page.table(summary.rows(rehearsal), "figures")
   parts[#parts + 1] = page.paragraph(COLUMNS, "hint")
-  for _, plot in ipairs(plots_of(rehearsal)) do
-    plot.ticks, plot.format = time_ticks(rehearsal.plan), plot.format or output.number
-    parts[#parts + 1] = page.plot(plot)
+  for _, figure in ipairs(plots_of(rehearsal)) do
+    figure.ticks, figure.format = time_ticks(rehearsal.plan), figure.format or output.number
+    parts[#parts + 1] = plot.html(figure)
   end
   parts[#parts + 1] = notes_table(rehearsal, "error", "Errors", "Message")
   parts[#parts + 1] = notes_table(rehearsal, "decision", "Decisions", "Reason")

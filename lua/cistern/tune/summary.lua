@@ -2,6 +2,7 @@
 
 local output = require "cistern.simulate.output"
 local page = require "cistern.html.page"
+local plot = require "cistern.html.plot"
 
 local summary = {}
 
@@ -83,15 +84,15 @@ local function plot_of(result, field, title, hint, format)
   for power = 0, math.floor(widest / math.log(2) + 1e-9) do
     ticks[#ticks + 1] = { x = power * math.log(2) / widest, label = output.count(2 ^ power) }
   end
-  return page.plot {
+  return plot.html {
     title = title,
     hint = hint,
     ticks = ticks,
     format = format,
     series = {
-      { name = "recommended", colour = 2, style = "dots", points = chosen },
-      { name = "measured", colour = 1, style = "dots", points = points },
-      { name = "curve", colour = 1, style = "main", points = points },
+      { name = "recommended", color = "orange", style = "dots", points = chosen },
+      { name = "measured", color = "blue", style = "dots", points = points },
+      { name = "curve", color = "blue", style = "main", points = points },
     },
   }
 end

@@ -132,7 +132,7 @@ function show() {
   showDiagnosis(pool.diagnosis);
   byId("notes").replaceChildren(...notes(pool).map((note) => element("li", {}, note)));
   byId("figures").replaceChildren(...figures(pool));
-  drawPlots({ points: histories.get(pool.name) ?? [], decisions: pool.decisions, now: latest.time, span: Number(byId("span").value) });
+  updatePlots({ points: histories.get(pool.name) ?? [], decisions: pool.decisions, now: latest.time, span: Number(byId("span").value) });
 
   const policy = pool.policy;
   write(byId("policy"), policy ? policy.path.split("/").pop() + (policy.dry_run ? ", as a dry run" : "") : "no policy");
@@ -243,5 +243,4 @@ byId("pool").addEventListener("change", (event) => {
 });
 byId("span").addEventListener("change", show);
 byId("worker").addEventListener("change", changeWorker);
-addEventListener("resize", () => drawPlots());
 poll();

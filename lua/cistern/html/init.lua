@@ -1,0 +1,23 @@
+-- What the console and the reports share: text that stays text, and the files that their pages hold.
+
+local html = {}
+
+local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;", ["'"] = "&#39;" }
+local ROOT = debug.getinfo(1, "S").source:match "^@(.*)html/init%.lua$"
+
+---@param text string
+---@return string
+function html.escape(text)
+  return (text:gsub("[&<>\"']", ENTITIES):gsub("%c", " "))
+end
+
+---@param path string of a file that is installed with the modules, from the folder `cistern`
+---@return string
+function html.read(path)
+  local file = assert(io.open(ROOT .. path, "rb"))
+  local content = file:read "*a"
+  file:close()
+  return content
+end
+
+return html
