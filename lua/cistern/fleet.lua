@@ -1,8 +1,9 @@
 -- Orders for every member of a pool's budget. They are stored with it, and each member reads them as it renews.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
+local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local read_options = require "cistern.pool.options"
+local schema = require "cistern.base.schema"
 
 local fleet = {}
 
@@ -57,8 +58,8 @@ function fleet.override(pool, sizes, duration, reason)
   if not sizes then
     return order_number(ask(pool, OVERRIDE, nil, nil, nil, reason or "the override was ended"))
   end
-  arguments.expect(sizes, "table", "the sizes")
-  local ok, message, code, details = arguments.known(sizes, { "min", "max" }, "override")
+  expect(sizes, "table", "the sizes")
+  local ok, message, code, details = schema.read({ min = schema.any, max = schema.any }, sizes, "override")
   local options, seconds
   if ok then
     options, message, code, details = read_options(sizes)
@@ -86,7 +87,7 @@ end
 ---@return string? code
 ---@return table? details
 function fleet.pause(pool, paused)
-  arguments.expect(paused, "boolean", "paused")
+  expect(paused, "boolean", "paused")
   return order_number(ask(pool, PAUSE, paused))
 end
 

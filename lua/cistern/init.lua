@@ -5,6 +5,7 @@ local hooks = require "cistern.loops.hooks"
 local loops = require "cistern.loops"
 local params = require "cistern.values.params"
 local pools = require "cistern.pool"
+local tables = require "cistern.base.tables"
 local workers = require "cistern.workers"
 
 local ngx = rawget(_G, "ngx")
@@ -43,14 +44,7 @@ end
 ---The open pools, by name.
 ---@return cistern.Pool[]
 function cistern.pools()
-  local list = {}
-  for _, pool in pairs(pools.open) do
-    list[#list + 1] = pool
-  end
-  table.sort(list, function(a, b)
-    return a.name < b.name
-  end)
-  return list
+  return tables.values(pools.open)
 end
 
 ---Starts every pool and worker pool in this process, without waiting. Call it in init_worker_by_lua, or after a fork.

@@ -119,13 +119,15 @@ function schema.duration_within(low, high, wanted)
   end
 end
 
+---Lets one value, such as `false`, pass by a reader.
+---@param special any
 ---@param read cistern.Reader
----@param meaning? any what `false` stands for, if not for itself
+---@param meaning? any what it stands for, if not for itself
 ---@return cistern.Reader
-function schema.or_false(read, meaning)
+function schema.unless(special, read, meaning)
   return function(name, value)
-    if value == false then
-      return meaning or false
+    if value == special then
+      return meaning or special
     end
     return read(name, value)
   end

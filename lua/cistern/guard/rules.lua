@@ -1,6 +1,6 @@
 -- Reads and checks the guard's rules file.
 
-local core = require "cistern.core"
+local schema = require "cistern.base.schema"
 
 ---@class cistern.GuardRule
 ---@field name string
@@ -23,107 +23,41 @@ local core = require "cistern.core"
 
 local rules = {}
 
-local function text(key, value)
-  if type(value) ~= "string" then
-    return nil, key .. " must be a string"
-  end
-  return value
+local function wildcard(name, value)
+  local text, problem = schema.string(name, value)
+  return text and "^" .. text:gsub("%*+", "*"):gsub("%p", "%%%0"):gsub("%%%*", ".*") .. "$", problem
 end
 
-local function wildcard(key, value)
-  if type(value) ~= "string" then
-    return text(key, value)
-  end
-  return "^" .. value:gsub("%*+", "*"):gsub("%p", "%%%0"):gsub("%%%*", ".*") .. "$"
-end
-
-local function flag(key, value)
-  if type(value) ~= "boolean" then
-    return nil, key .. " must be true or false"
-  end
-  return value
-end
-
-local function count(key, value)
-  if type(value) ~= "number" or value < 0 or value % 1 ~= 0 then
-    return nil, key .. " must be a whole number, 0 or more"
-  end
-  return value
-end
-
-local function share(key, value)
-  if type(value) ~= "number" or not (value >= 0 and value <= 1) then
-    return nil, key .. " must be a share of the server's connections, from 0 to 1"
-  end
-  return value
-end
-
-local function duration(key, value)
-  if type(value) ~= "number" and type(value) ~= "string" then
-    return nil, key .. ' must be a duration, such as 30 or "5m"'
-  end
-  return core.duration(key, value)
-end
-
-local function one_of(...)
-  local choices = { ... }
-  return function(key, value)
-    for _, choice in ipairs(choices) do
-      if value == choice then
-        return value
-      end
-    end
-    return nil, ("%s must be one of: %s"):format(key, table.concat(choices, ", "))
-  end
-end
-
-local FILE_KEYS = { warn_at = share }
+local FILE_KEYS = { warn_at = schema.number(0, 1, "a share of the server's connections, from 0 to 1") }
 local RULE_KEYS = {
-  name = text,
-  address = text,
+  name = schema.string,
+  address = schema.string,
   user = wildcard,
   application = wildcard,
   database = wildcard,
-  deny = flag,
-  max = count,
-  per = one_of("address", "user", "application", "database"),
-  max_idle = duration,
-  max_idle_in_transaction = duration,
-  reclaim_after = duration,
-  on_violation = one_of("log", "terminate"),
-  log = flag,
+  deny = schema.boolean,
+  max = schema.whole(0),
+  per = schema.one_of { "address", "user", "application", "database" },
+  max_idle = schema.duration,
+  max_idle_in_transaction = schema.duration,
+  reclaim_after = schema.duration,
+  on_violation = schema.one_of({ "log", "terminate" }, "one of: log, terminate"),
+  log = schema.boolean,
 }
-
-local function read_key(readers, key, value)
-  if readers[key] then
-    return readers[key](key, value)
-  end
-  local names = {}
-  for name in pairs(readers) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
-  return nil,
-    ('unknown key "%s"; did you mean "%s"?'):format(tostring(key), core.nearest(tostring(key), names))
-end
 
 local function read_rule(written, position)
   if type(written) ~= "table" then
     return nil, "it must be a table"
   end
-  local rule = { name = "rule " .. position }
-  for key, value in pairs(written) do
-    local parsed, problem = read_key(RULE_KEYS, key, value)
-    if parsed == nil then
-      return nil, problem
-    end
-    rule[key] = parsed
-  end
-  if rule.per and not rule.max then
+  local rule, problem = schema.read(RULE_KEYS, written)
+  if not rule then
+    return nil, problem
+  elseif rule.per and not rule.max then
     return nil, "per needs a max"
   elseif rule.address and not (rule.address == "local" or rule.address:find "^[%x.:]+/?%d*$") then
     return nil, ('"%s" is not an address, a range or "local"'):format(rule.address)
   end
+  rule.name = rule.name or "rule " .. position
   return rule
 end
 
@@ -145,11 +79,11 @@ local function read_all(written)
           tostring(key)
         )
     elseif type(key) ~= "number" then
-      local parsed, problem = read_key(FILE_KEYS, key, value)
-      if parsed == nil then
+      local read, problem = schema.read(FILE_KEYS, { [key] = value })
+      if not read then
         return nil, problem
       end
-      result[key] = parsed
+      result[key] = read[key]
     end
   end
   if length == 0 then

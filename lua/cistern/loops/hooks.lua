@@ -1,6 +1,6 @@
 -- Delivers queued events to the functions registered for them, outside the core and on this thread.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
+local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 
 -- Events that keep coming must not hold up the call that delivers them.
@@ -60,8 +60,8 @@ end
 ---@return string? code
 ---@return table? details
 function HookSet:on(name, handler)
-  arguments.expect(name, "string", "the event's name")
-  arguments.expect(handler, "function", "the hook")
+  expect(name, "string", "the event's name")
+  expect(handler, "function", "the hook")
   local nearest = core.nearest(name, self.names)
   if nearest ~= name then
     return fail("invalid", "unknown event '%s': did you mean '%s'?", name, nearest)

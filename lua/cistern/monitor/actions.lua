@@ -1,13 +1,14 @@
 -- An operator's actions: checked, sent to every worker or to every member of a budget, and logged.
 local agent = require "cistern.monitor.agent"
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
 local fail = require "cistern.base.fail"
 local logger = require "cistern.monitor.logger"
 local loops = require "cistern.loops"
 local orders = require "cistern.monitor.orders"
 local pools = require "cistern.pool"
+local schema = require "cistern.base.schema"
 local store = require "cistern.monitor.store"
+local tables = require "cistern.base.tables"
 local text = require "cistern.monitor.text"
 local totals = require "cistern.monitor.totals"
 
@@ -20,44 +21,55 @@ local PROGRESS_INTERVAL, PROGRESS_LIFE = 1, 3600
 
 local ngx = rawget(_G, "ngx")
 
----The fields of each action.
-actions.FIELDS = {
-  override = { "pool", "reason", "scope", "min", "max", "duration" },
-  end_override = { "pool", "reason", "scope" },
-  pause = { "pool", "reason", "scope" },
-  resume = { "pool", "reason", "scope" },
-  kill = { "pool", "reason", "holder", "id", "worker", "client" },
-  reload_policy = { "pool", "reason" },
-}
+-- A form sends its empty fields too, and they count as absent.
+local function field(read)
+  return function(name, value)
+    if type(value) ~= "string" and type(value) ~= "number" then
+      return nil, name .. " must be text or a number"
+    elseif value ~= "" then
+      return read(name, value)
+    end
+  end
+end
 
-local LOWEST = { min = 0, max = 1, id = 1, worker = 0 }
+local function whole(lowest)
+  return field(schema.from_text(schema.whole(lowest, 1e14 - 1, ("a whole number from %d"):format(lowest))))
+end
 
-local function read_field(name, value)
-  if type(value) ~= "string" and type(value) ~= "number" then
-    return nil, ("%s must be text or a number"):format(name)
-  elseif name == "duration" then
-    local seconds, message = core.duration("duration", value)
-    if seconds and not (seconds >= 0.001 and seconds <= LONGEST_OVERRIDE) then
-      return nil, "duration must be from 1 ms to 7 days"
-    end
-    return seconds, message
-  elseif name == "holder" then
-    if type(value) ~= "string" or (value .. ","):gsub(HOLDER .. ",", "") ~= "" then
-      return nil,
-        "holder must be the holder of a connection in the status, or several with commas between them"
-    end
-    return value:lower()
-  elseif LOWEST[name] then
-    local number = tonumber(value)
-    if not (number and number >= LOWEST[name] and number < 1e14 and number % 1 == 0) then
-      return nil, ("%s must be a whole number from %d, not '%s'"):format(name, LOWEST[name], value)
-    end
-    return math.floor(number)
-  elseif #tostring(value) > LONGEST_TEXT or tostring(value):find "%z" then
+local words = field(function(name, value)
+  if #tostring(value) > LONGEST_TEXT or tostring(value):find "%z" then
     return nil, ("%s must be at most %d bytes long, with no zero byte"):format(name, LONGEST_TEXT)
   end
   return text.valid(tostring(value))
-end
+end)
+
+local duration = field(schema.duration_within(0.001, LONGEST_OVERRIDE, "from 1 ms to 7 days"))
+
+-- An empty one is refused, since a kill that lost its holder would hit more than was meant.
+local holders = schema.where(
+  "the holder of a connection in the status, or several with commas between them",
+  function(value)
+    return type(value) == "string" and (value .. ","):gsub(HOLDER .. ",", "") == ""
+  end,
+  string.lower
+)
+
+---The fields of each action.
+actions.FIELDS = {
+  override = {
+    pool = words,
+    reason = words,
+    scope = words,
+    min = whole(0),
+    max = whole(1),
+    duration = duration,
+  },
+  end_override = { pool = words, reason = words, scope = words },
+  pause = { pool = words, reason = words, scope = words },
+  resume = { pool = words, reason = words, scope = words },
+  kill = { pool = words, reason = words, holder = holders, id = whole(1), worker = whole(0), client = words },
+  reload_policy = { pool = words, reason = words },
+}
 
 local function own_pool(name)
   for _, pool in pairs(pools.open) do
@@ -79,7 +91,7 @@ local function find_pool(name, snapshots)
     local budget = core.configured(pool.handle):get "budget.name"
     owners[text.valid(pool.name)] = { stats = pool:stats(), has_budget = budget and budget ~= "false" }
   end
-  local names = totals.names(owners)
+  local names = tables.keys(owners)
   local chosen = name or #names == 1 and names[1]
   if not owners[chosen] then
     local problem = name and ("no pool is named '%s'"):format(name) or "name a pool"
@@ -162,22 +174,15 @@ local function summarize(order)
 end
 
 local function read_order(action, fields, snapshots)
-  local known, problem = arguments.known(fields, actions.FIELDS[action], action)
-  local order = { action = action }
-  for name, value in pairs(known and fields or {}) do
-    -- A form sends its empty fields too. But a kill that lost its holder would hit more than was meant.
-    if (value ~= "" or name == "holder") and not problem then
-      order[name], problem = read_field(name, value)
-    end
-  end
-  if problem then
+  local order, problem = schema.read(actions.FIELDS[action], fields, action)
+  if not order then
     return nil, problem
   end
   local name, owner = find_pool(order.pool, snapshots)
   if not name then
     return nil, owner
   end
-  order.pool, order.announcer = name, owner.pid
+  order.action, order.pool, order.announcer = action, name, owner.pid
   local widest = orders.KINDS[action] and owner.has_budget and "fleet" or "server"
   order.scope = order.scope or widest
   if order.scope ~= "server" and order.scope ~= widest then
@@ -263,7 +268,7 @@ end
 ---@return table? details
 function actions.run(action, fields, by)
   if not actions.FIELDS[action] then
-    local nearest = core.nearest(action, totals.names(actions.FIELDS))
+    local nearest = core.nearest(action, tables.keys(actions.FIELDS))
     return fail("invalid", "unknown action '%s': did you mean '%s'?", action, nearest)
   end
   local asked_at = core.now()

@@ -1,12 +1,13 @@
 -- The routes, as a function from a request to a response that any server can call.
 local access = require "cistern.monitor.access"
 local actions = require "cistern.monitor.actions"
-local arguments = require "cistern.base.arguments"
 local console = require "cistern.monitor.console"
+local expect = require "cistern.base.expect"
 local prometheus = require "cistern.monitor.prometheus"
+local schema = require "cistern.base.schema"
 local status = require "cistern.monitor.status"
+local tables = require "cistern.base.tables"
 local text = require "cistern.monitor.text"
-local totals = require "cistern.monitor.totals"
 
 ---@class cistern.MonitorRequest
 ---@field method? string "GET" by default
@@ -91,17 +92,10 @@ local function given_token(request)
   return found["x-cistern-token"] or scheme and scheme:lower() == "bearer" and credentials or nil
 end
 
-local function read_view(query, names, route, reveal)
-  local known, problem = arguments.known(query, names, route)
-  local view = { reveal = reveal }
-  for name, value in pairs(known and query or {}) do
-    view[name] = #value < 16 and value:find "^%d+%.?%d*$" and tonumber(value) or nil
-    if not view[name] then
-      return nil, ("%s must be a number, not '%s'"):format(name, value)
-    end
-  end
-  return not problem and view or nil, problem
-end
+local number = schema.where("a number", function(value)
+  return #value < 16 and value:find "^%d+%.?%d*$"
+end, tonumber)
+local METRICS_QUERY, STATUS_QUERY = { worker = number }, { worker = number, since = number }
 
 local READS = {}
 
@@ -110,11 +104,11 @@ function READS.console()
 end
 
 function READS.metrics(query, reveal)
-  local view, problem = read_view(query, { "worker" }, "metrics", reveal)
+  local view, problem = schema.read(METRICS_QUERY, query, "metrics")
   if not view then
     return refuse(400, problem)
   end
-  local metrics, missing = prometheus(view)
+  local metrics, missing = prometheus { worker = view.worker, reveal = reveal }
   if not metrics then
     return refuse(404, missing)
   end
@@ -122,11 +116,11 @@ function READS.metrics(query, reveal)
 end
 
 function READS.status(query, reveal)
-  local view, problem = read_view(query, { "worker", "since" }, "status", reveal)
+  local view, problem = schema.read(STATUS_QUERY, query, "status")
   if not view then
     return refuse(400, problem)
   end
-  local document, missing = status.document(view)
+  local document, missing = status.document { worker = view.worker, since = view.since, reveal = reveal }
   if not document then
     return refuse(404, missing)
   end
@@ -173,7 +167,7 @@ end
 ---@return table<string, string> headers
 ---@return string body
 function http.handle(request)
-  arguments.expect(request, "table", "the request")
+  expect(request, "table", "the request")
   local target, method = request.path or "/", request.method or "GET"
   if #target > http.LONGEST_INPUT then
     return refuse(414, ("the address is longer than %d bytes"):format(http.LONGEST_INPUT))
@@ -184,7 +178,7 @@ function http.handle(request)
   local is_action = actions.FIELDS[route] ~= nil
   if not READS[route] and not is_action then
     local reads, changes =
-      table.concat(totals.names(READS), ", "), table.concat(totals.names(actions.FIELDS), ", ")
+      table.concat(tables.keys(READS), ", "), table.concat(tables.keys(actions.FIELDS), ", ")
     return refuse(404, ("there is no route '%s': GET %s, or POST %s"):format(route, reads, changes))
   elseif is_action and method ~= "POST" then
     return refuse(405, route .. " needs POST", { Allow = "POST" })

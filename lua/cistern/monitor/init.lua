@@ -1,44 +1,54 @@
 -- Seeing and steering the pools of a running server. In nginx, everything here covers all the workers.
 local access = require "cistern.monitor.access"
 local actions = require "cistern.monitor.actions"
-local arguments = require "cistern.base.arguments"
+local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local http = require "cistern.monitor.http"
 local logger = require "cistern.monitor.logger"
 local prometheus = require "cistern.monitor.prometheus"
+local schema = require "cistern.base.schema"
 local status = require "cistern.monitor.status"
 
 local ngx = rawget(_G, "ngx")
 
 local monitor = { handle = http.handle, log = logger.attach }
 
+-- Its message does not show the value, which is a secret.
+local function token(_, value)
+  if type(value) ~= "string" or not value:find "^[!-~]+$" then
+    return nil, "token must be text that fits in a header: not empty, ASCII, and with no space"
+  end
+  return value
+end
+
+local OPTIONS = { token = schema.unless(false, token) }
+local METRICS_VIEW = { worker = schema.any, reveal = schema.any }
+local STATUS_VIEW = { worker = schema.any, reveal = schema.any, since = schema.any }
+
 ---Sets the token. Without one, actions are off.
----@param options { token?: string|false }
+---@param given { token?: string|false }
 ---@return true? ok
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function monitor.configure(options)
-  arguments.expect(options, "table", "the options")
-  local known, message, code, details = arguments.known(options, { "token" }, "monitor")
-  local token = options.token
-  if not known then
+function monitor.configure(given)
+  expect(given, "table", "the options")
+  local options, message, code, details = schema.read(OPTIONS, given, "monitor")
+  if not options then
     return nil, message, code, details
-  elseif token and (type(token) ~= "string" or not token:find "^[!-~]+$") then
-    return fail("invalid", "token must be text that fits in a header: not empty, ASCII, and with no space")
-  elseif token ~= nil then
-    access.set_token(token or nil)
+  elseif options.token ~= nil then
+    access.set_token(options.token or nil)
   end
   return true
 end
 
-local function show(render, view, names)
-  local known, message, code, details = arguments.known(view, names, "monitor")
-  if not known then
+local function show(render, readers, given)
+  local view, message, code, details = schema.read(readers, given or {}, "monitor")
+  if not view then
     return nil, message, code, details
   end
-  local reveal = view.reveal == true or not access.has_token()
-  local result, problem = render { worker = view.worker, since = view.since, reveal = reveal }
+  view.reveal = view.reveal == true or not access.has_token()
+  local result, problem = render(view)
   if not result then
     return fail("invalid", "%s", problem)
   end
@@ -52,7 +62,7 @@ end
 ---@return string? code
 ---@return table? details
 function monitor.prometheus(view)
-  return show(prometheus, view or {}, { "worker", "reveal" })
+  return show(prometheus, METRICS_VIEW, view)
 end
 
 ---What the route `status` gives, as a table.
@@ -62,7 +72,7 @@ end
 ---@return string? code
 ---@return table? details
 function monitor.status(view)
-  return show(status.document, view or {}, { "worker", "since", "reveal" })
+  return show(status.document, STATUS_VIEW, view)
 end
 
 ---Whether every worker has warmed up once. The database's health is in the report, and does not count.
@@ -81,8 +91,8 @@ end
 ---@return string? code
 ---@return table? details
 function monitor.act(action, fields)
-  arguments.expect(action, "string", "the action")
-  arguments.expect(fields or {}, "table", "the fields")
+  expect(action, "string", "the action")
+  expect(fields or {}, "table", "the fields")
   return actions.run(action, fields or {})
 end
 

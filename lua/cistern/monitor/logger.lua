@@ -1,8 +1,9 @@
 -- Events as JSON lines, in nginx's error log or in a file.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
+local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
+local schema = require "cistern.base.schema"
 local text = require "cistern.monitor.text"
 
 local logger = {}
@@ -110,26 +111,27 @@ local function limited(write, rate)
   end
 end
 
+local OPTIONS = {
+  to = schema.any,
+  events = schema.where('a list of names, such as { "resize", "leak" }', function(value)
+    return type(value) == "table" and value[1]
+  end),
+  rate = schema.unless(false, schema.number(1, nil, "a number of lines a second, from 1")),
+}
+
 ---Logs the events of a pool or a worker pool.
 ---@param source cistern.Pool|cistern.Workers
----@param options? { to?: string|file*|fun(line: string, level: string), events?: string[], rate?: number }
+---@param given? { to?: string|file*|fun(line: string, level: string), events?: string[], rate?: number }
 ---@return function? stop
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function logger.attach(source, options)
-  arguments.expect(source, "table", "the pool")
-  options = options or {}
-  arguments.expect(options, "table", "the options")
-  local ok, message, code, details = arguments.known(options, { "to", "events", "rate" }, "log")
-  if not ok then
+function logger.attach(source, given)
+  expect(source, "table", "the pool")
+  expect(given or {}, "table", "the options")
+  local options, message, code, details = schema.read(OPTIONS, given or {}, "log")
+  if not options then
     return nil, message, code, details
-  end
-  local rate, events = options.rate or DEFAULT_RATE, options.events
-  if type(rate) ~= "number" or rate ~= rate or rate < 1 then
-    return fail("invalid", "rate must be a number of lines a second, from 1, not %s", tostring(rate))
-  elseif events ~= nil and (type(events) ~= "table" or not events[1]) then
-    return fail("invalid", 'events must be a list of names, such as { "resize", "leak" }')
   end
   local write, problem = writer(options.to)
   if not write then
@@ -142,9 +144,10 @@ function logger.attach(source, options)
       source:off(name, handler)
     end
   end
-  for _, name in ipairs(events or source["submit"] and WORKER_EVENTS or POOL_EVENTS) do
+  for _, name in ipairs(options.events or source["submit"] and WORKER_EVENTS or POOL_EVENTS) do
     if not handlers[name] and not (name == "action" and write == write_to_log) then
-      handlers[name] = limited(write, rate)
+      handlers[name] = limited(write, options.rate or DEFAULT_RATE)
+      local ok
       ok, message, code, details = source:on(name, handlers[name])
       if not ok then
         stop()

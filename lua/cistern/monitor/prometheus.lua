@@ -2,6 +2,7 @@
 local agent = require "cistern.monitor.agent"
 local core = require "cistern.core"
 local status = require "cistern.monitor.status"
+local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
 
 -- Of the core's buckets, every doubling from 65 microseconds to 69 seconds is exported.
@@ -160,7 +161,7 @@ local function add_metric(lines, metric, subjects)
       if kind == "histogram" then
         add_histogram(lines, name, labels, value)
       elseif label then
-        for _, key in ipairs(totals.names(value)) do
+        for _, key in ipairs(tables.keys(value)) do
           add_sample(lines, name, with_label(labels, label, key), value[key])
         end
       else
@@ -171,7 +172,7 @@ local function add_metric(lines, metric, subjects)
 end
 
 local function add_subjects(subjects, labels, label, by_name)
-  for _, name in ipairs(totals.names(by_name)) do
+  for _, name in ipairs(tables.keys(by_name)) do
     subjects[#subjects + 1] = { with_label(labels, label, name), by_name[name] }
   end
   return subjects

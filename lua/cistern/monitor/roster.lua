@@ -4,6 +4,7 @@ local core = require "cistern.core"
 local loops = require "cistern.loops"
 local orders = require "cistern.monitor.orders"
 local store = require "cistern.monitor.store"
+local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
 
 local roster = {}
@@ -31,8 +32,8 @@ end
 
 -- Each generation of workers may have met new names.
 local function bound_clients(pool, known)
-  local room, clients = MOST_CLIENTS - #totals.names(known), pool.clients
-  for _, name in ipairs(totals.names(clients)) do
+  local room, clients = MOST_CLIENTS - #tables.keys(known), pool.clients
+  for _, name in ipairs(tables.keys(clients)) do
     room = room - (known[name] and 0 or 1)
     if room < 0 and not known[name] and name ~= "(other)" then
       clients["(other)"] = totals.add(clients["(other)"] or {}, clients[name])

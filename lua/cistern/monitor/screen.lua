@@ -1,4 +1,5 @@
 -- The status documents of one server or several as lines for a terminal.
+local tables = require "cistern.base.tables"
 local text = require "cistern.monitor.text"
 local totals = require "cistern.monitor.totals"
 
@@ -86,14 +87,6 @@ local function tabulate(headings, rows)
   return lines
 end
 
-local function map(list, convert)
-  local converted = {}
-  for index, entry in ipairs(list) do
-    converted[index] = convert(entry)
-  end
-  return converted
-end
-
 -- Each server's part of one pool.
 local function parts_of(servers, name)
   local parts = {}
@@ -136,7 +129,7 @@ local function overview(parts)
   rows[#rows + 1] = #parts > 1 and all or nil
   return tabulate(
     { "SERVER", ">OK/S", ">REFUSED/S", ">BUSY/OPEN", ">SIZE/LIMIT", ">QUEUE", ">WAIT99", ">SQL99" },
-    map(rows, function(row)
+    tables.map(rows, function(row)
       local used, sizes =
         ("%d/%d"):format(row.busy, row.total), ("%d-%d/%d"):format(row.min, row.max, row.limit)
       local waiting, wait, query = count(row.waiting), duration(row.wait), duration(row.query)
@@ -171,7 +164,7 @@ local function sparkline(plot, parts, length)
     values[index] = plotted_value(plot, parts, length - index)
     peak = math.max(peak, values[index] or 0)
   end
-  local bars = map(values, function(value)
+  local bars = tables.map(values, function(value)
     return value and BARS[peak > 0 and 1 + math.ceil(value / peak * (#BARS - 1)) or 1] or " "
   end)
   return { text = ("%-9s %s peak %s"):format(plot.label, table.concat(bars), plot.format(peak)) }
@@ -290,7 +283,7 @@ local function add_lists(lines, parts, height)
     if rows > 0 then
       lines[#lines + 1] = { text = "" }
       local entries = totals.top(one.entries, rows, one.list.order)
-      append(lines, tabulate(one.list.headings, map(entries, one.list.row)))
+      append(lines, tabulate(one.list.headings, tables.map(entries, one.list.row)))
     end
   end
 end
@@ -304,7 +297,7 @@ function screen.pools(servers)
       found[pool.name] = true
     end
   end
-  return totals.names(found)
+  return tables.keys(found)
 end
 
 ---What is wrong with the servers themselves.

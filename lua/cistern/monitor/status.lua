@@ -7,6 +7,7 @@ local history = require "cistern.monitor.history"
 local loops = require "cistern.loops"
 local orders = require "cistern.monitor.orders"
 local store = require "cistern.monitor.store"
+local tables = require "cistern.base.tables"
 local text = require "cistern.monitor.text"
 local totals = require "cistern.monitor.totals"
 
@@ -47,14 +48,6 @@ function status.clients(pool, reveal)
   return clients
 end
 
-local function values(map)
-  local list = {}
-  for index, name in ipairs(totals.names(map)) do
-    list[index] = map[name]
-  end
-  return list
-end
-
 local function add_lists(pool, lists_by_worker, draining)
   local statements = {}
   pool.connections, pool.decisions, pool.recent_leaks, pool.windows = {}, {}, {}, {}
@@ -71,7 +64,7 @@ local function add_lists(pool, lists_by_worker, draining)
     end
     pool.windows = pool.windows[1] and pool.windows or lists.windows or {}
   end
-  pool.statements = totals.top(values(statements), MOST.statements, "seconds")
+  pool.statements = totals.top(tables.values(statements), MOST.statements, "seconds")
   totals.top(pool.connections, MOST.connections, "held_for", "worker", "id")
   totals.top(pool.decisions, MOST.decisions, "time", "worker")
   totals.top(pool.recent_leaks, MOST.recent_leaks, "time", "worker", "id")
@@ -108,7 +101,7 @@ local function list_workers(snapshots)
     if snapshot.state ~= "gone" then
       local worker = { pid = snapshot.pid, state = snapshot.state, pools = {} }
       worker.silent_for = totals.round(math.max(0, core.now() - snapshot.at))
-      for index, name in ipairs(totals.names(snapshot.gauges.pools)) do
+      for index, name in ipairs(tables.keys(snapshot.gauges.pools)) do
         local pool = snapshot.gauges.pools[name]
         worker.pools[index] = { name = name, throughput = pool.recent.rates.throughput }
         for _, field in ipairs { "min", "max", "total", "busy", "waiting" } do
@@ -143,7 +136,7 @@ function status.document(view)
   for name, pool in pairs(pools) do
     pool.name, pool.warmed, pool.cold = name, not pool.cold, nil
     pool.recent = totals.point(pool, math.floor(now))
-    pool.clients = values(status.clients(pool, view.reveal))
+    pool.clients = tables.values(status.clients(pool, view.reveal))
     totals.top(pool.clients, MOST.clients, "busy", "waiting", "hold_seconds", "name")
     add_lists(pool, lists, draining)
     pool.actions = list_actions(name, all)
@@ -171,8 +164,8 @@ function status.document(view)
     partial = loops.in_nginx and not store.is_shared(),
     revealed = view.reveal,
     workers = list_workers(all),
-    pools = values(pools),
-    worker_pools = values(worker_pools),
+    pools = tables.values(pools),
+    worker_pools = tables.values(worker_pools),
   }
 end
 
@@ -180,7 +173,7 @@ end
 function status.readiness()
   local down = {}
   local pools = totals.of(agent.glance(), "pools")
-  for _, name in ipairs(totals.names(pools)) do
+  for _, name in ipairs(tables.keys(pools)) do
     down[#down + 1] = pools[name].down and name or nil
   end
   local warm, count = agent.warmed()

@@ -98,17 +98,6 @@ function totals.point(pool, time)
   return point
 end
 
----@param map table<string, any>
----@return string[]
-function totals.names(map)
-  local names = {}
-  for name in pairs(map) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
-  return names
-end
-
 ---Sorts by these fields, the largest first, and keeps at most `count`.
 ---@param list table[]
 ---@param count integer

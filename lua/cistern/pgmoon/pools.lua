@@ -3,6 +3,8 @@ local cistern = require "cistern"
 local core = require "cistern.core"
 local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
+local tables = require "cistern.base.tables"
+local open_pools = require("cistern.pool").open
 local tls = require "cistern.pgmoon.tls"
 
 local SETTINGS =
@@ -32,15 +34,6 @@ local function conninfo(config, security)
   return table.concat(pieces, " ")
 end
 
-local function free_name(wanted)
-  local name, number = wanted, 1
-  while cistern.get(name) do
-    number = number + 1
-    name = wanted .. "-" .. number
-  end
-  return name
-end
-
 local function address(config)
   if config.socket_path then
     return config.socket_path:match "^(.*)/%.s%.PGSQL%.(%d+)$"
@@ -59,8 +52,9 @@ local function open(config, security)
       return fail("invalid", "missing %s for connect", name)
     end
   end
+  local pool_name = config.pool_name and config.pool_name:gsub("[^%w_.-]", "_"):sub(1, 48) or "pgmoon"
   local options = {
-    name = free_name(config.pool_name and config.pool_name:gsub("[^%w_.-]", "_"):sub(1, 48) or "pgmoon"),
+    name = tables.free_key(open_pools, pool_name),
     url = conninfo(config, security),
     tls_optional = security.optional,
     host = host or "127.0.0.1",
@@ -76,9 +70,7 @@ local function open(config, security)
   if not loops.in_nginx then
     options.query_timeout = false
   end
-  for name, value in pairs(config.cistern or {}) do
-    options[name] = value
-  end
+  options = tables.merge(options, config.cistern or {})
   -- Another URL has none of the keywords that were asked for, and must not connect without them.
   if config.ssl and config.cistern and config.cistern.url then
     return fail(

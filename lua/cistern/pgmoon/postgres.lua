@@ -1,6 +1,6 @@
 -- The object that pgmoon.new gives.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
+local expect = require "cistern.base.expect"
 local pools = require "cistern.pgmoon.pools"
 local session = require "cistern.pgmoon.session"
 local sql = require "cistern.pgmoon.sql"
@@ -85,7 +85,7 @@ function postgres.class(name, methods)
     __index = methods,
     __call = function(_, config)
       config = config or {}
-      arguments.expect(config, "table", "the configuration")
+      expect(config, "table", "the configuration")
       local self = { config = config, state = {}, convert_null = config.convert_null, sock_type = "cistern" }
       return setmetatable(self, methods)
     end,
@@ -195,7 +195,7 @@ end
 
 local function run(self, verb, text, ...)
   if type(text) ~= "string" then
-    arguments.expect(text, "string", "the SQL")
+    expect(text, "string", "the SQL")
   end
   local source, message, code, details = find_source(self)
   if not source then

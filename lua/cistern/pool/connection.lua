@@ -4,6 +4,7 @@ local deadlocks = require "cistern.query.deadlocks"
 local loops = require "cistern.loops"
 local methods = require "cistern.query.methods"
 local request = require "cistern.query.request"
+local tables = require "cistern.base.tables"
 
 -- Leak reports name the first caller outside the library, whose folder is the one above this.
 local LIBRARY = debug.getinfo(1, "S").source:match "^(.*/)pool/" or "\n"
@@ -19,10 +20,7 @@ local CONFLICTS = { ["40001"] = true, ["40P01"] = true }
 ---@field doomed? boolean a statement failed in a way that the server's transaction may not show
 ---@field conflicted? boolean a statement met a serialization failure or a deadlock
 ---@field stream_open? cistern.Stream
-local Connection = {}
-for name, method in pairs(methods) do
-  Connection[name] = method
-end
+local Connection = tables.copy(methods)
 Connection.__index = Connection
 
 local connection = {}

@@ -1,10 +1,11 @@
 -- The methods with which an operator sees and steers a pool. None of them waits.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
+local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
 local policy = require "cistern.pool.policy"
 local read_options = require "cistern.pool.options"
+local schema = require "cistern.base.schema"
 
 ---@class cistern.Pool
 local Pool = {}
@@ -42,38 +43,32 @@ function Pool:statements()
   return list
 end
 
+local KILL = {
+  holder = schema.where("the holder of one of pool:connections()", function(value)
+    return type(value) == "string" and value:find "^%x+$"
+  end),
+  id = schema.whole(1, 2 ^ 53 - 1, "the id of one of pool:connections()"),
+  client = schema.text,
+  idle_for = schema.duration,
+}
+
 ---Stops the connections that match every key given, on the server too. An `id` names a connection, whoever
 ---has it by now. A `holder` names only what `connections` listed, and matches nothing once that has ended.
----@param which { holder?: string, id?: integer, client?: string, idle_for?: number|string }
+---@param given { holder?: string, id?: integer, client?: string, idle_for?: number|string }
 ---@return integer? count
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function Pool:kill(which)
-  arguments.expect(which, "table", "what to kill")
-  local known, message, code, details =
-    arguments.known(which, { "holder", "id", "client", "idle_for" }, "kill")
-  local idle_for
-  if known and which.idle_for ~= nil then
-    idle_for, message, code, details = core.duration("idle_for", which.idle_for)
-  end
-  local holder, id, client = which.holder, which.id, which.client
-  if message then
+function Pool:kill(given)
+  expect(given, "table", "what to kill")
+  local which, message, code, details = schema.read(KILL, given, "kill")
+  if not which then
     return nil, message, code, details
   elseif not next(which) then
     return fail("invalid", "kill needs an id, a client or idle_for, or a holder")
-  elseif holder ~= nil and not (type(holder) == "string" and holder:find "^%x+$") then
-    return fail(
-      "invalid",
-      "holder must be the holder of one of pool:connections(), not '%s'",
-      tostring(holder)
-    )
-  elseif id ~= nil and not (type(id) == "number" and id >= 1 and id < 2 ^ 53 and id % 1 == 0) then
-    return fail("invalid", "id must be the id of one of pool:connections(), not %s", tostring(id))
-  elseif client ~= nil and (type(client) ~= "string" or client:find("\0", 1, true)) then
-    return fail("invalid", "client must be a name, as a string with no zero byte")
   end
-  return loops.leave(core.kill(self.handle, id, client, idle_for and math.max(idle_for, 1e-9), holder))
+  local idle_for = which.idle_for and math.max(which.idle_for, 1e-9)
+  return loops.leave(core.kill(self.handle, which.id, which.client, idle_for, which.holder))
 end
 
 ---Holds new callers in the queue until `resume`. Leases that are out go on.
@@ -89,6 +84,9 @@ function Pool:resume()
   return loops.leave(true)
 end
 
+-- The sizes are checked as the pool's own are.
+local OVERRIDE = { min = schema.any, max = schema.any, duration = schema.duration, reason = schema.any }
+
 ---Sets sizes that outrank the policy for `duration`. With no argument, ends the override.
 ---@param given? { min?: integer, max?: integer, duration: number|string, reason?: string }
 ---@return true? ok
@@ -99,23 +97,21 @@ function Pool:override(given)
   if not given then
     return loops.leave(core.override(self.handle))
   end
-  arguments.expect(given, "table", "the override")
-  local ok, message, code, details =
-    arguments.known(given, { "min", "max", "duration", "reason" }, "override")
-  if ok and (given.duration == nil or given.min == nil and given.max == nil) then
+  expect(given, "table", "the override")
+  local override, message, code, details = schema.read(OVERRIDE, given, "override")
+  if not override then
+    return nil, message, code, details
+  elseif not override.duration or given.min == nil and given.max == nil then
     return fail("invalid", "an override needs min or max, and a duration")
   end
-  local seconds, sizes
-  if ok then
-    seconds, message, code, details = core.duration("duration", given.duration)
-  end
-  if seconds then
-    sizes, message, code, details = read_options { min = given.min, max = given.max }
-  end
+  local sizes
+  sizes, message, code, details = read_options { min = given.min, max = given.max }
   if not sizes then
     return nil, message, code, details
   end
-  return loops.leave(core.override(self.handle, sizes, seconds, tostring(given.reason or "override")))
+  return loops.leave(
+    core.override(self.handle, sizes, override.duration, tostring(given.reason or "override"))
+  )
 end
 
 ---The policy's recent decisions, with their reasons.

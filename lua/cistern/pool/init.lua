@@ -1,7 +1,8 @@
 -- Pools, and the views of them that `with` gives.
-local arguments = require "cistern.base.arguments"
 local connection = require "cistern.pool.connection"
+local control = require "cistern.pool.control"
 local core = require "cistern.core"
+local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local hooks = require "cistern.loops.hooks"
 local listener = require "cistern.pool.listener"
@@ -11,23 +12,22 @@ local policy = require "cistern.pool.policy"
 local read_options = require "cistern.pool.options"
 local read_view = require "cistern.pool.view"
 local request = require "cistern.query.request"
+local schema = require "cistern.base.schema"
+local tables = require "cistern.base.tables"
 local types = require "cistern.values.types"
 local violations = require "cistern.pool.violations"
 
-local CLOSE_TIMEOUT = 5
+local CLOSE, CLOSE_TIMEOUT = { timeout = schema.unless(false, schema.duration) }, 5
 
 ---@class cistern.Pool: cistern.Statements
 ---@field name string
 ---@field handle userdata
----@field options? table a view's, as given to `with`
+---@field options? table a view's, with those of its parent
 ---@field root_decoding cistern.Decoding
 ---@field cleared? { expires: number, keys: table<string, true> } see query/param_checks.lua
 ---@field ask_at? number see query/deadlocks.lua
 ---@field hooks? cistern.HookSet
-local Pool = {}
-for name, method in pairs(methods) do
-  Pool[name] = method
-end
+local Pool = tables.merge(methods, control)
 Pool.__index = Pool
 Pool.on_connection = connection.borrow
 Pool.listen = listener.open
@@ -46,15 +46,6 @@ function pools.adopt(handle)
     { handle = handle, target = handle, name = core.pool_name(handle), root_decoding = types.new {} }
   pool.pool = pool
   return setmetatable(pool, Pool)
-end
-
-local function free_name()
-  local name, number = "default", 1
-  while pools.open[name] do
-    number = number + 1
-    name = "default-" .. number
-  end
-  return name
 end
 
 local function unless_off(value)
@@ -107,13 +98,13 @@ end
 ---@return table? details
 function pools.new(given)
   given = given or {}
-  arguments.expect(given, "table", "the pool's options")
+  expect(given, "table", "the pool's options")
   local changes, message, code, details = prepare(nil, given)
   if not changes then
     return nil, message, code, details
   end
   if given.name == nil then
-    changes.options:set("name", free_name())
+    changes.options:set("name", tables.free_key(pools.open, "default"))
   end
   local name = changes.options:get "name"
   if pools.open[name] then
@@ -143,7 +134,7 @@ end
 ---@return string? code
 ---@return table? details
 function Pool:configure(given)
-  arguments.expect(given, "table", "the options")
+  expect(given, "table", "the options")
   local changes, message, code, details = prepare(self.handle, given)
   local ok
   if changes then
@@ -166,7 +157,7 @@ end
 ---@return string? code
 ---@return table? details
 function Pool:with(given)
-  arguments.expect(given, "table", "the options")
+  expect(given, "table", "the options")
   local fields, message, code, details = read_view(self, given)
   if not fields then
     return nil, message, code, details
@@ -207,23 +198,19 @@ end
 
 ---Refuses new callers, and lets those it has accepted finish for `timeout`. Where waiting is impossible, it
 ---only starts the close.
----@param options? { timeout?: number|string }
+---@param given? { timeout?: number|string }
 ---@return true? ok
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function Pool:close(options)
-  options = options or {}
-  arguments.expect(options, "table", "the options")
-  local ok, message, code, details = arguments.known(options, { "timeout" }, "close")
-  local seconds
-  if ok then
-    seconds, message, code, details = core.duration("timeout", options.timeout or CLOSE_TIMEOUT)
-  end
-  if not seconds then
+function Pool:close(given)
+  expect(given or {}, "table", "the options")
+  local options, message, code, details = schema.read(CLOSE, given or {}, "close")
+  if not options then
     return nil, message, code, details
   end
-  local pool = self.pool
+  local pool, seconds = self.pool, options.timeout or CLOSE_TIMEOUT
+  local ok
   if pools.open[pool.name] == pool then
     pools.open[pool.name] = nil
   end
@@ -276,10 +263,6 @@ function Pool:off(event, handler)
   if self.pool.hooks then
     self.pool.hooks:off(event, handler)
   end
-end
-
-for name, method in pairs(require "cistern.pool.control") do
-  Pool[name] = method
 end
 
 return pools

@@ -1,6 +1,6 @@
 -- LISTEN, on a session of its own that a background thread keeps subscribed.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
+local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local hooks = require "cistern.loops.hooks"
 local loops = require "cistern.loops"
@@ -34,7 +34,7 @@ local listener = {}
 ---@return table? details
 function Listener:listen(...)
   for i = 1, select("#", ...) do
-    arguments.expect((select(i, ...)), "string", "a channel")
+    expect((select(i, ...)), "string", "a channel")
   end
   return loops.run(self.handle.call_listen, self.handle, self.timeout, ...)
 end
@@ -48,7 +48,7 @@ function Listener:unlisten(...)
   end
   for i = 1, select("#", ...) do
     local channel = select(i, ...)
-    arguments.expect(channel, "string", "a channel")
+    expect(channel, "string", "a channel")
     self.handle:unlisten(channel)
   end
   return true
@@ -104,7 +104,7 @@ Listener.__close = Listener.close
 ---@return table? details
 function listener.open(pool, ...)
   for i = 1, select("#", ...) do
-    arguments.expect((select(i, ...)), "string", "a channel")
+    expect((select(i, ...)), "string", "a channel")
   end
   local loop, message, code, details = loops.check()
   local handle, ok

@@ -1,40 +1,17 @@
 -- The options of `pool:with`.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
 local fail = require "cistern.base.fail"
+local schema = require "cistern.base.schema"
+local tables = require "cistern.base.tables"
 local types = require "cistern.values.types"
 
-local OPTIONS = {
-  "client",
-  "acquire_timeout",
-  "query_timeout",
-  "deadline",
-  "rows",
-  "types",
-  "settings",
-  "cache",
-  "max_hold",
-}
 local MOST_SETTINGS = 64
-local DURATIONS = { "acquire_timeout", "query_timeout", "deadline", "max_hold" }
 -- To the core 0 means the pool's own setting, so no wait at all is the shortest one.
 local SHORTEST = 1e-9
 
-local function read_durations(options)
-  local seconds = {}
-  for _, name in ipairs(DURATIONS) do
-    local value = options[name]
-    if value == false and (name == "query_timeout" or name == "max_hold") then
-      seconds[name] = math.huge
-    elseif value ~= nil and (value ~= false or name ~= "deadline") then
-      local duration, message, code, details = core.duration(name, value)
-      if not duration then
-        return nil, message, code, details
-      end
-      seconds[name] = math.max(duration, SHORTEST)
-    end
-  end
-  return seconds
+local function timeout(name, value)
+  local seconds, problem = schema.duration(name, value)
+  return seconds and math.max(seconds, SHORTEST), problem
 end
 
 local function setting_text(value)
@@ -42,37 +19,46 @@ local function setting_text(value)
   return text and not text:find("\0", 1, true) and text or nil
 end
 
--- Gives the texts by name, which the server takes in any letter case, and the same as a list for the C module.
-local function read_settings(inherited, given)
+-- Gives the texts by name, which the server takes in any letter case.
+local function read_settings(_, given)
   if type(given) ~= "table" then
-    return fail("invalid", "settings must be a table of values by name, not a %s", type(given))
+    return nil, "settings must be a table of values by name, not a " .. type(given)
   end
-  local settings, names, list = {}, {}, {}
+  local settings = {}
   for name, value in pairs(given) do
     if type(name) ~= "string" or name == "" or not setting_text(name) then
-      return fail("invalid", 'settings must be a table of values by name, such as { role = "app" }')
+      return nil, 'settings must be a table of values by name, such as { role = "app" }'
     elseif settings[name:lower()] then
-      return fail("invalid", "settings has %s twice", name:lower())
+      return nil, ("settings has %s twice"):format(name:lower())
     end
     settings[name:lower()] = setting_text(value)
     if not settings[name:lower()] then
-      return fail("invalid", "settings.%s must be a number, a boolean or a string with no zero byte", name)
+      return nil, ("settings.%s must be a number, a boolean or a string with no zero byte"):format(name)
     end
   end
-  for name, text in pairs(inherited or {}) do
-    settings[name] = settings[name] or text
-  end
-  for name in pairs(settings) do
-    names[#names + 1] = name
-  end
-  if #names > MOST_SETTINGS then
-    return fail("invalid", "%d settings: a view takes at most %d", #names, MOST_SETTINGS)
-  end
-  table.sort(names)
-  for i, name in ipairs(names) do
+  return settings
+end
+
+-- What a reader gives can be read again, as it is when a view goes to a task.
+local OPTIONS = {
+  client = schema.text,
+  acquire_timeout = timeout,
+  query_timeout = schema.unless(false, timeout, math.huge),
+  max_hold = schema.unless(false, timeout, math.huge),
+  deadline = schema.unless(false, timeout),
+  rows = schema.one_of { "named", "array" },
+  types = schema.any,
+  settings = read_settings,
+  cache = schema.boolean,
+}
+
+-- Names and values in turn, for the C module.
+local function settings_list(settings)
+  local list = {}
+  for i, name in ipairs(tables.keys(settings)) do
     list[2 * i - 1], list[2 * i] = name, settings[name]
   end
-  return settings, list
+  return list
 end
 
 ---The fields of a view that has `given` laid over the options of `parent`.
@@ -83,40 +69,27 @@ end
 ---@return string? code
 ---@return table? details
 return function(parent, given)
-  local known, message, code, details = arguments.known(given, OPTIONS, "with")
-  if not known then
+  local own, message, code, details = schema.read(OPTIONS, given, "with")
+  if not own then
     return nil, message, code, details
   end
-  local options = {}
-  for _, layer in ipairs { parent.options or {}, given } do
-    for name, value in pairs(layer) do
-      options[name] = value
-    end
-  end
-  local client = options.client
-  if client ~= nil and (type(client) ~= "string" or client:find("\0", 1, true)) then
-    return fail("invalid", "client must be a name or an address, as a string with no zero byte")
-  elseif options.rows ~= nil and options.rows ~= "array" and options.rows ~= "named" then
-    return fail("invalid", 'rows must be "named" or "array", not %s', tostring(options.rows))
-  elseif options.cache ~= nil and type(options.cache) ~= "boolean" then
-    return fail("invalid", "cache must be true or false, not %s", tostring(options.cache))
-  end
+  local inherited = parent.options
+  local options = inherited and tables.merge(inherited, own) or own
   ---@type any
   local settings = parent.view and parent.view[6] or false
-  if given.settings ~= nil then
-    options.settings, settings, code, details = read_settings((parent.options or {}).settings, given.settings)
-    if not options.settings then
-      return nil, settings, code, details
+  if own.settings then
+    options.settings = tables.merge(inherited and inherited.settings or {}, own.settings)
+    settings = settings_list(options.settings)
+    if #settings > 2 * MOST_SETTINGS then
+      return fail("invalid", "%d settings: a view takes at most %d", #settings / 2, MOST_SETTINGS)
     end
   end
   local decoding = parent.decoding
-  local seconds
-  seconds, message, code, details = read_durations(options)
-  if seconds and given.types ~= nil then
-    decoding, message, code, details = types.new(given.types, decoding or parent.pool.root_decoding)
-  end
-  if not seconds or message then
-    return nil, message, code, details
+  if own.types ~= nil then
+    decoding, message, code, details = types.new(own.types, decoding or parent.pool.root_decoding)
+    if not decoding then
+      return nil, message, code, details
+    end
   end
   return {
     pool = parent.pool,
@@ -125,15 +98,15 @@ return function(parent, given)
     name = parent.name,
     options = options,
     view = {
-      client or false,
-      seconds.acquire_timeout or false,
-      seconds.query_timeout or false,
+      options.client or false,
+      options.acquire_timeout or false,
+      options.query_timeout or false,
       false,
       options.cache == false,
       settings,
-      seconds.max_hold or false,
+      options.max_hold or false,
     },
-    deadline = seconds.deadline,
+    deadline = options.deadline or nil,
     arrays = options.rows == "array",
     decoding = decoding,
   }

@@ -1,8 +1,8 @@
 -- One statement over many rows of parameters, a slice at a time so that memory stays flat.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
 local params = require "cistern.values.params"
 local request = require "cistern.query.request"
+local tables = require "cistern.base.tables"
 
 local SLICE_VALUES, SLICE_ROWS, SLICE_BYTES = 16384, 2048, 1024 * 1024
 local MUTABLE = { [core.markers.array] = true, [core.markers.json] = true }
@@ -12,7 +12,7 @@ local function iterate(rows)
   if type(rows) == "function" then
     return rows
   end
-  local index, last = 0, arguments.last_index(rows)
+  local index, last = 0, tables.last_index(rows)
   return function()
     index = index + 1
     -- A hole must be refused as a row, not taken for the end.
@@ -50,7 +50,7 @@ return function(conn, sql, rows)
       local message = row == nil and tostring(problem) or "a row must be a list of parameters"
       return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })
     end
-    local row_width = row and (row.n or arguments.last_index(row)) or -1
+    local row_width = row and (row.n or tables.last_index(row)) or -1
     if row and (type(row_width) ~= "number" or row_width < 0 or row_width % 1 ~= 0) then
       local message = "a row must be a list of parameters, and its n their number"
       return failed_at(done + held + 1, message, "invalid", { outcome = "rolled_back" })

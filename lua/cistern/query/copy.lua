@@ -1,8 +1,8 @@
 -- COPY in and out, a piece at a time.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
 local params = require "cistern.values.params"
 local request = require "cistern.query.request"
+local tables = require "cistern.base.tables"
 
 local PIECE_BYTES = 128 * 1024
 local verbs, shapes = core.verbs, core.shapes
@@ -14,7 +14,7 @@ local function iterate(data)
     return data
   end
   local pieces, index = type(data) == "table" and data or { data }, 0
-  local last = arguments.last_index(pieces)
+  local last = tables.last_index(pieces)
   return function()
     index = index + 1
     if pieces[index] == nil and index < last then

@@ -1,13 +1,14 @@
 -- The methods that run statements, which pools, views and connections share.
-local arguments = require "cistern.base.arguments"
 local batch = require "cistern.query.batch"
 local copy = require "cistern.query.copy"
 local core = require "cistern.core"
+local expect = require "cistern.base.expect"
 local request = require "cistern.query.request"
+local schema = require "cistern.base.schema"
 local stream = require "cistern.query.stream"
 local transaction = require "cistern.query.transaction"
 
-local expect, run = arguments.expect, request.run
+local run = request.run
 local QUERY, PREPARED, ONE = core.verbs.query, core.verbs.prepared, core.shapes.one
 
 ---A list of rows. Its fields are hidden from `pairs` and from JSON.
@@ -190,7 +191,7 @@ function methods:prepare(sql, options)
   expect(sql, "string", "the SQL")
   options = options or {}
   expect(options, "table", "the options")
-  local ok, message, code, details = arguments.known(options, { "warm" }, "prepare")
+  local ok, message, code, details = schema.read({ warm = schema.any }, options, "prepare")
   if ok and options.warm then
     ok, message, code, details = core.warm(self.pool.handle, sql)
   end

@@ -1,13 +1,13 @@
 -- Transactions on a leased connection: nesting, retries, and success only once the commit is certain.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
+local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
 local request = require "cistern.query.request"
+local schema = require "cistern.base.schema"
 
 local unpack = table.unpack or rawget(_G, "unpack")
 
-local OPTIONS = { "isolation", "read_only", "deferrable", "retry" }
 local LEVELS = { "read committed", "repeatable read", "serializable", "read uncommitted" }
 local DEFAULT_RETRIES = 10
 local FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.25
@@ -27,6 +27,23 @@ local transaction = {}
 ---@type cistern.TransactionPlan
 local PLAIN = { begin = "begin", retries = 0 }
 
+local function isolation(_, value)
+  local level = tostring(value):lower():gsub("_", " ")
+  local nearest = core.nearest(level, LEVELS)
+  if nearest ~= level then
+    return nil, ("unknown isolation level '%s': did you mean '%s'?"):format(level, nearest)
+  end
+  return nearest
+end
+
+local count = schema.unless(false, schema.whole(0, nil, "true, or how many times to retry"), 0)
+
+local function retry(name, value)
+  return count(name, value == true and DEFAULT_RETRIES or value)
+end
+
+local OPTIONS = { isolation = isolation, read_only = schema.any, deferrable = schema.any, retry = retry }
+
 ---Reads the arguments of `transaction`, which come in either order.
 ---@param first function|cistern.TransactionOptions
 ---@param second? function|cistern.TransactionOptions
@@ -36,38 +53,25 @@ local PLAIN = { begin = "begin", retries = 0 }
 ---@return table? details
 function transaction.plan(first, second)
   ---@type any, any
-  local body, options = first, second
+  local body, given = first, second
   if type(first) == "table" then
-    body, options = second, first
+    body, given = second, first
   end
-  arguments.expect(body, "function", "a transaction's body")
-  if options == nil then
+  expect(body, "function", "a transaction's body")
+  if given == nil then
     return PLAIN, body
   end
-  arguments.expect(options, "table", "a transaction's options")
-  ---@cast options cistern.TransactionOptions
-  local known, message, code, details = arguments.known(options, OPTIONS, "transaction")
-  if not known then
+  expect(given, "table", "a transaction's options")
+  local options, message, code, details = schema.read(OPTIONS, given, "transaction")
+  if not options then
     return nil, message, code, details
   end
-  local begin = "begin"
-  if options.isolation ~= nil then
-    local level = tostring(options.isolation):lower():gsub("_", " ")
-    local nearest = core.nearest(level, LEVELS)
-    if nearest ~= level then
-      return fail("invalid", "unknown isolation level '%s': did you mean '%s'?", level, nearest)
-    end
-    begin = begin .. " isolation level " .. nearest
-  end
+  local begin = options.isolation and "begin isolation level " .. options.isolation or "begin"
   if options.read_only ~= nil then
     begin = begin .. (options.read_only and " read only" or " read write")
   end
   begin = begin .. (options.deferrable and " deferrable" or "")
-  local retries = options.retry == true and DEFAULT_RETRIES or options.retry or 0
-  if type(retries) ~= "number" or not (retries >= 0 and retries % 1 == 0) then
-    return fail("invalid", "retry must be true, or how many times to retry, not %s", tostring(retries))
-  end
-  return { begin = begin, retries = retries }, body
+  return { begin = begin, retries = options.retry or 0 }, body
 end
 
 local function pack(...)

@@ -2,6 +2,7 @@
 
 local model = require "cistern.simulate.model"
 local simulator = require "cistern.simulator"
+local tables = require "cistern.base.tables"
 
 local runs = { STUCK_AFTER = 10 }
 
@@ -38,10 +39,7 @@ function runs.limit(options)
 end
 
 local function options_of(setting, pool)
-  local options = {}
-  for name, value in pairs(setting.options) do
-    options[name] = value
-  end
+  local options = tables.copy(setting.options)
   if setting.budget then
     options["budget.name"], options["budget.total"] = "simulated", ("%d"):format(setting.budget)
   end

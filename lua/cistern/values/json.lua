@@ -2,6 +2,7 @@
 -- The decoder is in C (binding/json.c), which also describes the memos that are read here.
 local cjson = require "cjson"
 local core = require "cistern.core"
+local tables = require "cistern.base.tables"
 
 local ARRAY, memory, null = core.json_array, core.json_memory, core.null
 local EMPTY_ARRAY_MARK, EMPTY_ARRAY = core.empty_array, cjson.empty_array
@@ -156,11 +157,7 @@ local function spellings(value, memo, length)
   if not (length and getmetatable(value) == ARRAY) then
     return texts
   end
-  local last = 0
-  for index in pairs(memo.values) do
-    last = math.max(last, index)
-  end
-  local before = places_by_value(memo.values, last)
+  local before = places_by_value(memo.values, tables.last_index(memo.values))
   for element, places in pairs(places_by_value(value, length)) do
     local old = before[element] or NONE
     for turn, index in ipairs(old[1] and places or NONE) do

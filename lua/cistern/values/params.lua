@@ -1,6 +1,6 @@
 -- Parameters that need a marker: bytea, arrays and JSON.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
+local expect = require "cistern.base.expect"
 local json = require "cistern.values.json"
 
 local MAX_DIMENSIONS = 6
@@ -14,7 +14,7 @@ local params = {}
 ---@param bytes string
 ---@return table
 function params.bytea(bytes)
-  arguments.expect(bytes, "string", "cistern.bytea's argument")
+  expect(bytes, "string", "cistern.bytea's argument")
   return setmetatable({ bytes }, BYTEA)
 end
 
@@ -22,7 +22,7 @@ end
 ---@param list table
 ---@return table
 function params.array(list)
-  arguments.expect(list, "table", "cistern.array's argument")
+  expect(list, "table", "cistern.array's argument")
   return setmetatable({ list }, ARRAY)
 end
 

@@ -1,11 +1,12 @@
 -- Worker pools: `cistern.workers { ... }` makes one, whose threads run Lua functions in states of their own.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
+local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local futures = require "cistern.workers.future"
 local hooks = require "cistern.loops.hooks"
 local loops = require "cistern.loops"
 local options = require "cistern.workers.options"
+local tables = require "cistern.base.tables"
 
 local package, type, submit = package, type, core.future.submit
 
@@ -43,20 +44,11 @@ local function adopt_settings(self, settings)
   self.never_waits = settings.on_full == "reject" or settings.on_full == "drop_oldest"
 end
 
-local function free_name()
-  local name, number = "workers", 1
-  while open[name] do
-    number = number + 1
-    name = "workers-" .. number
-  end
-  return name
-end
-
 ---@param given cistern.WorkersOptions?
 ---@return cistern.Workers? workers, string? message, string? code, table? details
 function workers.new(given)
   given = given or {}
-  arguments.expect(given, "table", "the options")
+  expect(given, "table", "the options")
   local settings
   local entered, message, code, details = loops.enter()
   if entered then
@@ -65,7 +57,7 @@ function workers.new(given)
   if not settings then
     return nil, message, code, details
   end
-  settings.name = settings.name or free_name()
+  settings.name = settings.name or tables.free_key(open, "workers")
   if open[settings.name] then
     return fail("invalid", "workers named '%s' are already open", settings.name)
   end
@@ -93,14 +85,7 @@ end
 ---The open worker pools, by name.
 ---@return cistern.Workers[]
 function workers.list()
-  local list = {}
-  for _, one in pairs(open) do
-    list[#list + 1] = one
-  end
-  table.sort(list, function(a, b)
-    return a.name < b.name
-  end)
-  return list
+  return tables.values(open)
 end
 
 local function wait_for_room(self, future)
@@ -143,7 +128,7 @@ end
 ---@param ... any copied now
 ---@return cistern.Future? future, string? message, string? code, table? details
 function Workers:schedule(timing, module, name, ...)
-  arguments.expect(timing, "table", "the task's options")
+  expect(timing, "table", "the task's options")
   local checked, message, code, details = options.for_task(timing)
   if not checked then
     return nil, message, code, details
@@ -174,7 +159,7 @@ end
 ---@param given cistern.WorkersOptions
 ---@return true? changed, string? message, string? code, table? details
 function Workers:configure(given)
-  arguments.expect(given, "table", "the options")
+  expect(given, "table", "the options")
   local settings, message, code, details = options.for_change(self.settings, given)
   if settings then
     message, code, details = select(2, self.handle:configure(settings))
@@ -220,7 +205,7 @@ end
 ---@return true? ended, (table|string)? dropped_or_message, string? code, table? details
 function Workers:close(given)
   given = given or {}
-  arguments.expect(given, "table", "the options")
+  expect(given, "table", "the options")
   local how, message, code, details = options.for_close(given)
   if not how then
     return nil, message, code, details

@@ -1,7 +1,8 @@
 -- Checks the options of a worker pool and of a task, and lays them over a preset or the current settings.
-local arguments = require "cistern.base.arguments"
 local core = require "cistern.core"
 local fail = require "cistern.base.fail"
+local schema = require "cistern.base.schema"
+local tables = require "cistern.base.tables"
 
 ---@class cistern.WorkersOptions
 ---@field name string? unique among open worker pools
@@ -27,66 +28,15 @@ local options = {}
 
 local LARGEST = 2147483647
 
-local function shown(value)
-  return type(value) == "string" and ("%q"):format(value) or tostring(value)
-end
-
-local function whole(least)
-  return function(name, value)
-    if type(value) == "number" and value % 1 == 0 and value >= least and value <= LARGEST then
-      return value
-    end
-    return fail(
-      "invalid",
-      "%s must be a whole number from %d to %d, not %s",
-      name,
-      least,
-      LARGEST,
-      shown(value)
-    )
-  end
-end
-
-local function one_of(...)
-  local choices = { ... }
-  return function(name, value)
-    for _, choice in ipairs(choices) do
-      if value == choice then
-        return value
-      end
-    end
-    return fail(
-      "invalid",
-      '%s must be one of "%s", not %s',
-      name,
-      table.concat(choices, '", "'),
-      shown(value)
-    )
-  end
-end
-
 local function text(longest)
-  return function(name, value)
-    if type(value) == "string" and #value > 0 and #value <= longest and not value:find "%c" then
-      return value
-    end
-    return fail("invalid", "%s must be text of 1 to %d bytes, not %s", name, longest, shown(value))
-  end
+  return schema.where(("text of 1 to %d bytes"):format(longest), function(value)
+    return type(value) == "string" and #value > 0 and #value <= longest and not value:find "%c"
+  end)
 end
 
 local function period(name, value)
-  local seconds, message, code, details = core.duration(name, value)
-  if seconds == 0 then
-    return fail("invalid", "%s must be longer than 0", name)
-  end
-  return seconds, message, code, details
-end
-
-local function flag(name, value)
-  if type(value) == "boolean" then
-    return value
-  end
-  return fail("invalid", "%s must be true or false, not %s", name, shown(value))
+  local seconds, problem = schema.duration(name, value)
+  return seconds, seconds == 0 and name .. " must be longer than 0" or problem
 end
 
 -- The binding reads sizes such as "64MB".
@@ -95,53 +45,31 @@ local function size(_, value)
 end
 
 local LIVE = {
-  min = whole(0),
-  max = whole(1),
-  limit = whole(1),
-  queue = whole(0),
-  keep_alive = core.duration,
-  submit_timeout = core.duration,
-  order = one_of("fifo", "lifo", "priority"),
-  on_full = one_of("reject", "wait", "caller_runs", "drop_oldest"),
+  min = schema.whole(0, LARGEST),
+  max = schema.whole(1, LARGEST),
+  limit = schema.whole(1, LARGEST),
+  queue = schema.whole(0, LARGEST),
+  keep_alive = schema.duration,
+  submit_timeout = schema.duration,
+  order = schema.one_of { "fifo", "lifo", "priority" },
+  on_full = schema.one_of { "reject", "wait", "caller_runs", "drop_oldest" },
 }
 local AT_START = {
   name = text(63),
-  preset = one_of("single", "fixed", "cached"),
+  preset = schema.one_of { "single", "fixed", "cached" },
   init = text(255),
   max_memory = size,
 }
-local ALL = {}
-for _, readers in ipairs { LIVE, AT_START } do
-  for name, reader in pairs(readers) do
-    ALL[name] = reader
-  end
-end
-local TASK = { priority = whole(-LARGEST), after = core.duration, every = period, delay = period }
-local CLOSE = { timeout = core.duration, now = flag }
 
--- With `clearable`, cistern.null is passed on, for the caller to put a default in its place.
-local function read(readers, given, what, clearable)
-  local values, names = {}, {}
-  for name in pairs(readers) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
-  local known, message, code, details = arguments.known(given, names, what)
-  if not known then
-    return nil, message, code, details
-  end
-  for name, value in pairs(given) do
-    if clearable and value == core.null then
-      values[name] = value
-    else
-      values[name], message, code, details = readers[name](name, value)
-    end
-    if message then
-      return nil, message, code, details
-    end
-  end
-  return values
+-- cistern.null is passed on, for a default to be put in its place.
+local ALL = {}
+for name, read in pairs(tables.merge(LIVE, AT_START)) do
+  ALL[name] = schema.unless(core.null, read)
 end
+
+local TASK =
+  { priority = schema.whole(-LARGEST, LARGEST), after = schema.duration, every = period, delay = period }
+local CLOSE = { timeout = schema.duration, now = schema.boolean }
 
 local function defaults(preset)
   local settings = core.workers_preset(preset)
@@ -150,12 +78,7 @@ local function defaults(preset)
 end
 
 local function overlay(current, changes)
-  local settings = {}
-  for _, layer in ipairs { current, changes } do
-    for name, value in pairs(layer) do
-      settings[name] = value
-    end
-  end
+  local settings = tables.merge(current, changes)
   if settings.preset == "fixed" then
     settings.min = changes.min or changes.max or settings.min
     settings.max = changes.max or changes.min or settings.max
@@ -179,7 +102,7 @@ end
 ---@param given cistern.WorkersOptions
 ---@return table? settings, string? message, string? code, table? details
 function options.for_new(given)
-  local changes, message, code, details = read(ALL, given, "workers", true)
+  local changes, message, code, details = schema.read(ALL, given, "workers")
   if not changes then
     return nil, message, code, details
   end
@@ -200,7 +123,7 @@ end
 ---@param given cistern.WorkersOptions
 ---@return table? settings, string? message, string? code, table? details
 function options.for_change(current, given)
-  local changes, message, code, details = read(ALL, given, "workers", true)
+  local changes, message, code, details = schema.read(ALL, given, "workers")
   if not changes then
     return nil, message, code, details
   end
@@ -227,7 +150,7 @@ end
 ---@param given cistern.TaskOptions
 ---@return table? timing, string? message, string? code, table? details
 function options.for_task(given)
-  local timing, message, code, details = read(TASK, given, "task")
+  local timing, message, code, details = schema.read(TASK, given, "task")
   if timing then
     timing.after = timing.after or timing.every or timing.delay
   end
@@ -237,7 +160,7 @@ end
 ---@param given table
 ---@return { timeout: number?, now: boolean? }? options, string? message, string? code, table? details
 function options.for_close(given)
-  return read(CLOSE, given, "close")
+  return schema.read(CLOSE, given, "close")
 end
 
 return options

@@ -2,6 +2,7 @@
 local core = require "cistern.core"
 local json = require "cistern.values.json"
 local pools = require "cistern.pool"
+local tables = require "cistern.base.tables"
 
 local pool_transfer = {}
 
@@ -23,10 +24,7 @@ end
 ---@param pool table a pool or a view
 ---@return table? options
 function pool_transfer.leave(pool)
-  local options = {}
-  for name, value in pairs(pool.options or {}) do
-    options[name] = value
-  end
+  local options = tables.copy(pool.options or {})
   local types = named_decoders((pool.decoding or pool.pool.root_decoding).custom, {})
   options.types = next(types) and types or nil
   return next(options) and options or nil
