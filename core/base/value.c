@@ -184,6 +184,10 @@ void cs_value_format(const cs_value_spec *spec, const void *record, char text[CS
         (void)snprintf(text, CS_VALUE_SIZE, "%" PRId64, number);
 }
 
+bool cs_value_equal(const cs_value_spec *spec, const void *a, const void *b) {
+    return memcmp((const char *)a + spec->offset, (const char *)b + spec->offset, sizeof(int64_t)) == 0;
+}
+
 const cs_value_spec *cs_value_find(const cs_value_spec *table, size_t count, const char *name) {
     for (size_t i = 0; i < count; i++)
         if (strcmp(table[i].name, name) == 0)

@@ -1,5 +1,4 @@
-/* Reading one named value from text, as a row of a table describes it. Options and client rules share this.
- */
+/* Reading one named value from text, as a row of a table describes it. */
 #ifndef CS_BASE_VALUE_H
 #define CS_BASE_VALUE_H
 
@@ -15,12 +14,8 @@ typedef enum {
     CS_VALUE_CHOICE    /* int64_t: an index into `choices` */
 } cs_value_kind;
 
-enum {
-    CS_MAY_BE_OFF = 1,
-    CS_SECRET = 2,
-    CS_DECIDABLE = 4, /* a policy or an override may set it */
-    CS_TARGET = 8     /* it says where to connect, or as whom */
-};
+/* A flag. The other bits are for the table's owner. */
+#define CS_MAY_BE_OFF 1
 
 enum {
     CS_VALUE_SIZE = 32
@@ -40,6 +35,8 @@ typedef struct {
 bool cs_value_parse(const cs_value_spec *spec, const char *text, void *record, cistern_error **error);
 /* Writes a parsed value that is not text in its plain form: seconds, bytes, or "false" for off. */
 void cs_value_format(const cs_value_spec *spec, const void *record, char text[CS_VALUE_SIZE]);
+/* Whether two records hold the same value, which is not text. */
+bool cs_value_equal(const cs_value_spec *spec, const void *a, const void *b);
 /* The row with that name, or NULL. */
 const cs_value_spec *cs_value_find(const cs_value_spec *table, size_t count, const char *name);
 /* "250ms", "1.5", "10m", "1h30m"; `name` is for the message. Negative durations are refused. */

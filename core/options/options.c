@@ -8,12 +8,21 @@
 
 #include "base/error.h"
 #include "base/list.h"
+#include "base/sized.h"
 #include "base/text.h"
 #include "base/value.h"
 
 enum {
     MOST_CONNECTIONS = 100000,
     LONGEST_TEXT = 1 << 20
+};
+
+/* A row's flags, beside CS_MAY_BE_OFF. */
+enum {
+    SECRET = 2,
+    TARGET = 4,    /* it says where to connect, or as whom */
+    DECIDABLE = 8, /* a policy or an override may set it; it is a number */
+    VISIBLE = 16   /* a policy is shown it, as it is any that it may set */
 };
 
 static const char *const resets[] = {"auto", "always", "never", NULL};
@@ -32,21 +41,21 @@ static const char *const booleans[] = {"false", "true", NULL};
 /* `min` and `max` have no upper bound here, since a policy's proposal is clamped rather than refused. */
 static const cs_value_spec table[] = {
     {FIELD(name), CS_VALUE_TEXT, 0, "default", 1, CISTERN_NAME_SIZE - 1, NULL},
-    TEXT(url, CS_TARGET | CS_SECRET),
-    TEXT(host, CS_TARGET),
-    TEXT(port, CS_TARGET),
-    TEXT(database, CS_TARGET),
-    TEXT(user, CS_TARGET),
-    TEXT(password, CS_TARGET | CS_SECRET),
-    {FIELD(tls_optional), CS_VALUE_CHOICE, CS_TARGET, "false", 0, 0, booleans},
+    TEXT(url, TARGET | SECRET),
+    TEXT(host, TARGET),
+    TEXT(port, TARGET),
+    TEXT(database, TARGET),
+    TEXT(user, TARGET),
+    TEXT(password, TARGET | SECRET),
+    {FIELD(tls_optional), CS_VALUE_CHOICE, TARGET, "false", 0, 0, booleans},
     TEXT(init_sql, CS_MAY_BE_OFF),
-    COUNT(min, CS_DECIDABLE, "2", 0, INT64_MAX),
-    COUNT(max, CS_DECIDABLE, "10", 1, INT64_MAX),
-    COUNT(limit, 0, "64", 1, MOST_CONNECTIONS),
-    COUNT(max_waiting, CS_DECIDABLE, "4096", 0, INT32_MAX),
+    COUNT(min, DECIDABLE, "2", 0, INT64_MAX),
+    COUNT(max, DECIDABLE, "10", 1, INT64_MAX),
+    COUNT(limit, VISIBLE, "64", 1, MOST_CONNECTIONS),
+    COUNT(max_waiting, DECIDABLE, "4096", 0, INT32_MAX),
     COUNT(max_uses, CS_MAY_BE_OFF, "false", 1, INT64_MAX),
-    DURATION(acquire_timeout, CS_DECIDABLE, "5", 0),
-    DURATION(query_timeout, CS_MAY_BE_OFF, "60", CS_MILLISECOND),
+    DURATION(acquire_timeout, DECIDABLE, "5", 0),
+    DURATION(query_timeout, CS_MAY_BE_OFF | VISIBLE, "60", CS_MILLISECOND),
     DURATION(connect_timeout, 0, "5", CS_MILLISECOND),
     DURATION(idle_timeout, CS_MAY_BE_OFF, "600", CS_MILLISECOND),
     DURATION(max_lifetime, CS_MAY_BE_OFF, "1800", CS_MILLISECOND),
@@ -59,19 +68,33 @@ static const cs_value_spec table[] = {
     COUNT(statement_cache, 0, "128", 0, 65536),
     BYTES(statement_cache_size, 0, "1048576"),
     DURATION(statement_idle, CS_MAY_BE_OFF, "600", CS_MILLISECOND),
-    COUNT(pipeline, CS_DECIDABLE, "1", 1, 1024),
+    COUNT(pipeline, DECIDABLE, "1", 1, 1024),
     BYTES(max_result_size, CS_MAY_BE_OFF, "268435456"),
     {FIELD(reset), CS_VALUE_CHOICE, 0, "auto", 0, 0, resets},
     {"budget.name", offsetof(cs_settings, budget_name), CS_VALUE_TEXT, CS_MAY_BE_OFF, NULL, 1,
      CISTERN_NAME_SIZE - 1, NULL},
-    {"budget.total", offsetof(cs_settings, budget_total), CS_VALUE_COUNT, CS_DECIDABLE, NULL, 1, 1000000,
-     NULL},
+    {"budget.total", offsetof(cs_settings, budget_total), CS_VALUE_COUNT, DECIDABLE, NULL, 1, 1000000, NULL},
 };
 
-/* The Lua layer takes these out first. They are here so that a misspelling of one is still put right. */
-static const char *const lua_names[] = {
-    "policy",  "policy_interval", "policy_params", "on_bad_policy", "dry_run",
-    "workers", "clients",         "budget",        "types",         "loop"};
+/* These have parts of their own. They are here so that a misspelling of one is still put right. */
+static const char *const groups[] = {"clients", "budget"};
+
+bool cistern_option_at(size_t index, cistern_option_info *info) {
+    static const char *const kinds[] = {"text", "count", "bytes", "duration", "fraction", "choice"};
+    if (index >= CS_COUNT(table))
+        return false;
+    const cs_value_spec *spec = &table[index];
+    cistern_option_info whole = {
+        .name = spec->name,
+        .kind = kinds[spec->kind],
+        .fallback = spec->fallback,
+        .least = spec->kind == CS_VALUE_DURATION ? cs_to_seconds(spec->least) : (double)spec->least,
+        .policy_sets = spec->flags & DECIDABLE,
+        .policy_sees = spec->flags & (DECIDABLE | VISIBLE),
+    };
+    cs_sized_copy(info, info->size, &whole, sizeof whole);
+    return true;
+}
 
 struct cistern_options {
     cs_settings values; /* its text points into `text` */
@@ -127,9 +150,9 @@ static bool store(cistern_options *options, const cs_value_spec *spec, const cha
 }
 
 static bool refuse_unknown(const char *name, cistern_error **error) {
-    const char *names[CS_COUNT(table) + CS_COUNT(lua_names)];
+    const char *names[CS_COUNT(table) + CS_COUNT(groups)];
     for (size_t i = 0; i < CS_COUNT(names); i++)
-        names[i] = i < CS_COUNT(table) ? table[i].name : lua_names[i - CS_COUNT(table)];
+        names[i] = i < CS_COUNT(table) ? table[i].name : groups[i - CS_COUNT(table)];
     const char *nearest = cs_text_nearest(name, names, CS_COUNT(names));
     if (strcmp(nearest, name) == 0)
         return cs_fail(error, CISTERN_INVALID, "%s cannot be set to a plain value here", name);
@@ -145,7 +168,7 @@ bool cistern_options_set(cistern_options *options, const char *name, const char 
     if (!spec)
         return refuse_unknown(name, error);
     /* Only `url` is kept secret, so a URL must not get into the options that are shown. */
-    bool names_server = (spec->flags & (CS_TARGET | CS_SECRET)) == CS_TARGET;
+    bool names_server = (spec->flags & (TARGET | SECRET)) == TARGET;
     if (names_server && value && (strstr(value, "://") || strstr(value, "password=")))
         return cs_fail(error, CISTERN_INVALID, "%s holds a connection string, which belongs in url", name);
     return store(options, spec, value, error);
@@ -179,7 +202,7 @@ void cs_options_imply_timeout(cistern_options *options, cs_time timeout) {
 
 bool cs_options_names_target(const cistern_options *options) {
     for (size_t i = 0; i < CS_COUNT(table); i++)
-        if ((table[i].flags & CS_TARGET) && (options->text[i] || options->unset[i]))
+        if ((table[i].flags & TARGET) && (options->text[i] || options->unset[i]))
             return true;
     return false;
 }
@@ -208,7 +231,7 @@ void cistern_options_withdraw_others(cistern_options *decision) {
 
 const char *cistern_options_get(const cistern_options *options, const char *name) {
     const cs_value_spec *spec = find(name);
-    return spec && !(spec->flags & CS_SECRET) ? options->text[spec - table] : NULL;
+    return spec && !(spec->flags & SECRET) ? options->text[spec - table] : NULL;
 }
 
 void cistern_options_each(const cistern_options *options,
@@ -216,7 +239,7 @@ void cistern_options_each(const cistern_options *options,
                                         const char *value),
                           void *context) {
     for (size_t i = 0; i < CS_COUNT(table); i++)
-        if (options->text[i] && !(table[i].flags & CS_SECRET))
+        if (options->text[i] && !(table[i].flags & SECRET))
             visit(context, NULL, table[i].name, options->text[i]);
     cs_rules_each(&options->rules, visit, context);
 }
@@ -318,16 +341,23 @@ cistern_options *cs_options_complete(const cistern_options *given, cistern_error
 
 const char *cs_options_undecidable(const cistern_options *options) {
     for (size_t i = 0; i < CS_COUNT(table); i++)
-        if (options->text[i] && !(table[i].flags & CS_DECIDABLE) && &table[i] != find("budget.name"))
+        if (options->text[i] && !(table[i].flags & DECIDABLE) && &table[i] != find("budget.name"))
             return table[i].name;
     return NULL;
+}
+
+bool cs_settings_same_decidables(const cs_settings *a, const cs_settings *b) {
+    for (size_t i = 0; i < CS_COUNT(table); i++)
+        if ((table[i].flags & DECIDABLE) && !cs_value_equal(&table[i], a, b))
+            return false;
+    return true;
 }
 
 void cs_options_overlay(cs_settings *settings, const cistern_options *layer) {
     if (!layer)
         return;
     for (size_t i = 0; i < CS_COUNT(table); i++)
-        if (layer->text[i] && (table[i].flags & CS_DECIDABLE))
+        if (layer->text[i] && (table[i].flags & DECIDABLE))
             memcpy((char *)settings + table[i].offset, (const char *)&layer->values + table[i].offset,
                    sizeof(int64_t));
     if (settings->min > settings->max && cs_options_has(layer, "max"))

@@ -21,6 +21,8 @@ bool cs_options_set_count(cistern_options *options, const char *name, int64_t co
 const cs_rules *cs_options_rules(const cistern_options *options);
 /* The first option that a policy or an override may not set, or NULL. */
 const char *cs_options_undecidable(const cistern_options *options);
+/* Whether they agree on all that a policy may set. */
+bool cs_settings_same_decidables(const cs_settings *a, const cs_settings *b);
 /* Copies into `settings` the numbers that `layer` sets. If that leaves `min` above `max`, the one that the
  * layer does not set gives way. */
 void cs_options_overlay(cs_settings *settings, const cistern_options *layer);

@@ -223,8 +223,7 @@ bool cs_rules_equal(const cs_rules *a, const cs_rules *b) {
         if (strcmp(a->items[i]->name, b->items[i]->name) != 0)
             return false;
         for (size_t k = 0; k < CS_RULE_KEYS; k++)
-            if (memcmp((const char *)a->items[i] + keys[k].offset, (const char *)b->items[i] + keys[k].offset,
-                       sizeof(int64_t)) != 0)
+            if (!cs_value_equal(&keys[k], a->items[i], b->items[i]))
                 return false;
     }
     return true;

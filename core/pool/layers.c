@@ -8,11 +8,6 @@
 #include "options/options.h"
 #include "pool/state.h"
 
-static bool same_decidables(const cs_settings *a, const cs_settings *b) {
-    return a->max_waiting == b->max_waiting && a->acquire_timeout == b->acquire_timeout &&
-           a->pipeline == b->pipeline && a->budget_total == b->budget_total;
-}
-
 static bool budget_binds(const cs_pool *pool) {
     return pool->layers.budgeted && pool->layers.fleet.share <= pool->settings.limit;
 }
@@ -45,7 +40,8 @@ void cs_layers_apply(cs_pool *pool, const char *source, const char *reason, bool
     resolve(pool);
     bool clamped = layers->asked_max > settings->max;
     bool resized = settings->min != old.min || settings->max != old.max;
-    bool retuned = strcmp(source, "configure") != 0 && (rules_changed || !same_decidables(settings, &old));
+    bool retuned =
+        strcmp(source, "configure") != 0 && (rules_changed || !cs_settings_same_decidables(settings, &old));
     if (old.limit == 0) /* the pool is being made */
         return;
     pool->stats.resizes += resized;

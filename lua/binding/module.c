@@ -1,5 +1,4 @@
 /* The module `cistern.core`: its parts, and the few functions that belong to none. */
-#include "base/text.h"
 #include "binding/exit.h"
 
 static int now(lua_State *L) {
@@ -26,28 +25,9 @@ static int protect(lua_State *L) {
     return lua_gettop(L);
 }
 
-static int nearest(lua_State *L) {
-    const char *name = luaL_checkstring(L, 1);
-    luaL_checktype(L, 2, LUA_TTABLE);
-    size_t count = lua_rawlen(L, 2);
-    const char **names = lua_newuserdata(L, count * sizeof *names);
-    for (size_t i = 0; i < count; i++) {
-        lua_rawgeti(L, 2, (int)i + 1);
-        luaL_argcheck(L, lua_type(L, -1) == LUA_TSTRING, 2, "expected a list of strings");
-        names[i] = lua_tostring(L, -1);
-        lua_pop(L, 1);
-    }
-    lua_pushstring(L, cs_text_nearest(name, names, count));
-    return 1;
-}
-
 CISTERN_API int luaopen_cistern_core(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"now", now},
-        {"defer_threads", defer_threads},
-        {"can_yield", can_yield},
-        {"protect", protect},
-        {"nearest", nearest},
+        {"now", now}, {"defer_threads", defer_threads}, {"can_yield", can_yield}, {"protect", protect},
         {NULL, NULL},
     };
     lua_newtable(L);

@@ -243,10 +243,10 @@ void csl_open_policy(lua_State *L) {
         {"policy_status", policy_status},
         {"policy_decisions", policy_decisions},
         {"policy_windows", policy_windows},
-        {"check_decision", csl_check_decision},
         {"is_workers", is_workers},
         {NULL, NULL},
     };
     csl_define_type(L, SCRIPT, methods, script_free);
     luaL_setfuncs(L, functions, 0);
+    csl_open_library_functions(L);
 }

@@ -2,6 +2,8 @@
 -- The C module. A function that can fail returns nil, message, code, details.
 -- luacheck: no unused, ignore 241
 
+---@alias cistern.core.Option { kind: string, default: string?, least: number, policy_sets: boolean, policy_sees: boolean }
+
 ---@class cistern.core.Options
 ---@field set fun(self: cistern.core.Options, name: string, value: any): true?, string?, string?, table?
 ---@field unset fun(self: cistern.core.Options, name: string): true?, string?, string?, table?
@@ -127,6 +129,8 @@
 ---@field policy_status fun(handle: userdata): table?
 ---@field policy_decisions fun(handle: userdata): table[]
 ---@field policy_windows fun(handle: userdata): table[], number
+---@field pool_options fun(): table<string, cistern.core.Option>
+---@field read_zone fun(name: string): string? the TZif file of an IANA name
 ---@field check_decision fun(decision: any): string?
 ---@field is_workers fun(handle: any): boolean
 local core = {}

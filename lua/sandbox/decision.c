@@ -149,19 +149,31 @@ static void read_workers(lua_State *L, csl_decision *decision) {
     check_order(L, "workers.", decision->workers_min, decision->workers_max);
 }
 
+/* Reads a plain option of the pool, or refuses a key that is none that a policy may set. */
+static void read_option(reader *r, const char *key) {
+    const char *nearest[] = {"min", "clients", "budget", "workers", "reason"};
+    cistern_option_info option = {.size = sizeof option};
+    for (size_t i = 0; cistern_option_at(i, &option); i++) {
+        if (!option.policy_sets || strchr(option.name, '.'))
+            continue;
+        if (strcmp(key, option.name) == 0) {
+            char buffer[32];
+            set(r, key, read_text(r->L, key, buffer));
+            return;
+        }
+        nearest[0] = cs_text_nearest(key, (const char *[]){nearest[0], option.name}, 2);
+    }
+    luaL_error(r->L, "bad decision: a policy cannot set \"%s\"; did you mean \"%s\"?", key,
+               cs_text_nearest(key, nearest, CS_COUNT(nearest)));
+}
+
 static void read_entry(reader *r) {
-    static const char *const keys[] = {"min",     "max",    "max_waiting", "pipeline", "acquire_timeout",
-                                       "clients", "budget", "workers",     "reason"};
     lua_State *L = r->L;
     const char *key = key_in(L, "it");
-    char buffer[32];
     if (strcmp(key, "min") == 0) {
         r->min = set_size(r, key);
     } else if (strcmp(key, "max") == 0) {
         r->max = set_size(r, key);
-    } else if (strcmp(key, "max_waiting") == 0 || strcmp(key, "pipeline") == 0 ||
-               strcmp(key, "acquire_timeout") == 0) {
-        set(r, key, read_text(L, key, buffer));
     } else if (strcmp(key, "clients") == 0) {
         read_clients(r);
     } else if (strcmp(key, "budget") == 0) {
@@ -173,8 +185,7 @@ static void read_entry(reader *r) {
         if (*lua_tostring(L, -1))
             csl_copy_line(r->decision->reason, sizeof r->decision->reason, lua_tostring(L, -1));
     } else {
-        luaL_error(L, "bad decision: a policy cannot set \"%s\"; did you mean \"%s\"?", key,
-                   cs_text_nearest(key, keys, CS_COUNT(keys)));
+        read_option(r, key);
     }
 }
 
@@ -188,20 +199,4 @@ void csl_read_decision(lua_State *L, csl_decision *decision) {
     for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
         read_entry(&r);
     check_order(L, "", r.min, r.max);
-}
-
-static int read_protected(lua_State *L) {
-    csl_read_decision(L, lua_touserdata(L, 1));
-    return 0;
-}
-
-int csl_check_decision(lua_State *L) {
-    csl_decision decision = {.workers_min = CISTERN_KEEP, .workers_max = CISTERN_KEEP};
-    lua_settop(L, 1);
-    lua_pushcfunction(L, read_protected);
-    lua_pushlightuserdata(L, &decision);
-    lua_pushvalue(L, 1);
-    int status = lua_pcall(L, 2, 0, 0);
-    cistern_options_free(decision.options);
-    return status != 0;
 }

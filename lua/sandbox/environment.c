@@ -4,7 +4,6 @@
  * whichever user it runs as.
  */
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/list.h"
@@ -89,41 +88,6 @@ static int duration(lua_State *L) {
     return 2;
 }
 
-static int nearest(lua_State *L) {
-    const char *name = luaL_checkstring(L, 1), *candidates[LUA_MINSTACK];
-    size_t count = 0;
-    luaL_checktype(L, 2, LUA_TTABLE);
-    for (; count < lua_rawlen(L, 2) && count < CS_COUNT(candidates); count++) {
-        lua_rawgeti(L, 2, (int)count + 1);
-        candidates[count] = luaL_checkstring(L, -1);
-    }
-    lua_pushstring(L, cs_text_nearest(name, candidates, count));
-    return 1;
-}
-
-enum {
-    LARGEST_ZONE = 1 << 16
-};
-
-/* The only file that a script can read is a time zone. A name has no dot, so it stays in their directory. */
-static int read_zone(lua_State *L) {
-    static const char allowed[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789/_+-";
-    const char *name = luaL_checkstring(L, 1), *directory = getenv("TZDIR");
-    if (name[strspn(name, allowed)] != '\0')
-        return 0;
-    const char *path = lua_pushfstring(L, "%s/%s", directory ? directory : "/usr/share/zoneinfo", name);
-    char *copy = lua_newuserdata(L, LARGEST_ZONE);
-    size_t length = 0;
-    char *data = csl_read_file(path, &length, NULL);
-    bool found = data && length <= LARGEST_ZONE && strncmp(data, "TZif", 4) == 0;
-    if (found)
-        memcpy(copy, data, length);
-    free(data);
-    if (found)
-        lua_pushlstring(L, copy, length);
-    return found;
-}
-
 /* Opening LuaJIT's `jit` library would start the compiler, in whose code no hook fires. */
 static const luaL_Reg libraries[] = {
     {"_G", luaopen_base},   {"string", luaopen_string}, {"table", luaopen_table},
@@ -137,9 +101,6 @@ static const luaL_Reg host[] = {
     {"wake_in", wake_in},
     {"log", log_line},
     {"duration", duration},
-    {"nearest", nearest},
-    {"read_zone", read_zone},
-    {"check_decision", csl_check_decision},
     {NULL, NULL},
 };
 
@@ -153,6 +114,7 @@ int csl_environment_open(lua_State *L) {
     compile(L, "prelude", csl_text_prelude);
     lua_newtable(L);
     luaL_setfuncs(L, host, 0);
+    csl_open_library_functions(L);
     lua_pushinteger(L, (lua_Integer)(*seed >> 32 ^ (*seed & UINT32_MAX)));
     lua_getglobal(L, "_G");
     lua_call(L, 3, 1);

@@ -1,9 +1,7 @@
 /* Turns an observation into the table that a script is given. */
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/list.h"
 #include "sandbox/sandbox.h"
 
 static void set_increase(lua_State *L, const char *name, uint64_t before, uint64_t after) {
@@ -54,21 +52,19 @@ static void add_client_setting(void *context, const char *client, const char *na
 }
 
 void csl_push_settings(lua_State *L, const cistern_options *options) {
-    static const char *const visible[] = {
-        "min", "max", "limit", "max_waiting", "acquire_timeout", "pipeline", "query_timeout"};
-    lua_createtable(L, 0, CS_COUNT(visible) + 1);
+    cistern_option_info option = {.size = sizeof option};
+    lua_createtable(L, 0, 8);
     if (!options)
         return;
-    for (size_t i = 0; i < CS_COUNT(visible); i++) {
-        const char *text = cistern_options_get(options, visible[i]);
-        if (text)
-            set_option(L, visible[i], text);
-    }
-    const char *total = cistern_options_get(options, "budget.total");
-    if (total && strtol(total, NULL, 10) > 0) {
-        enter(L, "budget");
-        set_option(L, "total", total);
-        lua_pop(L, 1);
+    for (size_t i = 0; cistern_option_at(i, &option); i++) {
+        const char *text = option.policy_sees ? cistern_options_get(options, option.name) : NULL;
+        if (text && strcmp(option.name, "budget.total") == 0) {
+            enter(L, "budget");
+            set_option(L, "total", text);
+            lua_pop(L, 1);
+        } else if (text) {
+            set_option(L, option.name, text);
+        }
     }
     cistern_options_each(options, add_client_setting, L);
 }

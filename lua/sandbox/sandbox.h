@@ -62,8 +62,8 @@ void csl_push_settings(lua_State *L, const cistern_options *options);
 /* Reads the value on top of the stack without running any of the script's code, and raises if it is no
  * decision. `decision->options` is the caller's to free, either way. */
 void csl_read_decision(lua_State *L, csl_decision *decision);
-/* For Lua: takes a decision, and returns what is wrong with it, or nothing. */
-int csl_check_decision(lua_State *L);
+/* Adds those of library.c to the table on top of the stack. */
+void csl_open_library_functions(lua_State *L);
 /* Copies what fits of a script's text, as one line. */
 void csl_copy_line(char *to, size_t size, const char *from);
 

@@ -65,7 +65,7 @@ TEST(reads_durations_and_sizes_as_people_write_them) {
 TEST(refuses_bad_options_by_cause_and_changes_nothing) {
     rig_start("min=3 max=5");
     refused("max_wating=1", "did you mean \"max_waiting\"");
-    refused("polcy=x", "did you mean \"policy\"");
+    refused("clents=x", "did you mean \"clients\"");
     refused("clients=x", "cannot be set to a plain value");
     refused("max=9 min=10", "min (10) must not be more than max (9)");
     refused("max=2", "min (3) must not be more than max (2)");

@@ -12,7 +12,7 @@ describe("a pool's options", function()
 
   it("are refused by their cause", function()
     fails("invalid", "acquire_timeout", cistern.pool { aquire_timeout = 1 })
-    fails("invalid", "policy", cistern.pool { polcy = "x" })
+    fails("invalid", 'unknown option "polcy"; did you mean "policy"', cistern.pool { polcy = "x" })
     fails("invalid", "min.*max", cistern.pool { min = 5, max = 2 })
     fails("invalid", "query_timeout", cistern.pool { query_timeout = -1 })
     fails("invalid", "max.*not a table", cistern.pool { max = {} })

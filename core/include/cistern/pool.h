@@ -38,6 +38,19 @@ CISTERN_API void cistern_options_each(const cistern_options *options,
                                                     const char *value),
                                       void *context);
 
+typedef struct cistern_option_info {
+    size_t size;
+    const char *name;
+    const char *kind;     /* "text", "count", "bytes", "duration", "fraction" or "choice" */
+    const char *fallback; /* the default, or NULL */
+    double least;         /* of a count, a size or a duration */
+    bool policy_sets;     /* a decision or an override may set it */
+    bool policy_sees;     /* a policy script is shown its configured value */
+} cistern_option_info;
+
+/* Describes the options one by one; false past the last. The text is constant. */
+CISTERN_API bool cistern_option_at(size_t index, cistern_option_info *info);
+
 /* ---- Pools ---- */
 
 typedef struct cistern_pool cistern_pool;

@@ -40,15 +40,16 @@ local function clients(name, value)
 end
 
 local SETTINGS = {
-  min = options.count,
-  max = options.size,
-  max_waiting = options.count,
-  acquire_timeout = options.duration,
-  pipeline = options.size,
   clients = clients,
   budget = budget,
   workers = checked_table { min = options.count, max = options.size },
 }
+for name, option in pairs(host.pool_options()) do
+  if option.policy_sets and not name:find(".", 1, true) then
+    local count = option.least > 0 and options.size or options.count
+    SETTINGS[name] = option.kind == "duration" and options.duration or count
+  end
+end
 
 local WINDOW = tables.copy(SETTINGS)
 WINDOW.name, WINDOW.use, WINDOW.timezone = schema.string, options.policy, timezone

@@ -1,7 +1,7 @@
 -- What the policy library needs from its surroundings, for use outside the sandbox, which brings its own.
 local core = require "cistern.core"
 
-local host = { check_decision = core.check_decision }
+local host = { check_decision = core.check_decision, pool_options = core.pool_options }
 
 -- No pool is listening here.
 local function ignore(...) end -- luacheck: no unused

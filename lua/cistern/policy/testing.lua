@@ -179,6 +179,18 @@ local OPTIONS = {
   end,
 }
 
+-- The pool's defaults, which give way to the sizes that were chosen.
+local function configure(sizes)
+  local configured = {}
+  for name, option in pairs(core.pool_options()) do
+    configured[name] = option.policy_sees and option.default and tonumber(option.default) or nil
+  end
+  configured.max = sizes.max or math.max(sizes.min or 0, math.min(configured.max, sizes.limit or math.huge))
+  configured.min = sizes.min or math.min(configured.min, configured.max)
+  configured.limit = sizes.limit or math.max(configured.limit, configured.max)
+  return configured
+end
+
 ---@param policy string|cistern.Policy a file, which runs in the real sandbox, or a function
 ---@param given? table the pool's `min`, `max`, `limit` and `params`; `time`, its `timezone`, and `interval`
 ---@return cistern.TestPool? pool
@@ -186,16 +198,7 @@ local OPTIONS = {
 function testing.pool(policy, given)
   local o =
     options.check("testing.pool", given or {}, OPTIONS, { interval = 1, params = {}, timezone = "UTC" })
-  local max = o.max or math.max(o.min or 0, math.min(10, o.limit or 10))
-  local configured = {
-    min = o.min or math.min(2, max),
-    max = max,
-    limit = o.limit or math.max(64, max),
-    max_waiting = 4096,
-    acquire_timeout = 5,
-    query_timeout = 60,
-    pipeline = 1,
-  }
+  local configured = configure(o)
   local self = setmetatable({
     time = to_time(o.time or "2026-01-01 00:00", o.timezone),
     interval = o.interval,

@@ -1,6 +1,7 @@
 -- A user's table of pool options, as the core takes it.
 local core = require "cistern.core"
 local fail = require "cistern.base.fail"
+local tables = require "cistern.base.tables"
 
 -- Those that the Lua layer deals with itself.
 local OWN = {
@@ -69,6 +70,22 @@ end
 
 local SETTERS = { clients = set_clients, budget = set_budget }
 
+local NAMES = tables.keys(core.pool_options())
+for _, names in ipairs { SETTERS, OWN } do
+  for _, name in ipairs(tables.keys(names)) do
+    NAMES[#NAMES + 1] = name
+  end
+end
+
+-- The core puts a misspelling of its own names right, and hides a key that could hold a password.
+local function set_plain(options, name, value)
+  local nearest = core.nearest(name, NAMES)
+  if OWN[nearest] and name:find "^[%w_ -]+$" then
+    return fail("invalid", 'unknown option "%.64s"; did you mean "%s"?', name, nearest)
+  end
+  return set(options, name, value)
+end
+
 ---@param given table
 ---@return cistern.core.Options? options
 ---@return string? message
@@ -82,7 +99,7 @@ return function(given)
     if SETTERS[name] then
       ok, message, code, details = SETTERS[name](options, value)
     elseif not OWN[name] then
-      ok, message, code, details = set(options, tostring(name), value)
+      ok, message, code, details = set_plain(options, tostring(name), value)
     end
     if not ok then
       return nil, message, code, details
