@@ -1,9 +1,9 @@
-# The demo and the benchmarks. A program bench/programs/NAME.c can have BENCH_LIBS_NAME of its own.
+# The demo and the benchmarks.
 
 BENCH_PROGRAMS := $(patsubst bench/programs/%.c,$(BUILD)/bench/%,$(wildcard bench/programs/*.c))
 
 $(BUILD)/bench/%: $(BUILD)/obj/bench/programs/%.o $(CORE)
-	$(call link,$(OPTIMIZE),$(BENCH_LIBS_$*) $(LIBS))
+	$(call link,$(OPTIMIZE),$(LIBS))
 
 # Other files add what their benchmarks need built: `bench-programs: $(BUILD)/something`.
 .PHONY: bench bench-programs

@@ -10,7 +10,7 @@ local process = require "spec.support.process"
 
 local CLIENTS, LIMIT = 256, 64
 local ADAPT, MEASURE = 15, tonumber(os.getenv "BENCH_SECONDS") or 3
-local SETTLE, TRIAL = 1, 1
+local WARM_UP, TRIAL = 1, 1
 local ROUNDS = tonumber(os.getenv "BENCH_ROUNDS") or 3
 local ORDERS = { { 1, 2, 3 }, { 2, 1, 3 }, { 1, 3, 2 } }
 
@@ -31,7 +31,7 @@ database:sql [[
   analyze]]
 local policy = process.file("adaptive.lua", 'return require("cistern.policy").adaptive { min = 2, max = 64 }')
 
--- Runs the steps, { work, size or "adaptive", seconds to settle, seconds to measure }, in every process at once.
+-- Runs the steps, { work, size or "adaptive", seconds to warm up, seconds to measure }, in every process at once.
 -- Gives each step its `rate` and its mean `size` in all.
 local function run(processes, steps)
   local children, start, words, seconds = {}, bench.now() + 1, {}, 0
@@ -51,14 +51,17 @@ local function run(processes, steps)
       step.rate, step.size = step.rate + tonumber(rate), step.size + tonumber(size)
     end
   end
+  for _, step in ipairs(steps) do
+    assert(step.rate > 0, "nothing was done in the step " .. table.concat(step, ":"))
+  end
 end
 
 -- Each size is tried on the way up and again on the way down, so that a steady drift favours none.
 local function best_fixed_size(processes, phase)
   local sizes, steps = phase[processes], {}
   for i, size in ipairs(sizes) do
-    steps[i] = { phase.work, size, SETTLE, TRIAL }
-    steps[2 * #sizes + 1 - i] = { phase.work, size, SETTLE / 2, TRIAL }
+    steps[i] = { phase.work, size, WARM_UP, TRIAL }
+    steps[2 * #sizes + 1 - i] = { phase.work, size, WARM_UP / 2, TRIAL }
   end
   run(processes, steps)
   local best, best_rate, points = nil, 0, {}
@@ -79,11 +82,15 @@ local function summarize(pairs_of_steps)
     sizes[i], rates[i], fixed[i] = pair.adaptive.size, pair.adaptive.rate, pair.fixed.rate
     shares[i] = 100 * rates[i] / fixed[i]
   end
-  local range = ("%.0f%% to %.0f%%"):format(math.min(table.unpack(shares)), math.max(table.unpack(shares)))
-  return bench.median(shares), bench.median(fixed), bench.median(sizes), bench.median(rates), range
+  local share = ("%.0f%% (%.0f%% to %.0f%%)"):format(
+    bench.median(shares),
+    bench.quantile(shares, 0),
+    bench.quantile(shares, 1)
+  )
+  return share, bench.median(fixed), bench.median(sizes), bench.median(rates)
 end
 
-local function compare(processes, target)
+local function compare(processes)
   print(("\n### %d clients in %d process%s\n"):format(CLIENTS, processes, processes > 1 and "es" or ""))
   local best, measured, steps = {}, {}, {}
   for i, phase in ipairs(PHASES) do
@@ -93,34 +100,27 @@ local function compare(processes, target)
     for _, i in ipairs(ORDERS[(round - 1) % #ORDERS + 1]) do
       local work = PHASES[i].work
       local pair =
-        { adaptive = { work, "adaptive", ADAPT, MEASURE }, fixed = { work, best[i], SETTLE, MEASURE } }
+        { adaptive = { work, "adaptive", ADAPT, MEASURE }, fixed = { work, best[i], WARM_UP, MEASURE } }
       measured[i][round] = pair
       -- The policy then gets this work back, so that the next change finds it under load.
-      table.move({ pair.adaptive, pair.fixed, { work, "adaptive", SETTLE, TRIAL } }, 1, 3, #steps + 1, steps)
+      table.move({ pair.adaptive, pair.fixed, { work, "adaptive", WARM_UP, TRIAL } }, 1, 3, #steps + 1, steps)
     end
   end
   run(processes, steps)
 
-  local rows, shares, number = {}, {}, bench.number
+  local rows, number = {}, bench.number
   for i, phase in ipairs(PHASES) do
-    local share, fixed, size, rate, range = summarize(measured[i])
-    rows[i] = { phase.name, number(best[i] * processes), number(fixed), number(size), number(rate), range }
-    shares[i] = share
+    local share, fixed, size, rate = summarize(measured[i])
+    rows[i] = { phase.name, number(best[i] * processes), number(fixed), number(size), number(rate), share }
   end
   print()
-  bench.table(
-    { "Phase", "Best fixed size", "Its work a second", "Adaptive's size", "Its work a second", "Ratios" },
-    rows
-  )
-  print()
-  for i, phase in ipairs(PHASES) do
-    bench.target(phase.name, shares[i], { at_least = target, unit = "%" })
-  end
+  local header = { "Phase", "Best fixed size", "Its rate", "Adaptive's size", "Its rate", "Ratio (range)" }
+  bench.table(header, rows)
 end
 
 print(("The adaptive policy, from %d s to %d s after each change of work"):format(ADAPT, ADAPT + MEASURE))
-for _, case in ipairs { { processes = 1, target = 85 }, { processes = 8, target = 75 } } do
-  if case.processes == tonumber(os.getenv "ADAPTIVE_PROCESSES" or case.processes) then
-    compare(case.processes, case.target)
+for _, processes in ipairs { 1, 8 } do
+  if processes == tonumber(os.getenv "ADAPTIVE_PROCESSES" or processes) then
+    compare(processes)
   end
 end

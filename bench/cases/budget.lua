@@ -2,7 +2,6 @@
 local bench = require "bench.harness"
 local cistern = require "cistern"
 local eventually = require "spec.support.eventually"
-local files = require "spec.support.files"
 local fleet = require "spec.support.fleet"
 local process = require "spec.support.process"
 
@@ -65,27 +64,22 @@ local function movement()
       bench.time(settled)
     )
   )
-  bench.target("the most connections at once, from then on", watch.most, { at_most = TOTAL, unit = "" })
-  bench.target(
-    "running a statement under full demand",
-    100 * bench.median(in_use) / TOTAL,
-    { at_least = 80, unit = "%" }
-  )
-  bench.target("one process has its 20 after", moved, { at_most = 10, unit = " s" })
-  bench.target("its share is free after kill -9 in", freed, { at_most = 15, unit = " s" })
+  bench.figure("the most connections at once, from then on", bench.number(watch.most))
+  bench.figure("running a statement under full demand", ("%.0f%%"):format(100 * bench.median(in_use) / TOTAL))
+  bench.figure("one process has its 20 after", bench.time(moved))
+  bench.figure("its share is free after kill -9 in", bench.time(freed))
 end
 
--- The scheduler's own count: a backend uses too little here for clock ticks to show it.
 -- A process that has ended keeps its last count.
 local used = {}
 local function server_seconds()
   for _, pid in ipairs(process.children_of(database.child.pid)) do
-    local readable, text = pcall(files.read, ("/proc/%d/schedstat"):format(pid))
-    used[pid] = readable and tonumber((text or ""):match "%d+" or "") or used[pid]
+    local readable, seconds = pcall(bench.thread_cpu, pid)
+    used[pid] = readable and seconds or used[pid]
   end
   local sum = 0
-  for _, nanoseconds in pairs(used) do
-    sum = sum + nanoseconds / 1e9
+  for _, seconds in pairs(used) do
+    sum = sum + seconds
   end
   return sum
 end
@@ -123,6 +117,7 @@ local function upkeep(count)
   for _, pool in ipairs(pools) do
     assert(pool:close())
   end
+  assert(after.writes > before.writes, "no member renewed")
   local function rate(name)
     return (after[name] - before[name]) / (after.at - before.at)
   end

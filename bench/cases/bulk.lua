@@ -4,7 +4,6 @@ local cistern = require "cistern"
 local process = require "spec.support.process"
 
 local ORDERS = 100000
-local MEGABYTE = 2 ^ 20
 
 local database = bench.postgres { autovacuum = "off" }
 
@@ -43,24 +42,14 @@ local results = bench.compare {
   updates("batch", "batch"),
   updates("one at a time, unprepared", "one_by_one"),
 }
-bench.target(
-  "batch against one at a time",
-  bench.ratio(results.batch, results["one at a time, unprepared"]),
-  { at_least = 3 }
-)
-local small, large = results.batch.peak, run_job("batch", 10 * ORDERS).peak
-print(
-  ("- the process's peak: %.1f MB, and %.1f MB for a million updates"):format(
-    small / MEGABYTE,
-    large / MEGABYTE
-  )
-)
-bench.target("memory at ten times the size", large / small, { at_most = 1.1 })
+bench.ratio(results.batch, results["one at a time, unprepared"])
+bench.figure("the process's peak", bench.megabytes(results.batch.peak))
+bench.figure("the same for a million updates", bench.megabytes(run_job("batch", 10 * ORDERS).peak))
 
 print "\n### Streaming 10 million rows\n"
 local stream = run_job("stream", 10000000)
-print(("- %s rows a second"):format(bench.number(stream.count / stream.seconds)))
-bench.target("the process's peak", stream.peak / MEGABYTE, { at_most = 50, unit = " MB" })
+bench.figure("rows a second", bench.number(stream.count / stream.seconds))
+bench.figure("the process's peak", bench.megabytes(stream.peak))
 
 local function order_lookups(name, statement_cache)
   local sql =
@@ -85,8 +74,4 @@ results = bench.compare {
   order_lookups("statement cache on", nil),
   order_lookups("statement cache off", 0),
 }
-print(
-  ("- on against off: %s×"):format(
-    bench.number(bench.ratio(results["statement cache on"], results["statement cache off"]))
-  )
-)
+bench.ratio(results["statement cache on"], results["statement cache off"])

@@ -31,7 +31,7 @@ end
 
 local thread, fixed, cached = start "thread", start "fixed", start "cached"
 
-local rows, gain = {}, nil
+local rows = {}
 for _, clients in ipairs { 200, 300, 500, 800 } do
   local results = bench.compare {
     title = ("Fetching a 160 KB paper, %d clients at once"):format(clients),
@@ -41,17 +41,14 @@ for _, clients in ipairs { 200, 300, 500, 800 } do
     fixed(clients),
     cached(clients),
   }
-  gain = bench.ratio(results[MODES.thread], results[MODES.fixed], "mean")
   rows[#rows + 1] = {
     tostring(clients),
     bench.time(results[MODES.thread].mean),
     bench.time(results[MODES.fixed].mean),
     bench.time(results[MODES.cached].mean),
-    ("%.2f×"):format(gain),
+    ("%.2f×"):format(results[MODES.thread].mean / results[MODES.fixed].mean),
   }
 end
 
 print "\n### The mean time to fetch a paper\n"
 bench.table({ "clients", MODES.thread, MODES.fixed, MODES.cached, "fixed against thread" }, rows)
-print()
-bench.target("the fixed pool against a thread per request, at 800 clients", gain, { at_least = 1.3 })

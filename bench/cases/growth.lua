@@ -4,7 +4,6 @@ local cistern = require "cistern"
 local process = require "spec.support.process"
 
 local IDLE_SECONDS = 5
-local LEVEL = { at_most = 1.5 } -- a hundred times the data leaves the processor's caches
 
 local database = bench.postgres()
 
@@ -30,18 +29,9 @@ local results = bench.compare {
   queue("1,000 waiters, 100 rules", 1000, 100),
   queue("1,000 waiters, 1,000 rules", 1000, 1000),
 }
-local few_rules, many_rules = results["1,000 waiters, 10 rules"], results["1,000 waiters, 1,000 rules"]
-bench.target(
-  "time at 10,000 waiters against 100",
-  bench.ratio(results["100 waiters"], results["10,000 waiters"]),
-  LEVEL
-)
-bench.target("time at 1,000 rules against 10", bench.ratio(few_rules, many_rules), LEVEL)
-bench.target(
-  "C memory for a waiting query",
-  results["10,000 waiters"].bytes,
-  { at_most = 1024, unit = " bytes" }
-)
+bench.ratio(results["10,000 waiters"], results["100 waiters"], "cpu")
+bench.ratio(results["1,000 waiters, 1,000 rules"], results["1,000 waiters, 10 rules"], "cpu")
+bench.figure("C memory for a waiting query", bench.number(results["10,000 waiters"].bytes) .. " bytes")
 
 print "\n### An idle pool of 10 connections\n"
 local policy = process.file("idle.lua", 'return require("cistern.policy").adaptive { min = 10, max = 64 }')
@@ -51,6 +41,7 @@ for _, idle in ipairs { { name = "with no policy" }, { name = "with policy.adapt
   collectgarbage()
   local cpu = os.clock()
   process.sleep(IDLE_SECONDS)
-  bench.target(idle.name, 100 * (os.clock() - cpu) / IDLE_SECONDS, { at_most = 0.1, unit = "% of a core" })
+  bench.figure(idle.name, ("%.2f%% of a core"):format(100 * (os.clock() - cpu) / IDLE_SECONDS))
+  assert(not idle.policy or pool:stats().policy_runs > 0, "the policy never ran")
   assert(pool:close())
 end

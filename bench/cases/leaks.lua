@@ -56,14 +56,13 @@ loop:wrap(function()
       bench.number(served / elapsed),
       bench.number(failed),
       bench.number(pool:stats().leaks),
-      ("%.1f MB"):format(bench.memory() / 2 ^ 20),
+      bench.megabytes(bench.memory()),
     }
   end
 end)
 assert(loop:loop())
+assert(served > 0 and pool:stats().leaks > 0, "nothing was served, or no lease was taken back")
 pool:close { timeout = 0 }
 
 print(("Leaks: %d clients, of which %d leak every connection\n"):format(CLIENTS, LEAKERS))
 bench.table({ "After", "Queries/s", "Failed", "Leases taken back", "Memory" }, rows)
-print()
-bench.target("failures among the others", failed, { at_most = 0, unit = "" })

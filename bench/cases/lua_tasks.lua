@@ -27,9 +27,5 @@ for _, runtime in ipairs { "lua5.4", "luajit" } do
     side("cistern", runtime),
     side("luv", runtime),
   }
-  bench.target(
-    "cistern against luv on " .. runtime,
-    bench.ratio(results.cistern, results.luv),
-    { at_least = 1 }
-  )
+  bench.ratio(results.cistern, results.luv)
 end

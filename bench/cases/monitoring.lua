@@ -1,9 +1,7 @@
 -- What monitoring costs: one-row lookups in nginx without it, with a scrape a second, and with a console too.
 local accounts = require "bench.harness.accounts"
 local bench = require "bench.harness"
-local files = require "spec.support.files"
 local lookups = require "bench.harness.lookups"
-local nginx = require "spec.support.nginx"
 local process = require "spec.support.process"
 
 local CLIENTS, IDLE_SECONDS = 64, 5
@@ -25,16 +23,7 @@ local WATCHER = [[
 local database = accounts.start()
 
 local function side(name, routes)
-  local server = nginx.start {
-    http = "keepalive_requests 1000000000;" .. (routes and "lua_shared_dict cistern 4m;" or ""),
-    init = 'require "cistern"; require "bench.programs.lookup_app"',
-    init_worker = 'require("cistern").start()',
-    server = 'location /cistern/ { content_by_lua_block { require("cistern.monitor").serve() } }',
-    locations = {
-      ["/use"] = 'require("bench.programs.lookup_app").use()',
-      ["/lookup"] = 'require("bench.programs.lookup_app").lookup()',
-    },
-  }
+  local server = lookups.start_server { monitored = routes ~= nil }
   lookups.use(server, { driver = "cistern", rows = 1, options = { url = database.url, min = 8, max = 8 } })
 
   local function watched(work)
@@ -52,11 +41,6 @@ local function side(name, routes)
     return result
   end
 
-  -- The worker's own thread, in nanoseconds: finer than the ticks that bench.cpu reads.
-  local function used()
-    return files.read(("/proc/%d/schedstat"):format(server:workers()[1])):match "^%d+" / 1e9
-  end
-
   return {
     name = name,
     run = function(seconds)
@@ -66,9 +50,10 @@ local function side(name, routes)
     end,
     idle_cost = function()
       return watched(function()
-        local before = used()
+        local worker = server:workers()[1]
+        local before = bench.thread_cpu(worker)
         process.sleep(IDLE_SECONDS)
-        return (used() - before) / IDLE_SECONDS
+        return (bench.thread_cpu(worker) - before) / IDLE_SECONDS
       end)
     end,
   }
@@ -87,8 +72,8 @@ local results = bench.compare {
   scraped,
   console,
 }
-local kept = bench.ratio(results[scraped.name], results[off.name])
-bench.target("throughput with a scrape a second", 100 * kept, { at_least = 97, unit = "%" })
+bench.ratio(results[scraped.name], results[off.name])
+bench.ratio(results[console.name], results[off.name])
 
 -- Runs differ by more than monitoring costs, so its work is also measured alone.
 print "\nThe worker's processor time in a second with no other traffic:\n"

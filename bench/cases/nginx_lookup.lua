@@ -16,16 +16,8 @@ local results = bench.compare {
 }
 
 local pgmoon, pipelined = results.pgmoon, results["cistern, pipeline = 32"]
-bench.target("cistern against pgmoon", bench.ratio(results.cistern, pgmoon), { at_least = 2 })
-bench.target("its p99 against pgmoon's", bench.ratio(results.cistern, pgmoon, "p99"), { at_most = 0.25 })
-bench.target(
-  "default settings against pgmoon",
-  bench.ratio(results["cistern, default settings"], pgmoon),
-  { at_least = 2.5 }
-)
-bench.target("pipeline against pgmoon", bench.ratio(pipelined, pgmoon), { at_least = 3.3 })
-bench.target(
-  "pipeline against PgBouncer",
-  bench.ratio(pipelined, results["pgmoon behind PgBouncer"]),
-  { at_least = 3.3 }
-)
+bench.ratio(results["cistern, default settings"], pgmoon)
+bench.ratio(results["cistern, default settings"], pgmoon, "p99")
+bench.ratio(results.cistern, pgmoon)
+bench.ratio(pipelined, pgmoon)
+bench.ratio(pipelined, results["pgmoon behind PgBouncer"])

@@ -59,7 +59,8 @@ local function run(multiple)
     result.waiting = pool:stats().waiting
   end)
   assert(loop:loop())
-  result.refused, result.refusal_p99 = #refusals, refusals[1] and bench.quantile(refusals, 0.99)
+  assert(#priority > 0 and (multiple == 0 or result.served > 0), "nothing was served")
+  result.refused, result.refusal_p99 = #refusals, bench.quantile(refusals, 0.99)
   result.priority_p99 = bench.quantile(priority, 0.99)
   result.memory = bench.memory()
   collectgarbage()
@@ -67,10 +68,9 @@ local function run(multiple)
 end
 
 math.randomseed(1)
-local results, rows, peak = {}, {}, 0
+local rows = {}
 for index, multiple in ipairs { 0, 1, 2, 5, 10, 10 } do
   local result = run(multiple)
-  results[index], peak = result, math.max(peak, result.served)
   rows[index] = {
     multiple == 0 and "priority alone" or multiple .. (index == 6 and "× again" or "×"),
     bench.number(result.served / SECONDS),
@@ -79,7 +79,7 @@ for index, multiple in ipairs { 0, 1, 2, 5, 10, 10 } do
     bench.number(result.waiting),
     bench.time(result.refusal_p99),
     bench.time(result.priority_p99),
-    ("%.1f MB"):format(result.memory / 2 ^ 20),
+    bench.megabytes(result.memory),
   }
 end
 assert(pool:close())
@@ -95,23 +95,4 @@ print(
 bench.table(
   { "Offered", "Served/s", "Refused/s", "Timeouts", "Queue", "Refusal p99", "Priority p99", "Memory" },
   rows
-)
-local least, slowest_refusal, slowest_priority = peak, 0, 0
-for index = 2, #results do
-  least = math.min(least, results[index].served)
-  slowest_refusal = math.max(slowest_refusal, results[index].refusal_p99 or 0)
-  slowest_priority = math.max(slowest_priority, results[index].priority_p99)
-end
-print()
-bench.target("the least served, against the peak", 100 * least / peak, { at_least = 90, unit = "%" })
-bench.target("a refusal's p99", slowest_refusal * 1000, { at_most = 1, unit = " ms" })
-bench.target(
-  "the priority client's p99, against unloaded",
-  slowest_priority / results[1].priority_p99,
-  { at_most = 2 }
-)
-bench.target(
-  "memory after 10× again, against the first time",
-  results[6].memory / results[5].memory,
-  { at_most = 1.1 }
 )

@@ -26,11 +26,12 @@ local function observe(server, seconds)
   process.sleep(seconds)
   local after = server:json "/figures"
   assert(after.wrong == 0, server:problems()[1])
+  assert(after.served > before.served, "nothing was served")
   return (after.served - before.served) / (after.at - before.at), after.max
 end
 
 local function measure_curve(network, rows)
-  local server = lookups.start_server { ["adaptive.lua"] = POLICY }
+  local server = lookups.start_server { files = { ["adaptive.lua"] = POLICY } }
   local function use(key, options)
     options.url, options.limit, options.acquire_timeout = network.url, LIMIT, 120
     lookups.use(server, { driver = "cistern", key = key, rows = rows, options = options })

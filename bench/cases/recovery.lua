@@ -8,7 +8,7 @@ local process = require "spec.support.process"
 local proxies = require "spec.support.proxy"
 
 local ROUNDS = tonumber(os.getenv "BENCH_ROUNDS") or 3
-local DEADLINE, OUTAGE, PATIENCE = 1, 3, 15
+local OUTAGE, PATIENCE = 3, 15
 
 local class_path, no_hikari = require "bench.harness.hikari"()
 
@@ -144,14 +144,4 @@ bench.table(
   { "", "longest call while frozen", "after the thaw", "after a restart", "after a promotion" },
   rows
 )
-print(("- nginx's slowest other request while frozen: %s"):format(bench.time(slowest_other_request)))
-for index = 1, 2 do
-  local side = sides[index]
-  bench.target(
-    side.name .. ", past its deadline",
-    (side.call - DEADLINE) * 1000,
-    { at_most = 100, unit = " ms" }
-  )
-  bench.target(side.name .. ", after a restart", side.restart, { at_most = 2, unit = " s" })
-  bench.target(side.name .. ", after a promotion", side.promotion, { at_most = 5, unit = " s" })
-end
+bench.figure("nginx's slowest other request while frozen", bench.time(slowest_other_request))

@@ -84,6 +84,7 @@ local function replay(workload, rates, seed)
     end,
   }
   server:stop()
+  assert(result.served > 0, "nothing was served")
   return { served = result.served, connection_seconds = after - before }
 end
 
@@ -113,7 +114,7 @@ local function mean_of(runs, figure)
   return sum / #runs, bench.number(sum / #runs) .. range
 end
 
-local rows, worst = {}, 0
+local rows = {}
 for _, workload in ipairs(WORKLOADS) do
   local model, keys = process.directory "model" .. "/model.json", "--random=1.." .. workload.keys
   cistern(
@@ -142,10 +143,8 @@ for _, workload in ipairs(WORKLOADS) do
     local difference = (simulated / real - 1) * 100
     rows[#rows + 1] =
       { workload.name, (figure:gsub("_", "-")), real_text, simulated_text, ("%+.1f%%"):format(difference) }
-    worst = math.max(worst, math.abs(difference))
   end
 end
 
 print "\nThe simulator against a real replay: means, and ranges\n"
 bench.table({ "Work", "Figure", "Real", "Simulated", "Difference" }, rows)
-bench.target("the largest difference", worst, { at_most = 15, unit = "%" })

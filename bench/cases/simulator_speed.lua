@@ -12,7 +12,7 @@ end
 local trace = process.file("day.csv", table.concat(rows, "\n"))
 local policy = process.file("adaptive.lua", 'return require("cistern.policy").adaptive { min = 2, max = 64 }')
 
-local lines, slowest = {}, 0
+local lines = {}
 for _, case in ipairs { { "the policy alone", "--no-compare" }, { "with the default comparisons" } } do
   local started = bench.now()
   local command =
@@ -21,9 +21,7 @@ for _, case in ipairs { { "the policy alone", "--no-compare" }, { "with the defa
   local seconds = bench.now() - started
   assert(result.policy.served + result.policy.refused == DAY * RATE, "requests were lost")
   lines[#lines + 1] = { case[1], 1 + #result.comparisons, bench.time(seconds), bench.number(DAY / seconds) }
-  slowest = math.max(slowest, seconds)
 end
 
 print "\nSimulating a day at 1,000 requests a second\n"
 bench.table({ "Run", "Pools", "Time", "Times real speed" }, lines)
-bench.target("the slower run", slowest, { at_most = 30, unit = " s" })

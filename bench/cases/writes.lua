@@ -38,10 +38,6 @@ for _, place in ipairs {
       side("cistern", place[2], job),
       side("baseline", place[2], job, BASELINE or false),
     }
-    if BASELINE then
-      print(
-        ("- against the baseline: %s×"):format(bench.number(bench.ratio(results.cistern, results.baseline)))
-      )
-    end
+    bench.ratio(results.cistern, results.baseline)
   end
 end

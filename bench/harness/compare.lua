@@ -25,6 +25,7 @@ local stats = require "bench.harness.stats"
 ---@field warm_up boolean? false leaves out the unmeasured first run of a side that has no settings
 
 ---@class bench.Summary the medians of every field of the runs, and:
+---@field name string
 ---@field rate number operations a second
 ---@field low number the slowest run's rate
 ---@field high number the fastest run's rate
@@ -70,8 +71,9 @@ local function best_setting(side, seconds)
   return settings[best]
 end
 
-local function summarize(runs, setting)
-  local summary = { setting = setting, low = math.huge, high = 0 }
+local function summarize(entry)
+  local runs = entry.runs
+  local summary = { name = entry.side.name, setting = entry.setting, low = math.huge, high = 0 }
   for field, first in pairs(runs[1]) do
     if type(first) == "number" then
       local values = {}
@@ -139,7 +141,7 @@ return function(comparison)
 
   local summaries = {}
   for _, entry in ipairs(entries) do
-    summaries[entry.side.name] = summarize(entry.runs, entry.setting)
+    summaries[entry.side.name] = summarize(entry)
   end
   print_summaries(comparison, summaries)
   return summaries

@@ -10,13 +10,16 @@ local stats = require "bench.harness.stats"
 
 local bench = {
   compare = compare,
-  target = report.target,
+  ratio = report.ratio,
+  figure = report.figure,
   table = report.table,
   number = report.number,
   time = report.time,
+  megabytes = report.megabytes,
   median = stats.median,
   quantile = stats.quantile,
   cpu = machine.cpu,
+  thread_cpu = machine.thread_cpu,
   memory = machine.memory,
   has = machine.has,
   now = process.now,
@@ -24,13 +27,15 @@ local bench = {
   programs = paths.build .. "/bench/",
 }
 
----The ratio of one figure in two summaries, or nil if a side was skipped.
----@param a bench.Summary?
----@param b bench.Summary?
----@param field string? "rate" by default
----@return number?
-function bench.ratio(a, b, field)
-  return a and b and a[field or "rate"] / b[field or "rate"]
+---The `settings` of a side that tries several sizes of pool.
+---@param sizes integer[]
+---@return { label: string, size: integer }[]
+function bench.pool_sizes(sizes)
+  local settings = {}
+  for index, size in ipairs(sizes) do
+    settings[index] = { label = "pool of " .. size, size = size }
+  end
+  return settings
 end
 
 ---A throwaway PostgreSQL with room for large pools.

@@ -10,7 +10,6 @@ local load = {}
 ---@field path string
 ---@field method string? "GET" by default
 ---@field body string? sent as a form
----@field headers table<string, string>?
 ---@field group string? also counts the request in `groups[group]`
 
 ---@class load.Response
@@ -36,7 +35,6 @@ local load = {}
 ---@field statuses table<integer|"lost", integer>
 ---@field p50 number? of served requests
 ---@field p99 number?
----@field failed_p99 number?
 
 ---@class load.Result: load.Tally
 ---@field seconds number until the last answer
@@ -56,9 +54,6 @@ end
 
 local function encode(request)
   local lines = { ("%s %s HTTP/1.1\r\nHost: localhost"):format(request.method or "GET", request.path) }
-  for name, value in pairs(request.headers or {}) do
-    lines[#lines + 1] = name .. ": " .. value
-  end
   if request.body then
     lines[#lines + 1] = "Content-Type: application/x-www-form-urlencoded\r\nContent-Length: " .. #request.body
   end
@@ -122,21 +117,20 @@ function load.fetch(port, request, timeout)
 end
 
 local function new_tally()
-  return { sent = 0, served = 0, failed = 0, statuses = {}, times = { served = {}, failed = {} } }
+  return { sent = 0, served = 0, failed = 0, statuses = {}, times = {} }
 end
 
 local function count(tally, status, latency)
   local outcome = status ~= "lost" and status < 300 and "served" or "failed"
   tally.sent = tally.sent + 1
   tally[outcome] = tally[outcome] + 1
-  tally.times[outcome][tally[outcome]] = latency
+  tally.times[#tally.times + 1] = outcome == "served" and latency or nil
   tally.statuses[status] = (tally.statuses[status] or 0) + 1
 end
 
 local function finish(tally)
-  tally.p50 = stats.quantile(tally.times.served, 0.5)
-  tally.p99 = stats.quantile(tally.times.served, 0.99)
-  tally.failed_p99 = stats.quantile(tally.times.failed, 0.99)
+  tally.p50 = stats.quantile(tally.times, 0.5)
+  tally.p99 = stats.quantile(tally.times, 0.99)
   tally.times = nil
 end
 
@@ -210,12 +204,13 @@ function load.run(options)
     error(problem, 0)
   end
 
+  assert(result.sent > 0, "no request was sent")
   finish(result)
   for _, tally in pairs(groups) do
     finish(tally)
   end
   result.seconds, result.groups = cqueues.monotime() - started, groups
-  result.lag = stats.quantile(lags, 0.99) or 0
+  result.lag = stats.quantile(lags, 0.99)
   return result
 end
 

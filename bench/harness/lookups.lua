@@ -16,12 +16,15 @@ local NO_PGMOON = not package.searchpath("pgmoon", PGMOON_PATH)
 
 lookups.PGMOON_PATH, lookups.NO_PGMOON = PGMOON_PATH, NO_PGMOON
 
----@param files table<string, string>? for nginx's prefix
-function lookups.start_server(files)
+---@param options { files: table<string, string>?, monitored: boolean? }? the files are for nginx's prefix
+function lookups.start_server(options)
+  options = options or {}
   return nginx.start {
     lua_path = PGMOON_PATH,
-    files = files,
-    http = "keepalive_requests 1000000000; lua_shared_dict cistern 4m;",
+    files = options.files,
+    http = "keepalive_requests 1000000000;"
+      .. (options.monitored == false and "" or "lua_shared_dict cistern 4m;"),
+    server = 'location /cistern/ { content_by_lua_block { require("cistern.monitor").serve() } }',
     init = 'require "cistern"; require "bench.programs.lookup_app"',
     init_worker = 'require("cistern").start()',
     locations = {
@@ -69,11 +72,7 @@ end
 ---@param pipeline integer?
 ---@return bench.Side
 function lookups.cistern(name, database, work, sizes, pipeline)
-  local settings = sizes and {}
-  for index, size in ipairs(sizes or {}) do
-    settings[index] = { label = "pool of " .. size, size = size }
-  end
-  return side(name, work, settings, function(setting)
+  return side(name, work, sizes and bench.pool_sizes(sizes), function(setting)
     local size = setting and setting.size
     return {
       driver = "cistern",
@@ -107,11 +106,12 @@ function lookups.pgmoon(database, work, sizes)
     return { name = "pgmoon", skip = NO_PGMOON }
   end
   local middle = sizes[math.ceil(#sizes / 2)]
-  local settings =
-    { { label = ("pool of %d, bound parameters"):format(middle), size = middle, extended = true } }
-  for _, size in ipairs(sizes) do
-    settings[#settings + 1] = { label = "pool of " .. size, size = size }
-  end
+  local settings = bench.pool_sizes(sizes)
+  table.insert(
+    settings,
+    1,
+    { label = ("pool of %d, bound parameters"):format(middle), size = middle, extended = true }
+  )
   return side("pgmoon", work, settings, function(setting)
     return pgmoon_choice(database, setting.size, setting.extended)
   end)
@@ -122,14 +122,13 @@ end
 ---@param sizes integer[]
 ---@return bench.Side
 function lookups.pgbouncer(database, work, sizes)
-  local name, settings = "pgmoon behind PgBouncer", {}
+  local name, settings = "pgmoon behind PgBouncer", bench.pool_sizes(sizes)
   local skip = NO_PGMOON or not bench.has "pgbouncer" and "PgBouncer is not installed"
   if skip then
     return { name = name, skip = skip }
   end
-  for index, size in ipairs(sizes) do
-    local bouncer = pgbouncer.start(database, { default_pool_size = size })
-    settings[index] = { label = "pool of " .. size, size = size, bouncer = bouncer }
+  for _, setting in ipairs(settings) do
+    setting.bouncer = pgbouncer.start(database, { default_pool_size = setting.size })
   end
   return side(name, work, settings, function(setting)
     return pgmoon_choice(setting.bouncer, setting.size * 4)

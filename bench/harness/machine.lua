@@ -41,6 +41,13 @@ function machine.cpu(pids)
   return ticks / TICKS_A_SECOND
 end
 
+---The processor time of a process's first thread, by the scheduler's own count, which is finer than ticks.
+---@param pid integer
+---@return number seconds
+function machine.thread_cpu(pid)
+  return files.read(("/proc/%d/schedstat"):format(pid)):match "^%d+" / 1e9
+end
+
 ---A process's resident memory in bytes: now, and at its highest.
 ---@param pid integer? this process by default
 ---@return integer now

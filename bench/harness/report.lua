@@ -55,22 +55,28 @@ function report.table(header, rows)
   end
 end
 
----Prints a figure beside its goal. A miss is a finding, not a failure: it does not change the exit status.
+---@param bytes number
+---@return string
+function report.megabytes(bytes)
+  return ("%.1f MB"):format(bytes / 2 ^ 20)
+end
+
+---Prints a figure that is in no table.
 ---@param label string
----@param value number? nil when a side was skipped
----@param goal { at_least: number?, at_most: number?, unit: string? } the unit defaults to "×"
----@return boolean met
-function report.target(label, value, goal)
-  local unit = goal.unit or "×"
-  local wanted = (goal.at_least and "at least " or "at most ") .. report.number(goal.at_least or goal.at_most)
-  if not value then
-    print(("- %s: skipped (target: %s%s)"):format(label, wanted, unit))
-    return false
+---@param text string
+function report.figure(label, text)
+  print(("- %s: %s"):format(label, text))
+end
+
+---Prints the ratio of one figure of two sides, unless one of them was skipped.
+---@param a bench.Summary?
+---@param b bench.Summary?
+---@param field string? "rate" by default
+function report.ratio(a, b, field)
+  if a and b then
+    local label = ("%s against %s%s"):format(a.name, b.name, field and ", " .. field or "")
+    report.figure(label, report.number(a[field or "rate"] / b[field or "rate"]) .. "×")
   end
-  local met = value >= (goal.at_least or -math.huge) and value <= (goal.at_most or math.huge)
-  local verdict = met and "met" or "MISSED"
-  print(("- %s: %s%s (target: %s%s, %s)"):format(label, report.number(value), unit, wanted, unit, verdict))
-  return met
 end
 
 return report

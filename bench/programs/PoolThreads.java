@@ -14,9 +14,9 @@ import java.util.concurrent.ThreadLocalRandom;
 import java.util.stream.LongStream;
 
 public class PoolThreads {
-    enum Phase { SETTLING, MEASURING, STOPPED }
+    enum Phase { WARMING_UP, MEASURING, STOPPED }
 
-    static final long SETTLE_MILLISECONDS = 200;
+    static final long WARM_UP_MILLISECONDS = 200;
 
     static volatile Phase phase;
     static HikariDataSource pool;
@@ -24,13 +24,11 @@ public class PoolThreads {
     static int rowCount;
 
     static class Client extends Thread {
-        final boolean queries;
         final Phaser allStarted;
         final LongStream.Builder latencies = LongStream.builder();
         long count, wrong;
 
-        Client(boolean queries, Phaser allStarted) {
-            this.queries = queries;
+        Client(Phaser allStarted) {
             this.allStarted = allStarted;
         }
 
@@ -38,20 +36,11 @@ public class PoolThreads {
         public void run() {
             allStarted.arriveAndAwaitAdvance();
             try {
-                count = queries ? query() : acquireAndRelease();
+                count = query();
             } catch (SQLException failure) {
                 failure.printStackTrace();
                 wrong++;
             }
-        }
-
-        long acquireAndRelease() throws SQLException {
-            long done = 0;
-            while (phase != Phase.STOPPED) {
-                pool.getConnection().close();
-                done += phase == Phase.MEASURING ? 1 : 0;
-            }
-            return done;
         }
 
         long query() throws SQLException {
@@ -59,7 +48,7 @@ public class PoolThreads {
             while (phase != Phase.STOPPED) {
                 long started = System.nanoTime();
                 wrong += lookUp(1 + ThreadLocalRandom.current().nextInt(rowCount)) ? 0 : 1;
-                if (phase != Phase.SETTLING) {
+                if (phase != Phase.WARMING_UP) {
                     latencies.add(System.nanoTime() - started);
                 }
                 done += phase == Phase.MEASURING ? 1 : 0;
@@ -99,16 +88,16 @@ public class PoolThreads {
         return ProcessHandle.current().info().totalCpuDuration().orElseThrow().toNanos();
     }
 
-    static void run(boolean queries, int threads, double seconds) throws InterruptedException {
-        phase = Phase.SETTLING;
+    static void run(int threads, double seconds) throws InterruptedException {
+        phase = Phase.WARMING_UP;
         Phaser allStarted = new Phaser(threads + 1);
         Client[] clients = new Client[threads];
         for (int i = 0; i < threads; i++) {
-            clients[i] = new Client(queries, allStarted);
+            clients[i] = new Client(allStarted);
             clients[i].start();
         }
         allStarted.arriveAndAwaitAdvance();
-        Thread.sleep(SETTLE_MILLISECONDS);
+        Thread.sleep(WARM_UP_MILLISECONDS);
         long cpu = cpuNanoseconds();
         long started = System.nanoTime();
         phase = Phase.MEASURING;
@@ -124,12 +113,9 @@ public class PoolThreads {
             wrong += client.wrong;
         }
         long[] times = Arrays.stream(clients).flatMapToLong(client -> client.latencies.build()).sorted().toArray();
-        String line = String.format(Locale.ROOT, "count=%d seconds=%g wrong=%d cpu=%g", count, seconds, wrong, cpu / 1e9);
-        if (times.length > 0) {
-            line += String.format(Locale.ROOT, " p50=%g p99=%g slowest=%g", times[times.length / 2] / 1e9,
-                times[(int) (times.length * 99L / 100)] / 1e9, times[times.length - 1] / 1e9);
-        }
-        System.out.println(line);
+        System.out.printf(Locale.ROOT, "count=%d seconds=%g wrong=%d cpu=%g p50=%g p99=%g slowest=%g%n", count, seconds,
+            wrong, cpu / 1e9, times[times.length / 2] / 1e9, times[(int) (times.length * 99L / 100)] / 1e9,
+            times[times.length - 1] / 1e9);
     }
 
     public static void main(String[] arguments) throws InterruptedException {
@@ -137,8 +123,8 @@ public class PoolThreads {
         rowCount = Integer.parseInt(arguments[2]);
         for (Scanner input = new Scanner(System.in); input.hasNextLine();) {
             String[] words = input.nextLine().split(" ");
-            openPool(arguments[0], Integer.parseInt(words[2]));
-            run(words[0].equals("query"), Integer.parseInt(words[1]), Double.parseDouble(words[3]));
+            openPool(arguments[0], Integer.parseInt(words[1]));
+            run(Integer.parseInt(words[0]), Double.parseDouble(words[2]));
         }
     }
 }

@@ -60,21 +60,21 @@ loop:wrap(function()
   local time = start
   sleep_until(time)
   for step = 1, #arg - 5 do
-    local name, size, settle, measure = arg[step + 5]:match "(.*):(.*):(.*):(.*)"
+    local name, size, warm_up, measure = arg[step + 5]:match "(.*):(.*):(.*):(.*)"
     size, work = tonumber(size), WORK[name]
     pool = size and fixed or adaptive
     assert(fixed:configure { min = math.min(size or 0, clients), max = size or 1 })
     if step == 1 then
       start_clients()
     end
-    sleep_until(time + settle)
+    sleep_until(time + warm_up)
     local from, done_before, sizes = cistern.now(), done, 0
     for part = 1, 20 do
-      sleep_until(time + settle + measure * part / 20)
+      sleep_until(time + warm_up + measure * part / 20)
       sizes = sizes + pool:stats().max
     end
     print(("%d %f %f"):format(step, (done - done_before) / (cistern.now() - from), sizes / 20))
-    time = time + settle + measure
+    time = time + warm_up + measure
   end
   work = nil
 end)

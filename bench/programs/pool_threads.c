@@ -1,13 +1,12 @@
 /* Many threads on one pool, through the public C API. PoolThreads.java does the same with HikariCP.
  *
- * Usage: pool_threads URL SQL ROWS. Each line of input is a run, "acquire|query THREADS SIZE SECONDS", and is
+ * Usage: pool_threads URL SQL ROWS. Each line of input is a run, "THREADS SIZE SECONDS", and is
  * answered with a line of figures. */
 #include <err.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 #include <cistern.h>
@@ -17,10 +16,10 @@ enum {
     CACHE_LINE = 64,
 };
 
-static const double SETTLE_SECONDS = 0.2;
+static const double WARM_UP_SECONDS = 0.2;
 
 static _Atomic enum {
-    SETTLING,
+    WARMING_UP,
     MEASURING,
     STOPPED
 } phase;
@@ -52,19 +51,6 @@ static void record(client *self, double latency) {
     self->latencies[self->used++] = latency;
 }
 
-static void *acquire_and_release(void *argument) {
-    client *self = argument;
-    pthread_barrier_wait(&all_started);
-    while (phase != STOPPED) {
-        cistern_conn *conn = cistern_acquire(pool, NULL, NULL);
-        if (conn)
-            cistern_release(conn);
-        self->wrong += !conn;
-        self->count += phase == MEASURING;
-    }
-    return NULL;
-}
-
 static bool look_up(long id) {
     char text[24];
     cistern_param param = {.data = text, .length = (size_t)snprintf(text, sizeof text, "%ld", id)};
@@ -84,7 +70,7 @@ static void *query(void *argument) {
         double started = cistern_now();
         self->wrong += !look_up(1 + rand_r(&self->seed) % row_count);
         /* A query that outlasts the run is timed too, or a starved thread would go unseen. */
-        if (phase != SETTLING)
+        if (phase != WARMING_UP)
             record(self, cistern_now() - started);
         self->count += phase == MEASURING;
     }
@@ -119,17 +105,17 @@ static int ascending(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-static void run(void *(*work)(void *), unsigned threads, double seconds) {
+static void run(unsigned threads, double seconds) {
     client *clients = aligned_alloc(CACHE_LINE, threads * sizeof *clients);
     require(clients, NULL);
-    phase = SETTLING;
+    phase = WARMING_UP;
     pthread_barrier_init(&all_started, NULL, threads + 1);
     for (unsigned i = 0; i < threads; i++) {
         clients[i] = (client){.seed = i};
-        require(pthread_create(&clients[i].thread, NULL, work, &clients[i]) == 0, NULL);
+        require(pthread_create(&clients[i].thread, NULL, query, &clients[i]) == 0, NULL);
     }
     pthread_barrier_wait(&all_started);
-    pause_for(SETTLE_SECONDS);
+    pause_for(WARM_UP_SECONDS);
     double started = cistern_now();
     clock_t cpu = clock();
     phase = MEASURING;
@@ -148,14 +134,12 @@ static void run(void *(*work)(void *), unsigned threads, double seconds) {
         free(clients[i].latencies);
     }
     pthread_barrier_destroy(&all_started);
-    printf("count=%ld seconds=%g wrong=%ld cpu=%g", all.count, seconds, all.wrong,
-           (double)cpu / CLOCKS_PER_SEC);
-    if (all.used > 0) {
-        qsort(all.latencies, all.used, sizeof(double), ascending);
-        printf(" p50=%g p99=%g slowest=%g", all.latencies[all.used / 2], all.latencies[all.used * 99 / 100],
-               all.latencies[all.used - 1]);
-    }
-    printf("\n");
+    if (all.used == 0)
+        errx(1, "no query was answered");
+    qsort(all.latencies, all.used, sizeof(double), ascending);
+    printf("count=%ld seconds=%g wrong=%ld cpu=%g p50=%g p99=%g slowest=%g\n", all.count, seconds, all.wrong,
+           (double)cpu / CLOCKS_PER_SEC, all.latencies[all.used / 2], all.latencies[all.used * 99 / 100],
+           all.latencies[all.used - 1]);
     (void)fflush(stdout);
     free(all.latencies);
     free(clients);
@@ -166,11 +150,10 @@ int main(int count, char **arguments) {
         errx(2, "usage: pool_threads URL SQL ROWS");
     sql = arguments[2];
     row_count = strtol(arguments[3], NULL, 10);
-    char words[4][16];
-    while (scanf("%15s %15s %15s %15s", words[0], words[1], words[2], words[3]) == 4) {
-        open_pool(arguments[1], words[2]);
-        run(strcmp(words[0], "query") == 0 ? query : acquire_and_release,
-            (unsigned)strtoul(words[1], NULL, 10), strtod(words[3], NULL));
+    char threads[16], size[16], seconds[16];
+    while (scanf("%15s %15s %15s", threads, size, seconds) == 3) {
+        open_pool(arguments[1], size);
+        run((unsigned)strtoul(threads, NULL, 10), strtod(seconds, NULL));
     }
     return 0;
 }

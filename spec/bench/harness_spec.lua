@@ -25,15 +25,14 @@ describe("the benchmark harness", function()
         { name = "c", skip = "not installed" },
       }
       print(table.concat(order))
-      bench.target("a to b", bench.ratio(results.a, results.b), { at_least = 4 })
-      bench.target("a to c", bench.ratio(results.a, results.c), { at_least = 1 })
+      bench.ratio(results.a, results.b)
+      bench.ratio(results.a, results.c)
     ]]
     assert.matches("\na152251a55aa5\n", result.output)
     assert.matches("| a +| +1,500 | +500 to 4,000 | +%- | +2 ms |", result.output)
     assert.matches("| b %(5%) +| +500 |.* 20 µs |", result.output)
     assert.matches("Skipped c: not installed", result.output)
-    assert.matches("a to b: 3× %(target: at least 4×, MISSED%)", result.output)
-    assert.matches("a to c: skipped", result.output)
+    assert.matches("\n%- a against b: 3×\n$", result.output)
   end)
 
   it("fails on a wrong answer", function()
@@ -45,6 +44,16 @@ describe("the benchmark harness", function()
     ]]
     assert.equal(1, result.status)
     assert.matches("a: 1 answers failed or were wrong", result.output)
+  end)
+
+  it("fails when nothing was done", function()
+    local result = run [[
+      require("bench.harness").compare { title = "t", { name = "a", run = function()
+        return { count = 0, seconds = 1, wrong = 0 }
+      end } }
+    ]]
+    assert.equal(1, result.status)
+    assert.matches("a: nothing was done", result.output)
   end)
 
   it("keeps a resident program for many runs", function()

@@ -74,6 +74,10 @@ local function check_books(pools)
         "%s: stock and orders DO NOT add up: %d orders stored, %d confirmed, %d items miscounted."
       print(message:format(pool.name, audit.orders, confirmed.orders, audit.mismatched))
     end
+    if audit.orders == 0 then
+      sound = false
+      print(("%s: no order was placed."):format(pool.name))
+    end
     if #pool.result.problems > 0 or pool.result.policy_errors > 0 then
       sound = false
       print(
