@@ -1,5 +1,6 @@
+local access = require "cistern.monitor.access"
 local diagnose = require "cistern.monitor.diagnosis"
-local text = require "cistern.monitor.text"
+local unicode = require "cistern.output.unicode"
 
 -- A full pool whose callers wait, with statements as quick as ever.
 local function crowded(changes)
@@ -60,10 +61,10 @@ end)
 
 describe("text on its way out", function()
   it("keeps UTF-8, and spells out overlong forms, surrogates and cut characters", function()
-    assert.equal("é中😀", text.valid "é中😀")
+    assert.equal("é中😀", unicode.valid "é中😀")
     assert.equal(
       "\\xC0\\x80 \\xED\\xA0\\x80 \\xE4\\xB8 é\\x80",
-      text.valid "\192\128 \237\160\128 \228\184 é\128"
+      unicode.valid "\192\128 \237\160\128 \228\184 é\128"
     )
   end)
 
@@ -71,7 +72,7 @@ describe("text on its way out", function()
     local given = "ip:10.0.0.1:80 [::ffff:1.2.3.4] 2001:db8:0:0:0:0:0:1 at 23:50:00 App::Feed v1.2"
     assert.equal(
       "ip:(address):80 [(address)] (address) at 23:50:00 App::Feed v1.2",
-      text.without_addresses(given)
+      access.without_addresses(given)
     )
   end)
 end)

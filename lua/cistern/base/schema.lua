@@ -64,7 +64,11 @@ local function range(low, high)
   return high and (" from %.16g to %.16g"):format(low, high) or (" of at least %.16g"):format(low)
 end
 
-local function is_within(value, low, high)
+---@param value any
+---@param low number
+---@param high? number
+---@return boolean
+function schema.is_within(value, low, high)
   return type(value) == "number" and value >= low and value <= (high or math.huge)
 end
 
@@ -74,7 +78,7 @@ end
 ---@return cistern.Reader
 function schema.number(low, high, wanted)
   return schema.where(wanted or "a number" .. range(low, high), function(value)
-    return is_within(value, low, high)
+    return schema.is_within(value, low, high)
   end)
 end
 
@@ -84,7 +88,7 @@ end
 ---@return cistern.Reader
 function schema.whole(low, high, wanted)
   return schema.where(wanted or "a whole number" .. range(low, high), function(value)
-    return is_within(value, low, high) and value % 1 == 0
+    return schema.is_within(value, low, high) and value % 1 == 0
   end, math.floor)
 end
 
@@ -112,7 +116,7 @@ schema.duration = host.duration
 function schema.duration_within(low, high, wanted)
   return function(name, value)
     local seconds, problem = schema.duration(name, value)
-    if seconds and not is_within(seconds, low, high) then
+    if seconds and not schema.is_within(seconds, low, high) then
       return nil, ("%s must be %s"):format(name, wanted)
     end
     return seconds, problem

@@ -1,11 +1,14 @@
 -- `cistern check`: loads a policy in the sandbox, tries it in typical situations, and lists its next windows.
 
-local cli = require "cistern.cli"
 local dates = require "cistern.base.dates"
+local exit_status = require "cistern.cli.exit_status"
+local flags = require "cistern.cli.flags"
+local terminal = require "cistern.output.terminal"
 local testing = require "cistern.policy.testing"
 
 local command = {}
 
+local LARGEST = 100000
 local TRIAL = 60 -- seconds of each situation
 
 local function full(pool, figures)
@@ -47,21 +50,15 @@ local FAILING = {
 
 ---@param parser table
 function command.define(parser)
-  local function count(flag, help, low)
-    return parser:option(flag, help):argname("N"):convert(cli.number(flag, low, 100000, true))
-  end
+  local flag = flags.of(parser)
   parser:argument("file", "The policy script.")
-  count("--processes", "Add the sizes up across this many processes.", 1)
-  count("--max-connections", "Fail if the sizes add up to more than this.", 1)
-  count("--min", "The pool's configured min.", 0)
-  count("--max", "The pool's configured max.", 1)
-  count("--limit", "The pool's limit.", 1)
-  count("--workers", "Give the script a worker pool with this max.", 1)
-  parser
-    :option("--param", "One of the script's policy_params.")
-    :argname("NAME=VALUE")
-    :count("*")
-    :convert(cli.pair("--param"))
+  flag.whole("--processes", "Add the sizes up across this many processes.", 1, LARGEST)
+  flag.whole("--max-connections", "Fail if the sizes add up to more than this.", 1, LARGEST)
+  flag.whole("--min", "The pool's configured min.", 0, LARGEST)
+  flag.whole("--max", "The pool's configured max.", 1, LARGEST)
+  flag.whole("--limit", "The pool's limit.", 1, LARGEST)
+  flag.whole("--workers", "Give the script a worker pool with this max.", 1, LARGEST)
+  flag.pairs("--param", "One of the script's policy_params.")
   parser:option("--at", 'Check as of this time, such as "2026-11-10 12:00", instead of now.'):argname("TIME")
   parser:option("--timezone", "The time zone of --at.", "UTC"):argname("ZONE")
 end
@@ -70,26 +67,9 @@ local function say(format, ...)
   io.stdout:write((format:format(...):gsub(" +$", "")), "\n")
 end
 
--- In a terminal's columns. Of the characters that take three bytes or four, those of East Asia are wide.
-local function width_of(text)
-  local _, characters = text:gsub("[^\128-\191]", "")
-  local _, wide = text:gsub("[\227-\237\239\240]", "")
-  return characters + wide
-end
-
 local function print_table(rows)
-  local widths = {}
-  for _, row in ipairs(rows) do
-    for i, cell in ipairs(row) do
-      row[i] = tostring(cell)
-      widths[i] = math.max(widths[i] or 0, width_of(row[i]))
-    end
-  end
-  for _, row in ipairs(rows) do
-    for i, cell in ipairs(row) do
-      row[i] = cell .. (" "):rep(widths[i] - width_of(cell))
-    end
-    say("  %s", table.concat(row, "  "))
+  for _, line in ipairs(terminal.columns(rows, "<")) do
+    say("  %s", line)
   end
 end
 
@@ -98,7 +78,7 @@ local function open(args, time)
     min = args.min,
     max = args.max,
     limit = args.limit,
-    params = cli.params(args.param),
+    params = flags.params(args.param),
     time = time,
   })
 end
@@ -264,15 +244,14 @@ end
 ---@return integer? status
 ---@return string? message
 function command.run(args)
-  local now, bad_time =
-    testing.time(args.at or tostring(os.date "!%Y-%m-%d %H:%M:%S"), args.at and args.timezone)
+  local now, bad_time = testing.time(args.at or dates.format(os.time()), args.at and args.timezone)
   local problem = check_usage(args) or bad_time
   if problem then
     return nil, problem
   end
   local pool, refusal = open(args, now)
   if not pool then
-    return cli.CHECK_FAILED, refusal
+    return exit_status.CHECK_FAILED, refusal
   end
   say("%s loads (hash %s).", args.file, pool.hash)
 
@@ -285,9 +264,9 @@ function command.run(args)
     say("%sNote: %s", i == 1 and "\n" or "", note)
   end
   if failures[1] then
-    return cli.CHECK_FAILED, "the policy failed\n  " .. table.concat(failures, "\n  ")
+    return exit_status.CHECK_FAILED, "the policy failed\n  " .. table.concat(failures, "\n  ")
   end
-  return cli.DONE
+  return exit_status.DONE
 end
 
 return command

@@ -1,44 +1,43 @@
 -- `cistern guard`: applies rules to a server's sessions, whoever opened them, and reports each breach once.
 
 local cistern = require "cistern"
-local cjson = require "cjson"
-local cli = require "cistern.cli"
+local dates = require "cistern.base.dates"
+local exit_status = require "cistern.cli.exit_status"
+local flags = require "cistern.cli.flags"
+local json = require "cistern.output.json"
 local judge = require "cistern.guard.judge"
 local rules_file = require "cistern.guard.rules"
 local server = require "cistern.guard.server"
 
 local guard = {}
 
-local SHORTEST_INTERVAL = 0.05
-
 ---@param parser table
 function guard.define(parser)
   parser:argument("rules", "A Lua file that returns a list of rules."):argname "RULES.lua"
   parser:option("--url", "The server. By default DATABASE_URL, or else libpq's environment."):argname "URL"
-  parser:option("--interval", "The time between looks.", "5s"):convert(cli.duration "--interval")
+  flags
+    .of(parser)
+    .duration("--interval", "The time between looks.", 0.05, nil, "at least 0.05 s")
+    :default "5s"
   parser:flag("--once", "Look once. The exit status is 1 if a rule is broken.")
   parser:flag("--dry-run", "Only report, whatever the rules say.")
   parser:flag("--json", "Write each line as a JSON object.")
 end
 
-local function quoted(text)
-  return (cjson.encode(text):gsub("\\/", "/"))
-end
-
-local function write(watch, record)
-  record.time = os.date "!%Y-%m-%dT%H:%M:%SZ"
-  if watch.args.json then
-    io.stdout:write(cjson.encode(record), "\n")
+local function write(run, record)
+  record.time = dates.iso(os.time())
+  if run.args.json then
+    io.stdout:write(json.encode(record), "\n")
   elseif record.pid then
     io.stdout:write(
       ("%s %s: pid %d, user %s, application %s, address %s, database %s: %s (%s)\n"):format(
         record.time,
         record.action,
         record.pid,
-        quoted(record.user),
-        quoted(record.application),
+        json.scalar(record.user),
+        json.scalar(record.application),
         record.address,
-        quoted(record.database),
+        json.scalar(record.database),
         record.reason,
         record.rule
       )
@@ -50,20 +49,20 @@ local function write(watch, record)
 end
 
 -- What was already true at the last look is not said again.
-local function say(watch, key, record)
-  if not watch.said[key] then
-    write(watch, record)
+local function say(run, key, record)
+  if not run.said[key] then
+    write(run, record)
   end
-  watch.saying[key] = true
+  run.saying[key] = true
 end
 
-local function act(watch, finding)
+local function act(run, finding)
   local session, rule = finding.session, finding.rule
   local action, reason = "violation", finding.reason
-  if rule.on_violation == "terminate" and watch.args.dry_run then
+  if rule.on_violation == "terminate" and run.args.dry_run then
     action = "would terminate"
   elseif rule.on_violation == "terminate" then
-    local ended, problem = server.terminate(watch.pool, finding)
+    local ended, problem = server.terminate(run.pool, finding)
     if ended == false then
       return
     end
@@ -71,7 +70,7 @@ local function act(watch, finding)
     reason = ended and reason or reason .. "; " .. tostring(problem):gsub("%c+", " ")
   end
   if rule.log ~= false or action == "cannot terminate" then
-    say(watch, table.concat({ session.pid, session.started, finding.broke, action }, " "), {
+    say(run, table.concat({ session.pid, session.started, finding.broke, action }, " "), {
       action = action,
       pid = session.pid,
       user = session.user,
@@ -87,36 +86,36 @@ local function act(watch, finding)
 end
 
 -- Returns how many sessions break a rule, or nil, a message and a code.
-local function patrol(watch)
-  if not watch.checked then
-    local checked, message, code = server.check_addresses(watch.pool, watch.rules)
+local function look_and_act(run)
+  if not run.checked then
+    local checked, message, code = server.check_addresses(run.pool, run.rules)
     if not checked then
       return nil, message, code
     end
-    watch.checked = true
+    run.checked = true
   end
-  local view, message = server.look(watch.pool, watch.rules)
+  local view, message = server.look(run.pool, run.rules)
   if not view then
     return nil, message
   end
   if view.hidden > 0 then
-    say(watch, "hidden", {
+    say(run, "hidden", {
       action = "warning",
       reason = ("%d sessions of other roles are hidden: grant pg_read_all_stats to the guard's role"):format(
         view.hidden
       ),
     })
   end
-  local excess = view.used - math.floor(watch.rules.warn_at * view.room)
+  local excess = view.used - math.floor(run.rules.warn_at * view.room)
   if excess > 0 then
-    say(watch, "level", {
+    say(run, "level", {
       action = "warning",
       reason = ("%d of the server's %d connections are in use"):format(view.used, view.room),
     })
   end
-  local findings = judge(watch.rules, view.sessions, excess)
+  local findings = judge(run.rules, view.sessions, excess)
   for _, finding in ipairs(findings) do
-    act(watch, finding)
+    act(run, finding)
   end
   return #findings
 end
@@ -128,8 +127,6 @@ function guard.run(args)
   local rules, problem = rules_file.load(args.rules)
   if not rules then
     return nil, problem
-  elseif args.interval < SHORTEST_INTERVAL then
-    return nil, ("--interval must be at least %g s"):format(SHORTEST_INTERVAL)
   end
   -- It keeps its connection for good, since it is needed most when the server has none to give.
   local pool, cause = cistern.pool {
@@ -145,16 +142,16 @@ function guard.run(args)
     return nil, cause
   end
 
-  local watch = { args = args, rules = rules, pool = pool, saying = {} }
+  local run = { args = args, rules = rules, pool = pool, saying = {} }
   while true do
-    watch.said, watch.saying = watch.saying, {}
-    local broken, message, code = patrol(watch)
+    run.said, run.saying = run.saying, {}
+    local broken, message, code = look_and_act(run)
     if args.once or code == "invalid" then
       pool:close()
-      return broken and (broken > 0 and cli.CHECK_FAILED or cli.DONE), message
+      return broken and (broken > 0 and exit_status.CHECK_FAILED or exit_status.DONE), message
     elseif message then
-      watch.saying = watch.said
-      say(watch, "error", { action = "error", reason = message:gsub("%c+", " ") })
+      run.saying = run.said
+      say(run, "error", { action = "error", reason = message:gsub("%c+", " ") })
     end
     cistern.sleep(args.interval)
   end

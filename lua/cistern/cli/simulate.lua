@@ -1,9 +1,13 @@
 -- `cistern simulate`: turns the flags into a plan, rehearses it and writes the results.
 
-local cli = require "cistern.cli"
+local dates = require "cistern.base.dates"
+local exit_status = require "cistern.cli.exit_status"
+local files = require "cistern.base.files"
+local flags = require "cistern.cli.flags"
 local model = require "cistern.simulate.model"
-local output = require "cistern.simulate.output"
+local progress = require "cistern.cli.progress"
 local report = require "cistern.simulate.report"
+local schema = require "cistern.base.schema"
 local simulate = require "cistern.simulate"
 local summary = require "cistern.simulate.summary"
 local times = require "cistern.trace.times"
@@ -12,14 +16,13 @@ local zones = require "cistern.base.zone"
 
 local command = {}
 
-local DAY = 86400
 local MAX_FIXED = 8
 local CURVE_FLAGS = { service_time = true, capacity = true, contention = true }
 
-local function sizes(text)
+local function sizes(_, text)
   local list = {}
   for item in (text .. ","):gmatch("(.-),") do
-    local size, message = cli.number("each of --fixed", 1, 10000, true)(item)
+    local size, message = schema.from_text(schema.whole(1, 10000))("each of --fixed", item)
     if not size or #list == MAX_FIXED then
       return nil, message or ("--fixed takes at most %d sizes"):format(MAX_FIXED)
     end
@@ -28,96 +31,91 @@ local function sizes(text)
   return list
 end
 
-local function refusals(text)
+local function refusals(flag, text)
   local percent = text:match("^(.*)%%$")
-  local value, message = cli.number("--max-refused", 0, percent and 100 or 1e12, not percent)(percent or text)
+  local read = schema.from_text(percent and schema.number(0, 100) or schema.whole(0, 1e12))
+  local value, message = read(flag, percent or text)
   return value and (percent and { refused_share = value / 100 } or { refused = value }), message
 end
 
-local function moment(flag)
-  return function(text)
-    local wall, kind = times.parse(text, "ymd")
-    if not text:find("^%d%d%d%d%-") or not kind then
-      return nil, ("%s takes a date such as 2026-11-11 or '2026-11-11 20:00', not '%s'"):format(flag, text)
-    end
-    return { time = wall, zoned = kind == "utc", day_only = not text:find(":") }
+local function moment(flag, text)
+  local wall, kind = times.parse(text, "ymd")
+  if not text:find("^%d%d%d%d%-") or not kind then
+    return nil, ("%s takes a date such as 2026-11-11 or '2026-11-11 20:00', not '%s'"):format(flag, text)
   end
+  return { time = wall, zoned = kind == "utc", day_only = not text:find(":") }
 end
 
 ---@param parser table
 function command.define(parser)
-  local function number(flag, help, low, high, whole)
-    return parser:option(flag, help):argname(whole and "N" or "X"):convert(cli.number(flag, low, high, whole))
-  end
-  local function duration(flag, help)
-    return parser:option(flag, help):argname("TIME"):convert(cli.duration(flag))
-  end
-  local function text(flag, name, help)
-    return parser:option(flag, help):argname(name)
-  end
-
+  local flag = flags.of(parser)
+  local duration, number, text, whole = flag.duration, flag.number, flag.text, flag.whole
   parser:usage("Usage: cistern simulate FILE --trace CSV [OPTIONS]")
   parser:argument("file", "The policy script."):argname("FILE")
   parser:group(
     "Traffic",
-    text("--trace", "CSV", "A column of times and a column of counts; - reads standard input."):count(1),
-    text("--column", "NAME", "The column of counts, by header or number, if there are several."),
-    duration("--per", "The values are rates per this time, such as 1s, and not counts per row."),
+    text("--trace", "A column of times and a column of counts; - reads standard input.", "CSV"):count(1),
+    text("--column", "The column of counts, by header or number, if there are several.", "NAME"),
+    duration(
+      "--per",
+      "The values are rates per this time, such as 1s, and not counts per row.",
+      0.001,
+      nil,
+      "at least 1ms"
+    ),
     parser:option("--decimal", "The decimal mark, if the file leaves it open."):choices { "point", "comma" },
     parser:option("--date-order", "How to read 01/02/2026."):choices { "dmy", "mdy", "ymd" },
     parser
       :option("--gaps", "What missing rows mean. Short gaps are interpolated.")
       :choices { "interpolate", "zero" },
-    text("--timezone", "ZONE", "For times that state no zone, and for the output (UTC)."),
+    text("--timezone", "For times that state no zone, and for the output (UTC).", "ZONE"),
     number("--scale", "Multiply the traffic.", 1e-9, 1e9),
     number("--peak", "Scale the traffic so that its peak is this many requests a second.", 1e-9, 1e9),
-    text("--date", "DATE", "Move the trace to this day, or to start at this day and time."):convert(
-      moment("--date")
-    ),
-    text("--peak-at", "DATE", "Move the trace so that its peak falls on this day, or day and time."):convert(
-      moment("--peak-at")
-    )
+    text("--date", "Move the trace to this day, or to start at this day and time.", "DATE", moment),
+    text("--peak-at", "Move the trace so that its peak falls on this day, or day and time.", "DATE", moment)
   )
   parser:group(
     "Pools",
-    number("--min", "The configured min, before the policy decides (2).", 0, 10000, true),
-    number("--max", "The configured max, before the policy decides (10).", 1, 10000, true),
-    number("--limit", "The ceiling that no policy passes (64).", 1, 10000, true),
-    text("--set", "NAME=VALUE", "Any other pool option, such as acquire_timeout=2s.")
-      :count("*")
-      :convert(cli.pair("--set")),
-    text("--param", "NAME=VALUE", "One of the script's policy_params.")
-      :count("*")
-      :convert(cli.pair("--param")),
-    text("--client", "NAME", "The client that makes the requests, for client rules."),
-    number("--workers", "Give the script an idle worker pool with this max.", 1, 10000, true),
-    number("--processes", "Processes, each with its own pool and policy (1).", 1, 256, true),
-    number("--budget", "Connections that the processes share.", 1, 1e6, true)
+    whole("--min", "The configured min, before the policy decides (2).", 0, 10000),
+    whole("--max", "The configured max, before the policy decides (10).", 1, 10000),
+    whole("--limit", "The ceiling that no policy passes (64).", 1, 10000),
+    flag.pairs("--set", "Any other pool option, such as acquire_timeout=2s."),
+    flag.pairs("--param", "One of the script's policy_params."),
+    text("--client", "The client that makes the requests, for client rules.", "NAME"),
+    whole("--workers", "Give the script an idle worker pool with this max.", 1, 10000),
+    whole("--processes", "Processes, each with its own pool and policy (1).", 1, 256),
+    whole("--budget", "Connections that the processes share.", 1, 1e6)
   )
   parser:group(
     "Database",
-    text("--model", "FILE", "A model saved by `cistern tune`."),
-    duration("--service-time", "How long a request holds a connection on an idle database (10ms)."),
+    text("--model", "A model saved by `cistern tune`.", "FILE"),
+    duration(
+      "--service-time",
+      "How long a request holds a connection on an idle database (10ms).",
+      1e-6,
+      3600,
+      "from a microsecond to an hour"
+    ),
     number("--capacity", "How many requests run at once at full speed (48).", 0.01, 1e6),
     number("--contention", "How much each request past the capacity slows all (0.01).", 0, 100),
     number("--variation", "Standard deviation of a request's work, over its mean (0.5).", 0, 10),
-    duration("--connect-time", "How long a connect takes (20ms)."),
-    number("--max-connections", "How many sessions the server has room for (any number).", 1, 1e6, true)
+    duration("--connect-time", "How long a connect takes (20ms).", 0, 3600, "at most an hour"),
+    whole("--max-connections", "How many sessions the server has room for (any number).", 1, 1e6)
   )
   parser:group(
     "Objectives: a miss gives exit status 1",
     duration("--max-wait-p99", "The 99th percentile of the wait for a connection."),
-    text("--max-refused", "N|X%", "Requests that timed out or were turned away."):convert(refusals),
+    text("--max-refused", "Requests that timed out or were turned away.", "N|X%", refusals),
     number("--max-connection-hours", "Open connections, times the hours that they were open.", 0, 1e12),
-    number("--max-peak-connections", "Connections open at once, over all processes.", 0, 1e6, true)
+    whole("--max-peak-connections", "Connections open at once, over all processes.", 0, 1e6)
   )
   parser:group(
     "Output",
-    text("--fixed", "N,N...", "Fixed sizes to compare with, beside the one for the peak."):convert(sizes),
+    text("--fixed", "Fixed sizes to compare with, beside the one for the peak.", "N,N...", sizes),
     parser:flag("--no-compare", "Run only the policy."),
-    number("--seed", "The same seed gives the same output (1).", 0, 2 ^ 32, true),
+    whole("--seed", "The same seed gives the same output (1).", 0, 2 ^ 32),
     parser:flag("--json", "Print the results as JSON."),
-    text("--report", "FILE.html", "Write a self-contained page with plots.")
+    text("--report", "Write a self-contained page with plots.", "FILE.html")
   )
 end
 
@@ -142,7 +140,7 @@ local function read_trace(args, zone)
   local target = args.date or args.peak_at
   if target then
     local offset = args.peak_at and trace.peak_offset(traffic) or 0
-    local wall = target.time + (target.day_only and zone:to_wall(traffic.start + offset) % DAY or 0)
+    local wall = target.time + (target.day_only and zone:to_wall(traffic.start + offset) % dates.DAY or 0)
     traffic.start = (target.zoned and wall or zone:to_unix(wall)) - offset
   elseif not traffic.dated then
     table.insert(traffic.notes, "the trace has no dates, so it runs on 1970-01-01; --date moves it")
@@ -157,10 +155,6 @@ local function read_model(args)
   end
   if not base then
     return nil, message
-  elseif args.service_time and not (args.service_time >= 1e-6 and args.service_time <= 3600) then
-    return nil, "--service-time must be from a microsecond to an hour"
-  elseif args.connect_time and args.connect_time > 3600 then
-    return nil, "--connect-time must be at most an hour"
   end
   local result = { curve = base.curve, max_connections = args.max_connections or base.max_connections }
   for name in pairs(model.DEFAULT) do
@@ -185,7 +179,7 @@ local function read_options(args)
   if interval == "auto" then
     return options
   end
-  local seconds, message = cli.duration("policy_interval")(interval)
+  local seconds, message = schema.duration("policy_interval", interval)
   if not seconds or seconds < 0.01 then
     return nil, message or "policy_interval must be auto, or at least 10ms"
   end
@@ -197,8 +191,6 @@ local function read_plan(args)
     return nil, "give either --scale or --peak"
   elseif args.date and args.peak_at then
     return nil, "give either --date or --peak-at"
-  elseif args.per and args.per < 0.001 then
-    return nil, "--per must be at least 1ms"
   end
   local options, interval = read_options(args)
   if not options then
@@ -223,7 +215,7 @@ local function read_plan(args)
     model = database,
     options = options,
     policy_interval = interval,
-    params = cli.params(args.param),
+    params = flags.params(args.param),
     client = args.client,
     workers = args.workers,
     processes = args.processes or 1,
@@ -233,7 +225,7 @@ local function read_plan(args)
     fixed = args.fixed,
     objectives = objectives,
     progress = function(fraction)
-      output.progress(fraction, ("%.0f%%"):format(math.min(fraction, 1) * 100))
+      progress(fraction, ("%.0f%%"):format(math.min(fraction, 1) * 100))
     end,
   },
     message
@@ -245,7 +237,7 @@ end
 function command.run(args)
   local plan, message = read_plan(args)
   if plan and args.report then
-    message = select(2, output.check_writable(args.report, { args.file, args.trace, args.model }))
+    message = select(2, files.check_writable(args.report, { args.file, args.trace, args.model }))
   end
   if message or not plan then
     return nil, tostring(message)
@@ -255,16 +247,16 @@ function command.run(args)
   end
 
   local rehearsal, failure = simulate.rehearse(plan)
-  output.progress()
+  progress()
   if not rehearsal then
     return nil, failure
   end
   io.stdout:write(args.json and summary.json(rehearsal) or summary.text(rehearsal))
-  message = args.report and select(2, output.save(args.report, report.html(rehearsal)))
+  message = args.report and select(2, files.write(args.report, report.html(rehearsal)))
   if message then
     return nil, message
   end
-  return rehearsal.passed and cli.DONE or cli.CHECK_FAILED
+  return rehearsal.passed and exit_status.DONE or exit_status.CHECK_FAILED
 end
 
 return command

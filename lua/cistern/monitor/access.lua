@@ -27,4 +27,18 @@ function access.matches(given)
   return difference == 0
 end
 
+local HIDDEN = "(address)"
+
+local function hide_ipv6(word)
+  local _, colons = word:gsub(":", "")
+  return (colons >= 6 or word:find("::", 1, true) and word:find "%d") and HIDDEN or nil
+end
+
+---For readers who lack the token.
+---@param words string
+---@return string
+function access.without_addresses(words)
+  return (words:gsub("[%x:.]+", hide_ipv6):gsub("%f[%d]%d+%.%d+%.%d+%.%d+", HIDDEN))
+end
+
 return access

@@ -9,8 +9,8 @@ local pools = require "cistern.pool"
 local schema = require "cistern.base.schema"
 local store = require "cistern.monitor.store"
 local tables = require "cistern.base.tables"
-local text = require "cistern.monitor.text"
 local totals = require "cistern.monitor.totals"
+local unicode = require "cistern.output.unicode"
 
 local actions = {}
 
@@ -40,7 +40,7 @@ local words = field(function(name, value)
   if #tostring(value) > LONGEST_TEXT or tostring(value):find "%z" then
     return nil, ("%s must be at most %d bytes long, with no zero byte"):format(name, LONGEST_TEXT)
   end
-  return text.valid(tostring(value))
+  return unicode.valid(tostring(value))
 end)
 
 local duration = field(schema.duration_within(0.001, LONGEST_OVERRIDE, "from 1 ms to 7 days"))
@@ -73,7 +73,7 @@ actions.FIELDS = {
 
 local function own_pool(name)
   for _, pool in pairs(pools.open) do
-    if text.valid(pool.name) == name then
+    if unicode.valid(pool.name) == name then
       return pool
     end
   end
@@ -89,7 +89,7 @@ local function find_pool(name, snapshots)
   end
   for _, pool in pairs(pools.open) do
     local budget = core.configured(pool.handle):get "budget.name"
-    owners[text.valid(pool.name)] = { stats = pool:stats(), has_budget = budget and budget ~= "false" }
+    owners[unicode.valid(pool.name)] = { stats = pool:stats(), has_budget = budget and budget ~= "false" }
   end
   local names = tables.keys(owners)
   local chosen = name or #names == 1 and names[1]
@@ -278,7 +278,7 @@ function actions.run(action, fields, by)
     return fail("invalid", "%s", problem)
   end
   local pool = own_pool(order.pool)
-  order.by, order.summary, order.asked_at = by and text.valid(by), summarize(order), asked_at
+  order.by, order.summary, order.asked_at = by and unicode.valid(by), summarize(order), asked_at
   if order.scope == "fleet" then
     order.fleet_order, problem = send_to_fleet(pool, order)
     if problem then

@@ -1,7 +1,7 @@
 -- The last ten minutes of each pool, a point for each second, so that a console opens on full plots.
 -- A minute is one stored value, with a line for each second.
+local json = require "cistern.output.json"
 local store = require "cistern.monitor.store"
-local text = require "cistern.monitor.text"
 local totals = require "cistern.monitor.totals"
 
 local history = {}
@@ -19,7 +19,7 @@ function history.record(second, pools)
   for name, pool in pairs(pools) do
     points[name] = totals.point(pool, second)
   end
-  local line = ("%d %s\n"):format(second, text.encode(points))
+  local line = ("%d %s\n"):format(second, json.encode(points))
   store.set(key(second), (store.get(key(second)) or "") .. line, LENGTH)
 end
 
@@ -29,8 +29,8 @@ function history.read(since)
   local now, lists = store.time(), {}
   since = math.max(since, now - LENGTH)
   for minute = math.floor(since / 60), math.floor(now / 60) do
-    for second, json in (store.get(key(minute * 60)) or ""):gmatch "(%d+) ([^\n]*)" do
-      for name, point in pairs(tonumber(second) > since and text.decode(json) or {}) do
+    for second, points in (store.get(key(minute * 60)) or ""):gmatch "(%d+) ([^\n]*)" do
+      for name, point in pairs(tonumber(second) > since and json.decode(points) or {}) do
         lists[name] = lists[name] or {}
         table.insert(lists[name], point)
       end

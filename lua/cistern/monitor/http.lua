@@ -3,11 +3,12 @@ local access = require "cistern.monitor.access"
 local actions = require "cistern.monitor.actions"
 local console = require "cistern.monitor.console"
 local expect = require "cistern.base.expect"
+local json = require "cistern.output.json"
 local prometheus = require "cistern.monitor.prometheus"
 local schema = require "cistern.base.schema"
 local status = require "cistern.monitor.status"
 local tables = require "cistern.base.tables"
-local text = require "cistern.monitor.text"
+local unicode = require "cistern.output.unicode"
 
 ---@class cistern.MonitorRequest
 ---@field method? string "GET" by default
@@ -30,12 +31,12 @@ local function respond(code, content_type, body, headers)
   return code, headers, body
 end
 
-local function json(code, value, headers)
-  return respond(code, "application/json", text.encode(value) .. "\n", headers)
+local function respond_json(code, value, headers)
+  return respond(code, "application/json", json.encode(value) .. "\n", headers)
 end
 
 local function refuse(code, message, headers)
-  return json(code, { error = text.valid(message) }, headers)
+  return respond_json(code, { error = unicode.valid(message) }, headers)
 end
 
 local function unauthorized(message)
@@ -70,7 +71,7 @@ local function read_body(body, fields)
   if not body:find '^%s*[%[{"]' then
     return read_form(body:gsub("\r?\n$", ""), fields)
   end
-  local decoded, object = pcall(text.decode, body)
+  local decoded, object = pcall(json.decode, body)
   if not decoded or not body:find "^%s*{" then
     return nil, "the body is not a JSON object" .. (decoded and "" or ": " .. object)
   end
@@ -125,12 +126,12 @@ function READS.status(query, reveal)
     return refuse(404, missing)
   end
   document.actions = not access.has_token() and "off" or reveal and "allowed" or "locked"
-  return json(200, document)
+  return respond_json(200, document)
 end
 
 function READS.ready()
   local report = status.readiness()
-  return json(report.ready and 200 or 503, report)
+  return respond_json(report.ready and 200 or 503, report)
 end
 
 local function act(action, request, query, has_token)
@@ -155,9 +156,9 @@ local function act(action, request, query, has_token)
   end
   local report, message, code, details = actions.run(action, fields, request.address)
   if report then
-    return json(200, report)
+    return respond_json(200, report)
   elseif details and details.number then
-    return json(422, details)
+    return respond_json(422, details)
   end
   return refuse(code == "invalid" and 400 or 503, message)
 end

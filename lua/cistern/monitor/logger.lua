@@ -2,13 +2,11 @@
 local core = require "cistern.core"
 local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
-local loops = require "cistern.loops"
+local json = require "cistern.output.json"
 local schema = require "cistern.base.schema"
-local text = require "cistern.monitor.text"
+local write_to_log = require "cistern.output.log"
 
 local logger = {}
-
-local ngx = rawget(_G, "ngx")
 
 local DEFAULT_RATE = 20
 local POOL_EVENTS = {
@@ -45,15 +43,6 @@ local LEVELS = {
   resize = "notice",
   policy_log = "notice",
 }
-local NGINX_LEVELS = { error = "ERR", warn = "WARN", notice = "NOTICE", info = "INFO" }
-
-local function write_to_log(line, level)
-  if loops.in_nginx then
-    ngx.log(ngx[NGINX_LEVELS[level]], line)
-  else
-    io.stderr:write(line .. "\n")
-  end
-end
 
 local function log(write, event, suppressed)
   local record = { level = LEVELS[event.event] or "info", suppressed = suppressed }
@@ -63,7 +52,7 @@ local function log(write, event, suppressed)
       record[name] = value
     end
   end
-  write(text.encode(text.tidy(record)), record.level)
+  write(json.encode(json.tidy(record)), record.level)
 end
 
 ---An action is logged whether or not a logger was set up.

@@ -1,11 +1,12 @@
 -- The numbered list of operators' actions that every process of a server follows. The latest override and the
 -- latest pause or resume of each pool are standing orders: a worker that starts later carries them out too.
 local core = require "cistern.core"
+local json = require "cistern.output.json"
 local pools = require "cistern.pool"
 local snapshot = require "cistern.monitor.snapshot"
 local store = require "cistern.monitor.store"
-local text = require "cistern.monitor.text"
 local totals = require "cistern.monitor.totals"
+local unicode = require "cistern.output.unicode"
 
 ---@class cistern.Order
 ---@field action "override"|"end_override"|"pause"|"resume"|"kill"|"reload_policy"
@@ -103,7 +104,7 @@ end
 -- is here, but in another pool or with another worker, id or client than the order names, is spared.
 local function kill(pool, order, pid)
   local holders, killed, spared, delay = {}, 0, 0, core.now() - (order.asked_at or order.at)
-  local is_here = order.pool == text.valid(pool.name) and (order.worker or pid) == pid
+  local is_here = order.pool == unicode.valid(pool.name) and (order.worker or pid) == pid
   for holder in (order.holder or ""):gmatch "%x+" do
     holders[holder] = true
   end
@@ -113,7 +114,8 @@ local function kill(pool, order, pid)
       or not order.holder
         and (connection.state == "busy" and connection.held_for or connection.age) >= delay
     -- A name that is not UTF-8 is known to the operator as it was shown.
-    local client = text.valid(connection.client or "") == order.client and connection.client or order.client
+    local client = unicode.valid(connection.client or "") == order.client and connection.client
+      or order.client
     if is_meant and is_here and (order.id or connection.id) == connection.id then
       local count = pool:kill { id = connection.id, holder = holder, client = client }
       killed = killed + count
@@ -140,7 +142,7 @@ local function carry_out(pool, order, pid)
     return kill(pool, order, pid)
   end
   local _, message = (CARRY_OUT[order.action] or pool[order.action])(pool, order)
-  return text.tidy { error = message }
+  return json.tidy { error = message }
 end
 
 -- For a pool that is first seen. An order that only ends another would undo what its own program has set.
@@ -163,7 +165,7 @@ function orders.follow(pid)
     local watch = snapshot.watch(pool)
     for _, order in ipairs(list) do
       local key, is_new = ("%d"):format(order.number), watch.order and order.number > watch.order
-      if order.pool == text.valid(name) and order.scope == "server" then
+      if order.pool == unicode.valid(name) and order.scope == "server" then
         outcomes[key] = is_new and totals.add(outcomes[key] or {}, carry_out(pool, order, pid))
           or not watch.order and stands[order] and catch_up(pool, order, pid)
           or outcomes[key]

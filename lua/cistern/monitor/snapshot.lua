@@ -1,9 +1,10 @@
 -- What this process knows of its own pools, in the form in which it is shared and added up.
 local core = require "cistern.core"
+local json = require "cistern.output.json"
 local loops = require "cistern.loops"
 local pools = require "cistern.pool"
-local text = require "cistern.monitor.text"
 local totals = require "cistern.monitor.totals"
+local unicode = require "cistern.output.unicode"
 
 ---@class cistern.Snapshot
 ---@field counters { pools: table<string, table>, worker_pools: table<string, table> } they outlive the process
@@ -59,7 +60,7 @@ local function pick(from, names)
     local value = from[name]
     picked[name] = type(value) == "number" and totals.round(value) or value
   end
-  return text.tidy(picked)
+  return json.tidy(picked)
 end
 
 ---@class cistern.Watch what is remembered of one pool between snapshots
@@ -128,7 +129,7 @@ local function read_pool(pool, new_interval)
   gauges.fleet = stats.fleet
     and { members = stats.fleet.members, budget = stats.fleet.total, share = stats.fleet.share }
   gauges.policy = stats.policy
-    and text.tidy {
+    and json.tidy {
       path = stats.policy,
       hash = stats.policy_hash,
       error = stats.policy_error,
@@ -141,7 +142,7 @@ local function read_pool(pool, new_interval)
   end
   gauges.clients, counters.clients = {}, {}
   for name, client in pairs(stats.clients) do
-    name = text.valid(name)
+    name = unicode.valid(name)
     counters.clients[name] = totals.add(counters.clients[name] or {}, pick(client, CLIENT_COUNTERS))
     if client.busy + client.waiting > 0 then
       gauges.clients[name] = totals.add(gauges.clients[name] or {}, pick(client, CLIENT_GAUGES))
@@ -170,11 +171,11 @@ end
 function snapshot.take(new_interval)
   local gauges, counters = { pools = {}, worker_pools = {} }, { pools = {}, worker_pools = {} }
   for name, pool in pairs(counted("pools", pools.open)) do
-    name = text.valid(name)
+    name = unicode.valid(name)
     gauges.pools[name], counters.pools[name] = read_pool(pool, new_interval)
   end
   for _, workers in pairs(counted("worker_pools", require("cistern.workers").list())) do
-    local name, stats = text.valid(workers.name), workers:stats()
+    local name, stats = unicode.valid(workers.name), workers:stats()
     gauges.worker_pools[name] = pick(stats, WORKER_GAUGES)
     counters.worker_pools[name] = pick(stats, WORKER_COUNTERS)
   end
@@ -210,7 +211,7 @@ function snapshot.lists()
   local lists = {}
   for name, pool in pairs(pools.open) do
     local watch = snapshot.watch(pool)
-    lists[text.valid(name)] = text.tidy {
+    lists[unicode.valid(name)] = json.tidy {
       connections = totals.top(pool:connections(), KEPT_CONNECTIONS, "held_for", "id"),
       statements = notable_statements(pool),
       decisions = decisions(pool, watch),

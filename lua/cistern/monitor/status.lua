@@ -1,4 +1,5 @@
 -- The status document, which the console and `cistern top` show, and the readiness report.
+local access = require "cistern.monitor.access"
 local actions = require "cistern.monitor.actions"
 local agent = require "cistern.monitor.agent"
 local core = require "cistern.core"
@@ -8,7 +9,6 @@ local loops = require "cistern.loops"
 local orders = require "cistern.monitor.orders"
 local store = require "cistern.monitor.store"
 local tables = require "cistern.base.tables"
-local text = require "cistern.monitor.text"
 local totals = require "cistern.monitor.totals"
 
 local status = {}
@@ -42,7 +42,7 @@ end
 function status.clients(pool, reveal)
   local clients = {}
   for name, figures in pairs(pool.clients) do
-    name = reveal and name or text.without_addresses(name)
+    name = reveal and name or access.without_addresses(name)
     clients[name] = totals.add(clients[name] or { name = name, busy = 0, waiting = 0 }, figures)
   end
   return clients
@@ -76,7 +76,7 @@ local function conceal(fields)
     if type(value) == "table" then
       conceal(value)
     elseif type(value) == "string" then
-      fields[key] = text.without_addresses(value)
+      fields[key] = access.without_addresses(value)
     end
   end
 end

@@ -1,8 +1,8 @@
 -- Where the processes of one server leave things for each other: the shared dictionary `cistern` in an nginx
 -- worker, and otherwise a table that only this process sees. Values are JSON, numbers or lines of text.
 local core = require "cistern.core"
+local json = require "cistern.output.json"
 local loops = require "cistern.loops"
-local text = require "cistern.monitor.text"
 
 -- A dictionary outlives a reload, so it may hold what another release wrote.
 local PREFIX = "monitor.1:"
@@ -81,8 +81,8 @@ end
 ---@param key string
 ---@return table?
 function store.read(key)
-  local json = store.get(key)
-  return json and text.decode(json)
+  local text = store.get(key)
+  return text and json.decode(text)
 end
 
 ---What follows `start` in each key that begins with it.
@@ -105,7 +105,7 @@ local complained_at = -math.huge
 ---@param life? number seconds
 ---@return boolean stored
 function store.set(key, value, life)
-  value = type(value) == "table" and text.encode(value) or value
+  value = type(value) == "table" and json.encode(value) or value
   if dictionary:safe_set(PREFIX .. key, value, life or 0) then
     return true
   elseif core.now() - complained_at > COMPLAINT_INTERVAL then

@@ -88,7 +88,7 @@ local function commit(pool, changes, given)
   if changes.choose_loop then
     changes.choose_loop(pool.name)
   end
-  violations.watch(pool, unless_off(given.clients))
+  violations.log_if_asked(pool, unless_off(given.clients))
 end
 
 ---@param given? table

@@ -1,7 +1,7 @@
 -- A rehearsal: replays a trace against a policy and against pools without one, and judges the objectives.
 
-local baseline = require "cistern.simulate.baseline"
 local core = require "cistern.core"
+local fixed_sizes = require "cistern.simulate.fixed_sizes"
 local runs = require "cistern.simulate.runs"
 
 local simulate = {}
@@ -53,19 +53,19 @@ local function check_size(plan)
 end
 
 local function add_comparisons(plan, pools)
-  local patience = assert(core.duration("acquire_timeout", plan.options.acquire_timeout or 5))
-  local peak, carries = baseline.for_peak(plan, patience)
+  local acquire_timeout = assert(core.duration("acquire_timeout", plan.options.acquire_timeout or 5))
+  local peak, carries = fixed_sizes.for_peak(plan, acquire_timeout)
   if not peak then
     return nil, carries
   end
   local max = math.floor(tonumber(plan.options.max) or peak)
   local min = math.min(math.floor(tonumber(plan.options.min) or 2), max)
   pools[2] = { name = ("min %d, max %d"):format(min, max), kind = "plain", min = min, max = max }
-  pools[3] = baseline.fixed(peak)
+  pools[3] = fixed_sizes.pool(peak)
   pools[3].carries_peak = carries
   local seen = { [peak] = true }
-  for _, size in ipairs(plan.fixed or { baseline.for_mean(plan, peak) }) do
-    pools[#pools + 1] = not seen[size] and baseline.fixed(size) or nil
+  for _, size in ipairs(plan.fixed or { fixed_sizes.for_mean(plan, peak) }) do
+    pools[#pools + 1] = not seen[size] and fixed_sizes.pool(size) or nil
     seen[size] = true
   end
   return pools

@@ -1,7 +1,10 @@
 -- The model of the database: how long a request takes while n of them run, and the file that holds one.
 
-local cjson = require("cjson.safe").new()
-local output = require "cistern.simulate.output"
+local figures = require "cistern.output.figures"
+local files = require "cistern.base.files"
+local json = require "cistern.output.json"
+local schema = require "cistern.base.schema"
+local tables = require "cistern.base.tables"
 
 local model = {}
 
@@ -55,11 +58,11 @@ function model.describe(self)
     local last = self.curve[#self.curve].connections
     shape = ("measured up to %d connections, %s a request alone"):format(
       last,
-      output.seconds(model.hold(self, 1))
+      figures.duration(model.hold(self, 1))
     )
   else
     shape = ("%s a request, %g at once at full speed, contention %g"):format(
-      output.seconds(self.service_time),
+      figures.duration(self.service_time),
       self.capacity,
       self.contention
     )
@@ -68,79 +71,66 @@ function model.describe(self)
   return ("%s, variation %.2g, %s to connect%s"):format(
     shape,
     self.variation,
-    output.seconds(self.connect_time),
+    figures.duration(self.connect_time),
     room
   )
 end
 
-local function within(value, low, high)
-  return type(value) == "number" and value >= low and value <= high
-end
-
-local function read_curve(points)
+local function read_curve(_, points)
   local curve, previous = {}, 0
   for i, point in ipairs(type(points) == "table" and points or {}) do
-    if
-      type(point) ~= "table"
-      or not within(point.connections, previous + 1, 1e6)
-      or point.connections % 1 ~= 0
-    then
+    local connections = type(point) == "table" and point.connections
+    if not schema.is_within(connections, previous + 1, 1e6) or connections % 1 ~= 0 then
       return nil, ("point %d of the curve needs a whole number of connections above %d"):format(i, previous)
-    elseif not within(point.throughput, 1e-4, 1e8) then
+    elseif not schema.is_within(point.throughput, 1e-4, 1e8) then
       return nil, ("point %d of the curve needs a throughput above zero"):format(i)
     end
-    previous = math.floor(point.connections)
+    previous = math.floor(connections)
     curve[i] = { connections = previous, throughput = point.throughput }
   end
-  if not within(#curve, 1, 1000) then
+  if #curve < 1 or #curve > 1000 then
     return nil, "the curve needs from 1 to 1000 points"
   end
   return curve
 end
 
+-- A file's other keys are passed over.
+local FIELDS = {
+  curve = read_curve,
+  variation = schema.number(0, 10),
+  connect_time = schema.number(0, 3600),
+  max_connections = schema.unless(nil, schema.number(1, 1e6)),
+}
+
 local function decode(text)
-  local saved, cause = cjson.decode((text:gsub("^\239\187\191", "")))
+  local is_json, saved = pcall(json.decode, (text:gsub("^\239\187\191", "")))
   if type(saved) ~= "table" or saved.format ~= FORMAT then
-    return nil, "not a model saved by `cistern tune`" .. (cause and " (" .. cause .. ")" or "")
+    return nil, "not a model saved by `cistern tune`" .. (is_json and "" or " (" .. saved .. ")")
   elseif saved.version ~= VERSION then
-    return nil,
-      ("this release reads version %d of the model format, not %s"):format(
-        VERSION,
-        cjson.encode(saved.version)
-      )
+    local version = schema.show(saved.version)
+    return nil, ("this release reads version %d of the model format, not %s"):format(VERSION, version)
   end
-  for _, field in ipairs { { "variation", 10 }, { "connect_time", 3600 } } do
-    if not within(saved[field[1]], 0, field[2]) then
-      return nil, ("%s must be a number from 0 to %d"):format(field[1], field[2])
+  local result = {}
+  for name, read in pairs(FIELDS) do
+    local problem
+    result[name], problem = read(name, saved[name])
+    if problem then
+      return nil, problem
     end
   end
-  if saved.max_connections ~= nil and not within(saved.max_connections, 1, 1e6) then
-    return nil, "max_connections must be a number from 1 to 1000000"
-  end
-  local curve, message = read_curve(saved.curve)
-  return curve and {
-    curve = curve,
-    variation = saved.variation,
-    connect_time = saved.connect_time,
-    max_connections = saved.max_connections and math.floor(saved.max_connections),
-  },
-    message
+  result.max_connections = result.max_connections and math.floor(result.max_connections)
+  return result
 end
 
 ---@param path string
 ---@return cistern.Model? model
 ---@return string? message
 function model.read(path)
-  local file, message = io.open(path, "rb")
-  if not file then
-    return nil, "cannot read the model " .. message
+  local text, message = files.read(path, MAX_BYTES, "the model")
+  if not text then
+    return nil, message
   end
-  local text, failure = file:read(MAX_BYTES)
-  file:close()
-  local result
-  if not failure then
-    result, failure = decode(text or "")
-  end
+  local result, failure = decode(text)
   return result, failure and ("%s: %s"):format(path, failure)
 end
 
@@ -148,11 +138,7 @@ end
 ---@param self cistern.Model a measured one
 ---@return string
 function model.encode(self)
-  local saved = { format = FORMAT, version = VERSION }
-  for key, value in pairs(self) do
-    saved[key] = value
-  end
-  return output.json(saved)
+  return json.document(tables.merge({ format = FORMAT, version = VERSION }, self))
 end
 
 return model

@@ -1,6 +1,6 @@
 -- The HTML report of a rehearsal.
 
-local output = require "cistern.simulate.output"
+local figures = require "cistern.output.figures"
 local page = require "cistern.html.page"
 local plot = require "cistern.html.plot"
 local summary = require "cistern.simulate.summary"
@@ -84,7 +84,7 @@ local function plots_of(rehearsal)
     {
       title = "Traffic",
       hint = ("Requests a second. Each point of these plots covers %s; times are %s."):format(
-        output.seconds(period),
+        figures.duration(period),
         plan.zone.name
       ),
       series = {
@@ -103,7 +103,7 @@ local function plots_of(rehearsal)
       title = "Waits",
       hint = "The 99th percentile of the wait for a connection, on a logarithmic scale.",
       series = each_run(rehearsal, "wait_p99"),
-      format = output.seconds,
+      format = figures.duration,
       log_from = 0.001,
     },
     {
@@ -125,11 +125,11 @@ local function notes_table(rehearsal, kind, title, text_header)
   for i = 1, #notes, every do
     local note = notes[i]
     rows[#rows + 1] =
-      { summary.clock(rehearsal.plan, note.at), output.count(note.min), output.count(note.max), note.text }
+      { summary.clock(rehearsal.plan, note.at), figures.count(note.min), figures.count(note.max), note.text }
   end
   local hint = kind == "error" and "After each, the pool kept its last good settings."
     or ("%s%s. Where there are many, this is a sample."):format(
-      output.count(#rows - 1),
+      figures.count(#rows - 1),
       rehearsal.plan.processes > 1 and " from the first process, with its own sizes" or " are shown"
     )
   return page.heading(title, hint) .. page.table(rows, "events")
@@ -146,7 +146,7 @@ function report.html(rehearsal)
   parts[#parts + 1] = page.table(summary.rows(rehearsal), "figures")
   parts[#parts + 1] = page.paragraph(COLUMNS, "hint")
   for _, figure in ipairs(plots_of(rehearsal)) do
-    figure.ticks, figure.format = time_ticks(rehearsal.plan), figure.format or output.number
+    figure.ticks, figure.format = time_ticks(rehearsal.plan), figure.format or figures.number
     parts[#parts + 1] = plot.html(figure)
   end
   parts[#parts + 1] = notes_table(rehearsal, "error", "Errors", "Message")

@@ -1,23 +1,21 @@
 -- Puts a rehearsal into words and figures, for the terminal, for JSON and for the report.
 
 local dates = require "cistern.base.dates"
+local figures = require "cistern.output.figures"
+local json = require "cistern.output.json"
 local model = require "cistern.simulate.model"
-local output = require "cistern.simulate.output"
+local terminal = require "cistern.output.terminal"
 
 local summary = {}
 
-local count, number, seconds = output.count, output.number, output.seconds
+local count, duration, number, percent = figures.count, figures.duration, figures.number, figures.percent
 local JSON_VERSION = 1
 local RUN_FIELDS =
   [[name kind min max carries_peak requests served refused timeouts rejected wait_mean wait_p50
   wait_p99 wait_max connection_seconds connection_hours peak_connections opened connect_errors resizes policy_errors]]
 
-local function percent(share)
-  return (share > 0 and share < 1e-5 and "<0.001" or number(share * 100)) .. "%"
-end
-
 local OBJECTIVES = {
-  wait_p99 = { "p99 wait", seconds },
+  wait_p99 = { "p99 wait", duration },
   refused = { "refused requests", count },
   refused_share = { "refused requests", percent },
   connection_hours = { "connection-hours", number },
@@ -48,7 +46,7 @@ function summary.setting(plan)
       "Traffic",
       ("%s requests in %s from %s %s, peak %s a second"):format(
         count(trace.requests),
-        seconds(trace.duration),
+        duration(trace.duration),
         summary.clock(plan, 0, "%Y-%m-%d %H:%M"),
         plan.zone.name,
         number(trace.peak)
@@ -81,9 +79,9 @@ function summary.rows(rehearsal)
       count(run.refused),
       percent(run.refused_share),
       number(run.connection_hours),
-      seconds(run.wait_p50),
-      seconds(run.wait_p99),
-      seconds(run.wait_max),
+      duration(run.wait_p50),
+      duration(run.wait_p99),
+      duration(run.wait_max),
       count(run.peak_connections),
       count(run.opened),
     }
@@ -163,11 +161,12 @@ end
 function summary.text(rehearsal)
   local lines = {}
   for i, pair in ipairs(summary.setting(rehearsal.plan)) do
-    lines[i] = ("%-9s %s"):format(pair[1], output.plain(pair[2]))
+    lines[i] = ("%-9s %s"):format(pair[1], terminal.printable(pair[2]))
   end
-  lines[#lines + 1] = "\n" .. output.columns(summary.rows(rehearsal)) .. "\n\n" .. summary.verdict(rehearsal)
+  local comparison = table.concat(terminal.columns(summary.rows(rehearsal), "<>"), "\n")
+  lines[#lines + 1] = ("\n%s\n\n%s"):format(comparison, summary.verdict(rehearsal))
   for _, check in ipairs(summary.checks(rehearsal)) do
-    lines[#lines + 1] = output.plain(check.text)
+    lines[#lines + 1] = terminal.printable(check.text)
   end
   return table.concat(lines, "\n") .. "\n"
 end
@@ -192,7 +191,7 @@ function summary.json(rehearsal)
       runs[i][field] = run[field]
     end
   end
-  return output.json {
+  return json.document {
     version = JSON_VERSION,
     passed = rehearsal.passed,
     seed = plan.seed,

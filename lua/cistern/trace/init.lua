@@ -2,6 +2,7 @@
 
 local csv = require "cistern.trace.csv"
 local dates = require "cistern.base.dates"
+local files = require "cistern.base.files"
 local layout = require "cistern.trace.layout"
 local numbers = require "cistern.trace.numbers"
 local times = require "cistern.trace.times"
@@ -236,21 +237,11 @@ end
 ---@return cistern.Trace? trace
 ---@return string? message
 function trace.read(path, options)
-  local file, message = io.stdin, nil ---@type file*?, string?
-  if path ~= "-" then
-    file, message = io.open(path, "rb")
+  local text, message = files.read(path, MAX_BYTES + 1, "the trace", path == "-" and io.stdin or nil)
+  if not text then
+    return nil, message
   end
-  if not file then
-    return nil, "cannot read the trace " .. message
-  end
-  local text, failure = file:read(MAX_BYTES + 1)
-  if path ~= "-" then
-    file:close()
-  end
-  local result
-  if not failure then
-    result, failure = trace.parse(text or "", options)
-  end
+  local result, failure = trace.parse(text, options)
   return result, failure and ("%s: %s"):format(path, failure)
 end
 

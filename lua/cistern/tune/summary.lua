@@ -1,8 +1,10 @@
 -- Shows the result of `tune`: for the terminal, as JSON and as a page.
 
-local output = require "cistern.simulate.output"
+local figures = require "cistern.output.figures"
+local json = require "cistern.output.json"
 local page = require "cistern.html.page"
 local plot = require "cistern.html.plot"
+local terminal = require "cistern.output.terminal"
 
 local summary = {}
 
@@ -13,7 +15,7 @@ local function rows_of(result)
   local rows = { { "Size", "Requests/s", "Mean time" } }
   for i, point in ipairs(result.curve) do
     rows[i + 1] =
-      { output.count(point.connections), output.number(point.throughput), output.seconds(point.latency) }
+      { figures.count(point.connections), figures.number(point.throughput), figures.duration(point.latency) }
   end
   return rows
 end
@@ -23,7 +25,7 @@ local function advice_of(plan, result)
   local each = plan.processes > 1 and (" in each of %d processes"):format(plan.processes) or ""
   return ("Recommended: min = %d, max = %d%s."):format(advice.min, advice.max, each),
     ("The smallest size within 5%% of the best throughput (%s a second, at %d) is %d."):format(
-      output.number(advice.best.throughput),
+      figures.number(advice.best.throughput),
       advice.best.connections,
       advice.total
     )
@@ -33,18 +35,14 @@ end
 ---@param result cistern.tune.Result
 ---@return string
 function summary.text(plan, result)
-  local lines = {}
-  for line in output.columns(rows_of(result)):gmatch("[^\n]+") do
-    local point = result.curve[#lines]
-    if point then
-      local bar = ("#"):rep(math.ceil(BAR * point.throughput / result.advice.best.throughput))
-      line = line .. "  " .. bar .. (point.connections == result.advice.total and " <" or "")
-    end
-    lines[#lines + 1] = line
+  local lines = terminal.columns(rows_of(result), "<>")
+  for i, point in ipairs(result.curve) do
+    local bar = ("#"):rep(math.ceil(BAR * point.throughput / result.advice.best.throughput))
+    lines[i + 1] = lines[i + 1] .. "  " .. bar .. (point.connections == result.advice.total and " <" or "")
   end
   lines[#lines + 1] = ("\n%s\n%s"):format(advice_of(plan, result))
   for _, note in ipairs(result.notes) do
-    lines[#lines + 1] = output.plain(note)
+    lines[#lines + 1] = terminal.printable(note)
   end
   return table.concat(lines, "\n") .. "\n"
 end
@@ -62,7 +60,7 @@ function summary.json(plan, result)
       errors = point.errors,
     }
   end
-  return output.json {
+  return json.document {
     version = JSON_VERSION,
     curve = curve,
     min = result.advice.min,
@@ -82,7 +80,7 @@ local function plot_of(result, field, title, hint, format)
     chosen[1] = point.connections == result.advice.total and points[i] or chosen[1]
   end
   for power = 0, math.floor(widest / math.log(2) + 1e-9) do
-    ticks[#ticks + 1] = { x = power * math.log(2) / widest, label = output.count(2 ^ power) }
+    ticks[#ticks + 1] = { x = power * math.log(2) / widest, label = figures.count(2 ^ power) }
   end
   return plot.html {
     title = title,
@@ -107,9 +105,9 @@ function summary.html(plan, result)
     parts[#parts + 1] = page.paragraph(note, "hint")
   end
   parts[#parts + 1] =
-    plot_of(result, "throughput", "Throughput", "Requests a second, by pool size.", output.number)
+    plot_of(result, "throughput", "Throughput", "Requests a second, by pool size.", figures.number)
   parts[#parts + 1] =
-    plot_of(result, "latency", "Time", "The mean time of a request, by pool size.", output.seconds)
+    plot_of(result, "latency", "Time", "The mean time of a request, by pool size.", figures.duration)
   parts[#parts + 1] = page.table(rows_of(result), "plain")
   return page.document("Throughput against pool size", parts)
 end

@@ -3,7 +3,7 @@
 local model = require "cistern.simulate.model"
 local runs = require "cistern.simulate.runs"
 
-local baseline = {}
+local fixed_sizes = {}
 
 local LEAD, TRAIL = 300, 120 -- seconds replayed around the hardest moment
 local EXCERPT_REQUESTS = 3e6
@@ -45,26 +45,26 @@ end
 
 ---@param size integer
 ---@return cistern.simulate.Pool
-function baseline.fixed(size)
+function fixed_sizes.pool(size)
   return { name = ("fixed %d"):format(size), kind = "fixed", min = size, max = size }
 end
 
 ---The smallest size, for each process, that refuses nothing in the hardest minutes of the trace.
 ---If none up to `limit` does, it is the size with the best throughput.
 ---@param setting cistern.simulate.Setting
----@param patience number the seconds that a caller waits
+---@param acquire_timeout number
 ---@return integer? size
 ---@return boolean|string carries_or_message
-function baseline.for_peak(setting, patience)
+function fixed_sizes.for_peak(setting, acquire_timeout)
   local best = 1
   for size = 1, runs.limit(setting.options) do
     local capacity = throughput(setting, size)
     if size == 1 or capacity > throughput(setting, best) * (1 + 1e-9) then
       best = size
       local hardest, queue = hardest_span(setting.trace.spans, capacity * SUSTAINED)
-      if queue <= capacity * patience then
+      if queue <= capacity * acquire_timeout then
         local outcomes, message =
-          runs.all(setting, { baseline.fixed(size) }, excerpt_around(setting.trace, hardest))
+          runs.all(setting, { fixed_sizes.pool(size) }, excerpt_around(setting.trace, hardest))
         if not outcomes then
           return nil, message --[[@as string]]
         elseif outcomes[1].served == outcomes[1].requests then
@@ -80,7 +80,7 @@ end
 ---@param setting cistern.simulate.Setting
 ---@param ceiling integer
 ---@return integer
-function baseline.for_mean(setting, ceiling)
+function fixed_sizes.for_mean(setting, ceiling)
   local size = 1
   while size < ceiling and throughput(setting, size) <= setting.trace.requests / setting.trace.duration do
     size = size + 1
@@ -88,4 +88,4 @@ function baseline.for_mean(setting, ceiling)
   return size
 end
 
-return baseline
+return fixed_sizes

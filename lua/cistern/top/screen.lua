@@ -1,13 +1,8 @@
 -- The status documents of one server or several as lines for a terminal.
+local figures = require "cistern.output.figures"
 local tables = require "cistern.base.tables"
-local text = require "cistern.monitor.text"
+local terminal = require "cistern.output.terminal"
 local totals = require "cistern.monitor.totals"
-
----@class cistern.Watched
----@field label string
----@field status? table absent if it did not answer
----@field problem? string
----@field history table<string, table<number, table>> points by pool and second
 
 ---@class cistern.Line
 ---@field text string
@@ -17,73 +12,24 @@ local screen = {}
 
 local BARS = { "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" }
 local STYLES = { heading = "1", faint = "2", ok = "32", warning = "33", critical = "1;31" }
-local CHARACTER = "[^\128-\191][\128-\191]*"
 local WIDEST_NAME = 32
 
--- Control characters could steer the terminal, and direction marks could reorder a line.
-local function printable(words)
-  words = text.valid(words):gsub("[\t\r\n]%s*", " "):gsub("[%z\1-\31\127]", text.hex)
-  for _, pattern in ipairs { "\194[\128-\159]", "\226\128[\168-\174]", "\226\129[\166-\169]" } do
-    words = words:gsub(pattern, text.hex)
-  end
-  return words
-end
-
--- Near enough: East Asian scripts and emoji take two columns.
-local function width_of(character)
-  return (character:find "^[\227-\237]" or character:find "^\239[\188\189]" or #character == 4) and 2 or 1
-end
-
-local function cut(words, most)
-  local used, kept = 0, 0
-  for character in words:gmatch(CHARACTER) do
-    used = used + width_of(character)
-    if used > most then
-      return cut(words:sub(1, kept) .. "…", most)
-    end
-    kept = kept + (used < most and #character or 0)
-  end
-  return words, used
-end
-
-local function count(value)
-  return (value < 9.95 and value % 1 ~= 0 and "%.1f" or "%.0f"):format(value)
-end
+local count, printable = figures.short_number, terminal.printable
 
 local function duration(seconds)
-  for _, unit in ipairs { { 172800, 86400, "d" }, { 7200, 3600, "h" }, { 120, 60, "min" }, { 1, 1, "s" } } do
-    if seconds >= unit[1] then
-      return count(seconds / unit[2]) .. unit[3]
-    end
-  end
-  return seconds == 0 and "0" or count(seconds * 1000) .. "ms"
+  return figures.duration(seconds, true)
 end
 
 local function clock(time)
   return os.date("%H:%M:%S", math.floor(time))
 end
 
--- A heading that starts with ">" is aligned to the right. The last column takes the room that is left.
-local function tabulate(headings, rows)
-  local widths, lines = {}, {}
-  table.insert(rows, 1, {})
-  for column, heading in ipairs(headings) do
-    rows[1][column], widths[column] = heading:gsub("^>", ""), 0
-    for _, row in ipairs(rows) do
-      row[column] = printable(row[column])
-      widths[column] = math.max(widths[column], select(2, cut(row[column], WIDEST_NAME)))
-    end
-  end
-  for index, row in ipairs(rows) do
-    for column, heading in ipairs(headings) do
-      local cell, used = cut(row[column], WIDEST_NAME)
-      local padding = (" "):rep(widths[column] - used)
-      row[column] = heading:find "^>" and padding .. cell
-        or column == #headings and row[column]
-        or cell .. padding
-    end
-    lines[index] = { text = table.concat(row, "  "), style = index == 1 and "heading" or nil }
-  end
+local function tabulate(headings, alignment, rows)
+  table.insert(rows, 1, headings)
+  local lines = tables.map(terminal.columns(rows, alignment, WIDEST_NAME), function(line)
+    return { text = line }
+  end)
+  lines[1].style = "heading"
   return lines
 end
 
@@ -128,7 +74,8 @@ local function overview(parts)
   end
   rows[#rows + 1] = #parts > 1 and all or nil
   return tabulate(
-    { "SERVER", ">OK/S", ">REFUSED/S", ">BUSY/OPEN", ">SIZE/LIMIT", ">QUEUE", ">WAIT99", ">SQL99" },
+    { "SERVER", "OK/S", "REFUSED/S", "BUSY/OPEN", "SIZE/LIMIT", "QUEUE", "WAIT99", "SQL99" },
+    "<>>>>>>>",
     tables.map(rows, function(row)
       local used, sizes =
         ("%d/%d"):format(row.busy, row.total), ("%d-%d/%d"):format(row.min, row.max, row.limit)
@@ -210,7 +157,8 @@ local LISTS = {
     list = "clients",
     key = "name",
     order = "busy",
-    headings = { "CLIENT", ">BUSY", ">WAITING", ">SERVED", ">REFUSED", ">MEAN HOLD" },
+    headings = { "CLIENT", "BUSY", "WAITING", "SERVED", "REFUSED", "MEAN HOLD" },
+    alignment = "<>>>>>",
     row = function(client)
       local name, refused =
         client.name == "" and "(unnamed)" or client.name, client.timeouts + client.rejected
@@ -221,7 +169,8 @@ local LISTS = {
   {
     list = "decisions",
     order = "time",
-    headings = { "DECIDED", "WORKER", ">MIN-MAX", "REASON" },
+    headings = { "DECIDED", "WORKER", "MIN-MAX", "REASON" },
+    alignment = "<<><",
     row = function(decision)
       local reason = (decision.applied == false and "(dry run) " or "") .. (decision.reason or "")
       return { clock(decision.time), place(decision), ("%d-%d"):format(decision.min, decision.max), reason }
@@ -231,7 +180,8 @@ local LISTS = {
     list = "statements",
     key = "sql",
     order = "seconds",
-    headings = { ">CALLS", ">MEAN", ">SLOWEST", "STATEMENT" },
+    headings = { "CALLS", "MEAN", "SLOWEST", "STATEMENT" },
+    alignment = ">>><",
     row = function(entry)
       return {
         count(entry.calls),
@@ -253,7 +203,8 @@ local LISTS = {
   {
     list = "connections",
     order = "held_for",
-    headings = { "WORKER", ">ID", "STATE", ">HELD", "CLIENT", "STATEMENT" },
+    headings = { "WORKER", "ID", "STATE", "HELD", "CLIENT", "STATEMENT" },
+    alignment = "<><><<",
     row = function(entry)
       local state, statement =
         entry.running and "running" or entry.leaked and "leaked" or entry.state,
@@ -283,12 +234,12 @@ local function add_lists(lines, parts, height)
     if rows > 0 then
       lines[#lines + 1] = { text = "" }
       local entries = totals.top(one.entries, rows, one.list.order)
-      append(lines, tabulate(one.list.headings, tables.map(entries, one.list.row)))
+      append(lines, tabulate(one.list.headings, one.list.alignment, tables.map(entries, one.list.row)))
     end
   end
 end
 
----@param servers cistern.Watched[]
+---@param servers cistern.top.Server[]
 ---@return string[] the names of their pools
 function screen.pools(servers)
   local found = {}
@@ -301,7 +252,7 @@ function screen.pools(servers)
 end
 
 ---What is wrong with the servers themselves.
----@param servers cistern.Watched[]
+---@param servers cistern.top.Server[]
 ---@return cistern.Line[]
 function screen.troubles(servers)
   local lines = {}
@@ -322,7 +273,7 @@ end
 
 ---Adds the view of one pool to `lines`, up to `height` in all.
 ---@param lines cistern.Line[]
----@param servers cistern.Watched[]
+---@param servers cistern.top.Server[]
 ---@param name string
 ---@param width integer
 ---@param height integer
@@ -346,7 +297,7 @@ end
 ---@param colored boolean
 ---@return string
 function screen.render(line, width, colored)
-  local words = cut(line.text:gsub(" +$", ""), width)
+  local words = terminal.cut(line.text:gsub(" +$", ""), width)
   return colored and line.style and ("\27[%sm%s\27[0m"):format(STYLES[line.style], words) or words
 end
 
