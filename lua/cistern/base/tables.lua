@@ -24,6 +24,18 @@ function tables.merge(under, over)
   return merged
 end
 
+---A new table with only these fields.
+---@param from table
+---@param keys string[]
+---@return table
+function tables.pick(from, keys)
+  local picked = {}
+  for _, key in ipairs(keys) do
+    picked[key] = from[key]
+  end
+  return picked
+end
+
 ---@generic A, B
 ---@param list A[]
 ---@param convert fun(item: A): B

@@ -2,9 +2,10 @@
 local agent = require "cistern.monitor.agent"
 local core = require "cistern.core"
 local fail = require "cistern.base.fail"
+local fleet = require "cistern.fleet"
 local logger = require "cistern.monitor.logger"
 local loops = require "cistern.loops"
-local orders = require "cistern.monitor.orders"
+local order_log = require "cistern.monitor.order_log"
 local pools = require "cistern.pool"
 local schema = require "cistern.base.schema"
 local store = require "cistern.monitor.store"
@@ -183,7 +184,7 @@ local function read_order(action, fields, snapshots)
     return nil, owner
   end
   order.action, order.pool, order.announcer = action, name, owner.pid
-  local widest = orders.KINDS[action] and owner.has_budget and "fleet" or "server"
+  local widest = order_log.KINDS[action] and owner.has_budget and "fleet" or "server"
   order.scope = order.scope or widest
   if order.scope ~= "server" and order.scope ~= widest then
     return nil, ("scope must be server, or fleet for a pool with a budget, not '%s'"):format(order.scope)
@@ -193,10 +194,9 @@ local function read_order(action, fields, snapshots)
 end
 
 local function send_to_fleet(pool, order)
-  local fleet = require "cistern.fleet"
   if not pool then
     return nil, "the worker that took the request does not have the pool open"
-  elseif orders.KINDS[order.action] == "flow" then
+  elseif order_log.KINDS[order.action] == "flow" then
     return fleet.pause(pool, order.action == "pause")
   end
   local sizes = order.duration and { min = order.min, max = order.max }
@@ -204,7 +204,7 @@ local function send_to_fleet(pool, order)
 end
 
 local function count_members(_, pool, order)
-  local progress = require("cistern.fleet").progress(pool, order.fleet_order)
+  local progress = fleet.progress(pool, order.fleet_order)
   if progress then
     store.set(("progress:%d"):format(order.number), progress, PROGRESS_LIFE)
   end
@@ -287,11 +287,11 @@ function actions.run(action, fields, by)
     end
   end
   order.time, order.at = store.time(), core.now()
-  if not orders.add(order) then
+  if not order_log.add(order) then
     return fail("unavailable", "the order could not be stored: is lua_shared_dict cistern full?")
   end
   if pool then
-    orders.announce(pool, order)
+    order_log.announce(pool, order)
   end
   logger.action(order)
   if order.scope == "fleet" then

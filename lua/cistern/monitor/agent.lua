@@ -3,9 +3,9 @@
 local core = require "cistern.core"
 local history = require "cistern.monitor.history"
 local loops = require "cistern.loops"
-local orders = require "cistern.monitor.orders"
+local order_log = require "cistern.monitor.order_log"
 local pools = require "cistern.pool"
-local roster = require "cistern.monitor.roster"
+local processes = require "cistern.monitor.processes"
 local snapshot = require "cistern.monitor.snapshot"
 local store = require "cistern.monitor.store"
 local totals = require "cistern.monitor.totals"
@@ -36,9 +36,9 @@ end
 local function publish()
   local asked, asked_lists, second = store.get "asked", store.get "asked for lists", math.floor(store.time())
   local new_second = second ~= last_second
-  orders.follow(this.pid)
+  order_log.follow(this.pid)
   local taken = totals.add(snapshot.take(new_second), this)
-  taken.at, taken.outcomes = core.now(), orders.outcomes
+  taken.at, taken.outcomes = core.now(), order_log.outcomes
   store.set("process:" .. this.id, taken)
   if asked_lists ~= listed then
     store.set("lists:" .. this.id, snapshot.lists(), LISTS_LIFE)
@@ -49,7 +49,7 @@ local function publish()
   answered, listed, last_second = asked, asked_lists, second
 
   if new_second and this.state == "running" and store.claim("second:" .. second, 2) then
-    history.record(second, totals.of(roster.read(), "pools"))
+    history.record(second, totals.of(processes.read(), "pools"))
     store.sweep()
   end
 end
@@ -103,10 +103,10 @@ end
 
 ---Every process's snapshot as it was last published, within the last second.
 ---@return cistern.Snapshot[]
-function agent.glance()
+function agent.last_published()
   agent.start()
   publish_if_due()
-  return roster.read()
+  return processes.read()
 end
 
 ---Has every process follow its orders and publish afresh, so that the totals hold all that came before.
@@ -126,7 +126,7 @@ function agent.gather(with_lists)
     end
     return not ids[1]
   end)
-  return roster.read()
+  return processes.read()
 end
 
 ---@return integer warm how many workers have warmed up at least once

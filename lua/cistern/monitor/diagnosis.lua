@@ -14,7 +14,7 @@ local function connections(count)
 end
 
 -- The busiest client is no culprit if it also does most of the work.
-local function hoarder(pool)
+local function dominant_client(pool)
   local client = pool.clients[1]
   local share = client and client.name ~= "" and pool.busy > 0 and client.busy / pool.busy or 0
   return share >= 0.5 and share >= 2 * client.acquired / math.max(pool.acquired, 1) and client
@@ -32,7 +32,7 @@ local function long_holds(pool)
 end
 
 local function explain_waiting(pool, level, symptom)
-  local client, stuck, unused = hoarder(pool), long_holds(pool)
+  local client, stuck, unused = dominant_client(pool), long_holds(pool)
   local now, usual = pool.recent.query_p50, totals.quantile(pool.query.buckets, 0.5)
   local half = math.max(pool.busy / 2, 1)
   if client then

@@ -4,6 +4,7 @@ local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local json = require "cistern.output.json"
 local schema = require "cistern.base.schema"
+local tables = require "cistern.base.tables"
 local write_to_log = require "cistern.output.log"
 
 local logger = {}
@@ -58,10 +59,8 @@ end
 ---An action is logged whether or not a logger was set up.
 ---@param order cistern.Order
 function logger.action(order)
-  local event = { event = "action" }
-  for _, name in ipairs { "time", "pool", "action", "summary", "scope", "by", "reason" } do
-    event[name] = order[name]
-  end
+  local event = tables.pick(order, { "time", "pool", "action", "summary", "scope", "by", "reason" })
+  event.event = "action"
   log(write_to_log, event)
 end
 

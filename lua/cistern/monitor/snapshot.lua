@@ -2,9 +2,11 @@
 local core = require "cistern.core"
 local json = require "cistern.output.json"
 local loops = require "cistern.loops"
+local metrics = require "cistern.monitor.metrics"
 local pools = require "cistern.pool"
 local totals = require "cistern.monitor.totals"
 local unicode = require "cistern.output.unicode"
+local worker_pools = require "cistern.workers"
 
 ---@class cistern.Snapshot
 ---@field counters { pools: table<string, table>, worker_pools: table<string, table> } they outlive the process
@@ -24,35 +26,11 @@ local snapshot = {}
 local KEPT_EVENTS, KEPT_CONNECTIONS, KEPT_STATEMENTS = 32, 128, 20
 local SHORTEST_INTERVAL = 0.5
 
-local function words(list)
-  local result = {}
-  for word in list:gmatch "%S+" do
-    result[#result + 1] = word
-  end
-  return result
-end
-
-local GAUGES = words [[min max limit total idle busy connecting closing waiting max_waiting left_behind
-  leaked oldest_wait override_left paused down last_error]]
-local COUNTERS =
-  words [[arrivals acquired released timeouts rejected opened closed connect_errors queries errors
-  query_timeouts cancels resets shared leaks resizes policy_errors cache_hits cache_misses cache_evictions
-  events_dropped hook_errors busy_seconds open_seconds closed_by]]
-local HISTOGRAMS = words "wait hold query connect"
-local CLIENT_GAUGES = words "busy waiting"
-local CLIENT_COUNTERS = words "acquired timeouts rejected violations wait_seconds hold_seconds"
-local WORKER_GAUGES = words "min max limit queue threads active idle queued scheduled oldest_wait"
-local WORKER_COUNTERS = words [[submitted completed failed cancelled rejected caller_ran threads_started
-  thread_errors replaced events_dropped wait_seconds run_seconds]]
-local RATES = {
-  arrival_rate = "arrivals",
-  throughput = "released",
-  query_rate = "queries",
-  timeout_rate = "timeouts",
-  rejection_rate = "rejected",
-  error_rate = "errors",
-  busy = "busy_seconds",
-}
+local fields = metrics.fields
+local GAUGES, COUNTERS = fields(metrics.POOL, "gauge"), fields(metrics.POOL, "counter")
+local HISTOGRAMS = fields(metrics.POOL, "histogram")
+local CLIENT_GAUGES, CLIENT_COUNTERS = fields(metrics.CLIENT, "gauge"), fields(metrics.CLIENT, "counter")
+local WORKER_GAUGES, WORKER_COUNTERS = fields(metrics.WORKERS, "gauge"), fields(metrics.WORKERS, "counter")
 
 local function pick(from, names)
   local picked = {}
@@ -63,7 +41,7 @@ local function pick(from, names)
   return json.tidy(picked)
 end
 
----@class cistern.Watch what is remembered of one pool between snapshots
+---@class cistern.PoolMemory what is remembered of one pool between snapshots
 ---@field events cistern.core.Events
 ---@field leak table[]
 ---@field resize table[]
@@ -72,29 +50,29 @@ end
 ---@field recent? table
 ---@field order? integer the last one that was carried out
 
----@type table<cistern.Pool, cistern.Watch>
-local watches = setmetatable({}, { __mode = "k" })
+---@type table<cistern.Pool, cistern.PoolMemory>
+local memories = setmetatable({}, { __mode = "k" })
 
 ---A queue of its own, in place of hooks, leaves the pool's calls with nothing to deliver.
 ---@param pool cistern.Pool
----@return cistern.Watch
-function snapshot.watch(pool)
-  if not watches[pool] then
+---@return cistern.PoolMemory
+function snapshot.memory_of(pool)
+  if not memories[pool] then
     local events, mask = core.subscribe(pool.handle), 0
     for index, name in ipairs(core.event_names) do
       mask = mask + ((name == "leak" or name == "resize") and 2 ^ (index - 1) or 0)
     end
     events:select(mask)
-    watches[pool] = { events = events, leak = {}, resize = {} }
+    memories[pool] = { events = events, leak = {}, resize = {} }
   end
-  return watches[pool]
+  return memories[pool]
 end
 
-local function read_events(watch)
-  for name, event in watch.events.next, watch.events do
+local function read_events(memory)
+  for name, event in memory.events.next, memory.events do
     -- The policy keeps a list of its own, which also has the decisions of a dry run.
     if event.source ~= "policy" then
-      local list = watch[name]
+      local list = memory[name]
       list[#list + 1] = event
       if #list > KEPT_EVENTS then
         table.remove(list, 1)
@@ -105,7 +83,7 @@ end
 
 local function between(before, after, interval)
   local recent = { rates = {}, wait = {}, query = {} }
-  for rate, counter in pairs(RATES) do
+  for rate, counter in pairs(metrics.RATES) do
     recent.rates[rate] = totals.round(math.max(0, after[counter] - before[counter]) / interval)
   end
   for _, name in ipairs { "wait", "query" } do
@@ -117,15 +95,15 @@ local function between(before, after, interval)
 end
 
 local function read_pool(pool, new_interval)
-  local watch, stats, now = snapshot.watch(pool), pool:stats(), core.now()
-  read_events(watch)
-  if not watch.before or new_interval and now - watch.before_at >= SHORTEST_INTERVAL then
-    watch.recent = between(watch.before or stats, stats, watch.before and now - watch.before_at or 1)
-    watch.before, watch.before_at = stats, now
+  local memory, stats, now = snapshot.memory_of(pool), pool:stats(), core.now()
+  read_events(memory)
+  if not memory.before or new_interval and now - memory.before_at >= SHORTEST_INTERVAL then
+    memory.recent = between(memory.before or stats, stats, memory.before and now - memory.before_at or 1)
+    memory.before, memory.before_at = stats, now
   end
 
   local gauges, counters = pick(stats, GAUGES), pick(stats, COUNTERS)
-  gauges.recent, gauges.cold, gauges.processes = watch.recent, not stats.warmed, 1
+  gauges.recent, gauges.cold, gauges.processes = memory.recent, not stats.warmed, 1
   gauges.fleet = stats.fleet
     and { members = stats.fleet.members, budget = stats.fleet.total, share = stats.fleet.share }
   gauges.policy = stats.policy
@@ -174,7 +152,7 @@ function snapshot.take(new_interval)
     name = unicode.valid(name)
     gauges.pools[name], counters.pools[name] = read_pool(pool, new_interval)
   end
-  for _, workers in pairs(counted("worker_pools", require("cistern.workers").list())) do
+  for _, workers in pairs(counted("worker_pools", worker_pools.list())) do
     local name, stats = unicode.valid(workers.name), workers:stats()
     gauges.worker_pools[name] = pick(stats, WORKER_GAUGES)
     counters.worker_pools[name] = pick(stats, WORKER_COUNTERS)
@@ -194,12 +172,12 @@ local function notable_statements(pool)
   return list
 end
 
-local function decisions(pool, watch)
+local function decisions(pool, memory)
   local list = pool:decisions()
   for _, decision in ipairs(list) do
     decision.source = "policy"
   end
-  for _, resize in ipairs(watch.resize) do
+  for _, resize in ipairs(memory.resize) do
     list[#list + 1] = resize
   end
   return totals.top(list, KEPT_EVENTS, "time")
@@ -210,12 +188,12 @@ end
 function snapshot.lists()
   local lists = {}
   for name, pool in pairs(pools.open) do
-    local watch = snapshot.watch(pool)
+    local memory = snapshot.memory_of(pool)
     lists[unicode.valid(name)] = json.tidy {
       connections = totals.top(pool:connections(), KEPT_CONNECTIONS, "held_for", "id"),
       statements = notable_statements(pool),
-      decisions = decisions(pool, watch),
-      recent_leaks = watch.leak,
+      decisions = decisions(pool, memory),
+      recent_leaks = memory.leak,
       windows = pool:windows(),
     }
   end

@@ -6,7 +6,8 @@ local core = require "cistern.core"
 local diagnose = require "cistern.monitor.diagnosis"
 local history = require "cistern.monitor.history"
 local loops = require "cistern.loops"
-local orders = require "cistern.monitor.orders"
+local metrics = require "cistern.monitor.metrics"
+local order_log = require "cistern.monitor.order_log"
 local store = require "cistern.monitor.store"
 local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
@@ -14,6 +15,7 @@ local totals = require "cistern.monitor.totals"
 local status = {}
 
 local VERSION = 1
+local HISTOGRAMS = metrics.fields(metrics.POOL, "histogram")
 local MOST = { clients = 100, connections = 256, statements = 100, decisions = 128, recent_leaks = 32 }
 
 ---@class cistern.MonitorView
@@ -82,11 +84,11 @@ local function conceal(fields)
 end
 
 local function list_actions(name, snapshots)
-  local listed, list, followed = orders.list(), {}, {}
+  local listed, list, followed = order_log.list(), {}, {}
   for _, order in ipairs(totals.top(listed, #listed, "number")) do
     if order.pool == name then
-      if order.scope == "fleet" and not followed[orders.KINDS[order.action]] then
-        followed[orders.KINDS[order.action]] = true
+      if order.scope == "fleet" and not followed[order_log.KINDS[order.action]] then
+        followed[order_log.KINDS[order.action]] = true
         actions.follow_up(order)
       end
       list[#list + 1] = actions.report(order, snapshots)
@@ -103,10 +105,9 @@ local function list_workers(snapshots)
       worker.silent_for = totals.round(math.max(0, core.now() - snapshot.at))
       for index, name in ipairs(tables.keys(snapshot.gauges.pools)) do
         local pool = snapshot.gauges.pools[name]
-        worker.pools[index] = { name = name, throughput = pool.recent.rates.throughput }
-        for _, field in ipairs { "min", "max", "total", "busy", "waiting" } do
-          worker.pools[index][field] = pool[field]
-        end
+        local shown = tables.pick(pool, { "min", "max", "total", "busy", "waiting" })
+        shown.name, shown.throughput = name, pool.recent.rates.throughput
+        worker.pools[index] = shown
       end
       list[#list + 1] = worker
     end
@@ -141,7 +142,7 @@ function status.document(view)
     add_lists(pool, lists, draining)
     pool.actions = list_actions(name, all)
     pool.diagnosis = diagnose(pool)
-    for _, kind in ipairs { "wait", "hold", "query", "connect" } do
+    for _, kind in ipairs(HISTOGRAMS) do
       local times = pool[kind]
       times.p50, times.p99 = totals.quantile(times.buckets, 0.5), totals.quantile(times.buckets, 0.99)
       times.buckets = nil
@@ -172,7 +173,7 @@ end
 ---@return { ready: boolean, workers: integer, warmed: integer, database: "up"|"down", down: string[] }
 function status.readiness()
   local down = {}
-  local pools = totals.of(agent.glance(), "pools")
+  local pools = totals.of(agent.last_published(), "pools")
   for _, name in ipairs(tables.keys(pools)) do
     down[#down + 1] = pools[name].down and name or nil
   end

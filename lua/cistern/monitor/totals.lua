@@ -1,18 +1,9 @@
 -- Adding up the figures of several processes, and reading the sums.
 local core = require "cistern.core"
+local metrics = require "cistern.monitor.metrics"
+local tables = require "cistern.base.tables"
 
 local totals = {}
-
--- Of these, the total is the largest.
-local LARGEST = {
-  oldest_wait = true,
-  override_left = true,
-  slowest = true,
-  members = true,
-  budget = true,
-  loaded_at = true,
-  interval = true,
-}
 
 ---Adds `figures` to `sum`, at every depth. A flag is set if any sets it, and the first text stays.
 ---@param sum table
@@ -24,7 +15,7 @@ function totals.add(sum, figures)
     if type(value) == "table" then
       sum[key] = totals.add(before or {}, value)
     elseif type(value) == "number" and before then
-      sum[key] = LARGEST[key] and math.max(before, value) or before + value
+      sum[key] = metrics.LARGEST[key] and math.max(before, value) or before + value
     else
       sum[key] = before or value
     end
@@ -84,10 +75,8 @@ end
 ---@return table
 function totals.point(pool, time)
   local recent = pool.recent
-  local point = { time = time }
-  for _, name in ipairs { "min", "max", "limit", "total", "waiting" } do
-    point[name] = pool[name]
-  end
+  local point = tables.pick(pool, { "min", "max", "limit", "total", "waiting" })
+  point.time = time
   for name, rate in pairs(recent.rates) do
     point[name] = math.floor(rate * 100 + 0.5) / 100
   end

@@ -41,16 +41,16 @@ postgres.defaults = {}
 local reached = setmetatable({}, { __mode = "k" })
 
 -- Where the last failure is kept for code that never sees the object, such as a Lapis error handler.
-local surroundings = session.surroundings
+local context = session.context
 
 local function failed(self, message, code, details)
   self.failure = { message = values.message(message, details), code = code, details = details or {} }
-  surroundings().cistern_pgmoon_failure = self.failure
+  context().cistern_pgmoon_failure = self.failure
   return nil, self.failure.message
 end
 
 local function succeeded(self)
-  self.failure, surroundings().cistern_pgmoon_failure = nil, nil
+  self.failure, context().cistern_pgmoon_failure = nil, nil
 end
 
 local function describe(failure)
@@ -65,7 +65,7 @@ end
 ---@return string? message
 ---@return table? details
 function postgres.last_error()
-  return describe(surroundings().cistern_pgmoon_failure)
+  return describe(context().cistern_pgmoon_failure)
 end
 
 ---Why the last call failed, if it did. A ROLLBACK does not clear it.

@@ -14,7 +14,7 @@ local values = require "cistern.pgmoon.values"
 ---@field turn? cistern.core.Signal raised as each statement ends
 ---@field loose? boolean it is pinned only for state that a statement's text shows
 ---@field lost? cistern.pgmoon.Reply the answer to each statement of a transaction that has no connection
----@field request? table the surroundings of the last pin or loss
+---@field request? table the context of the last pin or loss
 
 ---@class cistern.pgmoon.Reply
 ---@field parts? cistern.Result[] of the statements that succeeded
@@ -33,7 +33,7 @@ local outside_requests = {}
 
 ---A table that belongs to the present nginx request, or else to the Lua state.
 ---@return table
-function session.surroundings()
+function session.context()
   return loops.in_nginx and ngx.get_phase() ~= "init" and ngx.ctx or outside_requests
 end
 
@@ -61,7 +61,7 @@ function session.of(pg)
   if not loops.in_nginx then
     return pg.state
   end
-  local place = session.surroundings()
+  local place = session.context()
   local sessions = place.cistern_pgmoon_sessions or setmetatable({}, WEAK_KEYS)
   if not sessions[pg] then
     place.cistern_pgmoon_sessions, sessions[pg] = sessions, carried_over(pg) or {}
@@ -129,11 +129,11 @@ end
 
 -- A pinned connection that was lost stays pinned. Otherwise the rest of its transaction would run on another,
 -- and commit statement by statement.
-local function settle(state, conn)
+local function pin_or_release(state, conn)
   local status = conn:state()
   local open = status == "transaction" or status == "failed"
-  local settled = open or status == "idle"
-  local shown = settled and core.shows_session_state(conn.target)
+  local is_known = open or status == "idle"
+  local shown = is_known and core.shows_session_state(conn.target)
   local stateful = shown or status == "idle" and not state.loose and conn:has_session_state()
   if conn ~= state.conn and (state.conn or not (open or stateful)) then
     conn:release()
@@ -142,9 +142,9 @@ local function settle(state, conn)
     if not state.conn then
       core.keep(conn.target)
     end
-    state.conn, state.stateful, state.request = conn, state.stateful or stateful, session.surroundings()
+    state.conn, state.stateful, state.request = conn, state.stateful or stateful, session.context()
     state.exclusive = open or shown
-  elseif settled then
+  elseif is_known then
     session.unpin(state)
   end
   return true
@@ -153,7 +153,7 @@ end
 -- The end of a lost transaction, or the start of another, lets the session go on.
 local function refusal(state, text)
   local lost = state.lost
-  if not lost or state.request ~= session.surroundings() then
+  if not lost or state.request ~= session.context() then
     return nil
   end
   local first, opens = sql.boundary(text)
@@ -162,7 +162,7 @@ local function refusal(state, text)
   end
   state.lost = nil
   -- A BEGIN that timed out may have run all the same.
-  if state.conn and state.conn:settled_state() ~= "idle" then
+  if state.conn and state.conn:await_state() ~= "idle" then
     state.conn:query "rollback"
   end
   return first == "commits" and lost or nil
@@ -209,7 +209,7 @@ local function lease_and_run(pg, state, source, verb, text, ...)
   if state.turn then
     state.turn:raise()
   end
-  if not settle(state, conn) then
+  if not pin_or_release(state, conn) then
     return {
       message = "two coroutines opened a transaction or changed the session at once, on one pgmoon object",
       code = "invalid",
@@ -229,7 +229,7 @@ end
 function session.note_unsent(state, text, message, code)
   if select(2, sql.boundary(text)) and not (state.conn and state.conn:state() == "gone") then
     lose(state, ("its BEGIN failed (%s)"):format(message), code)
-    state.request = session.surroundings()
+    state.request = session.context()
   end
 end
 

@@ -82,8 +82,8 @@ function Adaptive:continue_search(s)
     if upheld and started.surprise then
       self.normal:excuse(started.surprise)
     end
-    self.patience = upheld and self.settled and min(self.patience * 2, 60) or 3
-    self.ceiling, self.settled = search.capped and search.size or nil, true
+    self.patience = upheld and self.converged and min(self.patience * 2, 60) or 3
+    self.ceiling, self.converged = search.capped and search.size or nil, true
     self.search, self.searched, self.block, self.busy = nil, s.time, meter(), nil
     self.peak = demand.recent_peak(self.shrink_after, self.size)
     self.normal:reset(search.last)
@@ -103,7 +103,7 @@ end
 
 -- Growth that follows demand is an experiment too.
 function Adaptive:learn_from_growth(block)
-  if not self.saturated or self.settled then
+  if not self.saturated or self.converged then
     self.clean = nil
   elseif not block.opening then
     local from, to, gain = block:since(self.clean or block)
@@ -119,7 +119,7 @@ function Adaptive:react_to_change(s, block, least_doubt)
   local surprise = abs(log(block:hold()) - self.normal.hold)
   if not self.loaded then
     self.curves:doubt(surprise)
-    self.ceiling, self.settled = nil, false
+    self.ceiling, self.converged = nil, false
     return self.normal:reset(block)
   end
   local from, to, gain = block:since(self.normal.block)
@@ -129,7 +129,7 @@ function Adaptive:react_to_change(s, block, least_doubt)
   self.curves:doubt(max(surprise, least_doubt))
   local collapsed = block:hold() > 0.25 and block:throughput() < self.normal.block:throughput() / 2
   self:start_search(s, block, {
-    surprise = self.settled and surprise or nil,
+    surprise = self.converged and surprise or nil,
     stride = surprise > log(2) and 4 or 2,
     first = collapsed and max(ceil(min(self.size, block:concurrency()) / 4), self.lowest) or nil,
     reason = ("hold time moved to %.3g ms"):format(block:hold() * 1000),
@@ -148,11 +148,11 @@ function Adaptive:follow_demand(s, block, blocked, may_grow)
       min(sizing.clamp(offered, size * 2, size * 4), ceiling),
       "callers wait, and hold time is steady"
     )
-    self.settled = self.settled and self.size == size
+    self.converged = self.converged and self.size == size
   elseif may_grow and size < self.busy + 0.75 * sqrt(self.busy) and size < ceiling then
     self:resize(min(needed, ceiling), "%.1f connections are busy", self.busy)
   elseif peak <= size * 0.75 or peak <= self.lowest and self.busy < 0.25 * size then
-    self.ceiling, self.settled = nil, false
+    self.ceiling, self.converged = nil, false
     self:resize(ceil(peak), "only %.1f connections are busy", self.busy)
   end
 end
@@ -163,7 +163,7 @@ function Adaptive:recheck_if_due(s)
   local turn = floor((s.time + s.interval / 2) / self.recheck)
   local due = self.turn and turn ~= self.turn and s.time - self.searched > self.recheck / 4
   self.turn = turn
-  if due and self.loaded and (self.settled or self.ceiling) then
+  if due and self.loaded and (self.converged or self.ceiling) then
     self.curves:doubt(0.2)
     self:start_search(s, self.normal.block, { routine = turn % 2 == 0 and 1 or -1, stride = 1.4 })
   end
@@ -179,7 +179,7 @@ function Adaptive:take_block(s, block)
   if not self.normal.block then
     return self.normal:reset(block)
   end
-  local changed, may_grow = self.normal:assess(block, self.size, self.saturated, self.settled)
+  local changed, may_grow = self.normal:assess(block, self.size, self.saturated, self.converged)
   self.loaded = self:is_loaded(s, block)
   self:learn_from_growth(block)
   local cannot_grow = not self.saturated or self.size >= min(self.ceiling or math.huge, self.highest)
@@ -187,12 +187,12 @@ function Adaptive:take_block(s, block)
     self:react_to_change(s, block, 0.05)
   elseif
     self.loaded
-    and self.settled
+    and self.converged
     and self.normal:has_hints()
     and s.time - self.searched > self.patience
   then
     self:react_to_change(s, block, 0.2)
-  elseif self.loaded and not self.settled and cannot_grow and not block.opening then
+  elseif self.loaded and not self.converged and cannot_grow and not block.opening then
     self:start_search(s, block, { stride = 2 })
   else
     self:follow_demand(s, block, self.saturated, may_grow)
@@ -210,8 +210,8 @@ function Adaptive:step(s)
     self.block = self.silence > 0 and self.block or meter()
     return
   end
-  self.normal:watch_peers()
-  if not self.settled and self.block:pressed() then
+  self.normal:count_peers_if_due()
+  if not self.converged and self.block:pressed() then
     host.count_peers()
   end
   if self.search then
@@ -244,7 +244,7 @@ local function new_state(o, s)
     silence = 0,
     normal = new_baseline(),
     curves = new_curves(),
-    settled = false,
+    converged = false,
     patience = 3,
     searched = s.time,
   }, Adaptive)

@@ -29,7 +29,7 @@ local AVERAGED = 20 -- the first blocks, which refine the baseline
 ---@field private shifts integer blocks in a row with a fleet of another size; negative if smaller
 ---@field private seen integer
 ---@field private hints integer
----@field private watching? boolean
+---@field private peers_due? boolean
 local Baseline = {}
 Baseline.__index = Baseline
 
@@ -38,7 +38,7 @@ local function in_a_row(count, sign)
 end
 
 function Baseline:forget_signs()
-  self.strikes, self.hints, self.shifts, self.previous, self.watching = 0, 0, 0, nil, false
+  self.strikes, self.hints, self.shifts, self.previous, self.peers_due = 0, 0, 0, nil, false
 end
 
 ---@param measured? cistern.Meter
@@ -76,8 +76,8 @@ function Baseline:has_captive_callers(block)
 end
 
 ---Call it on every run: while hold time is off, the other processes may be the cause.
-function Baseline:watch_peers()
-  if self.watching then
+function Baseline:count_peers_if_due()
+  if self.peers_due then
     host.count_peers()
   end
 end
@@ -117,7 +117,7 @@ function Baseline:note_variation(block)
   end
 end
 
--- Whether the other processes have settled on new sizes. Their experiments come and go too soon to count.
+-- Whether the other processes have moved to new sizes. Their experiments come and go too soon to count.
 function Baseline:has_fleet_shifted(block, moved)
   local fleet = block:fleet_concurrency()
   self.fleet, self.seen = self.fleet or fleet, self.seen + 1
@@ -125,7 +125,7 @@ function Baseline:has_fleet_shifted(block, moved)
     local shift = log(fleet / self.fleet)
     self.shifts = abs(shift) > SHIFTED and in_a_row(self.shifts, shift > 0 and 1 or -1) or 0
   end
-  self.watching = moved or self.shifts ~= 0 or self.seen % LOOK_EVERY == 0
+  self.peers_due = moved or self.shifts ~= 0 or self.seen % LOOK_EVERY == 0
   return abs(self.shifts) >= 2
 end
 
@@ -140,20 +140,20 @@ end
 ---@param block cistern.Meter
 ---@param size integer
 ---@param blocked boolean whether the pool was full, with a queue
----@param settled boolean whether a search has found this size
+---@param converged boolean whether a search has found this size
 ---@return boolean changed
 ---@return boolean may_grow without an experiment
-function Baseline:assess(block, size, blocked, settled)
+function Baseline:assess(block, size, blocked, converged)
   self:note_variation(block)
   self.swing = self.swing * math.exp(-block.seconds / SWING_MEMORY)
   local deviation, noise = log(block:hold()) - self.hold, max(self.jitter, 1 / sqrt(block.done))
   local slower = deviation > SLOWER + noise
   local unusual = abs(deviation) > max(CHANGED, 2.5 * noise, self.swing + noise)
-    or blocked and slower and not settled
+    or blocked and slower and not converged
   local moved = abs(deviation) > max(HINT, noise, self.swing)
   local reshaped = abs(block:skew() - self.skew) > max(SKEW_HINT, noise, 1.5 / sqrt(block.done))
-  self.watching = false
-  local shifted = settled and self:has_fleet_shifted(block, moved)
+  self.peers_due = false
+  local shifted = converged and self:has_fleet_shifted(block, moved)
 
   self.strikes = unusual and in_a_row(self.strikes, deviation > 0 and 1 or -1) or 0
   self.hints = (moved or reshaped) and min(self.hints + 1, HINTS + 1) or max(self.hints - 2, 0)
@@ -164,7 +164,7 @@ function Baseline:assess(block, size, blocked, settled)
   if not (unusual or self.blocks >= 3 and (moved or reshaped)) then
     self:refine(block, size)
   end
-  local clear = abs(deviation) > log(2) + noise + self.swing / 2 or not settled
+  local clear = abs(deviation) > log(2) + noise + self.swing / 2 or not converged
   return shifted or abs(self.strikes) >= (clear and 2 or 4), not slower
 end
 

@@ -167,8 +167,8 @@ function Search:start_slot(s, lowest, highest)
   local slot = floor(now / self.length)
   self.ends, self.steady, self.latest = (slot + 1) * self.length, nil, nil
   local other = self:challenger(lowest, highest)
-  local settled = self.running == self.size and self.slots > 0
-  self.done = not other and settled and self.rests >= (self.scale > 1 and 2 or 0) or self.slots >= MOST_SLOTS
+  local at_best = self.running == self.size and self.slots > 0
+  self.done = not other and at_best and self.rests >= (self.scale > 1 and 2 or 0) or self.slots >= MOST_SLOTS
   self.rests = other and 0 or self.rests + 1
   local low, high = min(self.size, other or self.size), max(self.size, other or self.size)
   local goes_up = slot % 2 == 1

@@ -46,7 +46,7 @@ function Connection:has_session_state()
 end
 
 -- After a timeout the state is known only once the cancel is over, which an empty statement waits for.
-function Connection:settled_state()
+function Connection:await_state()
   if self:state() == "busy" and not self.stream_open then
     self:query ""
   end

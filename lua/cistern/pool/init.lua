@@ -15,7 +15,7 @@ local request = require "cistern.query.request"
 local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
 local types = require "cistern.values.types"
-local violations = require "cistern.pool.violations"
+local violation_log = require "cistern.pool.violation_log"
 
 local CLOSE, CLOSE_TIMEOUT = { timeout = schema.unless(false, schema.duration) }, 5
 
@@ -88,7 +88,7 @@ local function commit(pool, changes, given)
   if changes.choose_loop then
     changes.choose_loop(pool.name)
   end
-  violations.log_if_asked(pool, unless_off(given.clients))
+  violation_log.attach_if_asked(pool, unless_off(given.clients))
 end
 
 ---@param given? table

@@ -1,19 +1,11 @@
 -- A user's table of pool options, as the core takes it.
 local core = require "cistern.core"
 local fail = require "cistern.base.fail"
+local policy = require "cistern.pool.policy"
 local tables = require "cistern.base.tables"
 
 -- Those that the Lua layer deals with itself.
-local OWN = {
-  policy = true,
-  policy_interval = true,
-  policy_params = true,
-  on_bad_policy = true,
-  dry_run = true,
-  workers = true,
-  types = true,
-  loop = true,
-}
+local OWN = tables.merge(policy.OPTIONS, { types = true, loop = true })
 
 -- The core would take `false` for a host or a password of that name.
 local TEXT = { url = true, host = true, port = true, database = true, user = true, password = true }
@@ -70,12 +62,7 @@ end
 
 local SETTERS = { clients = set_clients, budget = set_budget }
 
-local NAMES = tables.keys(core.pool_options())
-for _, names in ipairs { SETTERS, OWN } do
-  for _, name in ipairs(tables.keys(names)) do
-    NAMES[#NAMES + 1] = name
-  end
-end
+local NAMES = tables.keys(tables.merge(core.pool_options(), tables.merge(SETTERS, OWN)))
 
 -- The core puts a misspelling of its own names right, and hides a key that could hold a password.
 local function set_plain(options, name, value)

@@ -2,20 +2,12 @@
 local core = require "cistern.core"
 local fail = require "cistern.base.fail"
 local literal = require "cistern.policy.literal"
+local schema = require "cistern.base.schema"
 
 local policy = {}
 
 -- That of cistern_policy_status, less the directory that may be put before it.
 local LONGEST_PATH = 2048
-
-local DEFAULTS = {
-  policy = false,
-  policy_interval = "auto",
-  policy_params = false,
-  on_bad_policy = "error",
-  dry_run = false,
-  workers = false,
-}
 
 local function resolve(path)
   local ngx = rawget(_G, "ngx")
@@ -25,77 +17,68 @@ local function resolve(path)
   return path
 end
 
--- Each reads one option into the plan, or returns what is wrong with it.
-local READERS = {}
-
-function READERS.policy(plan, value)
-  if value ~= false and (type(value) ~= "string" or value == "" or value:find("%z")) then
-    return "policy must be the path of a script, or false; the script runs in a Lua state of its own"
+local function script_path(_, value)
+  if type(value) ~= "string" or value == "" or value:find("%z") then
+    return nil, "policy must be the path of a script, or false; the script runs in a Lua state of its own"
+  elseif #resolve(value) > LONGEST_PATH then
+    return nil, "the policy's path is too long"
   end
-  plan.path = value and resolve(value)
-  if value and #plan.path > LONGEST_PATH then
-    return "the policy's path is too long"
-  end
+  return resolve(value)
 end
 
-function READERS.policy_interval(plan, value)
-  local usable = value ~= "auto" and (type(value) == "string" or type(value) == "number")
-  plan.interval = usable and core.duration("policy_interval", value) or 0
-  if value ~= "auto" and not (plan.interval >= 0.001 and plan.interval <= 86400) then
-    return ('policy_interval must be "auto" or a duration from 1 ms to a day, not %s'):format(tostring(value))
+local function params(name, value)
+  local given, problem = schema.table(name, value)
+  if not given then
+    return nil, problem
   end
+  return literal(given, name)
 end
 
-function READERS.policy_params(plan, value)
-  if type(value) ~= "table" then
-    plan.params = false
-    return value and "policy_params must be a table, not a " .. type(value) or nil
-  end
-  local problem
-  plan.params, problem = literal(value, "policy_params")
-  return problem
-end
+local interval = schema.duration_within(0.001, 86400, '"auto" or a duration from 1 ms to a day')
 
-function READERS.on_bad_policy(plan, value)
-  plan.fallback = value == "fallback"
-  if value ~= "fallback" and value ~= "error" then
-    return ('on_bad_policy must be "error" or "fallback", not %s'):format(tostring(value))
-  end
-end
+local workers = schema.where("a worker pool from cistern.workers, or false", function(value)
+  return type(value) == "table" and core.is_workers(value.handle or false)
+end)
 
-function READERS.dry_run(plan, value)
-  plan.dry_run = value
-  if type(value) ~= "boolean" then
-    return "dry_run must be true or false, not a " .. type(value)
-  end
-end
+policy.OPTIONS = {
+  policy = schema.unless(false, script_path),
+  policy_interval = schema.unless("auto", interval, 0),
+  policy_params = schema.unless(false, params),
+  on_bad_policy = schema.one_of { "error", "fallback" },
+  dry_run = schema.boolean,
+  workers = schema.unless(false, workers),
+}
 
-function READERS.workers(plan, value)
-  plan.workers = type(value) == "table" and value.handle or false
-  if value and not core.is_workers(plan.workers) then
-    return "workers must be a worker pool from cistern.workers, or false"
-  end
-end
+-- What cistern.null stands for, where that is not `false`.
+local DEFAULTS = { policy_interval = "auto", on_bad_policy = "error" }
 
----Checks the policy options among `options` and loads the script. Nothing changes until `apply`.
+---Checks the policy options among `given` and loads the script. Nothing changes until `apply`.
 ---@param handle? userdata the pool's, if it exists yet
----@param options table
+---@param given table
 ---@return table? plan
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function policy.prepare(handle, options)
-  local plan = {}
-  for name, read in pairs(READERS) do
-    local value = options[name]
-    if value == core.null then
-      value = DEFAULTS[name]
-    end
-    local problem = value ~= nil and read(plan, value)
-    if problem then
-      return fail("invalid", "%s", problem)
+function policy.prepare(handle, given)
+  local own = {}
+  for name in pairs(policy.OPTIONS) do
+    own[name] = given[name]
+    if own[name] == core.null then
+      own[name] = DEFAULTS[name] or false
     end
   end
+  local options, problem = schema.read(policy.OPTIONS, own)
+  if not options then
+    return fail("invalid", "%s", problem)
+  end
+  local plan = {
+    path = options.policy,
+    interval = options.policy_interval,
+    params = options.policy_params,
+    fallback = options.on_bad_policy and options.on_bad_policy == "fallback",
+    dry_run = options.dry_run,
+    workers = options.workers and options.workers.handle,
+  }
   if plan.path then
     local code
     plan.script, plan.problem, code = core.load_policy(plan.path)

@@ -17,7 +17,7 @@ local verbs, shapes = core.verbs, core.shapes
 local Stream = {}
 Stream.__index = Stream
 
-function Stream:let_go()
+function Stream:detach()
   local conn = self.conn
   if conn then
     self.conn, conn.stream_open = nil, nil
@@ -31,7 +31,7 @@ function Stream:take(rows, message, code, details)
   if code == "invalid" then
     self:close() -- a row that cannot be decoded leaves the rest on their way
   elseif not rows or not request.has_more(self.conn) then
-    self:let_go()
+    self:detach()
   end
   self.rows, self.index = rows or {}, 0
   self.failure = not rows and { message, code, details } or nil
@@ -101,7 +101,7 @@ function Stream:close()
       reading = request.fetch(self.source, shapes.total)
     end
   end
-  self:let_go()
+  self:detach()
 end
 
 Stream.__close = Stream.close

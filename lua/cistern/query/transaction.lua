@@ -205,7 +205,7 @@ function transaction.run(conn, plan, body, ...)
       "invalid",
       { outcome = "not_sent" }
   end
-  local state = conn:settled_state()
+  local state = conn:await_state()
   local nested = state == "transaction" or state == "failed"
   if nested and (plan.begin ~= PLAIN.begin or plan.retries > 0) then
     return fail("invalid", "a nested transaction is a savepoint, and takes no options")

@@ -63,10 +63,8 @@ local function overview(parts)
   local rows, all = {}, { label = "all" }
   for index, part in ipairs(parts) do
     local pool, recent = part.pool, part.pool.recent
-    rows[index] = { served = recent.throughput, refused = recent.timeout_rate + recent.rejection_rate }
-    for _, field in ipairs { "busy", "total", "min", "max", "limit", "waiting" } do
-      rows[index][field] = pool[field]
-    end
+    rows[index] = tables.pick(pool, { "busy", "total", "min", "max", "limit", "waiting" })
+    rows[index].served, rows[index].refused = recent.throughput, recent.timeout_rate + recent.rejection_rate
     totals.add(all, rows[index])
     rows[index].label, rows[index].wait, rows[index].query =
       part.server.label, recent.wait_p99, recent.query_p99

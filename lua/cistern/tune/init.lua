@@ -36,7 +36,7 @@ local ROOM_SQL = [[
     (select rolconnlimit from pg_roles where rolname = session_user and not rolsuper) as role,
     (select datconnlimit from pg_database where datname = current_database()) as database]]
 local SLICE = 0.1 -- between two looks at the progress bar and at Ctrl-C
-local SETTLE = 0.2 -- of the duration, before measuring
+local WARM_UP = 0.2 -- of the duration, before measuring
 local ROUNDS = 3 -- requests that each connection must end, however slow they are
 local USABLE = 0.8 -- of the free connections; the rest stay free for the application
 local FAILURES = 0.1
@@ -82,7 +82,7 @@ local function measure(session, size)
     ok, message = session.pool:wait_ready(30)
   end
   if ok then
-    ok, message = run_for(session, size, plan.duration * SETTLE, size)
+    ok, message = run_for(session, size, plan.duration * WARM_UP, size)
   end
   local sum
   if ok then
@@ -159,16 +159,12 @@ local function explore(session)
     return nil, failure
   end
 
+  local alone = curve[1] --[[@as cistern.tune.Measurement]]
   local model = { curve = {}, connect_time = session.connect_time, max_connections = room }
   for i, point in ipairs(curve) do
     model.curve[i] = { connections = point.connections, throughput = point.throughput }
   end
-  model.variation = math.min(
-    curve
-      [1] --[[@as cistern.tune.Measurement]]
-      .variation,
-    10
-  )
+  model.variation = math.min(alone.variation, 10)
   local result =
     { curve = curve, advice = search.advise(curve, plan.processes), model = model, limit = limit }
   result.notes = notes_on(plan, result, room)

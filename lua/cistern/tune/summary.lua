@@ -4,6 +4,7 @@ local figures = require "cistern.output.figures"
 local json = require "cistern.output.json"
 local page = require "cistern.html.page"
 local plot = require "cistern.html.plot"
+local tables = require "cistern.base.tables"
 local terminal = require "cistern.output.terminal"
 
 local summary = {}
@@ -51,15 +52,9 @@ end
 ---@param result cistern.tune.Result
 ---@return string
 function summary.json(plan, result)
-  local curve = {}
-  for i, point in ipairs(result.curve) do
-    curve[i] = {
-      connections = point.connections,
-      throughput = point.throughput,
-      latency = point.latency,
-      errors = point.errors,
-    }
-  end
+  local curve = tables.map(result.curve, function(point)
+    return tables.pick(point, { "connections", "throughput", "latency", "errors" })
+  end)
   return json.document {
     version = JSON_VERSION,
     curve = curve,

@@ -29,29 +29,29 @@ local unicode = require "cistern.output.unicode"
 ---@field client? string
 ---@field holder? string one or more, with commas between them
 
-local orders = {}
+local order_log = {}
 
 local KEPT = 32
 local LOCK_TIMEOUT = 3
 
 ---The orders of one kind replace each other.
-orders.KINDS = { override = "size", end_override = "size", pause = "flow", resume = "flow" }
+order_log.KINDS = { override = "size", end_override = "size", pause = "flow", resume = "flow" }
 
 ---What came of the listed orders in this process, by their number.
 ---@type table<string, { killed?: integer, spared?: integer, error?: string }>
-orders.outcomes = {}
+order_log.outcomes = {}
 
 ---Oldest first.
 ---@return cistern.Order[]
-function orders.list()
+function order_log.list()
   return store.read "orders" or {}
 end
 
 local function standing(list)
   local latest, found = {}, {}
   for _, order in ipairs(list) do
-    if orders.KINDS[order.action] then
-      latest[orders.KINDS[order.action] .. order.pool] = order
+    if order_log.KINDS[order.action] then
+      latest[order_log.KINDS[order.action] .. order.pool] = order
     end
   end
   for _, order in pairs(latest) do
@@ -63,9 +63,9 @@ end
 ---Gives the order its number, and lists it.
 ---@param order cistern.Order
 ---@return boolean listed
-function orders.add(order)
+function order_log.add(order)
   local function append()
-    local list, kept = orders.list(), {}
+    local list, kept = order_log.list(), {}
     order.number = list[1] and list[#list].number + 1 or 1
     list[#list + 1] = order
     local stands = standing(list)
@@ -130,13 +130,13 @@ end
 ---Tells the pool's hooks of an order.
 ---@param pool cistern.Pool
 ---@param order cistern.Order
-function orders.announce(pool, order)
+function order_log.announce(pool, order)
   core.emit_action(pool.handle, order.action, order.summary, order.scope, order.by or "", order.reason or "")
 end
 
 local function carry_out(pool, order, pid)
   if order.announcer == pid then
-    orders.announce(pool, order)
+    order_log.announce(pool, order)
   end
   if order.action == "kill" then
     return kill(pool, order, pid)
@@ -153,31 +153,31 @@ end
 
 ---Carries out the orders that this process has not seen.
 ---@param pid integer
-function orders.follow(pid)
-  local list, outcomes = orders.list(), {}
+function order_log.follow(pid)
+  local list, outcomes = order_log.list(), {}
   local stands = standing(list)
   for _, order in ipairs(list) do
     -- What was killed stays so, though its pool is closed.
     local key = ("%d"):format(order.number)
-    outcomes[key] = order.action == "kill" and orders.outcomes[key] or nil
+    outcomes[key] = order.action == "kill" and order_log.outcomes[key] or nil
   end
   for name, pool in pairs(pools.open) do
-    local watch = snapshot.watch(pool)
+    local memory = snapshot.memory_of(pool)
     for _, order in ipairs(list) do
-      local key, is_new = ("%d"):format(order.number), watch.order and order.number > watch.order
+      local key, is_new = ("%d"):format(order.number), memory.order and order.number > memory.order
       if order.pool == unicode.valid(name) and order.scope == "server" then
         outcomes[key] = is_new and totals.add(outcomes[key] or {}, carry_out(pool, order, pid))
-          or not watch.order and stands[order] and catch_up(pool, order, pid)
+          or not memory.order and stands[order] and catch_up(pool, order, pid)
           or outcomes[key]
-          or orders.outcomes[key]
+          or order_log.outcomes[key]
       elseif is_new and order.holder then
         local outcome = kill(pool, order, pid)
         outcomes[key] = outcome.spared > 0 and totals.add(outcomes[key] or {}, outcome) or outcomes[key]
       end
     end
-    watch.order = list[1] and list[#list].number or 0
+    memory.order = list[1] and list[#list].number or 0
   end
-  orders.outcomes = outcomes
+  order_log.outcomes = outcomes
 end
 
-return orders
+return order_log

@@ -3,7 +3,7 @@ local write_to_log = require "cistern.output.log"
 
 local LEVELS = { info = true, warn = true, error = true }
 
-local violations = {}
+local violation_log = {}
 
 local function write(event)
   if not LEVELS[event.level] then
@@ -18,7 +18,7 @@ end
 ---Adds the hook that writes them if one of these rules asks for it, since a hook costs every call a little.
 ---@param pool cistern.Pool
 ---@param clients? table rules that the pool has accepted
-function violations.log_if_asked(pool, clients)
+function violation_log.attach_if_asked(pool, clients)
   for _, rule in pairs(clients or {}) do
     if type(rule.log) == "string" and LEVELS[rule.log:lower()] then
       pool:on("violation", write)
@@ -27,4 +27,4 @@ function violations.log_if_asked(pool, clients)
   end
 end
 
-return violations
+return violation_log

@@ -2,12 +2,12 @@
 -- all the departed, so that totals never fall and reloads leave nothing behind.
 local core = require "cistern.core"
 local loops = require "cistern.loops"
-local orders = require "cistern.monitor.orders"
+local order_log = require "cistern.monitor.order_log"
 local store = require "cistern.monitor.store"
 local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
 
-local roster = {}
+local processes = {}
 
 local STALLED_AFTER = 3
 -- For this long the record names a process that it has taken in, so that no reader counts it twice.
@@ -45,7 +45,7 @@ end
 -- A kill often frees the last request of an old worker, which then exits before anyone has read its answer.
 local function keep_kills(departed, last)
   local kept = {}
-  for _, order in ipairs(orders.list()) do
+  for _, order in ipairs(order_log.list()) do
     local key = ("%d"):format(order.number)
     local before, own = (departed.outcomes or {})[key], last.outcomes[key]
     if order.action == "kill" and (before or own) then
@@ -78,7 +78,7 @@ end
 ---Every process's snapshot, and last the record of the departed. Running ones come first, since where
 ---workers differ, as in a policy's path, the first speaks for all.
 ---@return cistern.Snapshot[]
-function roster.read()
+function processes.read()
   local found = {}
   for _, id in ipairs(store.list "process:") do
     found[#found + 1] = store.read("process:" .. id)
@@ -108,4 +108,4 @@ function roster.read()
   return snapshots
 end
 
-return roster
+return processes
