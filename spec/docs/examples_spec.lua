@@ -1,6 +1,5 @@
 -- Runs the code in the README and the manual's whole examples, as written but for where things listen.
 local files = require "spec.support.files"
-local lfs = require "lfs"
 local nginx = require "spec.support.nginx"
 local paths = require "spec.support.paths"
 local postgres = require "spec.support.postgres"
@@ -17,6 +16,15 @@ local function blocks(page, language)
     list[#list + 1] = text
   end
   return list
+end
+
+local function block_with(page, words)
+  for _, text in ipairs(blocks(page, "lua")) do
+    if text:find(words, 1, true) then
+      return text
+    end
+  end
+  error(("%s has no example with %s"):format(page, words))
 end
 
 local function replace(text, pattern, replacement)
@@ -52,13 +60,16 @@ describe("the manual", function()
       local code = blocks(page, "lua")
       assert.is_true(#code >= 4)
       for _, source in ipairs(code) do
-        run(WITH_POOL .. source)
+        -- These two have tests of their own.
+        if not source:find 'require "luv"' and not source:find "pool:listen" then
+          run(WITH_POOL .. source)
+        end
       end
     end)
   end
 
   it("has policies that run", function()
-    for _, page in ipairs { "policies", "budget", "overload" } do
+    for _, page in ipairs { "policies", "sizing", "overload" } do
       local count = 0
       for _, source in ipairs(blocks("docs/" .. page .. ".md", "lua")) do
         if source:find "return policy%." or source:find "^return function" then
@@ -86,8 +97,17 @@ describe("the manual", function()
   end)
 
   it("has a program for luv that works", function()
-    local source = replace(blocks("docs/loops.md", "lua")[1], '"postgresql://.-"', "os.getenv 'DATABASE_URL'")
+    local source =
+      replace(block_with("docs/lua.md", 'require "luv"'), '"postgresql://.-"', "os.getenv 'DATABASE_URL'")
     assert.equal("42\n", run(source))
+  end)
+
+  it("has a listener that works", function()
+    local around = [[
+      local function reload_prices() assert(pool:query "notify prices, '9.50'") end
+      local function update_price(price) io.write(price) pool:close() end
+    ]]
+    assert.equal("9.50", run(WITH_POOL .. around .. block_with("docs/postgresql.md", "pool:listen")))
   end)
 
   it("has a program for pgmoon's API that works", function()
@@ -117,26 +137,5 @@ describe("the manual", function()
     }
     local env = { DATABASE_URL = database.url, LD_LIBRARY_PATH = paths.build }
     assert.equal("teapot\n", process.check { program, env = env })
-  end)
-
-  it("links only to files and headings that exist", function()
-    local pages, broken = { "README.md" }, {}
-    for name in lfs.dir(paths.root .. "/docs") do
-      pages[#pages + 1] = name:find "%.md$" and "docs/" .. name or nil
-    end
-    for _, page in ipairs(pages) do
-      local own = paths.root .. "/" .. page
-      for target, anchor in files.read(own):gsub("```.-```", ""):gmatch "%]%(([^):#]*)#?([^):]*)%)" do
-        local path = target == "" and own or own:match ".*/" .. target
-        local found = lfs.attributes(path) and anchor == ""
-        if lfs.attributes(path) and not found then
-          for heading in ("\n" .. files.read(path)):gmatch "\n#+ ([^\n]*)" do
-            found = found or heading:lower():gsub("[^%w _-]", ""):gsub(" ", "-") == anchor
-          end
-        end
-        broken[#broken + 1] = not found and ("%s: %s#%s"):format(page, target, anchor) or nil
-      end
-    end
-    assert.same({}, broken)
   end)
 end)

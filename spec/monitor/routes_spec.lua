@@ -70,7 +70,7 @@ describe("the monitor outside nginx", function()
     process.check { "promtool", "check", "rules", ALERTS .. "alerts.yml" }
     process.check { "promtool", "test", "rules", ALERTS .. "alerts_test.yml" }
     open { policy = process.file("p.lua", "return function() end") }
-    local text, manual = monitor.prometheus(), files.read(paths.root .. "/docs/metrics.md")
+    local text, manual = monitor.prometheus(), files.read(paths.root .. "/docs/monitoring.md")
     for name in files.read(ALERTS .. "alerts.yml"):gmatch "cistern_[%l_]+" do
       assert.matches("\n" .. name .. "[{ ]", text)
     end
