@@ -1,9 +1,12 @@
 -- Orders for every member of a pool's budget. They are stored with it, and each member reads them as it renews.
 local core = require "cistern.core"
+local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local read_options = require "cistern.pool.options"
 local schema = require "cistern.base.schema"
+
+local throw, try = exceptions.throw, exceptions.try
 
 local fleet = {}
 
@@ -45,6 +48,18 @@ local function order_number(rows, message, code, details)
   return rows[1].last_order
 end
 
+local function read_override(sizes, duration)
+  local options = read_options(try(schema.read({ min = schema.any, max = schema.any }, sizes, "override")))
+  local seconds = try(schema.duration("duration", duration or 0))
+  local min, max = tonumber(options:get "min" or ""), tonumber(options:get "max" or "")
+  if not (min or max) or seconds <= 0 or seconds > LONGEST_OVERRIDE then
+    throw "an override needs min or max, and a duration of at most a year"
+  elseif min and max and min > max then
+    throw("min (%d) must not be more than max (%d)", min, max)
+  end
+  return { min = min, max = max, seconds = seconds }
+end
+
 ---Overrides every member's sizes for a time, or ends that.
 ---@param pool cistern.Pool
 ---@param sizes? { min?: integer, max?: integer }
@@ -59,24 +74,11 @@ function fleet.override(pool, sizes, duration, reason)
     return order_number(ask(pool, OVERRIDE, nil, nil, nil, reason or "the override was ended"))
   end
   expect(sizes, "table", "the sizes")
-  local ok, message, code, details = schema.read({ min = schema.any, max = schema.any }, sizes, "override")
-  local options, seconds
-  if ok then
-    options, message, code, details = read_options(sizes)
-  end
-  if options then
-    seconds, message, code, details = core.duration("duration", duration or 0)
-  end
-  if not options or not seconds then
+  local override, message, code, details = exceptions.protect(read_override, sizes, duration)
+  if not override then
     return nil, message, code, details
   end
-  local min, max = tonumber(options:get "min" or ""), tonumber(options:get "max" or "")
-  if not (min or max) or seconds <= 0 or seconds > LONGEST_OVERRIDE then
-    return fail("invalid", "an override needs min or max, and a duration of at most a year")
-  elseif min and max and min > max then
-    return fail("invalid", "min (%d) must not be more than max (%d)", min, max)
-  end
-  return order_number(ask(pool, OVERRIDE, min, max, seconds, reason or "override"))
+  return order_number(ask(pool, OVERRIDE, override.min, override.max, override.seconds, reason or "override"))
 end
 
 ---Pauses or resumes every member.

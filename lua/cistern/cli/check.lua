@@ -1,52 +1,29 @@
 -- `cistern check`: loads a policy in the sandbox, tries it in typical situations, and lists its next windows.
 
 local dates = require "cistern.base.dates"
+local exceptions = require "cistern.base.exceptions"
 local exit_status = require "cistern.cli.exit_status"
 local flags = require "cistern.cli.flags"
+local tables = require "cistern.base.tables"
 local terminal = require "cistern.output.terminal"
 local testing = require "cistern.policy.testing"
+
+local throw = exceptions.throw
 
 local command = {}
 
 local LARGEST = 100000
 local TRIAL = 60 -- seconds of each situation
 
-local function full(pool, figures)
-  figures.utilization, figures.waiting, figures.server = 1, 200, 1000
-  figures.wait_p50, figures.wait_p99, figures.oldest_wait = 0.5, 2, 2
-  figures.arrival_rate = pool.limit / 0.01 * 2
-  return figures
-end
+local FULL = { utilization = 1, waiting = 200, server = 1000, wait_p50 = 0.5, wait_p99 = 2, oldest_wait = 2 }
+local NO_ANSWERS = tables.merge(FULL, { hold_mean = 0, timeouts = 50 })
+local DOWN = { down = true, connect_errors = 2, errors = 50, utilization = 0, total = 0, idle = 0 }
 
 -- Only the first has no `server`, like a pool that has not yet connected.
-local IDLE = {
-  name = "idle",
-  figures = function()
-    return {}
-  end,
-}
-local SATURATED = {
-  name = "saturated",
-  figures = function(pool)
-    return full(pool, {})
-  end,
-}
-local STALLED = {
-  name = "stalled",
-  harmful = true,
-  figures = function(pool)
-    return full(pool, { hold_mean = 0, timeouts = 50 })
-  end,
-}
-local FAILING = {
-  name = "failing",
-  harmful = true,
-  figures = function(pool)
-    local figures = full(pool, { hold_mean = 0, down = true, connect_errors = 2, errors = 50, timeouts = 50 })
-    figures.utilization, figures.total, figures.idle = 0, 0, 0
-    return figures
-  end,
-}
+local IDLE = { name = "idle", figures = {} }
+local SATURATED = { name = "saturated", figures = FULL }
+local STALLED = { name = "stalled", harmful = true, figures = NO_ANSWERS }
+local FAILING = { name = "failing", harmful = true, figures = tables.merge(NO_ANSWERS, DOWN) }
 
 ---@param parser table
 function command.define(parser)
@@ -106,13 +83,14 @@ local function workers_in(figures, pool, most)
 end
 
 -- Runs a fresh copy of the policy in one situation, for at most `seconds` from `time`.
-local function try(args, situation, time, seconds)
+local function run_trial(args, situation, time, seconds)
   local result = { name = situation.name, asked = 0, largest = 0 }
   result.ok, result.problem = pcall(function()
     local pool = assert(open(args, time))
     result.pool, pool.interval = pool, math.min(1, seconds / 8)
     for _ = 1, math.min(TRIAL, math.floor(seconds / pool.interval) - 1) do
-      local figures = situation.figures(pool)
+      local figures = tables.copy(situation.figures)
+      figures.arrival_rate = figures.waiting and pool.limit / 0.01 * 2
       figures.workers = args.workers and workers_in(figures, pool, args.workers)
       local decision = pool:step(figures) or {}
       result.first = result.first or pool.max
@@ -140,14 +118,14 @@ end
 local function run_trials(args, now, windows)
   local results, seen = {}, {}
   for _, situation in ipairs { IDLE, SATURATED, STALLED, FAILING } do
-    results[#results + 1] = try(args, situation, now, math.huge)
+    results[#results + 1] = run_trial(args, situation, now, math.huge)
   end
   for _, window in ipairs(windows) do
     -- Windows may share a name.
     local key = ("%s %s %s"):format(window.name, tostring(window.min), tostring(window.max))
     local start = trial_start(window, windows)
     for _, situation in ipairs(seen[key] and {} or { IDLE, SATURATED }) do
-      local result = try(args, situation, start, window.to - start)
+      local result = run_trial(args, situation, start, window.to - start)
       result.name = ("%s, %s"):format(window.name, situation.name)
       results[#results + 1] = result
     end
@@ -229,14 +207,12 @@ end
 
 local function check_usage(args)
   local file, problem = io.open(args.file, "rb")
-  if not file then
-    return "cannot read " .. problem
-  end
+  file = file or throw("cannot read %s", problem)
   file:close()
   if args.min and args.max and args.min > args.max then
-    return "--min must not be more than --max"
+    throw "--min must not be more than --max"
   elseif args.limit and math.max(args.min or 0, args.max or 0) > args.limit then
-    return "--min and --max must not be more than --limit"
+    throw "--min and --max must not be more than --limit"
   end
 end
 
@@ -244,11 +220,8 @@ end
 ---@return integer? status
 ---@return string? message
 function command.run(args)
-  local now, bad_time = testing.time(args.at or dates.format(os.time()), args.at and args.timezone)
-  local problem = check_usage(args) or bad_time
-  if problem then
-    return nil, problem
-  end
+  check_usage(args)
+  local now = exceptions.try(testing.time(args.at or dates.format(os.time()), args.at and args.timezone))
   local pool, refusal = open(args, now)
   if not pool then
     return exit_status.CHECK_FAILED, refusal

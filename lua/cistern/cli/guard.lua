@@ -2,12 +2,15 @@
 
 local cistern = require "cistern"
 local dates = require "cistern.base.dates"
+local exceptions = require "cistern.base.exceptions"
 local exit_status = require "cistern.cli.exit_status"
 local flags = require "cistern.cli.flags"
 local json = require "cistern.output.json"
 local judge = require "cistern.guard.judge"
 local rules_file = require "cistern.guard.rules"
 local server = require "cistern.guard.server"
+
+local try = exceptions.try
 
 local guard = {}
 
@@ -124,12 +127,9 @@ end
 ---@return integer? status
 ---@return string? message
 function guard.run(args)
-  local rules, problem = rules_file.load(args.rules)
-  if not rules then
-    return nil, problem
-  end
+  local rules = try(rules_file.load(args.rules))
   -- It keeps its connection for good, since it is needed most when the server has none to give.
-  local pool, cause = cistern.pool {
+  local pool = try(cistern.pool {
     name = "guard",
     url = args.url or os.getenv "DATABASE_URL",
     min = 1,
@@ -137,10 +137,7 @@ function guard.run(args)
     max_lifetime = false,
     query_timeout = 10,
     statement_cache = 0,
-  }
-  if not pool then
-    return nil, cause
-  end
+  })
 
   local run = { args = args, rules = rules, pool = pool, saying = {} }
   while true do

@@ -1,9 +1,10 @@
 -- The frame of the `cistern` command: picks a subcommand, parses its arguments and gives the exit status.
 
 local argparse = require "argparse"
+local exceptions = require "cistern.base.exceptions"
 local exit_status = require "cistern.cli.exit_status"
 
----The module `cistern.cli.NAME`. `run` returns an exit status, or nil and a message for bad usage or input.
+---The module `cistern.cli.NAME`. `run` returns an exit status and any message, and throws for bad usage or input.
 ---@class cistern.Command
 ---@field define fun(parser: table) adds its arguments to an argparse parser
 ---@field run fun(args: table): integer?, string?
@@ -29,6 +30,17 @@ local function overview()
   return table.concat(lines, "\n")
 end
 
+local function run_until_interrupted(module, args)
+  local finished, status, message = xpcall(module.run, debug.traceback, args)
+  if not finished and tostring(status):find("^[^\n]*interrupted!\n") then -- how the interpreter reports Ctrl-C
+    io.stderr:write("\n")
+    return exit_status.INTERRUPTED
+  elseif not finished then
+    error(status, 0)
+  end
+  return status, message
+end
+
 local function run(command, words)
   local module = require("cistern.cli." .. command.name) ---@type cistern.Command
   local parser = argparse("cistern " .. command.name, command.summary):help_max_width(100)
@@ -39,13 +51,8 @@ local function run(command, words)
     io.stderr:write(("cistern %s: %s\nTry `cistern %s --help`.\n"):format(command.name, args, command.name))
     return exit_status.BAD_INPUT
   end
-  local finished, status, message = xpcall(module.run, debug.traceback, args)
-  if not finished and tostring(status):find("^[^\n]*interrupted!\n") then -- how the interpreter reports Ctrl-C
-    io.stderr:write("\n")
-    return exit_status.INTERRUPTED
-  elseif not finished then
-    error(status, 0)
-  elseif message then
+  local status, message = exceptions.protect(run_until_interrupted, module, args)
+  if message then
     io.stderr:write(("cistern %s: %s\n"):format(command.name, message))
   end
   return status or exit_status.BAD_INPUT

@@ -1,6 +1,7 @@
 -- `cistern simulate`: turns the flags into a plan, rehearses it and writes the results.
 
 local dates = require "cistern.base.dates"
+local exceptions = require "cistern.base.exceptions"
 local exit_status = require "cistern.cli.exit_status"
 local files = require "cistern.base.files"
 local flags = require "cistern.cli.flags"
@@ -13,6 +14,8 @@ local summary = require "cistern.simulate.summary"
 local times = require "cistern.trace.times"
 local trace = require "cistern.trace"
 local zones = require "cistern.base.zone"
+
+local throw, try = exceptions.throw, exceptions.try
 
 local command = {}
 
@@ -120,7 +123,7 @@ function command.define(parser)
 end
 
 local function read_trace(args, zone)
-  local traffic, message = trace.read(args.trace, {
+  local traffic = try(trace.read(args.trace, {
     column = args.column,
     decimal = args.decimal,
     date_order = args.date_order,
@@ -129,11 +132,9 @@ local function read_trace(args, zone)
     to_utc = function(wall)
       return zone:to_unix(wall)
     end,
-  })
-  if not traffic then
-    return nil, message
-  elseif args.peak and traffic.peak == 0 then
-    return nil, "--peak cannot scale a trace that has no requests"
+  }))
+  if args.peak and traffic.peak == 0 then
+    throw "--peak cannot scale a trace that has no requests"
   end
   trace.scale(traffic, args.peak and args.peak / traffic.peak or args.scale or 1)
 
@@ -149,17 +150,11 @@ local function read_trace(args, zone)
 end
 
 local function read_model(args)
-  local base, message = model.DEFAULT, nil ---@type cistern.Model?, string?
-  if args.model then
-    base, message = model.read(args.model)
-  end
-  if not base then
-    return nil, message
-  end
+  local base = args.model and try(model.read(args.model)) or model.DEFAULT
   local result = { curve = base.curve, max_connections = args.max_connections or base.max_connections }
   for name in pairs(model.DEFAULT) do
     if base.curve and CURVE_FLAGS[name] and args[name] then
-      return nil, ("--%s cannot change the measured curve of --model"):format((name:gsub("_", "-")))
+      throw("--%s cannot change the measured curve of --model", (name:gsub("_", "-")))
     end
     result[name] = args[name] or base[name]
   end
@@ -176,43 +171,27 @@ local function read_options(args)
   end
   local interval = options.policy_interval or "auto"
   options.policy_interval = nil
-  if interval == "auto" then
-    return options
-  end
-  local seconds, message = schema.duration("policy_interval", interval)
-  if not seconds or seconds < 0.01 then
-    return nil, message or "policy_interval must be auto, or at least 10ms"
-  end
-  return options, seconds
+  local read = schema.duration_within(0.01, nil, "auto, or at least 10ms")
+  return options, interval ~= "auto" and try(read("policy_interval", interval)) or nil
 end
 
 local function read_plan(args)
   if args.scale and args.peak then
-    return nil, "give either --scale or --peak"
+    throw "give either --scale or --peak"
   elseif args.date and args.peak_at then
-    return nil, "give either --date or --peak-at"
+    throw "give either --date or --peak-at"
   end
   local options, interval = read_options(args)
-  if not options then
-    return nil, interval
-  end
-  local zone, message = zones.find(args.timezone or "UTC")
-  local database, traffic
-  if zone then
-    database, message = read_model(args)
-  end
-  if database then
-    traffic, message = read_trace(args, zone)
-  end
+  local zone = try(zones.find(args.timezone or "UTC"))
   local objectives = args.max_refused or {}
   objectives.wait_p99 = args.max_wait_p99
   objectives.connection_hours = args.max_connection_hours
   objectives.peak_connections = args.max_peak_connections
-  return traffic and {
+  return {
     policy = args.file,
-    trace = traffic,
+    model = read_model(args),
+    trace = read_trace(args, zone),
     zone = zone,
-    model = database,
     options = options,
     policy_interval = interval,
     params = flags.params(args.param),
@@ -225,36 +204,27 @@ local function read_plan(args)
     fixed = args.fixed,
     objectives = objectives,
     progress = function(fraction)
-      progress(fraction, ("%.0f%%"):format(math.min(fraction, 1) * 100))
+      progress.show(fraction, ("%.0f%%"):format(math.min(fraction, 1) * 100))
     end,
-  },
-    message
+  }
 end
 
 ---@param args table
 ---@return integer? status
 ---@return string? message
 function command.run(args)
-  local plan, message = read_plan(args)
-  if plan and args.report then
-    message = select(2, files.check_writable(args.report, { args.file, args.trace, args.model }))
-  end
-  if message or not plan then
-    return nil, tostring(message)
+  local plan = read_plan(args)
+  if args.report then
+    try(files.check_writable(args.report, { args.file, args.trace, args.model }))
   end
   for _, note in ipairs(plan.trace.notes) do
     io.stderr:write("cistern simulate: note: ", note, "\n")
   end
 
-  local rehearsal, failure = simulate.rehearse(plan)
-  progress()
-  if not rehearsal then
-    return nil, failure
-  end
+  local rehearsal = progress.during(simulate.rehearse, plan)
   io.stdout:write(args.json and summary.json(rehearsal) or summary.text(rehearsal))
-  message = args.report and select(2, files.write(args.report, report.html(rehearsal)))
-  if message then
-    return nil, message
+  if args.report then
+    try(files.write(args.report, report.html(rehearsal)))
   end
   return rehearsal.passed and exit_status.DONE or exit_status.CHECK_FAILED
 end

@@ -1,5 +1,6 @@
 -- `cistern tune`: reads the workload from the flags, measures it, and saves the model.
 
+local exceptions = require "cistern.base.exceptions"
 local exit_status = require "cistern.cli.exit_status"
 local files = require "cistern.base.files"
 local flags = require "cistern.cli.flags"
@@ -7,6 +8,8 @@ local model = require "cistern.simulate.model"
 local progress = require "cistern.cli.progress"
 local summary = require "cistern.tune.summary"
 local tune = require "cistern.tune"
+
+local throw, try = exceptions.throw, exceptions.try
 
 local command = {}
 
@@ -48,16 +51,13 @@ end
 local function read_sql(args)
   local sql = args.sql
   if args.file then
-    local text, message = files.read(args.file, MAX_SQL + 1)
-    if not text or #text > MAX_SQL then
-      return nil, message or args.file .. ": larger than 1 MB"
-    end
-    sql = text:gsub("^\239\187\191", "")
+    local text = try(files.read(args.file, MAX_SQL + 1))
+    sql = #text <= MAX_SQL and text:gsub("^\239\187\191", "") or throw("%s: larger than 1 MB", args.file)
   end
   if sql and not sql:find("[^%s;]") then
-    return nil, "the SQL is empty"
+    throw "the SQL is empty"
   elseif not sql and #args.random > 0 then
-    return nil, "--random needs --sql or --file"
+    throw "--random needs --sql or --file"
   end
   return sql
 end
@@ -66,13 +66,10 @@ end
 ---@return integer? status
 ---@return string? message
 function command.run(args)
-  local sql, message = read_sql(args)
+  local sql = read_sql(args)
   local save = not args.no_save and (args.save or DEFAULT_MODEL) or nil
   for _, path in pairs { save, args.report } do
-    message = message or select(2, files.check_writable(path, { args.file }))
-  end
-  if message then
-    return nil, message
+    try(files.check_writable(path, { args.file }))
   end
 
   local plan = {
@@ -82,22 +79,22 @@ function command.run(args)
     limit = args.limit or 64,
     duration = args.duration or 2,
     processes = args.processes or 1,
-    progress = progress,
+    progress = progress.show,
   }
-  local result, failure = tune.run(plan)
-  progress()
-  if not result then
-    return nil, failure
-  end
+  local result = progress.during(tune.run, plan)
   io.stdout:write(args.json and summary.json(plan, result) or summary.text(plan, result))
+  -- A model that cannot be saved must not cost the report too.
+  local saved, message = true, nil
   if save then
-    message = select(2, files.write(save, model.encode(result.model)))
-    if not message and not args.json then
-      io.stdout:write(("Saved the model: pass --model %s to `cistern simulate`.\n"):format(save))
-    end
+    saved, message = files.write(save, model.encode(result.model))
   end
-  message = args.report and select(2, files.write(args.report, summary.html(plan, result))) or message
-  return not message and exit_status.DONE or nil, message
+  if save and saved and not args.json then
+    io.stdout:write(("Saved the model: pass --model %s to `cistern simulate`.\n"):format(save))
+  end
+  if args.report then
+    try(files.write(args.report, summary.html(plan, result)))
+  end
+  return saved and exit_status.DONE or nil, message
 end
 
 return command

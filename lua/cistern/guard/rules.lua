@@ -1,6 +1,9 @@
 -- Reads and checks the guard's rules file.
 
+local exceptions = require "cistern.base.exceptions"
 local schema = require "cistern.base.schema"
+
+local throw, try = exceptions.throw, exceptions.try
 
 ---@class cistern.GuardRule
 ---@field name string
@@ -45,51 +48,41 @@ local RULE_KEYS = {
   log = schema.boolean,
 }
 
-local function read_rule(written, position)
+local function read_rule(written)
   if type(written) ~= "table" then
     return nil, "it must be a table"
   end
   local rule, problem = schema.read(RULE_KEYS, written)
-  if not rule then
-    return nil, problem
-  elseif rule.per and not rule.max then
+  if rule and rule.per and not rule.max then
     return nil, "per needs a max"
-  elseif rule.address and not (rule.address == "local" or rule.address:find "^[%x.:]+/?%d*$") then
+  elseif rule and rule.address and not (rule.address == "local" or rule.address:find "^[%x.:]+/?%d*$") then
     return nil, ('"%s" is not an address, a range or "local"'):format(rule.address)
   end
-  rule.name = rule.name or "rule " .. position
-  return rule
+  return rule, problem
 end
 
 local function read_all(written)
-  local result, length = { warn_at = 0.8 }, 0
+  if type(written) ~= "table" then
+    throw "it must return a list of rules"
+  end
+  local list, named = {}, {}
   for position, entry in ipairs(written) do
-    local rule, problem = read_rule(entry, position)
-    if not rule then
-      return nil, ("rule %d: %s"):format(position, problem)
-    end
-    result[position], length = rule, position
+    local rule, problem = read_rule(entry)
+    list[position] = rule or throw("rule %d: %s", position, problem)
+    rule.name = rule.name or "rule " .. position
   end
   for key, value in pairs(written) do
-    if type(key) == "number" and not result[key] then
-      return nil, ("the list of rules has a gap after rule %d"):format(length)
+    if type(key) == "number" and not list[key] then
+      throw("the list of rules has a gap after rule %d", #list)
     elseif type(key) ~= "number" and (RULE_KEYS[key] or type(value) == "table") then
-      return nil,
-        ('"%s" is out of place: rules are a list, as in return { { user = "cron", max = 2 } }'):format(
-          tostring(key)
-        )
+      local message = '"%s" is out of place: rules are a list, as in return { { user = "cron", max = 2 } }'
+      throw(message, tostring(key))
     elseif type(key) ~= "number" then
-      local read, problem = schema.read(FILE_KEYS, { [key] = value })
-      if not read then
-        return nil, problem
-      end
-      result[key] = read[key]
+      named[key] = value
     end
   end
-  if length == 0 then
-    return nil, "there are no rules"
-  end
-  return result
+  list.warn_at = try(schema.read(FILE_KEYS, named)).warn_at or 0.8
+  return list[1] and list or throw "there are no rules"
 end
 
 ---The file is run with no globals, and returns a list of rules.
@@ -104,10 +97,8 @@ function rules.load(path)
   local ran, written = pcall(chunk)
   if not ran then
     return nil, tostring(written)
-  elseif type(written) ~= "table" then
-    return nil, path .. ": it must return a list of rules"
   end
-  local result, cause = read_all(written)
+  local result, cause = exceptions.protect(read_all, written)
   return result, cause and path .. ": " .. cause
 end
 

@@ -1,5 +1,6 @@
 -- The methods with which an operator sees and steers a pool. None of them waits.
 local core = require "cistern.core"
+local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
@@ -105,7 +106,7 @@ function Pool:override(given)
     return fail("invalid", "an override needs min or max, and a duration")
   end
   local sizes
-  sizes, message, code, details = read_options { min = given.min, max = given.max }
+  sizes, message, code, details = exceptions.protect(read_options, { min = given.min, max = given.max })
   if not sizes then
     return nil, message, code, details
   end

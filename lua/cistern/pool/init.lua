@@ -2,8 +2,8 @@
 local connection = require "cistern.pool.connection"
 local control = require "cistern.pool.control"
 local core = require "cistern.core"
+local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
-local fail = require "cistern.base.fail"
 local hooks = require "cistern.loops.hooks"
 local listener = require "cistern.pool.listener"
 local loops = require "cistern.loops"
@@ -16,6 +16,8 @@ local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
 local types = require "cistern.values.types"
 local violation_log = require "cistern.pool.violation_log"
+
+local protect, throw, try = exceptions.protect, exceptions.throw, exceptions.try
 
 local CLOSE, CLOSE_TIMEOUT = { timeout = schema.unless(false, schema.duration) }, 5
 
@@ -52,32 +54,15 @@ local function unless_off(value)
   return value ~= core.null and value or nil
 end
 
----Checks everything that can be checked without changing anything.
----@return table? changes
----@return string? message
----@return string? code
----@return table? details
+-- Checks everything that can be checked without changing anything.
 local function prepare(handle, given)
-  local changes = {}
-  ---@type any, string?, string?, table?
-  local ok, message, code, details = loops.enter()
-  if ok then
-    ok, message, code, details = read_options(given)
-    changes.options = ok
-  end
-  if ok and given.types ~= nil then
-    ok, message, code, details = types.new(unless_off(given.types) or {})
-    changes.decoding = ok
-  end
-  if ok then
-    ok, message, code, details = policy.prepare(handle, given)
-    changes.policy = ok
-  end
-  if ok and given.loop ~= nil then
-    ok, message, code, details = loops.prepare(unless_off(given.loop) or "auto")
-    changes.choose_loop = ok
-  end
-  return ok and changes, message, code, not ok and (details or {}) or nil
+  try(loops.enter())
+  return {
+    options = read_options(given),
+    decoding = given.types ~= nil and try(types.new(unless_off(given.types) or {})),
+    policy = policy.prepare(handle, given),
+    choose_loop = given.loop ~= nil and try(loops.prepare(unless_off(given.loop) or "auto")),
+  }
 end
 
 ---Makes the changes on the Lua side, none of which can fail.
@@ -91,33 +76,18 @@ local function commit(pool, changes, given)
   violation_log.attach_if_asked(pool, unless_off(given.clients))
 end
 
----@param given? table
----@return cistern.Pool? pool
----@return string? message
----@return string? code
----@return table? details
-function pools.new(given)
-  given = given or {}
-  expect(given, "table", "the pool's options")
-  local changes, message, code, details = prepare(nil, given)
-  if not changes then
-    return nil, message, code, details
-  end
+local function create(given)
+  local changes = prepare(nil, given)
   if given.name == nil then
     changes.options:set("name", tables.free_key(pools.open, "default"))
   end
   local name = changes.options:get "name"
   if pools.open[name] then
-    return fail("invalid", "a pool named '%s' is already open: use cistern.get, or another name", name)
+    throw("a pool named '%s' is already open: use cistern.get, or another name", name)
   end
-  local handle
-  handle, message, code, details = core.pool(changes.options)
-  if not handle then
-    return nil, message, code, details
-  end
+  local handle = try(core.pool(changes.options))
   local pool = pools.adopt(handle)
-  local applied
-  applied, message, code = policy.apply(handle, changes.policy)
+  local applied, message, code = policy.apply(handle, changes.policy)
   if not applied then
     core.close(handle, 0)
     return nil, message, code, {}
@@ -125,6 +95,24 @@ function pools.new(given)
   pools.open[pool.name] = pool
   commit(pool, changes, given)
   return pool
+end
+
+---@param given? table
+---@return cistern.Pool? pool
+---@return string? message
+---@return string? code
+---@return table? details
+function pools.new(given)
+  expect(given or {}, "table", "the pool's options")
+  return protect(create, given or {})
+end
+
+local function reconfigure(pool, given)
+  local changes = prepare(pool.handle, given)
+  try(policy.reserve(pool.handle, changes.policy))
+  try(core.configure(pool.handle, changes.options))
+  commit(pool, changes, given)
+  return loops.leave(policy.apply(pool.handle, changes.policy))
 end
 
 ---Changes options while the pool runs: all of them, or none. `cistern.null` gives one its default back.
@@ -135,19 +123,7 @@ end
 ---@return table? details
 function Pool:configure(given)
   expect(given, "table", "the options")
-  local changes, message, code, details = prepare(self.handle, given)
-  local ok
-  if changes then
-    ok, message, code = policy.reserve(self.handle, changes.policy)
-  end
-  if changes and ok then
-    ok, message, code, details = core.configure(self.handle, changes.options)
-  end
-  if not changes or not ok then
-    return nil, message, code, details or {}
-  end
-  commit(self.pool, changes, given)
-  return loops.leave(policy.apply(self.handle, changes.policy))
+  return protect(reconfigure, self.pool, given)
 end
 
 ---A cheap view of the pool, whose calls have these options.

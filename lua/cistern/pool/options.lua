@@ -1,8 +1,10 @@
 -- A user's table of pool options, as the core takes it.
 local core = require "cistern.core"
-local fail = require "cistern.base.fail"
+local exceptions = require "cistern.base.exceptions"
 local policy = require "cistern.pool.policy"
 local tables = require "cistern.base.tables"
+
+local throw, try = exceptions.throw, exceptions.try
 
 -- Those that the Lua layer deals with itself.
 local OWN = tables.merge(policy.OPTIONS, { types = true, loop = true })
@@ -12,52 +14,37 @@ local TEXT = { url = true, host = true, port = true, database = true, user = tru
 
 local function set(options, name, value)
   if value == core.null or value == false and TEXT[name] then
-    return options:unset(name)
+    return try(options:unset(name))
   end
-  return options:set(name, value)
+  return try(options:set(name, value))
 end
 
 local function set_clients(options, clients)
   clients = clients ~= core.null and clients
   if clients and type(clients) ~= "table" then
-    return fail("invalid", "clients must be a table of rules by name, not a %s", type(clients))
+    throw("clients must be a table of rules by name, not a %s", type(clients))
   end
   options:clear_clients()
   for client, rule in pairs(clients or {}) do
     if type(client) ~= "string" or type(rule) ~= "table" then
-      return fail(
-        "invalid",
-        "clients[%s] must be a rule under a name, such as reports = { max = 2 }",
-        tostring(client)
-      )
+      throw("clients[%s] must be a rule under a name, such as reports = { max = 2 }", tostring(client))
     end
-    local ok, message, code, details = options:set_client(client)
+    try(options:set_client(client))
     for key, value in pairs(rule) do
-      if ok then
-        ok, message, code, details = options:set_client(client, tostring(key), value)
-      end
-    end
-    if not ok then
-      return nil, message, code, details
+      try(options:set_client(client, tostring(key), value))
     end
   end
-  return true
 end
 
 local function set_budget(options, budget)
-  budget = budget ~= core.null and budget
-  if budget and type(budget) ~= "table" then
-    return fail("invalid", "budget must be a table with a name and a total, not a %s", type(budget))
-  elseif not budget then
-    return options:set("budget", false)
+  if budget == core.null or not budget then
+    return set(options, "budget", false)
+  elseif type(budget) ~= "table" then
+    throw("budget must be a table with a name and a total, not a %s", type(budget))
   end
   for key, value in pairs(budget) do
-    local ok, message, code, details = set(options, "budget." .. tostring(key), value)
-    if not ok then
-      return nil, message, code, details
-    end
+    set(options, "budget." .. tostring(key), value)
   end
-  return true
 end
 
 local SETTERS = { clients = set_clients, budget = set_budget }
@@ -68,28 +55,21 @@ local NAMES = tables.keys(tables.merge(core.pool_options(), tables.merge(SETTERS
 local function set_plain(options, name, value)
   local nearest = core.nearest(name, NAMES)
   if OWN[nearest] and name:find "^[%w_ -]+$" then
-    return fail("invalid", 'unknown option "%.64s"; did you mean "%s"?', name, nearest)
+    throw('unknown option "%.64s"; did you mean "%s"?', name, nearest)
   end
-  return set(options, name, value)
+  set(options, name, value)
 end
 
+---Throws if one is wrong.
 ---@param given table
----@return cistern.core.Options? options
----@return string? message
----@return string? code
----@return table? details
+---@return cistern.core.Options
 return function(given)
   local options = core.options()
   for name, value in pairs(given) do
-    ---@type true?, string?, string?, table?
-    local ok, message, code, details = true, nil, nil, nil
     if SETTERS[name] then
-      ok, message, code, details = SETTERS[name](options, value)
+      SETTERS[name](options, value)
     elseif not OWN[name] then
-      ok, message, code, details = set_plain(options, tostring(name), value)
-    end
-    if not ok then
-      return nil, message, code, details
+      set_plain(options, tostring(name), value)
     end
   end
   return options

@@ -1,8 +1,10 @@
 -- A pool's policy options, and what its policy has been doing. The runner itself is in C.
 local core = require "cistern.core"
-local fail = require "cistern.base.fail"
+local exceptions = require "cistern.base.exceptions"
 local literal = require "cistern.policy.literal"
 local schema = require "cistern.base.schema"
+
+local try = exceptions.try
 
 local policy = {}
 
@@ -52,13 +54,10 @@ policy.OPTIONS = {
 -- What cistern.null stands for, where that is not `false`.
 local DEFAULTS = { policy_interval = "auto", on_bad_policy = "error" }
 
----Checks the policy options among `given` and loads the script. Nothing changes until `apply`.
+---Checks the policy options among `given` and loads the script, or throws. Nothing changes until `apply`.
 ---@param handle? userdata the pool's, if it exists yet
 ---@param given table
----@return table? plan
----@return string? message
----@return string? code
----@return table? details
+---@return table plan
 function policy.prepare(handle, given)
   local own = {}
   for name in pairs(policy.OPTIONS) do
@@ -67,10 +66,7 @@ function policy.prepare(handle, given)
       own[name] = DEFAULTS[name] or false
     end
   end
-  local options, problem = schema.read(policy.OPTIONS, own)
-  if not options then
-    return fail("invalid", "%s", problem)
-  end
+  local options = try(schema.read(policy.OPTIONS, own))
   local plan = {
     path = options.policy,
     interval = options.policy_interval,
@@ -87,7 +83,7 @@ function policy.prepare(handle, given)
       fallback = (handle and core.policy_status(handle) or {}).fallback
     end
     if plan.problem and not fallback then
-      return fail(code or "invalid", "policy: %s", plan.problem)
+      try(nil, "policy: " .. plan.problem, code or "invalid")
     end
   end
   return plan

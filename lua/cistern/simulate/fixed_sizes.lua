@@ -1,7 +1,10 @@
 -- Chooses the fixed sizes that a policy is compared with.
 
+local exceptions = require "cistern.base.exceptions"
 local model = require "cistern.simulate.model"
 local runs = require "cistern.simulate.runs"
+
+local try = exceptions.try
 
 local fixed_sizes = {}
 
@@ -53,8 +56,8 @@ end
 ---If none up to `limit` does, it is the size with the best throughput.
 ---@param setting cistern.simulate.Setting
 ---@param acquire_timeout number
----@return integer? size
----@return boolean|string carries_or_message
+---@return integer size
+---@return boolean carries
 function fixed_sizes.for_peak(setting, acquire_timeout)
   local best = 1
   for size = 1, runs.limit(setting.options) do
@@ -63,11 +66,9 @@ function fixed_sizes.for_peak(setting, acquire_timeout)
       best = size
       local hardest, queue = hardest_span(setting.trace.spans, capacity * SUSTAINED)
       if queue <= capacity * acquire_timeout then
-        local outcomes, message =
-          runs.all(setting, { fixed_sizes.pool(size) }, excerpt_around(setting.trace, hardest))
-        if not outcomes then
-          return nil, message --[[@as string]]
-        elseif outcomes[1].served == outcomes[1].requests then
+        local excerpt = excerpt_around(setting.trace, hardest)
+        local outcome = try(runs.all(setting, { fixed_sizes.pool(size) }, excerpt))[1]
+        if outcome.served == outcome.requests then
           return size, true
         end
       end

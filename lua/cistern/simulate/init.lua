@@ -1,8 +1,11 @@
 -- A rehearsal: replays a trace against a policy and against pools without one, and judges the objectives.
 
-local core = require "cistern.core"
+local exceptions = require "cistern.base.exceptions"
 local fixed_sizes = require "cistern.simulate.fixed_sizes"
 local runs = require "cistern.simulate.runs"
+local schema = require "cistern.base.schema"
+
+local throw, try = exceptions.throw, exceptions.try
 
 local simulate = {}
 
@@ -44,20 +47,17 @@ local function check_size(plan)
   end
   if plan.trace.requests > MAX_REQUESTS then
     local message = "the trace holds %.3g requests, and the limit is %.3g; use --scale or a shorter trace"
-    return message:format(plan.trace.requests, MAX_REQUESTS)
+    throw(message, plan.trace.requests, MAX_REQUESTS)
   elseif plan.trace.duration > MAX_DAYS * 86400 then
-    return ("the trace lasts %.0f days, and the limit is %d"):format(plan.trace.duration / 86400, MAX_DAYS)
+    throw("the trace lasts %.0f days, and the limit is %d", plan.trace.duration / 86400, MAX_DAYS)
   elseif largest * plan.processes > MAX_CONNECTIONS then
-    return ("the processes together may hold at most %d connections; lower --limit"):format(MAX_CONNECTIONS)
+    throw("the processes together may hold at most %d connections; lower --limit", MAX_CONNECTIONS)
   end
 end
 
 local function add_comparisons(plan, pools)
-  local acquire_timeout = assert(core.duration("acquire_timeout", plan.options.acquire_timeout or 5))
+  local acquire_timeout = try(schema.duration("acquire_timeout", plan.options.acquire_timeout or 5))
   local peak, carries = fixed_sizes.for_peak(plan, acquire_timeout)
-  if not peak then
-    return nil, carries
-  end
   local max = math.floor(tonumber(plan.options.max) or peak)
   local min = math.min(math.floor(tonumber(plan.options.min) or 2), max)
   pools[2] = { name = ("min %d, max %d"):format(min, max), kind = "plain", min = min, max = max }
@@ -68,7 +68,6 @@ local function add_comparisons(plan, pools)
     pools[#pools + 1] = not seen[size] and fixed_sizes.pool(size) or nil
     seen[size] = true
   end
-  return pools
 end
 
 local function judge(limits, run)
@@ -84,26 +83,19 @@ local function judge(limits, run)
   return objectives, passed
 end
 
+---Throws if the plan cannot be run.
 ---@param plan cistern.simulate.Plan
----@return cistern.simulate.Rehearsal? rehearsal
----@return string? message
+---@return cistern.simulate.Rehearsal
 function simulate.rehearse(plan)
-  local pools, outcomes = { { name = "policy", kind = "policy", policy = plan.policy } }, nil
-  local message = check_size(plan) ---@type string|boolean|nil
-  if not message then -- an empty moment shows a bad policy or option before any long run
-    outcomes, message = runs.all(plan, pools, { { offset = 0, duration = 0.001, rate = 0 } })
-  end
-  if not message and plan.compare then
-    message = select(2, add_comparisons(plan, pools))
-  end
-  if not message then
-    outcomes, message = runs.all(plan, pools)
-  end
-  if message or not outcomes then
-    return nil, tostring(message)
+  check_size(plan)
+  local pools = { { name = "policy", kind = "policy", policy = plan.policy } }
+  -- An empty moment shows a bad policy or option before any long run.
+  try(runs.all(plan, pools, { { offset = 0, duration = 0.001, rate = 0 } }))
+  if plan.compare then
+    add_comparisons(plan, pools)
   end
 
-  local list = outcomes --[[@as cistern.simulate.Run[] ]]
+  local list = try(runs.all(plan, pools)) --[[@as cistern.simulate.Run[] ]]
   for i, run in ipairs(list) do
     for key, value in pairs(pools[i]) do
       run[key] = value

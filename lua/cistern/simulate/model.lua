@@ -1,10 +1,13 @@
 -- The model of the database: how long a request takes while n of them run, and the file that holds one.
 
+local exceptions = require "cistern.base.exceptions"
 local figures = require "cistern.output.figures"
 local files = require "cistern.base.files"
 local json = require "cistern.output.json"
 local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
+
+local throw, try = exceptions.throw, exceptions.try
 
 local model = {}
 
@@ -76,50 +79,39 @@ function model.describe(self)
   )
 end
 
-local function read_curve(_, points)
+local function read_curve(points)
   local curve, previous = {}, 0
   for i, point in ipairs(type(points) == "table" and points or {}) do
     local connections = type(point) == "table" and point.connections
     if not schema.is_within(connections, previous + 1, 1e6) or connections % 1 ~= 0 then
-      return nil, ("point %d of the curve needs a whole number of connections above %d"):format(i, previous)
+      throw("point %d of the curve needs a whole number of connections above %d", i, previous)
     elseif not schema.is_within(point.throughput, 1e-4, 1e8) then
-      return nil, ("point %d of the curve needs a throughput above zero"):format(i)
+      throw("point %d of the curve needs a throughput above zero", i)
     end
     previous = math.floor(connections)
     curve[i] = { connections = previous, throughput = point.throughput }
   end
   if #curve < 1 or #curve > 1000 then
-    return nil, "the curve needs from 1 to 1000 points"
+    throw "the curve needs from 1 to 1000 points"
   end
   return curve
 end
 
--- A file's other keys are passed over.
-local FIELDS = {
-  curve = read_curve,
-  variation = schema.number(0, 10),
-  connect_time = schema.number(0, 3600),
-  max_connections = schema.unless(nil, schema.number(1, 1e6)),
-}
-
 local function decode(text)
   local is_json, saved = pcall(json.decode, (text:gsub("^\239\187\191", "")))
   if type(saved) ~= "table" or saved.format ~= FORMAT then
-    return nil, "not a model saved by `cistern tune`" .. (is_json and "" or " (" .. saved .. ")")
+    throw("not a model saved by `cistern tune`%s", is_json and "" or " (" .. saved .. ")")
   elseif saved.version ~= VERSION then
     local version = schema.show(saved.version)
-    return nil, ("this release reads version %d of the model format, not %s"):format(VERSION, version)
+    throw("this release reads version %d of the model format, not %s", VERSION, version)
   end
-  local result = {}
-  for name, read in pairs(FIELDS) do
-    local problem
-    result[name], problem = read(name, saved[name])
-    if problem then
-      return nil, problem
-    end
-  end
-  result.max_connections = result.max_connections and math.floor(result.max_connections)
-  return result
+  local room = saved.max_connections
+  return {
+    variation = try(schema.number(0, 10)("variation", saved.variation)),
+    connect_time = try(schema.number(0, 3600)("connect_time", saved.connect_time)),
+    max_connections = room ~= nil and math.floor(try(schema.number(1, 1e6)("max_connections", room))) or nil,
+    curve = read_curve(saved.curve),
+  }
 end
 
 ---@param path string
@@ -130,7 +122,7 @@ function model.read(path)
   if not text then
     return nil, message
   end
-  local result, failure = decode(text)
+  local result, failure = exceptions.protect(decode, text)
   return result, failure and ("%s: %s"):format(path, failure)
 end
 

@@ -1,4 +1,7 @@
 -- Cuts delimited text into rows of cells, and finds the separator.
+local exceptions = require "cistern.base.exceptions"
+
+local throw = exceptions.throw
 
 local csv = {}
 
@@ -53,8 +56,8 @@ end
 ---Blank rows and `#` comments are left out.
 ---@param text string
 ---@param max_rows integer
----@return cistern.trace.Row[]? rows
----@return string separator_or_message
+---@return cistern.trace.Row[] rows
+---@return string separator
 function csv.rows(text, max_rows)
   text = text:gsub("^\239\187\191", ""):gsub("\r\n?", "\n"):gsub("\194\160", " "):gsub("\226\128\175", " ")
     .. "\n"
@@ -67,14 +70,14 @@ function csv.rows(text, max_rows)
     if open then
       local inside, after = quoted(text, open)
       if not inside then
-        return nil, ("line %d: a quote is opened and never closed"):format(line)
+        throw("line %d: a quote is opened and never closed", line)
       end
       cell, at, line = inside, after, line + select(2, inside:gsub("\n", ""))
     end
     local stop = text:find(cell_end, at)
     row[#row + 1] = trim(cell .. text:sub(at, stop - 1))
     if #row > MAX_COLUMNS then
-      return nil, ("line %d: more than %d columns"):format(line, MAX_COLUMNS)
+      throw("line %d: more than %d columns", line, MAX_COLUMNS)
     end
     if text:byte(stop) == 10 then
       while row[#row] == "" do
@@ -84,7 +87,7 @@ function csv.rows(text, max_rows)
         rows[#rows + 1] = row
       end
       if #rows > max_rows or line > 3 * max_rows then -- blank rows cost time too
-        return nil, ("line %d: more than %d rows; export a coarser step"):format(line, max_rows)
+        throw("line %d: more than %d rows; export a coarser step", line, max_rows)
       end
       line = line + 1
       row = { line = line }

@@ -2,10 +2,13 @@
 
 local csv = require "cistern.trace.csv"
 local dates = require "cistern.base.dates"
+local exceptions = require "cistern.base.exceptions"
 local files = require "cistern.base.files"
 local layout = require "cistern.trace.layout"
 local numbers = require "cistern.trace.numbers"
 local times = require "cistern.trace.times"
+
+local throw = exceptions.throw
 
 local trace = {}
 
@@ -37,14 +40,13 @@ local MAX_ROWS = 500000
 local SHORT_GAP = 10 -- rows
 local DAY = dates.DAY
 
--- Returns the times and whether they have dates, or nil, a message and how many rows were read.
+-- Returns the times and whether they have dates, or else the first row that cannot be read.
 local function read_times(cells, order, to_utc)
   local list, days, dated, previous = {}, 0, nil, nil
   for i, text in ipairs(cells.times) do
     local time, kind = times.parse(text, order)
     if not time or (i > 1 and dated ~= (kind ~= "clock")) then
-      local message = "line %d: cannot read the time '%s'; write it like 2026-11-11 00:05:00"
-      return nil, message:format(cells.lines[i], text:sub(1, 60)), i
+      return nil, nil, i
     end
     dated = kind ~= "clock"
     if not dated then
@@ -61,7 +63,7 @@ local function read_elapsed(cells)
   local list = {}
   for i, text in ipairs(cells.times) do
     if not text:find("^%d+%.?%d*$") or #text > 15 then
-      return nil, ("line %d: cannot read the time '%s'"):format(cells.lines[i], text:sub(1, 60))
+      throw("line %d: cannot read the time '%s'", cells.lines[i], text:sub(1, 60))
     end
     list[i] = (tonumber(text) + 0.0) * cells.unit
   end
@@ -81,21 +83,23 @@ local function read_times_in_any_order(cells, options)
   if cells.unit then
     return read_elapsed(cells)
   end
-  local day_first, dated, reached = read_times(cells, options.date_order or "dmy", options.to_utc)
-  if options.date_order or (day_first and cells.times[1]:find("^%d%d%d%d")) then
-    return day_first, dated
+  local day_first, dated, unread = read_times(cells, options.date_order or "dmy", options.to_utc)
+  local month_first, other_dated, other_unread
+  if not (options.date_order or day_first and cells.times[1]:find("^%d%d%d%d")) then
+    month_first, other_dated, other_unread = read_times(cells, "mdy", options.to_utc)
   end
-  local month_first, other, other_reached = read_times(cells, "mdy", options.to_utc)
-  if not month_first then
-    return day_first, not day_first and other_reached > reached and other or dated
-  elseif not day_first or extent(month_first) < extent(day_first) then
-    return month_first, other
-  elseif extent(day_first) < extent(month_first) or day_first[1] == month_first[1] then
+  if not (day_first or month_first) then
+    local row = math.max(unread, other_unread or 0)
+    local message = "line %d: cannot read the time '%s'; write it like 2026-11-11 00:05:00"
+    throw(message, cells.lines[row], cells.times[row]:sub(1, 60))
+  elseif not day_first or month_first and extent(month_first) < extent(day_first) then
+    return month_first, other_dated
+  elseif not month_first or extent(day_first) < extent(month_first) or day_first[1] == month_first[1] then
     return day_first, dated
   end
   local message =
     "line %d: '%s' may have the day or the month first; pass --date-order dmy or --date-order mdy"
-  return nil, message:format(cells.lines[1], cells.times[1])
+  throw(message, cells.lines[1], cells.times[1])
 end
 
 -- Returns the rows in order of time; one without a count has no `value`.
@@ -110,9 +114,6 @@ local function read_points(cells, list, separator, options)
   end
   local values, period =
     numbers.column(present, lines, separator, ({ point = ".", comma = "," })[options.decimal])
-  if not values then
-    return nil, period
-  end
   table.sort(points, function(a, b)
     return a.time < b.time or (a.time == b.time and a.line < b.line)
   end)
@@ -123,7 +124,7 @@ local function read_points(cells, list, separator, options)
     point.value = values[point.index]
     if previous and point.time - previous.time < 0.001 then
       local message = "line %d: the same time as line %d; export one series, in UTC if the clocks went back"
-      return nil, message:format(point.line, previous.line)
+      throw(message, point.line, previous.line)
     end
     distinct[#distinct + 1] = point
   end
@@ -155,9 +156,9 @@ local function add_spans(result, points, period, gaps)
     if missing > SHORT_GAP and not gaps then
       local message = "line %d: %.0f rows are missing between this one and line %d; pass --gaps zero if there was "
         .. "no traffic, or --gaps interpolate if it was not recorded"
-      return nil, message:format(following.line, missing, point.line)
+      throw(message, following.line, missing, point.line)
     elseif #result.spans + missing > MAX_ROWS then
-      return nil, ("line %d: the gap after it makes more than %d rows"):format(point.line, MAX_ROWS)
+      throw("line %d: the gap after it makes more than %d rows", point.line, MAX_ROWS)
     end
     local duration = length / (missing + 1)
     add_span(result, duration, point.value / (period or duration))
@@ -177,24 +178,15 @@ end
 
 local function parse(text, options)
   if text:find("\0", 1, true) then
-    return nil, "line 1: this is not UTF-8 text (a workbook, or UTF-16?); save it as CSV in UTF-8"
+    throw "line 1: this is not UTF-8 text (a workbook, or UTF-16?); save it as CSV in UTF-8"
   end
   local rows, separator = csv.rows(text, MAX_ROWS)
-  if not rows or #rows == 0 then
-    return nil, rows and "line 1: the file is empty" or separator
+  if #rows == 0 then
+    throw "line 1: the file is empty"
   end
-  local cells, message = layout.cells(rows, options.column)
-  if not cells then
-    return nil, message
-  end
+  local cells = layout.cells(rows, options.column)
   local list, dated = read_times_in_any_order(cells, options)
-  if not list then
-    return nil, dated
-  end
   local points, period = read_points(cells, list, separator, options)
-  if not points then
-    return nil, period
-  end
 
   local counted = {}
   for _, point in ipairs(points) do
@@ -202,7 +194,7 @@ local function parse(text, options)
     counted[#counted + 1] = point.value and point or nil
   end
   if #counted < 2 then
-    return nil, ("line %d: a trace needs at least two rows with a time and a count"):format(cells.lines[1])
+    throw("line %d: a trace needs at least two rows with a time and a count", cells.lines[1])
   end
   local result = { start = counted[1].time, dated = dated, step = usual_step(points), spans = {}, notes = {} }
   result.duration, result.requests, result.peak = 0, 0, 0
@@ -227,9 +219,9 @@ function trace.parse(text, options)
   if #text > MAX_BYTES then
     return nil, ("larger than %d MB; export a coarser step"):format(MAX_BYTES / 1024 / 1024)
   end
-  local result, message = parse(text, options or {})
+  local result, message = exceptions.protect(parse, text, options or {})
   -- Messages quote the file, and go to a terminal.
-  return result, message and tostring(message):gsub("%c", "?") or nil
+  return result, message and message:gsub("%c", "?") or nil
 end
 
 ---@param path string or "-" for standard input

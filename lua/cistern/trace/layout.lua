@@ -1,7 +1,10 @@
 -- Finds the table inside an export: which columns hold the time and the count, and which rows are data.
 
+local exceptions = require "cistern.base.exceptions"
 local numbers = require "cistern.trace.numbers"
 local times = require "cistern.trace.times"
+
+local throw = exceptions.throw
 
 local layout = {}
 
@@ -125,9 +128,9 @@ local function count_column(rows, first, columns, time, wanted)
   end
   local line, list = rows[first].line, table.concat(names, ", ")
   if #candidates == 0 then
-    return nil, ("line %d: found a time, but no column of counts beside it"):format(line)
+    throw("line %d: found a time, but no column of counts beside it", line)
   elseif wanted then
-    return nil, ("line %d: no column of counts is called '%s'; there are: %s"):format(line, wanted, list)
+    throw("line %d: no column of counts is called '%s'; there are: %s", line, wanted, list)
   elseif #candidates == 1 then
     return candidates[1]
   elseif header.line and candidates[#candidates] > #header then
@@ -137,9 +140,9 @@ local function count_column(rows, first, columns, time, wanted)
     end
     local message =
       "line %d: more cells than the header has; quote a number that holds a comma, or pass --column"
-    return nil, message:format(rows[first].line)
+    throw(message, rows[first].line)
   end
-  return nil, ("line %d: several columns hold numbers (%s); choose one with --column"):format(line, list)
+  throw("line %d: several columns hold numbers (%s); choose one with --column", line, list)
 end
 
 local function has_number(row, except)
@@ -184,8 +187,7 @@ end
 
 ---@param rows cistern.trace.Row[]
 ---@param wanted? string the count column's header, or its number from 1
----@return cistern.trace.Cells? cells
----@return string? message
+---@return cistern.trace.Cells
 function layout.cells(rows, wanted)
   local columns = survey(rows)
   local time, clock = time_columns(rows, columns)
@@ -197,12 +199,9 @@ function layout.cells(rows, wanted)
     local row = rows[math.min(2, #rows)]
     local message = "line %d: no time in '%s'; a trace needs a column of times, such as 2026-11-11 00:05:00 "
       .. "or 1794355500, and a column of counts"
-    return nil, message:format(row.line, table.concat(row, ","):sub(1, 60))
+    throw(message, row.line, table.concat(row, ","):sub(1, 60))
   end
-  local count, message = count_column(rows, first, columns, time, wanted)
-  if not count then
-    return nil, message
-  end
+  local count = count_column(rows, first, columns, time, wanted)
 
   local last = #rows
   while last > first and not is_time(rows[last][time]) do
@@ -222,8 +221,7 @@ function layout.cells(rows, wanted)
       and #row > math.max(count, time, header and #header or 0)
       and numbers.plausible(row[count + 1])
     then
-      return nil,
-        ("line %d: more cells than the header has; quote a number that holds a comma"):format(row.line)
+      throw("line %d: more cells than the header has; quote a number that holds a comma", row.line)
     elseif not is_repeat(row, header) then
       cells.lines[n], cells.counts[n] = row.line, row[count] or ""
       cells.times[n] = (row[time] or "") .. (clock and " " .. (row[clock] or "") or "")

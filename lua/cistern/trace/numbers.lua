@@ -1,4 +1,7 @@
 -- Reads a column of counts. The whole column decides whether a comma or a point is the decimal mark.
+local exceptions = require "cistern.base.exceptions"
+
+local throw = exceptions.throw
 
 local numbers = {}
 
@@ -84,7 +87,7 @@ local function find_mark(cells, lines, separator)
   end
   local message = "line %d: '%s' may hold a decimal mark or a thousands separator; "
     .. "pass --decimal point or --decimal comma"
-  return nil, message:format(lines[doubtful], cells[doubtful])
+  throw(message, lines[doubtful], cells[doubtful])
 end
 
 local function value_of(digits, mark)
@@ -100,16 +103,10 @@ end
 ---@param lines integer[] the line of each
 ---@param separator string the file's
 ---@param mark? "."|"," the decimal mark, if it is known
----@return number[]? values
----@return string|number|nil message_or_period the seconds that the values are per, if the cells say so
+---@return number[] values
+---@return number? period the seconds that the values are per, if the cells say so
 function numbers.column(cells, lines, separator, mark)
-  if not mark then
-    local found, message = find_mark(cells, lines, separator)
-    if not found then
-      return nil, message
-    end
-    mark = found
-  end
+  mark = mark or find_mark(cells, lines, separator)
   local values, period = {}, nil
   for i, text in ipairs(cells) do
     local digits, factor, per = split(text)
@@ -121,9 +118,9 @@ function numbers.column(cells, lines, separator, mark)
       elseif numbers.plausible(text) then
         cause = "is negative"
       end
-      return nil, ("line %d: the count '%s' %s"):format(lines[i], text:sub(1, LONGEST), cause)
+      throw("line %d: the count '%s' %s", lines[i], text:sub(1, LONGEST), cause)
     elseif per and period and per ~= period then
-      return nil, ("line %d: '%s' has another unit than the rows above"):format(lines[i], text)
+      throw("line %d: '%s' has another unit than the rows above", lines[i], text)
     end
     values[i], period = (value + 0.0) * factor, per or period
   end

@@ -1,8 +1,11 @@
 -- Measures throughput against pool size on a real database, and makes a model of it for the simulator.
 
 local cistern = require "cistern"
+local exceptions = require "cistern.base.exceptions"
 local search = require "cistern.tune.search"
 local simulator = require "cistern.simulator"
+
+local throw, try = exceptions.throw, exceptions.try
 
 local tune = {}
 
@@ -45,10 +48,7 @@ local FAILURES = 0.1
 local function run_for(session, size, seconds, requests)
   local sum = { elapsed = 0, completed = 0, errors = 0, seconds = 0, squares = 0 }
   while sum.elapsed < seconds or sum.completed + sum.errors < requests do
-    local slice, message = session.load:run(session.workload, size, math.min(SLICE, seconds))
-    if not slice then
-      return nil, message
-    end
+    local slice = try(session.load:run(session.workload, size, math.min(SLICE, seconds)))
     for _, key in ipairs { "elapsed", "completed", "errors", "seconds", "squares" } do
       sum[key] = sum[key] + slice[key]
     end
@@ -62,54 +62,34 @@ local function run_for(session, size, seconds, requests)
     session.plan.progress(session.shown, ("size %d: %.0f a second"):format(size, sum.completed / sum.elapsed))
   end
   if sum.errors > (sum.completed + sum.errors) * (size == 1 and FAILURES or 1) or sum.completed == 0 then
-    return nil, ("the SQL fails at size %d: %s"):format(size, sum.cause)
+    throw("the SQL fails at size %d: %s", size, sum.cause)
   end
   return sum
 end
 
-local function drain(session)
-  local slice, message
-  repeat
-    slice, message = session.load:run(session.workload, 0, SLICE)
-  until not slice or slice.running == 0
-  return slice, message
-end
-
 local function measure(session, size)
   local plan = session.plan
-  local ok, message = session.pool:configure { min = size, max = size }
-  if ok then
-    ok, message = session.pool:wait_ready(30)
-  end
-  if ok then
-    ok, message = run_for(session, size, plan.duration * WARM_UP, size)
-  end
-  local sum
-  if ok then
-    sum, message = run_for(session, size, plan.duration, size * ROUNDS)
-  end
-  if not sum then
-    return nil, message
-  end
+  try(session.pool:configure { min = size, max = size })
+  try(session.pool:wait_ready(30))
+  run_for(session, size, plan.duration * WARM_UP, size)
+  local sum = run_for(session, size, plan.duration, size * ROUNDS)
   session.measured = session.measured + 1
-  ok, message = drain(session)
+  repeat
+    local draining = try(session.load:run(session.workload, 0, SLICE))
+  until draining.running == 0
   local latency = sum.seconds / sum.completed
-  return ok and {
+  return {
     connections = size,
     throughput = sum.completed / sum.elapsed,
     latency = latency,
     variation = math.sqrt(math.max(sum.squares / sum.completed - latency ^ 2, 0)) / latency,
     errors = sum.errors,
     cause = sum.cause,
-  },
-    message
+  }
 end
 
 local function free_connections(pool)
-  local rows, message = pool:query(ROOM_SQL)
-  if not rows then
-    return nil, message
-  end
+  local rows = try(pool:query(ROOM_SQL))
   local room = rows[1].server
   for _, name in ipairs { "role", "database" } do
     room = (rows[1][name] or -1) > 0 and math.min(room, rows[1][name]) or room
@@ -146,18 +126,12 @@ end
 
 local function explore(session)
   local plan = session.plan
-  local room, message = free_connections(session.pool)
-  if not room then
-    return nil, message
-  end
+  local room = free_connections(session.pool)
   local limit = math.min(plan.limit, math.max(math.floor(room * USABLE), 1))
   session.steps = search.steps(limit)
-  local curve, failure = search.run(function(size)
+  local curve = search.run(function(size)
     return measure(session, size)
   end, limit)
-  if not curve then
-    return nil, failure
-  end
 
   local alone = curve[1] --[[@as cistern.tune.Measurement]]
   local model = { curve = {}, connect_time = session.connect_time, max_connections = room }
@@ -181,7 +155,7 @@ function tune.run(plan)
   end
   local sql = plan.sql or DEFAULT_SQL
   local load = simulator.load(pool.handle)
-  local result, failure = explore {
+  local result, failure = exceptions.protect(explore, {
     plan = plan,
     pool = pool,
     load = load,
@@ -193,7 +167,7 @@ function tune.run(plan)
     },
     measured = 0,
     shown = 0,
-  }
+  })
   load:close()
   pool:close { timeout = 5 }
   return result, failure

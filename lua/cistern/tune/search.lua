@@ -54,18 +54,14 @@ function search.steps(limit)
 end
 
 ---Doubles the size until throughput has twice failed to rise, since once may be noise, then narrows down.
----@param measure fun(size: integer): cistern.tune.Point?, string?
+---@param measure fun(size: integer): cistern.tune.Point
 ---@param limit integer
----@return cistern.tune.Point[]? curve in order of size
----@return string? message
+---@return cistern.tune.Point[] curve in order of size
 function search.run(measure, limit)
   local curve, flat, narrowed = {}, 0, 0
   local size = 1 ---@type integer?
   while size do
-    local point, message = measure(size)
-    if not point then
-      return nil, message
-    end
+    local point = measure(size)
     local rose = #curve == 0 or point.throughput > best_of(curve).throughput * RISE
     flat = rose and 0 or flat + 1
     curve[#curve + 1] = point

@@ -2,7 +2,10 @@
 -- The decoder is in C (binding/json.c), which also describes the memos that are read here.
 local cjson = require "cjson"
 local core = require "cistern.core"
+local exceptions = require "cistern.base.exceptions"
 local tables = require "cistern.base.tables"
+
+local throw = exceptions.throw
 
 local ARRAY, memory, null = core.json_array, core.json_memory, core.null
 local EMPTY_ARRAY_MARK, EMPTY_ARRAY = core.empty_array, cjson.empty_array
@@ -56,17 +59,13 @@ local function quote(text)
   return '"' .. text .. '"'
 end
 
-local function refuse(format, ...)
-  error({ problem = format:format(...) })
-end
-
 ---@return string
 local function number_text(value)
   if type(value) == "number" and (value ~= value or math.abs(value) == math.huge) then
-    refuse("it holds %s, which JSON has no number for", (core.param_text(value)))
+    throw("it holds %s, which JSON has no number for", (core.param_text(value)))
   end
   local kind = type(value)
-  return (kind == "number" or kind == "cdata") and core.param_text(value) or refuse("it holds a %s", kind) --[[@as string]]
+  return (kind == "number" or kind == "cdata") and core.param_text(value) or throw("it holds a %s", kind) --[[@as string]]
 end
 
 local function scalar_text(value)
@@ -84,17 +83,17 @@ end
 local function array_length(value)
   local mark = getmetatable(value)
   if MARKERS[mark or false] then
-    refuse "it holds a value marked with cistern.array, bytea or json: use plain values, or cistern.json_array"
+    throw "it holds a value marked with cistern.array, bytea or json: use plain values, or cistern.json_array"
   end
   local count, last = 0, 0
   for key in pairs(value) do
     if type(key) ~= "number" or key < 1 or key % 1 ~= 0 then
-      return mark == ARRAY and refuse("an array has the key %s", tostring(key)) or nil
+      return mark == ARRAY and throw("an array has the key %s", tostring(key)) or nil
     end
     count, last = count + 1, math.max(last, key)
   end
   if mark == ARRAY and last - count > math.max(count, MOST_HOLES) then
-    refuse("an array of %d elements has one at %s", count, number_text(last))
+    throw("an array of %d elements has one at %s", count, number_text(last))
   elseif mark == ARRAY or count == 0 and (mark == EMPTY_ARRAY_MARK or json.list_marks[mark or false]) then
     return last
   end
@@ -111,7 +110,7 @@ local function object_names(value, memo)
   for key in pairs(value) do
     local name = type(key) == "string" and key or number_text(key)
     if keys[name] ~= nil then
-      refuse("an object has the key %s twice, as a string or a number", name)
+      throw("an object has the key %s twice, as a string or a number", name)
     end
     keys[name] = key
   end
@@ -197,7 +196,7 @@ local function write(document)
       if type(value) ~= "table" then
         piece = piece .. (level.texts[key] or scalar_text(value))
       elseif inside[value] then
-        refuse "a table contains itself"
+        throw "a table contains itself"
       else
         inside[value], level = true, open(value, level)
       end
@@ -212,13 +211,8 @@ end
 ---@return string? text
 ---@return string? problem to follow "parameter N"
 function json.encode(value)
-  local ok, result = pcall(type(value) == "table" and write or scalar_text, value)
-  if ok then
-    return result
-  elseif type(result) ~= "table" then
-    error(result, 0)
-  end
-  return nil, "cannot be written as JSON: " .. result.problem
+  local text, problem = exceptions.protect(type(value) == "table" and write or scalar_text, value)
+  return text, problem and "cannot be written as JSON: " .. problem
 end
 
 return json
