@@ -19,6 +19,13 @@ static inline cs_time cs_now(void) {
     return now.tv_sec * CS_SECOND + now.tv_nsec;
 }
 
+/* Seconds on the wall clock. */
+static inline double cs_unix_time(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
 /* Negative values and NaN give 0. */
 static inline cs_time cs_from_seconds(double seconds) {
     if (!(seconds > 0))

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "base/text.h"
+#include "base/time.h"
 
 enum {
     MAX_EVENTS = 8192,
@@ -66,10 +66,7 @@ bool cs_event_queue_push(cs_event_queue *queue, cistern_event_type type, const c
     if (!copy)
         return false;
 
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    copy->event = CISTERN_INIT(cistern_event, .type = type, .fields = copy->fields,
-                               .time = (double)now.tv_sec + (double)now.tv_nsec / 1e9);
+    copy->event = CISTERN_INIT(cistern_event, .type = type, .fields = copy->fields, .time = cs_unix_time());
     char *text = (char *)(copy->fields + count);
     for (size_t i = 0; i < count; i++) {
         if (!fields[i].name)

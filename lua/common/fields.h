@@ -26,4 +26,20 @@ static inline void csl_set_string(lua_State *L, const char *name, const char *va
     lua_setfield(L, -2, name);
 }
 
+/* Also skips an empty one. */
+static inline void csl_set_text(lua_State *L, const char *name, const char *value) {
+    csl_set_string(L, name, *value ? value : NULL);
+}
+
+/* Pushes the table that the one on top has under `name`, making it if need be. */
+static inline void csl_enter(lua_State *L, const char *name) {
+    lua_getfield(L, -1, name);
+    if (lua_istable(L, -1))
+        return;
+    lua_pop(L, 1);
+    lua_newtable(L);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, -3, name);
+}
+
 #endif

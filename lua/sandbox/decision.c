@@ -1,11 +1,15 @@
 /* Checks what a script returned, and turns it into options. Only raw access is used, so none of the script's
  * code runs here. The pool's own parser judges each value. */
+#include "sandbox/decision.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/list.h"
 #include "base/text.h"
+#include "common/fields.h"
+#include "sandbox/sample.h"
 #include "sandbox/sandbox.h"
 
 enum {
@@ -14,18 +18,12 @@ enum {
     MOST_CLIENTS = 1024
 };
 
-typedef struct {
-    lua_State *L;
-    csl_decision *decision;
-    int min, max;
-} reader;
-
-static cistern_options *options_of(reader *r) {
-    if (!r->decision->options)
-        r->decision->options = cistern_options_new();
-    if (!r->decision->options)
-        luaL_error(r->L, "out of memory");
-    return r->decision->options;
+static cistern_options *options_of(lua_State *L, csl_decision *decision) {
+    if (!decision->options)
+        decision->options = cistern_options_new();
+    if (!decision->options)
+        luaL_error(L, "out of memory");
+    return decision->options;
 }
 
 static void refuse(lua_State *L, cistern_error *error) {
@@ -75,56 +73,56 @@ static const char *read_text(lua_State *L, const char *name, char buffer[32]) {
     return buffer;
 }
 
-static void set(reader *r, const char *name, const char *value) {
+static void set(lua_State *L, csl_decision *decision, const char *name, const char *value) {
     cistern_error *error = NULL;
-    if (!cistern_options_set(options_of(r), name, value, &error))
-        refuse(r->L, error);
+    if (!cistern_options_set(options_of(L, decision), name, value, &error))
+        refuse(L, error);
 }
 
-static int set_size(reader *r, const char *name) {
+static int set_size(lua_State *L, csl_decision *decision, const char *name) {
     char text[32];
-    int size = read_size(r->L, name);
+    int size = read_size(L, name);
     (void)snprintf(text, sizeof text, "%d", size);
-    set(r, name, text);
+    set(L, decision, name, text);
     return size;
 }
 
-static void set_client(reader *r, const char *client, const char *key, const char *value) {
+static void set_client(lua_State *L, csl_decision *decision, const char *client, const char *key,
+                       const char *value) {
     cistern_error *error = NULL;
-    if (!cistern_options_set_client(options_of(r), client, key, value, &error))
-        refuse(r->L, error);
+    if (!cistern_options_set_client(options_of(L, decision), client, key, value, &error))
+        refuse(L, error);
 }
 
-static void read_clients(reader *r) {
-    lua_State *L = r->L;
+static void read_clients(lua_State *L, csl_decision *decision) {
     char buffer[32];
     int count = 0;
     expect(L, "clients", LUA_TTABLE);
-    cistern_options_clear_clients(options_of(r));
+    cistern_options_clear_clients(options_of(L, decision));
+    decision->sets_clients = true;
     for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
         const char *client = key_in(L, "clients");
         if (++count > MOST_CLIENTS)
             luaL_error(L, "bad decision: more than %d client rules", MOST_CLIENTS);
         expect(L, "a client's rule", LUA_TTABLE);
-        set_client(r, client, NULL, NULL);
+        set_client(L, decision, client, NULL, NULL);
         for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
             const char *key = key_in(L, "a client's rule");
-            set_client(r, client, key, read_text(L, key, buffer));
+            set_client(L, decision, client, key, read_text(L, key, buffer));
         }
     }
 }
 
-static void read_budget(reader *r) {
-    lua_State *L = r->L;
+static void read_budget(lua_State *L, csl_decision *decision) {
     if (!lua_istable(L, -1)) {
-        set_size(r, "budget.total");
+        set_size(L, decision, "budget.total");
         return;
     }
     for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
         if (strcmp(key_in(L, "budget"), "total") != 0)
             luaL_error(L, "bad decision: a policy can set only a budget's total, not its \"%s\"",
                        lua_tostring(L, -2));
-        set_size(r, "budget.total");
+        set_size(L, decision, "budget.total");
     }
 }
 
@@ -150,7 +148,7 @@ static void read_workers(lua_State *L, csl_decision *decision) {
 }
 
 /* Reads a plain option of the pool, or refuses a key that is none that a policy may set. */
-static void read_option(reader *r, const char *key) {
+static void read_option(lua_State *L, csl_decision *decision, const char *key) {
     const char *nearest[] = {"min", "clients", "budget", "workers", "reason"};
     cistern_option_info option = {.size = sizeof option};
     for (size_t i = 0; cistern_option_at(i, &option); i++) {
@@ -158,45 +156,66 @@ static void read_option(reader *r, const char *key) {
             continue;
         if (strcmp(key, option.name) == 0) {
             char buffer[32];
-            set(r, key, read_text(r->L, key, buffer));
+            set(L, decision, key, read_text(L, key, buffer));
             return;
         }
         nearest[0] = cs_text_nearest(key, (const char *[]){nearest[0], option.name}, 2);
     }
-    luaL_error(r->L, "bad decision: a policy cannot set \"%s\"; did you mean \"%s\"?", key,
+    luaL_error(L, "bad decision: a policy cannot set \"%s\"; did you mean \"%s\"?", key,
                cs_text_nearest(key, nearest, CS_COUNT(nearest)));
 }
 
-static void read_entry(reader *r) {
-    lua_State *L = r->L;
+static void read_entry(lua_State *L, csl_decision *decision) {
     const char *key = key_in(L, "it");
     if (strcmp(key, "min") == 0) {
-        r->min = set_size(r, key);
+        decision->min = set_size(L, decision, key);
     } else if (strcmp(key, "max") == 0) {
-        r->max = set_size(r, key);
+        decision->max = set_size(L, decision, key);
     } else if (strcmp(key, "clients") == 0) {
-        read_clients(r);
+        read_clients(L, decision);
     } else if (strcmp(key, "budget") == 0) {
-        read_budget(r);
+        read_budget(L, decision);
     } else if (strcmp(key, "workers") == 0) {
-        read_workers(L, r->decision);
+        read_workers(L, decision);
     } else if (strcmp(key, "reason") == 0) {
         expect(L, key, LUA_TSTRING);
         if (*lua_tostring(L, -1))
-            csl_copy_line(r->decision->reason, sizeof r->decision->reason, lua_tostring(L, -1));
+            csl_copy_line(decision->reason, sizeof decision->reason, lua_tostring(L, -1));
     } else {
-        read_option(r, key);
+        read_option(L, decision, key);
     }
 }
 
-void csl_read_decision(lua_State *L, csl_decision *decision) {
-    if (!lua_toboolean(L, -1))
-        return;
-    if (!lua_istable(L, -1))
-        luaL_error(L, "bad decision: a policy returns a table or nothing, not a %s", luaL_typename(L, -1));
-    reader r = {L, decision, CISTERN_KEEP, CISTERN_KEEP};
+int csl_read_decision(lua_State *L) {
+    csl_decision *decision = lua_touserdata(L, 1);
+    if (!lua_toboolean(L, 2))
+        return 0;
+    if (!lua_istable(L, 2))
+        luaL_error(L, "bad decision: a policy returns a table or nothing, not a %s", luaL_typename(L, 2));
     cs_text_copy(decision->reason, sizeof decision->reason, "policy");
-    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
-        read_entry(&r);
-    check_order(L, "", r.min, r.max);
+    for (lua_pushnil(L); lua_next(L, 2); lua_pop(L, 1))
+        read_entry(L, decision);
+    check_order(L, "", decision->min, decision->max);
+    return 0;
+}
+
+void csl_push_decision(lua_State *L, const csl_decision *decision) {
+    if (!decision->reason[0]) {
+        lua_pushboolean(L, false);
+        return;
+    }
+    csl_push_settings(L, decision->options);
+    csl_set_string(L, "reason", decision->reason);
+    if (decision->sets_clients) {
+        csl_enter(L, "clients"); /* even with no rule, which takes earlier ones back */
+        lua_pop(L, 1);
+    }
+    if (csl_decides_workers(decision)) {
+        csl_enter(L, "workers");
+        if (decision->workers_min != CISTERN_KEEP)
+            csl_set_integer(L, "min", decision->workers_min);
+        if (decision->workers_max != CISTERN_KEEP)
+            csl_set_integer(L, "max", decision->workers_max);
+        lua_pop(L, 1);
+    }
 }

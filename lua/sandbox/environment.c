@@ -55,20 +55,20 @@ static int wake_in(lua_State *L) {
     csl_sandbox *box = csl_sandbox_of(L);
     double seconds = luaL_checknumber(L, 1);
     if (seconds > 0)
-        box->wake = fmin(box->wake, box->time + seconds);
+        box->output.wake = fmin(box->output.wake, box->time + seconds);
     return 0;
 }
 
 static int count_peers(lua_State *L) {
-    csl_sandbox_of(L)->wants_peers = true;
+    csl_sandbox_of(L)->output.wants_peers = true;
     return 0;
 }
 
 static int log_line(lua_State *L) {
-    csl_sandbox *box = csl_sandbox_of(L);
+    csl_output *output = &csl_sandbox_of(L)->output;
     const char *line = luaL_checkstring(L, 1);
-    if (box->log_count < CSL_LOG_LINES)
-        csl_copy_line(box->log[box->log_count++], CISTERN_TEXT_SIZE, line);
+    if (output->log_count < CSL_LOG_LINES)
+        csl_copy_line(output->log[output->log_count++], CISTERN_TEXT_SIZE, line);
     return 0;
 }
 

@@ -3,7 +3,10 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "common/fields.h"
+#include "sandbox/decision.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/script.h"
 
 enum {
     LARGEST_ZONE = 1 << 16
@@ -58,16 +61,11 @@ static int pool_options(lua_State *L) {
     return 1;
 }
 
-static int read_protected(lua_State *L) {
-    csl_read_decision(L, lua_touserdata(L, 1));
-    return 0;
-}
-
 /* Takes a decision, and returns what is wrong with it, or nothing. */
 static int check_decision(lua_State *L) {
-    csl_decision decision = {.workers_min = CISTERN_KEEP, .workers_max = CISTERN_KEEP};
+    csl_decision decision = CSL_NO_DECISION;
     lua_settop(L, 1);
-    lua_pushcfunction(L, read_protected);
+    lua_pushcfunction(L, csl_read_decision);
     lua_pushlightuserdata(L, &decision);
     lua_pushvalue(L, 1);
     int status = lua_pcall(L, 2, 0, 0);

@@ -1,33 +1,25 @@
-/* Loads a script into a sandbox, calls it, and works out when to call it next.
+/* Loads a script into a sandbox, and calls it.
  *
  * A call has three steps, of which only the middle one runs the script's code and may be left behind. They
  * pass values in the registry: "script" is the script's function, and "value" its argument, then its result.
  */
+#include "sandbox/policy.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
-#include "sandbox/sandbox.h"
-
-#define SHORTEST_INTERVAL 0.25
-#define LONGEST_INTERVAL 4.0
-/* Below this use of its connections, a pool is watched less and less often. */
-#define QUIET_UTILIZATION 0.02
 
 struct csl_policy {
-    csl_script script;
+    csl_script *script;
     csl_policy_setup setup;
     csl_sandbox *box; /* NULL after the script ran out of memory: the next call starts it afresh */
-    double pace;      /* a power of two */
-    double interval;
-    bool wants_peers;
 };
 
 typedef struct {
-    const csl_observation *observation;
-    const cistern_sample *sample;
-    const char *literal;
+    const csl_observation *seen;
+    const char *literal; /* its `params`, or with no observation the whole sample */
 } input;
 
 static void load_text(lua_State *L, const char *text, size_t length, const char *name) {
@@ -65,8 +57,8 @@ static bool start(csl_policy *policy, double time, cistern_error **error) {
     box->time = time;
     /* `return policy.calendar {...}` is a tail call, after which the stack no longer shows the line. */
     box->trace_lines = true;
-    if (!csl_sandbox_do(box, take_script, &policy->script, policy->script.path, error) ||
-        !csl_sandbox_supervise(box, run_top_level, policy->script.path, error)) {
+    if (!csl_sandbox_do(box, take_script, policy->script, policy->script->path, error) ||
+        !csl_sandbox_supervise(box, run_top_level, policy->script->path, error)) {
         csl_sandbox_free(box);
         return false;
     }
@@ -75,42 +67,37 @@ static bool start(csl_policy *policy, double time, cistern_error **error) {
     return true;
 }
 
-/* Runs fall on multiples of the pace on the wall clock, so that all processes sample the same spans. */
-static void schedule(csl_policy *policy, double time, double wake) {
-    double next = (floor(time / policy->pace + 0.25) + 1) * policy->pace;
-    policy->interval = fmax(fmin(next, wake) - time, SHORTEST_INTERVAL / 4);
-}
-
-csl_policy *csl_policy_load(const csl_script *script, const csl_policy_setup *setup, cistern_error **error) {
+csl_policy *csl_policy_load(csl_script *script, const csl_policy_setup *setup, cistern_error **error) {
     csl_policy *policy = calloc(1, sizeof *policy);
     if (!policy) {
         cs_fail_memory(error);
         return NULL;
     }
-    policy->setup = *setup;
-    policy->pace = SHORTEST_INTERVAL;
-    schedule(policy, setup->time, INFINITY);
-    if (csl_script_copy(&policy->script, script, error) && start(policy, setup->time, error))
+    *policy = (csl_policy){csl_script_ref(script), *setup, NULL};
+    if (start(policy, setup->time, error))
         return policy;
     csl_policy_free(policy);
     return NULL;
+}
+
+csl_policy *csl_policy_load_file(const char *path, double time, cistern_error **error) {
+    csl_script *script = csl_script_read(path, error);
+    csl_policy_setup setup = {.time = time, .supervise = true};
+    csl_policy *policy = script ? csl_policy_load(script, &setup, error) : NULL;
+    csl_script_unref(script);
+    return policy;
 }
 
 void csl_policy_free(csl_policy *policy) {
     if (!policy)
         return;
     csl_sandbox_free(policy->box);
-    csl_script_clear(&policy->script);
+    csl_script_unref(policy->script);
     free(policy);
 }
 
-const csl_script *csl_policy_script(const csl_policy *policy) {
-    return &policy->script;
-}
-
-void csl_policy_set_log(csl_policy *policy, void (*log)(void *context, const char *message), void *context) {
-    policy->setup.log = log;
-    policy->setup.context = context;
+csl_script *csl_policy_script(const csl_policy *policy) {
+    return policy ? policy->script : NULL;
 }
 
 /* ---- Calls ---- */
@@ -126,8 +113,8 @@ static int push_input(lua_State *L) {
         lua_pop(L, 1);
         lua_setfield(L, LUA_REGISTRYINDEX, "source");
     }
-    if (in->observation)
-        csl_push_sample(L, in->observation, in->sample);
+    if (in->seen)
+        csl_push_sample(L, in->seen);
     else
         lua_pushnil(L);
     lua_setfield(L, LUA_REGISTRYINDEX, "value");
@@ -149,37 +136,36 @@ static int call_script(lua_State *L) {
 }
 
 static int take_decision(lua_State *L) {
-    csl_decision *decision = lua_touserdata(L, 1);
     lua_getfield(L, LUA_REGISTRYINDEX, "value");
-    csl_read_decision(L, decision);
-    return 0;
+    return csl_read_decision(L);
 }
 
 typedef struct {
-    lua_CFunction before, call, after;
-    void *input, *output;
+    lua_CFunction push, call, take;
+    void *input, *result;
 } steps;
 
-static bool take_steps(csl_policy *policy, double time, const steps *s, cistern_error **error) {
+/* With no `output`, what was logged waits for a later call. */
+static bool run_steps(csl_policy *policy, double time, const steps *s, csl_output *output,
+                      cistern_error **error) {
     if (!policy->box && !start(policy, time, error))
         return false;
     csl_sandbox *box = policy->box;
-    const char *path = policy->script.path;
-    bool ok = csl_sandbox_do(box, s->before, s->input, path, error);
+    const char *path = policy->script->path;
+    bool ok = csl_sandbox_do(box, s->push, s->input, path, error);
     if (ok) {
         box->time = time;
-        box->wake = INFINITY;
-        box->wants_peers = false;
+        box->output.wake = INFINITY;
+        box->output.wants_peers = false;
         ok = (policy->setup.supervise ? csl_sandbox_supervise(box, s->call, path, error)
                                       : csl_sandbox_do(box, s->call, NULL, path, error)) &&
-             csl_sandbox_do(box, s->after, s->output, path, error);
+             csl_sandbox_do(box, s->take, s->result, path, error);
     }
     if (csl_sandbox_is_stuck(box))
         return false;
-    if (policy->setup.log) {
-        for (int i = 0; i < box->log_count; i++)
-            policy->setup.log(policy->setup.context, box->log[i]);
-        box->log_count = 0;
+    if (output) {
+        *output = box->output;
+        box->output.log_count = 0;
     }
     if (!ok && box->out_of_memory) {
         csl_sandbox_free(box);
@@ -188,15 +174,26 @@ static bool take_steps(csl_policy *policy, double time, const steps *s, cistern_
     return ok;
 }
 
-static bool decide(csl_policy *policy, double time, input *in, csl_decision *decision,
+static bool decide(csl_policy *policy, double time, input *in, csl_decision *decision, csl_output *output,
                    cistern_error **error) {
-    const csl_decision empty = {.workers_min = CISTERN_KEEP, .workers_max = CISTERN_KEEP};
-    *decision = empty;
-    if (take_steps(policy, time, &(steps){push_input, call_script, take_decision, in, decision}, error))
+    *decision = CSL_NO_DECISION;
+    output->log_count = 0;
+    if (run_steps(policy, time, &(steps){push_input, call_script, take_decision, in, decision}, output,
+                  error))
         return true;
     cistern_options_free(decision->options);
-    *decision = empty;
+    *decision = CSL_NO_DECISION;
     return false;
+}
+
+bool csl_policy_run(csl_policy *policy, const csl_observation *seen, csl_decision *decision,
+                    csl_output *output, cistern_error **error) {
+    return decide(policy, seen->time, &(input){seen, seen->params}, decision, output, error);
+}
+
+bool csl_policy_try(csl_policy *policy, const char *sample, double time, csl_decision *decision,
+                    csl_output *output, cistern_error **error) {
+    return decide(policy, time, &(input){.literal = sample}, decision, output, error);
 }
 
 static int evaluate_params(lua_State *L) {
@@ -212,57 +209,6 @@ bool csl_policy_check_params(const char *params, cistern_error **error) {
               csl_sandbox_supervise(box, evaluate_params, name, error);
     csl_sandbox_free(box);
     return ok;
-}
-
-static double next_pace(double pace, const cistern_stats *stats, const cistern_sample *sample) {
-    bool pressed = stats->waiting > 0 || sample->timeouts + sample->rejected > 0;
-    double wanted = sample->hold_mean;
-    if (!pressed && sample->utilization < QUIET_UTILIZATION)
-        wanted = fmax(wanted, pace * 2);
-    else if (sample->throughput == 0 && !pressed)
-        wanted = pace;
-    for (pace = SHORTEST_INTERVAL; pace < wanted && pace < LONGEST_INTERVAL;)
-        pace *= 2;
-    return pace;
-}
-
-bool csl_policy_run(csl_policy *policy, const csl_observation *observation, csl_decision *decision,
-                    cistern_error **error) {
-    cistern_sample sample = {.size = sizeof sample};
-    cistern_sample_between(observation->before, observation->after, &sample);
-    bool ok = decide(policy, observation->time, &(input){observation, &sample, observation->params}, decision,
-                     error);
-    /* A script that fails may be spending its whole budget each time. */
-    policy->pace =
-        ok ? next_pace(policy->pace, observation->after, &sample) : fmin(policy->pace * 2, LONGEST_INTERVAL);
-    schedule(policy, observation->time, ok ? policy->box->wake : INFINITY);
-    policy->wants_peers = ok && policy->box->wants_peers;
-    return ok;
-}
-
-bool csl_policy_try(csl_policy *policy, const char *sample, double time, csl_decision *decision,
-                    cistern_error **error) {
-    return decide(policy, time, &(input){.literal = sample}, decision, error);
-}
-
-bool csl_policy_wants_peers(const csl_policy *policy) {
-    return policy->wants_peers;
-}
-
-double csl_policy_interval(const csl_policy *policy) {
-    return policy->interval;
-}
-
-bool csl_policy_is_urgent(const cistern_stats *at_last_run, const cistern_stats *now) {
-    /* A pool that already had a queue is being watched at the pace that its work allows. */
-    if (at_last_run->waiting > 0)
-        return false;
-    double busy = now->busy_seconds - at_last_run->busy_seconds;
-    uint64_t served = now->released - at_last_run->released;
-    bool is_quick = served > 0 && busy / (double)served < CSL_POLICY_GLANCE;
-    return now->waiting > 0 || now->timeouts > at_last_run->timeouts ||
-           now->rejected > at_last_run->rejected ||
-           (is_quick && busy > 0.5 * (now->max_seconds - at_last_run->max_seconds));
 }
 
 /* ---- Calendar windows ---- */
@@ -281,48 +227,13 @@ static int list_windows(lua_State *L) {
     return 0;
 }
 
-static void push_raw(lua_State *L, const char *name) {
-    lua_pushstring(L, name);
-    lua_rawget(L, -2);
-}
-
-static double take_number(lua_State *L, const char *name) {
-    push_raw(L, name);
-    double number = lua_type(L, -1) == LUA_TNUMBER ? lua_tonumber(L, -1) : -1;
-    lua_pop(L, 1);
-    return number;
-}
-
-static void take_name(lua_State *L, const char *name, char to[CISTERN_NAME_SIZE]) {
-    push_raw(L, name);
-    csl_copy_line(to, CISTERN_NAME_SIZE, lua_tostring(L, -1));
-    lua_pop(L, 1);
-}
-
 static int take_windows(lua_State *L) {
-    csl_windows *windows = lua_touserdata(L, 1);
     lua_getfield(L, LUA_REGISTRYINDEX, "value");
-    luaL_checktype(L, -1, LUA_TTABLE);
-    for (; windows->count < CSL_WINDOWS; lua_pop(L, 1)) {
-        lua_rawgeti(L, -1, (int)windows->count + 1);
-        if (!lua_istable(L, -1))
-            break;
-        csl_window *window = &windows->list[windows->count++];
-        take_name(L, "name", window->name);
-        take_name(L, "timezone", window->timezone);
-        window->warm_from = take_number(L, "warm_from");
-        window->from = take_number(L, "from");
-        window->to = take_number(L, "to");
-        window->cool_until = take_number(L, "cool_until");
-        window->from_offset = take_number(L, "from_offset");
-        window->to_offset = take_number(L, "to_offset");
-        window->min = (int64_t)fmin(fmax(take_number(L, "min"), -1), INT32_MAX);
-        window->max = (int64_t)fmin(fmax(take_number(L, "max"), -1), INT32_MAX);
-    }
-    return 0;
+    return csl_read_windows(L);
 }
 
 bool csl_policy_windows(csl_policy *policy, double time, csl_windows *windows, cistern_error **error) {
     windows->count = 0;
-    return take_steps(policy, time, &(steps){no_input, list_windows, take_windows, NULL, windows}, error);
+    return run_steps(policy, time, &(steps){no_input, list_windows, take_windows, NULL, windows}, NULL,
+                     error);
 }

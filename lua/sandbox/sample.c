@@ -1,8 +1,10 @@
 /* Turns an observation into the table that a script is given. */
+#include "sandbox/sample.h"
+
 #include <math.h>
 #include <string.h>
 
-#include "sandbox/sandbox.h"
+#include "common/fields.h"
 
 static void set_increase(lua_State *L, const char *name, uint64_t before, uint64_t after) {
     csl_set_integer(L, name, (int64_t)(after - before));
@@ -10,17 +12,6 @@ static void set_increase(lua_State *L, const char *name, uint64_t before, uint64
 
 static double ratio(double amount, double whole) {
     return whole > 0 ? amount / whole : 0;
-}
-
-/* Pushes the table that the one on top has under `name`, making it if need be. */
-static void enter(lua_State *L, const char *name) {
-    lua_getfield(L, -1, name);
-    if (lua_istable(L, -1))
-        return;
-    lua_pop(L, 1);
-    lua_newtable(L);
-    lua_pushvalue(L, -1);
-    lua_setfield(L, -3, name);
 }
 
 static void set_option(lua_State *L, const char *name, const char *text) {
@@ -44,8 +35,8 @@ static void add_client_setting(void *context, const char *client, const char *na
     lua_State *L = context;
     if (!client)
         return;
-    enter(L, "clients");
-    enter(L, client);
+    csl_enter(L, "clients");
+    csl_enter(L, client);
     if (name)
         set_option(L, name, value);
     lua_pop(L, 2);
@@ -59,7 +50,7 @@ void csl_push_settings(lua_State *L, const cistern_options *options) {
     for (size_t i = 0; cistern_option_at(i, &option); i++) {
         const char *text = option.policy_sees ? cistern_options_get(options, option.name) : NULL;
         if (text && strcmp(option.name, "budget.total") == 0) {
-            enter(L, "budget");
+            csl_enter(L, "budget");
             set_option(L, "total", text);
             lua_pop(L, 1);
         } else if (text) {
@@ -87,17 +78,17 @@ static void push_client(lua_State *L, const cistern_client_info *now, const cist
 }
 
 /* The pool lists its clients in a steady order, so the search starts where the last one ended. */
-static const cistern_client_info *find_earlier(const csl_observation *seen, const char *name, size_t *next) {
-    for (size_t tried = 0; tried < seen->earlier_client_count; tried++) {
-        const cistern_client_info *client = &seen->earlier_clients[(*next)++ % seen->earlier_client_count];
+static const cistern_client_info *find_earlier(const csl_reading *before, const char *name, size_t *next) {
+    for (size_t tried = 0; tried < before->client_count; tried++) {
+        const cistern_client_info *client = &before->clients[(*next)++ % before->client_count];
         if (strcmp(client->name, name) == 0)
             return client;
     }
     return NULL;
 }
 
-static void push_workers(lua_State *L, const csl_workers_view *workers, double interval) {
-    const cistern_workers_stats *before = workers->before, *after = workers->after;
+static void push_workers(lua_State *L, const cistern_workers_stats *before,
+                         const cistern_workers_stats *after, double interval) {
     double runs = (double)(after->run.count - before->run.count);
     /* A run is counted when it ends, so one that is still going shows only as an active thread. */
     double busy = fmax(ratio(after->run.sum - before->run.sum, interval), (double)after->active);
@@ -151,43 +142,44 @@ static void set_pool_figures(lua_State *L, const cistern_stats *before, const ci
     set_increase(L, "connect_errors", before->connect_errors, after->connect_errors);
 }
 
-void csl_push_sample(lua_State *L, const csl_observation *seen, const cistern_sample *sample) {
+void csl_push_sample(lua_State *L, const csl_observation *seen) {
+    const csl_reading *before = seen->before, *after = seen->after;
+    cistern_sample sample = {.size = sizeof sample};
+    cistern_sample_between(&before->pool, &after->pool, &sample);
     lua_createtable(L, 0, 34);
     csl_set_number(L, "time", seen->time);
-    set_pool_figures(L, seen->before, seen->after, sample);
+    set_pool_figures(L, &before->pool, &after->pool, &sample);
 
     csl_push_settings(L, seen->configured);
-    if (seen->workers.after) {
-        enter(L, "workers");
-        csl_set_integer(L, "min", seen->workers.configured_min);
-        csl_set_integer(L, "max", seen->workers.configured_max);
+    if (seen->workers) {
+        csl_enter(L, "workers");
+        csl_set_integer(L, "min", seen->workers->min);
+        csl_set_integer(L, "max", seen->workers->max);
         lua_pop(L, 1);
     }
     lua_setfield(L, -2, "configured");
 
-    lua_createtable(L, 0, (int)seen->client_count);
-    for (size_t i = 0, next = 0; i < seen->client_count; i++) {
-        const cistern_client_info *client = &seen->clients[i];
-        push_client(L, client, find_earlier(seen, client->name, &next), sample->interval);
+    lua_createtable(L, 0, (int)after->client_count);
+    for (size_t i = 0, next = 0; i < after->client_count; i++) {
+        const cistern_client_info *client = &after->clients[i];
+        push_client(L, client, find_earlier(before, client->name, &next), sample.interval);
         lua_setfield(L, -2, client->name);
     }
     lua_setfield(L, -2, "clients");
 
-    if (seen->workers.after) {
-        push_workers(L, &seen->workers, sample->interval);
+    if (seen->workers) {
+        push_workers(L, &before->workers, &after->workers, sample.interval);
         lua_setfield(L, -2, "workers");
     }
-    if (seen->server.present) {
-        int64_t room = seen->server.max_connections - seen->server.used;
-        csl_set_integer(L, "server", room > 0 ? room : 0);
-    }
-    if (seen->server.counted_peers)
-        csl_set_integer(L, "peers", seen->server.peers);
-    if (seen->after->fleet_total > 0) {
-        enter(L, "fleet");
-        csl_set_integer(L, "members", seen->after->fleet_members);
-        csl_set_integer(L, "total", seen->after->fleet_total);
-        csl_set_integer(L, "share", seen->after->fleet_share);
+    if (seen->room != CSL_UNKNOWN)
+        csl_set_integer(L, "server", seen->room);
+    if (seen->peers != CSL_UNKNOWN)
+        csl_set_integer(L, "peers", seen->peers);
+    if (after->pool.fleet_total > 0) {
+        csl_enter(L, "fleet");
+        csl_set_integer(L, "members", after->pool.fleet_members);
+        csl_set_integer(L, "total", after->pool.fleet_total);
+        csl_set_integer(L, "share", after->pool.fleet_share);
         lua_pop(L, 1);
     }
 }

@@ -5,28 +5,24 @@
  */
 #include "sandbox/sandbox.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "base/thread.h"
+#include "base/time.h"
 
 enum {
     MEMORY_CAP = 16 << 20,
     /* LuaJIT does not collect when an allocation fails, so garbage gets room above the cap. */
     ALLOCATION_CAP = 2 * MEMORY_CAP,
     INSTRUCTION_BUDGET = 5000000,
-    HOOK_PERIOD = 100,
-    LOWEST_PRIORITY = 19
+    HOOK_PERIOD = 100
 };
 
 /* Processor time, so that a loaded or suspended machine does not condemn a sound script. */
-#define PATIENCE CS_SECOND
-#define LOOK_EVERY (50 * CS_MILLISECOND)
+#define PROCESSOR_TIME_CAP CS_SECOND
+#define CHECK_EVERY 0.05
 
 #define OVER_MEMORY "the script passed its memory cap of 16 MB"
 #define STUCK "the script is stuck in a C function, such as a pattern that backtracks"
@@ -70,7 +66,7 @@ static const char *cause_to_stop(csl_sandbox *box, lua_State *L) {
     return atomic_load(&box->abandoned) ? STUCK : NULL;
 }
 
-static void watch(lua_State *L, lua_Debug *event) {
+static void enforce_limits(lua_State *L, lua_Debug *event) {
     csl_sandbox *box = csl_sandbox_of(L);
     if (event->event == LUA_HOOKLINE) {
         note_line(box, L, event);
@@ -84,7 +80,7 @@ static void watch(lua_State *L, lua_Debug *event) {
         for (int level = 0; level < 32 && lua_getstack(L, level, &frame) && !note_line(box, L, &frame);)
             level++;
         /* From here on each instruction raises, so the error gets out of any pcall. */
-        lua_sethook(L, watch, LUA_MASKCOUNT, 1);
+        lua_sethook(L, enforce_limits, LUA_MASKCOUNT, 1);
     }
     lua_pushboolean(L, false);
     lua_error(L);
@@ -98,7 +94,7 @@ static int protect(csl_sandbox *box, lua_CFunction step, void *argument) {
     box->out_of_memory = false;
     box->line = 0;
     lua_settop(L, 0);
-    lua_sethook(L, watch, LUA_MASKCOUNT | (box->trace_lines ? LUA_MASKLINE : 0), HOOK_PERIOD);
+    lua_sethook(L, enforce_limits, LUA_MASKCOUNT | (box->trace_lines ? LUA_MASKLINE : 0), HOOK_PERIOD);
 #if CSL_LUAJIT
     return lua_cpcall(L, step, argument);
 #else
@@ -149,7 +145,6 @@ csl_sandbox *csl_sandbox_new(uint64_t seed, cistern_error **error) {
         return NULL;
     }
     atomic_init(&box->references, 1);
-    box->wake = INFINITY;
     if (csl_sandbox_do(box, csl_environment_open, &seed, "the policy sandbox", error))
         return box;
     csl_sandbox_free(box);
@@ -167,48 +162,12 @@ bool csl_sandbox_is_stuck(csl_sandbox *box) {
     return atomic_load(&box->references) > 1;
 }
 
-/* A default stack follows `ulimit -s` and the C library, and may be too small for a script's recursion to
- * reach the depth at which it is stopped. */
-bool csl_policy_start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
-                             cistern_error **error) {
-    return cistern_start_thread(thread, name, CSL_STACK_SIZE, run, argument, error);
-}
-
 /* ---- Supervision ---- */
 
-/* Whichever side is the last to need a call frees it. */
-typedef struct {
-    csl_sandbox *box;
-    lua_CFunction step;
-    pthread_mutex_t lock; /* guards the fields below */
-    pthread_cond_t ended;
-    pid_t thread_id;
-    bool done, left;
-    int status;
-} call;
-
-static void free_call(call *c) {
-    pthread_mutex_destroy(&c->lock);
-    pthread_cond_destroy(&c->ended);
-    free(c);
-}
-
-static void *make_call(void *argument) {
-    call *c = argument;
-    pthread_mutex_lock(&c->lock);
-    c->thread_id = gettid();
-    pthread_mutex_unlock(&c->lock);
-    int status = protect(c->box, c->step, NULL);
-    pthread_mutex_lock(&c->lock);
-    c->status = status;
-    c->done = true;
-    bool left = c->left;
-    pthread_cond_signal(&c->ended);
-    pthread_mutex_unlock(&c->lock);
-    if (left) {
-        csl_sandbox_free(c->box);
-        free_call(c);
-    }
+static void *run_step(void *argument) {
+    csl_sandbox *box = argument;
+    box->status = protect(box, box->step, NULL);
+    csl_sandbox_free(box);
     return NULL;
 }
 
@@ -220,40 +179,25 @@ static cs_time time_spent(pthread_t thread) {
     return spent.tv_sec * CS_SECOND + spent.tv_nsec;
 }
 
-/* False if the call was left to its thread, which then gives way to all other work. */
-static bool await(call *c, pthread_t thread) {
-    pthread_mutex_lock(&c->lock);
-    while (!c->done && (!c->thread_id || time_spent(thread) < PATIENCE))
-        cs_cond_wait_until(&c->ended, &c->lock, cs_now() + LOOK_EVERY);
-    bool done = c->done;
-    if (!done) {
-        c->left = true;
-        atomic_fetch_add(&c->box->references, 1);
-        atomic_store(&c->box->abandoned, true);
-        setpriority(PRIO_PROCESS, (id_t)c->thread_id, LOWEST_PRIORITY); /* on Linux, of that thread alone */
-        pthread_detach(thread);
-    }
-    pthread_mutex_unlock(&c->lock);
-    return done;
-}
-
 bool csl_sandbox_supervise(csl_sandbox *box, lua_CFunction step, const char *path, cistern_error **error) {
-    call *c = malloc(sizeof *c);
-    if (!c)
-        return cs_fail_memory(error);
-    *c = (call){.box = box, .step = step, .lock = PTHREAD_MUTEX_INITIALIZER};
-    cs_cond_init(&c->ended);
     pthread_t thread;
-    if (!csl_policy_start_thread(&thread, "cistern-script", make_call, c, error)) {
-        free_call(c);
+    box->step = step;
+    atomic_fetch_add(&box->references, 1);
+    if (!cistern_start_thread(&thread, "cistern-script", CSL_STACK_SIZE, run_step, box, error)) {
+        atomic_fetch_sub(&box->references, 1);
         return false;
     }
-    if (!await(c, thread))
-        return cs_fail(error, CISTERN_INVALID, "%s: " STUCK, path);
-    pthread_join(thread, NULL);
-    int status = c->status;
-    free_call(c);
-    return conclude(box, status, path, error);
+    while (time_spent(thread) < PROCESSOR_TIME_CAP) {
+        /* On the wall clock, since ThreadSanitizer does not know pthread_clockjoin_np. */
+        struct timespec until = cs_to_timespec(cs_from_seconds(cs_unix_time() + CHECK_EVERY));
+        if (pthread_timedjoin_np(thread, NULL, &until) == 0)
+            return conclude(box, box->status, path, error);
+    }
+    /* The call is left to its thread, which gives way to all other work. */
+    atomic_store(&box->abandoned, true);
+    pthread_setschedparam(thread, SCHED_IDLE, &(struct sched_param){0});
+    pthread_detach(thread);
+    return cs_fail(error, CISTERN_INVALID, "%s: " STUCK, path);
 }
 
 void csl_copy_line(char *to, size_t size, const char *from) {

@@ -1,11 +1,11 @@
-/* What the parts of the sandbox share. policy.h is its face to the rest of the binding. */
+/* A Lua state with a memory cap and an instruction budget, and the globals that a script sees in it. */
 #ifndef CSL_SANDBOX_SANDBOX_H
 #define CSL_SANDBOX_SANDBOX_H
 
 #include <stdatomic.h>
 
-#include "common/fields.h"
-#include "sandbox/policy.h"
+#include "cistern.h"
+#include "common/compat.h"
 
 /* The script's chunk name. Lua cuts long names short, so messages get the real path afterwards. */
 #define CSL_CHUNK "policy"
@@ -15,15 +15,25 @@ enum {
     /* LuaJIT does not count nested C calls, so recursion through string.gsub would overrun any stack. The
      * depth is checked every 100 instructions, and each of those can take 9 kB more. */
     CSL_STACK_CAP = 1 << 20,
+    /* A default stack follows `ulimit -s` and the C library, and may be too small to reach that depth. */
     CSL_STACK_SIZE = 4 * CSL_STACK_CAP
 };
 
-/* A Lua state with a memory cap and an instruction budget. While a supervised call is out, the fields that
- * are not atomic belong to its thread. */
+/* What a script says through the policy library, beside its decision. */
+typedef struct {
+    double wake; /* the earliest time that it asked to run at, or INFINITY */
+    bool wants_peers;
+    int log_count; /* the lines of a load wait for the first run */
+    char log[CSL_LOG_LINES][CISTERN_TEXT_SIZE];
+} csl_output;
+
+/* While a supervised call is out, the fields that are not atomic belong to its thread. */
 typedef struct {
     lua_State *L;
     atomic_int references; /* the owner, and a call that is out */
     atomic_bool abandoned; /* the owner has stopped waiting for that call */
+    lua_CFunction step;    /* what that call runs, */
+    int status;            /* and how it ended */
     size_t memory;
     long instructions;
     uintptr_t stack_top; /* of the C stack, as the call began */
@@ -32,10 +42,7 @@ typedef struct {
     bool trace_lines;
     int line;    /* the script's last line that is known to have run, or 0 */
     double time; /* what os.time gives */
-    double wake; /* the earliest time that the script asked to run at, or INFINITY */
-    bool wants_peers;
-    int log_count;
-    char log[CSL_LOG_LINES][CISTERN_TEXT_SIZE];
+    csl_output output;
 } csl_sandbox;
 
 csl_sandbox *csl_sandbox_new(uint64_t seed, cistern_error **error);
@@ -51,17 +58,6 @@ bool csl_sandbox_supervise(csl_sandbox *box, lua_CFunction step, const char *pat
 
 /* Builds the globals that a script sees. Its argument points at the seed. */
 int csl_environment_open(lua_State *L);
-
-/* A regular file of up to 1 MB, with a terminator added. */
-char *csl_read_file(const char *path, size_t *length, cistern_error **error);
-
-/* Pushes the sample, without its `params`. */
-void csl_push_sample(lua_State *L, const csl_observation *seen, const cistern_sample *sample);
-/* Pushes the settings that a policy may see, in the form that a decision has. */
-void csl_push_settings(lua_State *L, const cistern_options *options);
-/* Reads the value on top of the stack without running any of the script's code, and raises if it is no
- * decision. `decision->options` is the caller's to free, either way. */
-void csl_read_decision(lua_State *L, csl_decision *decision);
 /* Adds those of library.c to the table on top of the stack. */
 void csl_open_library_functions(lua_State *L);
 /* Copies what fits of a script's text, as one line. */

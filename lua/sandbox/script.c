@@ -1,4 +1,5 @@
-/* Reads a policy file. What it gives the sandbox is text with no byte order mark and no `#!` line. */
+#include "sandbox/script.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,7 +11,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "sandbox/sandbox.h"
 
 enum {
     LARGEST_FILE = 1 << 20
@@ -61,36 +61,32 @@ static void drop_preamble(csl_script *script) {
     memmove(script->text, script->text + skip, script->length + 1);
 }
 
-bool csl_script_read(csl_script *script, const char *path, cistern_error **error) {
-    *script = (csl_script){0};
-    script->text = csl_read_file(path, &script->length, error);
-    if (!script->text)
-        return false;
-    script->path = strdup(path);
-    if (!script->path) {
-        csl_script_clear(script);
-        return cs_fail_memory(error);
+csl_script *csl_script_read(const char *path, cistern_error **error) {
+    size_t path_size = strlen(path) + 1;
+    csl_script *script = calloc(1, sizeof *script + path_size);
+    if (!script)
+        cs_fail_memory(error);
+    if (!script || !(script->text = csl_read_file(path, &script->length, error))) {
+        free(script);
+        return NULL;
     }
+    atomic_init(&script->references, 1);
+    memcpy(script->path, path, path_size);
     (void)snprintf(script->hash, sizeof script->hash, "%016" PRIx64,
                    cs_text_hash(script->text, script->length));
     drop_preamble(script);
-    return true;
+    return script;
 }
 
-bool csl_script_copy(csl_script *to, const csl_script *from, cistern_error **error) {
-    *to = *from;
-    to->path = strdup(from->path);
-    to->text = malloc(from->length + 1);
-    if (!to->path || !to->text) {
-        csl_script_clear(to);
-        return cs_fail_memory(error);
-    }
-    memcpy(to->text, from->text, from->length + 1);
-    return true;
+csl_script *csl_script_ref(csl_script *script) {
+    if (script)
+        atomic_fetch_add(&script->references, 1);
+    return script;
 }
 
-void csl_script_clear(csl_script *script) {
-    free(script->path);
+void csl_script_unref(csl_script *script) {
+    if (!script || atomic_fetch_sub(&script->references, 1) > 1)
+        return;
     free(script->text);
-    *script = (csl_script){0};
+    free(script);
 }

@@ -39,7 +39,7 @@ void csl_budget_renew(csl_world *world) {
         if (fleet->total != total || fleet->share != share || fleet->spare != spare) {
             *fleet = (cs_fleet){.members = (int64_t)count, .total = total, .share = share, .spare = spare};
             cs_pool_set_fleet(process->pool, fleet, "a new share of the budget", world->now);
-            csl_process_settle(process);
+            csl_process_run_effects(process);
         }
     }
     world->renewals++;

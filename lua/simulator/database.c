@@ -8,21 +8,21 @@ bool csl_database_init(csl_database *database, const csl_scenario *scenario) {
     *database = (csl_database){
         .next_end = CS_NEVER,
         .heap = calloc(scenario->hold_count + 1, sizeof(csl_running)),
-        .paces = calloc(scenario->hold_count + 1, sizeof(csl_pace)),
+        .speeds = calloc(scenario->hold_count + 1, sizeof(csl_speed)),
     };
-    if (!database->heap || !database->paces)
+    if (!database->heap || !database->speeds)
         return false;
     database->heap[0].ends_at = -INFINITY; /* stops a rising entry at the top */
     for (size_t n = 1; n <= scenario->hold_count; n++) {
         double nanoseconds = scenario->holds[n - 1] * 1e9;
-        database->paces[n] = (csl_pace){nanoseconds, 1 / nanoseconds};
+        database->speeds[n] = (csl_speed){nanoseconds, 1 / nanoseconds};
     }
     return true;
 }
 
 void csl_database_clear(csl_database *database) {
     free(database->heap);
-    free(database->paces);
+    free(database->speeds);
 }
 
 static void rise(csl_running *heap, size_t hole, csl_running entry) {
@@ -33,7 +33,7 @@ static void rise(csl_running *heap, size_t hole, csl_running entry) {
 
 static void plan_next_end(csl_database *database) {
     double left = database->heap[1].ends_at - database->work;
-    double wait = left * database->paces[database->count].nanoseconds_per_work;
+    double wait = left * database->speeds[database->count].nanoseconds_per_work;
     if (database->count == 0 || wait >= (double)CS_NEVER)
         database->next_end = CS_NEVER;
     else
@@ -42,7 +42,7 @@ static void plan_next_end(csl_database *database) {
 
 void csl_database_start(csl_database *database, void *owner, double work, cs_time now) {
     database->work +=
-        (double)(now - database->updated) * database->paces[database->count].work_per_nanosecond;
+        (double)(now - database->updated) * database->speeds[database->count].work_per_nanosecond;
     database->updated = now;
     rise(database->heap, ++database->count, (csl_running){database->work + work, owner});
     plan_next_end(database);

@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
     double nanoseconds_per_work, work_per_nanosecond;
-} csl_pace;
+} csl_speed;
 
 typedef struct {
     cs_time next_end; /* CS_NEVER while nothing runs */
@@ -20,7 +20,7 @@ typedef struct {
     double work;
     cs_time updated;
     csl_running *heap; /* from index 1 */
-    csl_pace *paces;   /* by `count` */
+    csl_speed *speeds; /* by `count` */
 } csl_database;
 
 /* It has room for `hold_count` running requests. */

@@ -15,8 +15,8 @@ static void add_histogram(cistern_histogram *to, const cistern_histogram *from) 
         to->buckets[i] += from->buckets[i];
 }
 
-static csl_totals read_totals(csl_world *world) {
-    csl_totals totals = {0};
+cistern_stats csl_record_totals(csl_world *world) {
+    cistern_stats totals = {0};
     for (size_t i = 0; i < world->scenario->processes; i++) {
         cistern_stats stats = {.size = sizeof stats};
         cs_pool_stats(world->processes[i].pool, &stats, world->now);
@@ -34,7 +34,7 @@ static csl_totals read_totals(csl_world *world) {
     return totals;
 }
 
-static void begin_period(csl_world *world, const csl_totals *totals) {
+static void begin_period(csl_world *world, const cistern_stats *totals) {
     size_t left = world->scenario->period_count - world->period;
     world->at_period_start = *totals;
     world->period_notes = 0;
@@ -43,15 +43,15 @@ static void begin_period(csl_world *world, const csl_totals *totals) {
 }
 
 bool csl_record_start(csl_world *world) {
-    csl_totals totals = read_totals(world);
+    cistern_stats totals = csl_record_totals(world);
     begin_period(world, &totals);
     world->outcome->periods = calloc(world->scenario->period_count, sizeof(csl_period));
     return world->outcome->periods != NULL;
 }
 
 void csl_record_period(csl_world *world) {
-    csl_totals now = read_totals(world);
-    const csl_totals *then = &world->at_period_start;
+    cistern_stats now = csl_record_totals(world);
+    const cistern_stats *then = &world->at_period_start;
     double length = cs_to_seconds(world->now - world->period_start);
     world->outcome->connection_seconds += now.open_seconds - then->open_seconds;
     world->outcome->periods[world->period++] = (csl_period){
@@ -91,13 +91,4 @@ void csl_record_note(csl_process *process, csl_note_kind kind, const char *text)
                        .max = settings->max};
     cs_text_copy(note->text, sizeof note->text, text);
     world->period_notes++;
-}
-
-void csl_record_finish(csl_world *world) {
-    csl_totals totals = read_totals(world);
-    csl_outcome *outcome = world->outcome;
-    outcome->opened = totals.opened;
-    outcome->connect_errors = totals.connect_errors;
-    outcome->resizes = totals.resizes;
-    outcome->wait = totals.wait;
 }

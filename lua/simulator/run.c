@@ -65,7 +65,7 @@ static void end_connect(csl_process *process, connection *conn) {
                       world->now);
 }
 
-void csl_process_settle(csl_process *process) {
+void csl_process_run_effects(csl_process *process) {
     csl_world *world = process->world;
     cs_effect effect;
     while (cs_pool_next_effect(process->pool, &effect)) {
@@ -126,7 +126,7 @@ static void arrive(csl_world *world) {
         take_answer(world, caller);
     else
         enqueue(process, caller);
-    csl_process_settle(process);
+    csl_process_run_effects(process);
 }
 
 static void depart(csl_world *world) {
@@ -134,7 +134,7 @@ static void depart(csl_world *world) {
     csl_process *process = conn->process;
     cs_pool_counters(process->pool)->queries++;
     cs_pool_release(process->pool, &conn->slot, true, world->now);
-    csl_process_settle(process);
+    csl_process_run_effects(process);
 }
 
 static cs_time next_connect(const csl_process *process) {
@@ -150,24 +150,24 @@ static void run_process_timers(csl_process *process) {
     csl_world *world = process->world;
     while (next_connect(process) <= world->now) {
         end_connect(process, CS_CONTAINER(process->connecting.next, connection, link));
-        csl_process_settle(process);
+        csl_process_run_effects(process);
     }
     while (next_timeout(process) <= world->now) {
         request *caller = CS_CONTAINER(cs_list_pop_front(&process->waiting), request, link);
         cs_pool_withdraw(process->pool, &caller->waiter, true, world->now);
         take_answer(world, caller);
-        csl_process_settle(process);
+        csl_process_run_effects(process);
     }
-    if (process->next_glance <= world->now) {
-        csl_process_glance(process);
-        csl_process_settle(process);
+    if (process->next_poll <= world->now) {
+        csl_process_poll(process);
+        csl_process_run_effects(process);
     }
     if (cs_pool_next_tick(process->pool) <= world->now) {
         cs_pool_tick(process->pool, world->now);
-        csl_process_settle(process);
+        csl_process_run_effects(process);
     }
     process->due = cs_earlier(cs_earlier(next_connect(process), next_timeout(process)),
-                              cs_earlier(process->next_glance, cs_pool_next_tick(process->pool)));
+                              cs_earlier(process->next_poll, cs_pool_next_tick(process->pool)));
 }
 
 static void run_timers(csl_world *world) {
@@ -212,7 +212,7 @@ static bool open_pools(csl_world *world, cistern_error **error) {
     const csl_scenario *scenario = world->scenario;
     for (size_t i = 0; i < scenario->processes; i++) {
         csl_process *process = &world->processes[i];
-        *process = (csl_process){.world = world, .next_glance = CS_NEVER};
+        *process = (csl_process){.world = world, .next_poll = CS_NEVER};
         cs_list_init(&process->waiting);
         cs_list_init(&process->connecting);
         process->pool =
@@ -223,7 +223,7 @@ static bool open_pools(csl_world *world, cistern_error **error) {
         if ((size_t)process->settings->limit > scenario->hold_count / scenario->processes)
             return cs_fail(error, CISTERN_INVALID, "the model does not reach the pools' limit");
         cs_pool_tick(process->pool, 0);
-        csl_process_settle(process);
+        csl_process_run_effects(process);
     }
     world->next_renewal = world->processes->settings->budget_name ? 0 : CS_NEVER;
     for (; world->due < world->origin; run_timers(world))
@@ -234,10 +234,10 @@ static bool open_pools(csl_world *world, cistern_error **error) {
 }
 
 static bool load_policies(csl_world *world, cistern_error **error) {
-    for (size_t i = 0; world->scenario->script.text && i < world->scenario->processes; i++) {
+    for (size_t i = 0; world->scenario->script && i < world->scenario->processes; i++) {
         if (!csl_process_load_policy(&world->processes[i], error))
             return false;
-        wake_by(&world->processes[i], world->processes[i].next_glance);
+        wake_by(&world->processes[i], world->processes[i].next_poll);
     }
     return true;
 }
@@ -251,8 +251,7 @@ static void free_requests(cs_link *list) {
 static void free_world(csl_world *world) {
     for (size_t i = 0; world->processes && i < world->scenario->processes && world->processes[i].pool; i++) {
         csl_process *process = &world->processes[i];
-        if (process->policy)
-            csl_policy_free(process->policy);
+        csl_policy_free(process->policy);
         cs_pool_free(process->pool);
         free_requests(&process->waiting);
     }
@@ -284,7 +283,7 @@ bool csl_simulate(const csl_scenario *scenario, csl_outcome *outcome, csl_progre
         cs_fail_memory(error);
     } else if (open_pools(world, error) && load_policies(world, error)) {
         replay(world, progress);
-        csl_record_finish(world);
+        outcome->totals = csl_record_totals(world);
         ok = !world->out_of_memory || cs_fail_memory(error);
     }
     free_world(world);

@@ -6,8 +6,6 @@
 #include "base/time.h"
 #include "sandbox/policy.h"
 
-#include <stdatomic.h>
-
 #define CSL_MAX_POLICY_ERRORS 100 /* then the script is left out, as each failure can take a whole budget */
 
 /* A stretch of the trace. It starts where the one before it ends. */
@@ -30,11 +28,11 @@ typedef struct {
 
     size_t processes;
     cistern_options *options;
-    char *client;            /* may be NULL */
-    csl_script script;       /* without `text`, there is no policy */
-    char *params;            /* may be NULL */
-    cs_time policy_interval; /* 0: automatic */
-    int workers;             /* the `max` of the idle worker pool that the script sees; 0: none */
+    char *client;           /* may be NULL */
+    csl_script *script;     /* NULL for no policy */
+    char *params;           /* may be NULL */
+    double policy_interval; /* 0: automatic */
+    int workers;            /* the `max` of the idle worker pool that the script sees; 0: none */
 
     size_t period_count; /* the run is reported in this many equal periods */
 } csl_scenario;
@@ -59,11 +57,11 @@ typedef struct {
 } csl_note;
 
 typedef struct {
-    uint64_t requests, served, timeouts, rejected, opened, connect_errors, resizes, policy_errors;
+    uint64_t requests, served, timeouts, rejected, policy_errors;
     int64_t peak_open;
     double connection_seconds;
     cs_time longest_wait;
-    cistern_histogram wait; /* of the requests that were served */
+    cistern_stats totals; /* the counters that record.c adds up over the processes */
     csl_period *periods;
     csl_note *notes; /* the first few of each period */
     size_t note_count;

@@ -32,7 +32,7 @@ static void unref(simulation *run) {
     free(run->scenario.client);
     free(run->scenario.params);
     cistern_options_free(run->scenario.options);
-    csl_script_clear(&run->scenario.script);
+    csl_script_unref(run->scenario.script);
     free(run->outcome.periods);
     free(run->outcome.notes);
     cistern_error_free(run->error);
@@ -126,7 +126,7 @@ static bool read_scenario(lua_State *L, csl_scenario *scenario, cistern_error **
     scenario->connect_time = cs_from_seconds(number_field(L, "connect_time", 0, 1e9));
     scenario->max_connections = (int64_t)number_field(L, "max_connections", 0, 1e9);
     scenario->processes = (size_t)number_field(L, "processes", 1, 1e6);
-    scenario->policy_interval = cs_from_seconds(number_field(L, "policy_interval", 0, 1e9));
+    scenario->policy_interval = number_field(L, "policy_interval", 0, 1e9);
     scenario->period_count = (size_t)number_field(L, "periods", 1, 1e5);
     scenario->workers = (int)number_field(L, "workers", 0, 1e6);
     scenario->client = text_field(L, "client");
@@ -136,7 +136,7 @@ static bool read_scenario(lua_State *L, csl_scenario *scenario, cistern_error **
     if (!read_options(L, scenario, error))
         return false;
     lua_getfield(L, 1, "policy");
-    return !lua_isstring(L, -1) || csl_script_read(&scenario->script, lua_tostring(L, -1), error);
+    return !lua_isstring(L, -1) || (scenario->script = csl_script_read(lua_tostring(L, -1), error));
 }
 
 static int simulate(lua_State *L) {
@@ -154,7 +154,7 @@ static int simulate(lua_State *L) {
         return csl_push_failure(L, error);
     atomic_fetch_add(&run->references, 1);
     pthread_t thread;
-    if (!csl_policy_start_thread(&thread, "simulate", work, run, &error)) {
+    if (!cistern_start_thread(&thread, "simulate", CSL_STACK_SIZE, work, run, &error)) {
         atomic_fetch_sub(&run->references, 1);
         return csl_push_failure(L, error);
     }
@@ -188,21 +188,22 @@ static void push_note(lua_State *L, const csl_note *note) {
 }
 
 static void push_outcome(lua_State *L, const csl_outcome *outcome, size_t period_count) {
+    const cistern_histogram *wait = &outcome->totals.wait;
     double longest = cs_to_seconds(outcome->longest_wait);
     lua_newtable(L);
     csl_set_integer(L, "requests", (int64_t)outcome->requests);
     csl_set_integer(L, "served", (int64_t)outcome->served);
     csl_set_integer(L, "timeouts", (int64_t)outcome->timeouts);
     csl_set_integer(L, "rejected", (int64_t)outcome->rejected);
-    csl_set_integer(L, "opened", (int64_t)outcome->opened);
-    csl_set_integer(L, "connect_errors", (int64_t)outcome->connect_errors);
-    csl_set_integer(L, "resizes", (int64_t)outcome->resizes);
+    csl_set_integer(L, "opened", (int64_t)outcome->totals.opened);
+    csl_set_integer(L, "connect_errors", (int64_t)outcome->totals.connect_errors);
+    csl_set_integer(L, "resizes", (int64_t)outcome->totals.resizes);
     csl_set_integer(L, "policy_errors", (int64_t)outcome->policy_errors);
     csl_set_integer(L, "peak_connections", outcome->peak_open);
     csl_set_number(L, "connection_seconds", outcome->connection_seconds);
-    csl_set_number(L, "wait_mean", outcome->wait.count ? outcome->wait.sum / (double)outcome->wait.count : 0);
-    csl_set_number(L, "wait_p50", fmin(cistern_histogram_quantile(&outcome->wait, 0.5), longest));
-    csl_set_number(L, "wait_p99", fmin(cistern_histogram_quantile(&outcome->wait, 0.99), longest));
+    csl_set_number(L, "wait_mean", wait->count ? wait->sum / (double)wait->count : 0);
+    csl_set_number(L, "wait_p50", fmin(cistern_histogram_quantile(wait, 0.5), longest));
+    csl_set_number(L, "wait_p99", fmin(cistern_histogram_quantile(wait, 0.99), longest));
     csl_set_number(L, "wait_max", longest);
 
     lua_createtable(L, (int)period_count, 0);

@@ -4,6 +4,7 @@
 
 #include "budget/share.h"
 #include "pool/pool.h"
+#include "sandbox/schedule.h"
 #include "simulator/database.h"
 #include "simulator/traffic.h"
 
@@ -20,23 +21,16 @@ typedef struct {
     cs_time due;        /* no later than the first of its timers */
 
     csl_policy *policy;
-    cistern_stats at_last_run;
+    csl_schedule schedule;
+    csl_reading at_last_run;
+    cistern_client_info clients[CSL_CLIENTS]; /* those of that reading */
     double was_busy;                          /* connections, on average, in the interval that ended then */
-    cistern_client_info clients[CSL_CLIENTS]; /* at the last run */
-    size_t client_count;
-    cs_time next_run, next_glance;
+    cs_time next_run, next_poll;
 
     cs_fleet fleet;
     int64_t claim;
     int64_t demands[CS_BUDGET_MEMORY / CS_SECOND]; /* at the latest renewals */
 } csl_process;
-
-/* Counters added up over the processes. */
-typedef struct {
-    uint64_t arrivals, timeouts, rejected, opened, connect_errors, resizes;
-    double open_seconds, busy_seconds, max_seconds;
-    cistern_histogram wait;
-} csl_totals;
 
 struct csl_world {
     const csl_scenario *scenario;
@@ -59,26 +53,26 @@ struct csl_world {
 
     size_t period;
     cs_time period_start, period_end;
-    csl_totals at_period_start;
+    cistern_stats at_period_start;
     size_t note_capacity, period_notes;
 };
 
 /* run.c: carries out the effects of a call that changed the process's pool. */
-void csl_process_settle(csl_process *process);
+void csl_process_run_effects(csl_process *process);
 
 /* budget.c: call it at `next_renewal`, which it moves on. */
 void csl_budget_renew(csl_world *world);
 
 /* policies.c: runs a process's policy as the live runner does. */
 bool csl_process_load_policy(csl_process *process, cistern_error **error);
-/* Call it at `next_glance`, which it moves on. */
-void csl_process_glance(csl_process *process);
+/* Call it at `next_poll`, which it moves on. */
+void csl_process_poll(csl_process *process);
 
 /* record.c: fills in the outcome. */
 bool csl_record_start(csl_world *world);
 /* Call it at `period_end`, which it moves on. */
 void csl_record_period(csl_world *world);
 void csl_record_note(csl_process *process, csl_note_kind kind, const char *text);
-void csl_record_finish(csl_world *world);
+cistern_stats csl_record_totals(csl_world *world);
 
 #endif

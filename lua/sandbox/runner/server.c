@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "sandbox/runner/runner.h"
+#include "sandbox/runner/state.h"
 
 #define EVERY 5.0
 #define AFTER_REFUSAL 300.0 /* the server does not have what the statement reads, or forbids it */
@@ -31,40 +31,40 @@ static const char PEERS[] =
     " and datid = (select oid from pg_catalog.pg_database where datname = pg_catalog.current_database())"
     " and query <> '' and (state <> 'idle' or state_change > pg_catalog.now() - interval '250 ms')";
 
-static bool can_ask(const csl_server_watch *watch, const cistern_stats *stats) {
+static bool can_ask(const csl_thread *thread, const cistern_stats *stats) {
     bool would_open = stats->idle == 0 && (stats->busy == 0 || stats->total < stats->max);
-    return stats->at >= watch->refused_until && !would_open && !stats->down && !stats->paused;
+    return stats->at >= thread->server.refused_until && !would_open && !stats->down && !stats->paused;
 }
 
-static bool ask(csl_server_watch *watch, cistern_pool *pool, const char *sql, const cistern_param *param,
-                int64_t *answer) {
+static bool ask(csl_thread *thread, const char *sql, const cistern_param *param, int64_t *answer) {
     cistern_view view = CISTERN_INIT(cistern_view, .internal = true, .acquire_timeout = ACQUIRE_TIMEOUT,
                                      .query_timeout = QUERY_TIMEOUT);
     cistern_error *error = NULL;
-    cistern_result *result = cistern_query(pool, &view, sql, param, param ? 1 : 0, &error);
+    cistern_result *result = cistern_query(thread->pool, &view, sql, param, param ? 1 : 0, &error);
     const char *text =
         result && cistern_result_rows(result) ? cistern_result_value(result, 0, 0, NULL) : NULL;
     bool answered = text != NULL;
     if (answered)
         *answer = strtol(text, NULL, 10);
     if (cistern_error_code(error) == CISTERN_SERVER)
-        watch->refused_until = cistern_now() + AFTER_REFUSAL;
+        thread->server.refused_until = cistern_now() + AFTER_REFUSAL;
     cistern_result_free(result);
     cistern_error_free(error);
     return answered;
 }
 
-void csl_server_measure_room(csl_server_watch *watch, cistern_pool *pool, const cistern_stats *stats) {
-    bool unused = watch->view.present && stats->acquired == watch->acquired;
-    if (stats->at < watch->next || unused || !can_ask(watch, stats))
+void csl_server_measure_room(csl_thread *thread) {
+    const cistern_stats *stats = &thread->before.pool;
+    bool unused = thread->server.is_measured && stats->acquired == thread->server.acquired;
+    if (stats->at < thread->server.next || unused || !can_ask(thread, stats))
         return;
-    watch->next = stats->at + EVERY;
+    thread->server.next = stats->at + EVERY;
     int64_t room;
-    if (!ask(watch, pool, ROOM, NULL, &room))
+    if (!ask(thread, ROOM, NULL, &room))
         return;
-    watch->acquired = stats->acquired;
-    watch->view.present = true;
-    watch->view.max_connections = room + stats->idle + stats->busy;
+    thread->server.acquired = stats->acquired;
+    thread->server.is_measured = true;
+    thread->server.capacity = room + stats->idle + stats->busy;
 }
 
 /* An array of the pool's own backends, as text. */
@@ -85,24 +85,23 @@ static char *list_backends(cistern_pool *pool, size_t capacity, size_t *length) 
     return text;
 }
 
-void csl_server_count_peers(csl_server_watch *watch, cistern_pool *pool) {
+void csl_server_count_peers(csl_thread *thread) {
     cistern_stats stats = {.size = sizeof stats};
-    cistern_pool_stats(pool, &stats);
-    watch->view.counted_peers = stats.at < watch->alone_until;
-    if (watch->view.counted_peers || !can_ask(watch, &stats))
+    cistern_pool_stats(thread->pool, &stats);
+    int64_t *peers = &thread->server.peers;
+    *peers = stats.at < thread->server.alone_until ? 0 : CSL_UNKNOWN;
+    if (*peers == 0 || !can_ask(thread, &stats))
         return;
     size_t length = 0;
-    char *own = list_backends(pool, (size_t)(stats.limit + stats.total), &length);
-    watch->view.counted_peers =
-        own && ask(watch, pool, PEERS, &(cistern_param){.data = own, .length = length}, &watch->view.peers);
-    if (watch->view.counted_peers && watch->view.peers == 0)
-        watch->alone_until = stats.at + ALONE_FOR;
+    char *own = list_backends(thread->pool, (size_t)(stats.limit + stats.total), &length);
+    if (own && ask(thread, PEERS, &(cistern_param){.data = own, .length = length}, peers) && *peers == 0)
+        thread->server.alone_until = stats.at + ALONE_FOR;
     free(own);
 }
 
-csl_server_view csl_server_take_view(csl_server_watch *watch, const cistern_stats *stats) {
-    csl_server_view view = watch->view;
-    view.used = stats->total;
-    watch->view.counted_peers = false;
-    return view;
+void csl_server_fill_in(csl_thread *thread, csl_observation *seen) {
+    int64_t room = thread->server.capacity - seen->after->pool.total;
+    seen->room = !thread->server.is_measured ? CSL_UNKNOWN : room > 0 ? room : 0;
+    seen->peers = thread->server.peers;
+    thread->server.peers = CSL_UNKNOWN;
 }

@@ -1,0 +1,66 @@
+/* The runners' lock, and the steps that callers and the parts of the thread have in common. */
+#include "sandbox/runner/state.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/time.h"
+
+pthread_mutex_t csl_runners_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void before_fork(void) {
+    pthread_mutex_lock(&csl_runners_lock);
+}
+
+static void after_fork(void) {
+    pthread_mutex_unlock(&csl_runners_lock);
+}
+
+__attribute__((constructor)) static void hold_over_forks(void) {
+    cistern_hold_over_forks(before_fork, after_fork);
+}
+
+void csl_runner_unref(csl_runner *runner) {
+    if (!runner || atomic_fetch_sub(&runner->references, 1) > 1)
+        return;
+    if (runner->started_in == getpid())
+        pthread_cond_destroy(&runner->changed);
+    if (runner->workers)
+        cistern_workers_unref(runner->workers);
+    csl_script_unref(runner->script);
+    free(runner->params);
+    free(runner);
+}
+
+void csl_runner_use_locked(csl_runner *runner, csl_script *script, const csl_windows *windows) {
+    csl_script_unref(runner->script);
+    runner->script = csl_script_ref(script);
+    runner->windows = *windows;
+    runner->status.error[0] = '\0';
+    cs_text_copy(runner->status.hash, sizeof runner->status.hash, script ? script->hash : NULL);
+    if (script)
+        runner->status.loaded_at = cs_unix_time();
+}
+
+void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *message) {
+    cistern_pool_emit(pool, type, &(cistern_field){"message", message, 0}, 1);
+}
+
+void csl_thread_show_problem(const csl_thread *thread, const char *problem) {
+    csl_runner *runner = thread->runner;
+    pthread_mutex_lock(&csl_runners_lock);
+    if (thread->version == runner->version)
+        cs_text_copy(runner->status.error, sizeof runner->status.error, problem);
+    pthread_mutex_unlock(&csl_runners_lock);
+}
+
+void csl_thread_report(const csl_thread *thread, const char *problem) {
+    csl_thread_show_problem(thread, problem);
+    csl_emit_message(thread->pool, CISTERN_EVENT_POLICY_ERROR, problem);
+}
+
+csl_policy *csl_thread_load(csl_script *script, cistern_error **error) {
+    uint64_t seed = (uint64_t)cs_now() ^ (uint64_t)getpid() << 32;
+    return csl_policy_load(script, &(csl_policy_setup){seed, cs_unix_time(), .supervise = true}, error);
+}

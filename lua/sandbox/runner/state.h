@@ -1,0 +1,97 @@
+/* The runner: a pool's policy thread, and what it shares with those who set it up and read it.
+ *
+ * One lock guards every runner, and is taken across a fork, so a child finds each of them whole. No other is
+ * taken while it is held, so it can be taken under any of the pool's locks.
+ */
+#ifndef CSL_RUNNER_STATE_H
+#define CSL_RUNNER_STATE_H
+
+#include "sandbox/schedule.h"
+
+typedef struct {
+    atomic_int references; /* the attachment, the thread, and callers */
+
+    /* Under the lock. */
+    pid_t started_in;
+    pthread_cond_t changed; /* only in that process */
+    bool stopping;
+    uint64_t version; /* of the fields from here to `script`; only callers change it */
+    cistern_policy_status status;
+    double interval;
+    char *params;
+    cistern_workers *workers;
+    csl_script *script; /* the one in use, which each process's thread loads for itself */
+    csl_windows windows;
+    cistern_policy_decision history[CISTERN_POLICY_DECISIONS];
+    uint64_t decisions;
+
+    /* The thread's. Like the pool's own settings, they last over a fork. */
+    bool has_decided;
+    int decided_min, decided_max; /* or CISTERN_KEEP */
+} csl_runner;
+
+/* The thread's own. Times are on the cistern_now clock. */
+typedef struct {
+    csl_runner *runner;
+    cistern_pool *pool;
+
+    /* Copies of the runner's settings, as of `version`. */
+    uint64_t version;
+    char path[sizeof((cistern_policy_status *)NULL)->path];
+    char *params;
+    cistern_workers *workers;
+    bool dry_run;
+
+    csl_policy *policy;
+    csl_schedule schedule;
+    csl_reading before, after;
+    double next_run, next_poll, next_count, next_windows;
+
+    bool is_fresh;        /* the script has not yet had a decision applied */
+    uint64_t fingerprint; /* of the latest decision */
+
+    struct {
+        uint64_t seen, acted_on; /* hashes of what it read as, or of why it could not be read */
+        bool was_readable;
+        char problem[sizeof((cistern_policy_status *)NULL)->error];
+        double next_reminder;
+    } file;
+
+    struct {
+        bool is_measured;
+        int64_t capacity;  /* how many connections of this pool it would accept */
+        uint64_t acquired; /* the pool's count of leases when that was measured */
+        int64_t peers;     /* counted since the latest run, or CSL_UNKNOWN */
+        double next, refused_until, alone_until;
+    } server;
+} csl_thread;
+
+/* state.c */
+extern pthread_mutex_t csl_runners_lock;
+void csl_runner_unref(csl_runner *runner);
+/* Makes a script the one in use. */
+void csl_runner_use_locked(csl_runner *runner, csl_script *script, const csl_windows *windows);
+void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *message);
+/* Puts it in the status; empty for none. */
+void csl_thread_show_problem(const csl_thread *thread, const char *problem);
+/* The same, with a `policy_error` event. */
+void csl_thread_report(const csl_thread *thread, const char *problem);
+/* Loads a script under supervision, at the present time, with a seed of its own. */
+csl_policy *csl_thread_load(csl_script *script, cistern_error **error);
+
+/* thread.c: the thread takes a reference to the runner. */
+bool csl_thread_start(csl_runner *runner, cistern_pool *pool, cistern_error **error);
+
+/* apply.c */
+bool csl_apply_decision(csl_thread *thread, csl_decision *decision, double time, cistern_error **error);
+
+/* reload.c: gives the policy that has replaced the one in use, or NULL. It may bring `next_poll` forward. */
+csl_policy *csl_reload_if_edited(csl_thread *thread, double now);
+
+/* server.c: these ask only if that is due, and can be done without opening a connection. */
+void csl_server_measure_room(csl_thread *thread);
+void csl_server_count_peers(csl_thread *thread);
+/* The last room, corrected for what the pool has opened or closed since. A count of peers is given once. */
+void csl_server_fill_in(csl_thread *thread, csl_observation *seen);
+
+#endif
