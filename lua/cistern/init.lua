@@ -1,5 +1,6 @@
 -- cistern: a PostgreSQL connection pool and a worker thread pool, sized by Lua policies.
 local core = require "cistern.core"
+local exceptions = require "cistern.base.exceptions"
 local fail = require "cistern.base.fail"
 local hooks = require "cistern.loops.hooks"
 local loops = require "cistern.loops"
@@ -10,9 +11,6 @@ local workers = require "cistern.workers"
 
 local ngx = rawget(_G, "ngx")
 local agent = loops.in_nginx and require "cistern.monitor.agent"
-
--- A long sleep is cut into pieces of this length, so that hooks run while it lasts.
-local HOOK_INTERVAL = 0.05
 
 local cistern = {
   version = core.version,
@@ -47,26 +45,26 @@ function cistern.pools()
   return tables.values(pools.open)
 end
 
+local function start()
+  exceptions.try(loops.enter())
+  if agent and ngx.shared.cistern then
+    agent.start()
+  end
+  for _, pool in pairs(pools.open) do
+    exceptions.try(core.start(pool.handle))
+  end
+  for _, one in ipairs(workers.list()) do
+    exceptions.try(one.handle:start())
+  end
+  return true
+end
+
 ---Starts every pool and worker pool in this process, without waiting. Call it in init_worker_by_lua, or after a fork.
 ---@return true? ok
 ---@return string? message
 ---@return string? code
 function cistern.start()
-  local ok, message, code = loops.enter()
-  if ok and agent and ngx.shared.cistern then
-    agent.start()
-  end
-  for _, pool in pairs(pools.open) do
-    if ok then
-      ok, message, code = core.start(pool.handle)
-    end
-  end
-  for _, one in ipairs(workers.list()) do
-    if ok then
-      ok, message, code = one.handle:start()
-    end
-  end
-  return ok, message, code
+  return exceptions.protect(start)
 end
 
 ---Waits in whichever loop is running, and delivers pending hooks.
@@ -83,7 +81,7 @@ function cistern.sleep(duration)
   local wake_at = core.now() + left
   repeat
     -- Never 0, so that even the shortest sleep lets others run.
-    local piece = math.max(hooks.active and math.min(left, HOOK_INTERVAL) or left, 1e-6)
+    local piece = math.max(hooks.longest_wait(left), 1e-6)
     local _
     _, message, code, details = loops.wait_signal(nil, piece)
     if code ~= "pending" then

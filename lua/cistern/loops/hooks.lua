@@ -11,10 +11,11 @@ local ngx = rawget(_G, "ngx")
 local protect = ngx and pcall or core.protect
 
 ---@class cistern.hooks
+---@field INTERVAL number the seconds between deliveries, where no call ends to bring one
 ---@field active boolean whether any hook is registered
 ---@field inside? thread|true the coroutine that is running a hook
 ---@field on_first? fun() called when a hook is registered
-local hooks = { active = false }
+local hooks = { active = false, INTERVAL = 0.05 }
 
 ---@type table<cistern.HookSet, true>
 local listening = {}
@@ -119,6 +120,13 @@ local function drain()
       set:dispatch(name, event)
     end
   end
+end
+
+---A long wait is cut into pieces, so that hooks run while it lasts.
+---@param seconds number
+---@return number
+function hooks.longest_wait(seconds)
+  return hooks.active and math.min(seconds, hooks.INTERVAL) or seconds
 end
 
 ---Runs the hooks for every queued event.

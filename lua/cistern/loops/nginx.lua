@@ -3,7 +3,6 @@ local core = require "cistern.core"
 local ffi = require "ffi"
 local hooks = require "cistern.loops.hooks"
 
-local HOOK_INTERVAL = 0.05
 local LONGEST_WAIT = 3600
 local NGX_OK = 0
 local CAN_YIELD = {
@@ -105,7 +104,7 @@ local function drain()
   local asks = core.claim_drain()
   draining = true
   while run_duties "draining" or asks and ffi.C.cistern_no_timers_left() ~= NGX_OK do
-    ngx.sleep(HOOK_INTERVAL)
+    ngx.sleep(hooks.INTERVAL)
   end
   draining = false
   run_duties "gone"
@@ -136,7 +135,7 @@ end
 
 local function start_delivering()
   if attached and hooks.active and not delivering then
-    delivering = nginx.every(HOOK_INTERVAL, hooks.deliver) or false
+    delivering = nginx.every(hooks.INTERVAL, hooks.deliver) or false
   end
 end
 

@@ -1,6 +1,7 @@
 -- An operator's actions: checked, sent to every worker or to every member of a budget, and logged.
 local agent = require "cistern.monitor.agent"
 local core = require "cistern.core"
+local exceptions = require "cistern.base.exceptions"
 local fail = require "cistern.base.fail"
 local fleet = require "cistern.fleet"
 local logger = require "cistern.monitor.logger"
@@ -12,6 +13,8 @@ local store = require "cistern.monitor.store"
 local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
 local unicode = require "cistern.output.unicode"
+
+local throw, try = exceptions.throw, exceptions.try
 
 local actions = {}
 
@@ -55,19 +58,14 @@ local holders = schema.where(
   string.lower
 )
 
+local STANDING = { pool = words, reason = words, scope = words }
+
 ---The fields of each action.
 actions.FIELDS = {
-  override = {
-    pool = words,
-    reason = words,
-    scope = words,
-    min = whole(0),
-    max = whole(1),
-    duration = duration,
-  },
-  end_override = { pool = words, reason = words, scope = words },
-  pause = { pool = words, reason = words, scope = words },
-  resume = { pool = words, reason = words, scope = words },
+  override = tables.merge(STANDING, { min = whole(0), max = whole(1), duration = duration }),
+  end_override = STANDING,
+  pause = STANDING,
+  resume = STANDING,
   kill = { pool = words, reason = words, holder = holders, id = whole(1), worker = whole(0), client = words },
   reload_policy = { pool = words, reason = words },
 }
@@ -96,70 +94,53 @@ local function find_pool(name, snapshots)
   local chosen = name or #names == 1 and names[1]
   if not owners[chosen] then
     local problem = name and ("no pool is named '%s'"):format(name) or "name a pool"
-    return nil, ("%s: the open ones are %s"):format(problem, names[1] and table.concat(names, ", ") or "none")
+    throw("%s: the open ones are %s", problem, names[1] and table.concat(names, ", ") or "none")
   end
   return chosen, owners[chosen]
 end
 
-local function has_worker(pid, snapshots)
-  for _, snapshot in ipairs(snapshots) do
-    if snapshot.pid == pid and snapshot.state ~= "gone" then
-      return true
-    end
-  end
-  return false
-end
-
 local function count_holders(order)
-  local count, seen = 0, {}
-  for holder in order.holder:gmatch "%x+" do
-    count, seen[holder] = count + (seen[holder] and 0 or 1), true
-  end
-  return count
+  return #tables.keys(order_log.holders(order))
 end
 
-local function count_workers(snapshots)
-  local count = 0
-  for _, snapshot in ipairs(snapshots) do
-    count = count + (snapshot.state ~= "gone" and 1 or 0)
-  end
-  return math.max(count, loops.in_nginx and ngx.worker.count() or 1)
-end
-
--- Each returns what is wrong with an order, if anything is.
+-- Each throws if something is wrong with an order.
 local CHECKS = {}
 
 function CHECKS.override(order, stats)
   local highest = math.max(order.min or 0, order.max or 0)
   if not (order.min or order.max) or not order.duration then
-    return "an override needs min or max, and a duration such as 10m"
+    throw "an override needs min or max, and a duration such as 10m"
   elseif order.min and order.max and order.min > order.max then
-    return ("min (%d) must not be more than max (%d)"):format(order.min, order.max)
+    throw("min (%d) must not be more than max (%d)", order.min, order.max)
   elseif highest > stats.limit then
-    return ("%d is above the pool's limit of %d; sizes are for each worker"):format(highest, stats.limit)
+    throw("%d is above the pool's limit of %d; sizes are for each worker", highest, stats.limit)
   end
 end
 
 function CHECKS.kill(order, _, snapshots)
-  local is_absent = order.worker and not has_worker(order.worker, snapshots)
+  local workers, is_absent = 0, order.worker ~= nil
+  for _, snapshot in ipairs(snapshots) do
+    if snapshot.state ~= "gone" then
+      workers, is_absent = workers + 1, is_absent and snapshot.pid ~= order.worker
+    end
+  end
+  local has_several = workers > 1 or loops.in_nginx and ngx.worker.count() > 1
   if is_absent and loops.in_nginx and not store.is_shared() then
-    return ("there is no worker %d in reach: without lua_shared_dict cistern, each is alone"):format(
-      order.worker
-    )
+    throw("there is no worker %d in reach: without lua_shared_dict cistern, each is alone", order.worker)
   elseif order.holder then
     -- If its worker has gone, it has ended, and the answer says so.
-    return nil
+    return
   elseif not (order.id or order.client) then
-    return "kill needs an id or a client, or a holder"
-  elseif order.id and not order.worker and count_workers(snapshots) > 1 then
-    return "each worker numbers its own connections, so an id needs its worker too"
+    throw "kill needs an id or a client, or a holder"
+  elseif order.id and not order.worker and has_several then
+    throw "each worker numbers its own connections, so an id needs its worker too"
   elseif is_absent then
-    return ("there is no worker %d"):format(order.worker)
+    throw("there is no worker %d", order.worker)
   end
 end
 
 function CHECKS.reload_policy(order, stats)
-  return not stats.policy and ("pool '%s' has no policy"):format(order.pool) or nil
+  return stats.policy or throw("pool '%s' has no policy", order.pool)
 end
 
 local function summarize(order)
@@ -175,22 +156,17 @@ local function summarize(order)
 end
 
 local function read_order(action, fields, snapshots)
-  local order, problem = schema.read(actions.FIELDS[action], fields, action)
-  if not order then
-    return nil, problem
-  end
+  local order = try(schema.read(actions.FIELDS[action], fields, action))
   local name, owner = find_pool(order.pool, snapshots)
-  if not name then
-    return nil, owner
-  end
   order.action, order.pool, order.announcer = action, name, owner.pid
   local widest = order_log.KINDS[action] and owner.has_budget and "fleet" or "server"
   order.scope = order.scope or widest
   if order.scope ~= "server" and order.scope ~= widest then
-    return nil, ("scope must be server, or fleet for a pool with a budget, not '%s'"):format(order.scope)
+    throw("scope must be server, or fleet for a pool with a budget, not '%s'", order.scope)
+  elseif CHECKS[action] then
+    CHECKS[action](order, owner.stats, snapshots)
   end
-  problem = CHECKS[action] and CHECKS[action](order, owner.stats, snapshots)
-  return not problem and order or nil, problem
+  return order
 end
 
 local function send_to_fleet(pool, order)
@@ -273,7 +249,7 @@ function actions.run(action, fields, by)
   end
   local asked_at = core.now()
   -- A pool that is first seen after an order takes it only if it stands.
-  local order, problem = read_order(action, fields, agent.gather())
+  local order, problem = exceptions.protect(read_order, action, fields, agent.gather())
   if not order then
     return fail("invalid", "%s", problem)
   end

@@ -2,6 +2,7 @@
 local access = require "cistern.monitor.access"
 local actions = require "cistern.monitor.actions"
 local console = require "cistern.monitor.console"
+local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local json = require "cistern.output.json"
 local prometheus = require "cistern.monitor.prometheus"
@@ -9,6 +10,8 @@ local schema = require "cistern.base.schema"
 local status = require "cistern.monitor.status"
 local tables = require "cistern.base.tables"
 local unicode = require "cistern.output.unicode"
+
+local protect, throw, try = exceptions.protect, exceptions.throw, exceptions.try
 
 ---@class cistern.MonitorRequest
 ---@field method? string "GET" by default
@@ -51,17 +54,17 @@ local function unescape(escaped)
   )
 end
 
+local function add_field(fields, name, value)
+  fields[name] = fields[name] and throw("'%s' is given twice", name) or value
+end
+
 local function read_form(form, fields)
   if form:gsub("%%%x%x", ""):find("%", 1, true) then
-    return nil, "a % must be followed by two hexadecimal digits"
+    throw "a %% must be followed by two hexadecimal digits"
   end
   for pair in form:gmatch "[^&]+" do
     local name, value = pair:match "^([^=]*)=?(.*)$"
-    name = unescape(name)
-    if fields[name] then
-      return nil, ("'%s' is given twice"):format(name)
-    end
-    fields[name] = unescape(value)
+    add_field(fields, unescape(name), unescape(value))
   end
   return fields
 end
@@ -73,13 +76,10 @@ local function read_body(body, fields)
   end
   local decoded, object = pcall(json.decode, body)
   if not decoded or not body:find "^%s*{" then
-    return nil, "the body is not a JSON object" .. (decoded and "" or ": " .. object)
+    throw("the body is not a JSON object%s", decoded and "" or ": " .. object)
   end
   for name, value in pairs(object) do
-    if fields[name] then
-      return nil, ("'%s' is given twice"):format(name)
-    end
-    fields[name] = value
+    add_field(fields, name, value)
   end
   return fields
 end
@@ -96,7 +96,6 @@ end
 local number = schema.where("a number", function(value)
   return #value < 16 and value:find "^%d+%.?%d*$"
 end, tonumber)
-local METRICS_QUERY, STATUS_QUERY = { worker = number }, { worker = number, since = number }
 
 local READS = {}
 
@@ -105,11 +104,8 @@ function READS.console()
 end
 
 function READS.metrics(query, reveal)
-  local view, problem = schema.read(METRICS_QUERY, query, "metrics")
-  if not view then
-    return refuse(400, problem)
-  end
-  local metrics, missing = prometheus { worker = view.worker, reveal = reveal }
+  local view = try(schema.read({ worker = number }, query, "metrics"))
+  local metrics, missing = protect(prometheus, tables.merge(view, { reveal = reveal }))
   if not metrics then
     return refuse(404, missing)
   end
@@ -117,11 +113,8 @@ function READS.metrics(query, reveal)
 end
 
 function READS.status(query, reveal)
-  local view, problem = schema.read(STATUS_QUERY, query, "status")
-  if not view then
-    return refuse(400, problem)
-  end
-  local document, missing = status.document { worker = view.worker, since = view.since, reveal = reveal }
+  local view = try(schema.read({ worker = number, since = number }, query, "status"))
+  local document, missing = protect(status.document, tables.merge(view, { reveal = reveal }))
   if not document then
     return refuse(404, missing)
   end
@@ -150,11 +143,7 @@ local function act(action, request, query, has_token)
   if not body or #body > http.LONGEST_INPUT then
     return refuse(413, ("the body is longer than %d bytes"):format(http.LONGEST_INPUT))
   end
-  local fields, problem = read_body(body, query)
-  if not fields then
-    return refuse(400, problem)
-  end
-  local report, message, code, details = actions.run(action, fields, request.address)
+  local report, message, code, details = actions.run(action, read_body(body, query), request.address)
   if report then
     return respond_json(200, report)
   elseif details and details.number then
@@ -163,12 +152,8 @@ local function act(action, request, query, has_token)
   return refuse(code == "invalid" and 400 or 503, message)
 end
 
----@param request cistern.MonitorRequest
----@return integer status
----@return table<string, string> headers
----@return string body
-function http.handle(request)
-  expect(request, "table", "the request")
+-- Throws for a request that is malformed.
+local function answer(request)
   local target, method = request.path or "/", request.method or "GET"
   if #target > http.LONGEST_INPUT then
     return refuse(414, ("the address is longer than %d bytes"):format(http.LONGEST_INPUT))
@@ -187,16 +172,27 @@ function http.handle(request)
     return refuse(405, route .. " needs GET", { Allow = "GET, HEAD" })
   end
 
-  local query, problem = read_form(query_text, {})
+  local query = read_form(query_text, {})
   local token = access.has_token() and given_token(request) or nil
-  if not query then
-    return refuse(400, problem)
-  elseif token and not access.matches(token) then
+  if token and not access.matches(token) then
     return unauthorized "the token is wrong"
   elseif is_action then
     return act(route, request, query, token)
   end
   return READS[route](query, token ~= nil or not access.has_token())
+end
+
+---@param request cistern.MonitorRequest
+---@return integer status
+---@return table<string, string> headers
+---@return string body
+function http.handle(request)
+  expect(request, "table", "the request")
+  local code, headers_or_message, body = protect(answer, request)
+  if not code then
+    return refuse(400, headers_or_message)
+  end
+  return code, headers_or_message, body
 end
 
 return http

@@ -1,8 +1,8 @@
 -- Seeing and steering the pools of a running server. In nginx, everything here covers all the workers.
 local access = require "cistern.monitor.access"
 local actions = require "cistern.monitor.actions"
+local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
-local fail = require "cistern.base.fail"
 local http = require "cistern.monitor.http"
 local logger = require "cistern.monitor.logger"
 local prometheus = require "cistern.monitor.prometheus"
@@ -43,16 +43,9 @@ function monitor.configure(given)
 end
 
 local function show(render, readers, given)
-  local view, message, code, details = schema.read(readers, given or {}, "monitor")
-  if not view then
-    return nil, message, code, details
-  end
+  local view = exceptions.try(schema.read(readers, given or {}, "monitor"))
   view.reveal = view.reveal == true or not access.has_token()
-  local result, problem = render(view)
-  if not result then
-    return fail("invalid", "%s", problem)
-  end
-  return result
+  return render(view)
 end
 
 ---The metrics of every pool, in Prometheus's text format.
@@ -62,7 +55,7 @@ end
 ---@return string? code
 ---@return table? details
 function monitor.prometheus(view)
-  return show(prometheus, METRICS_VIEW, view)
+  return exceptions.protect(show, prometheus, METRICS_VIEW, view)
 end
 
 ---What the route `status` gives, as a table.
@@ -72,7 +65,7 @@ end
 ---@return string? code
 ---@return table? details
 function monitor.status(view)
-  return show(status.document, STATUS_VIEW, view)
+  return exceptions.protect(show, status.document, STATUS_VIEW, view)
 end
 
 ---Whether every worker has warmed up once. The database's health is in the report, and does not count.

@@ -10,29 +10,11 @@ local write_to_log = require "cistern.output.log"
 local logger = {}
 
 local DEFAULT_RATE = 20
-local POOL_EVENTS = {
-  "connect",
-  "disconnect",
-  "connect_error",
-  "timeout",
-  "rejected",
-  "resize",
-  "leak",
-  "slow_query",
-  "down",
-  "up",
-  "policy_error",
-  "policy_log",
-  "violation",
-  "action",
-}
-local WORKER_EVENTS = { "task_failed", "rejected", "resize", "replaced" }
 
--- Any other event is "info".
-local LEVELS = {
+-- The events that are logged by default, with their levels. Any other is "info".
+local POOL_EVENTS = {
   down = "error",
   policy_error = "error",
-  task_failed = "error",
   connect_error = "warn",
   timeout = "warn",
   rejected = "warn",
@@ -43,7 +25,11 @@ local LEVELS = {
   up = "warn",
   resize = "notice",
   policy_log = "notice",
+  connect = "info",
+  disconnect = "info",
 }
+local WORKER_EVENTS = { task_failed = "error", rejected = "warn", resize = "notice", replaced = "info" }
+local LEVELS = tables.merge(POOL_EVENTS, WORKER_EVENTS)
 
 local function log(write, event, suppressed)
   local record = { level = LEVELS[event.event] or "info", suppressed = suppressed }
@@ -132,7 +118,7 @@ function logger.attach(source, given)
       source:off(name, handler)
     end
   end
-  for _, name in ipairs(options.events or source["submit"] and WORKER_EVENTS or POOL_EVENTS) do
+  for _, name in ipairs(options.events or tables.keys(source["submit"] and WORKER_EVENTS or POOL_EVENTS)) do
     if not handlers[name] and not (name == "action" and write == write_to_log) then
       handlers[name] = limited(write, options.rate or DEFAULT_RATE)
       local ok

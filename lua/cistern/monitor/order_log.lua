@@ -100,14 +100,22 @@ function CARRY_OUT.reload_policy(pool)
   end
 end
 
--- An order can arrive late, so it passes over whatever was opened or lent after it was asked for. A holder that
--- is here, but in another pool or with another worker, id or client than the order names, is spared.
-local function kill(pool, order, pid)
-  local holders, killed, spared, delay = {}, 0, 0, core.now() - (order.asked_at or order.at)
-  local is_here = order.pool == unicode.valid(pool.name) and (order.worker or pid) == pid
+---@param order cistern.Order
+---@return table<string, any> holders the set of those that it names
+function order_log.holders(order)
+  local holders = {}
   for holder in (order.holder or ""):gmatch "%x+" do
     holders[holder] = true
   end
+  return holders
+end
+
+-- An order can arrive late, so it passes over whatever was opened or lent after it was asked for. A holder that
+-- is here, but in another pool or with another worker, id or client than the order names, is spared.
+local function kill(pool, order, pid)
+  local holders, killed, spared, delay =
+    order_log.holders(order), 0, 0, core.now() - (order.asked_at or order.at)
+  local is_here = order.pool == unicode.valid(pool.name) and (order.worker or pid) == pid
   for _, connection in ipairs(pool:connections()) do
     local holder = connection.holder
     local is_meant = holders[holder]

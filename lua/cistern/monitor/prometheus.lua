@@ -82,13 +82,9 @@ local function server_figures(snapshots)
 end
 
 ---@param view cistern.MonitorView
----@return string? text
----@return string? problem
+---@return string
 return function(view)
-  local snapshots, problem = status.choose(agent.gather(), view.worker)
-  if not snapshots then
-    return nil, problem
-  end
+  local snapshots = status.choose(agent.gather(), view.worker)
   local pools, clients = add_subjects({}, "", "pool", totals.of(snapshots, "pools")), {}
   for _, pool in ipairs(pools) do
     add_subjects(clients, pool[1], "client", status.clients(pool[2], view.reveal))

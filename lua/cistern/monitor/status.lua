@@ -4,6 +4,7 @@ local actions = require "cistern.monitor.actions"
 local agent = require "cistern.monitor.agent"
 local core = require "cistern.core"
 local diagnose = require "cistern.monitor.diagnosis"
+local exceptions = require "cistern.base.exceptions"
 local history = require "cistern.monitor.history"
 local loops = require "cistern.loops"
 local metrics = require "cistern.monitor.metrics"
@@ -23,18 +24,17 @@ local MOST = { clients = 100, connections = 256, statements = 100, decisions = 1
 ---@field since? number adds each pool's history after this Unix time
 ---@field reveal? boolean includes statement text and addresses, even though a token is set
 
----The snapshots that a view covers.
+---The snapshots that a view covers. Throws if its worker has none.
 ---@param snapshots cistern.Snapshot[]
 ---@param worker? integer
----@return cistern.Snapshot[]? chosen
----@return string? problem
+---@return cistern.Snapshot[]
 function status.choose(snapshots, worker)
   for _, snapshot in ipairs(snapshots) do
     if worker and snapshot.pid == worker and snapshot.current then
       return { snapshot }
     end
   end
-  return not worker and snapshots or nil, worker and ("no worker %s is answering"):format(worker)
+  return not worker and snapshots or exceptions.throw("no worker %s is answering", worker)
 end
 
 ---A pool's clients by name. Those named by address become one, unless addresses may be shown.
@@ -116,14 +116,10 @@ local function list_workers(snapshots)
 end
 
 ---@param view cistern.MonitorView
----@return table? document
----@return string? problem
+---@return table document
 function status.document(view)
   local all = agent.gather(true)
-  local snapshots, problem = status.choose(all, view.worker)
-  if not snapshots then
-    return nil, problem
-  end
+  local snapshots = status.choose(all, view.worker)
   local now, lists, draining = store.time(), {}, {}
   for _, snapshot in ipairs(snapshots) do
     if snapshot.current then

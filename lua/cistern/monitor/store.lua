@@ -3,6 +3,7 @@
 local core = require "cistern.core"
 local json = require "cistern.output.json"
 local loops = require "cistern.loops"
+local tables = require "cistern.base.tables"
 
 -- A dictionary outlives a reload, so it may hold what another release wrote.
 local PREFIX = "monitor.1:"
@@ -36,11 +37,8 @@ function private:incr(key, step)
 end
 
 function private:get_keys(_)
-  local keys = {}
-  for key in pairs(self.values) do
-    keys[#keys + 1] = self:get(key) and key
-  end
-  return keys
+  self:flush_expired()
+  return tables.keys(self.values)
 end
 
 function private:flush_expired()

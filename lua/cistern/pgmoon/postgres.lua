@@ -1,6 +1,7 @@
 -- The object that pgmoon.new gives.
 local core = require "cistern.core"
 local expect = require "cistern.base.expect"
+local params = require "cistern.values.params"
 local pools = require "cistern.pgmoon.pools"
 local session = require "cistern.pgmoon.session"
 local sql = require "cistern.pgmoon.sql"
@@ -316,10 +317,7 @@ end
 ---@param bytes string
 ---@return string
 function Postgres.encode_bytea(_, bytes)
-  local hex = bytes:gsub(".", function(byte)
-    return ("%02x"):format(byte:byte())
-  end)
-  return "E'\\\\x" .. hex .. "'"
+  return "E'\\" .. params.bytea_text(bytes) .. "'"
 end
 
 ---@param text string

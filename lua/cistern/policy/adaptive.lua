@@ -250,16 +250,16 @@ local function new_state(o, s)
   }, Adaptive)
 end
 
+local ZERO_BY_DEFAULT = [[time utilization throughput arrival_rate hold_mean hold_p50 wait_p50
+  waiting connecting opened connect_errors errors timeouts rejected]]
+
 local function completed(s)
   if s.concurrency then
     return s
   end
   -- It was written by hand, and may leave out whatever is zero.
   local filled = tables.copy(s)
-  for key in ("time utilization throughput arrival_rate hold_mean hold_p50 wait_p50"):gmatch("%S+") do
-    filled[key] = s[key] or 0
-  end
-  for key in ("waiting connecting opened connect_errors errors timeouts rejected"):gmatch("%S+") do
+  for key in ZERO_BY_DEFAULT:gmatch("%S+") do
     filled[key] = s[key] or 0
   end
   filled.interval, filled.total, filled.concurrency =

@@ -1,10 +1,4 @@
 -- Adds up samples into a measurement: how many connections were busy, and how much work they finished.
-local Meter = {}
-Meter.__index = Meter
-
--- A lease that ends as a sample is taken can leave all its time in that one and its count in the next. A
--- measurement with work and no busy time would have no logarithm.
-local SHORTEST_HOLD = 1e-8
 
 ---@class cistern.Meter
 ---@field seconds number
@@ -13,15 +7,16 @@ local SHORTEST_HOLD = 1e-8
 ---@field done number leases that ended without an error
 ---@field peers number the sum of the counts
 ---@field opening boolean whether connections were opening, which disturbs the figures
----@field add fun(self: cistern.Meter, s: cistern.Sample): cistern.Meter
----@field throughput fun(self: cistern.Meter): number
----@field concurrency fun(self: cistern.Meter): number
----@field fleet_concurrency fun(self: cistern.Meter): number?
----@field hold fun(self: cistern.Meter): number
----@field since fun(self: cistern.Meter, earlier: cistern.Meter): number?, number?, number?
----@field skew fun(self: cistern.Meter): number
----@field pressed fun(self: cistern.Meter): boolean
+---@field private skew_seconds number
+---@field private peer_counts integer
+local Meter = {}
+Meter.__index = Meter
 
+-- A lease that ends as a sample is taken can leave all its time in that one and its count in the next. A
+-- measurement with work and no busy time would have no logarithm.
+local SHORTEST_HOLD = 1e-8
+
+---@param s cistern.Sample
 function Meter:add(s)
   local queued = s.waiting > 0 and s.wait_p50 >= s.hold_mean * 0.02 or s.wait_p50 > s.hold_mean * 0.25
   self.seconds = self.seconds + s.interval

@@ -87,10 +87,7 @@ function window.moment(name, value)
 end
 
 ---The reader of one weekday.
----@param name string
----@param value any
----@return integer?
----@return string? message
+---@type cistern.Reader
 function window.weekday(name, value)
   local weekday = type(value) == "string" and weekday_of(value)
   if not weekday then
@@ -100,10 +97,7 @@ function window.weekday(name, value)
 end
 
 ---The reader of a set of weekdays: "Mon-Fri", "Sat, Sun" or { "Sat", "Sun" }.
----@param name string
----@param value any
----@return table<integer, boolean>?
----@return string? message
+---@type cistern.Reader
 function window.days(name, value)
   local set = {}
   for _, text in ipairs(type(value) == "table" and value or { value }) do

@@ -115,10 +115,10 @@ function Pool:override(given)
   )
 end
 
----The policy's recent decisions, with their reasons.
+---The policy's latest 64 decisions that differed from the one before, oldest first, with their reasons.
 ---@return table[]
 function Pool:decisions()
-  return policy.decisions(self.handle)
+  return core.policy_decisions(self.handle)
 end
 
 ---The policy's calendar windows that are under way or to come.
@@ -132,7 +132,7 @@ end
 ---@return string? message
 ---@return string? code
 function Pool:reload_policy()
-  return loops.leave(policy.reload(self.handle))
+  return loops.leave(core.reload_policy(self.handle))
 end
 
 return Pool

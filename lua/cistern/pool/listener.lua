@@ -5,8 +5,8 @@ local fail = require "cistern.base.fail"
 local hooks = require "cistern.loops.hooks"
 local loops = require "cistern.loops"
 
--- A long wait is cut into pieces, so that hooks run while it lasts and an nginx worker can leave.
-local HOOK_INTERVAL, EXIT_INTERVAL = 0.05, 0.5
+-- A long wait is cut into pieces, so that an nginx worker can leave.
+local EXIT_INTERVAL = 0.5
 
 local ngx = rawget(_G, "ngx")
 
@@ -73,7 +73,7 @@ function Listener:wait(timeout)
     if code ~= "pending" or left <= 0 then
       return loops.leave(found, message, code, details)
     elseif not loops.in_nginx then
-      left = hooks.active and math.min(left, HOOK_INTERVAL) or left
+      left = hooks.longest_wait(left)
     elseif left == math.huge then
       if ngx.worker.exiting() then
         return fail("closed", "stopped waiting for a notification, because the nginx worker is exiting")

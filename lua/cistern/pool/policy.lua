@@ -128,14 +128,6 @@ function policy.stats(handle, stats)
   end
 end
 
----The latest 64 decisions that differed from the one before, oldest first.
----@type fun(handle: userdata): table[]
-policy.decisions = core.policy_decisions
-
----Starts the script afresh from its file.
----@type fun(handle: userdata): true?, string?, string?
-policy.reload = core.reload_policy
-
 ---The calendar windows that are under way or to come, soonest first.
 ---@param handle userdata
 ---@return table[]

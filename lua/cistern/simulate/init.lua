@@ -4,6 +4,7 @@ local exceptions = require "cistern.base.exceptions"
 local fixed_sizes = require "cistern.simulate.fixed_sizes"
 local runs = require "cistern.simulate.runs"
 local schema = require "cistern.base.schema"
+local tables = require "cistern.base.tables"
 
 local throw, try = exceptions.throw, exceptions.try
 
@@ -96,13 +97,12 @@ function simulate.rehearse(plan)
   end
 
   local list = try(runs.all(plan, pools)) --[[@as cistern.simulate.Run[] ]]
-  for i, run in ipairs(list) do
-    for key, value in pairs(pools[i]) do
-      run[key] = value
-    end
+  for i, outcome in ipairs(list) do
+    local run = tables.merge(outcome, pools[i])
     run.refused = run.timeouts + run.rejected
     run.refused_share = run.refused / math.max(run.requests, 1)
     run.connection_hours = run.connection_seconds / 3600
+    list[i] = run
   end
   local objectives, passed = judge(plan.objectives, list[1])
   return { plan = plan, runs = list, peak_run = list[3], objectives = objectives, passed = passed }

@@ -1,5 +1,6 @@
 -- Runs pools through the simulator, side by side on threads, and waits for their outcomes.
 
+local literal = require "cistern.policy.literal"
 local model = require "cistern.simulate.model"
 local simulator = require "cistern.simulator"
 local tables = require "cistern.base.tables"
@@ -59,7 +60,7 @@ local function start(setting, pool, spans)
     workers = setting.workers,
     options = options_of(setting, pool),
     policy = pool.policy,
-    params = setting.params and require "cistern.policy.literal"(setting.params),
+    params = setting.params and literal(setting.params),
     policy_interval = setting.policy_interval or 0,
     variation = setting.model.variation,
     connect_time = setting.model.connect_time,

@@ -1,3 +1,5 @@
+local expect = require "cistern.base.expect"
+
 -- The server cuts a longer name, so that two of them can come to mean one object.
 local LONGEST = 63
 
@@ -9,9 +11,8 @@ return function(...)
   local parts = {}
   for i = 1, math.max(select("#", ...), 1) do
     local name = select(i, ...)
-    if type(name) ~= "string" then
-      error(("an identifier must be a string, not %s"):format(name == nil and "nil" or "a " .. type(name)), 2)
-    elseif #name == 0 or #name > LONGEST or name:find("\0", 1, true) then
+    expect(name, "string", "an identifier")
+    if #name == 0 or #name > LONGEST or name:find("\0", 1, true) then
       error(("an identifier must have 1 to %d bytes, and no zero byte"):format(LONGEST), 2)
     end
     parts[i] = '"' .. name:gsub('"', '""') .. '"'

@@ -3,6 +3,7 @@
 local cjson = require "cjson"
 local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
+local expect = require "cistern.base.expect"
 local tables = require "cistern.base.tables"
 
 local throw = exceptions.throw
@@ -29,9 +30,7 @@ json.decode = core.decode_json
 ---@return table
 function json.array(list)
   list = list == nil and {} or list
-  if type(list) ~= "table" then
-    error("cistern.json_array's argument must be a table, not a " .. type(list), 2)
-  end
+  expect(list, "table", "cistern.json_array's argument")
   return setmetatable(list, ARRAY)
 end
 

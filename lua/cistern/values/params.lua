@@ -38,6 +38,12 @@ for byte = 0, 255 do
   HEX[string.char(byte)] = ("%02x"):format(byte)
 end
 
+---@param bytes string
+---@return string text in PostgreSQL's hex format
+function params.bytea_text(bytes)
+  return "\\x" .. bytes:gsub(".", HEX)
+end
+
 local function as_list(value)
   local marker = type(value) == "table" and getmetatable(value)
   if marker == ARRAY then
@@ -49,7 +55,7 @@ end
 local function write_element(value, out)
   local text, problem
   if getmetatable(value) == BYTEA then
-    text = "\\x" .. value[1]:gsub(".", HEX)
+    text = params.bytea_text(value[1])
   else
     text, problem = core.param_text(value)
     out.backslash = out.backslash or text and text:find("\\", 1, true)
