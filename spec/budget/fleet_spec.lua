@@ -91,7 +91,7 @@ describe("a fleet", function()
       gets(member, 4, watch)
     end
     watch.keep(3) -- until none is a newcomer
-    assert.is_true(watch.most <= 64 + 16, watch.most)
+    assert.is_true(watch.most > 0 and watch.most <= 64 + 16, watch.most)
     watch.most_at_work = 0
     for index = 2, 16 do
       members[index]:order(0)
@@ -126,7 +126,7 @@ describe("a fleet", function()
       assert.equal("", member.child:errors() .. old[index].child:errors())
       member.child:stop()
       if index == 1 then
-        assert.is_true(watch.most <= 12 + 2, watch.most)
+        assert.is_true(watch.most > 0 and watch.most <= 12 + 2, watch.most)
       end
     end
   end)
@@ -176,7 +176,7 @@ describe("a fleet", function()
     assert.equal(0, frozen:sessions())
     frozen.child:signal "CONT"
     gets(frozen, 3, heir_watch)
-    assert.is_true(heir_watch.most_shared <= 6, heir_watch.most_shared)
+    assert.is_true(heir_watch.most_shared > 0 and heir_watch.most_shared <= 6, heir_watch.most_shared)
     assert.equal("", heir.child:errors())
   end)
 

@@ -23,6 +23,7 @@ function health.follow_log(server, tally)
   local log, rest = assert(io.open(server.child.errors_path)), ""
   return function()
     local text = rest .. log:read "*a"
+    assert(log:seek() > 0, "nginx's log is empty")
     rest = ""
     for at, line, ending in text:gmatch "()([^\n]+)(\n?)" do
       local audit = health.audit_of(line)
@@ -42,6 +43,7 @@ local function assert_whole(world)
     for _, response in pairs(server:from_each_worker "/inspect") do
       local report = cjson.decode(response.body)
       assert(report.clean, "a connection is missing, or not clean")
+      assert(next(report.pools), "no pool was inspected")
       for name, stats in pairs(report.pools) do
         assert(stats.busy + stats.waiting == 0, "a connection is held in " .. name)
         assert(

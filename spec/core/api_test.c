@@ -239,13 +239,14 @@ static void weather(bool close_early) {
     pthread_t threads[THREADS];
     for (size_t i = 0; i < THREADS; i++)
         pthread_create(&threads[i], NULL, misbehave, &storm);
-    unsigned seed = 1;
-    while (storm.running > 0 && !(close_early && storm.right > ROUNDS))
+    unsigned seed = 1, meddled = 0;
+    for (; storm.running > 0 && !(close_early && storm.right > ROUNDS); meddled++)
         meddle(storm.pool, events, &seed);
     if (close_early)
         cistern_pool_close(storm.pool, 0, NULL);
     for (size_t i = 0; i < THREADS; i++)
         pthread_join(threads[i], NULL);
+    assert_true(meddled > 0);
     assert_int_equal(storm.wrong, 0);
     assert_true(storm.right > (close_early ? ROUNDS : THREADS * ROUNDS / 2));
     cistern_events_free(events);

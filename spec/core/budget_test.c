@@ -12,7 +12,7 @@ enum {
 };
 
 static atomic_bool stopping;
-static atomic_int failures;
+static atomic_int failures, answers;
 
 static cistern_pool *join(void) {
     cistern_options *options = rig_options("max=8 acquire_timeout=60 budget.name=threads budget.total=6");
@@ -27,6 +27,7 @@ static void *call(void *pool) {
     while (!stopping) {
         cistern_result *result = cistern_query(pool, NULL, "select pg_sleep(0.01)", NULL, 0, NULL);
         failures += !result;
+        answers += !!result;
         cistern_result_free(result);
     }
     return NULL;
@@ -53,6 +54,7 @@ TEST(members_share_a_total_under_load_and_close) {
     stopping = true;
     for (size_t i = 0; i < CS_COUNT(threads); i++)
         pthread_join(threads[i], NULL);
+    assert_true(answers > 0);
     assert_int_equal(failures, 0);
     for (size_t i = 0; i < CS_COUNT(pools); i++) {
         assert_true(cistern_pool_close(pools[i], 30, NULL));

@@ -203,6 +203,7 @@ static void run(unsigned seed) {
             disturb();
         rig_settle();
     }
+    assert_true(rig.served > 0);
     recover_and_close();
     rig_stop(NULL);
 }

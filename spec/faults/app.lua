@@ -89,6 +89,7 @@ function App:load(count, sql, view)
         total[code] = (total[code] or 0) + times
       end
     end
+    assert(next(total), "the load made no call")
     return total
   end
   return self.stop_load

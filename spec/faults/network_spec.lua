@@ -58,7 +58,9 @@ everywhere("on a bad network", function(app)
     open { min = 20, max = 20, check_after = 0.01, acquire_timeout = 1 }
     proxy:freeze()
     eventually(function()
-      for _, connection in ipairs(app:call "connections") do
+      local connections = app:call "connections"
+      assert.equal(20, #connections)
+      for _, connection in ipairs(connections) do
         assert(connection.idle_for > 0.02)
       end
     end)
@@ -132,6 +134,7 @@ everywhere("on a bad network", function(app)
     local tally = stop()
     assert.same({ query_timeout = tally.query_timeout }, tally)
     assert.same({ 4, 4 }, { most, app:stats().opened })
+    assert.is_true(proxy:stats().cancels > 0)
     assert.is_true(proxy:stats().cancels <= 2 * tally.query_timeout)
     await_sleepers(0)
   end)

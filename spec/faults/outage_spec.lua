@@ -96,7 +96,9 @@ everywhere("when a password changes", function(app)
     assert.matches("newly configured.*password authentication failed", failure.message)
     app:reach { total = 3 }
     app:await_queries(20)
-    for i, connection in ipairs(app:call "connections") do
+    local now = app:call "connections"
+    assert.is_true(#kept >= 3 and #now >= 3)
+    for i, connection in ipairs(now) do
       assert.equal(kept[i] and kept[i].id or connection.id, connection.id)
     end
     local tally = stop()

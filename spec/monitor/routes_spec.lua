@@ -60,6 +60,7 @@ describe("the monitor outside nginx", function()
     assert.equal(1, samples['client_acquired_total{pool="a\\"b\\\\c",client="x\\n\\"\\\\xFFé"}'])
     assert.equal(6, samples['queries_total{pool="plain"}'])
     assert.equal(1, samples['query_errors_total{pool="plain"}'])
+    assert.is_true(plain:stats().cache_hits > 0)
     assert.equal(plain:stats().cache_hits, samples['statement_cache_hits_total{pool="plain"}'])
     assert.is_true(samples['query_duration_seconds_bucket{pool="plain",le="0.001048576"}'] <= 1)
     assert.equal(6, samples['query_duration_seconds_bucket{pool="plain",le="68.719476736"}'])
@@ -71,7 +72,10 @@ describe("the monitor outside nginx", function()
     process.check { "promtool", "test", "rules", ALERTS .. "alerts_test.yml" }
     open { policy = process.file("p.lua", "return function() end") }
     local text, manual = monitor.prometheus(), files.read(paths.root .. "/docs/monitoring.md")
-    for name in files.read(ALERTS .. "alerts.yml"):gmatch "cistern_[%l_]+" do
+    local alerts = files.read(ALERTS .. "alerts.yml")
+    assert.matches("cistern_[%l_]+", alerts)
+    assert.matches("# TYPE cistern_", text)
+    for name in alerts:gmatch "cistern_[%l_]+" do
       assert.matches("\n" .. name .. "[{ ]", text)
     end
     for name in text:gmatch "# TYPE cistern_(%S+)" do

@@ -49,12 +49,12 @@ describe("a budget in nginx", function()
     settle()
     watch.most = 0
     watch.keep(0.3)
-    assert.is_true(watch.most <= 24, watch.most)
+    assert.is_true(watch.most > 0 and watch.most <= 24, watch.most)
     server:reload()
     settle()
     files.write(control, "stop")
     assert.equal(0, clients:wait(), clients:errors())
-    assert.is_true(watch.most <= 24 + 4, watch.most) -- one for each new worker
+    assert.is_true(watch.most > 0 and watch.most <= 24 + 4, watch.most) -- one for each new worker
     assert.same({}, server:problems())
     server:stop()
   end)
@@ -167,7 +167,7 @@ describe("a budget in nginx", function()
     end, { timeout = 40 })
     files.write(control, "stop")
     assert.equal(0, clients:wait(), clients:errors())
-    assert.is_true(watch.most <= 8 + 4 + 4, watch.most) -- and each member may open one to renew on
+    assert.is_true(watch.most > 0 and watch.most <= 8 + 4 + 4, watch.most) -- and each member may open one to renew on
     assert.same({}, server:problems())
     server:stop()
   end)

@@ -50,6 +50,7 @@ describe("a query in nginx", function()
   end
 
   local function check_refused(name, cause)
+    assert.is_true(#outcomes(name) > 0)
     for _, outcome in ipairs(outcomes(name)) do
       assert.matches("^invalid: .*" .. cause, outcome)
     end

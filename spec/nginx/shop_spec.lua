@@ -165,6 +165,7 @@ describe("the demo", function()
     end)
     assert.equal(1, schemas())
     local started = process.children_of(child.pid)
+    assert.is_true(#started > 0)
     assert.equal(130, child:stop "INT")
     assert.equal(0, schemas())
     for _, pid in ipairs(started) do

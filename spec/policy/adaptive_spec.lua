@@ -20,6 +20,7 @@ local function largest(rows, column)
   for _, row in ipairs(rows) do
     most = math.max(most, row[column])
   end
+  assert(most > 0, "no row has a " .. column)
   return most
 end
 
@@ -121,7 +122,7 @@ describe("policy.adaptive", function()
       { workload = W.waiting, seconds = 90, rate = rate(3000) },
       { workload = W.waiting, seconds = 30, rate = rate(100) },
     })
-    assert.is_true(rush[6].queue < 50)
+    assert.is_true(rush[6].served > 0 and rush[6].queue < 50)
     assert.is_true(model.mean(rush, "resizes", 31, 90) * 60 <= 2)
     assert.is_true(after[25].size <= 4)
   end)
@@ -138,7 +139,7 @@ describe("policy.adaptive", function()
           { workload = W.waiting, seconds = 20, rate = rate(3000) },
         })
         assert.is_true(largest(during, "size") <= before[20].size)
-        assert.is_true(after[20].queue < 50)
+        assert.is_true(after[20].served > 0 and after[20].queue < 50)
       end
     end
   end)

@@ -13,8 +13,10 @@ local function script(body)
 end
 
 describe("cistern check", function()
+  local examples = 0
   for name in lfs.dir(EXAMPLES) do
     if name:find("%.lua$") then
+      examples = examples + 1
       it("passes examples/policies/" .. name .. " with nothing to note", function()
         local result = check(EXAMPLES .. name)
         assert.same({ 0, "" }, { result.status, result.errors })
@@ -23,6 +25,7 @@ describe("cistern check", function()
       end)
     end
   end
+  assert(examples > 0, "there is no example to check")
 
   it("lists windows in local time and UTC, and adds sizes up across processes", function()
     local output = check(EXAMPLES .. "double-11.lua", "--at", "2026-11-01 12:00", "--processes", "48").output

@@ -72,6 +72,8 @@ for _, mode in ipairs { "transaction", "session" } do
       local _, errors = server:log():sub(logged):gsub("ERROR", "")
       assert.is_true(errors <= (mode == "session" and 4 or 0))
       assert.is_nil(server:log():find("WARNING", logged))
+      direct:query "select 1 / 0"
+      assert.matches("ERROR: +division by zero", server:log():sub(logged))
     end)
 
     it("init_sql holds for its own pool alone", function()

@@ -43,9 +43,12 @@ describe("a view's settings", function()
       assert.equal("", value(pool, TENANT))
     end
     assert.equal(#calls, value(pool, "select count(*) from marks where tenant = $1", text))
+    local streamed = 0
     for row in assert(view:stream(TENANT)) do
       assert.equal(text, row.tenant)
+      streamed = streamed + 1
     end
+    assert.equal(1, streamed)
     assert.equal("", value(pool, TENANT))
   end)
 
@@ -211,6 +214,7 @@ describe("a cleaning", function()
     database:sql "create table authors (who text default current_user)"
     local pool = open { max = 1, name = "pestered", acquire_timeout = 60 }
     local other, pest, written = pool:with { settings = { role = "pg_monitor" } }, open(), 0
+    local cancels = 0
     pools.together(function()
       for _ = 1, 1500 do
         other:query "select 1"
@@ -221,10 +225,10 @@ describe("a cleaning", function()
       local sql =
         "select pg_cancel_backend(pid) from pg_stat_activity where application_name = 'pestered' and datname = current_database()"
       while pest do
-        assert(pest:query(sql))
+        cancels = cancels + #assert(pest:query(sql))
       end
     end)
-    assert.is_true(written > 0)
+    assert.is_true(written > 0 and cancels > 0)
     assert.equal(0, database:number "select count(*) from authors where who = 'pg_monitor'")
   end)
 

@@ -14,7 +14,7 @@ describe("the search for a size", function()
       tried[#tried + 1] = size
       return { connections = size, throughput = throughput(size) }
     end, limit)
-    assert.is_true(#tried <= search.steps(limit))
+    assert.is_true(#tried > 0 and #tried <= search.steps(limit))
     return search.advise(curve, processes or 1), tried
   end
 

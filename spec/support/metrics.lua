@@ -16,6 +16,7 @@ function metrics.parse(text)
 end
 
 function metrics.check(text)
+  assert.is_not_nil(next(metrics.parse(text)))
   local result = process.run { "promtool", "check", "metrics", input = text, merge = true }
   assert.same({ 0, "" }, { result.status, result.output })
 end

@@ -194,6 +194,7 @@ end
 
 --- The lines of the log at level error or worse, a worker's crash among them.
 function Server:problems()
+  assert(self.options.config or self:log():find "%[notice%]", "nginx's log is not being read")
   local found = {}
   for line in self:log():gmatch "[^\n]+" do
     local level = line:match "%[(%l+)%]"

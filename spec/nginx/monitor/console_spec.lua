@@ -20,6 +20,8 @@ describe("the console", function()
 
   setup(function()
     page = browser.start()
+    page:open "data:text/html,<script>missing()</script>"
+    assert.matches("missing is not defined", page:problems()[1])
   end)
 
   teardown(function()

@@ -71,7 +71,7 @@ describe("the figures of nginx's workers", function()
         ["/keys"] = "reply(ngx.shared.cistern:get_keys(0))",
       },
     }
-    local before = {}
+    local before, compared = {}, 0
     for round = 1, 3 do
       send(server, 20)
       local late = server:send "/late"
@@ -84,6 +84,7 @@ describe("the figures of nginx's workers", function()
         local samples = server:metrics()
         for series, value in pairs(before) do
           local is_counter = series:find "_total{" or series:find "_duration_seconds"
+          compared = compared + (is_counter and 1 or 0)
           fallen[#fallen + 1] = is_counter and (samples[series] or -1) < value and series or nil
         end
         before = samples
@@ -92,6 +93,7 @@ describe("the figures of nginx's workers", function()
       assert.same({}, fallen)
       assert.equal("ok", late:response().body)
     end
+    assert.is_true(compared > 0)
     server:reach { max = 6, queries = 63 }
     assert.equal(2, select(2, server:text("/keys"):gsub("process:", "")))
   end)
