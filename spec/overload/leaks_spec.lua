@@ -10,6 +10,18 @@ local fails, reach = pools.fails, pools.reach
 describe("a leak", function()
   local open = pools.opener(database)
 
+  it("has the caller's place when the library took the connection for a transaction", function()
+    local pool = open { leak_after = 60 }
+    local where = pool:transaction(function()
+      for _, connection in ipairs(pool:connections()) do
+        if connection.where then
+          return connection.where
+        end
+      end
+    end)
+    assert.matches("leaks_spec.lua:", where)
+  end)
+
   it("is reported with its place, and taken back while its holder is stuck", function()
     database:sql "create table leaked (n int)"
     local pool, events = open { max = 1, leak_after = 0.2, clients = { cron = { max_hold = 0.6 } } }, {}

@@ -7,8 +7,9 @@ local Exception = {}
 ---For bad input: its code is "invalid".
 ---@param format string
 ---@param ... any
+---@return any never so that it can follow `or`
 function exceptions.throw(format, ...)
-  error(setmetatable({ message = format:format(...), code = "invalid" }, Exception))
+  return error(setmetatable({ message = format:format(...), code = "invalid" }, Exception))
 end
 
 ---As `assert`, for a call that fails with nil, a message, and perhaps a code and details.

@@ -40,7 +40,7 @@ end
 ---@param wanted? string
 ---@return cistern.Reader
 function schema.of_type(kind, wanted)
-  return schema.where(wanted or "a " .. kind, function(value)
+  return schema.where(wanted or ("a " .. kind), function(value)
     return type(value) == kind
   end)
 end
@@ -60,8 +60,8 @@ function schema.any(_, value)
   return value
 end
 
-local function range(low, high)
-  return high and (" from %.16g to %.16g"):format(low, high) or (" of at least %.16g"):format(low)
+local function range(kind, low, high)
+  return (high and "%s from %.16g to %.16g" or "%s of at least %.16g"):format(kind, low, high)
 end
 
 ---@param value any
@@ -77,7 +77,7 @@ end
 ---@param wanted? string in place of the range
 ---@return cistern.Reader
 function schema.number(low, high, wanted)
-  return schema.where(wanted or "a number" .. range(low, high), function(value)
+  return schema.where(wanted or range("a number", low, high), function(value)
     return schema.is_within(value, low, high)
   end)
 end
@@ -87,7 +87,7 @@ end
 ---@param wanted? string in place of the range
 ---@return cistern.Reader
 function schema.whole(low, high, wanted)
-  return schema.where(wanted or "a whole number" .. range(low, high), function(value)
+  return schema.where(wanted or range("a whole number", low, high), function(value)
     return schema.is_within(value, low, high) and value % 1 == 0
   end, math.floor)
 end

@@ -207,8 +207,7 @@ end
 
 local function check_usage(args)
   local file, problem = io.open(args.file, "rb")
-  file = file or throw("cannot read %s", problem)
-  file:close()
+  io.close(file or throw("cannot read %s", problem))
   if args.min and args.max and args.min > args.max then
     throw "--min must not be more than --max"
   elseif args.limit and math.max(args.min or 0, args.max or 0) > args.limit then

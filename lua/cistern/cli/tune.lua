@@ -84,7 +84,7 @@ function command.run(args)
   local result = progress.during(tune.run, plan)
   io.stdout:write(args.json and summary.json(plan, result) or summary.text(plan, result))
   -- A model that cannot be saved must not cost the report too.
-  local saved, message = true, nil
+  local saved, message = true, nil ---@type boolean?, string?
   if save then
     saved, message = files.write(save, model.encode(result.model))
   end

@@ -69,7 +69,7 @@ local function read_all(written)
   for position, entry in ipairs(written) do
     local rule, problem = read_rule(entry)
     list[position] = rule or throw("rule %d: %s", position, problem)
-    rule.name = rule.name or "rule " .. position
+    list[position].name = list[position].name or ("rule " .. position)
   end
   for key, value in pairs(written) do
     if type(key) == "number" and not list[key] then

@@ -1,11 +1,13 @@
 -- The pool behind a pgmoon configuration. Objects with the same connection settings share one.
 local cistern = require "cistern"
 local core = require "cistern.core"
-local fail = require "cistern.base.fail"
+local exceptions = require "cistern.base.exceptions"
 local loops = require "cistern.loops"
 local tables = require "cistern.base.tables"
 local open_pools = require("cistern.pool").open
 local tls = require "cistern.pgmoon.tls"
+
+local throw, try = exceptions.throw, exceptions.try
 
 local SETTINGS =
   { "host", "port", "socket_path", "database", "user", "password", "application_name", "pool_name" }
@@ -44,12 +46,12 @@ end
 local function open(config, security)
   local host, port = address(config)
   if config.socket_path and not host then
-    return fail("invalid", "socket_path must end in /.s.PGSQL. and a port")
+    throw("socket_path must end in /.s.PGSQL. and a port")
   end
   -- libpq would take an empty one from the environment.
   for _, name in ipairs { "database", "user", "host", "port" } do
     if config[name] == "" or name == "database" and not config.database then
-      return fail("invalid", "missing %s for connect", name)
+      throw("missing %s for connect", name)
     end
   end
   local pool_name = config.pool_name and config.pool_name:gsub("[^%w_.-]", "_"):sub(1, 48) or "pgmoon"
@@ -73,20 +75,17 @@ local function open(config, security)
   options = tables.merge(options, config.cistern or {})
   -- Another URL has none of the keywords that were asked for, and must not connect without them.
   if config.ssl and config.cistern and config.cistern.url then
-    return fail(
-      "invalid",
-      "cistern.url would replace the TLS options: put them in the URL, and leave ssl out"
-    )
+    throw("cistern.url would replace the TLS options: put them in the URL, and leave ssl out")
   end
   for _, name in ipairs(OVERRULING) do
     if (os.getenv(name) or "") ~= "" then
       if not (options.host:find "^[%d.]+$" or options.host:find ":") then
-        return fail("invalid", "%s is set, and may overrule the host: unset it, or give an IP address", name)
+        throw("%s is set, and may overrule the host: unset it, or give an IP address", name)
       end
       options.url = ("%s hostaddr=%s"):format(options.url, options.host:match "^[%x.:]*")
     end
   end
-  return cistern.pool(options)
+  return try(cistern.pool(options))
 end
 
 local function find_shared(config, security)
@@ -98,12 +97,10 @@ local function find_shared(config, security)
     parts[#parts + 1] = tostring(config.cistern[name])
   end
   local key = table.concat(parts, "\0")
-  local pool, message, code, details = shared[key], nil, nil, nil
-  if not pool or cistern.get(pool.name) ~= pool then
-    pool, message, code, details = open(config, security)
-    shared[key] = pool
+  if not shared[key] or open_pools[shared[key].name] ~= shared[key] then
+    shared[key] = open(config, security)
   end
-  return pool, message, code, details
+  return shared[key]
 end
 
 local function same_host(a, b)
@@ -150,54 +147,38 @@ local function keywords_of(pool)
   end
 end
 
-local function lacks(pool, name, value)
-  return fail(
-    "invalid",
-    "the configuration asks for %s %s, which pool '%s' does not have",
-    name,
-    value,
-    pool.name
-  )
+local function refuse(pool, name, value)
+  throw("the configuration asks for %s %s, which pool '%s' does not have", name, value, pool.name)
 end
 
 local function choose(config, security, installed)
-  local pool, message, code, details =
-    type(config.pool) == "table" and config.pool or installed, nil, nil, nil
-  if type(pool) == "string" then
-    pool, message, code, details = cistern.get(pool)
-  end
-  if not pool and message then
-    return nil, message, code, details
-  elseif pool then
+  local pool = type(config.pool) == "table" and config.pool or installed
+  pool = type(pool) == "string" and try(cistern.get(pool)) or pool
+  if pool then
     local name, value = difference(config, keywords_of(pool))
     if not name then
       return pool
     elseif pool == config.pool then
-      return lacks(pool, name, value)
+      refuse(pool, name, value)
     end
   end
   return find_shared(config, security)
 end
 
+---Throws if the configuration cannot be served as it asks.
 ---@param config table
 ---@param installed? cistern.Pool|string serves every configuration that asks for nothing else
----@return cistern.Pool? pool
----@return string? message
----@return string? code
----@return table? details
+---@return cistern.Pool
 function pools.find(config, installed)
-  local security, problem = tls.read(config)
-  if not security then
-    return fail("invalid", "%s", problem)
-  end
-  local pool, message, code, details = choose(config, security, installed)
-  if pool and config.ssl then
+  local security = tls.read(config)
+  local pool = choose(config, security, installed)
+  if config.ssl then
     local name, value = tls.shortfall(security, keywords_of(pool))
     if name then
-      return lacks(pool, name, value)
+      refuse(pool, name, value)
     end
   end
-  return pool, message, code, details
+  return pool
 end
 
 return pools

@@ -1,5 +1,6 @@
 -- The object that pgmoon.new gives.
 local core = require "cistern.core"
+local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local params = require "cistern.values.params"
 local pools = require "cistern.pgmoon.pools"
@@ -128,7 +129,7 @@ end
 ---@return string? message
 function Postgres:connect()
   Postgres.disconnect(self)
-  local found, message, code, details = pools.find(self.config, postgres.defaults.pool)
+  local found, message, code, details = exceptions.protect(pools.find, self.config, postgres.defaults.pool)
   self.base = found
   if found and not reached[found.pool] then
     local source, conn

@@ -1,4 +1,8 @@
 -- pgmoon's TLS options as libpq's. One that bears on security is honoured or refused, and never ignored.
+local exceptions = require "cistern.base.exceptions"
+
+local throw = exceptions.throw
+
 local tls = {}
 
 -- libpq checks the server against any file of roots that it finds, and with a weaker sslmode goes on in clear
@@ -41,7 +45,7 @@ local function set_version(keywords, name, value)
     raise_least_version(keywords, number)
     keywords.ssl_max_protocol_version = VERSIONS[number]
   elseif not ANY_VERSION[version] then
-    return ("%s = %s cannot be honoured: use tlsv1_2, tlsv1_3 or any"):format(name, tostring(value))
+    throw("%s = %s cannot be honoured: use tlsv1_2, tlsv1_3 or any", name, tostring(value))
   end
 end
 
@@ -54,41 +58,36 @@ local function read_luasec_flags(keywords, name, flags)
       -- libpq's own least version is 1.2, which must not be lowered.
       raise_least_version(keywords, math.max(below + 1, VERSION_NUMBERS.tlsv1_2))
     elseif not LUASEC_GIVENS[flag] then
-      return ("luasec_opts.%s has %s, which cannot be honoured"):format(name, tostring(flag))
+      throw("luasec_opts.%s has %s, which cannot be honoured", name, tostring(flag))
     end
   end
 end
 
 local function read_luasec(keywords, options)
   if type(options) ~= "table" then
-    return "luasec_opts must be a table"
+    throw "luasec_opts must be a table"
   end
   for name, value in pairs(options) do
-    local problem
     if LUASEC_FILES[name] and type(value) == "string" then
       keywords[LUASEC_FILES[name]] = value
     elseif name == "protocol" then
-      problem = set_version(keywords, "luasec_opts.protocol", value)
+      set_version(keywords, "luasec_opts.protocol", value)
     elseif name == "verify" or name == "options" then
-      problem = read_luasec_flags(keywords, name, value)
+      read_luasec_flags(keywords, name, value)
     elseif name ~= "mode" then
-      problem = ("luasec_opts.%s cannot be honoured: libpq has no such setting"):format(tostring(name))
-    end
-    if problem then
-      return problem
+      throw("luasec_opts.%s cannot be honoured: libpq has no such setting", tostring(name))
     end
   end
 end
 
+---Throws for an option that cannot be honoured.
 ---@param config table pgmoon's
----@return cistern.pgmoon.Tls? settings
----@return string? problem
+---@return cistern.pgmoon.Tls
 function tls.read(config)
   if not config.ssl then
     return { keywords = { sslmode = "disable" } }
   elseif config.cqueues_openssl_context then
-    return nil,
-      "cqueues_openssl_context cannot be honoured: use ssl_verify, ssl_version, cafile, cert and key"
+    throw "cqueues_openssl_context cannot be honoured: use ssl_verify, ssl_version, cafile, cert and key"
   end
   local keywords = {
     sslmode = config.ssl_verify and "verify-full" or "require",
@@ -97,14 +96,15 @@ function tls.read(config)
     sslkey = config.key,
     gssencmode = "disable",
   }
-  local problem = config.ssl_version and set_version(keywords, "ssl_version", config.ssl_version)
-    or config.luasec_opts and read_luasec(keywords, config.luasec_opts)
-  local optional = keywords.sslmode == "require" and not config.ssl_required
-  if not problem and not optional and (config.socket_path or tostring(config.host):find "^[/@]") then
-    problem = "TLS was required, but a Unix socket has none"
+  if config.ssl_version then
+    set_version(keywords, "ssl_version", config.ssl_version)
   end
-  if problem then
-    return nil, problem
+  if config.luasec_opts then
+    read_luasec(keywords, config.luasec_opts)
+  end
+  local optional = keywords.sslmode == "require" and not config.ssl_required
+  if not optional and (config.socket_path or tostring(config.host):find "^[/@]") then
+    throw "TLS was required, but a Unix socket has none"
   end
   keywords.sslrootcert = keywords.sslmode == "require" and NO_FILE or keywords.sslrootcert
   return { keywords = keywords, optional = optional }

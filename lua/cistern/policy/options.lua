@@ -45,7 +45,10 @@ function options.check(what, given, readers, defaults, items)
     end
   end
   local values, problem = schema.read(readers, named)
-  local checked = tables.merge(defaults or {}, values or options.refuse(what, "%s", problem))
+  if not values then
+    error(what .. ": " .. problem, 0)
+  end
+  local checked = tables.merge(defaults or {}, values)
   if checked.min and checked.max and checked.min > checked.max then
     options.refuse(what, "min (%d) is above max (%d)", checked.min, checked.max)
   end

@@ -191,6 +191,7 @@ function methods:prepare(sql, options)
   expect(sql, "string", "the SQL")
   options = options or {}
   expect(options, "table", "the options")
+  ---@type any, string?, string?, table?
   local ok, message, code, details = schema.read({ warm = schema.any }, options, "prepare")
   if ok and options.warm then
     ok, message, code, details = core.warm(self.pool.handle, sql)

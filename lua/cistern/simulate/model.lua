@@ -82,7 +82,7 @@ end
 local function read_curve(points)
   local curve, previous = {}, 0
   for i, point in ipairs(type(points) == "table" and points or {}) do
-    local connections = type(point) == "table" and point.connections
+    local connections = type(point) == "table" and point.connections or 0
     if not schema.is_within(connections, previous + 1, 1e6) or connections % 1 ~= 0 then
       throw("point %d of the curve needs a whole number of connections above %d", i, previous)
     elseif not schema.is_within(point.throughput, 1e-4, 1e8) then

@@ -4,6 +4,7 @@ local dates = require "cistern.base.dates"
 local figures = require "cistern.output.figures"
 local json = require "cistern.output.json"
 local model = require "cistern.simulate.model"
+local tables = require "cistern.base.tables"
 local terminal = require "cistern.output.terminal"
 
 local summary = {}
@@ -35,11 +36,10 @@ end
 ---@param plan cistern.simulate.Plan
 ---@return string[][]
 function summary.setting(plan)
-  local trace, options = plan.trace, {}
-  for name, value in pairs(plan.options) do
-    options[#options + 1] = (", %s %s"):format(name, value)
-  end
-  table.sort(options)
+  local trace = plan.trace
+  local options = tables.map(tables.keys(plan.options), function(name)
+    return (", %s %s"):format(name, plan.options[name])
+  end)
   return {
     { "Policy", plan.policy },
     {

@@ -89,7 +89,7 @@ local function read_times_in_any_order(cells, options)
     month_first, other_dated, other_unread = read_times(cells, "mdy", options.to_utc)
   end
   if not (day_first or month_first) then
-    local row = math.max(unread, other_unread or 0)
+    local row = math.max(unread or 0, other_unread or 0)
     local message = "line %d: cannot read the time '%s'; write it like 2026-11-11 00:05:00"
     throw(message, cells.lines[row], cells.times[row]:sub(1, 60))
   elseif not day_first or month_first and extent(month_first) < extent(day_first) then

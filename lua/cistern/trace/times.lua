@@ -5,27 +5,15 @@ local times = { FIRST_SERIAL = 20000 }
 
 local DAY = dates.DAY
 local LONGEST = 80
-local MONTHS = {}
-for number, name in ipairs {
-  "january",
-  "february",
-  "march",
-  "april",
-  "may",
-  "june",
-  "july",
-  "august",
-  "september",
-  "october",
-  "november",
-  "december",
-} do
-  MONTHS[name], MONTHS[name:sub(1, 3)] = number, number
+local MONTH_NAMES = "january february march april may june july august september october november december"
+local MONTHS, numbered = { sept = 9 }, 0
+for name in MONTH_NAMES:gmatch "%a+" do
+  numbered = numbered + 1
+  MONTHS[name], MONTHS[name:sub(1, 3)] = numbered, numbered
 end
-MONTHS.sept = 9
 
 local function midnight(year_text, month, day)
-  local year = tonumber(year_text)
+  local year = tonumber(year_text, 10)
   if #year_text == 2 then
     year = year + (year < 70 and 2000 or 1900)
   elseif #year_text ~= 4 or year < 1970 then

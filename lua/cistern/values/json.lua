@@ -31,7 +31,7 @@ json.decode = core.decode_json
 function json.array(list)
   list = list == nil and {} or list
   expect(list, "table", "cistern.json_array's argument")
-  return setmetatable(list, ARRAY)
+  return setmetatable(list --[[@as table]], ARRAY)
 end
 
 local ESCAPES = {

@@ -1,5 +1,6 @@
 -- Worker pools: `cistern.workers { ... }` makes one, whose threads run Lua functions in states of their own.
 local core = require "cistern.core"
+local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local futures = require "cistern.workers.future"
@@ -52,7 +53,7 @@ function workers.new(given)
   local settings
   local entered, message, code, details = loops.enter()
   if entered then
-    settings, message, code, details = options.for_new(given)
+    settings, message, code, details = exceptions.protect(options.for_new, given)
   end
   if not settings then
     return nil, message, code, details
@@ -160,7 +161,7 @@ end
 ---@return true? changed, string? message, string? code, table? details
 function Workers:configure(given)
   expect(given, "table", "the options")
-  local settings, message, code, details = options.for_change(self.settings, given)
+  local settings, message, code, details = exceptions.protect(options.for_change, self.settings, given)
   if settings then
     message, code, details = select(2, self.handle:configure(settings))
   end

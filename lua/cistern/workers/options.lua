@@ -1,8 +1,10 @@
 -- Checks the options of a worker pool and of a task, and lays them over a preset or the current settings.
 local core = require "cistern.core"
-local fail = require "cistern.base.fail"
+local exceptions = require "cistern.base.exceptions"
 local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
+
+local throw, try = exceptions.throw, exceptions.try
 
 ---@class cistern.WorkersOptions
 ---@field name string? unique among open worker pools
@@ -85,27 +87,23 @@ local function overlay(current, changes)
   elseif settings.preset == "single" then
     local is_strict = settings.order == "fifo" and settings.on_full ~= "caller_runs"
     if not is_strict or settings.max ~= 1 or settings.limit ~= 1 then
-      return fail(
-        "invalid",
+      throw(
         'preset "single" promises strict order, so max and limit are 1, order is "fifo" and on_full is not '
           .. '"caller_runs"'
       )
     end
   end
   if changes.limit and changes.limit < settings.max then
-    return fail("invalid", "limit (%d) must not be below max (%d)", changes.limit, settings.max)
+    throw("limit (%d) must not be below max (%d)", changes.limit, settings.max)
   end
   return settings
 end
 
----The whole settings of a new worker pool.
+---The whole settings of a new worker pool. Throws if an option is wrong.
 ---@param given cistern.WorkersOptions
----@return table? settings, string? message, string? code, table? details
+---@return table settings
 function options.for_new(given)
-  local changes, message, code, details = schema.read(ALL, given, "workers")
-  if not changes then
-    return nil, message, code, details
-  end
+  local changes = try(schema.read(ALL, given, "workers"))
   for name, value in pairs(changes) do
     changes[name] = value ~= core.null and value or nil
   end
@@ -118,15 +116,12 @@ function options.for_new(given)
   return overlay(preset, changes)
 end
 
----The whole settings after a change.
+---The whole settings after a change. Throws if an option is wrong.
 ---@param current table
 ---@param given cistern.WorkersOptions
----@return table? settings, string? message, string? code, table? details
+---@return table settings
 function options.for_change(current, given)
-  local changes, message, code, details = schema.read(ALL, given, "workers")
-  if not changes then
-    return nil, message, code, details
-  end
+  local changes = try(schema.read(ALL, given, "workers"))
   local base, preset = {}, defaults(current.preset)
   for name in pairs(ALL) do
     base[name] = current[name]
@@ -134,7 +129,7 @@ function options.for_change(current, given)
       base[name], changes[name] = preset[name], nil
     end
     if AT_START[name] and (changes[name] or base[name]) ~= current[name] then
-      return fail("invalid", "%s cannot be changed once the workers are made", name)
+      throw("%s cannot be changed once the workers are made", name)
     end
   end
   if given.max == core.null and current.preset == "fixed" then
