@@ -9,7 +9,7 @@ LIBRARIES := cistern
 PUBLIC_HEADERS := $(wildcard core/include/*.h)
 HEADER_PARTS := $(wildcard core/include/cistern/*.h)
 
-CORE_SOURCES := $(wildcard core/*/*.c)
+CORE_SOURCES := $(wildcard core/*.c core/*/*.c)
 CORE := $(CORE_SOURCES:%.c=$(BUILD)/obj/%.o)
 # $(call sources,FOLDER...) lists their C files. $(call modules,RUNTIME...) lists the C modules for Lua.
 sources = $(wildcard $(1:%=%/*.c))

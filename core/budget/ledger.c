@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "budget/schema.h"
 #include "budget/statements.h"
+#include "engine/call.h"
 
 #define STATEMENT_TIMEOUT 2.0
 #define INSTALL_TIMEOUT 5.0
@@ -42,15 +43,8 @@ static cistern_result *run_script(cistern_conn *conn, const char *sql, double ti
                                   cistern_error **error) {
     cistern_view view = CISTERN_INIT(cistern_view, .query_timeout = timeout, .internal = true);
     cistern_request request = CISTERN_INIT(cistern_request, .verb = CISTERN_SCRIPT, .sql = sql);
-    cistern_call *call = cistern_call_conn(conn, &view, &request, error);
-    if (!call)
-        return NULL;
-    cistern_call_wait(call);
-    cistern_error *failure = cistern_call_take_error(call);
-    cistern_result *result = failure ? NULL : cistern_call_take_result(call);
-    cistern_call_free(call);
-    if (failure)
-        cs_fail_with(error, failure);
+    cistern_result *result = NULL;
+    cs_await(cistern_call_conn(conn, &view, &request, error), &result, error);
     return result;
 }
 

@@ -1,16 +1,15 @@
-/* What lives beside a pool, such as a policy's thread: started in each process, and stopped once. */
+#include "engine/attachments.h"
+
 #include <string.h>
 
 #include "base/error.h"
-#include "base/sized.h"
-#include "engine/engine.h"
+#include "engine/outbox.h"
 
 static bool is_policy(const cistern_attachment *attachment) {
     return strcmp(attachment->kind, "policy") == 0;
 }
 
-/* With no `kind`, a free place. */
-static cs_attached *find(cistern_pool *pool, const char *kind) {
+cs_attached *cs_find_attachment(cistern_pool *pool, const char *kind) {
     for (cs_attached *at = pool->attached; at < pool->attached + CS_MAX_ATTACHMENTS; at++) {
         const char *found = at->attachment.kind;
         if (found && kind ? strcmp(found, kind) == 0 : found == kind)
@@ -45,11 +44,11 @@ void cs_stop_attachments(cistern_pool *pool) {
         stop(&pool->attached[i]);
 }
 
-static bool attach(cistern_pool *pool, const cistern_attachment *attachment, cistern_error **error) {
+bool cs_attach(cistern_pool *pool, const cistern_attachment *attachment, cistern_error **error) {
     if (pool->closing)
         return cs_fail(error, CISTERN_CLOSED, "pool '%s' is closed", pool->name);
-    cs_attached *place = find(pool, attachment->kind);
-    if (!place && !(place = find(pool, NULL)))
+    cs_attached *place = cs_find_attachment(pool, attachment->kind);
+    if (!place && !(place = cs_find_attachment(pool, NULL)))
         return cs_fail(error, CISTERN_INVALID, "a pool takes at most %d attachments", CS_MAX_ATTACHMENTS);
     stop(place);
     bool starts = attachment->start && pool->started;
@@ -63,27 +62,4 @@ static bool attach(cistern_pool *pool, const cistern_attachment *attachment, cis
         cs_unlock(pool);
     }
     return ok;
-}
-
-bool cistern_pool_attach(cistern_pool *pool, const cistern_attachment *attachment, cistern_error **error) {
-    attachment = cs_sized_read(attachment, &(cistern_attachment){0}, sizeof *attachment);
-    if (!attachment->kind)
-        return cs_fail(error, CISTERN_INVALID, "an attachment needs a kind");
-    if (!cs_ensure_started(pool, error))
-        return false;
-    pthread_mutex_lock(&pool->control);
-    bool ok = attach(pool, attachment, error);
-    pthread_mutex_unlock(&pool->control);
-    return ok;
-}
-
-bool cistern_pool_visit(cistern_pool *pool, const char *kind, void (*visit)(void *context, void *argument),
-                        void *argument) {
-    cs_ensure_started(pool, NULL);
-    pthread_mutex_lock(&pool->control);
-    cs_attached *attached = find(pool, kind);
-    if (attached)
-        visit(attached->attachment.context, argument);
-    pthread_mutex_unlock(&pool->control);
-    return attached != NULL;
 }

@@ -1,35 +1,35 @@
-/* What every call has in common, and the blocking functions made of calls. */
+#include "engine/call.h"
+
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/process.h"
-#include "engine/engine.h"
 
-bool cs_call_init(cistern_call *call, void (*run)(cs_task *, unsigned), void (*abandon)(cistern_call *),
+static void run(cs_task *task, unsigned causes) {
+    cistern_call *call = CS_CONTAINER(task, cistern_call, task);
+    call->kind->run(call, causes);
+}
+
+void *cs_call_new(const cs_call_kind *kind, cistern_pool *pool, size_t size, size_t extra,
                   cistern_error **error) {
     cs_loop *loop = cs_loop_current(error);
     if (!loop)
-        return false;
-    cs_task_add(loop, &call->task, run);
-    call->epoch = cs_fork_epoch();
-    call->abandon = abandon;
-    call->deadline = CS_NEVER;
-    cs_list_init(&call->link);
-    return true;
-}
-
-cistern_call *cs_call_new(size_t extra, void (*run)(cs_task *, unsigned), void (*abandon)(cistern_call *),
-                          cistern_error **error) {
-    cistern_call *call = malloc(sizeof *call + extra);
+        return NULL;
+    cistern_call *call = malloc(size + extra);
     if (!call) {
         cs_fail_memory(error);
         return NULL;
     }
-    *call = (cistern_call){0};
-    if (cs_call_init(call, run, abandon, error))
-        return call;
-    free(call);
-    return NULL;
+    memset(call, 0, size);
+    cs_task_add(loop, &call->task, run);
+    call->kind = kind;
+    call->pool = pool;
+    call->epoch = cs_fork_epoch();
+    cs_list_init(&call->link);
+    if (pool)
+        cistern_pool_pin(pool);
+    return call;
 }
 
 void cs_call_finish(cistern_call *call, cistern_error *error) {
@@ -68,17 +68,9 @@ cistern_error *cistern_call_take_error(cistern_call *call) {
 }
 
 cistern_result *cistern_call_take_result(cistern_call *call) {
-    cistern_result *result = call->done ? call->job.result : NULL;
-    if (result)
-        call->job.result = NULL;
+    cistern_result *result = call->result;
+    call->result = NULL;
     return result;
-}
-
-cistern_conn *cistern_call_take_conn(cistern_call *call) {
-    cistern_conn *lease = call->done && call->acquiring ? call->lease : NULL;
-    if (lease)
-        call->lease = NULL;
-    return lease;
 }
 
 void cistern_call_free(cistern_call *call) {
@@ -86,28 +78,16 @@ void cistern_call_free(cistern_call *call) {
         return;
     if (!call->done) {
         call->notify = NULL;
-        call->abandon(call);
+        call->kind->abandon(call);
         cs_loop_run_ready();
     }
-    if (call->lingers && call->epoch == cs_fork_epoch()) {
-        cs_lock(call->pool);
-        call->pool->lingerers--;
-        call->pool->pins--;
-        cs_unlock_and_settle(call->pool);
-    }
-    cistern_release(cistern_call_take_conn(call));
+    if (call->kind->dispose)
+        call->kind->dispose(call);
+    if (call->pool)
+        cistern_pool_unpin(call->pool);
     cistern_error_free(call->error);
-    cs_pg_job_reset(&call->job);
+    cistern_result_free(call->result);
     free(call);
-}
-
-void cistern_call_time_out(cistern_call *call) {
-    if (cistern_call_done(call) || !(call->has_job || call->acquiring))
-        return;
-    cs_lock(call->pool);
-    call->deadline = call->waiter.deadline = cs_now();
-    cs_unlock(call->pool);
-    cs_task_expire_at(&call->task, call->deadline);
 }
 
 bool cs_await(cistern_call *call, cistern_result **result, cistern_error **error) {
@@ -115,32 +95,8 @@ bool cs_await(cistern_call *call, cistern_result **result, cistern_error **error
         return false;
     cistern_call_wait(call);
     cistern_error *failure = cistern_call_take_error(call);
-    if (result)
+    if (result && !failure)
         *result = cistern_call_take_result(call);
     cistern_call_free(call);
     return !failure || cs_fail_with(error, failure);
-}
-
-cistern_result *cistern_query(cistern_pool *pool, const cistern_view *view, const char *sql,
-                              const cistern_param *params, size_t count, cistern_error **error) {
-    cistern_request request = CISTERN_INIT(cistern_request, .sql = sql, .params = params, .count = count);
-    cistern_result *result = NULL;
-    cs_await(cistern_call_pool(pool, view, &request, error), &result, error);
-    return result;
-}
-
-cistern_result *cistern_conn_query(cistern_conn *conn, const cistern_view *view, const char *sql,
-                                   const cistern_param *params, size_t count, cistern_error **error) {
-    cistern_request request = CISTERN_INIT(cistern_request, .sql = sql, .params = params, .count = count);
-    cistern_result *result = NULL;
-    cs_await(cistern_call_conn(conn, view, &request, error), &result, error);
-    return result;
-}
-
-bool cistern_pool_wait_ready(cistern_pool *pool, double timeout, cistern_error **error) {
-    return cs_await(cistern_call_ready(pool, timeout, error), NULL, error);
-}
-
-bool cistern_pool_close(cistern_pool *pool, double timeout, cistern_error **error) {
-    return cs_await(cistern_call_close(pool, timeout, error), NULL, error);
 }

@@ -1,6 +1,12 @@
-/* What helper threads do for a connection, so that no caller waits for it. Each chore has a deadline. */
+#include "engine/chores.h"
+
 #include "base/error.h"
-#include "engine/engine.h"
+#include "engine/cancel.h"
+#include "engine/dispatch.h"
+#include "engine/events.h"
+#include "engine/leaks.h"
+#include "engine/opening.h"
+#include "engine/sessions.h"
 
 /* A ping takes a round trip, so waiting as long as for a connect would only keep a dead slot occupied. */
 #define CHECK_PATIENCE (2 * CS_SECOND)
@@ -16,7 +22,7 @@ static void restore(cs_connection *connection, bool ok) {
     if (wrong_role)
         cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_WRONG_ROLE, now);
     cs_pool_restored(pool->logic, &connection->slot, ok, now);
-    cs_unlock(pool);
+    cs_unlock_and_dispatch(pool);
 }
 
 static void check(cs_connection *connection, cs_patience patience) {
@@ -41,14 +47,14 @@ static void recover(cs_connection *connection, cs_patience patience) {
                               "the connection was closed: a statement on it could not be cancelled"));
     cs_lock(connection->pool);
     cs_recovered_locked(connection, cs_now());
-    cs_unlock(connection->pool);
+    cs_unlock_and_dispatch(connection->pool);
 }
 
 static void close_connection(cs_connection *connection) {
     cistern_pool *pool = connection->pool;
     const cistern_error *failure = cs_session_failure(connection->session);
     cistern_error *cause = failure ? cs_error_copy(failure) : NULL;
-    cs_dismiss(pool, connection->session, &connection->backend);
+    cs_end_session(pool, connection->session, &connection->backend);
     cs_lock(pool);
     cs_time now = cs_now();
     cs_slot *slot = &connection->slot;
@@ -58,21 +64,21 @@ static void close_connection(cs_connection *connection) {
             {"reason", cistern_close_reason_name((int)slot->close_reason), 0},
             CS_TEXT("message", cause ? cistern_error_message(cause) : NULL));
     cs_pool_closed(pool->logic, slot, now);
-    cs_unlock(pool);
+    cs_unlock_and_dispatch(pool);
     cistern_error_free(cause);
 }
 
-void cs_run_chore(cs_job *job) {
-    cs_connection *connection = CS_CONTAINER(job, cs_connection, job);
+void cs_run_connection_chore(cs_chore *chore) {
+    cs_connection *connection = CS_CONTAINER(chore, cs_connection, chore);
     cistern_pool *pool = connection->pool;
     cs_lock(pool);
-    cs_chore chore = connection->chore;
-    cs_patience patience = cs_patience_locked(pool);
+    cs_chore_kind kind = connection->chore_kind;
+    cs_patience patience = cs_connect_patience_locked(pool);
     cs_reset policy = (cs_reset)pool->settings->reset;
     cs_unlock(pool);
-    switch (chore) {
+    switch (kind) {
     case CS_CHORE_CONNECT:
-        cs_open(connection);
+        cs_open_connection(connection);
         break;
     case CS_CHORE_CHECK:
         check(connection, patience);
@@ -90,7 +96,4 @@ void cs_run_chore(cs_job *job) {
         close_connection(connection);
         break;
     }
-    cs_lock(pool);
-    pool->pins--;
-    cs_unlock(pool);
 }

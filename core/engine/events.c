@@ -1,7 +1,8 @@
-/* Handing a pool's events to its subscribers. */
+#include "engine/events.h"
+
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "engine/outbox.h"
 
 struct cistern_events {
     cistern_pool *pool;
@@ -21,9 +22,8 @@ void cs_emit_locked(void *context, cistern_event_type type, const cistern_field 
 }
 
 void cs_forget_events_locked(cistern_pool *pool) {
-    CS_EACH(link, &pool->subscribers) {
+    CS_EACH(link, &pool->subscribers)
         cs_event_queue_clear(&CS_CONTAINER(link, cistern_events, link)->queue);
-    }
 }
 
 void cistern_pool_emit(cistern_pool *pool, cistern_event_type type, const cistern_field *fields,
@@ -40,8 +40,8 @@ cistern_events *cistern_pool_subscribe(cistern_pool *pool) {
         return NULL;
     events->pool = pool;
     cs_event_queue_init(&events->queue);
+    cistern_pool_pin(pool);
     cs_lock(pool);
-    pool->pins++;
     cs_list_push_back(&pool->subscribers, &events->link);
     cs_unlock(pool);
     return events;
@@ -52,9 +52,8 @@ void cistern_events_select(cistern_events *events, uint32_t mask) {
     cs_lock(pool);
     events->mask = mask;
     pool->event_mask = 0;
-    CS_EACH(link, &pool->subscribers) {
+    CS_EACH(link, &pool->subscribers)
         pool->event_mask |= CS_CONTAINER(link, cistern_events, link)->mask;
-    }
     if (cs_wants(pool, CISTERN_EVENT_SAMPLE))
         cs_wake_manager_locked(pool, 0);
     cs_unlock(pool);
@@ -78,8 +77,8 @@ void cistern_events_free(cistern_events *events) {
     cistern_pool *pool = events->pool;
     cs_lock(pool);
     cs_list_remove(&events->link);
-    pool->pins--;
     cs_unlock(pool);
+    cistern_pool_unpin(pool);
     cs_event_queue_clear(&events->queue);
     free(events->last);
     free(events);

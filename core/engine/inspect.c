@@ -1,7 +1,8 @@
 /* Reading a running pool. */
 #include "base/sized.h"
 #include "base/text.h"
-#include "engine/kill.h"
+#include "engine/holder.h"
+#include "engine/lease.h"
 #include "pg/url.h"
 
 cistern_options *cistern_pool_configured(cistern_pool *pool) {
@@ -13,26 +14,25 @@ cistern_options *cistern_pool_configured(cistern_pool *pool) {
 
 void cistern_pool_connects_with(cistern_pool *pool, const char *keyword, char *out, size_t size) {
     cs_lock(pool);
-    const char *value = cs_keyword_is_secret(keyword) ? "" : cs_target_get(pool->target, keyword);
+    const char *value = cs_keyword_is_secret(keyword) ? "" : cs_target_get(pool->targets.current, keyword);
     if (strcmp(keyword, "tls_optional") == 0)
-        value = pool->target->tls_optional ? "true" : "false";
+        value = pool->targets.current->tls_optional ? "true" : "false";
     cs_text_copy(out, size, value);
     cs_unlock(pool);
 }
 
 static bool is_leaked_locked(const cs_connection *connection) {
-    return connection->lease && connection->lease->reported && connection->call_count == 0;
+    return connection->lease && connection->lease->reported && connection->caller_count == 0;
 }
 
 void cistern_pool_stats(cistern_pool *pool, cistern_stats *stats) {
     cistern_stats whole = {.size = sizeof whole};
-    cs_ensure_started(pool, NULL);
+    cistern_pool_start(pool, NULL);
     cs_lock(pool);
     cs_pool_stats(pool->logic, &whole, cs_now());
     whole.left_behind = (int64_t)pool->orphan_count;
-    CS_EACH(link, cs_pool_slots(pool->logic, CS_SLOT_BUSY)) {
+    CS_EACH(link, cs_pool_slots(pool->logic, CS_SLOT_BUSY))
         whole.leaked += is_leaked_locked(cs_connection_at(link));
-    }
     cs_unlock(pool);
     cs_sized_copy(stats, stats->size, &whole, sizeof whole);
 }
@@ -51,23 +51,6 @@ size_t cistern_pool_statements(cistern_pool *pool, cistern_statement_info *out, 
     return count;
 }
 
-cs_holder cs_holder_locked(const cs_connection *connection, cs_time now) {
-    cs_holder holder = {0};
-    const cistern_conn *lease = connection->lease;
-    if (lease)
-        holder = (cs_holder){lease->client, lease->where, lease->statement, false, now - lease->used_at};
-    else if (connection->slot.state == CS_SLOT_IDLE || connection->slot.state == CS_SLOT_CHECKING)
-        holder.idle_for = now - connection->slot.since;
-    if (connection->call_count > 0) {
-        const cistern_call *call = CS_CONTAINER(connection->calls.next, cistern_call, link);
-        holder.client = lease ? lease->client : call->waiter.client;
-        holder.statement = call->job.sql ? call->job.sql : holder.statement;
-        holder.running = call->has_job;
-        holder.idle_for = 0;
-    }
-    return holder;
-}
-
 static cistern_connection_info describe_locked(const cs_connection *connection, cs_time now) {
     static const char *const states[] = {
         [CS_SLOT_CONNECTING] = "connecting", [CS_SLOT_IDLE] = "idle",         [CS_SLOT_BUSY] = "busy",
@@ -84,10 +67,10 @@ static cistern_connection_info describe_locked(const cs_connection *connection, 
         .held_for = slot->state == CS_SLOT_BUSY ? cs_to_seconds(now - slot->since) : 0,
         .idle_for = cs_to_seconds(holder.idle_for),
         .running = holder.running,
-        .sharers = connection->call_count > 1 ? (int64_t)connection->call_count - 1 : 0,
+        .sharers = connection->caller_count > 1 ? (int64_t)connection->caller_count - 1 : 0,
         .leaked = is_leaked_locked(connection),
     };
-    cs_name_holder_locked(connection, info.holder);
+    cs_text_copy(info.holder, sizeof info.holder, holder.name);
     cs_text_copy(info.client, sizeof info.client, holder.client);
     cs_text_copy(info.where, sizeof info.where, holder.where);
     cs_text_copy_sql(info.statement, sizeof info.statement, holder.statement);
@@ -96,7 +79,7 @@ static cistern_connection_info describe_locked(const cs_connection *connection, 
 
 size_t cistern_pool_connections(cistern_pool *pool, cistern_connection_info *out, size_t capacity) {
     size_t count = 0;
-    cs_ensure_started(pool, NULL);
+    cistern_pool_start(pool, NULL);
     cs_lock(pool);
     cs_time now = cs_now();
     for (cs_slot_state state = 0; state < CS_SLOT_STATES; state++) {

@@ -1,44 +1,12 @@
 /* An operator's kill. */
-#include "engine/kill.h"
-
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "base/sized.h"
 #include "base/text.h"
-
-/* SplitMix64's finalizer: facts that differ a little must not cancel each other out. */
-static uint64_t mix(uint64_t x) {
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9U;
-    x = (x ^ x >> 27) * 0x94D049BB133111EBU;
-    return x ^ x >> 31;
-}
-
-/* The first three facts tell the connection from all others. `uses` rises with each caller that it serves,
- * sharers too, and `began` changes when the first of them leaves. */
-void cs_name_holder_locked(const cs_connection *connection, char name[CISTERN_HOLDER_SIZE]) {
-    const cs_slot *slot = &connection->slot;
-    cs_time began = 0;
-    if (connection->lease)
-        began = slot->since;
-    else if (connection->call_count > 0)
-        began = CS_CONTAINER(connection->calls.next, cistern_call, link)->waiter.arrived;
-    uint64_t facts[] = {(uint64_t)getpid(), (uint64_t)slot->born, slot->id, slot->uses, (uint64_t)began};
-    uint64_t hash = 0;
-    for (size_t i = 0; i < CS_COUNT(facts); i++)
-        hash = mix(hash ^ facts[i]);
-    /* Short enough that all the connections which a status lists fit in one request. */
-    snprintf(name, CISTERN_HOLDER_SIZE, "%013" PRIx64, hash >> 12);
-}
-
-static bool is_held_by_locked(const cs_connection *connection, const char *holder) {
-    char name[CISTERN_HOLDER_SIZE];
-    cs_name_holder_locked(connection, name);
-    return strcasecmp(name, holder) == 0;
-}
+#include "engine/dispatch.h"
+#include "engine/holder.h"
+#include "engine/lease.h"
 
 /* A long name is known to the operator as it was listed, cut to fit. */
 static bool is_named(const char *client, const char *name) {
@@ -52,7 +20,7 @@ static bool matches_locked(const cs_connection *connection, const cistern_kill *
     return (!which->id || which->id == connection->slot.id) &&
            (!which->client || is_named(holder.client, which->client)) &&
            (!(which->idle_for > 0) || holder.idle_for >= cs_from_seconds(which->idle_for)) &&
-           (!which->holder || is_held_by_locked(connection, which->holder));
+           (!which->holder || strcasecmp(holder.name, which->holder) == 0);
 }
 
 size_t cistern_pool_kill(cistern_pool *pool, const cistern_kill *which) {
@@ -72,11 +40,12 @@ size_t cistern_pool_kill(cistern_pool *pool, const cistern_kill *which) {
         }
     }
     for (; picked; picked = picked->next_picked, count++) {
-        if (picked->lease || picked->call_count > 0)
+        if (picked->lease || picked->caller_count > 0)
             cs_revoke_locked(picked, (cs_revocation){"it was killed", CISTERN_CANCELLED, true}, now);
         else
             cs_pool_condemn(pool->logic, &picked->slot, CISTERN_CLOSE_KILLED, now);
     }
-    cs_unlock_and_settle(pool);
+    cs_unlock_and_dispatch(pool);
+    cs_loop_run_ready();
     return count;
 }

@@ -1,17 +1,15 @@
-/* Leases that lie unused: reporting them, and taking them back.
- *
- * One that holds a session's advisory lock, as an elected leader does, is at work without any statement, and
- * would not learn of the loss. The pool's own max_hold leaves it alone. A function can take such a lock
- * unseen, so the server is asked.
- */
-#include "engine/engine.h"
+#include "engine/leaks.h"
+
+#include "engine/dispatch.h"
+#include "engine/events.h"
+#include "engine/outbox.h"
 
 #define UNUSED "it was left unused for longer than max_hold, or than reclaim_after in a full pool"
 #define HOLDS_LOCK                                                                                           \
     "select from pg_catalog.pg_locks where locktype operator(pg_catalog.=) 'advisory' "                      \
     "and pid operator(pg_catalog.=) pg_catalog.pg_backend_pid() limit 1"
 
-void cs_report_leak_locked(cistern_conn *lease, const char *reason, bool reclaimed, cs_time now) {
+void cs_report_leak_locked(cs_lease *lease, const char *reason, bool reclaimed, cs_time now) {
     const cs_slot *slot = lease->connection ? &lease->connection->slot : NULL;
     lease->pool->counters->leaks += !lease->reported;
     lease->reported = true;
@@ -31,7 +29,7 @@ static bool may_lie_unused_locked(const cs_connection *connection) {
            !cs_session_shows_state(connection->session);
 }
 
-cs_time cs_hold_limit_locked(const cistern_conn *lease) {
+cs_time cs_hold_limit_locked(const cs_lease *lease) {
     const cistern_pool *pool = lease->pool;
     if (lease->max_hold)
         return lease->max_hold;
@@ -46,11 +44,11 @@ static bool may_hold_lock_locked(const cs_connection *connection) {
            cs_session_may_have_state(connection->session) && !cs_session_is_pooled(connection->session);
 }
 
-static void take_back_locked(cistern_conn *lease, cs_time now) {
+static void take_back_locked(cs_lease *lease, cs_time now) {
     cs_connection *connection = lease->connection;
     if (may_hold_lock_locked(connection)) {
         connection->recovering = connection->inquiring = true;
-        cs_assign_locked(connection, CS_CHORE_INQUIRE);
+        cs_assign_chore_locked(connection, CS_CHORE_INQUIRE);
         return;
     }
     bool held = lease->locks == CS_LOCKS_HELD;
@@ -68,7 +66,7 @@ static void take_back_locked(cistern_conn *lease, cs_time now) {
 void cs_inquire_locks(cs_connection *connection, cs_patience patience) {
     cistern_result *found = cs_session_ask(connection->session, HOLDS_LOCK, patience, NULL);
     cs_lock(connection->pool);
-    cistern_conn *lease = connection->lease;
+    cs_lease *lease = connection->lease;
     cs_time used_at = lease ? lease->used_at : 0;
     /* Where the server will not say, the statements' text must do. */
     if (lease && (found ? cistern_result_rows(found) > 0 : cs_session_shows_state(connection->session)))
@@ -80,7 +78,7 @@ void cs_inquire_locks(cs_connection *connection, cs_patience patience) {
     if (lease)
         lease->used_at = used_at;
     cs_wake_manager_locked(connection->pool, 0);
-    cs_unlock(connection->pool);
+    cs_unlock_and_dispatch(connection->pool);
     cistern_result_free(found);
 }
 
@@ -88,10 +86,10 @@ void cs_inquire_locks(cs_connection *connection, cs_patience patience) {
 cs_time cs_patrol_leases_locked(cistern_pool *pool, cs_time now) {
     for (;;) {
         cs_time due = CS_NEVER;
-        cistern_conn *oldest = NULL;
+        cs_lease *oldest = NULL;
         CS_EACH(link, cs_pool_slots(pool->logic, CS_SLOT_BUSY)) {
             cs_connection *connection = cs_connection_at(link);
-            cistern_conn *lease = connection->lease;
+            cs_lease *lease = connection->lease;
             due = lease ? now + CS_LEASE_PATROL : due;
             if (!lease || lease->call || connection->revoked.reason || connection->inquiring ||
                 lease->max_hold == CS_NEVER || may_lie_unused_locked(connection))

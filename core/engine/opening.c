@@ -1,26 +1,16 @@
-/* Opening a connection, on a helper thread. */
-#include <stdlib.h>
-#include <string.h>
+#include "engine/opening.h"
 
 #include "base/error.h"
-#include "base/text.h"
-#include "engine/engine.h"
+#include "engine/dispatch.h"
+#include "engine/events.h"
+#include "engine/lease.h"
+#include "engine/outbox.h"
+#include "engine/sessions.h"
+#include "engine/standby.h"
+#include "engine/targets.h"
 #include "loop/poller.h"
 
 #define CANDIDATE_PAUSE (2 * CS_SECOND)
-
-cs_patience cs_patience_locked(const cistern_pool *pool) {
-    return (cs_patience){cs_after(cs_now(), pool->settings->connect_timeout), pool->stop};
-}
-
-/* A copy of init_sql, or NULL if there is none. False without memory. */
-static bool copy_init_sql(cistern_pool *pool, char **sql) {
-    cs_lock(pool);
-    const char *original = pool->settings->init_sql;
-    *sql = original ? strdup(original) : NULL;
-    cs_unlock(pool);
-    return *sql || !original;
-}
 
 static void pass_notice(void *context, const cistern_error *notice) {
     cs_connection *connection = context;
@@ -42,27 +32,12 @@ static void warm_up(cistern_pool *pool, cs_session *session, cs_patience patienc
     for (size_t i = 0; !cs_session_failure(session); i++) {
         cs_lock(pool);
         const char *sql = i < pool->warm_count ? pool->warm[i] : NULL;
-        cs_session_limits limits = cs_limits_locked(pool);
+        cs_session_limits limits = cs_session_limits_locked(pool);
         cs_unlock(pool);
         if (!sql)
             return;
         cs_session_warm(session, sql, &limits, patience);
     }
-}
-
-bool cs_start_session(cistern_pool *pool, cs_session *session, cs_patience patience, cistern_error **error) {
-    char *init_sql;
-    bool ok = (copy_init_sql(pool, &init_sql) || cs_fail_memory(error)) &&
-              cs_session_start(session, init_sql, patience, error);
-    free(init_sql);
-    return ok;
-}
-
-void cs_report_setback_locked(cistern_pool *pool, const cistern_error *failure) {
-    const char *message = cistern_error_message(failure);
-    pool->counters->connect_errors++;
-    cs_text_copy(pool->counters->last_error, sizeof pool->counters->last_error, message);
-    CS_EMIT(pool, CISTERN_EVENT_CONNECT_ERROR, {"message", message, 0});
 }
 
 /* It closes a session that cannot be made ready. */
@@ -78,7 +53,7 @@ static bool make_ready(cs_connection *connection, cs_session *session, cs_patien
         cs_fail_with(error, cs_error_copy(cs_session_failure(session)));
     }
     cs_backend backend = {cs_session_backend_pid(session), connection->slot.born, cs_now()};
-    cs_dismiss(pool, session, &backend);
+    cs_end_session(pool, session, &backend);
     return false;
 }
 
@@ -87,10 +62,10 @@ static bool make_ready(cs_connection *connection, cs_session *session, cs_patien
 static cs_patience patience_for(cs_connection *connection, const cs_target *target) {
     cistern_pool *pool = connection->pool;
     cs_lock(pool);
-    cs_patience patience = cs_patience_locked(pool);
-    if (target == pool->candidate && connection->slot.probe && !pool->settings->has_connect_timeout &&
+    cs_patience patience = cs_connect_patience_locked(pool);
+    if (target == pool->targets.candidate && connection->slot.probe && !pool->settings->has_connect_timeout &&
         target->connect_timeout > pool->settings->connect_timeout)
-        pool->candidate_due = patience.deadline = cs_now() + target->connect_timeout;
+        pool->targets.candidate_due = patience.deadline = cs_now() + target->connect_timeout;
     cs_unlock(pool);
     return patience;
 }
@@ -123,35 +98,34 @@ static cs_session *try_candidate(cs_connection *connection, cs_target *candidate
     cistern_error *failure = NULL;
     cs_session *session = open_session(connection, candidate, &failure);
     cs_lock(pool);
-    if (session && pool->candidate == candidate) {
-        pool->candidate = NULL;
-        cs_adopt_target_locked(pool, candidate);
+    if (session && pool->targets.candidate == candidate) {
+        cs_adopt_candidate_locked(pool);
         /* It may have run an init_sql that has been replaced since. */
         cs_pool_replace_all(pool->logic, connection->slot.outdated ? NULL : &connection->slot, cs_now());
-    } else if (pool->candidate == candidate) {
+    } else if (pool->targets.candidate == candidate) {
         cs_fail(error, CISTERN_UNAVAILABLE, "the newly configured connection settings do not work: %s",
                 cistern_error_message(failure));
-        pool->candidate_due = cs_now() + CANDIDATE_PAUSE;
-        cs_wake_manager_locked(pool, pool->candidate_due);
+        pool->targets.candidate_due = cs_now() + CANDIDATE_PAUSE;
+        cs_wake_manager_locked(pool, pool->targets.candidate_due);
     } else {
         cs_fail_with(error, failure);
         failure = NULL;
     }
-    cs_unlock(pool);
+    cs_unlock_and_dispatch(pool);
     cistern_error_free(failure);
     return session;
 }
 
-/* While new settings fail, the pool goes on with the last that worked, and says so. */
-void cs_open(cs_connection *connection) {
+void cs_open_connection(cs_connection *connection) {
     cistern_pool *pool = connection->pool;
     cistern_error *bad_edit = cs_follow_files(pool);
     cs_lock(pool);
     cs_time start = cs_now();
-    cs_target *target = cs_target_ref(pool->target), *candidate = cs_target_ref(pool->candidate);
-    bool candidate_first = candidate && start >= pool->candidate_due;
+    cs_target *target = cs_target_ref(pool->targets.current),
+              *candidate = cs_target_ref(pool->targets.candidate);
+    bool candidate_first = candidate && start >= pool->targets.candidate_due;
     bool is_probe = connection->slot.probe;
-    int poller = pool->poller;
+    int poller = pool->threads.poller;
     cs_unlock(pool);
 
     cistern_error *new_failure = NULL, *failure = NULL;
@@ -177,16 +151,15 @@ void cs_open(cs_connection *connection) {
                 CS_NUMBER("duration", cs_to_seconds(now - start)));
     }
     /* The settings may have changed again while it connected, or changed back. */
-    if (session && reached != pool->target)
+    if (session && reached != pool->targets.current)
         cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_RECONFIGURED, now);
-    bool fell_back = session && connection->fallback;
+    if (session && connection->fallback)
+        cs_seek_standby_locked(pool);
     const cistern_error *cause = new_failure ? new_failure : failure;
     cs_pool_connected(pool->logic, &connection->slot, session ? NULL : cistern_error_message(cause), now);
     if (session && (new_failure || bad_edit))
         cs_report_setback_locked(pool, new_failure ? new_failure : bad_edit);
-    cs_unlock(pool);
-    if (fell_back)
-        cs_seek_standby(pool);
+    cs_unlock_and_dispatch(pool);
     cs_target_unref(target);
     cs_target_unref(candidate);
     cistern_error_free(failure);

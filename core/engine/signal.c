@@ -1,8 +1,9 @@
-/* Signals: how any thread ends a wait in another thread's loop. */
+/* A kind of call: a wait for a signal, by which any thread ends a wait in another's loop. */
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/process.h"
-#include "engine/engine.h"
+#include "engine/call.h"
 
 struct cistern_signal {
     atomic_int references;
@@ -50,7 +51,7 @@ void cistern_signal_raise(cistern_signal *signal) {
     signal->raised = true;
     cs_loop *last = NULL;
     for (cs_link *link; (link = cs_list_pop_front(&signal->calls));) {
-        cistern_call *call = CS_CONTAINER(link, cistern_call, link);
+        cistern_call *call = cs_call_at(link);
         cs_loop *loop = call->epoch == cs_fork_epoch() ? cs_task_post(&call->task) : NULL;
         if (loop && last)
             cs_loop_wake(last);
@@ -68,27 +69,36 @@ void cistern_signal_lower(cistern_signal *signal) {
     drop_lock();
 }
 
-static void end_wait(cistern_call *call) {
+typedef struct {
+    cistern_call call;
+    cistern_signal *signal; /* or NULL */
+} signal_call;
+
+static void end(cistern_call *call) {
+    cistern_signal *signal = ((signal_call *)call)->signal;
     take_lock();
-    bool raised = call->signal && cs_list_empty(&call->link);
+    bool raised = signal && cs_list_empty(&call->link);
     cs_list_remove(&call->link);
     drop_lock();
-    cistern_signal_unref(call->signal);
+    cistern_signal_unref(signal);
     cs_call_finish(call, raised ? NULL : cistern_error_new(CISTERN_PENDING, "the wait timed out"));
 }
 
-static void run(cs_task *task, unsigned causes) {
+static void run(cistern_call *call, unsigned causes) {
     (void)causes;
-    end_wait(CS_CONTAINER(task, cistern_call, task));
+    end(call);
 }
 
+static const cs_call_kind signal_kind = {CS_EXTENDS_CALL, run, end, NULL};
+
 cistern_call *cistern_call_signal(cistern_signal *signal, double timeout, cistern_error **error) {
-    cistern_call *call = cs_call_new(0, run, end_wait, error);
-    if (!call)
+    signal_call *self = cs_call_new(&signal_kind, NULL, sizeof *self, 0, error);
+    if (!self)
         return NULL;
+    cistern_call *call = &self->call;
     bool raised = false;
     if (signal) {
-        call->signal = cistern_signal_ref(signal);
+        self->signal = cistern_signal_ref(signal);
         take_lock();
         raised = signal->raised;
         if (!raised)
@@ -96,7 +106,7 @@ cistern_call *cistern_call_signal(cistern_signal *signal, double timeout, cister
         drop_lock();
     }
     if (raised || !(timeout > 0))
-        end_wait(call);
+        end(call);
     else
         cs_task_expire_at(&call->task, cs_after(cs_now(), cs_from_seconds(timeout)));
     cs_loop_run_ready();

@@ -1,15 +1,10 @@
-/* Moving back to a standby, under target_session_attrs=prefer-standby.
- *
- * While any connection has fallen back on a primary, one helper asks the other hosts now and then. Its
- * session has no slot, so that a silent host keeps nobody from connecting. No server gets more than the
- * pool's limit for it, since one of the pool's connections is elsewhere.
- */
-#include <fcntl.h>
-#include <stdlib.h>
-#include <unistd.h>
+#include "engine/standby.h"
 
 #include "base/error.h"
-#include "engine/engine.h"
+#include "engine/connection.h"
+#include "engine/dispatch.h"
+#include "engine/outbox.h"
+#include "engine/sessions.h"
 
 #define LOOK_INTERVAL (2 * CS_SECOND)
 #define MOVE_INTERVAL (50 * CS_MILLISECOND)
@@ -17,13 +12,6 @@
 enum {
     LOOKS_PER_FULL_LOOK = 4
 };
-
-typedef struct cs_seeker {
-    cs_job job;
-    cistern_pool *pool; /* pinned */
-    int stop;           /* a copy of the pool's, which may be closed first */
-    unsigned looks;
-} seeker;
 
 /* The next connection to move, an idle one if there is any. `hosts` gets the bits of all such. */
 static cs_connection *find_fallen_locked(cistern_pool *pool, uint32_t *hosts) {
@@ -42,20 +30,19 @@ static cs_connection *find_fallen_locked(cistern_pool *pool, uint32_t *hosts) {
 }
 
 /* Whether a standby takes a session as far as the pool would. A login alone proves too little. */
-static bool standby_serves(const seeker *seeker, cs_target *target, uint32_t skipped) {
-    cistern_pool *pool = seeker->pool;
+static bool standby_serves(cistern_pool *pool, cs_target *target, uint32_t skipped) {
     cs_lock(pool);
     cs_time start = cs_now();
-    cs_patience patience = {cs_patience_locked(pool).deadline, seeker->stop};
+    cs_patience patience = cs_connect_patience_locked(pool);
     cs_unlock(pool);
     uint32_t fallback;
-    cs_patience for_login = {start + (patience.deadline - start) / 2, seeker->stop};
+    cs_patience for_login = {start + (patience.deadline - start) / 2, patience.stop};
     cs_session *session = cs_session_reach_only(target, true, skipped, for_login, &fallback);
     if (!session)
         return false;
     cistern_error *cause = NULL, *failure = NULL;
     bool ok = cs_start_session(pool, session, patience, &cause);
-    cs_dismiss(pool, session, &(cs_backend){cs_session_backend_pid(session), start, cs_now()});
+    cs_end_session(pool, session, &(cs_backend){cs_session_backend_pid(session), start, cs_now()});
     if (!ok) {
         cs_fail(&failure, CISTERN_UNAVAILABLE, "the standby cannot be used: %s",
                 cistern_error_message(cause));
@@ -78,87 +65,54 @@ static bool move_one(cistern_pool *pool, cs_time round) {
     if (moves)
         cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_WRONG_ROLE, cs_now());
     bool more = moves && find_fallen_locked(pool, &hosts);
-    cs_unlock(pool);
+    cs_unlock_and_dispatch(pool);
     return more;
 }
 
 /* Until the last one's replacement has its place, the standby may only seem to have room for another. */
-static bool await_replacement(const seeker *seeker) {
-    cistern_pool *pool = seeker->pool;
+static bool await_replacement(cistern_pool *pool) {
     cs_time deadline = cs_now() + LOOK_INTERVAL;
-    while (cs_sleep(seeker->stop, MOVE_INTERVAL)) {
+    while (cs_sleep(pool->threads.stop, MOVE_INTERVAL)) {
         cs_lock(pool);
-        bool settled = cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CLOSING)) &&
-                       cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CONNECTING));
+        bool replaced = cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CLOSING)) &&
+                        cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CONNECTING));
         cs_unlock(pool);
-        if (settled || cs_now() >= deadline)
+        if (replaced || cs_now() >= deadline)
             return true;
     }
     return false;
 }
 
 /* One name may lead to several servers, so a pool with room asks even the hosts that it is on, but seldom. */
-static bool asks_all_locked(seeker *seeker) {
-    cistern_pool *pool = seeker->pool;
-    return ++seeker->looks % LOOKS_PER_FULL_LOOK == 0 && !cs_pool_is_budgeted(pool->logic) &&
-           (int64_t)cs_slot_count_locked(pool) < pool->settings->limit && cs_list_empty(&pool->listeners);
+static bool asks_all_locked(cistern_pool *pool, unsigned look) {
+    return look % LOOKS_PER_FULL_LOOK == 0 && !cs_pool_is_budgeted(pool->logic) &&
+           (int64_t)cs_pool_total(pool->logic) < pool->settings->limit && cs_list_empty(&pool->addons);
 }
 
-/* Under the lock, so that a fork finds the descriptor either open or forgotten. */
-static void drop_seeker_locked(cistern_pool *pool) {
-    close(pool->seeker->stop);
-    free(pool->seeker);
-    pool->seeker = NULL;
-}
-
-void cs_forget_seeker(cistern_pool *pool) {
-    if (pool->seeker)
-        drop_seeker_locked(pool);
-}
-
-static void seek(cs_job *job) {
-    seeker *self = CS_CONTAINER(job, seeker, job);
-    cistern_pool *pool = self->pool;
-    for (;;) {
+static void search(cs_chore *chore) {
+    cistern_pool *pool = chore->pool;
+    for (unsigned look = 1;; look++) {
         uint32_t hosts;
-        bool going = cs_sleep(self->stop, LOOK_INTERVAL);
+        bool going = cs_sleep(pool->threads.stop, LOOK_INTERVAL);
         cs_lock(pool);
-        if (!going || !pool->target->prefer_standby || !find_fallen_locked(pool, &hosts))
+        if (!going || !pool->targets.current->prefer_standby || !find_fallen_locked(pool, &hosts))
             break;
-        cs_target *target = cs_target_ref(pool->target);
-        hosts = asks_all_locked(self) ? 0 : hosts;
+        cs_target *target = cs_target_ref(pool->targets.current);
+        hosts = asks_all_locked(pool, look) ? 0 : hosts;
         cs_unlock(pool);
         cs_time round = cs_now();
-        while (standby_serves(self, target, hosts) && move_one(pool, round) && await_replacement(self))
+        while (standby_serves(pool, target, hosts) && move_one(pool, round) && await_replacement(pool))
             continue;
         cs_target_unref(target);
     }
-    drop_seeker_locked(pool);
-    pool->pins--;
-    cs_unlock(pool);
+    pool->seeks_standby = false;
+    cs_unlock_and_dispatch(pool);
 }
 
-/* If it cannot start, the next connection that falls back tries again. */
-void cs_seek_standby(cistern_pool *pool) {
-    cs_lock(pool);
-    bool needed = pool->helpers && !pool->closing && !pool->seeker;
-    int stop = needed ? fcntl(pool->stop, F_DUPFD_CLOEXEC, 0) : -1;
-    seeker *self = stop >= 0 ? malloc(sizeof *self) : NULL;
-    cistern_workers *helpers = self ? cistern_workers_ref(pool->helpers) : NULL;
-    if (self) {
-        *self = (seeker){.pool = pool, .stop = stop};
-        pool->seeker = self;
-        pool->pins++;
-    } else if (stop >= 0) {
-        close(stop);
+/* A closing pool waits for the search to end, so `threads` stays as it is meanwhile. */
+void cs_seek_standby_locked(cistern_pool *pool) {
+    if (pool->threads.helpers && !pool->closing && !pool->seeks_standby) {
+        pool->seeks_standby = true;
+        cs_add_chore_locked(pool, &pool->standby_search, search);
     }
-    cs_unlock(pool);
-    bool posted = self && cs_workers_post(helpers, &self->job, seek, NULL);
-    cistern_workers_unref(helpers);
-    if (posted || !self)
-        return;
-    cs_lock(pool);
-    drop_seeker_locked(pool);
-    pool->pins--;
-    cs_unlock(pool);
 }

@@ -197,6 +197,7 @@ bool cs_pool_outside_fits(const cs_pool *pool);
 /* The slots in one state, linked by `link`. */
 cs_link *cs_pool_slots(cs_pool *pool, cs_slot_state state);
 size_t cs_pool_count(const cs_pool *pool, cs_slot_state state);
+size_t cs_pool_total(const cs_pool *pool);
 size_t cs_pool_waiting(const cs_pool *pool);
 /* Whether `min` connections are open. */
 bool cs_pool_ready(const cs_pool *pool);

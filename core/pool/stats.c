@@ -32,6 +32,10 @@ size_t cs_pool_count(const cs_pool *pool, cs_slot_state state) {
     return (size_t)pool->counts[state];
 }
 
+size_t cs_pool_total(const cs_pool *pool) {
+    return (size_t)cs_total(pool);
+}
+
 size_t cs_pool_waiting(const cs_pool *pool) {
     return (size_t)(pool->queue.waiting + pool->queue.internal_waiting);
 }

@@ -1,15 +1,12 @@
-/* Ending work on the server, from a helper thread: cancelling a statement, closing a session, and
- * terminating the backends that could not be reached at the time. */
-#include <stdio.h>
+#include "engine/cancel.h"
+
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/thread.h"
-#include "engine/engine.h"
+#include "workers/workers.h"
 
 /* A cancel that arrives before the statement has started is dropped, so it is repeated. */
 #define FIRST_DRAIN (200 * CS_MILLISECOND)
-#define CLOSE_PATIENCE CS_SECOND
 
 /* Shared by the helper that waits and the thread that sends, since either may finish first. */
 typedef struct {
@@ -17,7 +14,7 @@ typedef struct {
     cs_cancel *cancel;
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    bool finished, delivered, forsaken; /* lock */
+    bool finished, delivered, abandoned; /* lock */
 } request;
 
 static void free_request(request *request) {
@@ -30,13 +27,13 @@ static void free_request(request *request) {
 static void send_request(cs_job *job) {
     request *pending = CS_CONTAINER(job, request, job);
     pthread_mutex_lock(&pending->lock);
-    bool wanted = !pending->forsaken;
+    bool wanted = !pending->abandoned;
     pthread_mutex_unlock(&pending->lock);
     bool delivered = wanted && cs_cancel_send(pending->cancel);
     pthread_mutex_lock(&pending->lock);
     pending->finished = true;
     pending->delivered = delivered;
-    bool last = pending->forsaken;
+    bool last = pending->abandoned;
     pthread_cond_signal(&pending->changed);
     pthread_mutex_unlock(&pending->lock);
     if (last)
@@ -46,9 +43,9 @@ static void send_request(cs_job *job) {
 /* Once a close has run out of time, nobody is left to use the connection that a cancel would save. */
 static bool out_of_time(cistern_pool *pool, cs_time started, cs_time deadline) {
     cs_lock(pool);
-    bool forced = pool->forced;
+    bool forced = pool->close.forced;
     cs_unlock(pool);
-    return cs_now() >= (forced ? cs_earlier(deadline, started + CLOSE_PATIENCE) : deadline);
+    return cs_now() >= (forced ? cs_earlier(deadline, started + CS_CLOSE_PATIENCE) : deadline);
 }
 
 static bool await_request(request *pending, cs_time deadline) {
@@ -60,7 +57,7 @@ static bool await_request(request *pending, cs_time deadline) {
     return finished;
 }
 
-static bool cancel(cistern_pool *pool, cs_session *session, cs_time deadline) {
+bool cs_request_cancel(cistern_pool *pool, cs_session *session, cs_time deadline) {
     request *pending = calloc(1, sizeof *pending);
     if (!pending || !(pending->cancel = cs_cancel_new(session))) {
         free(pending);
@@ -70,7 +67,8 @@ static bool cancel(cistern_pool *pool, cs_session *session, cs_time deadline) {
     cs_cond_init(&pending->changed);
     cs_lock(pool);
     pool->counters->cancels++;
-    cistern_workers *cancellers = pool->cancellers ? cistern_workers_ref(pool->cancellers) : NULL;
+    cistern_workers *cancellers =
+        pool->threads.cancellers ? cistern_workers_ref(pool->threads.cancellers) : NULL;
     cs_unlock(pool);
     bool posted = cancellers && cs_workers_post(cancellers, &pending->job, send_request, NULL);
     if (cancellers)
@@ -89,7 +87,7 @@ static bool cancel(cistern_pool *pool, cs_session *session, cs_time deadline) {
         continue;
     pthread_mutex_lock(&pending->lock);
     bool finished = pending->finished, delivered = pending->delivered;
-    pending->forsaken = true;
+    pending->abandoned = true;
     pthread_mutex_unlock(&pending->lock);
     if (finished)
         free_request(pending);
@@ -104,55 +102,9 @@ bool cs_interrupt(cistern_pool *pool, cs_session *session, cs_time deadline) {
             break;
         /* A cancel names a backend, not a statement: one that may still arrive rules the session out. */
         if (cs_session_failure(session) || out_of_time(pool, started, deadline) ||
-            !cancel(pool, session, deadline))
+            !cs_request_cancel(pool, session, deadline))
             return false;
-        until = cs_earlier(cs_now() + cs_earlier(wait, CLOSE_PATIENCE), deadline);
+        until = cs_earlier(cs_now() + cs_earlier(wait, CS_CLOSE_PATIENCE), deadline);
     }
     return true;
-}
-
-void cs_dismiss(cistern_pool *pool, cs_session *session, const cs_backend *backend) {
-    cs_time deadline = cs_now() + CLOSE_PATIENCE;
-    if (cs_session_is_running(session) && cs_session_failure(session))
-        cancel(pool, session, deadline);
-    else if (cs_session_is_running(session))
-        cs_interrupt(pool, session, deadline);
-    if (cs_session_close(session, (cs_patience){cs_now() + CLOSE_PATIENCE, -1}))
-        return;
-    cs_lock(pool);
-    if (pool->orphan_count == CS_MAX_ORPHANS)
-        memmove(pool->orphans, pool->orphans + 1, --pool->orphan_count * sizeof *backend);
-    pool->orphans[pool->orphan_count++] = *backend;
-    cs_unlock(pool);
-}
-
-/* Start times are given as ages, so the two machines' clocks need not agree. */
-static bool terminate(cs_session *session, const cs_backend *backend, cs_patience patience) {
-    char sql[512];
-    cs_time now = cs_now();
-    snprintf(sql, sizeof sql,
-             "select pg_catalog.pg_terminate_backend(pid) from pg_catalog.pg_stat_activity "
-             "where pid = %d and pid <> pg_catalog.pg_backend_pid() and usename = session_user "
-             "and backend_start between now() - interval '%lld ms' and now() - interval '%lld ms'",
-             backend->pid, (long long)((now - backend->earliest + CS_SECOND) / CS_MILLISECOND),
-             (long long)((now - backend->latest - CS_SECOND) / CS_MILLISECOND));
-    /* A refusal, for lack of privilege, would only be repeated. */
-    return cs_session_execute(session, sql, patience, NULL) || !cs_session_failure(session);
-}
-
-void cs_end_orphans(cistern_pool *pool, cs_session *session, cs_patience patience) {
-    cs_lock(pool);
-    /* A few at a time, so that a long list over a slow link does not use up the patience of a connect. */
-    for (int left = 8; left > 0 && pool->orphan_count > 0; left--) {
-        cs_backend backend = pool->orphans[--pool->orphan_count];
-        cs_unlock(pool);
-        bool ended = terminate(session, &backend, patience);
-        cs_lock(pool);
-        if (!ended) {
-            if (pool->orphan_count < CS_MAX_ORPHANS)
-                pool->orphans[pool->orphan_count++] = backend;
-            break;
-        }
-    }
-    cs_unlock(pool);
 }

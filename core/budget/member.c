@@ -1,4 +1,5 @@
-/* A member's thread: joining a budget, renewing when that is due, and leaving. */
+#include "budget/member.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/random.h>
@@ -8,7 +9,11 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "engine/member.h"
+#include "budget/renewal.h"
+#include "engine/closing.h"
+#include "engine/connection.h"
+#include "engine/dispatch.h"
+#include "engine/outbox.h"
 
 #define EXIT_PATIENCE CS_SECOND
 #define UNLIST_PATIENCE (2 * CS_SECOND)
@@ -28,7 +33,7 @@ static void leave_at_exit(void) {
         cs_lock(member->pool);
         cs_pool_hasten(member->pool->logic, cs_now());
         pthread_cond_signal(&member->wake);
-        cs_unlock(member->pool);
+        cs_unlock_and_dispatch(member->pool);
     }
     while (!cs_list_empty(&members) && cs_cond_wait_until(&member_left, &members_lock, deadline))
         continue;
@@ -36,7 +41,7 @@ static void leave_at_exit(void) {
 }
 
 /* Called after a connect, so that the handler runs before those that shut libraries down. */
-static void watch_exit(void) {
+static void register_exit_handler(void) {
     (void)atexit(leave_at_exit); /* without it, a claim just runs out */
 }
 
@@ -58,7 +63,7 @@ static bool is_idle_locked(const cistern_pool *pool) {
 
 static bool is_over_locked(const cs_member *member) {
     const cistern_pool *pool = member->pool;
-    return exiting || pool->forced || (pool->closing && is_idle_locked(pool)) ||
+    return exiting || pool->close.forced || (pool->closing && is_idle_locked(pool)) ||
            !cs_member_is_configured_locked(member);
 }
 
@@ -70,43 +75,40 @@ static bool has_outdated_locked(cistern_pool *pool, cs_slot_state state) {
 }
 
 /* Leases stay on a server that the pool has moved from, and its members must not take them for a frozen
- * member's. No connection of the pool may be free to say so. It leaves the lock meanwhile. */
-static void follow_target_locked(cs_member *member) {
+ * member's. No connection of the pool may be free to say so. */
+static void follow_target(cs_member *member) {
     cistern_pool *pool = member->pool;
-    if (member->target == pool->target)
+    cs_lock(pool);
+    bool has_moved = member->target != pool->targets.current;
+    bool has_leases = has_moved && member->listed && has_outdated_locked(pool, CS_SLOT_BUSY);
+    cs_patience patience = {cs_now() + UNLIST_PATIENCE, pool->threads.stop};
+    cs_unlock(pool);
+    if (!has_moved || (has_leases && !cs_ledger_unlist(member->target, member->claim.member.id, patience)))
         return;
-    bool done = !member->listed || !has_outdated_locked(pool, CS_SLOT_BUSY);
-    if (!done) {
-        cs_patience patience = {cs_now() + UNLIST_PATIENCE, pool->stop};
-        cs_unlock(pool);
-        done = cs_ledger_unlist(member->target, member->wish.member.id, patience);
-        cs_lock(pool);
-    }
-    if (done && !has_outdated_locked(pool, CS_SLOT_IDLE)) {
+    cs_lock(pool);
+    if (!has_outdated_locked(pool, CS_SLOT_IDLE)) {
         cs_target_unref(member->target);
-        member->target = cs_target_ref(pool->target);
+        member->target = cs_target_ref(pool->targets.current);
     }
+    cs_unlock(pool);
 }
 
-static void serve_locked(cs_member *member) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+/* Sleeps until a renewal is due. False once it is time to leave. */
+static bool await_renewal(cs_member *member) {
     cistern_pool *pool = member->pool;
-    while (!is_over_locked(member)) {
+    bool is_due = false;
+    cs_lock(pool);
+    while (!is_due && !is_over_locked(member)) {
         cs_time now = cs_now();
         cs_member_observe_locked(member, now);
-        if (!cs_member_is_due_locked(member, now)) {
-            bool hurries = pool->closing || cs_member_hurries(member, now);
+        is_due = cs_member_is_due_locked(member, now);
+        bool hurries = pool->closing || cs_member_hurries(member, now);
+        if (!is_due)
             cs_cond_wait_until(&member->wake, &pool->lock,
                                now + (hurries ? CS_MEMBER_QUICK_POLL : CS_MEMBER_POLL));
-            continue;
-        }
-        follow_target_locked(member);
-        cs_unlock(pool);
-        cs_member_renew(member, false);
-        if (member->joined)
-            pthread_once(&once, watch_exit);
-        cs_lock(pool);
     }
+    cs_unlock(pool);
+    return is_due;
 }
 
 static void follow_removal_locked(cistern_pool *pool) {
@@ -116,46 +118,54 @@ static void follow_removal_locked(cistern_pool *pool) {
 
 /* The others would take a leaver for a frozen member, so one whose sessions go on insists until it is heard.
  */
-static void leave_locked(cs_member *member) {
+static void leave(cs_member *member) {
     cistern_pool *pool = member->pool;
-    while (member->listed && !pool->forced) {
+    while (member->listed) {
+        cs_lock(pool);
         follow_removal_locked(pool);
-        follow_target_locked(member);
-        bool is_ending = exiting || (pool->closing && is_idle_locked(pool));
-        if (is_ending && member->failed)
+        bool is_forced = pool->close.forced, is_last_try = exiting || (pool->closing && is_idle_locked(pool));
+        cs_unlock_and_dispatch(pool);
+        if (is_forced)
             return;
-        cs_unlock(pool);
+        follow_target(member);
+        if (is_last_try && member->failed)
+            return;
         cs_member_renew(member, true);
         cs_lock(pool);
-        if (member->failed && !is_ending)
+        if (member->failed && !is_last_try)
             cs_cond_wait_until(&member->wake, &pool->lock,
                                member->tried_at + (*member->fleet.problem ? CS_SECOND : 2 * CS_MEMBER_POLL));
+        cs_unlock(pool);
     }
 }
 
 static void *run(void *argument) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     cs_member *member = argument;
     cistern_pool *pool = member->pool;
     pthread_mutex_lock(&members_lock);
     cs_list_push_back(&members, &member->link);
     pthread_mutex_unlock(&members_lock);
 
-    cs_lock(pool);
-    serve_locked(member);
-    leave_locked(member);
-    cs_unlock(pool);
+    while (await_renewal(member)) {
+        follow_target(member);
+        cs_member_renew(member, false);
+        if (member->joined)
+            pthread_once(&once, register_exit_handler);
+    }
+    leave(member);
 
     pthread_mutex_lock(&members_lock);
     cs_list_remove(&member->link);
     pthread_cond_broadcast(&member_left);
     pthread_mutex_unlock(&members_lock);
     cs_lock(pool);
-    pool->member = NULL;
-    cs_pool_linger(pool->logic, false, cs_now());
+    cs_list_remove(&member->addon.link);
+    cs_update_linger_locked(pool);
     follow_removal_locked(pool);
     cs_wake_manager_locked(pool, 0); /* its name may have changed */
-    pool->pins--;
-    cs_unlock(pool);
+    cs_unlock_and_dispatch(pool);
+    cistern_pool_unpin(pool);
     pthread_cond_destroy(&member->wake);
     cs_target_unref(member->target);
     free(member);
@@ -171,27 +181,33 @@ static bool make_id(int64_t *id, cistern_error **error) {
     return true;
 }
 
+static void wake_locked(cs_addon *addon) {
+    pthread_cond_signal(&CS_CONTAINER(addon, cs_member, addon)->wake);
+}
+
+static const cs_addon_hooks hooks = {.needs_connection = true, .close_locked = wake_locked};
+
 static bool join_locked(cistern_pool *pool, cistern_error **error) {
     cs_member *member = malloc(sizeof *member);
     if (!member)
         return cs_fail_memory(error);
-    *member = (cs_member){.pool = pool, .reached_at = cs_now(), .tried_at = -CS_NEVER};
-    member->wish = (cs_renewal){.budget = member->budget, .host = member->host, .pool = pool->name};
+    *member = (cs_member){.addon.hooks = &hooks, .pool = pool, .reached_at = cs_now(), .tried_at = -CS_NEVER};
+    member->claim = (cs_renewal){.budget = member->budget, .host = member->host, .pool = pool->name};
     cs_text_copy(member->budget, sizeof member->budget, pool->settings->budget_name);
     gethostname(member->host, sizeof member->host - 1);
     cs_cond_init(&member->wake);
     pthread_t thread;
-    if (!make_id(&member->wish.member.id, error) ||
+    if (!make_id(&member->claim.member.id, error) ||
         !cs_thread_start(&thread, "cistern-budget", run, member, error)) {
         pthread_cond_destroy(&member->wake);
         free(member);
         return false;
     }
     pthread_detach(thread);
-    member->target = cs_target_ref(pool->target);
-    pool->member = member;
-    pool->pins++;
-    cs_pool_linger(pool->logic, true, cs_now());
+    member->target = cs_target_ref(pool->targets.current);
+    cistern_pool_pin(pool);
+    cs_list_push_back(&pool->addons, &member->addon.link);
+    cs_update_linger_locked(pool);
     /* A pool that is already at work keeps its size until it has an answer. */
     cistern_stats stats;
     cs_pool_stats(pool->logic, &stats, cs_now());
@@ -203,10 +219,15 @@ static bool join_locked(cistern_pool *pool, cistern_error **error) {
 
 cs_time cs_follow_budget_locked(cistern_pool *pool) {
     bool is_wanted = pool->settings->budget_name && !pool->closing && !exiting;
-    if (pool->member && !is_wanted)
-        pthread_cond_signal(&pool->member->wake);
+    CS_EACH(link, &pool->addons) {
+        if (cs_addon_at(link)->hooks != &hooks)
+            continue;
+        if (!is_wanted)
+            wake_locked(cs_addon_at(link));
+        return CS_NEVER;
+    }
     cistern_error *error = NULL;
-    if (pool->member || !is_wanted || join_locked(pool, &error))
+    if (!is_wanted || join_locked(pool, &error))
         return CS_NEVER;
     cs_fleet none = {0};
     cs_text_copy(none.problem, sizeof none.problem, cistern_error_message(error));

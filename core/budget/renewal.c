@@ -3,20 +3,23 @@
  * It borrows the pool's own connections, and has one more opened if callers hold them all. It never takes one
  * from a caller. A share is lowered here before the ledger hears of it, and raised after.
  */
+#include "budget/renewal.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "engine/member.h"
+#include "engine/dispatch.h"
+#include "engine/lease.h"
 
 #define ACQUIRE_TIMEOUT 1.0
 /* After this long out of touch with the server, the claim may be gone: nothing opens before it has asked. */
 #define PATIENCE (CS_BUDGET_CLAIM_TIME - 3 * CS_SECOND)
 /* Twice the default max_hold, after which a living member has a connection to renew on. */
 #define FULL_SERVER_PATIENCE (600 * CS_SECOND)
-#define LONGEST_WATCH (15 * CS_SECOND)
+#define LONGEST_SUSPICION (15 * CS_SECOND)
 /* A leaver's last connection closes just after its last statement. */
 #define LEAVING_TIME (100 * CS_MILLISECOND)
 
@@ -38,7 +41,7 @@ void cs_member_set_share_locked(cs_member *member, int64_t share, const char *ca
     fleet->share = share;
     fleet->members = member->standing.members;
     fleet->total = member->standing.total;
-    fleet->spare = cs_budget_keeps_spare(&member->wish.member, share);
+    fleet->spare = cs_budget_keeps_spare(&member->claim.member, share);
     fleet->until = member->reached_at + PATIENCE;
     fleet->joining_until = member->joined_at + CS_BUDGET_MEMORY;
     char reason[CISTERN_TEXT_SIZE];
@@ -58,31 +61,31 @@ bool cs_member_is_configured_locked(const cs_member *member) {
 
 void cs_member_observe_locked(cs_member *member, cs_time now) {
     cs_needs needs = cs_pool_needs(member->pool->logic);
-    cs_renewal *wish = &member->wish;
-    if (!wish->drains && draining_flag && *draining_flag) {
-        wish->drains = true;
+    cs_renewal *claim = &member->claim;
+    if (!claim->drains && draining_flag && *draining_flag) {
+        claim->drains = true;
         member->drained_at = now;
     }
     bool was_deserted = cs_demand_has_stopped(&member->demand, now) &&
                         now - member->fleet_grew_at < CS_BUDGET_MEMORY &&
                         member->demand.arrivals == member->pool->counters->arrivals;
-    member->replaced = was_deserted || (wish->drains && now - member->drained_at < CS_BUDGET_MEMORY);
+    member->replaced = was_deserted || (claim->drains && now - member->drained_at < CS_BUDGET_MEMORY);
     if (member->replaced)
         cs_demand_forget(&member->demand);
     int64_t demand = cs_demand_note(&member->demand, needs.demand, member->pool->counters->arrivals, now);
-    wish->member = (cs_budget_member){wish->member.id, demand, wish->drains ? 0 : needs.min, needs.max};
-    wish->held = needs.held;
+    claim->member = (cs_budget_member){claim->member.id, demand, claim->drains ? 0 : needs.min, needs.max};
+    claim->held = needs.held;
     if (cs_member_is_configured_locked(member)) { /* or the total is another budget's */
-        wish->total = needs.total;
-        wish->total_rank = needs.total_rank;
+        claim->total = needs.total;
+        claim->total_rank = needs.total_rank;
     }
-    wish->last_order = member->obeyed.last;
-    wish->target = member->joined ? cs_budget_share(&member->standing.plan, &wish->member) : 0;
-    wish->target += keeps_one(member) && wish->target == 0;
+    claim->last_order = member->obeyed.last;
+    claim->target = member->joined ? cs_budget_share(&member->standing.plan, &claim->member) : 0;
+    claim->target += keeps_one(member) && claim->target == 0;
 }
 
 static char *list_backends_locked(cistern_pool *pool) {
-    size_t size = 12 * cs_slot_count_locked(pool) + 3, used = 0;
+    size_t size = 12 * cs_pool_total(pool->logic) + 3, used = 0;
     char *text = malloc(size);
     if (!text)
         return NULL;
@@ -106,28 +109,29 @@ bool cs_member_hurries(const cs_member *member, cs_time now) {
 
 /* Whether the plan was made for needs that this member has outgrown. */
 static bool needs_changed(const cs_member *member) {
-    const cs_renewal *wish = &member->wish, *posted = &member->posted;
-    bool hungrier = wish->member.demand > posted->member.demand && wish->member.demand >= member->fleet.share;
-    bool gives_way = member->replaced && wish->member.demand < posted->member.demand;
-    return hungrier || gives_way || wish->drains != posted->drains ||
-           wish->member.min != posted->member.min || wish->member.max != posted->member.max ||
-           wish->total != posted->total || wish->total_rank != posted->total_rank;
+    const cs_renewal *claim = &member->claim, *posted = &member->posted;
+    bool hungrier =
+        claim->member.demand > posted->member.demand && claim->member.demand >= member->fleet.share;
+    bool gives_way = member->replaced && claim->member.demand < posted->member.demand;
+    return hungrier || gives_way || claim->drains != posted->drains ||
+           claim->member.min != posted->member.min || claim->member.max != posted->member.max ||
+           claim->total != posted->total || claim->total_rank != posted->total_rank;
 }
 
 /* A young member that is short keeps asking, since the others are about to give way. */
 static bool is_urgent(const cs_member *member, cs_time now) {
     return !member->joined || needs_changed(member) ||
-           (is_young(member, now) && member->wish.member.demand > member->fleet.share);
+           (is_young(member, now) && member->claim.member.demand > member->fleet.share);
 }
 
 static bool has_news_locked(const cs_member *member, cs_time now) {
-    const cs_renewal *wish = &member->wish, *posted = &member->posted;
+    const cs_renewal *claim = &member->claim, *posted = &member->posted;
     int64_t share = member->fleet.share;
-    bool has_shrunk = posted->held > share && wish->held < posted->held;
+    bool has_shrunk = posted->held > share && claim->held < posted->held;
     bool has_new_backends = share > 0 && member->pool->counters->opened != member->opened;
     bool may_be_replaced = cs_demand_has_stopped(&member->demand, now) &&
                            !cs_demand_has_stopped(&member->demand, member->tried_at);
-    return is_urgent(member, now) || wish->target > share || wish->last_order != posted->last_order ||
+    return is_urgent(member, now) || claim->target > share || claim->last_order != posted->last_order ||
            has_shrunk || has_new_backends || may_be_replaced;
 }
 
@@ -143,7 +147,7 @@ bool cs_member_is_due_locked(const cs_member *member, cs_time now) {
     /* News goes early, and the less so the larger the fleet. */
     if (has_news_locked(member, now) && since >= interval * fleet_size / (fleet_size + 100) + pause)
         return true;
-    return since >= (now < member->watch_end ? CS_SECOND / 2 : connects ? 2 * interval : interval);
+    return since >= (now < member->suspects_until ? CS_SECOND / 2 : connects ? 2 * interval : interval);
 }
 
 static bool apply_override(cistern_pool *pool, const cs_orders *orders) {
@@ -181,17 +185,17 @@ static bool post(cs_member *member, cistern_conn *conn, bool leaving, cistern_er
     cistern_pool *pool = member->pool;
     cs_lock(pool);
     cs_member_observe_locked(member, cs_now());
-    cs_renewal renewal = member->wish;
+    cs_renewal renewal = member->claim;
     if (leaving)
         renewal.target = 0;
     else if (member->joined && renewal.target < member->fleet.share)
         cs_member_set_share_locked(member, renewal.target, NULL);
     const cs_slot *slot = conn->connection ? &conn->connection->slot : NULL;
-    bool has_moved = slot && slot->outdated && member->target != pool->target;
+    bool has_moved = slot && slot->outdated && member->target != pool->targets.current;
     char *backends = leaving || has_moved ? strdup("{}") : list_backends_locked(pool);
     member->opened = pool->counters->opened;
     bool is_surplus = renewal.held > member->fleet.share && slot && slot->uses == 0;
-    cs_unlock(pool);
+    cs_unlock_and_dispatch(pool);
     if (!backends)
         return cs_fail_memory(error);
 
@@ -217,9 +221,9 @@ static bool post(cs_member *member, cistern_conn *conn, bool leaving, cistern_er
 
 /* Whoever plans looks for silent members first, and follows any that it finds for a while. The others look
  * now and then, since a planner of an earlier release does not. */
-static bool survey(cs_member *member, cistern_conn *conn, cistern_error **error) {
+static bool plan(cs_member *member, cistern_conn *conn, cistern_error **error) {
     cs_time now = cs_now();
-    bool follows = now < member->watch_end;
+    bool follows = now < member->suspects_until;
     if (member->standing.plans || follows ||
         now - member->looked_at >= member->standing.members * CS_SECOND / 4) {
         member->looked_at = now;
@@ -227,9 +231,9 @@ static bool survey(cs_member *member, cistern_conn *conn, cistern_error **error)
         if (!cs_ledger_check_silent(conn, member->budget, FULL_SERVER_PATIENCE, &suspects, error))
             return false;
         if (suspects == 0)
-            member->watch_end = 0;
+            member->suspects_until = 0;
         else if (!follows)
-            member->watch_end = now + LONGEST_WATCH;
+            member->suspects_until = now + LONGEST_SUSPICION;
     }
     return !(member->standing.plans || follows) ||
            cs_ledger_plan(conn, member->budget, &member->standing, error);
@@ -262,8 +266,8 @@ static bool check_crowding(cs_member *member, cistern_conn *conn, cistern_error 
 
 /* The first answer may bring a plan that changes what to ask for. Before it, there is none to ask by. */
 static bool negotiate(cs_member *member, cistern_conn *conn, cistern_error **error) {
-    bool settled = false;
-    for (int round = 0; round < 2 && !settled; round++) {
+    bool agreed = false;
+    for (int round = 0; round < 2 && !agreed; round++) {
         int64_t fleet_size = member->standing.members;
         if (!post(member, conn, false, error))
             return false;
@@ -273,20 +277,20 @@ static bool negotiate(cs_member *member, cistern_conn *conn, cistern_error **err
             member->joined = member->newcomer = true;
             member->joined_at = cs_now();
         }
-        bool ok = survey(member, conn, error) &&
+        bool ok = plan(member, conn, error) &&
                   (first || (check_crowding(member, conn, error) && borrow(member, conn, error)));
         if (!first && member->standing.members > fleet_size)
             member->fleet_grew_at = cs_now();
         cs_lock(member->pool);
         cs_member_observe_locked(member, cs_now());
-        int64_t granted = member->standing.granted, target = member->wish.target;
+        int64_t granted = member->standing.granted, target = member->claim.target;
         granted += member->crowded && granted == 0;
         if (!first)
             cs_member_set_share_locked(member, granted < target ? granted : target, NULL);
-        cs_unlock(member->pool);
+        cs_unlock_and_dispatch(member->pool);
         if (!ok)
             return false;
-        settled = !first && target == member->posted.target;
+        agreed = !first && target == member->posted.target;
     }
     return true;
 }
@@ -313,7 +317,7 @@ static void carry_on(cs_member *member, const cistern_error *error) {
     cs_lock(member->pool);
     if (cs_pool_is_budgeted(member->pool->logic))
         cs_member_set_share_locked(member, member->fleet.share ? member->fleet.share : is_stuck, NULL);
-    cs_unlock(member->pool);
+    cs_unlock_and_dispatch(member->pool);
 }
 
 void cs_member_renew(cs_member *member, bool leaving) {

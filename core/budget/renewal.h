@@ -1,16 +1,17 @@
-/* A pool's membership of a budget. member.c has its thread, which joins and leaves, and renewal.c what that
- * thread says to the ledger. */
-#ifndef CS_ENGINE_MEMBER_H
-#define CS_ENGINE_MEMBER_H
+/* A member's state, and what its thread says to the ledger. */
+#ifndef CS_BUDGET_RENEWAL_H
+#define CS_BUDGET_RENEWAL_H
 
 #include "budget/demand.h"
 #include "budget/ledger.h"
-#include "engine/engine.h"
+#include "engine/addon.h"
+#include "engine/state.h"
 
 #define CS_MEMBER_POLL (100 * CS_MILLISECOND)
 #define CS_MEMBER_QUICK_POLL (10 * CS_MILLISECOND)
 
-struct cs_member {
+typedef struct {
+    cs_addon addon;
     cistern_pool *pool;
     cs_link link;        /* members_lock */
     pthread_cond_t wake; /* with the pool's lock */
@@ -19,7 +20,7 @@ struct cs_member {
     char budget[CISTERN_NAME_SIZE], host[CISTERN_NAME_SIZE];
     cs_target *target; /* whose ledger knows it; the pool's, unless that has just changed */
     cs_demand_memory demand;
-    cs_renewal wish;   /* as things are */
+    cs_renewal claim;  /* as things are */
     cs_renewal posted; /* as the ledger last heard */
     uint64_t opened;   /* the pool's count at that time */
     cs_standing standing;
@@ -30,14 +31,14 @@ struct cs_member {
     bool newcomer; /* it may borrow: what held the total when it joined may still do so */
     bool crowded;  /* it has callers, and members that drain leave it no share */
     bool replaced; /* it has begun to drain, or its callers stopped as others joined */
-    cs_time joined_at, reached_at, tried_at, looked_at, watch_end;
+    cs_time joined_at, reached_at, tried_at, looked_at, suspects_until;
     cs_time fleet_grew_at, drained_at;
-};
+} cs_member;
 
 bool cs_member_is_configured_locked(const cs_member *member);
 /* `cause` may be NULL. */
 void cs_member_set_share_locked(cs_member *member, int64_t share, const char *cause);
-/* Brings `wish` up to date. */
+/* Brings `claim` up to date. */
 void cs_member_observe_locked(cs_member *member, cs_time now);
 /* Whether connections are changing hands between it and others, so that callers wait for its every step. */
 bool cs_member_hurries(const cs_member *member, cs_time now);

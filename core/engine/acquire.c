@@ -1,0 +1,95 @@
+/* A kind of call: getting a connection as a lease. */
+#include "base/sized.h"
+#include "engine/checkout.h"
+#include "engine/dispatch.h"
+#include "engine/lease.h"
+
+typedef struct {
+    cs_caller caller;
+    cs_lease *lease; /* made beforehand, so that nothing can fail once it is served */
+} acquisition;
+
+static void lend(acquisition *self, cs_time now) {
+    cistern_call *call = &self->caller.call;
+    cs_lock(call->pool);
+    cs_connection *connection = self->caller.connection;
+    cs_unhold_locked(&self->caller);
+    connection->lease = self->lease;
+    self->lease->connection = connection;
+    cs_park_locked(connection, now);
+    cs_unlock_and_dispatch(call->pool);
+    cs_call_finish(call, NULL);
+}
+
+static void refuse(acquisition *self) {
+    cs_lease_free(self->lease);
+    self->lease = NULL;
+    cs_call_finish(&self->caller.call, self->caller.waiter.error);
+}
+
+static void run(cistern_call *call, unsigned causes) {
+    (void)causes;
+    acquisition *self = (acquisition *)call;
+    cs_time now = cs_now();
+    cs_caller_state state;
+    do {
+        cs_lock(call->pool);
+        state = cs_check_out_locked(&self->caller, now);
+        cs_unlock_and_dispatch(call->pool);
+    } while (state == CS_CALLER_SERVED && cs_replace_if_dead(&self->caller, now));
+
+    if (state == CS_CALLER_SERVED)
+        lend(self, now);
+    else if (state == CS_CALLER_REFUSED)
+        refuse(self);
+}
+
+static void abandon(cistern_call *call) {
+    acquisition *self = (acquisition *)call;
+    if (cs_withdraw(&self->caller))
+        refuse(self);
+    else
+        lend(self, cs_now());
+}
+
+static void release_untaken(cistern_call *call) {
+    cistern_release(((acquisition *)call)->lease);
+}
+
+static const cs_call_kind acquire_kind = {CS_EXTENDS_CALLER, run, abandon, release_untaken};
+
+cistern_call *cistern_call_acquire(cistern_pool *pool, const cistern_view *view, cistern_error **error) {
+    view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
+    cs_lease *lease = cistern_pool_start(pool, error) ? cs_lease_new(pool, view, error) : NULL;
+    if (!lease)
+        return NULL;
+    acquisition *self = cs_call_new(&acquire_kind, pool, sizeof *self, 0, error);
+    if (!self) {
+        cs_lease_free(lease);
+        return NULL;
+    }
+    self->lease = lease;
+    cs_caller_init(&self->caller, view, lease->client);
+    run(&self->caller.call, 0);
+    cs_loop_run_ready();
+    return &self->caller.call;
+}
+
+cistern_conn *cistern_call_take_conn(cistern_call *call) {
+    if (call->kind != &acquire_kind || !call->done)
+        return NULL;
+    acquisition *self = (acquisition *)call;
+    cs_lease *lease = self->lease;
+    self->lease = NULL;
+    return lease;
+}
+
+cistern_conn *cistern_acquire(cistern_pool *pool, const cistern_view *view, cistern_error **error) {
+    cistern_call *call = cistern_call_acquire(pool, view, error);
+    if (!call)
+        return NULL;
+    cistern_call_wait(call);
+    cs_lease *lease = cistern_call_take_conn(call);
+    cs_await(call, NULL, error);
+    return lease;
+}

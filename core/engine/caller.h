@@ -1,0 +1,57 @@
+/* The calls that need a connection: a caller holds one, and a statement is a caller that runs SQL on it. */
+#ifndef CS_ENGINE_CALLER_H
+#define CS_ENGINE_CALLER_H
+
+#include "engine/call.h"
+#include "engine/connection.h"
+
+typedef enum {
+    CS_CALLER_NEW,
+    CS_CALLER_QUEUED,
+    CS_CALLER_REFUSED, /* its waiter has the error */
+    CS_CALLER_SERVED
+} cs_caller_state;
+
+typedef struct {
+    cistern_call call;
+    /* From its view. */
+    cs_time deadline;
+    cs_time acquire_timeout; /* negative for the pool's */
+    bool past_max;
+
+    /* the pool's lock */
+    cs_caller_state state;
+    cs_waiter waiter;
+    cs_connection *connection; /* while it holds one */
+    bool joined;               /* it shares a connection that was lent to another */
+} cs_caller;
+
+typedef struct {
+    cs_caller caller;
+    cs_pg_job job;
+    cs_lease *lease; /* that it runs on, until it is done; or NULL */
+    cs_session_limits limits;
+    cs_time query_timeout, sent_at;
+    bool sent;
+    bool left_running;   /* it ended while the server may still be at it */
+    bool looks_up_types; /* see CISTERN_LOOKS_UP_TYPES */
+    bool lingers;        /* it counts among the pool's `lookups` */
+} cs_statement;
+
+/* These two give NULL for a call of another kind. */
+static inline cs_caller *cs_caller_of(const cistern_call *call) {
+    return call->kind->base >= CS_EXTENDS_CALLER ? (cs_caller *)call : NULL;
+}
+
+static inline cs_statement *cs_statement_of(const cistern_call *call) {
+    return call->kind->base == CS_EXTENDS_STATEMENT ? (cs_statement *)call : NULL;
+}
+
+/* `client` must last as long as the call. */
+void cs_caller_init(cs_caller *caller, const cistern_view *view, const char *client);
+/* Its waiter has left the queue, with a slot or an error. */
+void cs_take_answer_locked(cs_caller *caller);
+void cs_hold_locked(cs_caller *caller, cs_connection *connection);
+void cs_unhold_locked(cs_caller *caller);
+
+#endif

@@ -1,0 +1,18 @@
+/* The one place where the logic's decisions turn into wake-ups and chores. */
+#ifndef CS_ENGINE_DISPATCH_H
+#define CS_ENGINE_DISPATCH_H
+
+#include "engine/call.h"
+#include "engine/state.h"
+
+/* A call in the pool's `conditions`, which is taken out and woken after the change that makes it hold. */
+typedef struct cs_condition {
+    cistern_call call;
+    bool (*holds_locked)(const struct cs_condition *condition);
+} cs_condition;
+
+/* Leaves the lock after a change. It can make this thread's own calls ready, so a public function follows it
+ * with cs_loop_run_ready. */
+void cs_unlock_and_dispatch(cistern_pool *pool);
+
+#endif

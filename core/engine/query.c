@@ -1,0 +1,88 @@
+/* A kind of call: one statement on any of the pool's connections, which it gives back as it ends. */
+#include "base/error.h"
+#include "base/process.h"
+#include "base/sized.h"
+#include "engine/checkout.h"
+#include "engine/closing.h"
+#include "engine/dispatch.h"
+#include "engine/sharing.h"
+#include "engine/statement.h"
+
+static void send_once_served(cs_statement *statement) {
+    cs_caller *caller = &statement->caller;
+    cistern_pool *pool = caller->call.pool;
+    cs_time now = cs_now();
+    cs_caller_state state;
+    bool may_send;
+    do {
+        cs_lock(pool);
+        if (caller->state == CS_CALLER_NEW)
+            caller->waiter.share_key = cs_share_key_locked(statement);
+        state = cs_check_out_locked(caller, now);
+        may_send = state == CS_CALLER_SERVED && !caller->connection->revoked.reason;
+        if (may_send)
+            cs_statement_prepare_locked(statement);
+        cs_unlock_and_dispatch(pool);
+    } while (may_send && cs_replace_if_dead(caller, now));
+
+    if (may_send)
+        cs_statement_send(statement, now);
+    else if (state == CS_CALLER_SERVED)
+        cs_statement_wake(statement, CS_TASK_POSTED);
+    else if (state == CS_CALLER_REFUSED)
+        cs_call_finish(&caller->call, caller->waiter.error);
+}
+
+static void run(cistern_call *call, unsigned causes) {
+    cs_statement *statement = (cs_statement *)call;
+    if (statement->sent)
+        cs_statement_wake(statement, causes);
+    else
+        send_once_served(statement);
+}
+
+static void abandon(cistern_call *call) {
+    cs_statement *statement = (cs_statement *)call;
+    if (cs_withdraw(&statement->caller))
+        cs_call_finish(call, statement->caller.waiter.error);
+    else
+        cs_statement_stop(statement, cistern_error_new(CISTERN_CANCELLED, "the caller left"));
+}
+
+static void end_lookup(cistern_call *call) {
+    if (!((cs_statement *)call)->lingers || call->epoch != cs_fork_epoch())
+        return;
+    cs_lock(call->pool);
+    cs_count_lookups_locked(call->pool, -1);
+    cs_unlock_and_dispatch(call->pool);
+    cs_loop_run_ready();
+}
+
+static const cs_call_kind query_kind = {CS_EXTENDS_STATEMENT, run, abandon, end_lookup};
+
+cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, const cistern_request *request,
+                                cistern_error **error) {
+    view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
+    request = cs_sized_read(request, &(cistern_request){0}, sizeof *request);
+    if (request->verb > CISTERN_DESCRIBE) {
+        cs_fail(error, CISTERN_INVALID, "batches, streams and COPY need a lease");
+        return NULL;
+    }
+    if (!cistern_pool_start(pool, error))
+        return NULL;
+    cs_statement *statement = cs_statement_new(&query_kind, pool, NULL, view, request, error);
+    if (!statement)
+        return NULL;
+    statement->looks_up_types = request->flags & CISTERN_LOOKS_UP_TYPES;
+    send_once_served(statement);
+    cs_loop_run_ready();
+    return &statement->caller.call;
+}
+
+cistern_result *cistern_query(cistern_pool *pool, const cistern_view *view, const char *sql,
+                              const cistern_param *params, size_t count, cistern_error **error) {
+    cistern_request request = CISTERN_INIT(cistern_request, .sql = sql, .params = params, .count = count);
+    cistern_result *result = NULL;
+    cs_await(cistern_call_pool(pool, view, &request, error), &result, error);
+    return result;
+}

@@ -1,0 +1,130 @@
+/* A pool: its logic, joined to real sessions, loops and threads. docs/architecture.md has the path of a
+ * query.
+ *
+ * Under `lock` there is no I/O but the ringing of a bell, and whoever takes it releases it in the same
+ * function. base/process.h has the lock order.
+ */
+#ifndef CS_ENGINE_STATE_H
+#define CS_ENGINE_STATE_H
+
+#include <stdatomic.h>
+
+#include "loop/loop.h"
+#include "metrics/statements.h"
+#include "pg/target.h"
+#include "pool/pool.h"
+#include "workers/job.h"
+
+enum {
+    CS_MAX_ATTACHMENTS = 8,
+    CS_MAX_ORPHANS = 256,
+    CS_MAX_WAKES = 16
+};
+
+/* The public name is the manual's, where the lease stands for its connection. */
+typedef cistern_conn cs_lease;
+
+/* A backend, told from a later one with the same pid by when it started. */
+typedef struct {
+    int pid;
+    cs_time earliest, latest;
+} cs_backend;
+
+/* Work for a helper thread. It pins its pool until `run` returns, and `run` may free it. */
+typedef struct cs_chore {
+    cs_job job;
+    cs_link link; /* in the outbox */
+    cistern_pool *pool;
+    void (*run)(struct cs_chore *chore);
+} cs_chore;
+
+/* What has been decided under the lock, and is done once that is released. */
+typedef struct {
+    cs_link chores;
+    cs_loop *wakes[CS_MAX_WAKES];
+    size_t wake_count;
+} cs_outbox;
+
+/* Where the pool connects. */
+typedef struct {
+    cs_target *current;
+    cs_target *candidate;  /* newly configured, and not yet seen to work */
+    cs_time candidate_due; /* when a connect may try it next */
+    cs_time probe_due;     /* when one is made for that alone */
+    uint64_t proposals;    /* how many targets have been configured */
+} cs_targets;
+
+/* What a pool has only from its start in this process to its end. */
+typedef struct {
+    cistern_workers *helpers, *cancellers;
+    int poller, bell; /* the manager's */
+    int stop;         /* a bell that ends the chores that a closing pool does not need */
+} cs_threads;
+
+#define CS_NO_THREADS ((cs_threads){NULL, NULL, -1, -1, -1})
+
+typedef struct {
+    cs_time deadline;
+    bool forced;        /* that has passed */
+    bool ended;         /* nothing is left open */
+    size_t interrupted; /* callers that had to be stopped */
+    int64_t lookups;    /* calls that are done, and whose results' types may still be looked up */
+} cs_close;
+
+typedef struct {
+    cistern_attachment attachment;
+    bool started;
+} cs_attached;
+
+struct cistern_pool {
+    /* Constant. The two functions are how the engine calls upward. */
+    char *name;
+    void (*run_connection_chore)(cs_chore *chore);
+    cs_time (*follow_settings_locked)(cistern_pool *pool); /* see cs_engine_new */
+
+    cs_link registered;    /* the registry's lock */
+    atomic_int references; /* keep it open */
+    atomic_size_t pins;    /* keep its memory: the references together, calls, leases, chores, threads */
+    atomic_bool started;   /* its threads run in this process. Written under both locks */
+    atomic_bool closing;   /* written under both locks */
+
+    pthread_mutex_t control; /* starting, and attachments */
+    cs_attached attached[CS_MAX_ATTACHMENTS];
+
+    pthread_mutex_t lock; /* all the rest */
+    cs_pool *logic;
+    const cs_settings *settings;
+    cistern_stats *counters;
+    cs_outbox outbox;
+    cs_targets targets;
+    cs_threads threads;
+    cs_close close;
+    cs_time manager_due;
+
+    cs_statements *statements;
+    uint64_t cache_generation;
+    char **warm;
+    size_t warm_count;
+
+    cs_backend orphans[CS_MAX_ORPHANS]; /* that may have outlived their connections */
+    size_t orphan_count;
+    cs_chore standby_search;
+    bool seeks_standby;
+
+    cs_link conditions; /* see cs_condition */
+    cs_link addons;     /* see cs_addon */
+    cs_link subscribers;
+    uint32_t event_mask;
+    bool has_policy;
+};
+
+static inline void cs_lock(cistern_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+}
+
+/* After a change to the logic or the outbox, cs_unlock_and_dispatch takes its place. */
+static inline void cs_unlock(cistern_pool *pool) {
+    pthread_mutex_unlock(&pool->lock);
+}
+
+#endif
