@@ -1,9 +1,9 @@
 # C tests and specs. A C test NAME_test can have TEST_CFLAGS_NAME_test and TEST_LIBS_NAME_test of its own.
 
 VARIANTS := plain asan tsan
-VARIANT_plain := -O1 -g
-VARIANT_asan := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
-VARIANT_tsan := -O1 -g -fsanitize=thread
+VARIANT_plain := -O1 -g -DCS_CHECKED
+VARIANT_asan := $(VARIANT_plain) -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+VARIANT_tsan := $(VARIANT_plain) -fsanitize=thread
 
 C_TESTS := $(patsubst spec/core/%.c,%,$(wildcard spec/core/*_test.c))
 C_TEST_HELPERS := $(filter-out %_test.c,$(wildcard spec/core/*.c spec/core/*/*.c))

@@ -122,8 +122,14 @@ static inline void cs_lock(cistern_pool *pool) {
     pthread_mutex_lock(&pool->lock);
 }
 
-/* After a change to the logic or the outbox, cs_unlock_and_dispatch takes its place. */
+/* After a change to the logic or the outbox, cs_unlock_and_dispatch takes its place. The tests' builds check
+ * that. */
 static inline void cs_unlock(cistern_pool *pool) {
+#ifdef CS_CHECKED
+    if (pool->outbox.wake_count > 0 || !cs_list_empty(&pool->outbox.chores) ||
+        cs_pool_next_effect(pool->logic, &(cs_effect){0}))
+        __builtin_trap();
+#endif
     pthread_mutex_unlock(&pool->lock);
 }
 
