@@ -38,14 +38,18 @@ static const char *const names[] = {
     [CISTERN_NO_RESOURCES] = "no_resources",
 };
 
-static cistern_error out_of_memory = {
+static const cistern_error out_of_memory = {
     .code = CISTERN_NO_RESOURCES, .is_constant = true, .message = "out of memory"};
+
+cistern_error *cs_error_memory(void) {
+    return (cistern_error *)&out_of_memory;
+}
 
 cistern_error *cistern_error_newv(cistern_code code, const char *format, va_list arguments) {
     cistern_error *error = calloc(1, sizeof *error);
     if (!error || vasprintf(&error->message, format, arguments) < 0) {
         free(error);
-        return &out_of_memory;
+        return cs_error_memory();
     }
     error->code = code;
     return error;
@@ -57,10 +61,6 @@ cistern_error *cistern_error_new(cistern_code code, const char *format, ...) {
     cistern_error *error = cistern_error_newv(code, format, arguments);
     va_end(arguments);
     return error;
-}
-
-cistern_error *cs_error_memory(void) {
-    return &out_of_memory;
 }
 
 cistern_error *cs_error_copy(const cistern_error *error) {

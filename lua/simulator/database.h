@@ -3,11 +3,12 @@
 #ifndef CSL_SIMULATOR_DATABASE_H
 #define CSL_SIMULATOR_DATABASE_H
 
+#include "base/heap.h"
 #include "simulator/simulate.h"
 
 typedef struct {
+    cs_heap_node node;
     double ends_at; /* on the `work` counter */
-    void *owner;
 } csl_running;
 
 typedef struct {
@@ -19,15 +20,14 @@ typedef struct {
     size_t count;
     double work;
     cs_time updated;
-    csl_running *heap; /* from index 1 */
+    cs_heap running;
     csl_speed *speeds; /* by `count` */
 } csl_database;
 
-/* It has room for `hold_count` running requests. */
+/* It has room for `hold_count` running requests. The caller frees `speeds`. */
 bool csl_database_init(csl_database *database, const csl_scenario *scenario);
-void csl_database_clear(csl_database *database);
-void csl_database_start(csl_database *database, void *owner, double work, cs_time now);
-/* Ends the request that is due at `next_end`, and returns its owner. */
-void *csl_database_finish(csl_database *database);
+void csl_database_start(csl_database *database, csl_running *request, double work, cs_time now);
+/* Ends the request that is due at `next_end`, and returns it. */
+csl_running *csl_database_finish(csl_database *database);
 
 #endif

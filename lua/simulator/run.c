@@ -19,6 +19,7 @@ typedef struct {
     csl_process *process;
     cs_link link; /* while it connects */
     cs_time ready_at;
+    csl_running running; /* while it is lent */
 } connection;
 
 static void wake_by(csl_process *process, cs_time time) {
@@ -35,7 +36,8 @@ static void take_answer(csl_world *world, request *caller) {
         outcome->served++;
         if (world->now - waiter->arrived > outcome->longest_wait)
             outcome->longest_wait = world->now - waiter->arrived;
-        csl_database_start(&world->database, waiter->slot, caller->work, world->now);
+        csl_database_start(&world->database, &CS_CONTAINER(waiter->slot, connection, slot)->running,
+                           caller->work, world->now);
     } else {
         cistern_code code = cistern_error_code(waiter->error);
         if (code == CISTERN_TIMEOUT || code == CISTERN_UNAVAILABLE)
@@ -130,7 +132,7 @@ static void arrive(csl_world *world) {
 }
 
 static void depart(csl_world *world) {
-    connection *conn = csl_database_finish(&world->database);
+    connection *conn = CS_CONTAINER(csl_database_finish(&world->database), connection, running);
     csl_process *process = conn->process;
     cs_pool_counters(process->pool)->queries++;
     cs_pool_release(process->pool, &conn->slot, true, world->now);
@@ -257,7 +259,7 @@ static void free_world(csl_world *world) {
     }
     free_requests(&world->spare);
     cistern_options_free(world->configured);
-    csl_database_clear(&world->database);
+    free(world->database.speeds);
     free(world->processes);
     free(world->members);
     free(world);
