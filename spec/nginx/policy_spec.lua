@@ -1,6 +1,8 @@
 local eventually = require "spec.support.eventually"
 local files = require "spec.support.files"
+local monitored = require "spec.nginx.monitor.kit"
 local nginx = require "spec.support.nginx"
+local paths = require "spec.support.paths"
 local postgres = require "spec.support.postgres"
 
 local cjson = require "cjson"
@@ -41,5 +43,35 @@ describe("a policy in nginx", function()
     files.write(server:json("/stats").policy, script(9))
     all_reach(9)
     assert.same({}, server:problems())
+  end)
+
+  it("runs, beside queries and the monitor, in workers that have none of the simulator's code", function()
+    local server = monitored.start {
+      files = { ["sizes.lua"] = 'return require("cistern.policy").adaptive { max = 8 }' },
+      pool = 'policy = "sizes.lua"',
+      locations = { ["/maps"] = 'ngx.print(io.open("/proc/self/maps"):read "*a")' },
+    }
+    finally(function()
+      server:stop()
+    end)
+    eventually(function()
+      return server:json("/stats").policy_runs > 0
+    end)
+    assert.equal("ok", server:text "/query")
+    assert.matches("cistern_", server:text "/cistern/metrics")
+    assert.matches("<html", server:text "/cistern/")
+    local workers = 0
+    for _, response in pairs(server:from_each_worker "/maps") do
+      assert.matches("/cistern/core.so", response.body, 1, true)
+      assert.is_nil(response.body:find("/cistern/simulator.so", 1, true))
+      workers = workers + 1
+    end
+    assert.is_true(workers > 0)
+
+    -- Nor is it compiled into the module that they do load. These name the simulator's types of userdata.
+    for _, name in ipairs { "cistern.simulation\0", "cistern.load\0" } do
+      assert.is_truthy(files.read(paths.build .. "/luajit/cistern/simulator.so"):find(name, 1, true))
+      assert.is_nil(files.read(paths.build .. "/luajit/cistern/core.so"):find(name, 1, true))
+    end
   end)
 end)

@@ -1,5 +1,6 @@
 -- A scratch git repository that holds this working tree, so that packaging is tested as a new user meets it.
 
+local cjson = require "cjson"
 local paths = require "spec.support.paths"
 local process = require "spec.support.process"
 
@@ -25,6 +26,15 @@ function checkout.copy()
     git init -q && git add . && git -c user.name=spec -c user.email= -c commit.gpgsign=false commit -qm copy]]
   checkout.run { "sh", "-c", script, paths.root, directory = directory }
   return directory
+end
+
+--- Has an installed `cistern` command rehearse a policy, which needs its second C module.
+function checkout.simulate(command, policy)
+  local trace = process.file("trace.csv", "time,count\n1772359200,60\n1772359260,60\n")
+  for _, word in ipairs { "simulate", policy, "--trace", trace, "--no-compare", "--json" } do
+    command[#command + 1] = word
+  end
+  return cjson.decode(checkout.run(command)).policy.served
 end
 
 return checkout

@@ -88,6 +88,8 @@ describe("make install", function()
         1,
         true
       )
+      local command = { runtime, prefix .. "/bin/cistern", env = env, directory = prefix }
+      assert.equal(120, checkout.simulate(command, policy))
     end
   end)
 end)

@@ -52,6 +52,7 @@ describe("the rock", function()
     local script, url = process.file("query.lua", QUERY_UNDER_POLICY), postgres.shared().url
     assert.equal("42", checkout.run { runtime, script, url, policy, env = env, directory = elsewhere })
     checkout.run { tree .. "/bin/cistern", "check", policy, directory = elsewhere }
+    assert.equal(120, checkout.simulate({ tree .. "/bin/cistern", directory = elsewhere }, policy))
   end
 
   for runtime, version in pairs { ["lua5.4"] = "5.4", luajit = "5.1" } do
