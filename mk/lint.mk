@@ -1,6 +1,6 @@
 # Formatters and static checks. F="FILE-or-DIRECTORY..." narrows them.
 
-LINT_ROOTS := $(or $(F),$(wildcard core lua spec bench examples))
+LINT_ROOTS := $(or $(F),$(wildcard core lua spec bench examples scripts))
 C_FILES := $(sort $(shell find $(LINT_ROOTS) -name '*.[ch]'))
 LUA_FILES := $(sort $(shell find $(LINT_ROOTS) -name '*.lua' -o -path lua/bin/cistern))
 
@@ -9,9 +9,9 @@ TOOLS ?= $(CACHE)/lint
 TOOL_VERSIONS := stylua=2.5 lua-language-server=3.17
 WITH_TOOLS = PATH="$$PATH:$(TOOLS)/bin"
 
-.PHONY: lint format lint-tools lint-format lint-luacheck lint-types lint-c
-lint: ## check formatting, warnings and types: F="FILE-or-DIRECTORY..."
-	@$(MAKE) --keep-going --output-sync lint-format lint-luacheck lint-types lint-c
+.PHONY: lint format lint-tools lint-format lint-luacheck lint-types lint-layers lint-c
+lint: ## check formatting, warnings, types and layers: F="FILE-or-DIRECTORY..."
+	@$(MAKE) --keep-going --output-sync lint-format lint-luacheck lint-types lint-layers lint-c
 	@echo "lint: clean"
 
 lint format: lint-tools
@@ -35,6 +35,9 @@ lint-types:
 	$(if $(filter lua/%,$(LUA_FILES)),@$(WITH_TOOLS) lua-language-server --check=lua --checklevel=Warning \
 		--configpath='$(CURDIR)/.luarc.json' --logpath='$(abspath $(BUILD))/luals' \
 		--metapath='$(abspath $(BUILD))/luals/meta')
+
+lint-layers:
+	@lua5.4 scripts/layers.lua
 
 # Compiling leaves an object and its dependencies, so only what changed is checked again. Some of gcc's
 # warnings need the optimizer.
