@@ -20,9 +20,9 @@ typedef struct {
                     */
 } cs_verdict;
 
-typedef struct cs_statement {
+typedef struct cs_prepared {
     cs_link order; /* in `used` or `evicted` */
-    struct cs_statement *chain;
+    struct cs_prepared *chain;
     uint64_t hash, number;
     cs_time used_at;
     unsigned traits;
@@ -34,11 +34,11 @@ typedef struct cs_statement {
     char name[CS_STATEMENT_NAME_SIZE];
     size_t key_length;
     char key[];
-} cs_statement;
+} cs_prepared;
 
 typedef struct {
     cs_link used, evicted;
-    cs_statement **buckets;
+    cs_prepared **buckets;
     size_t bucket_count, count, bytes, evicted_count;
     uint64_t salt, next_number;
 } cs_cache;
@@ -48,16 +48,16 @@ void cs_cache_init(cs_cache *cache, uint64_t salt);
 /* Forgets everything, as when the server has dropped it all. */
 void cs_cache_clear(cs_cache *cache);
 
-cs_statement *cs_cache_find(const cs_cache *cache, uint64_t hash, const char *key, size_t key_length);
-cs_statement *cs_cache_find_number(const cs_cache *cache, uint64_t hash, uint64_t number);
-void cs_cache_touch(cs_cache *cache, cs_statement *statement, cs_time now);
+cs_prepared *cs_cache_find(const cs_cache *cache, uint64_t hash, const char *key, size_t key_length);
+cs_prepared *cs_cache_find_number(const cs_cache *cache, uint64_t hash, uint64_t number);
+void cs_cache_touch(cs_cache *cache, cs_prepared *statement, cs_time now);
 /* Makes a name that the session has not used, and returns its number. */
 uint64_t cs_cache_name(cs_cache *cache, char name[CS_STATEMENT_NAME_SIZE]);
 /* NULL without memory. */
-cs_statement *cs_cache_add(cs_cache *cache, uint64_t hash, const char *key, size_t key_length, cs_time now);
+cs_prepared *cs_cache_add(cs_cache *cache, uint64_t hash, const char *key, size_t key_length, cs_time now);
 /* Frees a statement that the server does not have. */
-void cs_cache_drop(cs_cache *cache, cs_statement *statement);
-void cs_cache_evict(cs_cache *cache, cs_statement *statement);
+void cs_cache_drop(cs_cache *cache, cs_prepared *statement);
+void cs_cache_evict(cs_cache *cache, cs_prepared *statement);
 /* Evicts until at most `count` statements and `bytes` are left, none last used before `oldest`. Returns how
  * many went. */
 unsigned cs_cache_trim(cs_cache *cache, int64_t count, int64_t bytes, cs_time oldest);

@@ -241,14 +241,14 @@ void cs_solo_parse(cs_session *session, cs_link *finished);
 /* ---- reuse.c: when a prepared statement may stand in for its text ---- */
 
 /* The job's entry in the cache, if it has one that is still believed. */
-cs_statement *cs_reuse_find(cs_session *session, cs_pg_job *job, cs_time now);
+cs_prepared *cs_reuse_find(cs_session *session, cs_pg_job *job, cs_time now);
 /* Whether the statement, by its text and the session's state, is one that the cache would take. */
 bool cs_reuse_wants(const cs_session *session, const cs_pg_job *job);
-cs_statement *cs_reuse_admit(cs_session *session, cs_pg_job *job, const cs_verdict *verdict, cs_time now);
+cs_prepared *cs_reuse_admit(cs_session *session, cs_pg_job *job, const cs_verdict *verdict, cs_time now);
 /* Whether the entry is ready, and its parameters' types cannot alter the job's values. */
-bool cs_reuse_fits(const cs_statement *statement, const cs_pg_job *job);
+bool cs_reuse_fits(const cs_prepared *statement, const cs_pg_job *job);
 /* True from the run at which the server may turn to a generic plan. */
-bool cs_reuse_count_run(cs_statement *statement);
+bool cs_reuse_count_run(cs_prepared *statement);
 /* Evicts every statement, and forgets every verdict. */
 void cs_reuse_forget(cs_session *session);
 void cs_reuse_take_types(cs_session *session, const cs_step *step, const PGresult *description);
@@ -273,7 +273,7 @@ static inline bool cs_is_plain(const cs_verdict *verdict, unsigned traits) {
 bool cs_survey_look_up(cs_session *session, const cs_pg_job *job, bool with_literals, cs_names *names,
                        cs_time now);
 /* The answer goes to `statement` too, which may be NULL. */
-void cs_survey_send(cs_session *session, cs_pg_job *job, const cs_names *names, const cs_statement *statement,
+void cs_survey_send(cs_session *session, cs_pg_job *job, const cs_names *names, const cs_prepared *statement,
                     cs_time now);
 void cs_survey_take(cs_session *session, const cs_step *step, const PGresult *result);
 void cs_survey_take_error(cs_session *session, const cs_step *step, const cistern_error *error);

@@ -176,7 +176,7 @@ static void take_prepare(cs_session *session, const cs_step *step, bool ok) {
         session->own[step->own].uses = ok ? USES_BEFORE_PREPARING : 0;
         return;
     }
-    cs_statement *statement = ok ? NULL : cs_cache_find_number(&session->cache, step->hash, step->number);
+    cs_prepared *statement = ok ? NULL : cs_cache_find_number(&session->cache, step->hash, step->number);
     if (statement)
         cs_cache_drop(&session->cache, statement);
 }

@@ -26,7 +26,7 @@ static bool may_use_cache(const cs_session *session, const cs_pg_job *job) {
            !session->pooler.per_transaction && !cs_session_in_transaction(session);
 }
 
-cs_statement *cs_reuse_find(cs_session *session, cs_pg_job *job, cs_time now) {
+cs_prepared *cs_reuse_find(cs_session *session, cs_pg_job *job, cs_time now) {
     const cs_session_limits *limits = &session->limits;
     cs_cache *cache = &session->cache;
     if (session->cache_generation != limits->cache_generation) {
@@ -35,7 +35,7 @@ cs_statement *cs_reuse_find(cs_session *session, cs_pg_job *job, cs_time now) {
     }
     job->evictions +=
         cs_cache_trim(cache, limits->cache_count, limits->cache_bytes, now - limits->cache_idle);
-    cs_statement *statement =
+    cs_prepared *statement =
         may_use_cache(session, job) ? cs_cache_find(cache, key_of(job), job->sql, job->key_length) : NULL;
     if (statement && now >= statement->verdict.expires) {
         cs_cache_evict(cache, statement);
@@ -60,12 +60,12 @@ bool cs_reuse_wants(const cs_session *session, const cs_pg_job *job) {
            !(job->traits & (CS_SQL_MOMENTARY | CS_SQL_LEAVES_STATE | CS_SQL_CHANGES_SCHEMA));
 }
 
-cs_statement *cs_reuse_admit(cs_session *session, cs_pg_job *job, const cs_verdict *verdict, cs_time now) {
+cs_prepared *cs_reuse_admit(cs_session *session, cs_pg_job *job, const cs_verdict *verdict, cs_time now) {
     const cs_session_limits *limits = &session->limits;
     cs_cache *cache = &session->cache;
     job->evictions +=
         cs_cache_trim(cache, limits->cache_count - 1, limits->cache_bytes - (int64_t)job->key_length, 0);
-    cs_statement *statement = cs_cache_add(cache, key_of(job), job->sql, job->key_length, now);
+    cs_prepared *statement = cs_cache_add(cache, key_of(job), job->sql, job->key_length, now);
     if (statement) {
         statement->traits = job->traits;
         statement->verdict = *verdict;
@@ -74,13 +74,13 @@ cs_statement *cs_reuse_admit(cs_session *session, cs_pg_job *job, const cs_verdi
     return statement;
 }
 
-bool cs_reuse_count_run(cs_statement *statement) {
+bool cs_reuse_count_run(cs_prepared *statement) {
     statement->runs += statement->runs <= CUSTOM_PLANS;
     return statement->runs > CUSTOM_PLANS;
 }
 
 void cs_reuse_take_types(cs_session *session, const cs_step *step, const PGresult *description) {
-    cs_statement *statement = cs_cache_find_number(&session->cache, step->hash, step->number);
+    cs_prepared *statement = cs_cache_find_number(&session->cache, step->hash, step->number);
     int count = PQnparams(description);
     /* The uses lie behind the types. */
     if (!statement || !(statement->types = calloc((size_t)count + 1, sizeof *statement->types + 1)))
@@ -94,7 +94,7 @@ void cs_reuse_take_types(cs_session *session, const cs_step *step, const PGresul
     }
 }
 
-bool cs_reuse_fits(const cs_statement *statement, const cs_pg_job *job) {
+bool cs_reuse_fits(const cs_prepared *statement, const cs_pg_job *job) {
     if (!statement->types || !statement->verdict.known || statement->verdict.unstable ||
         statement->type_count != job->count)
         return false;
@@ -137,7 +137,7 @@ void cs_reuse_take_error(cs_session *session, const cs_step *step, const cistern
         return;
     job->again = job->uncached = true;
     job->stale |= refused;
-    cs_statement *statement = cs_cache_find_number(&session->cache, step->hash, step->number);
+    cs_prepared *statement = cs_cache_find_number(&session->cache, step->hash, step->number);
     if (is(code, "26000"))
         cs_cache_clear(&session->cache);
     else if (statement)

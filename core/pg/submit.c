@@ -133,7 +133,7 @@ static void send_set_up(cs_session *session, cs_pg_job *job, bool in_transaction
 }
 
 /* Looks the statement's names up if that can pay, and gives it a place in the cache if it may have one. */
-static cs_statement *examine(cs_session *session, cs_pg_job *job, cs_verdict *verdict, cs_time now) {
+static cs_prepared *examine(cs_session *session, cs_pg_job *job, cs_verdict *verdict, cs_time now) {
     bool wanted = cs_reuse_wants(session, job), harmless = job->traits & CS_SQL_HARMLESS;
     if (harmless) {
         *verdict = (cs_verdict){.known = true, .expires = CS_NEVER};
@@ -143,7 +143,7 @@ static cs_statement *examine(cs_session *session, cs_pg_job *job, cs_verdict *ve
     if ((!wanted && (job->traits & CS_SQL_WRITES)) || !cs_survey_look_up(session, job, wanted, &names, now))
         return NULL;
     *verdict = names.verdict;
-    cs_statement *statement =
+    cs_prepared *statement =
         wanted && !verdict->unstable ? cs_reuse_admit(session, job, verdict, now) : NULL;
     if (!verdict->known && (statement || names.recur || job->on_lease))
         cs_survey_send(session, job, &names, statement, now);
@@ -152,7 +152,7 @@ static cs_statement *examine(cs_session *session, cs_pg_job *job, cs_verdict *ve
 
 /* Sends a statement that reads or writes rows, on a session that holds nothing. True if it is a plain read.
  */
-static bool send_reusing(cs_session *session, cs_pg_job *job, cs_statement *statement, cs_time now) {
+static bool send_reusing(cs_session *session, cs_pg_job *job, cs_prepared *statement, cs_time now) {
     cs_verdict verdict = statement ? statement->verdict : (cs_verdict){0};
     cs_step step = {.kind = CS_STEP_RUN, .job = job, .traits = job->traits};
     job->hit = statement && cs_reuse_fits(statement, job);
@@ -190,7 +190,7 @@ static void send_statements(cs_session *session, cs_pg_job *job, cs_sql_summary 
         cs_submit_part(session, step, &parts);
 }
 
-static void send_directly(cs_session *session, cs_pg_job *job, cs_statement *statement, cs_sql_summary text,
+static void send_directly(cs_session *session, cs_pg_job *job, cs_prepared *statement, cs_sql_summary text,
                           cs_time now) {
     bool in_transaction = cs_session_in_transaction(session);
     if (!in_transaction)
@@ -239,7 +239,7 @@ bool cs_submit(cs_session *session, cs_pg_job *job, cs_time now) {
         return true;
     }
     cs_cleaning_catch_up(session, now);
-    cs_statement *statement = cs_reuse_find(session, job, now);
+    cs_prepared *statement = cs_reuse_find(session, job, now);
     cs_sql_summary text = statement
                               ? (cs_sql_summary){1, statement->traits, statement->traits, statement->traits}
                               : cs_sql_summarise(cs_session_scanner(session, job->sql));

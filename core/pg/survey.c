@@ -138,7 +138,7 @@ bool cs_survey_look_up(cs_session *session, const cs_pg_job *job, bool with_lite
     return true;
 }
 
-void cs_survey_send(cs_session *session, cs_pg_job *job, const cs_names *names, const cs_statement *statement,
+void cs_survey_send(cs_session *session, cs_pg_job *job, const cs_names *names, const cs_prepared *statement,
                     cs_time now) {
     cs_step step = {.kind = CS_STEP_SURVEY_DATABASE,
                     .own = CS_OWN_SURVEY_DATABASE,
@@ -170,7 +170,7 @@ void cs_survey_take(cs_session *session, const cs_step *step, const PGresult *re
     verdict.runs_code |= database->runs_code || !database->known;
     verdict.unstable = !says_no(result, 1);
     session->survey.names[verdict.key % CS_VERDICTS] = verdict;
-    cs_statement *statement = cs_cache_find_number(&session->cache, step->hash, step->number);
+    cs_prepared *statement = cs_cache_find_number(&session->cache, step->hash, step->number);
     if (statement)
         statement->verdict = verdict;
     /* A lease's statement was taken to leave state until this answer. The session held none before it. */

@@ -114,8 +114,8 @@ static bool read_timeout(cs_target *target, cistern_error **error) {
     return true;
 }
 
-/* Turns other drivers' wishes into libpq's, now that every source has had its say. */
-static bool settle_tls(cs_target *target) {
+/* Turns other drivers' TLS settings into libpq's, now that every source has had its say. */
+static bool resolve_tls(cs_target *target) {
     cs_keywords *keywords = &target->keywords;
     const char *mode = cs_target_get(target, "sslmode");
     bool wants_tls = cs_keywords_get(&target->given, CS_WANTS_TLS) != NULL;
@@ -134,7 +134,7 @@ static bool settle_tls(cs_target *target) {
 static bool add_defaults(cs_target *target) {
     cs_keywords *keywords = &target->keywords;
     target->default_encoding = !*cs_target_get(target, "client_encoding");
-    bool ok = settle_tls(target);
+    bool ok = resolve_tls(target);
     for (size_t i = 0; ok && i < CS_COUNT(defaults); i++)
         ok = *cs_target_get(target, defaults[i][0]) ||
              cs_keywords_set(keywords, defaults[i][0], defaults[i][1]);
