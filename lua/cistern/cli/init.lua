@@ -4,7 +4,8 @@ local argparse = require "argparse"
 local exceptions = require "cistern.base.exceptions"
 local exit_status = require "cistern.cli.exit_status"
 
----The module `cistern.cli.NAME`. `run` returns an exit status and any message, and throws for bad usage or input.
+---The module `cistern.cli.NAME`. `run` returns an exit status and any message. For bad usage or input it throws,
+---or returns no status.
 ---@class cistern.Command
 ---@field define fun(parser: table) adds its arguments to an argparse parser
 ---@field run fun(args: table): integer?, string?
