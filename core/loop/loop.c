@@ -17,7 +17,6 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "loop/poller.h"
-#include "loop/timers.h"
 
 enum {
     FEW_SOCKETS = 15
@@ -39,7 +38,7 @@ struct cs_loop {
 
     size_t tasks, sockets;
     cs_link ready, watching, shareable;
-    cs_timers timers;
+    cs_heap deadlines; /* the tasks that have one */
     bool running, turning, nudged;
 
     int poller, alarm; /* -1 until exported */
@@ -50,6 +49,25 @@ struct cs_loop {
 
 static _Thread_local cs_loop *current;
 static pthread_key_t thread_key;
+
+static cs_task *task_of(const cs_heap_node *node) {
+    return CS_CONTAINER(node, cs_task, by_deadline);
+}
+
+static bool expires_before(const cs_heap_node *a, const cs_heap_node *b) {
+    return task_of(a)->deadline < task_of(b)->deadline;
+}
+
+static cs_time next_deadline(const cs_loop *loop) {
+    return loop->deadlines.root ? task_of(loop->deadlines.root)->deadline : CS_NEVER;
+}
+
+static void set_deadline(cs_task *task, cs_time deadline) {
+    cs_heap_remove(&task->loop->deadlines, &task->by_deadline);
+    task->deadline = deadline;
+    if (deadline < CS_NEVER)
+        cs_heap_insert(&task->loop->deadlines, &task->by_deadline);
+}
 
 static void close_descriptors(cs_loop *loop) {
     close(loop->bell);
@@ -112,7 +130,7 @@ cs_loop *cs_loop_current(cistern_error **error) {
     cs_list_init(&loop->ready);
     cs_list_init(&loop->watching);
     cs_list_init(&loop->shareable);
-    cs_timers_init(&loop->timers);
+    loop->deadlines.before = expires_before;
     pthread_setspecific(thread_key, loop);
     return current = loop;
 }
@@ -164,13 +182,12 @@ void cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned))
     cs_list_init(&task->ready);
     cs_list_init(&task->posted);
     cs_list_init(&task->watching);
-    cs_list_init(&task->in_order);
 }
 
 void cs_task_remove(cs_task *task) {
     cs_loop *loop = task->loop;
     cs_task_unwatch(task);
-    cs_timers_set(&loop->timers, task, CS_NEVER);
+    set_deadline(task, CS_NEVER);
     cs_list_remove(&task->ready);
     if (atomic_load(&loop->has_mail)) {
         pthread_mutex_lock(&loop->inbox_lock);
@@ -185,7 +202,7 @@ void cs_task_expire_at(cs_task *task, cs_time deadline) {
     task->causes &= ~(unsigned)CS_TASK_EXPIRED;
     if (!task->causes)
         cs_list_remove(&task->ready);
-    cs_timers_set(&task->loop->timers, task, deadline);
+    set_deadline(task, deadline);
 }
 
 static bool reserve_watch(cs_loop *loop, size_t fd) {
@@ -287,7 +304,7 @@ static void run_ready(cs_loop *loop) {
     loop->running = false;
     /* The alarm is only ever brought forward: ringing once for nothing is cheaper than moving it each time.
      */
-    cs_time next = cs_timers_next(&loop->timers);
+    cs_time next = next_deadline(loop);
     if (loop->poller >= 0 && next < loop->alarm_time) {
         loop->alarm_time = next;
         cs_alarm_set(loop->alarm, next);
@@ -327,7 +344,7 @@ static void wait_in_ppoll(cs_loop *loop, bool block) {
         cs_task *task = CS_CONTAINER(link, cs_task, watching);
         fds[count++] = (struct pollfd){.fd = task->fd, .events = task->writing ? POLLIN | POLLOUT : POLLIN};
     }
-    cs_time next = block ? cs_timers_next(&loop->timers) : 0;
+    cs_time next = block ? next_deadline(loop) : 0;
     cs_time left = next - cs_now();
     struct timespec timeout = cs_to_timespec(left > 0 ? left : 0);
     if (ppoll(fds, count, next < CS_NEVER ? &timeout : NULL, NULL) <= 0)
@@ -361,9 +378,9 @@ void cs_loop_turn(cs_loop *loop, bool block) {
     read_mail(loop);
     /* Replies and answers go first, so that a late turn does not time out what has arrived. */
     run_ready(loop);
-    for (cs_time now = cs_now(); cs_timers_next(&loop->timers) <= now;) {
-        cs_task *task = cs_timers_first(&loop->timers);
-        cs_timers_set(&loop->timers, task, CS_NEVER);
+    for (cs_time now = cs_now(); next_deadline(loop) <= now;) {
+        cs_task *task = task_of(loop->deadlines.root);
+        set_deadline(task, CS_NEVER);
         make_ready(task, CS_TASK_EXPIRED);
     }
     run_ready(loop);

@@ -27,8 +27,7 @@ typedef struct cs_task {
     cs_link posted; /* the loop's inbox lock */
     cs_link watching;
     cs_time deadline;
-    cs_link in_order;     /* in one of the timers' lists, */
-    cs_heap_node in_heap; /* or in their heap */
+    cs_heap_node by_deadline;
     int fd;
     bool writing;
 } cs_task;
