@@ -46,12 +46,11 @@ static int script_hash(lua_State *L) {
 
 static int script_try(lua_State *L) {
     script *self = check_script(L, 1);
-    const char *sample = luaL_checkstring(L, 2);
-    double time = luaL_checknumber(L, 3);
+    csl_observation seen = {.sample = luaL_checkstring(L, 2), .time = luaL_checknumber(L, 3)};
     cistern_error *error = NULL;
     cistern_options_free(self->decision.options);
     csl_output output;
-    if (!csl_policy_try(self->policy, sample, time, &self->decision, &output, &error))
+    if (!csl_policy_run(self->policy, &seen, &self->decision, &output, &error))
         return csl_push_failure(L, error);
     csl_push_decision(L, &self->decision);
     lua_createtable(L, output.log_count, 0);

@@ -17,11 +17,6 @@ struct csl_policy {
     csl_sandbox *box; /* NULL after the script ran out of memory: the next call starts it afresh */
 };
 
-typedef struct {
-    const csl_observation *seen;
-    const char *literal; /* its `params`, or with no observation the whole sample */
-} input;
-
 static void load_text(lua_State *L, const char *text, size_t length, const char *name) {
     if (luaL_loadbufferx(L, text, length, name, "t") != 0)
         lua_error(L);
@@ -104,8 +99,11 @@ csl_script *csl_policy_script(const csl_policy *policy) {
 
 /* Compiles a table constructor, which is evaluated with the script's code: it could loop as well. */
 static int push_input(lua_State *L) {
-    const input *in = lua_touserdata(L, 1);
-    const char *source = lua_pushfstring(L, "return %s", in->literal ? in->literal : "{}");
+    const csl_observation *seen = lua_touserdata(L, 1);
+    if (!seen)
+        return 0;
+    const char *literal = seen->sample ? seen->sample : seen->params;
+    const char *source = lua_pushfstring(L, "return %s", literal ? literal : "{}");
     lua_getfield(L, LUA_REGISTRYINDEX, "source");
     if (!lua_rawequal(L, -1, -2)) {
         load_text(L, source, strlen(source), "=params");
@@ -113,8 +111,8 @@ static int push_input(lua_State *L) {
         lua_pop(L, 1);
         lua_setfield(L, LUA_REGISTRYINDEX, "source");
     }
-    if (in->seen)
-        csl_push_sample(L, in->seen);
+    if (seen->after)
+        csl_push_sample(L, seen);
     else
         lua_pushnil(L);
     lua_setfield(L, LUA_REGISTRYINDEX, "value");
@@ -141,8 +139,9 @@ static int take_decision(lua_State *L) {
 }
 
 typedef struct {
-    lua_CFunction push, call, take;
-    void *input, *result;
+    const csl_observation *seen; /* or NULL, for a call that takes none */
+    lua_CFunction call, take;
+    void *result;
 } steps;
 
 /* With no `output`, what was logged waits for a later call. */
@@ -152,7 +151,7 @@ static bool run_steps(csl_policy *policy, double time, const steps *s, csl_outpu
         return false;
     csl_sandbox *box = policy->box;
     const char *path = policy->script->path;
-    bool ok = csl_sandbox_do(box, s->push, s->input, path, error);
+    bool ok = csl_sandbox_do(box, push_input, (void *)s->seen, path, error);
     if (ok) {
         box->time = time;
         box->output.wake = INFINITY;
@@ -174,26 +173,16 @@ static bool run_steps(csl_policy *policy, double time, const steps *s, csl_outpu
     return ok;
 }
 
-static bool decide(csl_policy *policy, double time, input *in, csl_decision *decision, csl_output *output,
-                   cistern_error **error) {
+bool csl_policy_run(csl_policy *policy, const csl_observation *seen, csl_decision *decision,
+                    csl_output *output, cistern_error **error) {
     *decision = CSL_NO_DECISION;
     output->log_count = 0;
-    if (run_steps(policy, time, &(steps){push_input, call_script, take_decision, in, decision}, output,
-                  error))
+    steps s = {seen, call_script, take_decision, decision};
+    if (run_steps(policy, seen->time, &s, output, error))
         return true;
     cistern_options_free(decision->options);
     *decision = CSL_NO_DECISION;
     return false;
-}
-
-bool csl_policy_run(csl_policy *policy, const csl_observation *seen, csl_decision *decision,
-                    csl_output *output, cistern_error **error) {
-    return decide(policy, seen->time, &(input){seen, seen->params}, decision, output, error);
-}
-
-bool csl_policy_try(csl_policy *policy, const char *sample, double time, csl_decision *decision,
-                    csl_output *output, cistern_error **error) {
-    return decide(policy, time, &(input){.literal = sample}, decision, output, error);
 }
 
 static int evaluate_params(lua_State *L) {
@@ -205,18 +194,13 @@ static int evaluate_params(lua_State *L) {
 bool csl_policy_check_params(const char *params, cistern_error **error) {
     const char *name = "the policy's parameters";
     csl_sandbox *box = csl_sandbox_new(0, error);
-    bool ok = box && csl_sandbox_do(box, push_input, &(input){.literal = params}, name, error) &&
+    bool ok = box && csl_sandbox_do(box, push_input, &(csl_observation){.params = params}, name, error) &&
               csl_sandbox_supervise(box, evaluate_params, name, error);
     csl_sandbox_free(box);
     return ok;
 }
 
 /* ---- Calendar windows ---- */
-
-static int no_input(lua_State *L) {
-    (void)L;
-    return 0;
-}
 
 static int list_windows(lua_State *L) {
     lua_getfield(L, LUA_REGISTRYINDEX, "windows");
@@ -234,6 +218,5 @@ static int take_windows(lua_State *L) {
 
 bool csl_policy_windows(csl_policy *policy, double time, csl_windows *windows, cistern_error **error) {
     windows->count = 0;
-    return run_steps(policy, time, &(steps){no_input, list_windows, take_windows, NULL, windows}, NULL,
-                     error);
+    return run_steps(policy, time, &(steps){NULL, list_windows, take_windows, windows}, NULL, error);
 }

@@ -34,9 +34,6 @@ csl_script *csl_policy_script(const csl_policy *policy);
  * policy can be called again. The caller frees `decision->options`. */
 bool csl_policy_run(csl_policy *policy, const csl_observation *seen, csl_decision *decision,
                     csl_output *output, cistern_error **error);
-/* The same for a sample that is written out as a table constructor. */
-bool csl_policy_try(csl_policy *policy, const char *sample, double time, csl_decision *decision,
-                    csl_output *output, cistern_error **error);
 /* The windows that are open or to come, soonest first. Each is listed once before any is listed again. */
 bool csl_policy_windows(csl_policy *policy, double time, csl_windows *windows, cistern_error **error);
 

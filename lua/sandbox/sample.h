@@ -16,7 +16,8 @@ typedef struct {
 } csl_reading;
 
 typedef struct {
-    double time;                       /* Unix time */
+    const char *sample; /* a test's, as a table constructor. It stands for all of these but `time` */
+    double time;        /* Unix time */
     const csl_reading *before, *after; /* at the previous run (or the start), and now */
     const cistern_options *configured;
     const cistern_workers_settings *workers; /* as configured; NULL if the pool has none */

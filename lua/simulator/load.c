@@ -43,6 +43,7 @@ typedef struct {
     int64_t low[MAX_PARAMS], high[MAX_PARAMS];
     int clients;
     double completed, errors, seconds, squares;
+    char cause[CISTERN_TEXT_SIZE]; /* of the first error */
 } slice;
 
 static void on_done(void *context) {
@@ -73,19 +74,16 @@ static bool send_next(load *self, client *sender, const slice *work, cistern_err
     return true;
 }
 
-/* Keeps the first error in *first. */
-static void collect(load *self, client *sender, slice *work, cistern_error **first) {
+static void collect(load *self, client *sender, slice *work) {
     cistern_error *error = cistern_call_take_error(sender->call);
     double took = cistern_now() - sender->started;
     cistern_call_free(sender->call);
     sender->call = NULL;
     self->running--;
     if (error) {
-        work->errors++;
-        if (*first)
-            cistern_error_free(error);
-        else
-            *first = error;
+        if (work->errors++ == 0)
+            cs_text_copy(work->cause, sizeof work->cause, cistern_error_message(error));
+        cistern_error_free(error);
         return;
     }
     work->completed++;
@@ -93,7 +91,7 @@ static void collect(load *self, client *sender, slice *work, cistern_error **fir
     work->squares += took * took;
 }
 
-static bool drive(load *self, slice *work, double until, cistern_error **first, cistern_error **error) {
+static bool drive(load *self, slice *work, double until, cistern_error **error) {
     struct pollfd loop = {.fd = cistern_loop_fd(error), .events = POLLIN};
     if (loop.fd < 0)
         return false;
@@ -109,7 +107,7 @@ static bool drive(load *self, slice *work, double until, cistern_error **first, 
             continue;
         }
         client *sender = CS_CONTAINER(link, client, link);
-        collect(self, sender, work, first);
+        collect(self, sender, work);
         if (sender - self->clients < work->clients && !send_next(self, sender, work, error))
             return false;
     }
@@ -145,15 +143,11 @@ static int load_run(lua_State *L) {
     slice work = {.clients = (int)clients};
     read_workload(L, 2, &work);
 
-    cistern_error *first = NULL, *error = NULL;
+    cistern_error *error = NULL;
     double began = cistern_now();
-    bool ok = drive(self, &work, began + seconds, &first, &error);
-    double elapsed = cistern_now() - began;
-    char cause[CISTERN_TEXT_SIZE];
-    cs_text_copy(cause, sizeof cause, first ? cistern_error_message(first) : NULL);
-    cistern_error_free(first);
-    if (!ok)
+    if (!drive(self, &work, began + seconds, &error))
         return csl_push_failure(L, error);
+    double elapsed = cistern_now() - began;
 
     cistern_stats stats = {.size = sizeof stats};
     cistern_pool_stats(self->pool, &stats);
@@ -165,7 +159,7 @@ static int load_run(lua_State *L) {
     csl_set_number(L, "squares", work.squares);
     csl_set_number(L, "running", self->running);
     csl_set_number(L, "connect_time", cistern_histogram_quantile(&stats.connect, 0.5));
-    csl_set_string(L, "cause", cause);
+    csl_set_string(L, "cause", work.cause);
     return 1;
 }
 

@@ -98,7 +98,9 @@ static bool change(csl_runner *runner, cistern_pool *pool, const cistern_policy_
     if (named & CSL_SET_PATH)
         cs_text_copy(status->path, sizeof status->path, path);
     bool removes = !status->path[0] && runner->script;
-    if (is_new || !status->path[0])
+    if (!status->path[0])
+        csl_runner_use_locked(runner, NULL, &(csl_windows){0});
+    else if (is_new)
         csl_runner_use_locked(runner, script, &windows);
     if (problem)
         cs_text_copy(status->error, sizeof status->error, problem);
@@ -165,22 +167,12 @@ bool cistern_pool_set_policy(cistern_pool *pool, const cistern_policy_settings *
 
 bool cistern_pool_reload_policy(cistern_pool *pool, cistern_error **error) {
     cistern_policy_status status = {.size = sizeof status};
-    csl_runner *runner = cistern_pool_policy_status(pool, &status) && status.path[0] ? find(pool) : NULL;
-    if (!runner)
+    if (!cistern_pool_policy_status(pool, &status) || !status.path[0])
         return cs_fail(error, CISTERN_INVALID, "the pool \"%s\" has no policy", cistern_pool_name(pool));
     csl_policy *policy = csl_policy_load_file(status.path, cs_unix_time(), error);
-    bool loaded = policy != NULL;
-    if (loaded) {
-        csl_windows windows;
-        csl_policy_windows(policy, cs_unix_time(), &windows, NULL);
-        pthread_mutex_lock(&csl_runners_lock);
-        csl_runner_use_locked(runner, csl_policy_script(policy), &windows);
-        wake_locked(runner);
-        pthread_mutex_unlock(&csl_runners_lock);
-    }
+    bool ok = policy && csl_runner_change(pool, &(cistern_policy_settings){0}, 0, policy, NULL, error);
     csl_policy_free(policy);
-    csl_runner_unref(runner);
-    return loaded;
+    return ok;
 }
 
 /* ---- Records ---- */

@@ -15,7 +15,8 @@ enum {
     CSL_SET_ALL = 63
 };
 
-/* `policy` is what the path loaded as, and stays the caller's. If it did not load, `problem` says why. */
+/* `policy` is what the path loaded as, and stays the caller's. If it did not load, `problem` says why.
+ * With no path, it starts the present one afresh. */
 bool csl_runner_change(cistern_pool *pool, const cistern_policy_settings *settings, unsigned named,
                        csl_policy *policy, const char *problem, cistern_error **error);
 /* As of a little while ago, so some may have ended. */
