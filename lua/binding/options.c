@@ -10,12 +10,8 @@
 
 #define OPTIONS "cistern.options"
 
-static cistern_options *check(lua_State *L, int index) {
+cistern_options *csl_check_options(lua_State *L, int index) {
     return *(cistern_options **)luaL_checkudata(L, index, OPTIONS);
-}
-
-const cistern_options *csl_check_options(lua_State *L, int index) {
-    return check(L, index);
 }
 
 cistern_options **csl_new_options(lua_State *L) {
@@ -46,7 +42,7 @@ static const char *to_text(lua_State *L, int index, const char *name, char numbe
 }
 
 static int set(lua_State *L) {
-    cistern_options *options = check(L, 1);
+    cistern_options *options = csl_check_options(L, 1);
     const char *name = luaL_checkstring(L, 2);
     char number[CSL_NUMBER_SIZE];
     cistern_error *error = NULL;
@@ -58,12 +54,12 @@ static int set(lua_State *L) {
 
 static int unset(lua_State *L) {
     cistern_error *error = NULL;
-    cistern_options_unset(check(L, 1), luaL_checkstring(L, 2), &error);
+    cistern_options_unset(csl_check_options(L, 1), luaL_checkstring(L, 2), &error);
     return csl_push_outcome(L, error);
 }
 
 static int set_client(lua_State *L) {
-    cistern_options *options = check(L, 1);
+    cistern_options *options = csl_check_options(L, 1);
     const char *key = luaL_optstring(L, 3, NULL);
     char name_number[CSL_NUMBER_SIZE], number[CSL_NUMBER_SIZE];
     cistern_error *error = NULL;
@@ -75,19 +71,18 @@ static int set_client(lua_State *L) {
 }
 
 static int clear_clients(lua_State *L) {
-    cistern_options_clear_clients(check(L, 1));
+    cistern_options_clear_clients(csl_check_options(L, 1));
     return 0;
 }
 
 static int get(lua_State *L) {
-    lua_pushstring(L, cistern_options_get(check(L, 1), luaL_checkstring(L, 2)));
+    lua_pushstring(L, cistern_options_get(csl_check_options(L, 1), luaL_checkstring(L, 2)));
     return 1;
 }
 
 static int collect(lua_State *L) {
     cistern_options **options = lua_touserdata(L, 1);
-    if (*options)
-        cistern_options_free(*options);
+    cistern_options_free(*options);
     *options = NULL;
     return 0;
 }

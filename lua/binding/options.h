@@ -3,7 +3,7 @@
 
 #include "binding/binding.h"
 
-const cistern_options *csl_check_options(lua_State *L, int index);
+cistern_options *csl_check_options(lua_State *L, int index);
 /* Pushes an empty owner, and returns where its options go. */
 cistern_options **csl_new_options(lua_State *L);
 

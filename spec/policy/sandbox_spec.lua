@@ -154,6 +154,23 @@ describe("a decision", function()
     }, decision)
   end)
 
+  it("may set, in a calendar too, just what the table of options allows, and is shown that", function()
+    local allowed = {}
+    for name, option in pairs(require("cistern.core").pool_options()) do
+      local setting = ("[%q] = 3"):format(name)
+      if option.policy_sets and name ~= "budget.total" then
+        local calendar = "require('cistern.policy').calendar { default = { " .. setting .. " } }"
+        local pool = running(("assert(s.configured.%s) return %s(s)"):format(name, calendar))
+        assert.equal(3, pool:step()[name])
+        allowed[#allowed + 1] = name
+      else
+        assert.matches("cannot set", failure("return { " .. setting .. " }"))
+      end
+    end
+    table.sort(allowed)
+    assert.same({ "acquire_timeout", "max", "max_waiting", "min", "pipeline" }, allowed)
+  end)
+
   for value, cause in pairs {
     ["12"] = "not a number",
     ["{ 12 }"] = "key that is a number",

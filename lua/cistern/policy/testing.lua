@@ -86,10 +86,7 @@ function Pool:sample(figures)
   for name in ZEROS:gmatch("%S+") do
     s[name] = 0
   end
-  for name, value in pairs(figures) do
-    s[name] = value
-  end
-  return s
+  return tables.merge(s, figures)
 end
 
 function Pool:consult(s)
@@ -115,9 +112,7 @@ function Pool:apply(decision)
   self.max = math.min(decision.max and max or math.max(min, max), self.limit)
   self.min = math.min(min, self.max)
   self.settings.min, self.settings.max, self.reason = self.min, self.max, decision.reason
-  local record = tables.copy(decision)
-  record.time = self.time
-  self.decisions[#self.decisions + 1] = record
+  self.decisions[#self.decisions + 1] = tables.merge(decision, { time = self.time })
 end
 
 ---@alias cistern.Figures table|fun(pool: cistern.TestPool): table
