@@ -1,43 +1,15 @@
 #include "engine/cancel.h"
 
-#include <stdlib.h>
-
-#include "base/thread.h"
-#include "workers/workers.h"
-
 /* A cancel that arrives before the statement has started is dropped, so it is repeated. */
 #define FIRST_DRAIN (200 * CS_MILLISECOND)
 
-/* Shared by the helper that waits and the thread that sends, since either may finish first. */
-typedef struct {
-    cs_job job;
-    cs_cancel *cancel;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    bool finished, delivered, abandoned; /* lock */
-} request;
-
-static void free_request(request *request) {
-    cs_cancel_free(request->cancel);
-    pthread_cond_destroy(&request->changed);
-    pthread_mutex_destroy(&request->lock);
-    free(request);
+static cistern_error *send_request(void *cancel) {
+    return cs_cancel_send(cancel) ? NULL
+                                  : cistern_error_new(CISTERN_UNAVAILABLE, "the cancel did not arrive");
 }
 
-static void send_request(cs_job *job) {
-    request *pending = CS_CONTAINER(job, request, job);
-    pthread_mutex_lock(&pending->lock);
-    bool wanted = !pending->abandoned;
-    pthread_mutex_unlock(&pending->lock);
-    bool delivered = wanted && cs_cancel_send(pending->cancel);
-    pthread_mutex_lock(&pending->lock);
-    pending->finished = true;
-    pending->delivered = delivered;
-    bool last = pending->abandoned;
-    pthread_cond_signal(&pending->changed);
-    pthread_mutex_unlock(&pending->lock);
-    if (last)
-        free_request(pending);
+static void free_request(void *cancel) {
+    cs_cancel_free(cancel);
 }
 
 /* Once a close has run out of time, nobody is left to use the connection that a cancel would save. */
@@ -48,49 +20,34 @@ static bool out_of_time(cistern_pool *pool, cs_time started, cs_time deadline) {
     return cs_now() >= (forced ? cs_earlier(deadline, started + CS_CLOSE_PATIENCE) : deadline);
 }
 
-static bool await_request(request *pending, cs_time deadline) {
-    pthread_mutex_lock(&pending->lock);
-    while (!pending->finished && cs_cond_wait_until(&pending->changed, &pending->lock, deadline))
-        continue;
-    bool finished = pending->finished;
-    pthread_mutex_unlock(&pending->lock);
-    return finished;
-}
-
 bool cs_request_cancel(cistern_pool *pool, cs_session *session, cs_time deadline) {
-    request *pending = calloc(1, sizeof *pending);
-    if (!pending || !(pending->cancel = cs_cancel_new(session))) {
-        free(pending);
+    cs_cancel *cancel = cs_cancel_new(session);
+    if (!cancel)
         return false;
-    }
-    pthread_mutex_init(&pending->lock, NULL);
-    cs_cond_init(&pending->changed);
     cs_lock(pool);
     pool->counters->cancels++;
     cistern_workers *cancellers =
         pool->threads.cancellers ? cistern_workers_ref(pool->threads.cancellers) : NULL;
     cs_unlock(pool);
-    bool posted = cancellers && cs_workers_post(cancellers, &pending->job, send_request, NULL);
-    if (cancellers)
-        cistern_workers_unref(cancellers);
-    if (!posted) {
+    cistern_task task =
+        CISTERN_INIT(cistern_task, .run = send_request, .argument = cancel, .release = free_request);
+    cistern_future *sending = cancellers ? cistern_workers_submit(cancellers, &task, NULL) : NULL;
+    cistern_workers_unref(cancellers);
+    if (!sending) {
         /* A pool with no threads has nothing else to do meanwhile. One that is out of them must not risk
          * its last helper. */
-        bool delivered = !cancellers && cs_cancel_send(pending->cancel);
-        free_request(pending);
+        bool delivered = !cancellers && cs_cancel_send(cancel);
+        cs_cancel_free(cancel);
         return delivered;
     }
 
     cs_time started = cs_now();
-    while (!await_request(pending, cs_earlier(cs_now() + FIRST_DRAIN, deadline)) &&
-           !out_of_time(pool, started, deadline))
-        continue;
-    pthread_mutex_lock(&pending->lock);
-    bool finished = pending->finished, delivered = pending->delivered;
-    pending->abandoned = true;
-    pthread_mutex_unlock(&pending->lock);
-    if (finished)
-        free_request(pending);
+    do
+        cistern_future_wait(sending, cs_to_seconds(cs_earlier(FIRST_DRAIN, deadline - cs_now())), NULL);
+    while (!cistern_future_done(sending) && !out_of_time(pool, started, deadline));
+    cistern_future_cancel(sending); /* in case it still waits for a thread */
+    bool delivered = cistern_future_wait(sending, 0, NULL);
+    cistern_future_unref(sending);
     return delivered;
 }
 

@@ -103,6 +103,7 @@ static cistern_workers *new_workers(const char *name, int min, int max, cistern_
     cistern_workers_preset(CISTERN_PRESET_CACHED, &settings);
     settings.min = min;
     settings.max = settings.limit = max;
+    settings.queue = MAX_HELPERS; /* each waits for one cancel at a time */
     settings.keep_alive = 5;
     return cistern_workers_new(name, &settings, NULL, error);
 }
