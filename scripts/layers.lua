@@ -8,7 +8,7 @@ core/include *
 core/base *
 core/options
 core/metrics
-core/loop @
+core/loop
 core/pg @
 core/workers @      metrics
 core/pool @         options metrics

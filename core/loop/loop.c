@@ -41,7 +41,7 @@ struct cs_loop {
     cs_heap deadlines; /* the tasks that have one */
     bool running, turning, nudged;
 
-    int poller, alarm; /* -1 until exported */
+    int poller, alarm; /* -1 until they are needed */
     cs_time alarm_time;
     watch *watches; /* by descriptor */
     size_t watch_count;
@@ -168,12 +168,19 @@ static int open_poller(cs_loop *loop) {
     return 0;
 }
 
-int cs_loop_export(cs_loop *loop, cistern_error **error) {
-    int failure = loop->poller < 0 ? open_poller(loop) : 0;
-    if (failure)
-        cs_fail_system(error, "make this thread's event descriptor", failure);
-    cs_loop_run_ready();
-    return loop->poller;
+static watch *find_watch(cs_loop *loop, size_t fd) {
+    return fd < loop->watch_count ? &loop->watches[fd] : NULL;
+}
+
+static void unwatch(cs_task *task) {
+    if (task->fd < 0)
+        return;
+    watch *entry = find_watch(task->loop, (size_t)task->fd);
+    if (entry && entry->task == task)
+        entry->task = NULL;
+    cs_list_remove(&task->watching);
+    task->loop->sockets--;
+    task->fd = -1;
 }
 
 void cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned)) {
@@ -186,7 +193,7 @@ void cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned))
 
 void cs_task_remove(cs_task *task) {
     cs_loop *loop = task->loop;
-    cs_task_unwatch(task);
+    unwatch(task);
     set_deadline(task, CS_NEVER);
     cs_list_remove(&task->ready);
     if (atomic_load(&loop->has_mail)) {
@@ -221,7 +228,7 @@ static bool reserve_watch(cs_loop *loop, size_t fd) {
 int cs_task_watch(cs_task *task, int fd, uint64_t serial, bool writing, bool again) {
     cs_loop *loop = task->loop;
     if (task->fd != fd) {
-        cs_task_unwatch(task);
+        unwatch(task);
         int failure = loop->poller < 0 && loop->sockets == FEW_SOCKETS ? open_poller(loop) : 0;
         if (failure)
             return failure;
@@ -245,21 +252,6 @@ int cs_task_watch(cs_task *task, int fd, uint64_t serial, bool writing, bool aga
     entry->serial = failure ? 0 : serial;
     entry->writing = writing;
     return failure;
-}
-
-static watch *find_watch(cs_loop *loop, size_t fd) {
-    return fd < loop->watch_count ? &loop->watches[fd] : NULL;
-}
-
-void cs_task_unwatch(cs_task *task) {
-    if (task->fd < 0)
-        return;
-    watch *entry = find_watch(task->loop, (size_t)task->fd);
-    if (entry && entry->task == task)
-        entry->task = NULL;
-    cs_list_remove(&task->watching);
-    task->loop->sockets--;
-    task->fd = -1;
 }
 
 cs_loop *cs_task_post(cs_task *task) {
@@ -389,7 +381,13 @@ void cs_loop_turn(cs_loop *loop, bool block) {
 
 int cistern_loop_fd(cistern_error **error) {
     cs_loop *loop = cs_loop_current(error);
-    return loop ? cs_loop_export(loop, error) : -1;
+    if (!loop)
+        return -1;
+    int failure = loop->poller < 0 ? open_poller(loop) : 0;
+    if (failure)
+        cs_fail_system(error, "make this thread's event descriptor", failure);
+    run_ready(loop);
+    return loop->poller;
 }
 
 void cistern_loop_run(void) {

@@ -1,6 +1,6 @@
 /* One loop for each calling thread: its busy sockets, its deadlines, and wake-ups from other threads.
  *
- * A host's event loop watches the one descriptor from cs_loop_export. A thread with no event loop waits in
+ * A host's event loop watches the one descriptor from cistern_loop_fd. A thread with no event loop waits in
  * cs_loop_turn. Everything here runs on the loop's own thread, except cs_task_post and cs_loop_wake.
  */
 #ifndef CS_LOOP_LOOP_H
@@ -34,7 +34,6 @@ typedef struct cs_task {
 
 /* This thread's loop, made on first use. */
 cs_loop *cs_loop_current(cistern_error **error);
-int cs_loop_export(cs_loop *loop, cistern_error **error);
 /* Runs whatever is due, after waiting for something if `block`. */
 void cs_loop_turn(cs_loop *loop, bool block);
 /* Runs the tasks that this thread made ready. Every public function that can ready one ends with it. */
@@ -50,7 +49,6 @@ void cs_task_expire_at(cs_task *task, cs_time deadline);
  * apart. The first watch after a send may only report new input; `again` also reports what is unread.
  * Returns 0 or an errno value. */
 int cs_task_watch(cs_task *task, int fd, uint64_t serial, bool writing, bool again);
-void cs_task_unwatch(cs_task *task);
 
 /* From any thread, which must know that the task stays in its loop meanwhile. It does no I/O: if it returns
  * a loop, pass that to cs_loop_wake once no lock is held. */

@@ -66,7 +66,7 @@ bool cs_environment_is_whole(const cs_environment *environment) {
     return true;
 }
 
-const char *cs_environment_get(const cs_environment *environment, const char *name) {
+static const char *variable(const cs_environment *environment, const char *name) {
     const char *value = cs_keywords_get(&environment->variables, name);
     return value ? value : getenv(name);
 }
@@ -122,13 +122,12 @@ static bool offer_variables(const cs_environment *environment, cs_keywords *keyw
     bool ok = options != NULL;
     for (PQconninfoOption *option = options; ok && option->keyword; option++) {
         if (option->envvar)
-            ok =
-                cs_keywords_offer(keywords, option->keyword, cs_environment_get(environment, option->envvar));
+            ok = cs_keywords_offer(keywords, option->keyword, variable(environment, option->envvar));
     }
     PQconninfoFree(options);
-    const char *requires_tls = cs_environment_get(environment, "PGREQUIRESSL");
+    const char *requires_tls = variable(environment, "PGREQUIRESSL");
     /* A libpq that lacks this variable minds no value of it. */
-    const char *balance = cs_environment_get(environment, "PGLOADBALANCEHOSTS");
+    const char *balance = variable(environment, "PGLOADBALANCEHOSTS");
     return ok &&
            cs_keywords_offer(keywords, "sslmode", requires_tls && *requires_tls == '1' ? "require" : NULL) &&
            cs_keywords_offer(keywords, "load_balance_hosts",
@@ -197,7 +196,7 @@ static bool read_if_there(service *service, const char *directory, const char *n
 }
 
 static bool read_users_file(const cs_environment *environment, service *service, cistern_error **error) {
-    const char *path = cs_environment_get(environment, "PGSERVICEFILE");
+    const char *path = variable(environment, "PGSERVICEFILE");
     if (path)
         return read_service(service, path, error);
     const char *home = captured_home(environment) ? captured_home(environment) : getenv("HOME");
@@ -212,7 +211,7 @@ static bool read_users_file(const cs_environment *environment, service *service,
 }
 
 static bool find_service(const cs_environment *environment, service *service, cistern_error **error) {
-    const char *directory = cs_environment_get(environment, "PGSYSCONFDIR");
+    const char *directory = variable(environment, "PGSYSCONFDIR");
     return read_users_file(environment, service, error) &&
            read_if_there(service, directory ? directory : CS_PG_SYSCONFDIR, "pg_service.conf", error);
 }
@@ -252,7 +251,7 @@ static bool update_service(cs_environment *environment, const char *name, cs_ser
 
 bool cs_environment_fill(cs_environment *environment, cs_keywords *keywords, cs_service_state *state,
                          cistern_error **stale, cistern_error **error) {
-    if (!cs_keywords_offer(keywords, "service", cs_environment_get(environment, "PGSERVICE")))
+    if (!cs_keywords_offer(keywords, "service", variable(environment, "PGSERVICE")))
         return cs_fail_memory(error);
     const char *name = cs_keywords_get(keywords, "service");
     *state = CS_SERVICE_READ;

@@ -31,7 +31,6 @@ typedef enum {
 bool cs_environment_capture(cs_environment *environment);
 bool cs_environment_copy(cs_environment *environment, const cs_environment *from);
 void cs_environment_clear(cs_environment *environment);
-const char *cs_environment_get(const cs_environment *environment, const char *name);
 /* Fills in what `keywords` lacks from its service, and then from the variables, unless `state` says that the
  * service was not read. One that was read before is looked for in the same file alone. If that fails it keeps
  * its values, and `stale` (or NULL) says why. */
