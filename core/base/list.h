@@ -42,6 +42,17 @@ static inline void cs_list_remove(cs_link *link) {
     cs_list_init(link);
 }
 
+/* Moves all of `from` to the end of `to`. */
+static inline void cs_list_append(cs_link *to, cs_link *from) {
+    if (cs_list_empty(from))
+        return;
+    from->next->prev = to->prev;
+    to->prev->next = from->next;
+    from->prev->next = to;
+    to->prev = from->prev;
+    cs_list_init(from);
+}
+
 static inline cs_link *cs_list_pop_front(cs_link *list) {
     cs_link *link = list->next;
     if (link == list)

@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "base/thread.h"
-#include "workers/workers.h"
 
 enum {
     DONE = 1,
@@ -41,8 +40,8 @@ __attribute__((constructor)) static void keep_lock_over_forks(void) {
     cs_on_fork(CS_FORK_FUTURES, &handler);
 }
 
-cistern_future *cs_future_new(cistern_error **error) {
-    cistern_future *future = malloc(sizeof *future);
+cistern_future *cs_future_new(cistern_future *spare, cistern_error **error) {
+    cistern_future *future = spare ? spare : malloc(sizeof *future);
     if (!future) {
         cs_fail_memory(error);
         return NULL;
@@ -51,13 +50,13 @@ cistern_future *cs_future_new(cistern_error **error) {
     return future;
 }
 
+bool cs_future_is_abandoned(const cistern_future *future) {
+    return atomic_load(&future->references) == 1 && !(atomic_load(&future->state) & WATCHED);
+}
+
 void cs_future_discard(cistern_future *future) {
     cistern_error_free(future->error);
     free(future);
-}
-
-bool cs_future_reclaim(const cistern_future *future) {
-    return atomic_load(&future->references) == 1;
 }
 
 cistern_future *cistern_future_ref(cistern_future *future) {
@@ -122,21 +121,21 @@ void cs_future_end(cistern_future *future) {
 }
 
 /* True if the future is not done, and will take the lock when it ends. */
-static bool intercept_locked(cistern_future *future) {
+static bool mark_watched_locked(cistern_future *future) {
     return future->epoch == cs_fork_epoch() && !(atomic_fetch_or(&future->state, WATCHED) & DONE);
 }
 
-bool cs_future_hold_workers(cistern_future *future, void (*hold)(cistern_workers *workers)) {
+bool cs_future_pin_workers(cistern_future *future, void (*pin)(cistern_workers *workers)) {
     lock_watchers();
-    bool held = future->workers && intercept_locked(future);
-    if (held)
-        hold(future->workers);
+    bool pinned = future->workers && mark_watched_locked(future);
+    if (pinned)
+        pin(future->workers);
     unlock_watchers();
-    return held;
+    return pinned;
 }
 
 static bool add_watcher_locked(cistern_future *future, watcher *one) {
-    if (!intercept_locked(future))
+    if (!mark_watched_locked(future))
         return false;
     one->next = future->watchers;
     future->watchers = one;
@@ -217,19 +216,19 @@ static bool wait_until(cistern_future *future, cs_time deadline) {
 }
 
 bool cistern_future_wait(cistern_future *future, double timeout, cistern_error **error) {
-    static const char *const fates[] = {
-        [CS_FATE_CANCELLED] = "the task was cancelled",
-        [CS_FATE_DISPLACED] = "the task was dropped from a full queue to make room for a newer one",
-        [CS_FATE_SHUT_DOWN] = "the task was cancelled because its workers were closed",
-        [CS_FATE_FORKED] = "the task belongs to the process that this one was forked from",
+    static const char *const reasons[] = {
+        [CS_CANCELLED_BY_CALLER] = "the task was cancelled",
+        [CS_CANCELLED_FOR_ROOM] = "the task was dropped from a full queue to make room for a newer one",
+        [CS_CANCELLED_BY_SHUTDOWN] = "the task was cancelled because its workers were closed",
+        [CS_CANCELLED_BY_FORK] = "the task belongs to the process that this one was forked from",
     };
     if (!cistern_future_done(future) && !wait_until(future, deadline_after(timeout)))
         return cs_fail(error, CISTERN_PENDING, "the task is not done after %g s", timeout);
     if (!has_ended(future))
-        return cs_fail(error, CISTERN_CANCELLED, "%s", fates[CS_FATE_FORKED]);
+        return cs_fail(error, CISTERN_CANCELLED, "%s", reasons[CS_CANCELLED_BY_FORK]);
     if (future->error)
         return cs_fail_with(error, cs_error_copy(future->error));
-    return future->fate == CS_FATE_RAN || cs_fail(error, CISTERN_CANCELLED, "%s", fates[future->fate]);
+    return !future->cancelled || cs_fail(error, CISTERN_CANCELLED, "%s", reasons[future->cancelled]);
 }
 
 bool cistern_future_wait_all(cistern_future *const *futures, size_t count, double timeout,

@@ -8,9 +8,10 @@
 
 typedef struct cs_job {
     cs_link link;
+    struct cs_job_queue *queue;      /* that it is in, or NULL */
     void (*run)(struct cs_job *job); /* NULL in the job inside a future */
     cs_time since;                   /* when it became due */
-    /* Its place in a heap: the lowest rank comes first, then the lowest turn. */
+    /* Its place under CISTERN_PRIORITY: the lowest rank comes first, then the lowest turn. */
     int64_t rank;
     uint64_t turn;
     cs_heap_node node;

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/process.h"
 #include "base/sized.h"
 #include "workers/executor.h"
 
@@ -59,21 +58,6 @@ bool cs_workers_read_settings(cistern_workers_settings *settings, const cistern_
            check_order(settings->min, settings->max, error);
 }
 
-bool cs_workers_reach_min_locked(cistern_workers *workers, cistern_error **error) {
-    while (workers->s.threads < workers->min && !workers->closed && !cs_threads_deferred()) {
-        if (!cs_workers_add_thread_locked(workers, error))
-            return false;
-    }
-    return true;
-}
-
-bool cistern_workers_start(cistern_workers *workers, cistern_error **error) {
-    cs_workers_lock(workers);
-    bool started = cs_workers_reach_min_locked(workers, error);
-    cs_workers_unlock(workers);
-    return started;
-}
-
 static void set_locked(cistern_workers *workers, const cistern_workers_settings *settings, int min, int max) {
     workers->settings = *settings;
     workers->decided_min = min;
@@ -83,32 +67,28 @@ static void set_locked(cistern_workers *workers, const cistern_workers_settings 
     workers->min = smaller(min < 0 ? settings->min : min, workers->max);
 }
 
-/* Makes the change, or none if the new `min` cannot be started, and releases the lock. */
-static bool change_and_unlock(cistern_workers *workers, const cistern_workers_settings *settings, int min,
-                              int max, const char *reason, cistern_error **error) {
-    if (workers->closed) {
-        cs_workers_unlock(workers);
-        return cs_fail(error, CISTERN_CLOSED, "workers '%s' are closed", workers->name);
-    }
+/* Makes the change, or none if the new `min` cannot be started. `resize` gets the new sizes if they moved. */
+static bool change_locked(cistern_workers *workers, cistern_workers_settings settings, int min, int max,
+                          cistern_workers_event *resize, cistern_error **error) {
+    if (workers->closed)
+        return cs_workers_fail_closed(workers, error);
     cistern_workers_settings old = workers->settings;
     int old_decided_min = workers->decided_min, old_decided_max = workers->decided_max;
     int old_min = workers->min, old_max = workers->max;
 
-    set_locked(workers, settings, min, max);
+    set_locked(workers, &settings, min, max);
     bool changed = cs_workers_reach_min_locked(workers, error);
     if (!changed)
         set_locked(workers, &old, old_decided_min, old_decided_max);
-    cs_job_queue_reorder(&workers->s.queue, workers->settings.order);
+    cs_job_queue_reorder(&workers->state.queued, workers->settings.order);
     cs_workers_dispatch_locked(workers);
 
-    cistern_workers_event event = {
-        .type = CISTERN_WORKERS_RESIZE, .min = workers->min, .max = workers->max, .reason = reason};
-    bool resized = event.min != old_min || event.max != old_max;
-    if (resized || workers->settings.keep_alive != old.keep_alive)
+    if (workers->min != old_min || workers->max != old_max) {
+        resize->min = workers->min;
+        resize->max = workers->max;
+    }
+    if (resize->max || workers->settings.keep_alive != old.keep_alive)
         cs_workers_wake_all_locked(workers);
-    cs_workers_unlock(workers);
-    if (resized)
-        cs_workers_emit(workers, event);
     return changed;
 }
 
@@ -120,13 +100,15 @@ void cistern_workers_configured(cistern_workers *workers, cistern_workers_settin
 
 bool cistern_workers_configure(cistern_workers *workers, const cistern_workers_settings *settings,
                                cistern_error **error) {
+    cistern_workers_event resize = {.type = CISTERN_WORKERS_RESIZE, .reason = "configure"};
     cs_workers_lock(workers);
     cistern_workers_settings whole = workers->settings;
-    if (!cs_workers_read_settings(&whole, settings, error)) {
-        cs_workers_unlock(workers);
-        return false;
-    }
-    return change_and_unlock(workers, &whole, workers->decided_min, workers->decided_max, "configure", error);
+    bool changed = cs_workers_read_settings(&whole, settings, error) &&
+                   change_locked(workers, whole, workers->decided_min, workers->decided_max, &resize, error);
+    cs_workers_unlock(workers);
+    if (resize.max)
+        cs_workers_emit(workers, resize);
+    return changed;
 }
 
 bool cistern_workers_decide(cistern_workers *workers, int min, int max, const char *reason,
@@ -135,12 +117,16 @@ bool cistern_workers_decide(cistern_workers *workers, int min, int max, const ch
         return cs_fail(error, CISTERN_INVALID, "workers need a min of 0 or more and a max of 1 or more");
     if (max > 0 && !check_order(min, max, error))
         return false;
+    cistern_workers_event resize = {.type = CISTERN_WORKERS_RESIZE, .reason = reason ? reason : "policy"};
     cs_workers_lock(workers);
-    cistern_workers_settings settings = workers->settings;
     int low = min == CISTERN_KEEP ? workers->decided_min : min;
     int high = max == CISTERN_KEEP ? workers->decided_max : max;
     /* A new size pushes an earlier decision's other size out of its way. */
     if (high > 0 && low > high)
         low = high = max == CISTERN_KEEP ? low : high;
-    return change_and_unlock(workers, &settings, low, high, reason ? reason : "policy", error);
+    bool changed = change_locked(workers, workers->settings, low, high, &resize, error);
+    cs_workers_unlock(workers);
+    if (resize.max)
+        cs_workers_emit(workers, resize);
+    return changed;
 }

@@ -186,19 +186,19 @@ TEST(waits_for_room_no_longer_than_the_deadline) {
 
 TEST(lets_waiting_callers_in_by_turn_and_turns_them_away_at_shutdown) {
     gate held = {0};
-    cistern_future *queued, *first_ticket, *second_ticket;
+    cistern_future *queued, *first_admission, *second_admission;
     cistern_workers *workers = full_workers(CISTERN_WAIT, PATIENCE, &held, &queued);
-    cistern_future *first = cs_workers_offer(workers, COUNTING(), NULL, &first_ticket, NULL);
-    cistern_future *second = cs_workers_offer(workers, COUNTING(), NULL, &second_ticket, NULL);
-    assert_false(cistern_future_done(first_ticket));
+    cistern_future *first = cistern_workers_offer(workers, COUNTING(), &first_admission, NULL);
+    cistern_future *second = cistern_workers_offer(workers, COUNTING(), &second_admission, NULL);
+    assert_false(cistern_future_done(first_admission));
     assert_true(cistern_future_cancel(queued));
-    assert_true(cistern_future_done(first_ticket));
-    assert_false(cistern_future_done(second_ticket));
+    assert_true(cistern_future_done(first_admission));
+    assert_false(cistern_future_done(second_admission));
     cistern_workers_shutdown(workers, 0);
 
     cistern_error *error = NULL;
-    assert_true(cs_workers_settle(workers, first, first_ticket, NULL));
-    assert_false(cs_workers_settle(workers, second, second_ticket, &error));
+    assert_true(cistern_workers_end_offer(workers, first, NULL));
+    assert_false(cistern_workers_end_offer(workers, second, &error));
     assert_int_equal(take_code(error), CISTERN_CLOSED);
     held.open = true;
     assert_int_equal(ending_of(first), CISTERN_OK);
@@ -494,11 +494,12 @@ TEST(counts_the_release_of_one_task_as_the_next_ones_wait) {
     }
 }
 
-static int64_t spares_of(cistern_workers *workers) {
+static bool has_spares(cistern_workers *workers) {
+    const cs_inbox *inbox = &workers->state.inbox;
     cs_workers_lock(workers);
-    int64_t count = workers->s.spent.count + workers->s.inbox.spares.count;
+    bool found = !cs_list_empty(&inbox->spent) || !cs_list_empty(&inbox->spares);
     cs_workers_unlock(workers);
-    return count;
+    return found;
 }
 
 TEST(gives_back_the_memory_of_a_burst) {
@@ -513,7 +514,7 @@ TEST(gives_back_the_memory_of_a_burst) {
     first.open = true;
     EVENTUALLY(stats_of(workers).completed == BURST + 1);
     assert_int_equal(stats_of(workers).wait.count, BURST + 1);
-    EVENTUALLY(spares_of(workers) == 0);
+    EVENTUALLY(!has_spares(workers));
     close_workers(workers);
 }
 

@@ -121,6 +121,16 @@ CISTERN_API cistern_future *cistern_workers_submit(cistern_workers *workers, con
 /* The same, for a caller that wants no future. */
 CISTERN_API bool cistern_workers_execute(cistern_workers *workers, const cistern_task *task,
                                          cistern_error **error);
+/* cistern_workers_submit for an event loop, which waits in its own way. Where CISTERN_WAIT would block, it
+ * returns the future at once, and sets `admission` to another that is done when the task is let in or
+ * refused. Wait for that, up to `submit_timeout`, then call cistern_workers_end_offer. Otherwise it is NULL.
+ */
+CISTERN_API cistern_future *cistern_workers_offer(cistern_workers *workers, const cistern_task *task,
+                                                  cistern_future **admission, cistern_error **error);
+/* Ends the wait for room, and frees the admission. False if the task was not let in: the future then stands
+ * for nothing, and only has to be dropped. */
+CISTERN_API bool cistern_workers_end_offer(cistern_workers *workers, cistern_future *future,
+                                           cistern_error **error);
 /* Inside a task: whether a cancel or an immediate shutdown has asked it to stop. */
 CISTERN_API bool cistern_task_stopping(void);
 

@@ -1,15 +1,14 @@
 /* Futures as userdata, and submitting the tasks that they stand for. Nothing here waits.
  *
- * A finalizer and three allocations for every task would cost more than a small task does. So a future has
- * no finalizer: it refers to a slot, which has one and owns the task. Once small results have been read they
- * move into the future, and the slot serves the next task with the same memory.
+ * A finalizer for every task would cost as much as all the rest of a small one. So a future has none: it
+ * refers to a slot, which has one and owns the task. Once small results have been read they move into the
+ * future, and the slot serves the next task.
  */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "binding/workers/host.h"
-#include "workers/workers.h"
 
 #define FUTURE "cistern.future"
 #define SLOT "cistern.slot"
@@ -26,18 +25,14 @@
 #endif
 
 enum {
-    MAX_SPARES = 2048,
-    USUAL_KEY_SIZE = 48
+    MAX_SPARES = 2048
 };
 
 typedef struct {
     cistern_future *future;
-    const csl_task *sent; /* its task, for prefetching */
-    /* Memory that is the slot's own: left by the last task, or not yet accepted by the pool. */
-    csl_task *task;
-    cistern_future *storage;
+    csl_task *task; /* until the pool has accepted it */
     /* While the task waits for room. */
-    cistern_future *ticket;
+    cistern_future *admission;
     cistern_workers *workers;
 } slot;
 
@@ -63,25 +58,28 @@ static void *check_self(lua_State *L, int type, const char *name) {
 
 /* ---- Slots ---- */
 
-static bool settle(slot *self, cistern_error **error) {
-    bool admitted = cs_workers_settle(self->workers, self->future, self->ticket, error);
+static bool end_offer(slot *self, cistern_error **error) {
+    bool admitted = cistern_workers_end_offer(self->workers, self->future, error);
     if (admitted)
         self->task = NULL;
     cistern_workers_unref(self->workers);
-    self->ticket = NULL;
+    self->admission = NULL;
     self->workers = NULL;
     return admitted;
 }
 
-static int slot_collect(lua_State *L) {
-    slot *self = luaL_checkudata(L, 1, SLOT);
-    if (self->ticket)
-        settle(self, NULL);
+static slot *empty_slot(slot *self) {
+    if (self->admission)
+        end_offer(self, NULL);
     cistern_future_unref(self->future);
     if (self->task)
         csl_task_free(self->task);
-    free(self->storage);
     *self = (slot){0};
+    return self;
+}
+
+static int collect_slot(lua_State *L) {
+    empty_slot(luaL_checkudata(L, 1, SLOT));
     return 0;
 }
 
@@ -92,7 +90,8 @@ static slot *push_slot(lua_State *L) {
         lua_rawgeti(L, SPARES, idle->count);
         lua_pushboolean(L, false);
         lua_rawseti(L, SPARES, idle->count);
-        return idle->slots[--idle->count];
+        /* Not sooner: malloc is at its quickest with memory that has just been freed. */
+        return empty_slot(idle->slots[--idle->count]);
     }
     slot *fresh = csl_new_object(L, sizeof *fresh, SLOT);
     if (CSL_LUAJIT) {
@@ -112,7 +111,7 @@ static future *push_future(lua_State *L) {
     return self;
 }
 
-/* The future is at `index`, and its slot is idle. */
+/* The future is at `index`. */
 static void give_slot_back(lua_State *L, int index, future *self) {
     spares *idle = lua_touserdata(L, SPARE_SLOTS);
     slot *freed = self->slot;
@@ -129,34 +128,29 @@ static void give_slot_back(lua_State *L, int index, future *self) {
 
 /* ---- Futures ---- */
 
-/* What there is to wait for: the ticket while the task waits for room, and NULL once the results are read. */
-static cistern_future *awaited(lua_State *L, const future *self) {
-    if (!self->slot)
+/* What there is to wait for: the admission while the task waits for room, and NULL once the results are read.
+ */
+static cistern_future *awaited_by(lua_State *L, const future *self) {
+    const slot *owner = self->slot;
+    if (!owner)
         return NULL;
-    luaL_argcheck(L, self->slot->future, 1, "the future was collected");
-    return self->slot->ticket ? self->slot->ticket : self->slot->future;
+    luaL_argcheck(L, owner->future, 1, "the future was collected");
+    return owner->admission ? owner->admission : owner->future;
 }
 
 static cistern_future *check_awaited(lua_State *L) {
-    return awaited(L, check_self(L, FUTURE_TYPE, FUTURE));
+    return awaited_by(L, check_self(L, FUTURE_TYPE, FUTURE));
 }
 
 static int future_done(lua_State *L) {
-    const future *self = check_self(L, FUTURE_TYPE, FUTURE);
-    const cistern_future *pending = awaited(L, self);
-    /* Another processor wrote these last. Asking for all at once makes the misses overlap. */
-    for (int offset = 0; pending && offset < 192; offset += 64) {
-        __builtin_prefetch((const char *)pending + offset, 1);
-        if (self->slot->sent)
-            __builtin_prefetch((const char *)self->slot->sent + offset, 1);
-    }
-    lua_pushboolean(L, !pending || cistern_future_done(pending));
+    const cistern_future *awaited = check_awaited(L);
+    lua_pushboolean(L, !awaited || cistern_future_done(awaited));
     return 1;
 }
 
 static int future_cancel(lua_State *L) {
-    cistern_future *pending = check_awaited(L);
-    lua_pushboolean(L, pending && cistern_future_cancel(pending));
+    cistern_future *awaited = check_awaited(L);
+    lua_pushboolean(L, awaited && cistern_future_cancel(awaited));
     return 1;
 }
 
@@ -170,21 +164,19 @@ static int push_failure(lua_State *L, const csl_task *task, cistern_error *error
 
 static int future_result(lua_State *L) {
     future *self = check_self(L, FUTURE_TYPE, FUTURE);
-    cistern_future *ended = awaited(L, self);
+    cistern_future *ended = awaited_by(L, self);
     if (ended) {
-        csl_task *task = cistern_future_argument(ended);
+        const csl_task *task = cistern_future_argument(ended);
         cistern_error *error = NULL;
         if (!cistern_future_wait(ended, 0, &error))
             return push_failure(L, task, error);
         if (!task)
             return 0;
         const csl_parcel *results = &task->parcel;
-        if (results->data != results->small || results->pools || results->has_repeats ||
-            !cs_future_reclaim(ended))
+        if (results->data != results->small || results->pools || results->has_repeats)
             return csl_parcel_push(L, results);
         self->count = (uint8_t)results->count;
         memcpy(self->results, results->small, sizeof self->results);
-        *self->slot = (slot){.task = task, .storage = ended};
         give_slot_back(L, 1, self);
     }
     return csl_parcel_push(L, &(csl_parcel){.data = self->results, .count = self->count});
@@ -196,29 +188,29 @@ static void raise_signal(void *signal) {
 }
 
 static int future_watch(lua_State *L) {
-    cistern_future *pending = check_awaited(L);
+    cistern_future *awaited = check_awaited(L);
     cistern_signal *signal = cistern_signal_ref(csl_check_signal(L, 2));
     cistern_error *error = NULL;
-    if (!pending)
+    if (!awaited)
         raise_signal(signal);
-    else if (!cistern_future_watch(pending, raise_signal, signal, &error))
+    else if (!cistern_future_watch(awaited, raise_signal, signal, &error))
         cistern_signal_unref(signal);
     return csl_push_outcome(L, error);
 }
 
 static int future_unwatch(lua_State *L) {
-    cistern_future *pending = check_awaited(L);
+    cistern_future *awaited = check_awaited(L);
     cistern_signal *signal = csl_check_signal(L, 2);
-    if (pending && cistern_future_unwatch(pending, raise_signal, signal))
+    if (awaited && cistern_future_unwatch(awaited, raise_signal, signal))
         cistern_signal_unref(signal);
     return 0;
 }
 
-static int future_settle(lua_State *L) {
+static int future_end_offer(lua_State *L) {
     future *self = check_self(L, FUTURE_TYPE, FUTURE);
-    luaL_argcheck(L, self->slot && self->slot->ticket, 1, "the task is not waiting for room");
+    luaL_argcheck(L, self->slot && self->slot->admission, 1, "the task is not waiting for room");
     cistern_error *error = NULL;
-    settle(self->slot, &error);
+    end_offer(self->slot, &error);
     return csl_push_outcome(L, error);
 }
 
@@ -231,21 +223,15 @@ static csl_handle *check_handle(lua_State *L) {
 }
 
 /* The module's name and the function's are at 3 and 4. */
-static csl_task *prepare_task(lua_State *L, slot *owner, csl_host *host) {
+static csl_task *new_task(lua_State *L, csl_host *host) {
     size_t module_length, name_length;
     const char *module = lua_tolstring(L, 3, &module_length), *name = lua_tolstring(L, 4, &name_length);
     size_t key_length = module_length + 1 + name_length;
-    /* Memory that a task has used is large enough for the usual key, and its parcel owns nothing. */
-    if (!owner->task || key_length >= USUAL_KEY_SIZE) {
-        free(owner->task);
-        owner->task =
-            malloc(sizeof(csl_task) + (key_length < USUAL_KEY_SIZE ? USUAL_KEY_SIZE : key_length + 1));
-    }
-    csl_task *task = owner->task;
+    csl_task *task = malloc(sizeof *task + key_length + 1);
     if (!task)
         return NULL;
     *task = (csl_task){.host = host,
-                       .paths = atomic_load_explicit(&host->paths, memory_order_relaxed),
+                       .paths = atomic_load(&host->paths),
                        .name_at = (uint32_t)module_length + 1,
                        .key_length = (uint32_t)key_length};
     memcpy(task->key, module, module_length + 1);
@@ -279,23 +265,20 @@ static int submit(lua_State *L) {
     future *self = push_future(L);
     lua_replace(L, 2);
     slot *owner = self->slot;
-    csl_task *task = request.argument = prepare_task(L, owner, host);
+    csl_task *task = request.argument = owner->task = new_task(L, host);
     if (!task)
         return csl_push_failure(L, cs_error_memory());
-    owner->sent = task;
     task->repeats = request.every > 0 || request.delay > 0;
     cistern_error *error = NULL;
-    if (csl_parcel_pack(L, 5, &task->parcel, "argument", &error)) {
-        owner->future = cs_workers_offer(handle->workers, &request, owner->storage, &owner->ticket, &error);
-        owner->storage = NULL;
-    }
+    if (csl_parcel_pack(L, 5, &task->parcel, "argument", &error))
+        owner->future = cistern_workers_offer(handle->workers, &request, &owner->admission, &error);
     if (!owner->future) {
         csl_parcel_clear(&task->parcel);
         give_slot_back(L, 2, self);
         return csl_push_failure(L, error);
     }
     lua_settop(L, 2);
-    if (!owner->ticket) {
+    if (!owner->admission) {
         owner->task = NULL;
         return 1;
     }
@@ -315,12 +298,17 @@ static int ended(lua_State *L) {
 
 /* Adds `core.future`: these functions, and in `methods` the table that Lua fills for futures to inherit. */
 void csl_open_futures(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"submit", submit},          {"ended", ended},          {"done", future_done},
-        {"cancel", future_cancel},   {"result", future_result}, {"watch", future_watch},
-        {"unwatch", future_unwatch}, {"settle", future_settle}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"submit", submit},
+                                         {"ended", ended},
+                                         {"done", future_done},
+                                         {"cancel", future_cancel},
+                                         {"result", future_result},
+                                         {"watch", future_watch},
+                                         {"unwatch", future_unwatch},
+                                         {"end_offer", future_end_offer},
+                                         {NULL, NULL}};
     static const luaL_Reg none[] = {{NULL, NULL}};
-    csl_define_type(L, SLOT, NULL, slot_collect);
+    csl_define_type(L, SLOT, NULL, collect_slot);
     csl_define_type(L, FUTURE, none, NULL);
     lua_newtable(L);
     luaL_getmetatable(L, FUTURE);

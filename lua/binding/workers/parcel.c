@@ -195,10 +195,6 @@ static bool pack_fields(packer *self, int index, table_head head) {
 
 static bool pack_plain_table(packer *self, int index, uint32_t marker) {
     lua_State *L = self->L;
-    if (lua_isnil(L, self->seen)) {
-        lua_createtable(L, 0, 1);
-        lua_replace(L, self->seen);
-    }
     lua_pushvalue(L, index);
     lua_rawget(L, self->seen);
     int number = (int)lua_tointeger(L, -1);
@@ -238,6 +234,12 @@ static bool pack_table(packer *self, int index) {
     if (self->depth >= MAX_DEPTH)
         return refuse(self, CISTERN_INVALID, lua_pushfstring(L, "is nested more than %d deep", MAX_DEPTH));
     luaL_checkstack(L, SLOTS_PER_LEVEL, "nested tables");
+    if (lua_isnil(L, self->seen)) {
+        lua_createtable(L, 0, 1);
+        lua_replace(L, self->seen);
+        lua_getfield(L, LUA_REGISTRYINDEX, CSL_JSON_MEMORY);
+        lua_replace(L, self->memory);
+    }
     if (!lua_getmetatable(L, index))
         return pack_with_memo(self, index, 0);
 
@@ -310,8 +312,7 @@ static void describe_path(const packer *self, char *text, size_t size) {
 bool csl_parcel_pack(lua_State *L, int first, csl_parcel *values, const char *noun, cistern_error **error) {
     int last = lua_gettop(L);
     luaL_checkstack(L, SLOTS_PER_LEVEL, "too many values");
-    lua_pushnil(L);
-    lua_getfield(L, LUA_REGISTRYINDEX, CSL_JSON_MEMORY);
+    lua_settop(L, last + 2);
     packer self = {.L = L, .out = values, .seen = last + 1, .memory = last + 2};
     values->data = values->small;
     values->capacity = sizeof values->small;

@@ -21,7 +21,7 @@
 ---@field result fun(future: cistern.Future): ...
 ---@field watch fun(future: cistern.Future, signal: cistern.core.Signal): true?, string?, string?, table?
 ---@field unwatch fun(future: cistern.Future, signal: cistern.core.Signal)
----@field settle fun(future: cistern.Future): true?, string?, string?, table? ends its wait for room
+---@field end_offer fun(future: cistern.Future): true?, string?, string?, table? ends its wait for room
 
 ---@class cistern.core
 ---@field workers fun(name: string, settings: table, path: string, cpath: string, max_memory: string, init: string?): cistern.core.Workers?, string?, string?, table?

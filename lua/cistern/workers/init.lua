@@ -91,7 +91,7 @@ end
 
 local function wait_for_room(self, future)
   local _, message, code, details = futures.await({ future }, self.settings.submit_timeout)
-  local admitted, refusal, refusal_code, refusal_details = core.future.settle(future)
+  local admitted, refusal, refusal_code, refusal_details = core.future.end_offer(future)
   if admitted then
     return future
   elseif code and code ~= "pending" then
