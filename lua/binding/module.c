@@ -1,5 +1,5 @@
 /* The module `cistern.core`: its parts, and the few functions that belong to none. */
-#include "binding/exit.h"
+#include "binding/pools/exit.h"
 
 static int now(lua_State *L) {
     lua_pushnumber(L, cistern_now());

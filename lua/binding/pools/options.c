@@ -1,5 +1,5 @@
 /* Sets of options, filled from Lua values. The core's table decides what is valid. */
-#include "binding/options.h"
+#include "binding/pools/options.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* A handle is listed by whichever thread runs its Lua state. */
-#include "binding/exit.h"
+#include "binding/pools/exit.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
 /* No API gives this, so it reads ngx_http_lua_co_ctx_t, as of lua-nginx-module 0.10.20 to 0.10.32. The start
  * of that is fixed. The flags lie after fields that vary with the build, and are looked for. */
-#include "binding/coroutines.h"
+#include "binding/nginx/coroutines.h"
 
 #include <dlfcn.h>
 

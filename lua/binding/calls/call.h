@@ -4,7 +4,7 @@
 #define CSL_CALLS_H
 
 #include "base/list.h"
-#include "binding/coroutines.h"
+#include "binding/nginx/coroutines.h"
 
 #define CSL_CALL "cistern.call"
 #define CSL_LEASE "cistern.lease"

@@ -1,7 +1,7 @@
 /* Which leases are stuck behind a call, because the coroutine that would go on with them is the one that
  * waits. deadlocks.lua decides when to look, and asks the server about locks. */
 #include "base/error.h"
-#include "binding/calls.h"
+#include "binding/calls/call.h"
 
 /* A lease that no function is bound to may have been handed to another coroutine, which has yet to use it. */
 #define BENEFIT_OF_DOUBT 1.0

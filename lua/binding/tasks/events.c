@@ -4,7 +4,7 @@
 
 #include "base/process.h"
 #include "base/text.h"
-#include "binding/workers/host.h"
+#include "binding/tasks/host.h"
 
 enum {
     MAX_EVENTS = 4096,

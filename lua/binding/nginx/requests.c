@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "base/process.h"
-#include "binding/calls.h"
+#include "binding/calls/call.h"
 
 #define PATROL_INTERVAL 0.05
 enum {

@@ -1,12 +1,12 @@
 /* What a worker pool needs in order to run Lua tasks. The pool owns it, so it outlives the state that made
  * the pool for as long as a thread is left. */
-#ifndef CSL_WORKERS_HOST_H
-#define CSL_WORKERS_HOST_H
+#ifndef CSL_TASKS_HOST_H
+#define CSL_TASKS_HOST_H
 
 #include <stdatomic.h>
 
 #include "base/list.h"
-#include "binding/workers/parcel.h"
+#include "binding/tasks/parcel.h"
 
 /* A submitter's package.path and package.cpath. Constant, and kept until the host is freed. */
 typedef struct csl_paths {

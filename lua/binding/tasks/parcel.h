@@ -1,6 +1,6 @@
 /* Lua values as bytes, on their way from one state to another in the same process. */
-#ifndef CSL_WORKERS_PARCEL_H
-#define CSL_WORKERS_PARCEL_H
+#ifndef CSL_TASKS_PARCEL_H
+#define CSL_TASKS_PARCEL_H
 
 #include "binding/binding.h"
 

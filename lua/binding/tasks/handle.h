@@ -1,6 +1,6 @@
 /* Worker pools in the module `cistern.core`. Lua's objects keep the handle in the field `handle`. */
-#ifndef CSL_WORKERS_HANDLE_H
-#define CSL_WORKERS_HANDLE_H
+#ifndef CSL_TASKS_HANDLE_H
+#define CSL_TASKS_HANDLE_H
 
 #include "binding/binding.h"
 

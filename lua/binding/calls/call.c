@@ -1,11 +1,11 @@
 /* Starting calls, and collecting what they produced. Waiting is the Lua layer's: C never yields. */
-#include "binding/calls.h"
+#include "binding/calls/call.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #include "base/error.h"
-#include "binding/values.h"
+#include "binding/values/values.h"
 
 #define STATE "cistern.state"
 #define SPARES "cistern.spare_calls"

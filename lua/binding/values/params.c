@@ -1,7 +1,7 @@
 /* Lua values as parameters. Plain values are written here; arrays and JSON by a function of the Lua layer. */
 #include <string.h>
 
-#include "binding/values.h"
+#include "binding/values/values.h"
 
 #define BYTEA "cistern.bytea"
 #define TYPED "cistern.typed"     /* { text, OID } */

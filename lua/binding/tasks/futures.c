@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "binding/workers/host.h"
+#include "binding/tasks/host.h"
 
 #define FUTURE "cistern.future"
 #define SLOT "cistern.slot"

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "binding/calls.h"
+#include "binding/calls/call.h"
 
 #define LISTENER "cistern.listener"
 

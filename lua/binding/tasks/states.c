@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "binding/workers/host.h"
+#include "binding/tasks/host.h"
 
 /* What stays at the bottom of a state's stack. */
 enum {

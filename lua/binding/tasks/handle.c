@@ -1,13 +1,13 @@
 /* A worker pool as a userdata. lua/cistern/workers checks the options and does the waiting. */
-#include "binding/workers/handle.h"
+#include "binding/tasks/handle.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/value.h"
-#include "binding/exit.h"
-#include "binding/workers/host.h"
+#include "binding/pools/exit.h"
+#include "binding/tasks/host.h"
 
 /* How long a closing Lua state lets its tasks finish, and then how long it lets them stop. */
 #define EXIT_GRACE 1.0

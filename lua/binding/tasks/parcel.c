@@ -1,6 +1,6 @@
 /* Each value is a tag and what the tag calls for. Tables are numbered as they are met, so that one which
  * occurs twice is copied once: the copy has the same shape, and costs no more than the original. */
-#include "binding/workers/parcel.h"
+#include "binding/tasks/parcel.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
-#include "binding/values.h"
+#include "binding/values/values.h"
 
 enum {
     MAX_DEPTH = 200,

@@ -1,6 +1,6 @@
 /* Leases as Lua holds them. */
 #include "base/error.h"
-#include "binding/calls.h"
+#include "binding/calls/call.h"
 
 #define DROPPED "the function that had it never returned: its coroutine was ended or dropped"
 /* A rollback takes a round trip. One that takes much longer must not hold up a request. */

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "binding/values.h"
+#include "binding/values/values.h"
 
 enum {
     MAX_COLUMNS = 1664,        /* PostgreSQL's own limit */

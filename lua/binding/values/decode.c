@@ -1,7 +1,7 @@
 /* One value, from the server's text. */
 #include <string.h>
 
-#include "binding/values.h"
+#include "binding/values/values.h"
 
 enum {
     MAX_DIMENSIONS = 6, /* PostgreSQL's own limit */

@@ -15,7 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "binding/values.h"
+#include "binding/values/values.h"
 
 enum {
     EXACT_DIGITS = 15, /* a double holds any number of this many */

@@ -1,8 +1,8 @@
 /* Pool handles, and the functions that change a pool without waiting. */
 #include <string.h>
 
-#include "binding/exit.h"
-#include "binding/options.h"
+#include "binding/pools/exit.h"
+#include "binding/pools/options.h"
 
 static int collect(lua_State *L) {
     csl_pool_handle *handle = lua_touserdata(L, 1);

@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
-#include "binding/calls.h"
+#include "binding/calls/call.h"
 
 enum {
     READ_EVENT = EPOLLIN | EPOLLRDHUP /* NGX_READ_EVENT on Linux */

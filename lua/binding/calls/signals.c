@@ -1,5 +1,5 @@
 /* Signals as Lua holds them, and the calls that wait for one. */
-#include "binding/calls.h"
+#include "binding/calls/call.h"
 
 #define SIGNAL "cistern.signal"
 
