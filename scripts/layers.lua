@@ -20,7 +20,14 @@ core/cistern        engine budget
 lua/common
 lua/sandbox         common
 lua/simulator       options metrics pool share common sandbox
-lua/binding         common sandbox
+lua/binding *       common
+lua/binding/values  common
+lua/binding/pools   common
+lua/binding/nginx   common
+lua/binding/calls   common values nginx
+lua/binding/loops   common nginx calls
+lua/binding/tasks   common values pools calls
+lua/binding/policy  common sandbox tasks
 
 lua/cistern/core *
 lua/cistern/base *

@@ -1,6 +1,22 @@
 /* Helpers that every part of the binding uses. */
 #include "binding/binding.h"
 
+#include <pthread.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+void csl_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+void csl_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void keep_lock_over_forks(void) {
+    cistern_hold_over_forks(csl_lock, csl_unlock);
+}
+
 void csl_push_weak_table(lua_State *L, const char *name, const char *mode) {
     lua_getfield(L, LUA_REGISTRYINDEX, name);
     if (!lua_isnil(L, -1))
@@ -20,20 +36,16 @@ void csl_require(lua_State *L, const char *name) {
     lua_call(L, 1, 1);
 }
 
-void csl_set_histogram(lua_State *L, const char *name, const cistern_histogram *histogram) {
-    lua_createtable(L, 0, 5);
-    csl_set_integer(L, "count", (int64_t)histogram->count);
-    csl_set_number(L, "sum", histogram->sum);
-    csl_set_number(L, "p50", cistern_histogram_quantile(histogram, 0.5));
-    csl_set_number(L, "p99", cistern_histogram_quantile(histogram, 0.99));
-    int used = CISTERN_BUCKETS;
-    while (used > 0 && histogram->buckets[used - 1] == 0)
-        used--;
-    lua_createtable(L, used, 0);
-    for (int i = 0; i < used; i++) {
-        lua_pushinteger(L, (lua_Integer)histogram->buckets[i]);
-        lua_rawseti(L, -2, i + 1);
-    }
-    lua_setfield(L, -2, "buckets");
-    lua_setfield(L, -2, name);
+double csl_get_number(lua_State *L, int index, const char *name) {
+    lua_getfield(L, index, name);
+    double number = lua_tonumber(L, -1);
+    lua_pop(L, 1);
+    return number;
+}
+
+bool csl_get_boolean(lua_State *L, int index, const char *name) {
+    lua_getfield(L, index, name);
+    bool value = lua_toboolean(L, -1);
+    lua_pop(L, 1);
+    return value;
 }

@@ -13,31 +13,35 @@
 void csl_push_weak_table(lua_State *L, const char *name, const char *mode);
 /* Pushes a module. */
 void csl_require(lua_State *L, const char *name);
+/* A field of the table at `index`; 0 or false if it is absent. */
+double csl_get_number(lua_State *L, int index, const char *name);
+bool csl_get_boolean(lua_State *L, int index, const char *name);
 
-/* Sets a field to `{ count, sum, p50, p99, buckets }`. The list of buckets ends at the last that is not
- * empty. */
-void csl_set_histogram(lua_State *L, const char *name, const cistern_histogram *histogram);
-
-/* Pushes a new handle to the pool, with a reference of its own. */
-void csl_push_pool(lua_State *L, cistern_pool *pool);
-
-/* A signal is a userdata with the methods raise, lower and call. `loops.wait_signal` waits for one. */
-cistern_signal *csl_check_signal(lua_State *L, int index);
-
-/* Releases, as leaked, every lease that this state still holds. */
-void csl_release_leases(lua_State *L);
+/* The one lock for what a process's Lua states share. No other is taken under it, and a fork holds it. */
+void csl_lock(void);
+void csl_unlock(void);
 
 /* Each part adds its functions to the module's table, which is on top of the stack. */
 void csl_open_options(lua_State *L);
-void csl_open_pool(lua_State *L);
+void csl_open_handle(lua_State *L);
+void csl_open_control(lua_State *L);
 void csl_open_inspect(lua_State *L);
-void csl_open_calls(lua_State *L);
+void csl_open_events(lua_State *L);
+void csl_open_params(lua_State *L);
+void csl_open_json(lua_State *L);
+void csl_open_rows(lua_State *L);
+void csl_open_sql(lua_State *L);
+void csl_open_call(lua_State *L);
+void csl_open_lease(lua_State *L);
+void csl_open_deadlocks(lua_State *L);
+void csl_open_start(lua_State *L);
+void csl_open_outcomes(lua_State *L);
 void csl_open_signals(lua_State *L);
 void csl_open_listen(lua_State *L);
+void csl_open_waiting(lua_State *L);
 void csl_open_nginx(lua_State *L);
-void csl_open_values(lua_State *L);
-void csl_open_sql(lua_State *L);
 void csl_open_workers(lua_State *L);
+void csl_open_futures(lua_State *L);
 void csl_open_policy(lua_State *L);
 
 #endif

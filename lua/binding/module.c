@@ -1,14 +1,9 @@
 /* The module `cistern.core`: its parts, and the few functions that belong to none. */
-#include "binding/pools/exit.h"
+#include "binding/binding.h"
 
 static int now(lua_State *L) {
     lua_pushnumber(L, cistern_now());
     return 1;
-}
-
-static int defer_threads(lua_State *L) {
-    cistern_defer_threads(lua_toboolean(L, 1));
-    return 0;
 }
 
 static int can_yield(lua_State *L) {
@@ -27,23 +22,34 @@ static int protect(lua_State *L) {
 
 CISTERN_API int luaopen_cistern_core(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"now", now}, {"defer_threads", defer_threads}, {"can_yield", can_yield}, {"protect", protect},
+        {"now", now},
+        {"can_yield", can_yield},
+        {"protect", protect},
         {NULL, NULL},
     };
     lua_newtable(L);
     luaL_setfuncs(L, functions, 0);
     csl_set_string(L, "version", CISTERN_VERSION);
     csl_open_options(L);
-    csl_open_pool(L);
+    csl_open_handle(L);
+    csl_open_control(L);
     csl_open_inspect(L);
-    csl_open_calls(L);
+    csl_open_events(L);
+    csl_open_params(L);
+    csl_open_json(L);
+    csl_open_rows(L);
+    csl_open_sql(L);
+    csl_open_call(L);
+    csl_open_lease(L);
+    csl_open_deadlocks(L);
+    csl_open_start(L);
+    csl_open_outcomes(L);
     csl_open_signals(L);
     csl_open_listen(L);
+    csl_open_waiting(L);
     csl_open_nginx(L);
-    csl_open_exit(L);
-    csl_open_values(L);
-    csl_open_sql(L);
     csl_open_workers(L);
+    csl_open_futures(L);
     csl_open_policy(L);
     return 1;
 }

@@ -1,7 +1,7 @@
 /* The policy functions of `cistern.core`: scripts that can be tried on samples, and a pool's runner. */
 #include "base/time.h"
 #include "binding/binding.h"
-#include "binding/tasks/handle.h"
+#include "binding/tasks/workers.h"
 #include "sandbox/runner/runner.h"
 
 #define SCRIPT "cistern.script"

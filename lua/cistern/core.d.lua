@@ -12,7 +12,7 @@
 ---@field get fun(self: cistern.core.Options, name: string): string?
 
 ---@class cistern.core.Events
----@field select fun(self: cistern.core.Events, mask: number)
+---@field select fun(self: cistern.core.Events, event: string, wanted: boolean)
 ---@field next fun(self: cistern.core.Events): string?, table?
 
 ---A policy in its sandbox. `try` gives the decision or false and the lines it logged, or nil and a message.
@@ -32,6 +32,9 @@
 ---@field take fun(self: cistern.core.Listener): cistern.Notification?, string?, string?, table?
 ---@field close fun(self: cistern.core.Listener)
 
+---The fields of cistern_view. `settings` lists names and values in turn.
+---@alias cistern.core.View table<"client"|"acquire_timeout"|"query_timeout"|"max_hold"|"no_cache"|"internal"|"past_max"|"settings", any>
+
 ---@alias cistern.core.Start fun(...): userdata?, string?, string?, table?
 ---@alias cistern.core.Change fun(handle: userdata, ...): true?, string?, string?, table?
 
@@ -49,7 +52,6 @@
 ---@field event_names string[]
 ---@field bucket_bounds number[]
 ---@field now fun(): number
----@field defer_threads fun(defer: boolean)
 ---@field can_yield fun(): boolean
 ---@field protect fun(fn: function, ...): boolean, any
 ---@field nearest fun(name: string, names: string[]): string
@@ -71,6 +73,7 @@
 ---@field statements fun(handle: userdata): table[]
 ---@field subscribe fun(handle: userdata): cistern.core.Events
 ---@field emit_action fun(handle: userdata, action: string, summary: string, scope: string, by: string, reason: string)
+---@field view fun(fields: cistern.core.View): cistern.core.View the same table, ready for calls
 ---@field send fun(...): any, any, string?, table? the call; or false and the suspects among its parameters
 ---@field acquire cistern.core.Start
 ---@field ready cistern.core.Start
@@ -91,7 +94,6 @@
 ---@field endings fun(lease: userdata): integer?, integer? how many calls may have committed, and rolled back
 ---@field bind fun(lease: userdata, bound: boolean) to the running coroutine, or to none
 ---@field take_back fun(lease: userdata)
----@field next_undoing fun(): userdata?
 ---@field may_hold_more fun(call: userdata): boolean
 ---@field find_stuck fun(call: userdata, blocks: boolean?, waited: number): boolean
 ---@field is_deadlocked fun(call: userdata): boolean
@@ -99,23 +101,20 @@
 ---@field break_deadlock fun(call: userdata, blocker?: integer): integer?
 ---@field call_undone cistern.core.Start
 ---@field set_alarm fun(call: userdata, seconds?: number): boolean
----@field wait_is_over fun(call: userdata): boolean
 ---@field keep fun(lease: userdata)
 ---@field type_base fun(call: userdata): integer?
 ---@field done fun(call: userdata): boolean
 ---@field block fun(call: userdata)
----@field enlist fun(call: userdata): integer?
+---@field new_ticket fun(call: userdata): integer?
 ---@field next_ready fun(): integer?
 ---@field loop_fd fun(): integer?, string?, string?, table?
 ---@field loop_run fun()
----@field nginx_symbols fun(): true?, string?, string?, table?
----@field nginx_attach fun(): true?, string?, string?, table?
+---@field nginx_enter fun(master: boolean): true?, string?, string?, table?
 ---@field nginx_learn_coroutines fun(fresh: thread): boolean
 ---@field nginx_learn_requests fun()
----@field nginx_is_foreign fun(): boolean
----@field nginx_add_waker fun(semaphore: any): integer, userdata
----@field nginx_park fun(call: userdata): integer?
----@field claim_drain fun(): boolean
+---@field nginx_obstacle fun(): userdata|false|nil a call to wait for; false if this coroutine cannot wait
+---@field nginx_semaphore_for fun(call: userdata): table?
+---@field nginx_claim_drain fun(): boolean
 ---@field param_text fun(value: any): string?, string?
 ---@field set_encoder fun(encode: fun(value: table): table?, string?)
 ---@field decode fun(plan: any, text: string): any, string?

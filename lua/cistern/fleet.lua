@@ -10,7 +10,6 @@ local throw, try = exceptions.throw, exceptions.try
 
 local fleet = {}
 
-local INTERNAL = 4 -- its place in a view, as the binding reads one
 local LONGEST_OVERRIDE = 366 * 86400
 
 local OVERRIDE = [[
@@ -35,7 +34,8 @@ local function ask(pool, sql, ...)
     return fail("invalid", "pool '%s' has no budget", pool.name)
   end
   local view = assert(pool.pool:with { acquire_timeout = 5, query_timeout = 5 })
-  view.view[INTERNAL] = true
+  view.view.internal = true
+  core.view(view.view)
   return view:query(sql, name, ...)
 end
 

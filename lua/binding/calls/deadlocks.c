@@ -1,21 +1,21 @@
 /* Which leases are stuck behind a call, because the coroutine that would go on with them is the one that
  * waits. deadlocks.lua decides when to look, and asks the server about locks. */
 #include "base/error.h"
-#include "binding/calls/call.h"
+#include "binding/calls/calls.h"
 
 /* A lease that no function is bound to may have been handed to another coroutine, which has yet to use it. */
-#define BENEFIT_OF_DOUBT 1.0
-
-static csl_call *check_call(lua_State *L) {
-    return luaL_checkudata(L, 1, CSL_CALL);
-}
+#define HANDOVER_TIME 1.0
 
 static csl_lease *lease_at(cs_link *link) {
     return CS_CONTAINER(link, csl_lease, link);
 }
 
-static csl_lease *stuck_at(cs_link *link) {
-    return CS_CONTAINER(link, csl_lease, stuck);
+static size_t count_leases(lua_State *L) {
+    size_t count = 0;
+    CS_EACH(link, &csl_state_of(L)->leases) {
+        count++;
+    }
+    return count;
 }
 
 /* One that has been timed out is about to let its caller go on. */
@@ -25,7 +25,7 @@ static bool is_pending(const csl_call *call) {
 
 /* Whether the caller may hold a lease besides the one that the call runs on. Most calls stop here. */
 static int may_hold_more(lua_State *L) {
-    const csl_call *call = check_call(L);
+    const csl_call *call = csl_check_call(L);
     const cs_link *leases = &csl_state_of(L)->leases;
     bool more = !cs_list_empty(leases) && (!call->lease || leases->next != leases->prev);
     const csl_scope *scope = more ? csl_scope_of(L) : NULL;
@@ -37,44 +37,45 @@ static int may_hold_more(lua_State *L) {
 
 /* A lease that was lent to a helper goes back to the coroutine that took it, which may also use it meanwhile.
  */
-static csl_kinship kinship_in_nginx(lua_State *L, const csl_lease *lease, const csl_coroutine *waiter) {
-    bool below = csl_is_in_subrequest_of(L, &lease->held);
-    csl_kinship of_user = csl_kinship_of(lease->user, waiter, below);
+static csl_relation relation_in_nginx(lua_State *L, const csl_lease *lease, const csl_coroutine *waiter) {
+    bool below = csl_is_in_subrequest_of(L, &lease->resource);
+    csl_relation of_user = csl_relation_of(lease->user, waiter, below);
     if (lease->bound || !lease->taker || lease->taker == lease->user)
         return of_user;
-    csl_kinship of_taker = csl_kinship_of(lease->taker, waiter, below);
+    csl_relation of_taker = csl_relation_of(lease->taker, waiter, below);
     if (csl_thread_has_ended(lease->user))
         return of_taker;
     return of_taker == CSL_APART ? CSL_APART : of_user;
 }
 
-static csl_kinship kinship_of(lua_State *L, const csl_call *call, const csl_lease *lease, bool blocks) {
-    if (lease == call->lease || !lease->user || lease->held.scope != csl_scope_of(L))
+static csl_relation relation_of(lua_State *L, const csl_call *call, const csl_lease *lease, bool blocks) {
+    if (lease == call->lease || !lease->user || lease->resource.scope != csl_scope_of(L))
         return CSL_APART;
-    if (!lease->held.scope)
+    if (!lease->resource.scope)
         return blocks || (lease->user == L && (lease->bound || lease->taker == L)) ? CSL_SAME_THREAD
                                                                                    : CSL_APART;
-    return csl_coroutine_of(L) ? kinship_in_nginx(L, lease, csl_coroutine_of(L)) : CSL_APART;
+    return csl_coroutine_of(L) ? relation_in_nginx(L, lease, csl_coroutine_of(L)) : CSL_APART;
 }
 
 static bool is_certain(const csl_lease *lease) {
-    return lease->kinship == CSL_ENDED_HANDLER || (lease->bound && lease->kinship == CSL_SAME_THREAD);
+    return lease->relation == CSL_ENDED_HANDLER || (lease->bound && lease->relation == CSL_SAME_THREAD);
 }
 
 /* (call, whether its wait blocks the thread, how long it has waited). True if any is stuck behind it. */
 static int find_stuck(lua_State *L) {
-    csl_call *call = check_call(L);
+    csl_call *call = csl_check_call(L);
     while (cs_list_pop_front(&call->stuck))
         continue;
     CS_EACH(link, &csl_state_of(L)->leases) {
         csl_lease *lease = lease_at(link);
-        csl_kinship kinship = is_pending(call) ? kinship_of(L, call, lease, lua_toboolean(L, 2)) : CSL_APART;
-        if (kinship == CSL_APART || !cs_list_empty(&lease->stuck))
+        csl_relation relation =
+            is_pending(call) ? relation_of(L, call, lease, lua_toboolean(L, 2)) : CSL_APART;
+        if (relation == CSL_APART || !cs_list_empty(&lease->stuck))
             continue;
-        lease->kinship = kinship;
+        lease->relation = relation;
         lease->awaited = call;
         lease->blocked = lua_toboolean(L, 2);
-        if (is_certain(lease) || lua_tonumber(L, 3) >= BENEFIT_OF_DOUBT)
+        if (is_certain(lease) || lua_tonumber(L, 3) >= HANDOVER_TIME)
             cs_list_push_back(&call->stuck, &lease->stuck);
     }
     lua_pushboolean(L, !cs_list_empty(&call->stuck));
@@ -87,23 +88,20 @@ static bool keeps_queue_waiting(const csl_lease *lease) {
     if (cs_list_empty(&lease->stuck) || !is_pending(lease->awaited))
         return false;
     cistern_conn_status status = cistern_conn_state(lease->conn);
-    return lease->bound || lease->kinship == CSL_ENDED_HANDLER ||
+    return lease->bound || lease->relation == CSL_ENDED_HANDLER ||
            (status == CISTERN_CONN_BUSY && !lease->call) || (lease->blocked && status != CISTERN_CONN_IDLE);
 }
 
 /* One with no transaction may be a leader's, whose lock must not go unnoticed. */
 static bool may_take_back(const csl_lease *lease, bool for_lock) {
-    return lease->kinship >= CSL_ENDED_THREAD &&
+    return lease->relation >= CSL_ENDED_THREAD &&
            (cistern_conn_state(lease->conn) != CISTERN_CONN_IDLE ||
             !(for_lock || cistern_conn_shows_session_state(lease->conn)));
 }
 
 static int is_deadlocked(lua_State *L) {
-    const csl_call *call = check_call(L);
-    size_t room = 0, count = 0;
-    CS_EACH(link, &csl_state_of(L)->leases) {
-        room++;
-    }
+    const csl_call *call = csl_check_call(L);
+    size_t room = count_leases(L), count = 0;
     cistern_wait *waits = lua_newuserdata(L, room * sizeof *waits);
     bool holds_one = false;
     CS_EACH(link, &csl_state_of(L)->leases) {
@@ -120,11 +118,8 @@ static int is_deadlocked(lua_State *L) {
 /* The backend that runs the call, and a list of pairs: a stuck lease's backend, and that of the call that it
  * is stuck behind. Nothing if the first is not known. */
 static int list_backends(lua_State *L) {
-    const csl_call *call = check_call(L);
-    int room = 0, count = 0;
-    CS_EACH(link, &csl_state_of(L)->leases) {
-        room += 2;
-    }
+    const csl_call *call = csl_check_call(L);
+    int room = 2 * (int)count_leases(L), count = 0;
     /* The table has its room first, since an allocation can collect a lease. */
     lua_createtable(L, room, 0);
     cistern_backend own = is_pending(call) ? cistern_call_backend(call->call) : (cistern_backend){0};
@@ -155,14 +150,14 @@ static const char *place_of(const csl_lease *lease) {
 /* (call, the backend whose lock it waits for, or nil for the queue). If the lease's holder has ended, that is
  * rolled back. Otherwise the call fails, and for a statement this gives its connection's id. */
 static int break_deadlock(lua_State *L) {
-    csl_call *call = check_call(L);
+    csl_call *call = csl_check_call(L);
     int pid = (int)lua_tointeger(L, 2);
     csl_lease *cause = NULL;
     CS_EACH(link, &call->stuck) {
-        csl_lease *lease = stuck_at(link);
+        csl_lease *lease = CS_CONTAINER(link, csl_lease, stuck);
         bool fits = pid ? cistern_conn_backend(lease->conn).pid == pid
                         : lease->pool == call->pool && keeps_queue_waiting(lease);
-        cause = fits && (!cause || lease->kinship > cause->kinship) ? lease : cause;
+        cause = fits && (!cause || lease->relation > cause->relation) ? lease : cause;
     }
     if (!cause || !is_pending(call))
         return 0;
@@ -181,15 +176,6 @@ static int break_deadlock(lua_State *L) {
     cistern_call_time_out(call->call);
     lua_pushinteger(L, (lua_Integer)cistern_call_backend(call->call).id);
     return pid != 0;
-}
-
-/* (pool, a connection's id, timeout) */
-static int call_undone(lua_State *L) {
-    cistern_pool *pool = csl_check_pool(L, 1);
-    csl_call *call = csl_new_call(L);
-    cistern_error *error = NULL;
-    call->call = cistern_call_undone(pool, (uint64_t)lua_tointeger(L, 2), lua_tonumber(L, 3), &error);
-    return call->call ? 1 : csl_push_failure(L, error);
 }
 
 static cistern_error *reword(cistern_error *error, const char *start, const char *rest, const char *place) {
@@ -211,7 +197,7 @@ cistern_error *csl_explain_timeout(lua_State *L, csl_call *call, cistern_error *
                       cistern_error_detail(call->deadlock, "held_at"));
     CS_EACH(link, &csl_state_of(L)->leases) {
         const csl_lease *lease = lease_at(link);
-        if (kinship_of(L, call, lease, false) != CSL_SAME_THREAD)
+        if (relation_of(L, call, lease, false) != CSL_SAME_THREAD)
             continue;
         cistern_conn_status status = cistern_conn_state(lease->conn);
         if (code == CISTERN_TIMEOUT && lease->pool == call->pool && status != CISTERN_CONN_GONE)
@@ -227,13 +213,9 @@ cistern_error *csl_explain_timeout(lua_State *L, csl_call *call, cistern_error *
 
 void csl_open_deadlocks(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"may_hold_more", may_hold_more},
-        {"find_stuck", find_stuck},
-        {"is_deadlocked", is_deadlocked},
-        {"list_backends", list_backends},
-        {"break_deadlock", break_deadlock},
-        {"call_undone", call_undone},
-        {NULL, NULL},
+        {"may_hold_more", may_hold_more},   {"find_stuck", find_stuck},
+        {"is_deadlocked", is_deadlocked},   {"list_backends", list_backends},
+        {"break_deadlock", break_deadlock}, {NULL, NULL},
     };
-    luaL_setfuncs(L, functions, 1);
+    csl_add_call_functions(L, functions);
 }

@@ -2,31 +2,34 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "binding/calls/call.h"
+#include "binding/calls/calls.h"
 
 #define LISTENER "cistern.listener"
 
 typedef struct {
-    csl_held held;
+    csl_resource resource;
     cistern_listener *listener;
     cistern_notification *taken; /* here while it is being pushed, so that a jump cannot leak it */
     const char *ended;           /* how */
 } handle;
 
-static void let_go(csl_held *held, const char *reason) {
-    handle *self = CS_CONTAINER(held, handle, held);
+static void end_listener(handle *self, const char *reason) {
     cistern_listener *listener = self->listener;
     if (!listener)
         return;
     self->listener = NULL;
     self->ended = reason;
-    csl_untie(held);
+    csl_untie(&self->resource);
     cistern_listener_free(listener);
+}
+
+static void on_request_end(csl_resource *resource) {
+    end_listener(CS_CONTAINER(resource, handle, resource), CSL_REQUEST_ENDED);
 }
 
 static int close_listener(lua_State *L) {
     handle *self = luaL_checkudata(L, 1, LISTENER);
-    let_go(&self->held, "its owner closed it");
+    end_listener(self, "its owner closed it");
     cistern_notification_free(self->taken);
     self->taken = NULL;
     return 0;
@@ -39,14 +42,14 @@ static int closed(lua_State *L, const handle *self) {
 static int new_listener(lua_State *L) {
     cistern_pool *pool = csl_check_pool(L, 1);
     handle *self = csl_new_object(L, sizeof *self, LISTENER);
-    self->held.let_go = let_go;
-    cs_list_init(&self->held.link);
+    self->resource.on_request_end = on_request_end;
+    cs_list_init(&self->resource.link);
     cistern_error *error = NULL;
     if (!(self->listener = cistern_listener_new(pool, &error)))
         return csl_push_failure(L, error);
-    if (csl_tie_to_request(L, &self->held))
+    if (csl_tie_to_request(L, &self->resource))
         return 1;
-    let_go(&self->held, "there was not enough memory");
+    end_listener(self, "there was not enough memory");
     return csl_push_failure(L, cs_error_memory());
 }
 

@@ -1,5 +1,5 @@
 /* Signals as Lua holds them, and the calls that wait for one. */
-#include "binding/calls/call.h"
+#include "binding/calls/calls.h"
 
 #define SIGNAL "cistern.signal"
 
@@ -43,8 +43,7 @@ static int call_signal(lua_State *L) {
 }
 
 void csl_open_signals(lua_State *L) {
-    static const luaL_Reg methods[] = {
-        {"raise", raise_signal}, {"lower", lower_signal}, {"call", call_signal}, {NULL, NULL}};
+    static const luaL_Reg methods[] = {{"raise", raise_signal}, {"lower", lower_signal}, {NULL, NULL}};
     static const luaL_Reg functions[] = {{"signal", new_signal}, {"call_signal", call_signal}, {NULL, NULL}};
     csl_define_type(L, SIGNAL, methods, collect_signal);
     luaL_setfuncs(L, functions, 0);

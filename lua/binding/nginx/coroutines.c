@@ -78,13 +78,13 @@ bool csl_learn_coroutines(lua_State *L, lua_State *fresh) {
     return flags_at != 0;
 }
 
-bool csl_knows_coroutines(void) {
-    return flags_at != 0;
-}
-
 csl_coroutine *csl_coroutine_of(lua_State *L) {
     csl_coroutine *coroutine = flags_at ? context_of(L) : NULL;
     return coroutine && coroutine->state == L ? coroutine : NULL;
+}
+
+bool csl_is_foreign_coroutine(lua_State *L) {
+    return flags_at && !csl_coroutine_of(L);
 }
 
 static flags *flags_of(const csl_coroutine *coroutine) {
@@ -158,20 +158,21 @@ static bool awaits(const csl_coroutine *thread, const csl_coroutine *child) {
     return child == thread;
 }
 
-csl_kinship csl_kinship_of(const csl_coroutine *other, const csl_coroutine *waiter, bool in_its_subrequest) {
-    const csl_coroutine *thread = thread_of(other), *own = thread_of(waiter), *heir = thread;
+csl_relation csl_relation_of(const csl_coroutine *other, const csl_coroutine *waiter,
+                             bool in_its_subrequest) {
+    const csl_coroutine *thread = thread_of(other), *own = thread_of(waiter), *receiver = thread;
     if (thread == own)
         return CSL_SAME_THREAD;
     /* What a thread returns goes to its parent. */
-    for (int left = DEEPEST; left > 0 && is_dead(heir) && heir->parent; left--)
-        heir = thread_of(heir->parent);
-    if (is_dead(heir))
-        return is_over(handler_of(heir)) ? CSL_ENDED_HANDLER : CSL_APART;
-    if (heir == own)
+    for (int left = DEEPEST; left > 0 && is_dead(receiver) && receiver->parent; left--)
+        receiver = thread_of(receiver->parent);
+    if (is_dead(receiver))
+        return is_over(handler_of(receiver)) ? CSL_ENDED_HANDLER : CSL_APART;
+    if (receiver == own)
         return CSL_ENDED_THREAD;
-    bool captures =
-        in_its_subrequest && !heir->cleanup && (heir == thread ? other : heir)->subrequest_statuses;
-    return captures || awaits(heir, own) ? CSL_AWAITS_IT : CSL_APART;
+    bool captures = in_its_subrequest && !receiver->cleanup &&
+                    (receiver == thread ? other : receiver)->subrequest_statuses;
+    return captures || awaits(receiver, own) ? CSL_AWAITS_IT : CSL_APART;
 }
 
 static void on_thread_dropped(void *thread) {

@@ -3,8 +3,8 @@
  * A thread is a handler's own coroutine or a light thread. Any other coroutine runs under the one that
  * resumed it last. A pointer to one is good until its main request ends.
  */
-#ifndef CSL_COROUTINES_H
-#define CSL_COROUTINES_H
+#ifndef CSL_NGINX_COROUTINES_H
+#define CSL_NGINX_COROUTINES_H
 
 #include "binding/binding.h"
 
@@ -13,9 +13,10 @@ typedef struct csl_coroutine csl_coroutine;
 /* Finds the fields in `fresh`, which nginx has just made for `L`. False if they are not where they should be.
  */
 bool csl_learn_coroutines(lua_State *L, lua_State *fresh);
-bool csl_knows_coroutines(void);
 /* NULL unless nginx made it, and they are known. */
 csl_coroutine *csl_coroutine_of(lua_State *L);
+/* Whether it is known that nginx did not make it. */
+bool csl_is_foreign_coroutine(lua_State *L);
 
 /* A coroutine, told from a later handler's that has the same memory. */
 typedef struct {
@@ -34,9 +35,9 @@ typedef enum {
     CSL_AWAITS_IT,    /* in ngx.thread.wait or a capture, which something else may end */
     CSL_ENDED_THREAD, /* and the waiter's is its nearest ancestor that lives */
     CSL_ENDED_HANDLER /* by a redirect, or as a subrequest */
-} csl_kinship;
+} csl_relation;
 
-csl_kinship csl_kinship_of(const csl_coroutine *other, const csl_coroutine *waiter, bool in_its_subrequest);
+csl_relation csl_relation_of(const csl_coroutine *other, const csl_coroutine *waiter, bool in_its_subrequest);
 bool csl_thread_has_ended(const csl_coroutine *coroutine);
 
 /* nginx ends a thread's wait when it drops the thread, but before 0.10.30 not the wait of a coroutine under

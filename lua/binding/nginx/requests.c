@@ -1,14 +1,10 @@
-/* What each nginx request holds. Everything here runs on nginx's own thread.
- *
- * A clean-up record on the request tells of its end. Nothing tells of a redirect, a subrequest's end or a
- * killed thread, so what is tied to a coroutine is patrolled.
- */
-#include <stdint.h>
+/* Everything here runs on nginx's own thread. A clean-up record on the request tells of its end. Nothing
+ * tells of a redirect, a subrequest's end or a killed thread, so owners are polled. */
+#include "binding/nginx/requests.h"
 
 #include "base/process.h"
-#include "binding/calls/call.h"
 
-#define PATROL_INTERVAL 0.05
+#define CHECK_INTERVAL 0.05
 enum {
     SCOPE_BUCKETS = 4096,
     FARTHEST_MAIN = 256
@@ -35,7 +31,7 @@ static size_t parent_at; /* in a request, counted in pointers; 0 until it is kno
 /* A scope lives in its request's own memory. */
 static csl_scope *buckets[SCOPE_BUCKETS];
 static cs_link scopes = {&scopes, &scopes};
-static cistern_call *patrol;
+static cistern_call *next_check;
 
 void csl_follow_requests(void *(*find)(lua_State *L), void *(*add)(void *request, size_t size)) {
     request_of = find;
@@ -43,8 +39,12 @@ void csl_follow_requests(void *(*find)(lua_State *L), void *(*add)(void *request
     followed_epoch = cs_fork_epoch();
 }
 
+bool csl_follows_requests(void) {
+    return followed_epoch == cs_fork_epoch();
+}
+
 static request_start *present_request(lua_State *L) {
-    return followed_epoch == cs_fork_epoch() ? request_of(L) : NULL;
+    return csl_follows_requests() ? request_of(L) : NULL;
 }
 
 static csl_scope **find_scope(const void *connection) {
@@ -60,17 +60,17 @@ csl_scope *csl_scope_of(lua_State *L) {
 }
 
 static void end_scope(void *data) {
-    csl_scope *ending = data;
-    *find_scope(ending->connection) = ending->chain;
-    cs_list_remove(&ending->link);
+    csl_scope *scope = data;
+    *find_scope(scope->connection) = scope->chain;
+    cs_list_remove(&scope->link);
     /* The newest first: a call goes before the lease that it runs on. */
-    while (!cs_list_empty(&ending->held)) {
-        csl_held *held = CS_CONTAINER(ending->held.prev, csl_held, link);
-        held->let_go(held, "its request ended");
+    while (!cs_list_empty(&scope->resources)) {
+        csl_resource *resource = CS_CONTAINER(scope->resources.prev, csl_resource, link);
+        resource->on_request_end(resource);
     }
 }
 
-bool csl_tie_to_request(lua_State *L, csl_held *held) {
+bool csl_tie_to_request(lua_State *L, csl_resource *resource) {
     request_start *request = present_request(L);
     if (!request)
         return true;
@@ -82,32 +82,32 @@ bool csl_tie_to_request(lua_State *L, csl_held *held) {
         record->handler = end_scope;
         *at = record->data;
         **at = (csl_scope){.connection = request->connection};
-        cs_list_init(&(*at)->held);
+        cs_list_init(&(*at)->resources);
         cs_list_push_back(&scopes, &(*at)->link);
     }
-    cs_list_push_back(&(*at)->held, &held->link);
-    held->scope = *at;
-    held->request = request;
+    cs_list_push_back(&(*at)->resources, &resource->link);
+    resource->scope = *at;
+    resource->request = request;
     return true;
 }
 
 /* Without memory for it, the next tie tries again. */
-static void plan_patrol(void) {
-    if (!patrol)
-        patrol = cistern_call_signal(NULL, PATROL_INTERVAL, NULL);
+static void plan_check(void) {
+    if (!next_check)
+        next_check = cistern_call_signal(NULL, CHECK_INTERVAL, NULL);
 }
 
-void csl_tie_to_coroutine(lua_State *L, csl_held *held) {
-    if (!held->scope || held->scope != csl_scope_of(L))
+void csl_tie_to_coroutine(lua_State *L, csl_resource *resource) {
+    if (!resource->scope || resource->scope != csl_scope_of(L))
         return;
-    held->owner = csl_owner_of(L);
-    plan_patrol();
+    resource->owner = csl_owner_of(L);
+    plan_check();
 }
 
-void csl_untie(csl_held *held) {
-    cs_list_remove(&held->link);
-    held->scope = NULL;
-    held->owner = (csl_owner){0};
+void csl_untie(csl_resource *resource) {
+    cs_list_remove(&resource->link);
+    resource->scope = NULL;
+    resource->owner = (csl_owner){0};
 }
 
 /* A main request's field `main` points to itself, and `parent` comes next. */
@@ -117,29 +117,29 @@ void csl_learn_requests(lua_State *L) {
         parent_at = request[i] == request ? i + 1 : 0;
 }
 
-bool csl_is_in_subrequest_of(lua_State *L, const csl_held *held) {
+bool csl_is_in_subrequest_of(lua_State *L, const csl_resource *resource) {
     void *const *request = parent_at ? (void *const *)present_request(L) : NULL;
-    while (request && (request = request[parent_at]) != held->request)
+    while (request && (request = request[parent_at]) != resource->request)
         continue;
     return request != NULL;
 }
 
-bool csl_is_anothers(lua_State *L, const csl_held *held) {
-    return held->request && held->request != request_of(L);
+bool csl_is_anothers(lua_State *L, const csl_resource *resource) {
+    return resource->request && resource->request != request_of(L);
 }
 
-void csl_patrol_requests(void) {
-    if (!patrol || !cistern_call_done(patrol))
+void csl_check_owners(void) {
+    if (!next_check || !cistern_call_done(next_check))
         return;
-    cistern_call_free(patrol);
-    patrol = NULL;
+    cistern_call_free(next_check);
+    next_check = NULL;
     CS_EACH(link, &scopes) {
-        CS_EACH(entry, &CS_CONTAINER(link, csl_scope, link)->held) {
-            csl_held *held = CS_CONTAINER(entry, csl_held, link);
-            if (csl_owner_has_ended(&held->owner))
-                held->orphaned(held);
-            else if (held->owner.coroutine)
-                plan_patrol();
+        CS_EACH(entry, &CS_CONTAINER(link, csl_scope, link)->resources) {
+            csl_resource *resource = CS_CONTAINER(entry, csl_resource, link);
+            if (csl_owner_has_ended(&resource->owner))
+                resource->on_owner_end(resource);
+            else if (resource->owner.coroutine)
+                plan_check();
         }
     }
 }

@@ -1,118 +1,100 @@
-/* Pool handles, and the functions that change a pool without waiting. */
-#include <string.h>
+/* Pool handles. Those of all the process's Lua states are listed, so that it can close their pools at exit.
+ */
+#include "binding/pools/handle.h"
 
-#include "binding/pools/exit.h"
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/list.h"
 #include "binding/pools/options.h"
 
+/* How long an exit waits for the server to take the cancels. */
+#define CANCEL_PATIENCE 1.0
+
+typedef struct {
+    cistern_pool *pool;
+    cs_link link; /* in `handles` */
+} handle;
+
+static cs_link handles = {&handles, &handles}; /* under csl_lock */
+
 static int collect(lua_State *L) {
-    csl_pool_handle *handle = lua_touserdata(L, 1);
-    if (handle->pool)
-        csl_unlist_handle(handle);
-    cistern_pool_unref(handle->pool);
-    handle->pool = NULL;
+    handle *self = lua_touserdata(L, 1);
+    csl_lock();
+    cs_list_remove(&self->link);
+    csl_unlock();
+    cistern_pool_unref(self->pool);
+    self->pool = NULL;
     return 0;
 }
 
-static csl_pool_handle *new_handle(lua_State *L) {
+static handle *new_handle(lua_State *L) {
     /* A worker's state can be handed a pool before it has loaded the module. */
     csl_define_type(L, CSL_POOL, NULL, collect);
-    return csl_new_object(L, sizeof(csl_pool_handle), CSL_POOL);
+    handle *self = csl_new_object(L, sizeof *self, CSL_POOL);
+    cs_list_init(&self->link);
+    return self;
+}
+
+static void fill_handle(handle *self, cistern_pool *pool) {
+    self->pool = pool;
+    csl_lock();
+    cs_list_push_back(&handles, &self->link);
+    csl_unlock();
 }
 
 void csl_push_pool(lua_State *L, cistern_pool *pool) {
-    csl_pool_handle *handle = new_handle(L);
-    handle->pool = cistern_pool_ref(pool);
-    csl_list_handle(handle);
+    handle *self = new_handle(L);
+    fill_handle(self, cistern_pool_ref(pool));
 }
 
 static int new_pool(lua_State *L) {
     const cistern_options *options = csl_check_options(L, 1);
-    csl_pool_handle *handle = new_handle(L);
+    handle *self = new_handle(L);
     cistern_error *error = NULL;
-    handle->pool = cistern_pool_new(options, &error);
-    if (!handle->pool)
+    cistern_pool *pool = cistern_pool_new(options, &error);
+    if (!pool)
         return csl_push_failure(L, error);
-    csl_list_handle(handle);
+    fill_handle(self, pool);
     return 1;
 }
 
-static int name(lua_State *L) {
-    lua_pushstring(L, cistern_pool_name(csl_check_pool(L, 1)));
-    return 1;
+static bool has_connections(cistern_pool *pool) {
+    cistern_stats stats = {.size = sizeof stats};
+    cistern_pool_stats(pool, &stats);
+    return stats.total > 0;
 }
 
-static int start(lua_State *L) {
-    cistern_error *error = NULL;
-    cistern_pool_start(csl_check_pool(L, 1), &error);
-    return csl_push_outcome(L, error);
+/* It does not wait in this thread's loop, whose host has gone by now. */
+static void close_pools(void) {
+    static cistern_pool **pools; /* kept until the end, as their tasks are */
+    size_t count = 0;
+    csl_lock();
+    CS_EACH(link, &handles) {
+        cistern_pool **more = (cistern_pool **)reallocarray((void *)pools, count + 1, sizeof(void *));
+        if (!more)
+            break;
+        pools = more;
+        pools[count++] = cistern_pool_ref(CS_CONTAINER(link, handle, link)->pool);
+    }
+    csl_unlock();
+    for (size_t i = 0; i < count; i++)
+        cistern_call_free(cistern_call_close(pools[i], 0, NULL));
+    double deadline = cistern_now() + CANCEL_PATIENCE;
+    for (size_t i = 0; i < count; i++) {
+        while (has_connections(pools[i]) && cistern_now() < deadline)
+            usleep(1000);
+    }
 }
 
-static int configure(lua_State *L) {
-    cistern_error *error = NULL;
-    cistern_pool_configure(csl_check_pool(L, 1), csl_check_options(L, 2), &error);
-    return csl_push_outcome(L, error);
+void csl_close_pools_at_exit(void) {
+    static atomic_bool arranged;
+    if (!atomic_exchange(&arranged, true))
+        (void)atexit(close_pools);
 }
 
-static int configured(lua_State *L) {
-    cistern_pool *pool = csl_check_pool(L, 1);
-    cistern_options **options = csl_new_options(L);
-    *options = cistern_pool_configured(pool);
-    return *options ? 1 : luaL_error(L, "not enough memory");
-}
-
-static int connects_with(lua_State *L) {
-    char value[4096];
-    cistern_pool_connects_with(csl_check_pool(L, 1), luaL_checkstring(L, 2), value, sizeof value);
-    lua_pushstring(L, value);
-    return 1;
-}
-
-static int override(lua_State *L) {
-    const cistern_options *sizes = lua_isnoneornil(L, 2) ? NULL : csl_check_options(L, 2);
-    cistern_error *error = NULL;
-    cistern_pool_override(csl_check_pool(L, 1), sizes, luaL_optnumber(L, 3, 0),
-                          luaL_optstring(L, 4, "override"), &error);
-    return csl_push_outcome(L, error);
-}
-
-static int pause_pool(lua_State *L) {
-    cistern_pool_pause(csl_check_pool(L, 1), lua_toboolean(L, 2));
-    return 0;
-}
-
-static int kill_connections(lua_State *L) {
-    cistern_kill which = CISTERN_INIT(
-        cistern_kill, .id = (uint64_t)luaL_optinteger(L, 2, 0), .client = luaL_optstring(L, 3, NULL),
-        .idle_for = luaL_optnumber(L, 4, 0), .holder = luaL_optstring(L, 5, NULL));
-    lua_pushinteger(L, (lua_Integer)cistern_pool_kill(csl_check_pool(L, 1), &which));
-    return 1;
-}
-
-static int warm(lua_State *L) {
-    size_t length;
-    const char *sql = luaL_checklstring(L, 2, &length);
-    cistern_pool *pool = csl_check_pool(L, 1);
-    cistern_error *error = NULL;
-    if (strlen(sql) != length)
-        error = cistern_error_new(CISTERN_INVALID, "the SQL contains a zero byte");
-    else
-        cistern_pool_warm(pool, sql, &error);
-    return csl_push_outcome(L, error);
-}
-
-void csl_open_pool(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"pool", new_pool},
-        {"pool_name", name},
-        {"start", start},
-        {"configure", configure},
-        {"configured", configured},
-        {"connects_with", connects_with},
-        {"override", override},
-        {"pause", pause_pool},
-        {"kill", kill_connections},
-        {"warm", warm},
-        {NULL, NULL},
-    };
-    luaL_setfuncs(L, functions, 0);
+void csl_open_handle(lua_State *L) {
+    lua_pushcfunction(L, new_pool);
+    lua_setfield(L, -2, "pool");
 }

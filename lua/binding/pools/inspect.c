@@ -1,9 +1,5 @@
-/* A pool's statistics, listings and events as Lua tables. */
-#include <math.h>
-
+/* A pool's statistics and listings as Lua tables. */
 #include "binding/binding.h"
-
-#define EVENTS "cistern.events"
 
 #define INTEGER(from, field) csl_set_integer(L, #field, (int64_t)(from)->field)
 #define NUMBER(from, field) csl_set_number(L, #field, (from)->field)
@@ -70,16 +66,35 @@ static void set_counters(lua_State *L, const cistern_stats *stats) {
     lua_setfield(L, -2, "closed_by");
 }
 
+/* The list of buckets ends at the last that is not empty. */
+static void set_histogram(lua_State *L, const char *name, const cistern_histogram *histogram) {
+    lua_createtable(L, 0, 5);
+    csl_set_integer(L, "count", (int64_t)histogram->count);
+    csl_set_number(L, "sum", histogram->sum);
+    csl_set_number(L, "p50", cistern_histogram_quantile(histogram, 0.5));
+    csl_set_number(L, "p99", cistern_histogram_quantile(histogram, 0.99));
+    int used = CISTERN_BUCKETS;
+    while (used > 0 && histogram->buckets[used - 1] == 0)
+        used--;
+    lua_createtable(L, used, 0);
+    for (int i = 0; i < used; i++) {
+        lua_pushinteger(L, (lua_Integer)histogram->buckets[i]);
+        lua_rawseti(L, -2, i + 1);
+    }
+    lua_setfield(L, -2, "buckets");
+    lua_setfield(L, -2, name);
+}
+
 static int stats(lua_State *L) {
     cistern_stats stats = {.size = sizeof stats};
     cistern_pool_stats(csl_check_pool(L, 1), &stats);
     lua_createtable(L, 0, 64);
     set_gauges(L, &stats);
     set_counters(L, &stats);
-    csl_set_histogram(L, "wait", &stats.wait);
-    csl_set_histogram(L, "hold", &stats.hold);
-    csl_set_histogram(L, "query", &stats.query);
-    csl_set_histogram(L, "connect", &stats.connect);
+    set_histogram(L, "wait", &stats.wait);
+    set_histogram(L, "hold", &stats.hold);
+    set_histogram(L, "query", &stats.query);
+    set_histogram(L, "connect", &stats.connect);
     return 1;
 }
 
@@ -145,79 +160,12 @@ LISTING(clients, cistern_client_info, cistern_pool_clients, fill_client)
 LISTING(connections, cistern_connection_info, cistern_pool_connections, fill_connection)
 LISTING(statements, cistern_statement_info, cistern_pool_statements, fill_statement)
 
-static cistern_events *check_events(lua_State *L) {
-    cistern_events *events = *(cistern_events **)luaL_checkudata(L, 1, EVENTS);
-    luaL_argcheck(L, events, 1, "the subscription has ended");
-    return events;
-}
-
-static int subscribe(lua_State *L) {
-    cistern_pool *pool = csl_check_pool(L, 1);
-    cistern_events **events = csl_new_object(L, sizeof(cistern_events *), EVENTS);
-    *events = cistern_pool_subscribe(pool);
-    return *events ? 1 : luaL_error(L, "not enough memory");
-}
-
-static int select_events(lua_State *L) {
-    cistern_events_select(check_events(L), (uint32_t)luaL_checknumber(L, 2));
-    return 0;
-}
-
-static int next_event(lua_State *L) {
-    const cistern_event *event = cistern_events_next(check_events(L));
-    if (!event)
-        return 0;
-    lua_pushstring(L, cistern_event_name((int)event->type));
-    lua_createtable(L, 0, (int)event->count + 3);
-    csl_set_number(L, "time", event->time);
-    for (const cistern_field *field = event->fields; field < event->fields + event->count; field++) {
-        if (field->text)
-            csl_set_string(L, field->name, field->text);
-        else if (fabs(field->number) < 0x1p53 && field->number == trunc(field->number))
-            csl_set_integer(L, field->name, (int64_t)field->number);
-        else
-            csl_set_number(L, field->name, field->number);
-    }
-    return 2;
-}
-
-static int collect_events(lua_State *L) {
-    cistern_events **events = lua_touserdata(L, 1);
-    cistern_events_free(*events);
-    *events = NULL;
-    return 0;
-}
-
-static int emit_action(lua_State *L) {
-    cistern_field fields[] = {
-        {.name = "action"}, {.name = "summary"}, {.name = "scope"}, {.name = "by"}, {.name = "reason"}};
-    size_t count = sizeof fields / sizeof *fields;
-    for (size_t i = 0; i < count; i++)
-        fields[i].text = luaL_checkstring(L, (int)i + 2);
-    cistern_pool_emit(csl_check_pool(L, 1), CISTERN_EVENT_ACTION, fields, count);
-    return 0;
-}
-
 void csl_open_inspect(lua_State *L) {
-    static const luaL_Reg methods[] = {{"select", select_events}, {"next", next_event}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
-        {"stats", stats},
-        {"clients", clients},
-        {"connections", connections},
-        {"statements", statements},
-        {"subscribe", subscribe},
-        {"emit_action", emit_action},
-        {NULL, NULL},
+        {"stats", stats},           {"clients", clients}, {"connections", connections},
+        {"statements", statements}, {NULL, NULL},
     };
-    csl_define_type(L, EVENTS, methods, collect_events);
     luaL_setfuncs(L, functions, 0);
-
-    lua_newtable(L);
-    for (int type = 0; cistern_event_name(type); type++) {
-        lua_pushstring(L, cistern_event_name(type));
-        lua_rawseti(L, -2, type + 1);
-    }
-    lua_setfield(L, -2, "event_names");
     lua_createtable(L, CISTERN_BUCKETS, 0);
     for (int i = 0; i < CISTERN_BUCKETS; i++) {
         lua_pushnumber(L, cistern_histogram_bound(i));

@@ -1,5 +1,4 @@
 /* Events wait here, in a bounded queue, from the thread where they happened until Lua asks for them. */
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/process.h"
@@ -29,39 +28,24 @@ typedef struct {
     double wait, run;
     char module[2 * CISTERN_NAME_SIZE], name[2 * CISTERN_NAME_SIZE], reason[CISTERN_TEXT_SIZE];
     char code[CISTERN_NAME_SIZE], message[MESSAGE_SIZE];
-} noted;
-
-/* One lock for every host, so that a fork can hold it. */
-static pthread_mutex_t events_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static void lock_events(void) {
-    pthread_mutex_lock(&events_lock);
-}
-
-static void unlock_events(void) {
-    pthread_mutex_unlock(&events_lock);
-}
-
-__attribute__((constructor)) static void keep_lock_over_forks(void) {
-    cistern_hold_over_forks(lock_events, unlock_events);
-}
+} queued_event;
 
 void csl_host_drop_events(csl_host *host) {
     for (cs_link *link; (link = cs_list_pop_front(&host->events));)
-        free(CS_CONTAINER(link, noted, link));
+        free(CS_CONTAINER(link, queued_event, link));
     host->event_count = 0;
 }
 
 /* What was queued before a fork is the parent's to report. */
 static void lock_queue(csl_host *host) {
-    lock_events();
+    csl_lock();
     if (host->events_epoch != cs_fork_epoch())
         csl_host_drop_events(host);
     host->events_epoch = cs_fork_epoch();
 }
 
-static noted *copy_event(int type, const cistern_workers_event *event) {
-    noted *copy = malloc(sizeof *copy);
+static queued_event *copy_event(int type, const cistern_workers_event *event) {
+    queued_event *copy = malloc(sizeof *copy);
     if (!copy)
         return NULL;
     const csl_task *task = event->argument;
@@ -78,45 +62,41 @@ static noted *copy_event(int type, const cistern_workers_event *event) {
     return copy;
 }
 
-void csl_host_note(csl_host *host, int type, const cistern_workers_event *event) {
+void csl_host_queue_event(csl_host *host, int type, const cistern_workers_event *event) {
     if (!(atomic_load(&host->wanted) & (1U << type)))
         return;
-    noted *copy = copy_event(type, event);
+    queued_event *copy = copy_event(type, event);
     lock_queue(host);
     bool queued = copy && host->event_count < MAX_EVENTS;
     if (queued) {
         cs_list_push_back(&host->events, &copy->link);
         host->event_count++;
     }
-    unlock_events();
+    csl_unlock();
     if (!queued) {
         host->events_dropped++;
         free(copy);
     }
 }
 
-static void set_text(lua_State *L, const char *name, const char *text) {
-    csl_set_string(L, name, *text ? text : NULL);
-}
-
 int csl_host_push_event(lua_State *L, csl_host *host) {
     lock_queue(host);
     cs_link *link = cs_list_pop_front(&host->events);
     host->event_count -= link != NULL;
-    unlock_events();
+    csl_unlock();
     if (!link)
         return 0;
     /* Copied to the C stack, since a Lua call may jump out. */
-    noted event = *CS_CONTAINER(link, noted, link);
-    free(CS_CONTAINER(link, noted, link));
+    queued_event event = *CS_CONTAINER(link, queued_event, link);
+    free(CS_CONTAINER(link, queued_event, link));
 
     lua_pushstring(L, csl_worker_event_names[event.type]);
     lua_newtable(L);
-    set_text(L, "module", event.module);
-    set_text(L, "name", event.name);
-    set_text(L, "reason", event.reason);
-    set_text(L, "code", event.code);
-    set_text(L, "message", event.message);
+    csl_set_text(L, "module", event.module);
+    csl_set_text(L, "name", event.name);
+    csl_set_text(L, "reason", event.reason);
+    csl_set_text(L, "code", event.code);
+    csl_set_text(L, "message", event.message);
     bool has_run = event.type == CISTERN_WORKERS_TASK_END || event.type == CSL_EVENT_TASK_FAILED;
     if (has_run || event.type == CISTERN_WORKERS_TASK_START)
         csl_set_number(L, "wait", event.wait);

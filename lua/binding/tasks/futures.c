@@ -8,7 +8,8 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "binding/tasks/host.h"
+#include "binding/calls/calls.h"
+#include "binding/tasks/workers.h"
 
 #define FUTURE "cistern.future"
 #define SLOT "cistern.slot"
@@ -44,7 +45,7 @@ typedef struct {
 typedef struct {
     slot *slot; /* kept alive by the user value; NULL once the results are here */
     uint8_t count;
-    char results[CSL_SMALL_PARCEL];
+    char results[CSL_SMALL_PACKED];
 } future;
 
 /* Comparing with the metatable is much cheaper than looking it up by name. */
@@ -157,7 +158,7 @@ static int future_cancel(lua_State *L) {
 static int push_failure(lua_State *L, const csl_task *task, cistern_error *error) {
     bool raised = cistern_error_code(error) == CISTERN_TASK_FAILED;
     int count = csl_push_failure(L, error);
-    if (raised && csl_parcel_push(L, &task->parcel))
+    if (raised && csl_unpack(L, &task->values))
         lua_setfield(L, -2, "error");
     return count;
 }
@@ -172,14 +173,14 @@ static int future_result(lua_State *L) {
             return push_failure(L, task, error);
         if (!task)
             return 0;
-        const csl_parcel *results = &task->parcel;
+        const csl_packed *results = &task->values;
         if (results->data != results->small || results->pools || results->has_repeats)
-            return csl_parcel_push(L, results);
+            return csl_unpack(L, results);
         self->count = (uint8_t)results->count;
         memcpy(self->results, results->small, sizeof self->results);
         give_slot_back(L, 1, self);
     }
-    return csl_parcel_push(L, &(csl_parcel){.data = self->results, .count = self->count});
+    return csl_unpack(L, &(csl_packed){.data = self->results, .count = self->count});
 }
 
 static void raise_signal(void *signal) {
@@ -216,8 +217,8 @@ static int future_end_offer(lua_State *L) {
 
 /* ---- Making them ---- */
 
-static csl_handle *check_handle(lua_State *L) {
-    csl_handle *handle = check_self(L, HANDLE_TYPE, CSL_WORKERS);
+static csl_workers *check_handle(lua_State *L) {
+    csl_workers *handle = check_self(L, HANDLE_TYPE, CSL_WORKERS);
     luaL_argcheck(L, handle->workers, 1, "the workers were collected");
     return handle;
 }
@@ -244,14 +245,12 @@ static void read_timing(lua_State *L, int index, cistern_task *task) {
     task->after = csl_get_number(L, index, "after");
     task->every = csl_get_number(L, index, "every");
     task->delay = csl_get_number(L, index, "delay");
-    lua_getfield(L, index, "in_loop");
-    task->in_loop = lua_toboolean(L, -1);
-    lua_pop(L, 1);
+    task->in_loop = csl_get_boolean(L, index, "in_loop");
 }
 
 /* (handle, timing or nil, module, name, ...) gives the future, and `true` if it is waiting for room. */
 static int submit(lua_State *L) {
-    csl_handle *handle = check_handle(L);
+    csl_workers *handle = check_handle(L);
     csl_host *host = handle->host;
     if (lua_type(L, 3) != LUA_TSTRING || lua_type(L, 4) != LUA_TSTRING)
         return luaL_error(L, "a task is named by two strings, its module and its function; got %s and %s",
@@ -270,10 +269,10 @@ static int submit(lua_State *L) {
         return csl_push_failure(L, cs_error_memory());
     task->repeats = request.every > 0 || request.delay > 0;
     cistern_error *error = NULL;
-    if (csl_parcel_pack(L, 5, &task->parcel, "argument", &error))
+    if (csl_pack(L, 5, &task->values, "argument", &error))
         owner->future = cistern_workers_offer(handle->workers, &request, &owner->admission, &error);
     if (!owner->future) {
-        csl_parcel_clear(&task->parcel);
+        csl_packed_clear(&task->values);
         give_slot_back(L, 2, self);
         return csl_push_failure(L, error);
     }
@@ -289,7 +288,7 @@ static int submit(lua_State *L) {
 
 /* (handle) gives the future of the pool's end. */
 static int ended(lua_State *L) {
-    csl_handle *handle = check_handle(L);
+    csl_workers *handle = check_handle(L);
     slot *owner = push_future(L)->slot;
     cistern_error *error = NULL;
     owner->future = cistern_workers_ended(handle->workers, &error);

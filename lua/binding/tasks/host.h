@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "base/list.h"
-#include "binding/tasks/parcel.h"
+#include "binding/tasks/packed.h"
 
 /* A submitter's package.path and package.cpath. Constant, and kept until the host is freed. */
 typedef struct csl_paths {
@@ -36,7 +36,7 @@ typedef struct {
     atomic_size_t unseen_bytes;      /* large results, which the submitter's collector cannot see */
     _Atomic(uint64_t) replaced, events_dropped;
 
-    /* Under the lock in events.c. */
+    /* Under csl_lock. */
     cs_link events;
     int event_count;
     unsigned events_epoch;
@@ -45,7 +45,8 @@ typedef struct {
 typedef struct {
     csl_host *host; /* valid only while the task runs */
     const csl_paths *paths;
-    csl_parcel parcel; /* its arguments; once it has ended, its results or the table that it raised */
+    csl_packed values; /* its arguments; once it has ended, its results or the table that it raised */
+    cistern_future *dropped_before; /* in a csl_workers' list */
     uint32_t name_at, key_length;
     bool repeats;
     char key[]; /* the module's name and the function's, each with a terminator */
@@ -62,27 +63,9 @@ void csl_task_state_close(csl_task_state *state);
 /* events.c */
 extern const char *const csl_worker_event_names[CSL_EVENT_TYPES + 1];
 /* Queues the event if it has a hook. */
-void csl_host_note(csl_host *host, int type, const cistern_workers_event *event);
+void csl_host_queue_event(csl_host *host, int type, const cistern_workers_event *event);
 /* Pushes the oldest event's name and table and returns 2, or returns 0. */
 int csl_host_push_event(lua_State *L, csl_host *host);
 void csl_host_drop_events(csl_host *host);
-
-/* handle.c */
-#define CSL_WORKERS "cistern.workers"
-
-typedef struct {
-    cistern_workers *workers;
-    csl_host *host;
-    bool closed;
-    /* What an immediate shutdown dropped, until Lua has read it. */
-    cistern_future **dropped;
-    size_t dropped_count, dropped_capacity;
-} csl_handle;
-
-/* A field of the table at `index`; 0 if it is absent. */
-double csl_get_number(lua_State *L, int index, const char *name);
-
-/* futures.c */
-void csl_open_futures(lua_State *L);
 
 #endif

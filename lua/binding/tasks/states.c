@@ -4,13 +4,14 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "binding/calls/calls.h"
 #include "binding/tasks/host.h"
 
 /* What stays at the bottom of a state's stack. */
 enum {
     TRACER = 1,
     RUNNER,
-    SWEEPER
+    RELEASER
 };
 
 enum {
@@ -23,7 +24,7 @@ struct csl_task_state {
     const csl_paths *paths;
     csl_task *task;
     cistern_error *refusal; /* of the task's results */
-    csl_parcel raised;      /* the latest error, if it is a table; `load` reports ones that end no task */
+    csl_packed raised;      /* the latest error, if it is a table; `load` reports ones that end no task */
     size_t traceback_at;    /* in the latest error's text */
 
     lua_Alloc allocate;
@@ -74,9 +75,9 @@ static const char *describe_error(lua_State *L) {
 static int trace(lua_State *L) {
     csl_task_state *state = state_of(L);
     if (state->task) {
-        csl_parcel_clear(&state->raised);
-        if (lua_istable(L, 1) && !csl_parcel_pack(L, 1, &state->raised, "error", NULL))
-            csl_parcel_clear(&state->raised);
+        csl_packed_clear(&state->raised);
+        if (lua_istable(L, 1) && !csl_pack(L, 1, &state->raised, "error", NULL))
+            csl_packed_clear(&state->raised);
     }
     const char *message = describe_error(L);
     luaL_traceback(L, L, message, 1);
@@ -120,19 +121,19 @@ static int run(lua_State *L) {
     if (task->paths != state->paths)
         use_paths(L, state, task->paths);
     push_function(L, task);
-    int count = csl_parcel_push(L, &task->parcel);
+    int count = csl_unpack(L, &task->values);
     if (task->repeats) {
         lua_call(L, count, 0);
         return 0;
     }
-    csl_parcel_clear(&task->parcel);
+    csl_packed_clear(&task->values);
     lua_call(L, count, LUA_MULTRET);
-    if (!csl_parcel_pack(L, 1, &task->parcel, "result", &state->refusal))
-        csl_parcel_clear(&task->parcel);
+    if (!csl_pack(L, 1, &task->values, "result", &state->refusal))
+        csl_packed_clear(&task->values);
     return 0;
 }
 
-static int sweep(lua_State *L) {
+static int release_leases(lua_State *L) {
     csl_release_leases(L);
     return 0;
 }
@@ -149,7 +150,7 @@ static int run_init(lua_State *L) {
 }
 
 /* Leaves the state's standing functions in the registry, as a list under the state's address. */
-static int furnish(lua_State *L) {
+static int set_up(lua_State *L) {
     csl_task_state *state = lua_touserdata(L, 1);
     luaL_openlibs(L);
     use_paths(L, state, state->paths);
@@ -157,7 +158,7 @@ static int furnish(lua_State *L) {
     lua_pushcfunction(L, refuse_exit);
     lua_setfield(L, -2, "exit");
 
-    const lua_CFunction functions[] = {trace, run, sweep, run_init};
+    const lua_CFunction functions[] = {trace, run, release_leases, run_init};
     lua_pushvalue(L, 1);
     lua_newtable(L);
     for (int i = 0; i < (int)CS_COUNT(functions); i++) {
@@ -172,12 +173,12 @@ static int furnish(lua_State *L) {
 
 /* ---- Outside it ---- */
 
-static bool furnish_protected(csl_task_state *state) {
+static bool set_up_protected(csl_task_state *state) {
     lua_State *L = state->L;
 #if CSL_LUAJIT
-    int status = lua_cpcall(L, furnish, state);
+    int status = lua_cpcall(L, set_up, state);
 #else
-    lua_pushcfunction(L, furnish);
+    lua_pushcfunction(L, set_up);
     lua_pushlightuserdata(L, state);
     int status = lua_pcall(L, 1, 0, 0);
 #endif
@@ -185,7 +186,7 @@ static bool furnish_protected(csl_task_state *state) {
         return false;
     lua_pushlightuserdata(L, state);
     lua_rawget(L, LUA_REGISTRYINDEX);
-    for (int i = TRACER; i <= SWEEPER + 1; i++)
+    for (int i = TRACER; i <= RELEASER + 1; i++)
         lua_rawgeti(L, 1, i);
     lua_remove(L, 1);
     return true;
@@ -226,12 +227,12 @@ static csl_task_state *open_state(csl_host *host, const csl_paths *paths, cister
     state->allocate = lua_getallocf(L, &state->allocator);
     lua_setallocf(L, allocate_within_limit, state);
 
-    if (!furnish_protected(state)) {
+    if (!set_up_protected(state)) {
         cs_fail_memory(error);
     } else {
         int status = host->init ? lua_pcall(L, 0, 0, TRACER) : 0;
         if (status == 0) {
-            lua_settop(L, SWEEPER);
+            lua_settop(L, RELEASER);
             return state;
         }
         cs_fail_with(error, take_failure(state, status, "the init module", " ", host->init));
@@ -260,7 +261,7 @@ static cistern_error *run_in(csl_task_state **slot, csl_task *task) {
         *slot = open_state(host, task->paths, &error);
     csl_task_state *state = *slot;
     if (!state) {
-        csl_parcel_clear(&task->parcel);
+        csl_packed_clear(&task->values);
         return error;
     }
 
@@ -283,20 +284,21 @@ static cistern_error *run_in(csl_task_state **slot, csl_task *task) {
     /* Running out of memory can stop any code halfway, so nothing in the state is trusted afterwards. */
     bool broken = status != 0 && (status != LUA_ERRRUN || ran_out_of_memory(state));
     if (status != 0)
-        csl_parcel_clear(&task->parcel);
+        csl_packed_clear(&task->values);
     if (status != 0 && !broken)
-        csl_parcel_move(&task->parcel, &state->raised);
+        csl_packed_move(&task->values, &state->raised);
     else if (state->raised.data)
-        csl_parcel_clear(&state->raised);
-    lua_pushvalue(state->L, SWEEPER);
+        csl_packed_clear(&state->raised);
+    lua_pushvalue(state->L, RELEASER);
     if (lua_pcall(state->L, 0, 0, 0) != 0 || broken) {
         csl_task_state_close(state);
         *slot = NULL;
         host->replaced++;
-        csl_host_note(host, CSL_EVENT_REPLACED, &(cistern_workers_event){.argument = task, .error = error});
+        csl_host_queue_event(host, CSL_EVENT_REPLACED,
+                             &(cistern_workers_event){.argument = task, .error = error});
     }
-    if (!task->repeats && task->parcel.length > LARGE_RESULT)
-        host->unseen_bytes += task->parcel.length;
+    if (!task->repeats && task->values.length > LARGE_RESULT)
+        host->unseen_bytes += task->values.length;
     return error;
 }
 
@@ -313,6 +315,6 @@ cistern_error *csl_task_run(void *argument) {
 
 void csl_task_free(void *argument) {
     csl_task *task = argument;
-    csl_parcel_clear(&task->parcel);
+    csl_packed_clear(&task->values);
     free(task);
 }

@@ -1,7 +1,8 @@
-/* One value, from the server's text. */
+#include "binding/values/decode.h"
+
 #include <string.h>
 
-#include "binding/values/values.h"
+#include "common/numbers.h"
 
 enum {
     MAX_DIMENSIONS = 6, /* PostgreSQL's own limit */

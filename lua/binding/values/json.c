@@ -15,7 +15,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "binding/values/values.h"
+#include "binding/values/decode.h"
+#include "common/numbers.h"
 
 enum {
     EXACT_DIGITS = 15, /* a double holds any number of this many */

@@ -1,7 +1,9 @@
-/* Lua values as parameters. Plain values are written here; arrays and JSON by a function of the Lua layer. */
+/* Plain values are written here; arrays and JSON by a function of the Lua layer. */
+#include "binding/values/params.h"
+
 #include <string.h>
 
-#include "binding/values/values.h"
+#include "base/list.h"
 
 #define BYTEA "cistern.bytea"
 #define TYPED "cistern.typed"     /* { text, OID } */
@@ -100,21 +102,22 @@ static const char *read_param(lua_State *L, int index, cistern_param *param, cha
     return NULL;
 }
 
-typedef struct {
-    cistern_param *params;
-    char *numbers;
-    unsigned char *forms; /* one for each column */
-} room;
-
-static room push_room(lua_State *L, size_t values, size_t columns) {
-    cistern_param *params = lua_newuserdata(L, values * (sizeof *params + CSL_NUMBER_SIZE) + columns);
-    char *numbers = (char *)(params + values);
-    return (room){params, numbers, memset(numbers + values * CSL_NUMBER_SIZE, 0, columns)};
+static void make_room(lua_State *L, csl_params *room, size_t values, size_t columns) {
+    room->params = room->few_params;
+    room->numbers = room->few_numbers;
+    room->forms = room->few_forms;
+    if (values > CSL_FEW_PARAMS || columns > CSL_FEW_PARAMS) {
+        room->params = lua_newuserdata(L, values * (sizeof *room->params + sizeof *room->numbers) + columns);
+        room->numbers = (void *)(room->params + values);
+        room->forms = (void *)(room->numbers + values);
+    }
+    memset(room->forms, 0, columns);
 }
 
-static cistern_error *read_into(lua_State *L, int index, room room, cistern_request *request, size_t i) {
-    unsigned char *form = &room.forms[i % request->count];
-    const char *problem = read_param(L, index, &room.params[i], room.numbers + i * CSL_NUMBER_SIZE, form);
+static cistern_error *read_into(lua_State *L, int index, csl_params *room, cistern_request *request,
+                                size_t i) {
+    unsigned char *form = &room->forms[i % request->count];
+    const char *problem = read_param(L, index, &room->params[i], room->numbers[i], form);
     request->flags |= *form & FORM_NULL_ELEMENT ? CISTERN_NULL_ELEMENTS : 0;
     if (!problem && (*form & FORM_BYTEA) && (*form & FORM_BACKSLASH))
         problem =
@@ -123,32 +126,18 @@ static cistern_error *read_into(lua_State *L, int index, room room, cistern_requ
     return problem ? cistern_param_error(request, i, problem) : NULL;
 }
 
-cistern_error *csl_read_params(lua_State *L, int first, csl_few_params *few, cistern_request *request,
-                               const unsigned char **forms) {
-    size_t count = lua_gettop(L) >= first ? (size_t)(lua_gettop(L) - first + 1) : 0;
-    room space = count > CSL_FEW_PARAMS
-                     ? push_room(L, count, count)
-                     : (room){few->params, (char *)few->numbers, memset(few->forms, 0, sizeof few->forms)};
-    request->params = space.params;
-    request->count = count;
-    *forms = space.forms;
-    cistern_error *error = NULL;
-    for (size_t i = 0; i < count && !error; i++)
-        error = read_into(L, first + (int)i, space, request, i);
-    return error;
-}
-
-cistern_error *csl_read_param_list(lua_State *L, int list, cistern_request *request,
-                                   const unsigned char **forms) {
+static cistern_error *read_batch(lua_State *L, int list, cistern_request *request, csl_params *room) {
+    luaL_checktype(L, list, LUA_TTABLE);
+    request->rows = (size_t)luaL_checkinteger(L, list + 1);
+    request->count = (size_t)luaL_checkinteger(L, list + 2);
     size_t count = request->rows * request->count;
-    room space = push_room(L, count, request->count);
-    request->params = space.params;
-    *forms = space.forms;
+    make_room(L, room, count, request->count);
+    request->params = room->params;
     lua_createtable(L, (int)count, 0);
     int texts = lua_gettop(L);
     for (size_t i = 0; i < count; i++) {
         lua_rawgeti(L, list, (int)i + 1);
-        cistern_error *error = read_into(L, texts + 1, space, request, i);
+        cistern_error *error = read_into(L, texts + 1, room, request, i);
         if (error)
             return error;
         lua_rawseti(L, texts, (int)i + 1);
@@ -156,7 +145,20 @@ cistern_error *csl_read_param_list(lua_State *L, int list, cistern_request *requ
     return NULL;
 }
 
-bool csl_push_suspects(lua_State *L, const cistern_request *request, const unsigned char *forms) {
+cistern_error *csl_read_params(lua_State *L, int first, cistern_request *request, csl_params *room) {
+    if (request->verb == CISTERN_BATCH)
+        return read_batch(L, first, request, room);
+    request->count = lua_gettop(L) >= first ? (size_t)(lua_gettop(L) - first + 1) : 0;
+    make_room(L, room, request->count, request->count);
+    request->params = room->params;
+    cistern_error *error = NULL;
+    for (size_t i = 0; i < request->count && !error; i++)
+        error = read_into(L, first + (int)i, room, request, i);
+    return error;
+}
+
+bool csl_push_suspects(lua_State *L, const cistern_request *request, const csl_params *room) {
+    const unsigned char *forms = room->forms;
     unsigned all = 0;
     for (size_t i = 0; i < request->count; i++)
         all |= forms[i];
@@ -207,7 +209,8 @@ static int set_encoder(lua_State *L) {
     return 0;
 }
 
-void csl_open_values(lua_State *L) {
+void csl_open_params(lua_State *L) {
+    static const char *const markers[] = {BYTEA, TYPED, ENCODED, "cistern.array", "cistern.json"};
     static const luaL_Reg functions[] = {
         {"param_text", param_text}, {"set_encoder", set_encoder}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
@@ -215,16 +218,10 @@ void csl_open_values(lua_State *L) {
     lua_setfield(L, -2, "null");
 
     lua_newtable(L);
-    luaL_newmetatable(L, BYTEA);
-    lua_setfield(L, -2, "bytea");
-    luaL_newmetatable(L, TYPED);
-    lua_setfield(L, -2, "typed");
-    luaL_newmetatable(L, ENCODED);
-    lua_setfield(L, -2, "encoded");
-    luaL_newmetatable(L, "cistern.array");
-    lua_setfield(L, -2, "array");
-    luaL_newmetatable(L, "cistern.json");
-    lua_setfield(L, -2, "json");
+    for (size_t i = 0; i < CS_COUNT(markers); i++) {
+        luaL_newmetatable(L, markers[i]);
+        lua_setfield(L, -2, markers[i] + strlen("cistern."));
+    }
     lua_setfield(L, -2, "markers");
     lua_newtable(L);
     csl_set_integer(L, "array", FORM_ARRAY);
@@ -232,6 +229,4 @@ void csl_open_values(lua_State *L) {
     csl_set_integer(L, "backslash", FORM_BACKSLASH);
     csl_set_integer(L, "null_element", FORM_NULL_ELEMENT);
     lua_setfield(L, -2, "forms");
-    csl_open_json(L);
-    csl_open_rows(L);
 }

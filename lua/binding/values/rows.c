@@ -1,14 +1,13 @@
-/* Results as Lua tables.
- *
- * A result is a plain list of rows. Its other fields come from its metatable, which is shared by all results
+/* A result is a plain list of rows. Its other fields come from its metatable, which is shared by all results
  * with the same command tag and column names, so a repeated query builds nothing but its rows. An empty
  * one needs CSL_EMPTY_ARRAY instead, to be encoded as a list, so its own is kept in a weak table.
  */
+#include "binding/values/rows.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
-#include "binding/values/values.h"
 
 enum {
     MAX_COLUMNS = 1664,        /* PostgreSQL's own limit */
@@ -17,7 +16,7 @@ enum {
 
 #define DISPLACED "cistern.displaced_metatables"
 
-static const char metatables_key = 0;
+static const char metatables_key = 0; /* its address is quicker to look up than a name */
 
 static int64_t type_key(const cistern_result *part, uint32_t type) {
     return type < FIRST_UNFIXED_TYPE ? type : csl_type_base(part) + type;
@@ -305,24 +304,17 @@ static int as_result(lua_State *L) {
 }
 
 void csl_open_rows(lua_State *L) {
-    int module = lua_gettop(L);
+    static const luaL_Reg functions[] = {{"as_result", as_result}, {"decode", decode}, {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
     csl_push_weak_table(L, DISPLACED, "k");
     luaL_getmetatable(L, CSL_EMPTY_ARRAY);
     lua_pushcfunction(L, index_result);
     lua_setfield(L, -2, "__index");
-    lua_settop(L, module);
-    lua_pushcfunction(L, as_result);
-    lua_setfield(L, -2, "as_result");
-
+    lua_pop(L, 2);
     lua_pushlightuserdata(L, (void *)&metatables_key);
-    lua_newtable(L);
-    lua_createtable(L, 0, 1);
-    csl_set_string(L, "__mode", "v");
-    lua_setmetatable(L, -2);
+    csl_push_weak_table(L, "cistern.result_metatables", "v");
     lua_rawset(L, LUA_REGISTRYINDEX);
 
-    lua_pushcfunction(L, decode);
-    lua_setfield(L, -2, "decode");
     lua_newtable(L);
     csl_set_integer(L, "text", CSL_TEXT);
     csl_set_integer(L, "boolean", CSL_BOOLEAN);

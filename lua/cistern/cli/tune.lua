@@ -1,5 +1,6 @@
 -- `cistern tune`: reads the workload from the flags, measures it, and saves the model.
 
+local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local exit_status = require "cistern.cli.exit_status"
 local files = require "cistern.base.files"
@@ -54,7 +55,7 @@ local function read_sql(args)
     local text = try(files.read(args.file, MAX_SQL + 1))
     sql = #text <= MAX_SQL and text:gsub("^\239\187\191", "") or throw("%s: larger than 1 MB", args.file)
   end
-  if sql and not sql:find("[^%s;]") then
+  if sql and #core.scan_statements(sql) == 0 then
     throw "the SQL is empty"
   elseif not sql and #args.random > 0 then
     throw "--random needs --sql or --file"

@@ -6,41 +6,41 @@ local tickets = require "cistern.loops.tickets"
 local adapter = {}
 
 local cqueues, condition
-local pumps = setmetatable({}, { __mode = "k" })
+local pollers = setmetatable({}, { __mode = "k" })
 
-local function run_pump(pump, descriptor)
-  while pump.waiting > 0 do
+local function run_poller(poller, descriptor)
+  while poller.waiting > 0 do
     tickets.run()
-    cqueues.poll(descriptor, pump.idle)
+    cqueues.poll(descriptor, poller.idle)
   end
-  pump.running = false
+  poller.running = false
 end
 
 ---@type cistern.Loop
 local loop = {
   wait = function(call)
-    local ticket = core.enlist(call)
+    local ticket = core.new_ticket(call)
     if not ticket then
       return
     end
     local controller = cqueues.running()
-    local pump = pumps[controller] or { waiting = 0, idle = condition.new() }
-    pumps[controller] = pump
-    if not pump.running then
-      controller:wrap(run_pump, pump, { pollfd = assert(core.loop_fd()), events = "r" })
-      pump.running = true
+    local poller = pollers[controller] or { waiting = 0, idle = condition.new() }
+    pollers[controller] = poller
+    if not poller.running then
+      controller:wrap(run_poller, poller, { pollfd = assert(core.loop_fd()), events = "r" })
+      poller.running = true
     end
     local ended = condition.new()
     tickets.wakers[ticket] = function()
       ended:signal()
     end
-    pump.waiting = pump.waiting + 1
+    poller.waiting = poller.waiting + 1
     repeat
       ended:wait()
-    until core.wait_is_over(call)
-    pump.waiting = pump.waiting - 1
-    if pump.waiting == 0 then
-      pump.idle:signal()
+    until not tickets.wakers[ticket]
+    poller.waiting = poller.waiting - 1
+    if poller.waiting == 0 then
+      poller.idle:signal()
     end
   end,
 }

@@ -6,7 +6,7 @@ local hooks = require "cistern.loops.hooks"
 ---@class cistern.Loop
 ---@field blocks? boolean
 ---@field wait fun(call: userdata) returns once the call is done, or its alarm goes off
----@field make_way? fun(): string? comes before each call, and may give a reason against it
+---@field before_call? fun(): string? may give a reason against it
 
 local loops = {}
 
@@ -80,8 +80,8 @@ function loops.check()
   elseif not core.can_yield() then
     problem = "cannot wait here, under a C function such as require, table.sort or string.gsub: "
       .. "query from a function that runs later, not while a module loads"
-  elseif loop.make_way then
-    problem = loop.make_way()
+  elseif loop.before_call then
+    problem = loop.before_call()
   end
   if problem then
     return nil, problem, "invalid", { outcome = "not_sent" }

@@ -43,7 +43,7 @@ end
 ---@type cistern.Loop
 local loop = {
   wait = function(call)
-    local ticket = core.enlist(call)
+    local ticket = core.new_ticket(call)
     if not ticket then
       return
     end

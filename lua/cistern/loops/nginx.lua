@@ -20,34 +20,26 @@ local CAN_YIELD = {
 }
 
 local ngx = rawget(_G, "ngx")
-local get_phase, park = ngx.get_phase, core.nginx_park
-local is_foreign, next_undoing = core.nginx_is_foreign, core.next_undoing
+local get_phase, semaphore_for, next_obstacle = ngx.get_phase, core.nginx_semaphore_for, core.nginx_obstacle
 
 -- The name is private, since C declarations are global.
 ffi.cdef 'intptr_t cistern_no_timers_left(void) __asm__("ngx_event_no_timers_left");'
 
 local nginx = {}
 
-local semaphores = {}
 local attached, delivering, learnt, seen_main = false, false, false, false
 
 ---@type cistern.Loop
 local loop = {
   wait = function(call)
     -- A semaphore can hold a post that was meant for an earlier call, so the call itself is asked each time.
-    local number = park(call)
-    while number do
-      if number == 0 then
-        local semaphore = assert(require("ngx.semaphore").new())
-        local added, waker = core.nginx_add_waker(semaphore.sem)
-        semaphores[added], semaphore.cistern_waker = semaphore, waker
-      else
-        local ok, problem = semaphores[number]:wait(LONGEST_WAIT)
-        if not ok and problem ~= "timeout" then
-          error("cistern cannot wait here: " .. problem)
-        end
+    local semaphore = semaphore_for(call)
+    while semaphore do
+      local ok, problem = semaphore:wait(LONGEST_WAIT)
+      if not ok and problem ~= "timeout" then
+        error("cistern cannot wait here: " .. problem)
       end
-      number = park(call)
+      semaphore = semaphore_for(call)
     end
   end,
 }
@@ -68,7 +60,7 @@ local function is_subrequest()
 end
 
 -- What an earlier handler or a killed thread of this request held is rolled back before anything is sent.
-function loop.make_way()
+function loop.before_call()
   if not learnt then
     learn_coroutines()
   end
@@ -76,14 +68,14 @@ function loop.make_way()
     seen_main = true
     core.nginx_learn_requests()
   end
-  if is_foreign() then
-    return "cannot wait in a coroutine that was made outside a request, or by LuaJIT's own library"
+  local obstacle = next_obstacle()
+  while obstacle do
+    loop.wait(obstacle)
+    core.finish(obstacle)
+    obstacle = next_obstacle()
   end
-  local call = next_undoing()
-  while call do
-    loop.wait(call)
-    core.finish(call)
-    call = next_undoing()
+  if obstacle == false then
+    return "cannot wait in a coroutine that was made outside a request, or by LuaJIT's own library"
   end
 end
 
@@ -101,7 +93,7 @@ end
 -- that same question. Two that asked would wait for each other, and with the code cache off each request has a
 -- Lua state of its own: so only the first in the process does.
 local function drain()
-  local asks = core.claim_drain()
+  local asks = core.nginx_claim_drain()
   draining = true
   while run_duties "draining" or asks and ffi.C.cistern_no_timers_left() ~= NGX_OK do
     ngx.sleep(hooks.INTERVAL)
@@ -150,13 +142,9 @@ function nginx.enter()
     return nil, "cistern runs in nginx's http block, not in " .. ngx.config.subsystem, "invalid"
   end
   local master = get_phase() == "init"
-  core.defer_threads(master)
-  local ok, message, code = core.nginx_symbols()
-  if ok and not master then
-    ok, message, code = core.nginx_attach()
-    attached = ok or false
-    start_delivering()
-  end
+  local ok, message, code = core.nginx_enter(master)
+  attached = ok and not master or false
+  start_delivering()
   return ok, message, code
 end
 
@@ -186,7 +174,7 @@ function hooks.on_first()
 end
 
 if get_phase() == "init" then
-  core.defer_threads(true)
+  core.nginx_enter(true)
 end
 
 return nginx

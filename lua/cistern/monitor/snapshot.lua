@@ -58,11 +58,9 @@ local memories = setmetatable({}, { __mode = "k" })
 ---@return cistern.PoolMemory
 function snapshot.memory_of(pool)
   if not memories[pool] then
-    local events, mask = core.subscribe(pool.handle), 0
-    for index, name in ipairs(core.event_names) do
-      mask = mask + ((name == "leak" or name == "resize") and 2 ^ (index - 1) or 0)
-    end
-    events:select(mask)
+    local events = core.subscribe(pool.handle)
+    events:select("leak", true)
+    events:select("resize", true)
     memories[pool] = { events = events, leak = {}, resize = {} }
   end
   return memories[pool]

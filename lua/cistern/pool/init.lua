@@ -203,14 +203,9 @@ function Pool:close(given)
 end
 
 local function subscribe(pool)
-  local events, selected = core.subscribe(pool.handle), {}
+  local events = core.subscribe(pool.handle)
   return hooks.new(core.event_names, function(name, wanted)
-    selected[name] = wanted
-    local mask = 0
-    for index, known in ipairs(core.event_names) do
-      mask = mask + (selected[known] and 2 ^ (index - 1) or 0)
-    end
-    events:select(mask)
+    events:select(name, wanted)
   end, function()
     local name, event = events:next()
     if event then

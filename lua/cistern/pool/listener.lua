@@ -114,7 +114,7 @@ function listener.open(pool, ...)
   if not handle then
     return nil, message, code, details
   end
-  local timeout = pool.view and pool.view[2] or 0.0
+  local timeout = pool.view and pool.view.acquire_timeout or 0.0
   if pool.deadline then
     timeout = math.min(timeout > 0 and timeout or math.huge, pool.deadline)
   end

@@ -75,8 +75,7 @@ return function(parent, given)
   end
   local inherited = parent.options
   local options = inherited and tables.merge(inherited, own) or own
-  ---@type any
-  local settings = parent.view and parent.view[6] or false
+  local settings = parent.view and parent.view.settings
   if own.settings then
     options.settings = tables.merge(inherited and inherited.settings or {}, own.settings)
     settings = settings_list(options.settings)
@@ -97,14 +96,13 @@ return function(parent, given)
     target = parent.handle,
     name = parent.name,
     options = options,
-    view = {
-      options.client or false,
-      options.acquire_timeout or false,
-      options.query_timeout or false,
-      false,
-      options.cache == false,
-      settings,
-      options.max_hold or false,
+    view = core.view {
+      client = options.client,
+      acquire_timeout = options.acquire_timeout,
+      query_timeout = options.query_timeout,
+      max_hold = options.max_hold,
+      no_cache = options.cache == false,
+      settings = settings,
     },
     deadline = options.deadline or nil,
     arrays = options.rows == "array",

@@ -12,7 +12,8 @@ local MIGRATION_PATIENCE = 5
 local CANCEL_PATIENCE = 5
 local LONGEST_PAUSE, POOL_PAUSE, ASKING_STEP = 2, 0.05, 0.02
 
-local ASKING_VIEW = { false, 1, 1, true, true, false, false, true }
+local ASKING_VIEW =
+  core.view { acquire_timeout = 1, query_timeout = 1, internal = true, no_cache = true, past_max = true }
 local PLANS = { [23] = core.kinds.integer }
 
 -- From backend $1, who waits for whom: for a lock, or as one of the pairs in $2. It gives a stuck lease of $1's.
@@ -60,14 +61,14 @@ end
 -- Otherwise the caller's commit would hand the lock to the statement that it was told had failed.
 local function await_cancel(loop, call, pool, id)
   loop.wait(call)
-  local undone = core.call_undone(pool.handle, id, CANCEL_PATIENCE)
+  local undone = core.call_undone(pool.handle, CANCEL_PATIENCE, id)
   if undone then
     loop.wait(undone)
     core.finish(undone)
   end
 end
 
-local function watch(loop, call, pool)
+local function wait_and_look(loop, call, pool)
   local started, ask_at = core.now(), 0
   while set_alarm(call, LOOK_INTERVAL) do
     loop.wait(call)
@@ -98,7 +99,7 @@ local deadlocks = {}
 ---@param pool cistern.Pool
 function deadlocks.wait(loop, call, pool)
   if may_hold_more(call) then
-    watch(loop, call, pool)
+    wait_and_look(loop, call, pool)
   end
   loop.wait(call)
 end

@@ -10,13 +10,13 @@ local check, leave, now = loops.check, loops.leave, core.now
 local send, take_rows, wait = core.send, core.take_rows, deadlocks.wait
 local QUERY, ONE = core.verbs.query, core.shapes.one
 local BATCH, CHECKED = core.verbs.batch, core.verbs.checked
-local HOUSEKEEPING = { false, false, false, true, false, false, false, true }
+local HOUSEKEEPING = core.view { internal = true, past_max = true }
 
 ---What pools, views and connections have in common.
 ---@class cistern.Source
 ---@field target userdata a pool's handle, or a lease
 ---@field pool cistern.Pool
----@field view? table in the C module's form
+---@field view? cistern.core.View
 ---@field deadline? number seconds allowed to each call
 ---@field expires? number on the clock, while one call of several statements is under way
 ---@field arrays? boolean whether rows are lists

@@ -1,6 +1,7 @@
 -- Measures throughput against pool size on a real database, and makes a model of it for the simulator.
 
 local cistern = require "cistern"
+local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local search = require "cistern.tune.search"
 local simulator = require "cistern.simulator"
@@ -163,7 +164,7 @@ function tune.run(plan)
     workload = {
       sql = sql,
       ranges = plan.ranges,
-      script = #plan.ranges == 0 and sql:find(";%s*[^%s;]") ~= nil,
+      script = #plan.ranges == 0 and #core.scan_statements(sql) > 1,
     },
     measured = 0,
     shown = 0,

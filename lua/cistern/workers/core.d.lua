@@ -8,9 +8,9 @@
 ---@field start fun(self: cistern.core.Workers): true?, string?, string?, table?
 ---@field stats fun(self: cistern.core.Workers): table
 ---@field select fun(self: cistern.core.Workers, event: string, wanted: boolean)
----@field next_event fun(self: cistern.core.Workers): string?, table?
+---@field next fun(self: cistern.core.Workers): string?, table?
 ---@field shutdown fun(self: cistern.core.Workers, grace: number)
----@field shutdown_now fun(self: cistern.core.Workers): table[]?, string?, string?, table?
+---@field shutdown_now fun(self: cistern.core.Workers): table[]
 
 ---@class cistern.core.Futures
 ---@field methods table what a future's userdata inherits from

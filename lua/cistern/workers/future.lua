@@ -40,7 +40,6 @@ end
 function futures.await(list, seconds)
   local signal = core.signal()
   ---@type true?, string?, string?, table?
-  ---@type true?, string?, string?, table?
   local going, message, code, details = true, nil, nil, nil
   for index = 1, #list do
     if going then
@@ -65,7 +64,6 @@ local function wait_for_one(list, timeout, complaint)
   if not seconds then
     return nil, message, code, details
   end
-  ---@type integer?
   ---@type integer?
   local index = first_done(list)
   code = "pending"

@@ -9,7 +9,7 @@ local loops = require "cistern.loops"
 local options = require "cistern.workers.options"
 local tables = require "cistern.base.tables"
 
-local package, type, submit = package, type, core.future.submit
+local package, type, submit, try = package, type, core.future.submit, exceptions.try
 
 local CLOSE_TIMEOUT = 30
 local EVENTS =
@@ -45,32 +45,27 @@ local function adopt_settings(self, settings)
   self.never_waits = settings.on_full == "reject" or settings.on_full == "drop_oldest"
 end
 
+local function make(given)
+  try(loops.enter())
+  local settings = options.for_new(given)
+  local name = settings.name or tables.free_key(open, "workers")
+  if open[name] then
+    exceptions.throw("workers named '%s' are already open", name)
+  end
+  settings.name = name
+  local self = { name = name, path = package.path, cpath = package.cpath }
+  adopt_settings(self, settings)
+  self.handle = try(core.workers(name, settings, self.path, self.cpath, settings.max_memory, settings.init))
+  open[name] = setmetatable(self, Workers)
+  return self
+end
+
 ---@param given cistern.WorkersOptions?
 ---@return cistern.Workers? workers, string? message, string? code, table? details
 function workers.new(given)
   given = given or {}
   expect(given, "table", "the options")
-  local settings
-  local entered, message, code, details = loops.enter()
-  if entered then
-    settings, message, code, details = exceptions.protect(options.for_new, given)
-  end
-  if not settings then
-    return nil, message, code, details
-  end
-  settings.name = settings.name or tables.free_key(open, "workers")
-  if open[settings.name] then
-    return fail("invalid", "workers named '%s' are already open", settings.name)
-  end
-  local self = { name = settings.name, path = package.path, cpath = package.cpath }
-  adopt_settings(self, settings)
-  self.handle, message, code, details =
-    core.workers(self.name, settings, self.path, self.cpath, settings.max_memory, settings.init)
-  if not self.handle then
-    return nil, message, code, details
-  end
-  open[self.name] = setmetatable(self, Workers)
-  return self
+  return exceptions.protect(make, given)
 end
 
 ---@param name string? "workers" by default
@@ -186,7 +181,7 @@ function Workers:on(event, hook)
     or hooks.new(EVENTS, function(name, wanted)
       handle:select(name, wanted)
     end, function()
-      return handle:next_event()
+      return handle:next()
     end)
   return self.hooks:on(event, hook)
 end
@@ -211,16 +206,11 @@ function Workers:close(given)
   if not how then
     return nil, message, code, details
   end
-  local timeout, ended = how.timeout or CLOSE_TIMEOUT, nil
-  ---@type table[]?
-  local dropped = {}
-  if how.now then
-    dropped, message, code, details = self.handle:shutdown_now()
-  end
-  if dropped then
-    self.handle:shutdown(timeout)
-    ended, message, code, details = core.future.ended(self.handle)
-  end
+  local timeout = how.timeout or CLOSE_TIMEOUT
+  local dropped = how.now and self.handle:shutdown_now() or {}
+  self.handle:shutdown(timeout)
+  local ended
+  ended, message, code, details = core.future.ended(self.handle)
   if not ended then
     return nil, message, code, details
   end

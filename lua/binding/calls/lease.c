@@ -1,22 +1,22 @@
 /* Leases as Lua holds them. */
-#include "base/error.h"
-#include "binding/calls/call.h"
+#include "binding/calls/calls.h"
 
+#define LEASE "cistern.lease"
 #define DROPPED "the function that had it never returned: its coroutine was ended or dropped"
 /* A rollback takes a round trip. One that takes much longer must not hold up a request. */
-#define UNDO_PATIENCE 2.0
+#define ROLLBACK_PATIENCE 2.0
 
 /* nginx's thread alone has any. */
 static cs_link unreported = {&unreported, &unreported};
 
-static csl_lease *check_lease(lua_State *L) {
-    return luaL_checkudata(L, 1, CSL_LEASE);
+csl_lease *csl_check_lease(lua_State *L) {
+    return luaL_checkudata(L, 1, LEASE);
 }
 
-static void forget(csl_lease *lease, const char *how) {
-    if (lease->held.scope)
-        lease->held.scope->leases--;
-    csl_untie(&lease->held);
+static void detach(csl_lease *lease, const char *how) {
+    if (lease->resource.scope)
+        lease->resource.scope->leases--;
+    csl_untie(&lease->resource);
     cs_list_remove(&lease->link);
     cs_list_remove(&lease->stuck);
     if (lease->call)
@@ -30,16 +30,16 @@ static void end_lease(csl_lease *lease, const char *how, bool leaked) {
     if (!conn)
         return;
     lease->conn = NULL;
-    forget(lease, how);
+    detach(lease, how);
     cistern_release_leaked(conn, leaked ? lease->ended : NULL);
 }
 
 /* nginx's log phase comes after the request's end, and may still release it. */
-static void end_with_request(csl_held *held, const char *reason) {
-    csl_lease *lease = CS_CONTAINER(held, csl_lease, held);
-    forget(lease, reason);
+static void on_request_end(csl_resource *resource) {
+    csl_lease *lease = CS_CONTAINER(resource, csl_lease, resource);
+    detach(lease, CSL_REQUEST_ENDED);
     cs_list_push_back(&unreported, &lease->link);
-    cistern_conn_give_up(lease->conn, reason);
+    cistern_conn_give_up(lease->conn, CSL_REQUEST_ENDED);
     cistern_loop_wake();
 }
 
@@ -49,58 +49,60 @@ void csl_report_leaks(void) {
 }
 
 void csl_take_back(csl_lease *lease, const char *reason) {
-    lease->held.owner = (csl_owner){0};
+    lease->resource.owner = (csl_owner){0};
     lease->user = lease->taker = NULL;
     lease->bound = false;
     cs_list_remove(&lease->stuck);
-    lease->undone_by = cistern_now() + UNDO_PATIENCE;
-    lease->undoing = cistern_conn_give_up(lease->conn, reason);
+    lease->rollback_deadline = cistern_now() + ROLLBACK_PATIENCE;
+    lease->rolling_back = cistern_conn_give_up(lease->conn, reason);
 }
 
-static void orphan(csl_held *held) {
-    csl_take_back(CS_CONTAINER(held, csl_lease, held), DROPPED);
+static void on_owner_end(csl_resource *resource) {
+    csl_take_back(CS_CONTAINER(resource, csl_lease, resource), DROPPED);
 }
 
 static int take_back(lua_State *L) {
-    csl_lease *lease = check_lease(L);
+    csl_lease *lease = csl_check_lease(L);
     if (!lease->ended)
-        orphan(&lease->held);
+        on_owner_end(&lease->resource);
     return 0;
 }
 
 /* NULL once the rollback is over. */
-static cistern_call *await_undoing(csl_lease *lease) {
-    double left = lease->undone_by - cistern_now();
-    cistern_call *call = left > 0 ? cistern_call_undone(lease->pool, lease->undoing, left, NULL) : NULL;
+static cistern_call *await_rollback(csl_lease *lease) {
+    double left = lease->rollback_deadline - cistern_now();
+    cistern_call *call = left > 0 ? cistern_call_undone(lease->pool, lease->rolling_back, left, NULL) : NULL;
     if (call && !cistern_call_done(call))
         return call;
     cistern_call_free(call);
-    lease->undoing = 0;
+    lease->rolling_back = 0;
     return NULL;
 }
 
-static csl_lease *find_undoing(lua_State *L, const csl_scope *scope) {
+/* It does not wait for csl_check_owners to find that an owner has ended. */
+static csl_lease *find_rolling_back(lua_State *L, const csl_scope *scope) {
     CS_EACH(link, &csl_state_of(L)->leases) {
         csl_lease *lease = CS_CONTAINER(link, csl_lease, link);
-        if (lease->held.scope == scope && lease->call && csl_owner_has_ended(&lease->call->held.owner))
+        if (lease->resource.scope != scope)
+            continue;
+        if (lease->call && csl_owner_has_ended(&lease->call->resource.owner))
             csl_end_call(lease->call);
-        if (lease->held.scope == scope && csl_owner_has_ended(&lease->held.owner))
-            orphan(&lease->held);
-        if (lease->held.scope == scope && lease->undoing)
+        if (csl_owner_has_ended(&lease->resource.owner))
+            on_owner_end(&lease->resource);
+        if (lease->rolling_back)
             return lease;
     }
     return NULL;
 }
 
-/* Gives a call to wait for, while the server has yet to undo what an ended coroutine of this request held. */
-static int next_undoing(lua_State *L) {
+bool csl_push_rollback_call(lua_State *L) {
     const csl_scope *scope = csl_scope_of(L);
-    if (!scope || scope->leases == 0 || !find_undoing(L, scope))
-        return 0;
+    if (!scope || scope->leases == 0 || !find_rolling_back(L, scope))
+        return false;
     /* Making a userdata can collect a lease, so it is found again. */
     csl_call *call = csl_new_call(L);
-    for (csl_lease *lease; !call->call && (lease = find_undoing(L, scope));)
-        call->call = await_undoing(lease);
+    for (csl_lease *lease; !call->call && (lease = find_rolling_back(L, scope));)
+        call->call = await_rollback(lease);
     return call->call != NULL;
 }
 
@@ -110,12 +112,13 @@ static int collect(lua_State *L) {
 }
 
 static int release(lua_State *L) {
-    end_lease(check_lease(L), "it was released", false);
+    end_lease(csl_check_lease(L), "it was released", false);
     return 0;
 }
 
-void csl_release_leases_of(csl_state *state) {
-    while (!cs_list_empty(&state->leases))
+void csl_release_leases(lua_State *L) {
+    csl_state *state = csl_find_state(L);
+    while (state && !cs_list_empty(&state->leases))
         end_lease(CS_CONTAINER(state->leases.next, csl_lease, link), "its task ended", true);
 }
 
@@ -128,44 +131,45 @@ static const void *identify(lua_State *L) {
 void csl_note_use(lua_State *L, csl_lease *lease) {
     if (lease->bound)
         return;
-    bool is_known = !lease->held.scope || (lease->held.scope == csl_scope_of(L) && csl_coroutine_of(L));
+    bool is_known =
+        !lease->resource.scope || (lease->resource.scope == csl_scope_of(L) && csl_coroutine_of(L));
     lease->user = is_known ? identify(L) : NULL;
     cs_list_remove(&lease->stuck);
 }
 
 /* (lease, bound) */
 static int bind(lua_State *L) {
-    csl_lease *lease = check_lease(L);
+    csl_lease *lease = csl_check_lease(L);
     lease->bound = false;
-    lease->held.owner = (csl_owner){0};
+    lease->resource.owner = (csl_owner){0};
     if (lease->ended)
         return 0;
     csl_note_use(L, lease);
     lease->bound = lua_toboolean(L, 2);
     if (lease->bound)
-        csl_tie_to_coroutine(L, &lease->held);
+        csl_tie_to_coroutine(L, &lease->resource);
     return 0;
 }
 
-static int take_lease(lua_State *L) {
-    csl_call *call = luaL_checkudata(L, 1, CSL_CALL);
-    csl_lease *lease = csl_new_object(L, sizeof *lease, CSL_LEASE);
-    *lease = (csl_lease){.held = {.let_go = end_with_request, .orphaned = orphan}, .pool = call->pool};
-    cs_list_init(&lease->held.link);
+csl_lease *csl_new_lease(lua_State *L, cistern_pool *pool) {
+    csl_lease *lease = csl_new_object(L, sizeof *lease, LEASE);
+    *lease = (csl_lease){.resource = {.on_request_end = on_request_end, .on_owner_end = on_owner_end},
+                         .pool = pool};
+    cs_list_init(&lease->resource.link);
     cs_list_init(&lease->stuck);
-    cistern_error *error = csl_take_outcome(L, call);
-    if (!error && !csl_tie_to_request(L, &lease->held))
-        error = cs_error_memory();
-    if (!error) {
-        lease->conn = cistern_call_take_conn(call->call);
-        cs_list_push_back(&csl_state_of(L)->leases, &lease->link);
-        csl_note_use(L, lease);
-        lease->taker = lease->user;
-    }
-    if (lease->held.scope)
-        lease->held.scope->leases++;
-    csl_end_call(call);
-    return error ? csl_push_failure(L, error) : 1;
+    return lease;
+}
+
+bool csl_fill_lease(lua_State *L, csl_lease *lease, cistern_call *acquire) {
+    if (!csl_tie_to_request(L, &lease->resource))
+        return false;
+    if (lease->resource.scope)
+        lease->resource.scope->leases++;
+    lease->conn = cistern_call_take_conn(acquire);
+    cs_list_push_back(&csl_state_of(L)->leases, &lease->link);
+    csl_note_use(L, lease);
+    lease->taker = lease->user;
+    return true;
 }
 
 static int lease_state(lua_State *L) {
@@ -176,13 +180,13 @@ static int lease_state(lua_State *L) {
         [CISTERN_CONN_BUSY] = "busy",
         [CISTERN_CONN_GONE] = "gone",
     };
-    const csl_lease *lease = check_lease(L);
+    const csl_lease *lease = csl_check_lease(L);
     lua_pushstring(L, lease->ended ? "released" : names[cistern_conn_state(lease->conn)]);
     return 1;
 }
 
 static int ask(lua_State *L, bool (*question)(const cistern_conn *)) {
-    const csl_lease *lease = check_lease(L);
+    const csl_lease *lease = csl_check_lease(L);
     lua_pushboolean(L, !lease->ended && question(lease->conn));
     return 1;
 }
@@ -198,14 +202,14 @@ static int shows_session_state(lua_State *L) {
 /* Whether the present nginx request has it, and whether that is the very request or subrequest that took it.
  */
 static int is_this_requests(lua_State *L) {
-    const csl_lease *lease = check_lease(L);
-    lua_pushboolean(L, lease->held.scope && lease->held.scope == csl_scope_of(L));
-    lua_pushboolean(L, !csl_is_anothers(L, &lease->held));
+    const csl_lease *lease = csl_check_lease(L);
+    lua_pushboolean(L, lease->resource.scope && lease->resource.scope == csl_scope_of(L));
+    lua_pushboolean(L, !csl_is_anothers(L, &lease->resource));
     return 2;
 }
 
 static int endings(lua_State *L) {
-    const csl_lease *lease = check_lease(L);
+    const csl_lease *lease = csl_check_lease(L);
     if (!lease->conn)
         return 0;
     cistern_endings found = cistern_conn_endings(lease->conn);
@@ -215,7 +219,7 @@ static int endings(lua_State *L) {
 }
 
 static int keep(lua_State *L) {
-    const csl_lease *lease = check_lease(L);
+    const csl_lease *lease = csl_check_lease(L);
     if (!lease->ended)
         cistern_conn_keep(lease->conn);
     return 0;
@@ -223,17 +227,15 @@ static int keep(lua_State *L) {
 
 /* In the shape of a failure, or true if there is none. */
 static int take_notice(lua_State *L) {
-    const csl_lease *lease = check_lease(L);
+    const csl_lease *lease = csl_check_lease(L);
     return csl_push_outcome(L, lease->conn ? cistern_conn_take_notice(lease->conn) : NULL);
 }
 
-void csl_open_leases(lua_State *L) {
+void csl_open_lease(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"take_lease", take_lease},
         {"release", release},
         {"bind", bind},
         {"take_back", take_back},
-        {"next_undoing", next_undoing},
         {"lease_state", lease_state},
         {"has_session_state", has_session_state},
         {"shows_session_state", shows_session_state},
@@ -243,6 +245,6 @@ void csl_open_leases(lua_State *L) {
         {"take_notice", take_notice},
         {NULL, NULL},
     };
-    csl_define_type(L, CSL_LEASE, NULL, collect);
-    luaL_setfuncs(L, functions, 1);
+    csl_define_type(L, LEASE, NULL, collect);
+    csl_add_call_functions(L, functions);
 }

@@ -1,13 +1,12 @@
-/* A worker pool as a userdata. lua/cistern/workers checks the options and does the waiting. */
-#include "binding/tasks/handle.h"
+/* lua/cistern/workers checks the options, and does the waiting. */
+#include "binding/tasks/workers.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/value.h"
-#include "binding/pools/exit.h"
-#include "binding/tasks/host.h"
+#include "binding/pools/handle.h"
 
 /* How long a closing Lua state lets its tasks finish, and then how long it lets them stop. */
 #define EXIT_GRACE 1.0
@@ -25,24 +24,17 @@ static const cs_value_spec memory_option = {.name = "max_memory",
                                             .most = INT64_MAX};
 
 cistern_workers *csl_test_workers(lua_State *L, int index) {
-    csl_handle *self = luaL_testudata(L, index, CSL_WORKERS);
+    csl_workers *self = luaL_testudata(L, index, CSL_WORKERS);
     return self ? self->workers : NULL;
 }
 
-static csl_handle *check_handle(lua_State *L) {
-    csl_handle *self = luaL_checkudata(L, 1, CSL_WORKERS);
+static csl_workers *check_handle(lua_State *L) {
+    csl_workers *self = luaL_checkudata(L, 1, CSL_WORKERS);
     luaL_argcheck(L, self->workers, 1, "the workers were collected");
     return self;
 }
 
 /* ---- Settings ---- */
-
-double csl_get_number(lua_State *L, int index, const char *name) {
-    lua_getfield(L, index, name);
-    double number = lua_tonumber(L, -1);
-    lua_pop(L, 1);
-    return number;
-}
 
 static int get_choice(lua_State *L, int index, const char *name, const char *const *choices) {
     lua_getfield(L, index, name);
@@ -77,7 +69,7 @@ static int workers_preset(lua_State *L) {
 }
 
 static int handle_configure(lua_State *L) {
-    csl_handle *self = check_handle(L);
+    csl_workers *self = check_handle(L);
     cistern_workers_settings settings = check_settings(L, 2);
     cistern_error *error = NULL;
     cistern_workers_configure(self->workers, &settings, &error);
@@ -116,8 +108,8 @@ static void on_event(void *context, const cistern_workers_event *event) {
     else if (event->type == CISTERN_WORKERS_THREAD_STOP)
         csl_host_leave();
     else if (event->type == CISTERN_WORKERS_TASK_END && event->error)
-        csl_host_note(context, CSL_EVENT_TASK_FAILED, event);
-    csl_host_note(context, (int)event->type, event);
+        csl_host_queue_event(context, CSL_EVENT_TASK_FAILED, event);
+    csl_host_queue_event(context, (int)event->type, event);
 }
 
 static void free_host(void *context) {
@@ -142,7 +134,7 @@ static int workers_new(lua_State *L) {
     cistern_error *error = NULL;
     if (!cs_value_parse(&memory_option, luaL_checkstring(L, 5), &max_memory, &error))
         return csl_push_failure(L, error);
-    csl_handle *self = csl_new_object(L, sizeof *self, CSL_WORKERS);
+    csl_workers *self = csl_new_object(L, sizeof *self, CSL_WORKERS);
 
     csl_host *host = calloc(1, sizeof *host);
     if (!host)
@@ -163,16 +155,15 @@ static int workers_new(lua_State *L) {
     return 1;
 }
 
-static void forget_dropped(csl_handle *self) {
-    while (self->dropped_count > 0)
-        cistern_future_unref(self->dropped[--self->dropped_count]);
-    free((void *)self->dropped);
-    self->dropped = NULL;
+static void pop_dropped(csl_workers *self) {
+    cistern_future *last = self->dropped;
+    self->dropped = ((csl_task *)cistern_future_argument(last))->dropped_before;
+    cistern_future_unref(last);
 }
 
 /* Lua keeps every open pool, so an open one is collected only as its state closes. */
 static int handle_collect(lua_State *L) {
-    csl_handle *self = luaL_checkudata(L, 1, CSL_WORKERS);
+    csl_workers *self = luaL_checkudata(L, 1, CSL_WORKERS);
     if (self->workers && !self->closed) {
         cistern_workers_shutdown(self->workers, 0);
         if (!cistern_workers_wait(self->workers, EXIT_GRACE, NULL)) {
@@ -182,7 +173,8 @@ static int handle_collect(lua_State *L) {
     }
     if (self->workers && !cistern_workers_wait(self->workers, 0, NULL))
         csl_close_pools_at_exit();
-    forget_dropped(self);
+    while (self->dropped)
+        pop_dropped(self);
     cistern_workers_unref(self->workers);
     self->workers = NULL;
     return 0;
@@ -202,7 +194,7 @@ static int workers_stopping(lua_State *L) {
 /* ---- Closing ---- */
 
 static int handle_shutdown(lua_State *L) {
-    csl_handle *self = check_handle(L);
+    csl_workers *self = check_handle(L);
     double grace = luaL_checknumber(L, 2);
     self->closed = true;
     cistern_workers_shutdown(self->workers, grace);
@@ -210,47 +202,38 @@ static int handle_shutdown(lua_State *L) {
 }
 
 static void keep_dropped(void *context, cistern_future *future) {
-    csl_handle *self = context;
-    if (self->dropped_count < self->dropped_capacity)
-        self->dropped[self->dropped_count++] = cistern_future_ref(future);
+    csl_workers *self = context;
+    ((csl_task *)cistern_future_argument(future))->dropped_before = self->dropped;
+    self->dropped = cistern_future_ref(future);
 }
 
 static void push_dropped(lua_State *L, const csl_task *task) {
     lua_createtable(L, 0, 3);
     csl_set_string(L, "module", task->key);
     csl_set_string(L, "name", task->key + task->name_at);
-    lua_createtable(L, task->parcel.count, 1);
-    csl_set_integer(L, "n", task->parcel.count);
+    lua_createtable(L, task->values.count, 1);
+    csl_set_integer(L, "n", task->values.count);
     int arguments = lua_gettop(L);
-    for (int i = csl_parcel_push(L, &task->parcel); i > 0; i--)
+    for (int i = csl_unpack(L, &task->values); i > 0; i--)
         lua_rawseti(L, arguments, i);
     lua_setfield(L, -2, "args");
 }
 
 /* Gives the list of tasks that never ran. */
 static int handle_shutdown_now(lua_State *L) {
-    csl_handle *self = check_handle(L);
-    forget_dropped(self);
-    /* Only this state submits, so this is at least as many as will be dropped. */
-    cistern_workers_stats stats = {.size = sizeof stats};
-    cistern_workers_read_stats(self->workers, &stats);
-    self->dropped_capacity = (size_t)(stats.queued + stats.scheduled + stats.active) + 1;
-    self->dropped = (cistern_future **)calloc(self->dropped_capacity, sizeof(void *));
-    if (!self->dropped)
-        return csl_push_failure(L, cs_error_memory());
+    csl_workers *self = check_handle(L);
     self->closed = true;
-    cistern_workers_shutdown_now(self->workers, keep_dropped, self);
-
-    lua_createtable(L, (int)self->dropped_count, 0);
-    for (size_t i = 0; i < self->dropped_count; i++) {
-        push_dropped(L, cistern_future_argument(self->dropped[i]));
-        lua_rawseti(L, -2, (int)i + 1);
+    int count = (int)cistern_workers_shutdown_now(self->workers, keep_dropped, self);
+    lua_createtable(L, count, 0);
+    for (; count > 0; count--) {
+        push_dropped(L, cistern_future_argument(self->dropped));
+        lua_rawseti(L, -2, count);
+        pop_dropped(self);
     }
-    forget_dropped(self);
     return 1;
 }
 
-/* ---- Watching ---- */
+/* ---- Statistics and events ---- */
 
 static void set_times(lua_State *L, const char *prefix, const cistern_histogram *times) {
     const struct {
@@ -268,7 +251,7 @@ static void set_times(lua_State *L, const char *prefix, const cistern_histogram 
 }
 
 static int handle_stats(lua_State *L) {
-    csl_handle *self = check_handle(L);
+    csl_workers *self = check_handle(L);
     cistern_workers_stats stats = {.size = sizeof stats};
     cistern_workers_read_stats(self->workers, &stats);
     lua_newtable(L);
@@ -302,7 +285,7 @@ static int handle_stats(lua_State *L) {
 }
 
 static int handle_select(lua_State *L) {
-    csl_handle *self = check_handle(L);
+    csl_workers *self = check_handle(L);
     unsigned bit = 1U << luaL_checkoption(L, 2, NULL, csl_worker_event_names);
     unsigned wanted = lua_toboolean(L, 3) ? self->host->wanted | bit : self->host->wanted & ~bit;
     self->host->wanted = wanted;
@@ -322,7 +305,7 @@ void csl_open_workers(lua_State *L) {
                                        {"start", handle_start},
                                        {"stats", handle_stats},
                                        {"select", handle_select},
-                                       {"next_event", handle_next_event},
+                                       {"next", handle_next_event},
                                        {"shutdown", handle_shutdown},
                                        {"shutdown_now", handle_shutdown_now},
                                        {NULL, NULL}};
@@ -332,5 +315,4 @@ void csl_open_workers(lua_State *L) {
                                          {NULL, NULL}};
     csl_define_type(L, CSL_WORKERS, methods, handle_collect);
     luaL_setfuncs(L, functions, 0);
-    csl_open_futures(L);
 }

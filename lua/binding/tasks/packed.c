@@ -1,6 +1,6 @@
 /* Each value is a tag and what the tag calls for. Tables are numbered as they are met, so that one which
  * occurs twice is copied once: the copy has the same shape, and costs no more than the original. */
-#include "binding/tasks/parcel.h"
+#include "binding/tasks/packed.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,8 @@
 
 #include "base/error.h"
 #include "base/list.h"
-#include "binding/values/values.h"
+#include "binding/pools/handle.h"
+#include "binding/values/rows.h"
 
 enum {
     MAX_DEPTH = 200,
@@ -40,24 +41,24 @@ typedef struct {
     uint32_t marker, items, pairs;
 } table_head;
 
-void csl_parcel_clear(csl_parcel *values) {
+void csl_packed_clear(csl_packed *values) {
     for (uint32_t i = 0; i < values->pool_count; i++)
         cistern_pool_unref(values->pools[i]);
     if (values->pools)
         free((void *)values->pools);
     if (values->data != values->small)
         free(values->data);
-    *values = (csl_parcel){0};
+    *values = (csl_packed){0};
 }
 
-void csl_parcel_move(csl_parcel *to, csl_parcel *from) {
+void csl_packed_move(csl_packed *to, csl_packed *from) {
     *to = *from;
     if (from->data == from->small)
         to->data = to->small;
-    *from = (csl_parcel){0};
+    *from = (csl_packed){0};
 }
 
-static void push_crossing(lua_State *L, const char *function) {
+static void push_transfer(lua_State *L, const char *function) {
     csl_require(L, "cistern.workers.pool_transfer");
     lua_getfield(L, -1, function);
     lua_remove(L, -2);
@@ -67,7 +68,7 @@ static void push_crossing(lua_State *L, const char *function) {
 
 typedef struct {
     lua_State *L;
-    csl_parcel *out;
+    csl_packed *out;
     int seen;   /* the stack slot of a table from each table met to its number, negated while it is open */
     int memory; /* that of CSL_JSON_MEMORY, which may be nil */
     int tables;
@@ -85,7 +86,7 @@ static bool refuse(packer *self, cistern_code code, const char *problem) {
 
 static bool grow(packer *self, size_t extra) {
     const size_t limit = (size_t)MAX_MEGABYTES << 20;
-    csl_parcel *out = self->out;
+    csl_packed *out = self->out;
     if (extra > limit - out->length)
         return refuse(self, CISTERN_TOO_LARGE,
                       lua_pushfstring(self->L, "passes %d MB in all", MAX_MEGABYTES));
@@ -103,7 +104,7 @@ static bool grow(packer *self, size_t extra) {
 }
 
 static inline bool put(packer *self, tag kind, const void *bytes, size_t length) {
-    csl_parcel *out = self->out;
+    csl_packed *out = self->out;
     if (1 + length > out->capacity - out->length && !grow(self, 1 + length))
         return false;
     out->data[out->length] = (char)kind;
@@ -127,7 +128,7 @@ static bool pack_string(packer *self, int index) {
     size_t length;
     const char *text = lua_tolstring(self->L, index, &length);
     uint32_t short_length = (uint32_t)length; /* `grow` refuses what this would cut */
-    csl_parcel *out = self->out;
+    csl_packed *out = self->out;
     if (!put(self, STRING, &short_length, sizeof short_length) ||
         (length > out->capacity - out->length && !grow(self, length)))
         return false;
@@ -137,7 +138,7 @@ static bool pack_string(packer *self, int index) {
 }
 
 static bool pack_handle(packer *self, cistern_pool *pool) {
-    csl_parcel *out = self->out;
+    csl_packed *out = self->out;
     uint32_t position = 0;
     while (position < out->pool_count && out->pools[position] != pool)
         position++;
@@ -252,7 +253,7 @@ static bool pack_table(packer *self, int index) {
     int top = lua_gettop(L);
     bool packed;
     if (pool) {
-        push_crossing(L, "leave");
+        push_transfer(L, "leave");
         lua_pushvalue(L, index);
         lua_call(L, 1, 1);
         packed = pack_handle(self, pool) && pack(self, top + 1);
@@ -309,7 +310,7 @@ static void describe_path(const packer *self, char *text, size_t size) {
     }
 }
 
-bool csl_parcel_pack(lua_State *L, int first, csl_parcel *values, const char *noun, cistern_error **error) {
+bool csl_pack(lua_State *L, int first, csl_packed *values, const char *noun, cistern_error **error) {
     int last = lua_gettop(L);
     luaL_checkstack(L, SLOTS_PER_LEVEL, "too many values");
     lua_settop(L, last + 2);
@@ -336,7 +337,7 @@ bool csl_parcel_pack(lua_State *L, int first, csl_parcel *values, const char *no
 
 typedef struct {
     lua_State *L;
-    const csl_parcel *values;
+    const csl_packed *values;
     const char *at;
     int made; /* the stack slot of the tables by number, or 0 if none repeats */
     int tables;
@@ -398,7 +399,7 @@ static void unpack_pool(unpacker *self) {
     uint32_t position;
     take(self, &position, sizeof position);
     luaL_checkstack(L, SLOTS_PER_LEVEL, "nested tables");
-    push_crossing(L, "arrive");
+    push_transfer(L, "arrive");
     csl_push_pool(L, self->values->pools[position]);
     unpack(self);
     lua_call(L, 2, 1);
@@ -465,7 +466,7 @@ static void unpack(unpacker *self) {
     }
 }
 
-int csl_parcel_push(lua_State *L, const csl_parcel *values) {
+int csl_unpack(lua_State *L, const csl_packed *values) {
     unpacker self = {.L = L, .values = values, .at = values->data};
     luaL_checkstack(L, values->count + 1, "too many values");
     if (values->has_repeats) {

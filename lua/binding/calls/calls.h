@@ -1,0 +1,120 @@
+/* Calls and leases as Lua holds them. A coroutine can vanish in the middle of a wait, so each is a userdata
+ * that gives back what it holds when it is collected, or sooner when its nginx request or coroutine ends.
+ *
+ * The files of this folder call only those that are listed above them here.
+ */
+#ifndef CSL_CALLS_CALLS_H
+#define CSL_CALLS_CALLS_H
+
+#include "binding/nginx/requests.h"
+
+typedef struct csl_call csl_call;
+
+/* One of nginx's semaphores. It is kept for good, so that a late post can never reach a freed one. */
+typedef struct csl_waker {
+    csl_guard guard; /* with its pointer */
+    int reference;   /* to its Lua object, in the registry */
+    csl_call *call;
+    struct csl_waker *next_spare;
+} csl_waker;
+
+/* One for each Lua state. */
+typedef struct {
+    cs_link leases;
+    cs_link ready; /* calls whose waits are over, until cqueues or luv has been told */
+    lua_Integer tickets;
+    int spare_calls;
+    csl_waker *spare_wakers;
+} csl_state;
+
+typedef struct {
+    csl_resource resource;
+    cs_link link; /* in the state's list, or once its request has ended in that of unreported leaks */
+    cistern_conn *conn;
+    cistern_pool *pool;
+    const char *ended; /* how, once it may not be used */
+    csl_call *call;    /* that runs on it */
+
+    uint64_t rolling_back;    /* its connection's id, from when it is taken back until the rollback is over */
+    double rollback_deadline; /* when to stop waiting for that */
+
+    /* A csl_coroutine in nginx, and elsewhere a Lua state that is only compared. NULL if it is not known. */
+    const void *taker, *user; /* the second used it last, or is the one that it is bound to */
+    bool bound;               /* for a function's run, after which it is committed or released */
+    cs_link stuck;
+    csl_call *awaited; /* what `user` waits for, while it is in that call's list */
+    csl_relation relation;
+    bool blocked; /* that wait holds up the whole thread */
+} csl_lease;
+
+struct csl_call {
+    csl_resource resource;
+    cistern_call *call;
+    cistern_result *result; /* taken from the call, and not yet turned into tables */
+
+    /* Of a wait for it. */
+    csl_state *state;
+    cistern_call *alarm; /* ends the wait early, if it is set */
+    csl_waker *waker;    /* in nginx */
+    lua_Integer ticket;  /* in cqueues and luv */
+    cs_link ready;
+
+    /* Of a statement or an acquire. */
+    cistern_pool *pool;
+    csl_lease *lease;        /* whose `call` it is */
+    cs_link stuck;           /* the leases whose holders wait for it */
+    cistern_error *deadlock; /* why it was timed out early */
+};
+
+/* ---- call.c ---- */
+
+/* Adds functions to the module's table. They have the upvalues that csl_state_of and spare calls need. */
+void csl_add_call_functions(lua_State *L, const luaL_Reg *functions);
+
+static inline csl_state *csl_state_of(lua_State *L) {
+    return lua_touserdata(L, lua_upvalueindex(1));
+}
+
+/* NULL if the module has not been loaded. */
+csl_state *csl_find_state(lua_State *L);
+/* Each pushes a call that is yet to be started. */
+csl_call *csl_new_call(lua_State *L);
+csl_call *csl_push_spare_call(lua_State *L);
+/* Of a Lua function's first argument. */
+csl_call *csl_check_call(lua_State *L);
+void csl_end_call(csl_call *call);
+/* Keeps that argument, which has been ended, to be used again. */
+void csl_keep_spare_call(lua_State *L);
+/* Whether it is done, or its alarm has gone off. */
+bool csl_wait_is_over(const csl_call *call);
+void csl_notify_when_over(csl_call *call, void (*notify)(void *context), void *context);
+
+/* ---- lease.c ---- */
+
+/* Pushes one that has no connection yet. */
+csl_lease *csl_new_lease(lua_State *L, cistern_pool *pool);
+/* Gives it the connection of an acquire that succeeded. False without memory. */
+bool csl_fill_lease(lua_State *L, csl_lease *lease, cistern_call *acquire);
+csl_lease *csl_check_lease(lua_State *L);
+void csl_note_use(lua_State *L, csl_lease *lease);
+/* Rolls back a lease whose holder has ended. Its later calls fail. */
+void csl_take_back(csl_lease *lease, const char *reason);
+/* While the server has yet to roll back what an ended coroutine of this request held: pushes a call that
+ * waits for it. */
+bool csl_push_rollback_call(lua_State *L);
+/* Of the leases that ended with their requests, and were not released in the log phase. */
+void csl_report_leaks(void);
+/* Releases, as leaked, every lease that this state still holds. */
+void csl_release_leases(lua_State *L);
+
+/* ---- deadlocks.c ---- */
+
+/* Takes over the error of a call, and gives it or a better one. */
+cistern_error *csl_explain_timeout(lua_State *L, csl_call *call, cistern_error *error);
+
+/* ---- signals.c ---- */
+
+/* A signal is a userdata with the methods raise and lower. `loops.wait_signal` waits for one. */
+cistern_signal *csl_check_signal(lua_State *L, int index);
+
+#endif
