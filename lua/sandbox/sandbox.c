@@ -7,6 +7,8 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -17,7 +19,8 @@ enum {
     /* LuaJIT does not collect when an allocation fails, so garbage gets room above the cap. */
     ALLOCATION_CAP = 2 * MEMORY_CAP,
     INSTRUCTION_BUDGET = 5000000,
-    HOOK_PERIOD = 100
+    HOOK_PERIOD = 100,
+    LOWEST_PRIORITY = 19 /* under SCHED_IDLE, a busy machine would never let a slow call end */
 };
 
 /* Processor time, so that a loaded or suspended machine does not condemn a sound script. */
@@ -166,6 +169,7 @@ bool csl_sandbox_is_stuck(csl_sandbox *box) {
 
 static void *run_step(void *argument) {
     csl_sandbox *box = argument;
+    box->thread_id = gettid();
     box->status = protect(box, box->step, NULL);
     csl_sandbox_free(box);
     return NULL;
@@ -195,7 +199,7 @@ bool csl_sandbox_supervise(csl_sandbox *box, lua_CFunction step, const char *pat
     }
     /* The call is left to its thread, which gives way to all other work. */
     atomic_store(&box->abandoned, true);
-    pthread_setschedparam(thread, SCHED_IDLE, &(struct sched_param){0});
+    setpriority(PRIO_PROCESS, (id_t)box->thread_id, LOWEST_PRIORITY); /* on Linux, of that thread alone */
     pthread_detach(thread);
     return cs_fail(error, CISTERN_INVALID, "%s: " STUCK, path);
 }

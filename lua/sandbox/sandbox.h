@@ -33,6 +33,7 @@ typedef struct {
     atomic_int references; /* the owner, and a call that is out */
     atomic_bool abandoned; /* the owner has stopped waiting for that call */
     lua_CFunction step;    /* what that call runs, */
+    atomic_int thread_id;  /* on which thread, */
     int status;            /* and how it ended */
     size_t memory;
     long instructions;
