@@ -1,7 +1,7 @@
 #include "engine/outbox.h"
 
 #include "loop/poller.h"
-#include "workers/workers.h"
+#include "workers/job.h"
 
 void cs_wake_call_locked(cistern_call *call) {
     cs_outbox *outbox = &call->pool->outbox;

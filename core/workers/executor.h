@@ -12,7 +12,7 @@
 
 #include "workers/inbox.h"
 
-/* What a forked child starts afresh. All of it is under `lock`. */
+/* What a forked child starts afresh. All but the inbox is under `lock`. */
 typedef struct {
     pthread_mutex_t lock;
     cs_job_queue blocked;   /* not accepted yet: their submitters wait for room. `rank` is the deadline */

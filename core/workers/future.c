@@ -13,8 +13,7 @@
 
 enum {
     DONE = 1,
-    WATCHED = 2,
-    STOP = 4
+    WATCHED = 2
 };
 
 typedef struct cs_watcher {
@@ -82,14 +81,6 @@ static bool has_ended(const cistern_future *future) {
 
 bool cistern_future_done(const cistern_future *future) {
     return has_ended(future) || future->epoch != cs_fork_epoch();
-}
-
-void cs_future_ask_to_stop(cistern_future *future) {
-    atomic_fetch_or(&future->state, STOP);
-}
-
-bool cs_future_asked_to_stop(const cistern_future *future) {
-    return atomic_load(&future->state) & STOP;
 }
 
 static void tell_watchers(cistern_future *future) {

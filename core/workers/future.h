@@ -4,7 +4,6 @@
 
 #include <stdatomic.h>
 
-#include "cistern.h"
 #include "workers/job.h"
 
 /* Why a task was cancelled. A code instead of an error, so that cancelling needs no memory. */
@@ -20,6 +19,7 @@ struct cistern_future {
     cs_job job;
     atomic_uint state;
     atomic_int references;
+    atomic_bool stopping; /* its task has been asked to */
 
     /* Constant once it is submitted. */
     cistern_workers *workers; /* valid until the future is done; NULL if it has no task */
@@ -48,8 +48,6 @@ bool cs_future_is_abandoned(const cistern_future *future);
 void cs_future_end(cistern_future *future);
 /* Frees a future that nobody else has seen, without releasing its argument. */
 void cs_future_discard(cistern_future *future);
-void cs_future_ask_to_stop(cistern_future *future);
-bool cs_future_asked_to_stop(const cistern_future *future);
 /* Calls `pin` unless the future is done, and keeps cs_future_end from returning meanwhile. */
 bool cs_future_pin_workers(cistern_future *future, void (*pin)(cistern_workers *workers));
 

@@ -17,9 +17,9 @@
 
 typedef struct {
     cs_job_queue *queue;
-    /* Under the pool's lock, as are all of the functions below but the first three. */
+    /* Under the pool's lock. */
     bool is_open, has_spares;
-    cs_link spent;
+    cs_link spent; /* recycled since the last drain, which makes them spares */
 
     /* Under `lock`, and padded so that submitters share no cache line with the pool's threads. */
     char before[CS_CACHE_LINE];

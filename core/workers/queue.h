@@ -2,7 +2,6 @@
 #ifndef CS_WORKERS_QUEUE_H
 #define CS_WORKERS_QUEUE_H
 
-#include "cistern.h"
 #include "workers/job.h"
 
 typedef struct cs_job_queue {

@@ -1,4 +1,5 @@
 /* A pool's size: presets, the configuration, and a policy's decision on top of it. */
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -12,16 +13,8 @@ enum {
     CACHED_MAX = 1024
 };
 
-static int smaller(int a, int b) {
-    return a < b ? a : b;
-}
-
-static int larger(int a, int b) {
-    return a > b ? a : b;
-}
-
 void cistern_workers_preset(cistern_preset preset, cistern_workers_settings *settings) {
-    int usual = 2 * larger(1, (int)sysconf(_SC_NPROCESSORS_ONLN)) + 2;
+    int processors = (int)sysconf(_SC_NPROCESSORS_ONLN), usual = 2 * MAX(1, processors) + 2;
     cistern_workers_settings whole = {
         .max = usual, .limit = DEFAULT_LIMIT, .queue = DEFAULT_QUEUE, .keep_alive = 60, .submit_timeout = 5};
     if (preset == CISTERN_PRESET_SINGLE)
@@ -62,9 +55,8 @@ static void set_locked(cistern_workers *workers, const cistern_workers_settings 
     workers->settings = *settings;
     workers->decided_min = min;
     workers->decided_max = max;
-    workers->max =
-        smaller(max < 0 ? larger(settings->max, min) : max, larger(settings->limit, settings->max));
-    workers->min = smaller(min < 0 ? settings->min : min, workers->max);
+    workers->max = MIN(max < 0 ? MAX(settings->max, min) : max, MAX(settings->limit, settings->max));
+    workers->min = MIN(min < 0 ? settings->min : min, workers->max);
 }
 
 /* Makes the change, or none if the new `min` cannot be started. `resize` gets the new sizes if they moved. */

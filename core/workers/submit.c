@@ -5,7 +5,6 @@
 #include "base/process.h"
 #include "base/sized.h"
 #include "workers/executor.h"
-#include "workers/workers.h"
 
 typedef enum {
     REFUSED,
@@ -171,7 +170,7 @@ bool cistern_future_cancel(cistern_future *future) {
     bool cancelled = false;
     cs_workers_lock(workers);
     if (future->running) {
-        cs_future_ask_to_stop(future);
+        future->stopping = true;
         cancelled = future->period && !future->cancelled;
         if (cancelled)
             future->cancelled = CS_CANCELLED_BY_CALLER;

@@ -24,7 +24,7 @@ typedef struct {
 static _Thread_local cistern_future *current;
 
 bool cistern_task_stopping(void) {
-    return current && (cs_future_asked_to_stop(current) || atomic_load(&current->workers->stopping));
+    return current && (current->stopping || current->workers->stopping);
 }
 
 /* ---- Giving work to threads ---- */
@@ -247,11 +247,12 @@ static const char *serve_locked(cistern_workers *workers) {
             return "idle";
         if (state->inbox.has_spares && now >= idle_since + SPARES_LAST)
             cs_inbox_free_spares_locked(&state->inbox);
+        else if (state->inbox.has_spares)
+            deadline = cs_earlier(deadline, idle_since + SPARES_LAST);
         if (ran >= STREAM_LENGTH && now - awake_since < ran * STREAM_PACE)
             poll_locked(state);
         else
-            sleep_locked(state,
-                         cs_earlier(deadline, state->inbox.has_spares ? idle_since + SPARES_LAST : CS_NEVER));
+            sleep_locked(state, deadline);
         awake_since = cs_now();
         ran = 0;
     }

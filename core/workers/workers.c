@@ -1,5 +1,6 @@
 /* A worker pool's life: making it, reading its statistics, and shutting it down. */
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/error.h"
 #include "base/sized.h"
@@ -70,8 +71,7 @@ static void read_stats_locked(const cistern_workers *workers, cistern_workers_st
     *stats = state->stats;
     stats->min = workers->min;
     stats->max = workers->max;
-    stats->limit =
-        workers->settings.limit > workers->settings.max ? workers->settings.limit : workers->settings.max;
+    stats->limit = MAX(workers->settings.limit, workers->settings.max);
     stats->queue = workers->settings.queue;
     stats->threads = state->threads;
     stats->active = cs_workers_active_locked(workers);

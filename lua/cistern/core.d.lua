@@ -32,6 +32,27 @@
 ---@field take fun(self: cistern.core.Listener): cistern.Notification?, string?, string?, table?
 ---@field close fun(self: cistern.core.Listener)
 
+---@class cistern.core.Workers: userdata
+---@field set_paths fun(self: cistern.core.Workers, path: string, cpath: string): true?, string?, string?, table?
+---@field configure fun(self: cistern.core.Workers, settings: table): true?, string?, string?, table?
+---@field start fun(self: cistern.core.Workers): true?, string?, string?, table?
+---@field stats fun(self: cistern.core.Workers): table
+---@field select fun(self: cistern.core.Workers, event: string, wanted: boolean)
+---@field next fun(self: cistern.core.Workers): string?, table?
+---@field shutdown fun(self: cistern.core.Workers, grace: number)
+---@field shutdown_now fun(self: cistern.core.Workers): table[]
+
+---@class cistern.core.Futures
+---@field metatable table of every future
+---@field submit fun(handle: cistern.core.Workers, timing: table?, ...): cistern.Future?, any, string?, table? after a future, `true` means that it waits for room
+---@field ended fun(handle: cistern.core.Workers): cistern.Future?, string?, string?, table?
+---@field done fun(future: cistern.Future): boolean
+---@field cancel fun(future: cistern.Future): boolean
+---@field result fun(future: cistern.Future): ...
+---@field watch fun(future: cistern.Future, signal: cistern.core.Signal)
+---@field unwatch fun(future: cistern.Future, signal: cistern.core.Signal)
+---@field end_offer fun(future: cistern.Future): true?, string?, string?, table? ends its wait for room
+
 ---The fields of cistern_view. `settings` lists names and values in turn.
 ---@alias cistern.core.View table<"client"|"acquire_timeout"|"query_timeout"|"max_hold"|"no_cache"|"internal"|"past_max"|"settings", any>
 
@@ -132,6 +153,10 @@
 ---@field read_zone fun(name: string): string? the TZif file of an IANA name
 ---@field check_decision fun(decision: any): string?
 ---@field is_workers fun(handle: any): boolean
+---@field workers fun(name: string, settings: table, path: string, cpath: string, max_memory: string, init: string?): cistern.core.Workers?, string?, string?, table?
+---@field workers_preset fun(preset: string?): table
+---@field task_stopping fun(): boolean
+---@field future cistern.core.Futures
 local core = {}
 
 return core

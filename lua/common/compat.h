@@ -10,12 +10,16 @@
 #if LUA_VERSION_NUM == 501
 #define CSL_LUAJIT 1
 #define lua_rawlen lua_objlen
-
-static inline int lua_absindex(lua_State *L, int index) {
-    return index > 0 || index <= LUA_REGISTRYINDEX ? index : lua_gettop(L) + index + 1;
-}
+#define lua_getuservalue lua_getfenv
+#define lua_setuservalue lua_setfenv
 #else
 #define CSL_LUAJIT 0
+
+static inline int lua_cpcall(lua_State *L, lua_CFunction function, void *argument) {
+    lua_pushcfunction(L, function);
+    lua_pushlightuserdata(L, argument);
+    return lua_pcall(L, 1, 0, 0);
+}
 #endif
 
 #endif

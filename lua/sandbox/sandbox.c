@@ -98,13 +98,7 @@ static int protect(csl_sandbox *box, lua_CFunction step, void *argument) {
     box->line = 0;
     lua_settop(L, 0);
     lua_sethook(L, enforce_limits, LUA_MASKCOUNT | (box->trace_lines ? LUA_MASKLINE : 0), HOOK_PERIOD);
-#if CSL_LUAJIT
     return lua_cpcall(L, step, argument);
-#else
-    lua_pushcfunction(L, step);
-    lua_pushlightuserdata(L, argument);
-    return lua_pcall(L, 1, 0, 0);
-#endif
 }
 
 static bool conclude(csl_sandbox *box, int status, const char *path, cistern_error **error) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 
-#include "workers/workers.h"
+#include "workers/job.h"
 #include "workers_kit.h"
 
 /* How many more calls succeed; negative for all. */

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "workers/executor.h"
-#include "workers/workers.h"
 #include "workers_kit.h"
 
 static atomic_int runs;
@@ -518,6 +517,26 @@ TEST(gives_back_the_memory_of_a_burst) {
     close_workers(workers);
 }
 
+TEST(releases_and_announces_dropped_futures_in_a_burst) {
+    enum {
+        BURST = 1000
+    };
+    static atomic_int told;
+    cistern_workers *workers = open_workers(sized(1, 1, BURST));
+    gate first = {0};
+    occupy(workers, &first, 1);
+    for (int i = 0; i < BURST; i++) {
+        cistern_future *future = must_submit(workers, COUNTING(.release = count_call));
+        if (i % 2)
+            assert_true(cistern_future_watch(future, count_call, &told, NULL));
+        cistern_future_unref(future);
+    }
+    first.open = true;
+    close_workers(workers);
+    assert_int_equal(runs, 2 * BURST); /* a run and a release for each */
+    assert_int_equal(told, BURST / 2);
+}
+
 #define CASE(name) cmocka_unit_test_setup(name, forget_runs)
 
 int main(void) {
@@ -548,6 +567,7 @@ int main(void) {
         CASE(calls_the_hooks_that_are_selected),
         CASE(counts_the_release_of_one_task_as_the_next_ones_wait),
         CASE(gives_back_the_memory_of_a_burst),
+        CASE(releases_and_announces_dropped_futures_in_a_burst),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

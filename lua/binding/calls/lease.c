@@ -122,18 +122,15 @@ void csl_release_leases(lua_State *L) {
         end_lease(CS_CONTAINER(state->leases.next, csl_lease, link), "its task ended", true);
 }
 
-static const void *identify(lua_State *L) {
-    const csl_coroutine *coroutine = csl_coroutine_of(L);
-    return coroutine ? (const void *)coroutine : L;
-}
-
 /* Another request's coroutine could be freed before this one ends. */
 void csl_note_use(lua_State *L, csl_lease *lease) {
     if (lease->bound)
         return;
-    bool is_known =
-        !lease->resource.scope || (lease->resource.scope == csl_scope_of(L) && csl_coroutine_of(L));
-    lease->user = is_known ? identify(L) : NULL;
+    const void *coroutine = csl_coroutine_of(L);
+    if (lease->resource.scope)
+        lease->user = lease->resource.scope == csl_scope_of(L) ? coroutine : NULL;
+    else
+        lease->user = coroutine ? coroutine : L;
     cs_list_remove(&lease->stuck);
 }
 

@@ -20,11 +20,6 @@
 #define SPARES lua_upvalueindex(3)      /* a list of the user values of idle slots */
 #define SPARE_SLOTS lua_upvalueindex(4) /* the same slots, as `spares` */
 
-#if CSL_LUAJIT
-#define lua_getuservalue lua_getfenv
-#define lua_setuservalue lua_setfenv
-#endif
-
 enum {
     MAX_SPARES = 2048
 };
@@ -191,12 +186,13 @@ static void raise_signal(void *signal) {
 static int future_watch(lua_State *L) {
     cistern_future *awaited = check_awaited(L);
     cistern_signal *signal = cistern_signal_ref(csl_check_signal(L, 2));
-    cistern_error *error = NULL;
-    if (!awaited)
+    if (!awaited) {
         raise_signal(signal);
-    else if (!cistern_future_watch(awaited, raise_signal, signal, &error))
+    } else if (!cistern_future_watch(awaited, raise_signal, signal, NULL)) {
         cistern_signal_unref(signal);
-    return csl_push_outcome(L, error);
+        return luaL_error(L, "not enough memory");
+    }
+    return 0;
 }
 
 static int future_unwatch(lua_State *L) {
@@ -295,24 +291,24 @@ static int ended(lua_State *L) {
     return owner->future ? 1 : csl_push_failure(L, error);
 }
 
-/* Adds `core.future`: these functions, and in `methods` the table that Lua fills for futures to inherit. */
+/* Adds `core.future`: these functions, and the `metatable` that Lua gives a future's methods to. */
 void csl_open_futures(lua_State *L) {
-    static const luaL_Reg functions[] = {{"submit", submit},
-                                         {"ended", ended},
-                                         {"done", future_done},
-                                         {"cancel", future_cancel},
-                                         {"result", future_result},
-                                         {"watch", future_watch},
-                                         {"unwatch", future_unwatch},
-                                         {"end_offer", future_end_offer},
-                                         {NULL, NULL}};
-    static const luaL_Reg none[] = {{NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"submit", submit},
+        {"ended", ended},
+        {"done", future_done},
+        {"cancel", future_cancel},
+        {"result", future_result},
+        {"end_offer", future_end_offer},
+        {"watch", future_watch},
+        {"unwatch", future_unwatch},
+        {NULL, NULL},
+    };
     csl_define_type(L, SLOT, NULL, collect_slot);
-    csl_define_type(L, FUTURE, none, NULL);
     lua_newtable(L);
-    luaL_getmetatable(L, FUTURE);
-    lua_getfield(L, -1, "__index");
-    lua_setfield(L, -3, "methods");
+    luaL_newmetatable(L, FUTURE);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, -3, "metatable");
     luaL_getmetatable(L, CSL_WORKERS);
     lua_newtable(L);
     ((spares *)lua_newuserdata(L, sizeof(spares)))->count = 0;

@@ -44,8 +44,7 @@ typedef struct {
 void csl_packed_clear(csl_packed *values) {
     for (uint32_t i = 0; i < values->pool_count; i++)
         cistern_pool_unref(values->pools[i]);
-    if (values->pools)
-        free((void *)values->pools);
+    free((void *)values->pools);
     if (values->data != values->small)
         free(values->data);
     *values = (csl_packed){0};

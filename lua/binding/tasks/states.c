@@ -175,14 +175,7 @@ static int set_up(lua_State *L) {
 
 static bool set_up_protected(csl_task_state *state) {
     lua_State *L = state->L;
-#if CSL_LUAJIT
-    int status = lua_cpcall(L, set_up, state);
-#else
-    lua_pushcfunction(L, set_up);
-    lua_pushlightuserdata(L, state);
-    int status = lua_pcall(L, 1, 0, 0);
-#endif
-    if (status != 0)
+    if (lua_cpcall(L, set_up, state) != 0)
         return false;
     lua_pushlightuserdata(L, state);
     lua_rawget(L, LUA_REGISTRYINDEX);

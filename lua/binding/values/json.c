@@ -184,17 +184,6 @@ static bool push_number(reader *self) {
 
 /* ---- Memos ---- */
 
-static void push_field(lua_State *L, int table, const char *name) {
-    table = lua_absindex(L, table);
-    lua_getfield(L, table, name);
-    if (!lua_isnil(L, -1))
-        return;
-    lua_pop(L, 1);
-    lua_newtable(L);
-    lua_pushvalue(L, -1);
-    lua_setfield(L, table, name);
-}
-
 /* Gives the current table the memo on top of the stack, which stays there. */
 static void attach_memo(lua_State *L) {
     lua_pushvalue(L, CURRENT);
@@ -214,8 +203,9 @@ static void push_memo(reader *self) {
     level->has_memo = true;
 }
 
-static void set_in(lua_State *L, int memo, const char *name, int key, int value) {
-    push_field(L, memo, name);
+/* In a table of the memo on top of the stack. */
+static void set_in(lua_State *L, const char *name, int key, int value) {
+    csl_enter(L, name);
     lua_pushvalue(L, key);
     lua_pushvalue(L, value);
     lua_rawset(L, -3);
@@ -225,21 +215,21 @@ static void set_in(lua_State *L, int memo, const char *name, int key, int value)
 /* The key and the value are on top of the stack. With no `text`, forgets what a repeated key had before. */
 static void remember(reader *self, const char *text) {
     lua_State *L = self->L;
-    int value = lua_gettop(L), key = value - 1, spelling = value + 1, memo = value + 2;
+    int value = lua_gettop(L), key = value - 1, spelling = value + 1;
     if (text)
         lua_pushlstring(L, text, (size_t)(self->at - text));
     else
         lua_pushnil(L);
     push_memo(self);
-    set_in(L, memo, "texts", key, spelling);
-    set_in(L, memo, "values", key, text ? value : spelling);
+    set_in(L, "texts", key, spelling);
+    set_in(L, "values", key, text ? value : spelling);
     lua_settop(L, value);
 }
 
 static void remember_elements(reader *self, int count) {
     lua_State *L = self->L;
     push_memo(self);
-    push_field(L, -1, "values");
+    csl_enter(L, "values");
     for (int i = 1; i <= count; i++) {
         lua_rawgeti(L, CURRENT, i);
         /* A child may come to hold its parent, which LuaJIT's weak tables would then never let go. */

@@ -1,6 +1,7 @@
 -- Sending one request and reading its result, for pools, views and leased connections alike.
 local core = require "cistern.core"
 local deadlocks = require "cistern.query.deadlocks"
+local exceptions = require "cistern.base.exceptions"
 local loops = require "cistern.loops"
 local param_checks = require "cistern.query.param_checks"
 local types = require "cistern.values.types"
@@ -8,6 +9,7 @@ local types = require "cistern.values.types"
 local unpack = table.unpack or rawget(_G, "unpack")
 local check, leave, now = loops.check, loops.leave, core.now
 local send, take_rows, wait = core.send, core.take_rows, deadlocks.wait
+local protect, try = exceptions.protect, exceptions.try
 local QUERY, ONE = core.verbs.query, core.shapes.one
 local BATCH, CHECKED = core.verbs.batch, core.verbs.checked
 local HOUSEKEEPING = core.view { internal = true, past_max = true }
@@ -35,26 +37,23 @@ function request.expiry(source)
   return source.expires or deadline and now() + deadline
 end
 
+local function send_and_wait(source, loop, view, expires, verb, ...)
+  local call = try(send(source.target, view, expires, verb, ...))
+  wait(loop, call, source.pool)
+  return call
+end
+
 local function learn_types(source, loop, decoding, numbers, expires)
   local unknown, base = decoding:unknown(numbers)
-  if not unknown then
-    decoding:learn(numbers)
-    return true
+  local rows, answered_from
+  if unknown then
+    local call = send_and_wait(source, loop, HOUSEKEEPING, expires, QUERY, types.LOOK_UP, unknown)
+    answered_from = core.type_base(call)
+    rows = try(take_rows(call, types.LOOK_UP_PLANS, true, ONE))
+    try(not base or answered_from == base, "the pool has moved to another database", "unavailable")
   end
-  local call, message, code = send(source.target, HOUSEKEEPING, expires, QUERY, types.LOOK_UP, unknown)
-  if not call then
-    return nil, message, code
-  end
-  wait(loop, call, source.pool)
-  local answered_from = core.type_base(call)
-  local rows
-  rows, message, code = take_rows(call, types.LOOK_UP_PLANS, true, ONE)
-  if rows and base and answered_from ~= base then
-    return nil, "the pool has moved to another database", "unavailable"
-  elseif rows then
-    decoding:learn(numbers, rows, answered_from)
-  end
-  return rows, message, code
+  decoding:learn(numbers, rows, answered_from)
+  return true
 end
 
 local function failed(source, message, code, details)
@@ -73,7 +72,7 @@ local function complete(source, loop, shape, expires, call, message, code, detai
   local rows, extra
   rows, extra, code, details = take_rows(call, decoding.plans, source.arrays, shape)
   if rows == false then
-    rows, extra, code = learn_types(source, loop, decoding, extra, expires)
+    rows, extra, code = protect(learn_types, source, loop, decoding, extra, expires)
     if not rows then
       core.finish(call)
       extra = "the statement ran, but its columns' types could not be looked up: " .. extra
@@ -89,39 +88,33 @@ local function complete(source, loop, shape, expires, call, message, code, detai
   return leave(rows)
 end
 
-local function describe_parameters(conn, loop, decoding, expires, sql, ...)
-  local call, message, code, details = send(conn.target, conn.view, expires, core.verbs.describe, sql, ...)
-  local found
-  if call then
-    wait(loop, call, conn.pool)
-    found, message, code, details = take_rows(call, decoding.plans, false, core.shapes.parameters)
-  end
-  if not found then
-    return nil, message, code, details
-  end
-  local numbers = {}
+local function check_suspects(conn, loop, expires, list, sql, ...)
+  local decoding = conn.decoding or conn.pool.root_decoding
+  local call = send_and_wait(conn, loop, conn.view, expires, core.verbs.describe, sql, ...)
+  local found, numbers = try(take_rows(call, decoding.plans, false, core.shapes.parameters)), {}
   for _, number in ipairs(found) do
     numbers[number] = true
   end
-  local learnt
-  learnt, message, code = learn_types(conn, loop, decoding, numbers, expires)
-  return learnt and found, message, code, {}
+  -- The details of a failed look-up are not the statement's.
+  local learnt, message, code = protect(learn_types, conn, loop, decoding, numbers, expires)
+  try(learnt, message, code)
+  local problem = param_checks.judge(list, found, decoding)
+  try(not problem, problem, "invalid")
+end
+
+-- One row of a batch shows the types of all.
+local function first_row(verb, ...)
+  if verb ~= BATCH then
+    return ...
+  end
+  local values, _, count = ...
+  return unpack(values, 1, count)
 end
 
 local function send_suspects(conn, loop, expires, list, verb, sql, ...)
   if not param_checks.were_cleared(list, conn, sql) then
-    local decoding = conn.decoding or conn.pool.root_decoding
-    local found, message, code, details
-    if verb == BATCH then
-      local values, _, count = ...
-      found, message, code, details =
-        describe_parameters(conn, loop, decoding, expires, sql, unpack(values, 1, count))
-    else
-      found, message, code, details = describe_parameters(conn, loop, decoding, expires, sql, ...)
-    end
-    if found then
-      message, code, details = param_checks.judge(list, found, decoding), "invalid", {}
-    end
+    local _, message, code, details =
+      protect(check_suspects, conn, loop, expires, list, sql, first_row(verb, ...))
     if message then
       details.outcome = details.sqlstate and details.outcome or "not_sent"
       return nil, message, code, details

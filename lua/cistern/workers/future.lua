@@ -1,9 +1,11 @@
 -- Waiting for futures, in whichever loop is running. A future is a userdata whose methods are set here.
 local core = require "cistern.core"
+local exceptions = require "cistern.base.exceptions"
 local fail = require "cistern.base.fail"
 local hooks = require "cistern.loops.hooks"
 local loops = require "cistern.loops"
 
+local protect, try = exceptions.protect, exceptions.try
 local done, result, watch, unwatch =
   core.future.done, core.future.result, core.future.watch, core.future.unwatch
 
@@ -14,15 +16,11 @@ local futures = {}
 ---@class cistern.Future
 ---@field done fun(self: cistern.Future): boolean whether the task has ended, in any way
 ---@field cancel fun(self: cistern.Future): boolean true if this kept the task from starting or repeating
-local Future = core.future.methods
-Future.done = done
-Future.cancel = core.future.cancel
+local Future = { done = done, cancel = core.future.cancel }
+core.future.metatable.__index = Future
 
 local function seconds_of(timeout)
-  if timeout == nil then
-    return DEFAULT_TIMEOUT
-  end
-  return core.duration("timeout", timeout)
+  return timeout == nil and DEFAULT_TIMEOUT or try(core.duration("timeout", timeout))
 end
 
 local function first_done(list)
@@ -39,16 +37,10 @@ end
 ---@return integer? index, string? message, string? code, table? details
 function futures.await(list, seconds)
   local signal = core.signal()
-  ---@type true?, string?, string?, table?
-  local going, message, code, details = true, nil, nil, nil
   for index = 1, #list do
-    if going then
-      going, message, code, details = watch(list[index], signal)
-    end
+    watch(list[index], signal)
   end
-  if going then
-    message, code, details = select(2, loops.wait_signal(signal, seconds))
-  end
+  local _, message, code, details = loops.wait_signal(signal, seconds)
   for index = 1, #list do
     unwatch(list[index], signal)
   end
@@ -59,24 +51,24 @@ function futures.await(list, seconds)
   return nil, message, code, details
 end
 
-local function wait_for_one(list, timeout, complaint)
-  local seconds, message, code, details = seconds_of(timeout)
-  if not seconds then
-    return nil, message, code, details
-  end
-  ---@type integer?
+-- Gives nothing at the timeout, and throws any other failure.
+local function first_done_within(list, seconds)
   local index = first_done(list)
-  code = "pending"
   -- A look with no wait works even where the loop could not wait.
-  if not index and seconds > 0 then
-    index, message, code, details = futures.await(list, seconds)
-  end
-  if index then
+  if index or seconds <= 0 then
     return index
-  elseif code == "pending" then
+  end
+  local found, message, code, details = futures.await(list, seconds)
+  return code ~= "pending" and try(found, message, code, details) or nil
+end
+
+local function wait_for_one(list, timeout, complaint)
+  local seconds = seconds_of(timeout)
+  local index = first_done_within(list, seconds)
+  if not index then
     return fail("pending", complaint, seconds)
   end
-  return nil, message, code, details
+  return list[index], index
 end
 
 ---Returns what the task returned, or `nil, message, code, details`. It can be called again.
@@ -84,8 +76,9 @@ end
 ---@return any ...
 function Future:wait(timeout)
   if not done(self) then
-    local index, message, code, details = wait_for_one({ self }, timeout, "the task is not done after %g s")
-    if not index then
+    local ended, message, code, details =
+      protect(wait_for_one, { self }, timeout, "the task is not done after %g s")
+    if not ended then
       return nil, message, code, details
     end
   end
@@ -115,11 +108,22 @@ function futures.wait_any(list, timeout)
   if #list == 0 then
     return fail("invalid", "there is no future to wait for")
   end
-  local index, message, code, details = wait_for_one(list, timeout, "none of the tasks is done after %g s")
-  if not index then
-    return nil, message, code, details
+  return protect(wait_for_one, list, timeout, "none of the tasks is done after %g s")
+end
+
+local function wait_for_all(list, timeout)
+  local seconds = seconds_of(timeout)
+  local deadline, pending = core.now() + seconds, 0
+  -- The last tends to end last, so that one sleep serves for all.
+  for index = #list, 1, -1 do
+    if not (done(list[index]) or first_done_within({ list[index] }, deadline - core.now())) then
+      pending = pending + 1
+    end
   end
-  return list[index], index
+  if pending > 0 then
+    return fail("pending", "%d of %d tasks are not done after %g s", pending, #list, seconds)
+  end
+  return true
 end
 
 ---Waits until every future is done, however it ended.
@@ -128,27 +132,7 @@ end
 ---@return true? all_done, string? message, string? code, table? details
 function futures.wait_all(list, timeout)
   check_list(list)
-  local seconds, message, code, details = seconds_of(timeout)
-  if not seconds then
-    return nil, message, code, details
-  end
-  local deadline, pending = core.now() + seconds, 0
-  -- The last tends to end last, so that one sleep serves for all.
-  for index = #list, 1, -1 do
-    if not done(list[index]) then
-      message, code, details =
-        select(2, wait_for_one({ list[index] }, math.max(0, deadline - core.now()), ""))
-      if code == "pending" then
-        pending = pending + 1
-      elseif code then
-        return nil, message, code, details
-      end
-    end
-  end
-  if pending > 0 then
-    return fail("pending", "%d of %d tasks are not done after %g s", pending, #list, seconds)
-  end
-  return true
+  return protect(wait_for_all, list, timeout)
 end
 
 return futures

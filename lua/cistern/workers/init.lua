@@ -156,15 +156,12 @@ end
 ---@return true? changed, string? message, string? code, table? details
 function Workers:configure(given)
   expect(given, "table", "the options")
-  local settings, message, code, details = exceptions.protect(options.for_change, self.settings, given)
-  if settings then
-    message, code, details = select(2, self.handle:configure(settings))
-  end
-  if not settings or message then
-    return nil, message, code, details
-  end
-  adopt_settings(self, settings)
-  return loops.leave(true)
+  return exceptions.protect(function()
+    local settings = options.for_change(self.settings, given)
+    try(self.handle:configure(settings))
+    adopt_settings(self, settings)
+    return loops.leave(true)
+  end)
 end
 
 ---@return table<string, number|boolean>
