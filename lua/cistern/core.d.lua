@@ -32,13 +32,11 @@
 ---@field take fun(self: cistern.core.Listener): cistern.Notification?, string?, string?, table?
 ---@field close fun(self: cistern.core.Listener)
 
----@class cistern.core.Workers: userdata
+---@class cistern.core.Workers: userdata, cistern.core.Events
 ---@field set_paths fun(self: cistern.core.Workers, path: string, cpath: string): true?, string?, string?, table?
 ---@field configure fun(self: cistern.core.Workers, settings: table): true?, string?, string?, table?
 ---@field start fun(self: cistern.core.Workers): true?, string?, string?, table?
 ---@field stats fun(self: cistern.core.Workers): table
----@field select fun(self: cistern.core.Workers, event: string, wanted: boolean)
----@field next fun(self: cistern.core.Workers): string?, table?
 ---@field shutdown fun(self: cistern.core.Workers, grace: number)
 ---@field shutdown_now fun(self: cistern.core.Workers): table[]
 

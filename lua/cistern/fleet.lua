@@ -6,7 +6,7 @@ local fail = require "cistern.base.fail"
 local read_options = require "cistern.pool.options"
 local schema = require "cistern.base.schema"
 
-local throw, try = exceptions.throw, exceptions.try
+local protect, throw, try = exceptions.protect, exceptions.throw, exceptions.try
 
 local fleet = {}
 
@@ -39,16 +39,12 @@ local function ask(pool, sql, ...)
   return view:query(sql, name, ...)
 end
 
-local function order_number(rows, message, code, details)
-  if not rows then
-    return nil, message, code, details
-  elseif not rows[1] then
-    return fail("unavailable", "no member has joined the budget yet")
-  end
-  return rows[1].last_order
+local function send_order(pool, sql, ...)
+  local row = try(ask(pool, sql, ...))[1]
+  return try(row, "no member has joined the budget yet", "unavailable").last_order
 end
 
-local function read_override(sizes, duration)
+local function send_override(pool, sizes, duration, reason)
   local options = read_options(try(schema.read({ min = schema.any, max = schema.any }, sizes, "override")))
   local seconds = try(schema.duration("duration", duration or 0))
   local min, max = tonumber(options:get "min" or ""), tonumber(options:get "max" or "")
@@ -57,7 +53,7 @@ local function read_override(sizes, duration)
   elseif min and max and min > max then
     throw("min (%d) must not be more than max (%d)", min, max)
   end
-  return { min = min, max = max, seconds = seconds }
+  return send_order(pool, OVERRIDE, min, max, seconds, reason or "override")
 end
 
 ---Overrides every member's sizes for a time, or ends that.
@@ -71,14 +67,10 @@ end
 ---@return table? details
 function fleet.override(pool, sizes, duration, reason)
   if not sizes then
-    return order_number(ask(pool, OVERRIDE, nil, nil, nil, reason or "the override was ended"))
+    return protect(send_order, pool, OVERRIDE, nil, nil, nil, reason or "the override was ended")
   end
   expect(sizes, "table", "the sizes")
-  local override, message, code, details = exceptions.protect(read_override, sizes, duration)
-  if not override then
-    return nil, message, code, details
-  end
-  return order_number(ask(pool, OVERRIDE, override.min, override.max, override.seconds, reason or "override"))
+  return protect(send_override, pool, sizes, duration, reason)
 end
 
 ---Pauses or resumes every member.
@@ -90,7 +82,7 @@ end
 ---@return table? details
 function fleet.pause(pool, paused)
   expect(paused, "boolean", "paused")
-  return order_number(ask(pool, PAUSE, paused))
+  return protect(send_order, pool, PAUSE, paused)
 end
 
 ---How many members there are, and how many have carried out an order.

@@ -25,24 +25,27 @@ end
 
 ---@param wanted string follows "must be"
 ---@param accepts fun(value: any): any
----@param convert? fun(value: any): any for a value that was accepted
+---@param convert? fun(value: any): any, string? for a value that was accepted; it may still refuse it
 ---@return cistern.Reader
 function schema.where(wanted, accepts, convert)
   return function(name, value)
     if not accepts(value) then
       return nil, ("%s must be %s, not %s"):format(name, wanted, schema.show(value))
+    elseif convert then
+      return convert(value)
     end
-    return convert and convert(value) or value
+    return value
   end
 end
 
 ---@param kind type
 ---@param wanted? string
+---@param convert? fun(value: any): any, string?
 ---@return cistern.Reader
-function schema.of_type(kind, wanted)
+function schema.of_type(kind, wanted, convert)
   return schema.where(wanted or ("a " .. kind), function(value)
     return type(value) == kind
-  end)
+  end, convert)
 end
 
 schema.boolean = schema.of_type("boolean", "true or false")

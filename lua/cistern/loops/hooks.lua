@@ -2,6 +2,7 @@
 local core = require "cistern.core"
 local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
+local tables = require "cistern.base.tables"
 
 -- Events that keep coming must not hold up the call that delivers them.
 local MOST_AT_ONCE = 8192
@@ -22,8 +23,8 @@ local listening = {}
 
 ---@class cistern.HookSet
 ---@field names string[]
----@field select fun(name: string, wanted: boolean)
----@field next fun(): string?, table?
+---@field source cistern.core.Events
+---@field pool? string the name that each event is given
 ---@field handlers table<string, function[]>
 ---@field errors integer how many times a hook has raised
 ---@field last_error? string
@@ -31,11 +32,11 @@ local HookSet = {}
 HookSet.__index = HookSet
 
 ---@param names string[] the events there are
----@param select fun(name: string, wanted: boolean) switches an event on or off at its source
----@param next fun(): string?, table? the oldest queued event
+---@param source cistern.core.Events
+---@param pool? string
 ---@return cistern.HookSet
-function hooks.new(names, select, next)
-  return setmetatable({ names = names, select = select, next = next, handlers = {}, errors = 0 }, HookSet)
+function hooks.new(names, source, pool)
+  return setmetatable({ names = names, source = source, pool = pool, handlers = {}, errors = 0 }, HookSet)
 end
 
 local function without(list, unwanted)
@@ -49,7 +50,7 @@ end
 -- Lists are replaced, never changed, so a hook may add or remove hooks.
 function HookSet:replace(name, list)
   self.handlers[name] = list[1] and list or nil
-  self.select(name, list[1] ~= nil)
+  self.source:select(name, list[1] ~= nil)
   listening[self] = next(self.handlers) and true or nil
   hooks.active = next(listening) ~= nil
 end
@@ -93,7 +94,7 @@ function HookSet:close()
 end
 
 function HookSet:dispatch(name, event)
-  event.event = name
+  event.event, event.pool = name, self.pool
   for _, handler in ipairs(self.handlers[name] or {}) do
     local ok, problem = protect(handler, event)
     if not ok then
@@ -107,13 +108,9 @@ function HookSet:dispatch(name, event)
 end
 
 local function drain()
-  local sets = {}
-  for set in pairs(listening) do
-    sets[#sets + 1] = set
-  end
-  for _, set in ipairs(sets) do
+  for set in pairs(tables.copy(listening)) do
     for _ = 1, MOST_AT_ONCE do
-      local name, event = set.next()
+      local name, event = set.source:next()
       if not name then
         break
       end

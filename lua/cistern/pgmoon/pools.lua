@@ -24,15 +24,10 @@ local pools = {}
 local shared = {}
 
 local function conninfo(config, security)
-  local pieces = {}
-  local function add(keyword, value)
-    pieces[#pieces + 1] = ("%s='%s'"):format(keyword, (tostring(value):gsub("['\\]", "\\%0")))
-  end
-  for keyword, value in pairs(security.keywords) do
-    add(keyword, value)
-  end
-  add("application_name", config.application_name or "pgmoon")
-  table.sort(pieces)
+  local keywords = tables.merge(security.keywords, { application_name = config.application_name or "pgmoon" })
+  local pieces = tables.map(tables.keys(keywords), function(keyword)
+    return ("%s='%s'"):format(keyword, (tostring(keywords[keyword]):gsub("['\\]", "\\%0")))
+  end)
   return table.concat(pieces, " ")
 end
 

@@ -311,7 +311,7 @@ end
 ---@param name string
 ---@return string
 function Postgres.escape_identifier(_, name)
-  return sql.identifier(name)
+  return '"' .. tostring(name):gsub('"', '""') .. '"'
 end
 
 ---Bytes as an SQL expression.

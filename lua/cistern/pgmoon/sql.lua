@@ -28,12 +28,6 @@ function sql.literal(value, null)
   return tonumber(text) == value and text or core.param_text(value) --[[@as string]]
 end
 
----@param name any
----@return string
-function sql.identifier(name)
-  return '"' .. tostring(name):gsub('"', '""') .. '"'
-end
-
 ---What a text does to a transaction that has lost its connection: whether its first statement "begins" another,
 ---"commits" this one or "rolls_back"; and whether a transaction is open after the whole text, if none was before.
 ---@param text string

@@ -16,13 +16,7 @@ local WHAT = "policy.calendar"
 local WARM_BY = 0.8
 local RAMP_STEPS = 32
 
-local function timezone(name, value)
-  local text, problem = schema.string(name, value)
-  if not text then
-    return nil, problem
-  end
-  return zone.find(text)
-end
+local timezone = schema.of_type("string", "a string", zone.find)
 
 local function checked_table(kinds)
   return function(name, value)

@@ -4,7 +4,6 @@ local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
-local policy = require "cistern.pool.policy"
 local read_options = require "cistern.pool.options"
 local schema = require "cistern.base.schema"
 
@@ -20,7 +19,12 @@ function Pool:stats()
     stats.clients[client.name] = client
   end
   stats.hook_errors, stats.hook_error = hooks and hooks.errors or 0, hooks and hooks.last_error
-  policy.stats(self.handle, stats)
+  local policy = core.policy_status(self.handle)
+  if policy and policy.path then
+    stats.policy, stats.policy_hash, stats.policy_error = policy.path, policy.hash, policy.error
+    stats.policy_loaded_at = policy.hash and policy.loaded_at
+    stats.policy_interval, stats.policy_runs, stats.dry_run = policy.interval, policy.runs, policy.dry_run
+  end
   return stats
 end
 
@@ -88,6 +92,15 @@ end
 -- The sizes are checked as the pool's own are.
 local OVERRIDE = { min = schema.any, max = schema.any, duration = schema.duration, reason = schema.any }
 
+local function set_override(handle, given)
+  local duration = exceptions.try(schema.read(OVERRIDE, given, "override")).duration
+  if not duration or given.min == nil and given.max == nil then
+    exceptions.throw "an override needs min or max, and a duration"
+  end
+  local sizes = read_options { min = given.min, max = given.max }
+  return loops.leave(core.override(handle, sizes, duration, tostring(given.reason or "override")))
+end
+
 ---Sets sizes that outrank the policy for `duration`. With no argument, ends the override.
 ---@param given? { min?: integer, max?: integer, duration: number|string, reason?: string }
 ---@return true? ok
@@ -99,20 +112,7 @@ function Pool:override(given)
     return loops.leave(core.override(self.handle))
   end
   expect(given, "table", "the override")
-  local override, message, code, details = schema.read(OVERRIDE, given, "override")
-  if not override then
-    return nil, message, code, details
-  elseif not override.duration or given.min == nil and given.max == nil then
-    return fail("invalid", "an override needs min or max, and a duration")
-  end
-  local sizes
-  sizes, message, code, details = exceptions.protect(read_options, { min = given.min, max = given.max })
-  if not sizes then
-    return nil, message, code, details
-  end
-  return loops.leave(
-    core.override(self.handle, sizes, override.duration, tostring(given.reason or "override"))
-  )
+  return exceptions.protect(set_override, self.handle, given)
 end
 
 ---The policy's latest 64 decisions that differed from the one before, oldest first, with their reasons.
@@ -121,10 +121,18 @@ function Pool:decisions()
   return core.policy_decisions(self.handle)
 end
 
----The policy's calendar windows that are under way or to come.
+---The policy's calendar windows that are under way or to come, soonest first.
 ---@return table[]
 function Pool:windows()
-  return policy.windows(self.handle)
+  local windows, known, now = {}, core.policy_windows(self.handle)
+  for _, window in ipairs(known) do
+    window.state = now < window.warm_from and "upcoming"
+      or now < window.from and "warming"
+      or now < window.to and "open"
+      or now < window.cool_until and "cooling"
+    windows[#windows + 1] = window.state and window or nil
+  end
+  return windows
 end
 
 ---Starts the policy afresh from its file.

@@ -8,9 +8,9 @@ local hooks = require "cistern.loops.hooks"
 local listener = require "cistern.pool.listener"
 local loops = require "cistern.loops"
 local methods = require "cistern.query.methods"
+local new_view = require "cistern.pool.view"
 local policy = require "cistern.pool.policy"
 local read_options = require "cistern.pool.options"
-local read_view = require "cistern.pool.view"
 local request = require "cistern.query.request"
 local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
@@ -134,11 +134,7 @@ end
 ---@return table? details
 function Pool:with(given)
   expect(given, "table", "the options")
-  local fields, message, code, details = read_view(self, given)
-  if not fields then
-    return nil, message, code, details
-  end
-  return (setmetatable(fields, Pool))
+  return new_view(self, given)
 end
 
 ---Leases a connection until `release`.
@@ -202,19 +198,6 @@ function Pool:close(given)
   return ok, message, code, details
 end
 
-local function subscribe(pool)
-  local events = core.subscribe(pool.handle)
-  return hooks.new(core.event_names, function(name, wanted)
-    events:select(name, wanted)
-  end, function()
-    local name, event = events:next()
-    if event then
-      event.pool = pool.name
-    end
-    return name, event
-  end)
-end
-
 ---Calls `handler` with a table for each such event.
 ---@param event string
 ---@param handler fun(event: table)
@@ -224,7 +207,7 @@ end
 ---@return table? details
 function Pool:on(event, handler)
   local pool = self.pool
-  pool.hooks = pool.hooks or subscribe(pool)
+  pool.hooks = pool.hooks or hooks.new(core.event_names, core.subscribe(pool.handle), pool.name)
   return pool.hooks:on(event, handler)
 end
 

@@ -1,4 +1,4 @@
--- A pool's policy options, and what its policy has been doing. The runner itself is in C.
+-- A pool's policy options. The runner itself is in C.
 local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local literal = require "cistern.policy.literal"
@@ -28,13 +28,9 @@ local function script_path(_, value)
   return resolve(value)
 end
 
-local function params(name, value)
-  local given, problem = schema.table(name, value)
-  if not given then
-    return nil, problem
-  end
-  return literal(given, name)
-end
+local params = schema.of_type("table", "a table", function(value)
+  return literal(value, "policy_params")
+end)
 
 local interval = schema.duration_within(0.001, 86400, '"auto" or a duration from 1 ms to a day')
 
@@ -114,33 +110,6 @@ function policy.apply(handle, plan)
     return true
   end
   return core.set_policy(handle, plan)
-end
-
----Adds the policy's figures to a pool's statistics.
----@param handle userdata
----@param stats table
-function policy.stats(handle, stats)
-  local status = core.policy_status(handle)
-  if status and status.path then
-    stats.policy, stats.policy_hash, stats.policy_error = status.path, status.hash, status.error
-    stats.policy_loaded_at = status.hash and status.loaded_at
-    stats.policy_interval, stats.policy_runs, stats.dry_run = status.interval, status.runs, status.dry_run
-  end
-end
-
----The calendar windows that are under way or to come, soonest first.
----@param handle userdata
----@return table[]
-function policy.windows(handle)
-  local windows, known, now = {}, core.policy_windows(handle)
-  for _, window in ipairs(known) do
-    window.state = now < window.warm_from and "upcoming"
-      or now < window.from and "warming"
-      or now < window.to and "open"
-      or now < window.cool_until and "cooling"
-    windows[#windows + 1] = window.state and window or nil
-  end
-  return windows
 end
 
 return policy

@@ -61,10 +61,10 @@ local function settings_list(settings)
   return list
 end
 
----The fields of a view that has `given` laid over the options of `parent`.
+---A view that has `given` laid over the options of `parent`.
 ---@param parent cistern.Pool
 ---@param given table
----@return table? fields
+---@return cistern.Pool? view
 ---@return string? message
 ---@return string? code
 ---@return table? details
@@ -90,22 +90,24 @@ return function(parent, given)
       return nil, message, code, details
     end
   end
-  return {
-    pool = parent.pool,
-    handle = parent.handle,
-    target = parent.handle,
-    name = parent.name,
-    options = options,
-    view = core.view {
-      client = options.client,
-      acquire_timeout = options.acquire_timeout,
-      query_timeout = options.query_timeout,
-      max_hold = options.max_hold,
-      no_cache = options.cache == false,
-      settings = settings,
-    },
-    deadline = options.deadline or nil,
-    arrays = options.rows == "array",
-    decoding = decoding,
-  }
+  return (
+    setmetatable({
+      pool = parent.pool,
+      handle = parent.handle,
+      target = parent.handle,
+      name = parent.name,
+      options = options,
+      view = core.view {
+        client = options.client,
+        acquire_timeout = options.acquire_timeout,
+        query_timeout = options.query_timeout,
+        max_hold = options.max_hold,
+        no_cache = options.cache == false,
+        settings = settings,
+      },
+      deadline = options.deadline or nil,
+      arrays = options.rows == "array",
+      decoding = decoding,
+    }, getmetatable(parent.pool))
+  )
 end

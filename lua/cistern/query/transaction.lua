@@ -25,7 +25,7 @@ local transaction = {}
 ---@field retries integer
 
 ---@type cistern.TransactionPlan
-local PLAIN = { begin = "begin", retries = 0 }
+transaction.PLAIN = { begin = "begin", retries = 0 }
 
 local function isolation(_, value)
   local level = tostring(value):lower():gsub("_", " ")
@@ -59,7 +59,7 @@ function transaction.plan(first, second)
   end
   expect(body, "function", "a transaction's body")
   if given == nil then
-    return PLAIN, body
+    return transaction.PLAIN, body
   end
   expect(given, "table", "a transaction's options")
   local options, message, code, details = schema.read(OPTIONS, given, "transaction")
@@ -207,7 +207,7 @@ function transaction.run(conn, plan, body, ...)
   end
   local state = conn:await_state()
   local nested = state == "transaction" or state == "failed"
-  if nested and (plan.begin ~= PLAIN.begin or plan.retries > 0) then
+  if nested and (plan.begin ~= transaction.PLAIN.begin or plan.retries > 0) then
     return fail("invalid", "a nested transaction is a savepoint, and takes no options")
   end
   local outer_depth, outer_runner = conn.depth, conn.runner
@@ -227,7 +227,5 @@ function transaction.run(conn, plan, body, ...)
   end
   return unpack(results, 2, results.n)
 end
-
-transaction.PLAIN = PLAIN
 
 return transaction

@@ -7,11 +7,12 @@ local futures = require "cistern.workers.future"
 local hooks = require "cistern.loops.hooks"
 local loops = require "cistern.loops"
 local options = require "cistern.workers.options"
+local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
 
 local package, type, submit, try = package, type, core.future.submit, exceptions.try
 
-local CLOSE_TIMEOUT = 30
+local CLOSE, CLOSE_TIMEOUT = { timeout = schema.duration, now = schema.boolean }, 30
 local EVENTS =
   { "task_start", "task_end", "task_failed", "rejected", "resize", "thread_start", "thread_stop", "replaced" }
 
@@ -58,14 +59,6 @@ local function make(given)
   self.handle = try(core.workers(name, settings, self.path, self.cpath, settings.max_memory, settings.init))
   open[name] = setmetatable(self, Workers)
   return self
-end
-
----@param given cistern.WorkersOptions?
----@return cistern.Workers? workers, string? message, string? code, table? details
-function workers.new(given)
-  given = given or {}
-  expect(given, "table", "the options")
-  return exceptions.protect(make, given)
 end
 
 ---@param name string? "workers" by default
@@ -125,10 +118,11 @@ end
 ---@return cistern.Future? future, string? message, string? code, table? details
 function Workers:schedule(timing, module, name, ...)
   expect(timing, "table", "the task's options")
-  local checked, message, code, details = options.for_task(timing)
+  local checked, message, code, details = schema.read(options.TASK, timing, "task")
   if not checked then
     return nil, message, code, details
   end
+  checked.after = checked.after or checked.every or checked.delay
   return send(self, checked, module, name, ...)
 end
 
@@ -173,13 +167,7 @@ end
 ---@param hook fun(event: table)
 ---@return true? ok, string? message, string? code, table? details
 function Workers:on(event, hook)
-  local handle = self.handle
-  self.hooks = self.hooks
-    or hooks.new(EVENTS, function(name, wanted)
-      handle:select(name, wanted)
-    end, function()
-      return handle:next()
-    end)
+  self.hooks = self.hooks or hooks.new(EVENTS, self.handle)
   return self.hooks:on(event, hook)
 end
 
@@ -197,9 +185,8 @@ end
 ---@param given { timeout: (number|string)?, now: boolean? }?
 ---@return true? ended, (table|string)? dropped_or_message, string? code, table? details
 function Workers:close(given)
-  given = given or {}
-  expect(given, "table", "the options")
-  local how, message, code, details = options.for_close(given)
+  expect(given or {}, "table", "the options")
+  local how, message, code, details = schema.read(CLOSE, given or {}, "close")
   if not how then
     return nil, message, code, details
   end
@@ -243,6 +230,7 @@ end
 
 return setmetatable(workers --[[@as table]], {
   __call = function(_, given)
-    return workers.new(given)
+    expect(given or {}, "table", "the options")
+    return exceptions.protect(make, given or {})
   end,
 })

@@ -69,9 +69,8 @@ for name, read in pairs(tables.merge(LIVE, AT_START)) do
   ALL[name] = schema.unless(core.null, read)
 end
 
-local TASK =
+options.TASK =
   { priority = schema.whole(-LARGEST, LARGEST), after = schema.duration, every = period, delay = period }
-local CLOSE = { timeout = schema.duration, now = schema.boolean }
 
 local function defaults(preset)
   local settings = core.workers_preset(preset)
@@ -140,22 +139,6 @@ function options.for_change(current, given)
     base.max = math.max(base.max, changes.min or base.min)
   end
   return overlay(base, changes)
-end
-
----@param given cistern.TaskOptions
----@return table? timing, string? message, string? code, table? details
-function options.for_task(given)
-  local timing, message, code, details = schema.read(TASK, given, "task")
-  if timing then
-    timing.after = timing.after or timing.every or timing.delay
-  end
-  return timing, message, code, details
-end
-
----@param given table
----@return { timeout: number?, now: boolean? }? options, string? message, string? code, table? details
-function options.for_close(given)
-  return schema.read(CLOSE, given, "close")
 end
 
 return options
