@@ -184,7 +184,7 @@ describe("cistern guard", function()
   end)
 
   it("accepts the example", function()
-    assert.equal(4, #assert(require("cistern.guard.rules").load(paths.root .. "/examples/guard/rules.lua")))
+    assert.equal(4, #assert(require("cistern.guard.rules")(paths.root .. "/examples/guard/rules.lua")))
   end)
 
   it("does not judge a session that has yet to say who it is", function()

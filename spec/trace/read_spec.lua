@@ -54,7 +54,7 @@ describe("a trace", function()
       { read.start, read.step, read.duration, read.requests, read.peak }
     )
     assert.same({ offset = 120, duration = 60, rate = 0.5 }, read.spans[3])
-    assert.equal(180, trace.peak_offset(read))
+    assert.equal(180, read.peak_offset)
   end)
 
   for name, text in pairs {

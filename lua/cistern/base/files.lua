@@ -2,7 +2,7 @@
 local files = {}
 
 ---@param path string
----@param most integer the bytes to read
+---@param most? integer the bytes to read; by default, all
 ---@param what? string such as "the trace", for a message
 ---@param opened? file* to read in place of the path
 ---@return string? text
@@ -15,7 +15,7 @@ function files.read(path, most, what, opened)
   if not file then
     return nil, ("cannot read %s%s"):format(what and what .. " " or "", message)
   end
-  local text, failure = file:read(most)
+  local text, failure = file:read(most or "*a")
   if not opened then
     file:close()
   end

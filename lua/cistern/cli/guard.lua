@@ -7,7 +7,7 @@ local exit_status = require "cistern.cli.exit_status"
 local flags = require "cistern.cli.flags"
 local json = require "cistern.output.json"
 local judge = require "cistern.guard.judge"
-local rules_file = require "cistern.guard.rules"
+local load_rules = require "cistern.guard.rules"
 local server = require "cistern.guard.server"
 
 local try = exceptions.try
@@ -88,19 +88,13 @@ local function act(run, finding)
   end
 end
 
--- Returns how many sessions break a rule, or nil, a message and a code.
+-- Returns how many sessions break a rule.
 local function look_and_act(run)
   if not run.checked then
-    local checked, message, code = server.check_addresses(run.pool, run.rules)
-    if not checked then
-      return nil, message, code
-    end
+    server.check_addresses(run.pool, run.rules)
     run.checked = true
   end
-  local view, message = server.look(run.pool, run.rules)
-  if not view then
-    return nil, message
-  end
+  local view = server.look(run.pool, run.rules)
   if view.hidden > 0 then
     say(run, "hidden", {
       action = "warning",
@@ -127,7 +121,7 @@ end
 ---@return integer? status
 ---@return string? message
 function guard.run(args)
-  local rules = try(rules_file.load(args.rules))
+  local rules = load_rules(args.rules)
   -- It keeps its connection for good, since it is needed most when the server has none to give.
   local pool = try(cistern.pool {
     name = "guard",
@@ -142,8 +136,8 @@ function guard.run(args)
   local run = { args = args, rules = rules, pool = pool, saying = {} }
   while true do
     run.said, run.saying = run.saying, {}
-    local broken, message, code = look_and_act(run)
-    if args.once or code == "invalid" then
+    local broken, message, code = exceptions.protect(look_and_act, run)
+    if args.once or code == "invalid" and not run.checked then
       pool:close()
       return broken and (broken > 0 and exit_status.CHECK_FAILED or exit_status.DONE), message
     elseif message then

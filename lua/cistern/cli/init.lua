@@ -62,10 +62,7 @@ end
 ---@param argv string[] the words after the program's name
 ---@return integer status
 function cli.main(argv)
-  local name, words = argv[1], {}
-  for i = 2, #argv do
-    words[i - 1] = argv[i]
-  end
+  local name, words = argv[1], { (table.unpack or unpack)(argv, 2) }
   if name == "help" and words[1] then
     name, words = words[1], { "--help" }
   end

@@ -11,6 +11,7 @@ local report = require "cistern.simulate.report"
 local schema = require "cistern.base.schema"
 local simulate = require "cistern.simulate"
 local summary = require "cistern.simulate.summary"
+local tables = require "cistern.base.tables"
 local times = require "cistern.trace.times"
 local trace = require "cistern.trace"
 local zones = require "cistern.base.zone"
@@ -123,16 +124,11 @@ function command.define(parser)
 end
 
 local function read_trace(args, zone)
-  local traffic = try(trace.read(args.trace, {
-    column = args.column,
-    decimal = args.decimal,
-    date_order = args.date_order,
-    gaps = args.gaps,
-    per = args.per,
-    to_utc = function(wall)
-      return zone:to_unix(wall)
-    end,
-  }))
+  local options = tables.pick(args, { "column", "decimal", "date_order", "gaps", "per" })
+  function options.to_utc(wall)
+    return zone:to_unix(wall)
+  end
+  local traffic = try(trace.read(args.trace, options))
   if args.peak and traffic.peak == 0 then
     throw "--peak cannot scale a trace that has no requests"
   end
@@ -140,7 +136,7 @@ local function read_trace(args, zone)
 
   local target = args.date or args.peak_at
   if target then
-    local offset = args.peak_at and trace.peak_offset(traffic) or 0
+    local offset = args.peak_at and traffic.peak_offset or 0
     local wall = target.time + (target.day_only and zone:to_wall(traffic.start + offset) % dates.DAY or 0)
     traffic.start = (target.zoned and wall or zone:to_unix(wall)) - offset
   elseif not traffic.dated then
@@ -150,7 +146,7 @@ local function read_trace(args, zone)
 end
 
 local function read_model(args)
-  local base = args.model and try(model.read(args.model)) or model.DEFAULT
+  local base = args.model and model.read(args.model) or model.DEFAULT
   local result = { curve = base.curve, max_connections = args.max_connections or base.max_connections }
   for name in pairs(model.DEFAULT) do
     if base.curve and CURVE_FLAGS[name] and args[name] then

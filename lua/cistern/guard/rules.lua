@@ -24,12 +24,9 @@ local throw, try = exceptions.throw, exceptions.try
 ---@field warn_at number a share of the server's connections
 ---@field [integer] cistern.GuardRule
 
-local rules = {}
-
-local function wildcard(name, value)
-  local text, problem = schema.string(name, value)
-  return text and "^" .. text:gsub("%*+", "*"):gsub("%p", "%%%0"):gsub("%%%*", ".*") .. "$", problem
-end
+local wildcard = schema.of_type("string", "a string", function(text)
+  return "^" .. text:gsub("%*+", "*"):gsub("%p", "%%%0"):gsub("%%%*", ".*") .. "$"
+end)
 
 local FILE_KEYS = { warn_at = schema.number(0, 1, "a share of the server's connections, from 0 to 1") }
 local RULE_KEYS = {
@@ -85,21 +82,12 @@ local function read_all(written)
   return list[1] and list or throw "there are no rules"
 end
 
----The file is run with no globals, and returns a list of rules.
+---The file is run with no globals, and returns a list of rules. Throws if anything in it is wrong.
 ---@param path string
----@return cistern.GuardRules?
----@return string? message
-function rules.load(path)
-  local chunk, problem = loadfile(path, "t", {})
-  if not chunk then
-    return nil, problem
-  end
-  local ran, written = pcall(chunk)
-  if not ran then
-    return nil, tostring(written)
-  end
-  local result, cause = exceptions.protect(read_all, written)
-  return result, cause and path .. ": " .. cause
+---@return cistern.GuardRules
+return function(path)
+  local ran, written = pcall(try(loadfile(path, "t", {})))
+  try(ran, tostring(written))
+  local rules, cause = exceptions.protect(read_all, written)
+  return rules or throw("%s: %s", path, cause)
 end
-
-return rules

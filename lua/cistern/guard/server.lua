@@ -1,4 +1,7 @@
 -- What the guard asks of PostgreSQL. Only client backends are ever listed or ended, and never the guard's own.
+local exceptions = require "cistern.base.exceptions"
+
+local try = exceptions.try
 
 local server = {}
 
@@ -28,55 +31,39 @@ local TERMINATE = [[
   where pid = $1 and extract(epoch from backend_start)::text = $2
     and ($3 = '' or extract(epoch from state_change)::text = $3) and ]] .. IS_CLIENT
 
----Has the server parse each address, so that a malformed one is found before any session matches it.
+---Has the server parse each address, so that a malformed one is found before any session matches it. Throws.
 ---@param pool table
 ---@param rules cistern.GuardRules
----@return true?
----@return string? message
----@return string? code
 function server.check_addresses(pool, rules)
   for position, rule in ipairs(rules) do
     if rule.address and rule.address ~= "local" then
       local parsed, message, code = pool:query("select $1::inet", rule.address)
       if code == "22P02" then
-        return nil, ('rule %d: "%s" is a malformed range'):format(position, rule.address), "invalid"
-      elseif not parsed then
-        return nil, message, code
+        exceptions.throw('rule %d: "%s" is a malformed range', position, rule.address)
       end
+      try(parsed, message, code)
     end
   end
-  return true
 end
 
+---Throws if the server does not answer.
 ---@param pool table
 ---@param rules cistern.GuardRules
----@return { sessions: cistern.GuardSession[], used: integer, hidden: integer, room: integer }?
----@return string? message
+---@return { sessions: cistern.GuardSession[], used: integer, hidden: integer, room: integer }
 function server.look(pool, rules)
   local addresses = {}
   for position, rule in ipairs(rules) do
     addresses[position] = rule.address or ""
   end
-  local use, message = pool:query(USE)
-  if not use then
-    return nil, message
-  end
-  local sessions, cause = pool:query(SESSIONS, table.concat(addresses, ","))
-  if not sessions then
-    return nil, cause
-  end
+  local use = try(pool:query(USE))[1]
+  local sessions = try(pool:query(SESSIONS, table.concat(addresses, ",")))
   for _, session in ipairs(sessions) do
     session.in_range = {}
     for position in session.ranges:gmatch "%d+" do
       session.in_range[tonumber(position)] = true
     end
   end
-  return {
-    sessions = sessions,
-    used = use[1].seen + use[1].hidden,
-    hidden = use[1].hidden,
-    room = use[1].room,
-  }
+  return { sessions = sessions, used = use.seen + use.hidden, hidden = use.hidden, room = use.room }
 end
 
 ---Ends the session, unless it has done something since it was judged and that could change the verdict.

@@ -1,4 +1,5 @@
 -- What the console and the reports share: text that stays text, and the files that their pages hold.
+local files = require "cistern.base.files"
 
 local html = {}
 
@@ -14,10 +15,7 @@ end
 ---@param path string of a file that is installed with the modules, from the folder `cistern`
 ---@return string
 function html.read(path)
-  local file = assert(io.open(ROOT .. path, "rb"))
-  local content = file:read "*a"
-  file:close()
-  return content
+  return (assert(files.read(ROOT .. path)))
 end
 
 return html

@@ -3,6 +3,7 @@ local access = require "cistern.monitor.access"
 local actions = require "cistern.monitor.actions"
 local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
+local files = require "cistern.base.files"
 local http = require "cistern.monitor.http"
 local logger = require "cistern.monitor.logger"
 local prometheus = require "cistern.monitor.prometheus"
@@ -95,13 +96,7 @@ local function read_body()
   end
   ngx.req.read_body()
   local path = ngx.req.get_body_file()
-  if not path then
-    return ngx.req.get_body_data() or ""
-  end
-  local file = assert(io.open(path, "rb"))
-  local body = file:read(http.LONGEST_INPUT + 1)
-  file:close()
-  return body or ""
+  return path and assert(files.read(path, http.LONGEST_INPUT + 1)) or ngx.req.get_body_data() or ""
 end
 
 ---Answers the current request in nginx.

@@ -114,16 +114,12 @@ local function decode(text)
   }
 end
 
+---Throws if the file is not a model.
 ---@param path string
----@return cistern.Model? model
----@return string? message
+---@return cistern.Model
 function model.read(path)
-  local text, message = files.read(path, MAX_BYTES, "the model")
-  if not text then
-    return nil, message
-  end
-  local result, failure = exceptions.protect(decode, text)
-  return result, failure and ("%s: %s"):format(path, failure)
+  local result, failure = exceptions.protect(decode, try(files.read(path, MAX_BYTES, "the model")))
+  return result or throw("%s: %s", path, failure)
 end
 
 ---The text of a model file.

@@ -33,15 +33,16 @@ local function tabulate(headings, alignment, rows)
   return lines
 end
 
--- Each server's part of one pool.
-local function parts_of(servers, name)
-  local parts = {}
+-- Each server's part of each pool, by the pool's name.
+local function parts_by_name(servers)
+  local by_name = {}
   for _, server in ipairs(servers) do
     for _, pool in ipairs(server.status and server.status.pools or {}) do
-      parts[#parts + 1] = pool.name == name and { server = server, pool = pool } or nil
+      by_name[pool.name] = by_name[pool.name] or {}
+      table.insert(by_name[pool.name], { server = server, pool = pool })
     end
   end
-  return parts
+  return by_name
 end
 
 local function merged(parts, list, key)
@@ -240,13 +241,7 @@ end
 ---@param servers cistern.top.Server[]
 ---@return string[] the names of their pools
 function screen.pools(servers)
-  local found = {}
-  for _, server in ipairs(servers) do
-    for _, pool in ipairs(server.status and server.status.pools or {}) do
-      found[pool.name] = true
-    end
-  end
-  return tables.keys(found)
+  return tables.keys(parts_by_name(servers))
 end
 
 ---What is wrong with the servers themselves.
@@ -276,9 +271,9 @@ end
 ---@param width integer
 ---@param height integer
 function screen.add_pool(lines, servers, name, width, height)
-  local parts = parts_of(servers, name)
+  local parts = parts_by_name(servers)[name]
   lines[#lines + 1] = { text = "Pool " .. printable(name), style = "heading" }
-  if not parts[1] then
+  if not parts then
     lines[#lines + 1] = { text = "No server that answers has this pool.", style = "warning" }
     return
   end

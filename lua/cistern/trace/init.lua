@@ -32,6 +32,7 @@ local trace = {}
 ---@field duration number
 ---@field requests number
 ---@field peak number the highest rate
+---@field peak_offset number of the first span that has it
 ---@field spans cistern.TraceSpan[] in order, with no hole
 ---@field notes string[] what was assumed
 
@@ -118,17 +119,15 @@ local function read_points(cells, list, separator, options)
     return a.time < b.time or (a.time == b.time and a.line < b.line)
   end)
 
-  local distinct = {}
-  for _, point in ipairs(points) do
-    local previous = distinct[#distinct]
+  for i, point in ipairs(points) do
+    local previous = points[i - 1]
     point.value = values[point.index]
     if previous and point.time - previous.time < 0.001 then
       local message = "line %d: the same time as line %d; export one series, in UTC if the clocks went back"
       throw(message, point.line, previous.line)
     end
-    distinct[#distinct + 1] = point
   end
-  return distinct, period
+  return points, period
 end
 
 local function usual_step(points)
@@ -142,9 +141,11 @@ end
 
 local function add_span(result, duration, rate)
   result.spans[#result.spans + 1] = { offset = result.duration, duration = duration, rate = rate }
+  if rate > result.peak then
+    result.peak, result.peak_offset = rate, result.duration
+  end
   result.duration = result.duration + duration
   result.requests = result.requests + rate * duration
-  result.peak = math.max(result.peak, rate)
 end
 
 local function add_spans(result, points, period, gaps)
@@ -177,7 +178,9 @@ local function add_spans(result, points, period, gaps)
 end
 
 local function parse(text, options)
-  if text:find("\0", 1, true) then
+  if #text > MAX_BYTES then
+    throw("larger than %d MB; export a coarser step", MAX_BYTES / 1024 / 1024)
+  elseif text:find("\0", 1, true) then
     throw "line 1: this is not UTF-8 text (a workbook, or UTF-16?); save it as CSV in UTF-8"
   end
   local rows, separator = csv.rows(text, MAX_ROWS)
@@ -197,7 +200,7 @@ local function parse(text, options)
     throw("line %d: a trace needs at least two rows with a time and a count", cells.lines[1])
   end
   local result = { start = counted[1].time, dated = dated, step = usual_step(points), spans = {}, notes = {} }
-  result.duration, result.requests, result.peak = 0, 0, 0
+  result.duration, result.requests, result.peak, result.peak_offset = 0, 0, 0, 0
   if cells.unit then
     result.notes[1] = ("the first column was read as time from the start, in units of %g s"):format(
       cells.unit
@@ -216,9 +219,6 @@ end
 ---@return cistern.Trace? trace
 ---@return string? message
 function trace.parse(text, options)
-  if #text > MAX_BYTES then
-    return nil, ("larger than %d MB; export a coarser step"):format(MAX_BYTES / 1024 / 1024)
-  end
   local result, message = exceptions.protect(parse, text, options or {})
   -- Messages quote the file, and go to a terminal.
   return result, message and message:gsub("%c", "?") or nil
@@ -245,17 +245,6 @@ function trace.scale(self, factor)
     span.rate = span.rate * factor
   end
   self.requests, self.peak = self.requests * factor, self.peak * factor
-end
-
----The seconds from the start to the first span with the highest rate.
----@param self cistern.Trace
----@return number
-function trace.peak_offset(self)
-  local highest = self.spans[1]
-  for _, span in ipairs(self.spans) do
-    highest = span.rate > highest.rate and span or highest
-  end
-  return highest.offset
 end
 
 return trace

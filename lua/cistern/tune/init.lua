@@ -146,14 +146,11 @@ local function explore(session)
   return result
 end
 
+---Throws if the workload cannot be measured.
 ---@param plan cistern.tune.Plan
----@return cistern.tune.Result? result
----@return string? message
+---@return cistern.tune.Result
 function tune.run(plan)
-  local pool, message = cistern.pool { name = "tune", url = plan.url, min = 1, max = 1, limit = plan.limit }
-  if not pool then
-    return nil, message
-  end
+  local pool = try(cistern.pool { name = "tune", url = plan.url, min = 1, max = 1, limit = plan.limit })
   local sql = plan.sql or DEFAULT_SQL
   local load = simulator.load(pool.handle)
   local result, failure = exceptions.protect(explore, {
@@ -171,7 +168,7 @@ function tune.run(plan)
   })
   load:close()
   pool:close { timeout = 5 }
-  return result, failure
+  return try(result, failure)
 end
 
 return tune
