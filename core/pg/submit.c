@@ -143,8 +143,7 @@ static cs_prepared *examine(cs_session *session, cs_pg_job *job, cs_verdict *ver
     if ((!wanted && (job->traits & CS_SQL_WRITES)) || !cs_survey_look_up(session, job, wanted, &names, now))
         return NULL;
     *verdict = names.verdict;
-    cs_prepared *statement =
-        wanted && !verdict->unstable ? cs_reuse_admit(session, job, verdict, now) : NULL;
+    cs_prepared *statement = wanted && !verdict->unstable ? cs_reuse_admit(session, job, verdict, now) : NULL;
     if (!verdict->known && (statement || names.recur || job->on_lease))
         cs_survey_send(session, job, &names, statement, now);
     return statement;
