@@ -1,10 +1,8 @@
 #include "base/process.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "base/thread.h"
 #include "base/time.h"
 #include "cistern.h"
 
@@ -23,6 +21,7 @@ static atomic_int blockers; /* threads between cs_fork_block and cs_fork_allow *
 static atomic_int stopping; /* forks under way, and the exit */
 static _Thread_local bool exiting, ending;
 static pthread_key_t ending_key;
+static bool has_ending_key;
 
 static void nap(void) {
     struct timespec length = cs_to_timespec(200 * CS_MICROSECOND);
@@ -47,7 +46,7 @@ bool cistern_hold_over_forks(void (*lock)(void), void (*unlock)(void)) {
     cs_fork_handler *handler = malloc(sizeof *handler);
     if (!handler)
         return false;
-    *handler = (cs_fork_handler){lock, unlock, unlock, NULL};
+    *handler = (cs_fork_handler){.before = lock, .in_parent = unlock, .in_child = unlock};
     cs_on_fork(CS_FORK_INNERMOST, handler);
     return true;
 }
@@ -58,6 +57,8 @@ static void before_fork(void) {
         for (const cs_fork_handler *handler = handlers[rank]; handler; handler = handler->next) {
             if (handler->before)
                 handler->before();
+            if (handler->lock)
+                pthread_mutex_lock(handler->lock);
         }
     }
     stop_blockers();
@@ -67,6 +68,8 @@ static void after_fork(bool is_child) {
     for (int rank = CS_FORK_RANKS - 1; rank >= 0; rank--) {
         for (const cs_fork_handler *handler = handlers[rank]; handler; handler = handler->next) {
             void (*after)(void) = is_child ? handler->in_child : handler->in_parent;
+            if (handler->lock)
+                pthread_mutex_unlock(handler->lock);
             if (after)
                 after();
         }
@@ -97,8 +100,8 @@ static void block(cs_time deadline) {
     }
 }
 
-static void block_to_end(void) {
-    if (pthread_setspecific(ending_key, &ending_key) == 0) {
+void cs_fork_block_to_end(void) {
+    if (has_ending_key && pthread_setspecific(ending_key, &ending_key) == 0) {
         block(cs_now() + ENDING_PATIENCE);
         ending = true;
     }
@@ -112,8 +115,7 @@ static void at_thread_end(void *round) {
 
 __attribute__((constructor)) static void register_fork_handlers(void) {
     pthread_atfork(before_fork, in_parent, in_child);
-    if (pthread_key_create(&ending_key, at_thread_end) == 0)
-        cs_thread_set_last_call(block_to_end);
+    has_ending_key = pthread_key_create(&ending_key, at_thread_end) == 0;
 }
 
 unsigned cs_fork_epoch(void) {

@@ -2,6 +2,7 @@
 #ifndef CS_BASE_PROCESS_H
 #define CS_BASE_PROCESS_H
 
+#include <pthread.h>
 #include <stdbool.h>
 
 /* The lock order. A fork takes the parts' locks from first to last, so a thread that holds one may take
@@ -16,9 +17,10 @@ typedef enum {
     CS_FORK_RANKS
 } cs_fork_rank;
 
-/* Any function may be NULL. */
+/* Any field may be NULL. */
 typedef struct cs_fork_handler {
     void (*before)(void), (*in_parent)(void), (*in_child)(void);
+    pthread_mutex_t *lock;        /* held over the fork, for a part that needs nothing else */
     struct cs_fork_handler *next; /* the registry's */
 } cs_fork_handler;
 
@@ -35,8 +37,9 @@ bool cs_threads_deferred(void);
  * lookup, TLS, Kerberos). Once it has every lock, a fork waits briefly for these to end. */
 void cs_fork_block(void);
 void cs_fork_allow(void);
-/* Has exit wait in the same way, and keep other threads out of those libraries while they are torn down.
- * A thread's end counts as such a call, since that is when they free what they keep for it. */
+/* A thread's end counts as such a call, since that is when those libraries free what they keep for it. */
+void cs_fork_block_to_end(void);
+/* Has exit wait in the same way, and keep other threads out of those libraries while they are torn down. */
 void cs_hold_blockers_at_exit(void);
 
 #endif

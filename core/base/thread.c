@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/process.h"
 
 typedef struct {
     const char *name;
@@ -11,20 +12,13 @@ typedef struct {
     void *argument;
 } start;
 
-static void (*last_call)(void);
-
-void cs_thread_set_last_call(void (*call)(void)) {
-    last_call = call;
-}
-
 /* The thread names itself, because it may have ended by the time its maker could. */
 static void *run_named(void *pointer) {
     start copy = *(start *)pointer;
     free(pointer);
     pthread_setname_np(pthread_self(), copy.name);
     void *result = copy.run(copy.argument);
-    if (last_call)
-        last_call();
+    cs_fork_block_to_end();
     return result;
 }
 

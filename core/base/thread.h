@@ -7,13 +7,15 @@
 #include "base/time.h"
 #include "cistern.h"
 
-static inline bool cs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+/* Starts a detached one. */
+static inline bool cs_thread_start(const char *name, void *(*run)(void *), void *argument,
                                    cistern_error **error) {
-    return cistern_start_thread(thread, name, 0, run, argument, error);
+    pthread_t thread;
+    if (!cistern_start_thread(&thread, name, 0, run, argument, error))
+        return false;
+    pthread_detach(thread);
+    return true;
 }
-
-/* What each of these threads does last. It is set before any has started. */
-void cs_thread_set_last_call(void (*call)(void));
 
 static inline void cs_cond_init(pthread_cond_t *cond) {
     pthread_condattr_t attributes;

@@ -196,14 +196,11 @@ static bool join_locked(cistern_pool *pool, cistern_error **error) {
     cs_text_copy(member->budget, sizeof member->budget, pool->settings->budget_name);
     gethostname(member->host, sizeof member->host - 1);
     cs_cond_init(&member->wake);
-    pthread_t thread;
-    if (!make_id(&member->claim.member.id, error) ||
-        !cs_thread_start(&thread, "cistern-budget", run, member, error)) {
+    if (!make_id(&member->claim.member.id, error) || !cs_thread_start("cistern-budget", run, member, error)) {
         pthread_cond_destroy(&member->wake);
         free(member);
         return false;
     }
-    pthread_detach(thread);
     member->target = cs_target_ref(pool->targets.current);
     cistern_pool_pin(pool);
     cs_list_push_back(&pool->addons, &member->addon.link);

@@ -108,6 +108,6 @@ static void in_child(void) {
 }
 
 __attribute__((constructor)) static void register_fork_handlers(void) {
-    static cs_fork_handler handler = {before_fork, in_parent, in_child, NULL};
+    static cs_fork_handler handler = {.before = before_fork, .in_parent = in_parent, .in_child = in_child};
     cs_on_fork(CS_FORK_POOLS, &handler);
 }

@@ -122,10 +122,8 @@ static bool make_threads(cs_threads *threads, cistern_error **error) {
 
 /* The thread's first step is to take the lock, so it finds the pool started. */
 static bool start_locked(cistern_pool *pool, const cs_threads *threads, cistern_error **error) {
-    pthread_t thread;
-    if (!cs_thread_start(&thread, "cistern-manager", run, pool, error))
+    if (!cs_thread_start("cistern-manager", run, pool, error))
         return false;
-    pthread_detach(thread);
     cistern_pool_pin(pool);
     pool->threads = *threads;
     pool->manager_due = 0;

@@ -14,16 +14,8 @@ struct cistern_signal {
 /* One for all signals, so that a fork can take it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void take_lock(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void drop_lock(void) {
-    pthread_mutex_unlock(&lock);
-}
-
 __attribute__((constructor)) static void register_fork_handlers(void) {
-    static cs_fork_handler handler = {take_lock, drop_lock, drop_lock, NULL};
+    static cs_fork_handler handler = {.lock = &lock};
     cs_on_fork(CS_FORK_SIGNALS, &handler);
 }
 
@@ -47,7 +39,7 @@ void cistern_signal_unref(cistern_signal *signal) {
 }
 
 void cistern_signal_raise(cistern_signal *signal) {
-    take_lock();
+    pthread_mutex_lock(&lock);
     signal->raised = true;
     cs_loop *last = NULL;
     for (cs_link *link; (link = cs_list_pop_front(&signal->calls));) {
@@ -57,16 +49,16 @@ void cistern_signal_raise(cistern_signal *signal) {
             cs_loop_wake(last);
         last = loop ? loop : last;
     }
-    drop_lock();
+    pthread_mutex_unlock(&lock);
     if (last)
         cs_loop_wake(last);
     cs_loop_run_ready();
 }
 
 void cistern_signal_lower(cistern_signal *signal) {
-    take_lock();
+    pthread_mutex_lock(&lock);
     signal->raised = false;
-    drop_lock();
+    pthread_mutex_unlock(&lock);
 }
 
 typedef struct {
@@ -76,10 +68,10 @@ typedef struct {
 
 static void end(cistern_call *call) {
     cistern_signal *signal = ((signal_call *)call)->signal;
-    take_lock();
+    pthread_mutex_lock(&lock);
     bool raised = signal && cs_list_empty(&call->link);
     cs_list_remove(&call->link);
-    drop_lock();
+    pthread_mutex_unlock(&lock);
     cistern_signal_unref(signal);
     cs_call_finish(call, raised ? NULL : cistern_error_new(CISTERN_PENDING, "the wait timed out"));
 }
@@ -99,11 +91,11 @@ cistern_call *cistern_call_signal(cistern_signal *signal, double timeout, cister
     bool raised = false;
     if (signal) {
         self->signal = cistern_signal_ref(signal);
-        take_lock();
+        pthread_mutex_lock(&lock);
         raised = signal->raised;
         if (!raised)
             cs_list_push_back(&signal->calls, &call->link);
-        drop_lock();
+        pthread_mutex_unlock(&lock);
     }
     if (raised || !(timeout > 0))
         end(call);

@@ -301,16 +301,14 @@ static bool admit_locked(cistern_pool *pool, cistern_error **error) {
 bool cs_listener_start_locked(cistern_listener *listener, cistern_error **error) {
     if (!admit_locked(listener->pool, error))
         return false;
-    pthread_t thread;
     listener->bell = cs_bell_new();
     listener->stop = listener->bell < 0 ? -1 : cs_bell_new();
     if (listener->stop < 0)
         cs_fail_system(error, "make the listener's descriptors", errno);
-    if (listener->stop < 0 || !cs_thread_start(&thread, "cistern-listen", run, listener, error)) {
+    if (listener->stop < 0 || !cs_thread_start("cistern-listen", run, listener, error)) {
         close_bells(listener);
         return false;
     }
-    pthread_detach(thread);
     listener->references++;
     listener->addon.hooks = &hooks;
     cs_list_push_back(&listener->pool->addons, &listener->addon.link);

@@ -113,12 +113,10 @@ void cs_workers_finish_locked(cistern_workers *workers, cistern_future *future, 
 
 bool cs_workers_start_thread_locked(cistern_workers *workers, const char *name, void *(*run)(void *),
                                     cistern_error **error) {
-    pthread_t thread;
-    if (!cs_thread_start(&thread, name, run, workers, error)) {
+    if (!cs_thread_start(name, run, workers, error)) {
         workers->state.stats.thread_errors++;
         return false;
     }
-    pthread_detach(thread);
     cs_workers_pin(workers);
     workers->state.alive++;
     return true;

@@ -26,16 +26,8 @@ typedef struct cs_watcher {
 
 static pthread_mutex_t watch_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void lock_watchers(void) {
-    pthread_mutex_lock(&watch_lock);
-}
-
-static void unlock_watchers(void) {
-    pthread_mutex_unlock(&watch_lock);
-}
-
 __attribute__((constructor)) static void keep_lock_over_forks(void) {
-    static cs_fork_handler handler = {lock_watchers, unlock_watchers, unlock_watchers, NULL};
+    static cs_fork_handler handler = {.lock = &watch_lock};
     cs_on_fork(CS_FORK_FUTURES, &handler);
 }
 
@@ -85,7 +77,7 @@ bool cistern_future_done(const cistern_future *future) {
 
 static void tell_watchers(cistern_future *future) {
     watcher *calls = NULL;
-    lock_watchers();
+    pthread_mutex_lock(&watch_lock);
     while (future->watchers) {
         watcher *one = future->watchers;
         future->watchers = one->next;
@@ -96,7 +88,7 @@ static void tell_watchers(cistern_future *future) {
             pthread_cond_signal(one->context);
         }
     }
-    unlock_watchers();
+    pthread_mutex_unlock(&watch_lock);
     while (calls) {
         watcher call = *calls;
         free(calls);
@@ -117,11 +109,11 @@ static bool mark_watched_locked(cistern_future *future) {
 }
 
 bool cs_future_pin_workers(cistern_future *future, void (*pin)(cistern_workers *workers)) {
-    lock_watchers();
+    pthread_mutex_lock(&watch_lock);
     bool pinned = future->workers && mark_watched_locked(future);
     if (pinned)
         pin(future->workers);
-    unlock_watchers();
+    pthread_mutex_unlock(&watch_lock);
     return pinned;
 }
 
@@ -152,9 +144,9 @@ bool cistern_future_watch(cistern_future *future, void (*notify)(void *context),
     if (!one)
         return cs_fail_memory(error);
     *one = (watcher){.notify = notify, .context = context};
-    lock_watchers();
+    pthread_mutex_lock(&watch_lock);
     bool added = add_watcher_locked(future, one);
-    unlock_watchers();
+    pthread_mutex_unlock(&watch_lock);
     if (!added) {
         free(one);
         notify(context);
@@ -163,9 +155,9 @@ bool cistern_future_watch(cistern_future *future, void (*notify)(void *context),
 }
 
 bool cistern_future_unwatch(cistern_future *future, void (*notify)(void *context), void *context) {
-    lock_watchers();
+    pthread_mutex_lock(&watch_lock);
     watcher *one = remove_watcher_locked(future, notify, context);
-    unlock_watchers();
+    pthread_mutex_unlock(&watch_lock);
     bool found = one != NULL;
     free(one);
     return found;
@@ -182,7 +174,7 @@ static size_t first_done(cistern_future *const *futures, size_t count) {
 static size_t block(cistern_future *const *futures, watcher *watchers, size_t count, cs_time deadline) {
     pthread_cond_t woken;
     cs_cond_init(&woken);
-    lock_watchers();
+    pthread_mutex_lock(&watch_lock);
     for (size_t i = 0; i < count; i++) {
         watchers[i] = (watcher){.context = &woken};
         add_watcher_locked(futures[i], &watchers[i]);
@@ -192,7 +184,7 @@ static size_t block(cistern_future *const *futures, watcher *watchers, size_t co
         in_time = cs_cond_wait_until(&woken, &watch_lock, deadline);
     for (size_t i = 0; i < count; i++)
         remove_watcher_locked(futures[i], NULL, &woken);
-    unlock_watchers();
+    pthread_mutex_unlock(&watch_lock);
     pthread_cond_destroy(&woken);
     return first_done(futures, count);
 }

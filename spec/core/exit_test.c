@@ -33,12 +33,10 @@ static void no_thread_runs_its_destructors_once_exit_has_begun(void **state) {
     (void)state;
     pid_t child = fork();
     if (child == 0) {
-        pthread_t thread;
         pthread_key_create(&key, destroy);
         sem_init(&may_end, 0, 0);
-        if (atexit(tear_library_down) != 0 || !cs_thread_start(&thread, "ending", use_library, NULL, NULL))
+        if (atexit(tear_library_down) != 0 || !cs_thread_start("ending", use_library, NULL, NULL))
             _exit(2);
-        pthread_detach(thread);
         cs_hold_blockers_at_exit();
         exit(3);
     }

@@ -242,11 +242,8 @@ bool csl_thread_start(csl_runner *runner, cistern_pool *pool, cistern_error **er
     *thread = (csl_thread){runner, pool, .next_count = INFINITY, .server.peers = CSL_UNKNOWN};
     atomic_fetch_add(&runner->references, 1);
     cistern_pool_pin(pool);
-    pthread_t id;
-    if (cs_thread_start(&id, "cistern-policy", serve, thread, error)) {
-        pthread_detach(id);
+    if (cs_thread_start("cistern-policy", serve, thread, error))
         return true;
-    }
     cistern_pool_unpin(pool);
     csl_runner_unref(runner);
     free(thread);
