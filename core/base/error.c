@@ -70,6 +70,18 @@ cistern_error *cs_error_copy(const cistern_error *error) {
     return copy;
 }
 
+cistern_error *cs_error_reword(cistern_error *error, const char *format, ...) {
+    char *message;
+    va_list arguments;
+    va_start(arguments, format);
+    if (!error->is_constant && vasprintf(&message, format, arguments) >= 0) {
+        free(error->message);
+        error->message = message;
+    }
+    va_end(arguments);
+    return error;
+}
+
 static size_t find(const cistern_error *error, const char *key) {
     size_t i = 0;
     while (i < error->count && strcmp(error->details[i].key, key) != 0)

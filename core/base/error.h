@@ -15,6 +15,9 @@ bool cs_fail_with(cistern_error **out, cistern_error *error);
 
 cistern_error *cs_error_memory(void);
 cistern_error *cs_error_copy(const cistern_error *error);
+/* Gives `error` another message, which may quote the old one, and returns it. */
+cistern_error *cs_error_reword(cistern_error *error, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 /* Adds or replaces a detail, and returns `error`. `key` is a string constant; a NULL value is skipped. */
 cistern_error *cs_error_set(cistern_error *error, const char *key, const char *value);
 /* Gives the details one by one; false past the last. */

@@ -95,24 +95,19 @@ static cs_session *open_session(cs_connection *connection, cs_target *target, ci
 
 static cs_session *try_candidate(cs_connection *connection, cs_target *candidate, cistern_error **error) {
     cistern_pool *pool = connection->pool;
-    cistern_error *failure = NULL;
-    cs_session *session = open_session(connection, candidate, &failure);
+    cs_session *session = open_session(connection, candidate, error);
     cs_lock(pool);
     if (session && pool->targets.candidate == candidate) {
         cs_adopt_candidate_locked(pool);
         /* It may have run an init_sql that has been replaced since. */
         cs_pool_replace_all(pool->logic, connection->slot.outdated ? NULL : &connection->slot, cs_now());
     } else if (pool->targets.candidate == candidate) {
-        cs_fail(error, CISTERN_UNAVAILABLE, "the newly configured connection settings do not work: %s",
-                cistern_error_message(failure));
+        cs_error_reword(*error, "the newly configured connection settings do not work: %s",
+                        cistern_error_message(*error));
         pool->targets.candidate_due = cs_now() + CANDIDATE_PAUSE;
         cs_wake_manager_locked(pool, pool->targets.candidate_due);
-    } else {
-        cs_fail_with(error, failure);
-        failure = NULL;
     }
     cs_unlock_and_dispatch(pool);
-    cistern_error_free(failure);
     return session;
 }
 

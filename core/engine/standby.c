@@ -40,17 +40,15 @@ static bool standby_serves(cistern_pool *pool, cs_target *target, uint32_t skipp
     cs_session *session = cs_session_reach_only(target, true, skipped, for_login, &fallback);
     if (!session)
         return false;
-    cistern_error *cause = NULL, *failure = NULL;
-    bool ok = cs_start_session(pool, session, patience, &cause);
+    cistern_error *failure = NULL;
+    bool ok = cs_start_session(pool, session, patience, &failure);
     cs_end_session(pool, session, &(cs_backend){cs_session_backend_pid(session), start, cs_now()});
     if (!ok) {
-        cs_fail(&failure, CISTERN_UNAVAILABLE, "the standby cannot be used: %s",
-                cistern_error_message(cause));
+        cs_error_reword(failure, "the standby cannot be used: %s", cistern_error_message(failure));
         cs_lock(pool);
         cs_report_setback_locked(pool, failure);
         cs_unlock(pool);
     }
-    cistern_error_free(cause);
     cistern_error_free(failure);
     return ok;
 }

@@ -131,12 +131,10 @@ cistern_error *cs_follow_files(cistern_pool *pool) {
     cs_target *latest =
         cs_target_ref(pool->targets.candidate ? pool->targets.candidate : pool->targets.current);
     cs_unlock(pool);
-    cistern_error *cause = NULL, *problem = NULL;
-    cs_target *fresh = cs_target_reread(latest, &cause);
-    if (cause)
-        cs_fail(&problem, CISTERN_UNAVAILABLE, "the service keeps its last values: %s",
-                cistern_error_message(cause));
-    cistern_error_free(cause);
+    cistern_error *problem = NULL;
+    cs_target *fresh = cs_target_reread(latest, &problem);
+    if (problem)
+        cs_error_reword(problem, "the service keeps its last values: %s", cistern_error_message(problem));
     cs_target_unref(latest);
     if (!fresh)
         return problem;

@@ -169,11 +169,9 @@ static bool set_key(cs_rule *rule, const char *key, const char *value, cistern_e
                        rule->name, cs_value_shown(key), cs_text_nearest(key, names, CS_RULE_KEYS));
     }
     cistern_error *cause = NULL;
-    if (!cs_value_parse(spec, value, rule, &cause)) {
-        cs_fail(error, CISTERN_INVALID, "clients[\"%s\"]: %s", rule->name, cistern_error_message(cause));
-        cistern_error_free(cause);
-        return false;
-    }
+    if (!cs_value_parse(spec, value, rule, &cause))
+        return cs_fail_with(
+            error, cs_error_reword(cause, "clients[\"%s\"]: %s", rule->name, cistern_error_message(cause)));
     cs_value_format(spec, rule, rule->text[spec - keys]);
     return true;
 }

@@ -76,18 +76,14 @@ cistern_error *cs_pooler_refusal(const cs_session *session, const cs_pg_job *job
 }
 
 cistern_error *cs_pooler_explain(const cs_session *session, cistern_error *error) {
-    const char *code = cistern_error_name(error), *key, *value;
+    const char *code = cistern_error_name(error);
     if (!session->pooler.per_transaction || (strcmp(code, "25001") != 0 && strcmp(code, "2D000") != 0))
         return error;
-    cistern_error *explained = cistern_error_new(
-        CISTERN_SERVER,
+    return cs_error_reword(
+        error,
         "%s: " HERE
         ", a script, init_sql and a view's settings run in a transaction, and the last two come first in it",
         cistern_error_message(error));
-    for (size_t i = 0; cs_error_detail_at(error, i, &key, &value); i++)
-        cs_error_set(explained, key, value);
-    cistern_error_free(error);
-    return explained;
 }
 
 static bool cleans(const cs_session *session, const cs_pg_job *job) {

@@ -178,14 +178,10 @@ static int break_deadlock(lua_State *L) {
     return pid != 0;
 }
 
-static cistern_error *reword(cistern_error *error, const char *start, const char *rest, const char *place) {
-    cistern_error *better =
-        cistern_error_new(cistern_error_code(error), "%s%s%s", start, rest, *rest ? place : "");
-    const char *key, *value;
-    for (size_t i = 0; cs_error_detail_at(error, i, &key, &value); i++)
-        cs_error_set(better, key, value);
-    cistern_error_free(error);
-    return cs_error_set(better, "held_at", place);
+static cistern_error *blame(cistern_error *error, const char *what, const csl_lease *lease) {
+    cs_error_reword(error, "%s; the caller itself %s the connection acquired at %s",
+                    cistern_error_message(error), what, place_of(lease));
+    return cs_error_set(error, "held_at", place_of(lease));
 }
 
 cistern_error *csl_explain_timeout(lua_State *L, csl_call *call, cistern_error *error) {
@@ -193,20 +189,17 @@ cistern_error *csl_explain_timeout(lua_State *L, csl_call *call, cistern_error *
     if (!call->pool || (code != CISTERN_TIMEOUT && code != CISTERN_QUERY_TIMEOUT))
         return error;
     if (call->deadlock)
-        return reword(error, cistern_error_message(call->deadlock), "",
-                      cistern_error_detail(call->deadlock, "held_at"));
+        return cs_error_set(cs_error_reword(error, "%s", cistern_error_message(call->deadlock)), "held_at",
+                            cistern_error_detail(call->deadlock, "held_at"));
     CS_EACH(link, &csl_state_of(L)->leases) {
         const csl_lease *lease = lease_at(link);
         if (relation_of(L, call, lease, false) != CSL_SAME_THREAD)
             continue;
         cistern_conn_status status = cistern_conn_state(lease->conn);
         if (code == CISTERN_TIMEOUT && lease->pool == call->pool && status != CISTERN_CONN_GONE)
-            return reword(error, cistern_error_message(error),
-                          "; the caller itself holds the connection acquired at ", place_of(lease));
+            return blame(error, "holds", lease);
         if (code == CISTERN_QUERY_TIMEOUT && status == CISTERN_CONN_IN_TRANSACTION)
-            return reword(error, cistern_error_message(error),
-                          "; the caller itself has a transaction open on the connection acquired at ",
-                          place_of(lease));
+            return blame(error, "has a transaction open on", lease);
     }
     return error;
 }
