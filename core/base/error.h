@@ -8,6 +8,8 @@
 bool cs_fail(cistern_error **out, cistern_code code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 bool cs_fail_memory(cistern_error **out);
+/* Zeroed memory, or NULL after cs_fail_memory. */
+void *cs_allocate(size_t size, cistern_error **error);
 /* CISTERN_NO_RESOURCES, as "cannot <action>: <the text for errno_value>". */
 bool cs_fail_system(cistern_error **out, const char *action, int errno_value);
 /* Moves `error` into *out, or frees it. Returns false. */

@@ -1,6 +1,7 @@
 /* Failing with an error. This uses only the public API, so that libcistern-lua can link it too. */
 #include "base/error.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 bool cs_fail_with(cistern_error **out, cistern_error *error) {
@@ -23,6 +24,13 @@ bool cs_fail(cistern_error **out, cistern_code code, const char *format, ...) {
 
 bool cs_fail_memory(cistern_error **out) {
     return cs_fail(out, CISTERN_NO_RESOURCES, "out of memory");
+}
+
+void *cs_allocate(size_t size, cistern_error **error) {
+    void *memory = calloc(1, size);
+    if (!memory)
+        cs_fail_memory(error);
+    return memory;
 }
 
 bool cs_fail_system(cistern_error **out, const char *action, int errno_value) {

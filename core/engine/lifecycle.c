@@ -39,11 +39,9 @@ static bool fill(cistern_pool *pool, const cistern_options *options, cistern_err
 cistern_pool *cs_engine_new(const cistern_options *options, cs_time (*follow_settings_locked)(cistern_pool *),
                             cistern_error **error) {
     cs_socket_set_up();
-    cistern_pool *pool = calloc(1, sizeof *pool);
-    if (!pool) {
-        cs_fail_memory(error);
+    cistern_pool *pool = cs_allocate(sizeof *pool, error);
+    if (!pool)
         return NULL;
-    }
     pool->run_connection_chore = cs_run_connection_chore;
     pool->follow_settings_locked = follow_settings_locked;
     pool->references = 1;

@@ -54,10 +54,8 @@ cs_channel *cs_channels_ask(cs_channels *channels, const char *name, cistern_err
         return NULL;
     }
     if (!channel) {
-        if (!(channel = calloc(1, sizeof *channel))) {
-            cs_fail_memory(error);
+        if (!(channel = cs_allocate(sizeof *channel, error)))
             return NULL;
-        }
         memcpy(channel->name, name, length + 1);
         cs_list_push_back(&channels->list, &channel->link);
         channels->count++;

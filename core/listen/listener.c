@@ -1,5 +1,4 @@
 /* A listener as its owner sees it: making it, leaving channels, and reading. Any thread may do these. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -9,11 +8,9 @@
 cistern_listener *cistern_listener_new(cistern_pool *pool, cistern_error **error) {
     if (!cistern_pool_start(pool, error))
         return NULL;
-    cistern_listener *listener = malloc(sizeof *listener);
-    if (!listener) {
-        cs_fail_memory(error);
+    cistern_listener *listener = cs_allocate(sizeof *listener, error);
+    if (!listener)
         return NULL;
-    }
     *listener = (cistern_listener){.pool = pool, .references = 1, .socket = -1};
     cistern_pool_pin(pool);
     cs_list_init(&listener->channels.list);

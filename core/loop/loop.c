@@ -111,11 +111,9 @@ __attribute__((constructor)) static void set_up(void) {
 cs_loop *cs_loop_current(cistern_error **error) {
     if (current)
         return current;
-    cs_loop *loop = calloc(1, sizeof *loop);
-    if (!loop) {
-        cs_fail_memory(error);
+    cs_loop *loop = cs_allocate(sizeof *loop, error);
+    if (!loop)
         return NULL;
-    }
     loop->bell = cs_bell_new();
     if (loop->bell < 0) {
         cs_fail_system(error, "make this thread's wake-up descriptor", errno);

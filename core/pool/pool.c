@@ -33,11 +33,9 @@ static void start_afresh(cs_pool *pool, uint64_t seed, cs_time now) {
 
 cs_pool *cs_pool_new(const cistern_options *options, size_t slot_size, const cs_event_sink *sink,
                      uint64_t seed, cs_time now, cistern_error **error) {
-    cs_pool *pool = calloc(1, sizeof *pool);
-    if (!pool) {
-        cs_fail_memory(error);
+    cs_pool *pool = cs_allocate(sizeof *pool, error);
+    if (!pool)
         return NULL;
-    }
     pool->slot_size = slot_size > sizeof(cs_slot) ? slot_size : sizeof(cs_slot);
     if (sink)
         pool->sink = *sink;

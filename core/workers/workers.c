@@ -1,5 +1,4 @@
 /* A worker pool's life: making it, reading its statistics, and shutting it down. */
-#include <stdlib.h>
 #include <sys/param.h>
 
 #include "base/error.h"
@@ -13,11 +12,9 @@ cistern_workers *cistern_workers_new(const char *name, const cistern_workers_set
     cistern_workers_preset(CISTERN_PRESET_DEFAULT, &whole);
     if (settings && !cs_workers_read_settings(&whole, settings, error))
         return NULL;
-    cistern_workers *workers = calloc(1, sizeof *workers);
-    if (!workers) {
-        cs_fail_memory(error);
+    cistern_workers *workers = cs_allocate(sizeof *workers, error);
+    if (!workers)
         return NULL;
-    }
     cs_text_copy(workers->name, sizeof workers->name, name ? name : "workers");
     workers->settings = whole;
     workers->min = workers->settings.min;

@@ -63,11 +63,9 @@ static bool start(csl_policy *policy, double time, cistern_error **error) {
 }
 
 csl_policy *csl_policy_load(csl_script *script, const csl_policy_setup *setup, cistern_error **error) {
-    csl_policy *policy = calloc(1, sizeof *policy);
-    if (!policy) {
-        cs_fail_memory(error);
+    csl_policy *policy = cs_allocate(sizeof *policy, error);
+    if (!policy)
         return NULL;
-    }
     *policy = (csl_policy){csl_script_ref(script), *setup, NULL};
     if (start(policy, setup->time, error))
         return policy;

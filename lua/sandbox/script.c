@@ -63,9 +63,7 @@ static void drop_preamble(csl_script *script) {
 
 csl_script *csl_script_read(const char *path, cistern_error **error) {
     size_t path_size = strlen(path) + 1;
-    csl_script *script = calloc(1, sizeof *script + path_size);
-    if (!script)
-        cs_fail_memory(error);
+    csl_script *script = cs_allocate(sizeof *script + path_size, error);
     if (!script || !(script->text = csl_read_file(path, &script->length, error))) {
         free(script);
         return NULL;

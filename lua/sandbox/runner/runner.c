@@ -55,11 +55,9 @@ static csl_runner *find(cistern_pool *pool) {
 }
 
 static csl_runner *attach(cistern_pool *pool, cistern_error **error) {
-    csl_runner *runner = calloc(1, sizeof *runner);
-    if (!runner) {
-        cs_fail_memory(error);
+    csl_runner *runner = cs_allocate(sizeof *runner, error);
+    if (!runner)
         return NULL;
-    }
     atomic_init(&runner->references, 2);
     runner->decided_min = runner->decided_max = CISTERN_KEEP;
     cistern_attachment attachment =
