@@ -1,4 +1,5 @@
-/* Handing a pool's events to its subscribers. CS_EMIT is the way to send one. */
+/* Handing a pool's events to its subscribers, each of which has a bounded queue. CS_EMIT is the way to send
+ * one. */
 #ifndef CS_ENGINE_EVENTS_H
 #define CS_ENGINE_EVENTS_H
 

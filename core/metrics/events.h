@@ -1,8 +1,6 @@
-/* A bounded queue of events, each copied into one block. Its owner supplies the lock. */
+/* Writing an event, in the logic and in the engine alike. */
 #ifndef CS_METRICS_EVENTS_H
 #define CS_METRICS_EVENTS_H
-
-#include <stdatomic.h>
 
 #include "base/list.h"
 #include "cistern.h"
@@ -19,18 +17,5 @@
             cs_emit_locked(pool, type, fields_, CS_COUNT(fields_));                                          \
         }                                                                                                    \
     } while (0)
-
-typedef struct {
-    cs_link events;
-    atomic_size_t count; /* may be read without the lock */
-} cs_event_queue;
-
-void cs_event_queue_init(cs_event_queue *queue);
-void cs_event_queue_clear(cs_event_queue *queue);
-/* False if the event had to be dropped. Fields with no name are skipped, and long text is cut. */
-bool cs_event_queue_push(cs_event_queue *queue, cistern_event_type type, const cistern_field *fields,
-                         size_t count);
-/* The oldest event, to be freed with free, or NULL. */
-cistern_event *cs_event_queue_pop(cs_event_queue *queue);
 
 #endif
