@@ -52,6 +52,10 @@ static inline bool cs_lease_is_inherited(const cs_lease *lease) {
     return lease->epoch != cs_fork_epoch();
 }
 
+static inline bool cs_is_leaked_locked(const cs_connection *connection) {
+    return connection->lease && connection->lease->reported && connection->caller_count == 0;
+}
+
 cs_lease *cs_lease_new(cistern_pool *pool, const cistern_view *view, cistern_error **error);
 /* Once it has no connection in this process. */
 void cs_lease_free(cs_lease *lease);

@@ -13,18 +13,12 @@ cs_patience cs_connect_patience_locked(const cistern_pool *pool) {
     return (cs_patience){cs_after(cs_now(), pool->settings->connect_timeout), pool->threads.stop};
 }
 
-/* A copy of init_sql, or NULL if there is none. False without memory. */
-static bool copy_init_sql(cistern_pool *pool, char **sql) {
-    cs_lock(pool);
-    const char *original = pool->settings->init_sql;
-    *sql = original ? strdup(original) : NULL;
-    cs_unlock(pool);
-    return *sql || !original;
-}
-
 bool cs_start_session(cistern_pool *pool, cs_session *session, cs_patience patience, cistern_error **error) {
-    char *init_sql;
-    bool ok = (copy_init_sql(pool, &init_sql) || cs_fail_memory(error)) &&
+    cs_lock(pool);
+    bool has_init = pool->settings->init_sql != NULL;
+    char *init_sql = has_init ? strdup(pool->settings->init_sql) : NULL;
+    cs_unlock(pool);
+    bool ok = (!has_init || init_sql || cs_fail_memory(error)) &&
               cs_session_start(session, init_sql, patience, error);
     free(init_sql);
     return ok;
