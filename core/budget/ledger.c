@@ -9,8 +9,7 @@
 #include "base/error.h"
 #include "base/list.h"
 #include "base/text.h"
-#include "budget/schema.h"
-#include "budget/statements.h"
+#include "budget/sql.h"
 #include "engine/call.h"
 
 #define STATEMENT_TIMEOUT 2.0

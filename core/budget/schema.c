@@ -1,12 +1,14 @@
-/* The one invariant: `claimed` is the sum of the members' claims, and a claim grows only under the budget's
+/* The tables and functions that a budget keeps in PostgreSQL.
+ *
+ * The one invariant: `claimed` is the sum of the members' claims, and a claim grows only under the budget's
  * row lock. Every step is a single statement, so a member that freezes holds
  * no lock. A member locks its own row and then the budget's; a survey does the reverse, so it skips locked
  * rows.
  *
- * The names carry a version. A release that changes any of this must use new ones. statements.c has the
+ * The names carry a version. A release that changes any of this must use new ones. sql.c has the
  * steps that are not stored in the database.
  */
-#include "budget/schema.h"
+#include "budget/sql.h"
 
 const char cs_budget_schema[] =
     "set transaction isolation level read committed;\n"
@@ -79,7 +81,7 @@ const char cs_budget_schema[] =
     "end $$;\n"
 
     /* Ends the claims that have run out, and lists the other members. It would end the idle backends of such
-     * a claim, living or not, but statements.c leaves it none to find. */
+     * a claim, living or not, but sql.c leaves it none to find. */
     "create or replace function cistern.survey_v1(_budget text) returns setof cistern.members_v1\n"
     "language plpgsql set search_path = pg_catalog as $$\n"
     "declare\n"

@@ -1,5 +1,4 @@
 /* Whether a call waits for what only its own caller can give up. The host says who waits for what. */
-#include "pool/deadlock.h"
 #include "engine/leaks.h"
 
 typedef struct {

@@ -1,9 +1,9 @@
 /* A value passes if it is spelled as its type would print it, and if every cast from that type keeps it. */
-#include "pg/coercion.h"
-
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "pg/internal.h"
 
 enum {
     BOOL = 16,

@@ -17,6 +17,7 @@
 #endif
 
 enum {
+    CS_FIRST_USER_TYPE = 16384,
     CS_VERDICTS = 64,
     CS_NAME_LIST_SIZE = 4096
 };
@@ -237,6 +238,12 @@ void cs_submit_part(cs_session *session, cs_step step, const cs_parts *parts);
 void cs_solo_begin(cs_session *session, cs_pg_job *job);
 bool cs_solo_continue(cs_session *session, cs_pg_job *job);
 void cs_solo_parse(cs_session *session, cs_link *finished);
+
+/* ---- coercion.c: which values mean the same through a parameter's old type as through a new one ---- */
+
+/* `text` is NULL for SQL's NULL. With `repeatable`, a failure does no harm, since the statement is sent
+ * again; otherwise the type must take the value too, and must be one that cannot be dropped. */
+bool cs_passes_unchanged(uint32_t type, const char *text, bool repeatable);
 
 /* ---- reuse.c: when a prepared statement may stand in for its text ---- */
 

@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "pg/coercion.h"
 #include "pg/internal.h"
 
 enum {

@@ -1,5 +1,4 @@
-#include "pool/deadlock.h"
-
+/* Whether the queue can move at all, when the holders of connections are in it themselves. */
 #include "pool/state.h"
 
 bool cs_pool_is_deadlocked(cs_pool *pool, const cs_waiter *waiter, cs_awaited *awaited, void *context) {

@@ -171,6 +171,11 @@ void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now);
  * while the pool is above its warning level of use. */
 cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot, cs_time by_default);
 
+/* The queued waiter that the holder of a busy slot waits for, or NULL. */
+typedef const cs_waiter *cs_awaited(const cs_slot *slot, void *context);
+/* Whether every connection that could come to `waiter` has such a holder. */
+bool cs_pool_is_deadlocked(cs_pool *pool, const cs_waiter *waiter, cs_awaited *awaited, void *context);
+
 /* ---- Connections ---- */
 
 /* `failure` is NULL or the cause. On failure the slot is freed. */

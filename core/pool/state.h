@@ -8,6 +8,7 @@
  *   admit.c    who is refused, and in what words
  *   queue.c    who is next
  *   clients.c  names, and the rules and figures that belong to them
+ *   deadlock.c whether the queue can move at all
  *   stats.c    readings
  */
 #ifndef CS_POOL_STATE_H

@@ -7,7 +7,7 @@
  * To a silent member's list, the others add EVIDENCE plus the milliseconds for which they have seen that it
  * could have renewed. Its next renewal wipes that out. A `min` of -1 marks a member that drains.
  */
-#include "budget/statements.h"
+#include "budget/sql.h"
 
 // clang-format off
 #define FORM_2 \
