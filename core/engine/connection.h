@@ -31,8 +31,7 @@ typedef struct cs_connection {
 
     /* the pool's lock */
     cs_backend backend;
-    uint32_t fallback; /* see cs_session_reach */
-    cs_link callers;   /* those that hold it: several only if they share it */
+    cs_link callers; /* those that hold it: several only if they share it */
     size_t caller_count;
     cs_lease *lease;
     bool recovering; /* its lease's session is with a helper, or with the thread that is releasing it */

@@ -72,24 +72,20 @@ static cs_patience patience_for(cs_connection *connection, const cs_target *targ
 
 static cs_session *open_session(cs_connection *connection, cs_target *target, cistern_error **error) {
     cs_patience patience = patience_for(connection, target);
-    uint32_t fallback;
-    cs_session *session = cs_session_reach(target, patience, &fallback, error);
+    cs_session *session = cs_session_connect(target, patience, error);
     if (!session)
         return NULL;
+    bool on_standby = target->prefer_standby && !cs_session_fallback(session);
     cistern_error *failure = NULL;
     if (!make_ready(connection, session, patience, &failure)) {
         /* A standby may let us in and still be of no use, as when it lags behind what init_sql needs. */
-        bool on_standby = target->prefer_standby && !fallback;
-        session = on_standby ? cs_session_reach_only(target, false, 0, patience, &fallback) : NULL;
+        session = on_standby ? cs_session_connect_only(target, false, 0, patience) : NULL;
         if (!session || !make_ready(connection, session, patience, NULL)) {
             cs_fail_with(error, failure);
             return NULL;
         }
         cistern_error_free(failure);
     }
-    cs_lock(connection->pool);
-    connection->fallback = fallback;
-    cs_unlock(connection->pool);
     return session;
 }
 
@@ -148,7 +144,7 @@ void cs_open_connection(cs_connection *connection) {
     /* The settings may have changed again while it connected, or changed back. */
     if (session && reached != pool->targets.current)
         cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_RECONFIGURED, now);
-    if (session && connection->fallback)
+    if (session && cs_session_fallback(session))
         cs_seek_standby_locked(pool);
     const cistern_error *cause = new_failure ? new_failure : failure;
     cs_pool_connected(pool->logic, &connection->slot, session ? NULL : cistern_error_message(cause), now);

@@ -21,8 +21,9 @@ static cs_connection *find_fallen_locked(cistern_pool *pool, uint32_t *hosts) {
     for (size_t i = 0; i < CS_COUNT(states); i++) {
         CS_EACH(link, cs_pool_slots(pool->logic, states[i])) {
             cs_connection *connection = cs_connection_at(link);
-            *hosts |= connection->fallback;
-            if (!first && connection->fallback && !connection->slot.condemned)
+            uint32_t fallback = cs_session_fallback(connection->session);
+            *hosts |= fallback;
+            if (!first && fallback && !connection->slot.condemned)
                 first = connection;
         }
     }
@@ -35,9 +36,8 @@ static bool standby_serves(cistern_pool *pool, cs_target *target, uint32_t skipp
     cs_time start = cs_now();
     cs_patience patience = cs_connect_patience_locked(pool);
     cs_unlock(pool);
-    uint32_t fallback;
     cs_patience for_login = {start + (patience.deadline - start) / 2, patience.stop};
-    cs_session *session = cs_session_reach_only(target, true, skipped, for_login, &fallback);
+    cs_session *session = cs_session_connect_only(target, true, skipped, for_login);
     if (!session)
         return false;
     cistern_error *failure = NULL;

@@ -50,14 +50,24 @@ static bool append(cs_script *script, size_t *size, const char *text, size_t len
     return true;
 }
 
+/* Its first value, or 0. */
+static long number_in(const cistern_result *result) {
+    const char *text = result ? cistern_result_value(result, 0, 0, NULL) : NULL;
+    return text ? strtol(text, NULL, 10) : 0;
+}
+
 static bool number_at(cs_session *session, const char *sql, cs_patience patience, long *number,
                       cistern_error **error) {
     cistern_result *result = cs_session_ask(session, sql, patience, error);
-    const char *text = result ? cistern_result_value(result, 0, 0, NULL) : NULL;
-    *number = text ? strtol(text, NULL, 10) : 0;
+    *number = number_in(result);
     bool answered = result != NULL;
     cistern_result_free(result);
     return answered;
+}
+
+bool cs_session_is_direct(cs_session *session, cs_patience patience) {
+    long pid;
+    return number_at(session, BACKEND, patience, &pid, NULL) && pid == session->backend_pid;
 }
 
 /* ---- The pooler's mode ---- */
@@ -76,8 +86,7 @@ static bool ask_witness(cs_session *session, cs_session *witness, cs_patience pa
         if (!cs_session_await(witness, pause))
             cs_session_abandon(witness, &job);
     }
-    const char *text = job.result ? cistern_result_value(job.result, 0, 0, NULL) : NULL;
-    *pid = text ? strtol(text, NULL, 10) : 0;
+    *pid = number_in(job.result);
     ok = ok && !job.error;
     cs_pg_job_reset(&job);
     return ok;
@@ -228,8 +237,7 @@ bool cs_session_initialise(cs_session *session, const char *init_sql, cs_patienc
     if (!greeting)
         return false;
     session->round_trip = cs_now() - start;
-    const char *pid = cistern_result_value(greeting, 0, 0, NULL);
-    int backend_pid = pid ? (int)strtol(pid, NULL, 10) : 0;
+    int backend_pid = (int)number_in(greeting);
     bool rounds_floats = is_true(greeting, 1), has_role = is_true(greeting, 2);
     cistern_result_free(greeting);
     strcpy(session->baseline.prepared_count, "0");
@@ -245,8 +253,8 @@ bool cs_session_initialise(cs_session *session, const char *init_sql, cs_patienc
         return false;
     }
     /* Such a database holds bytes in any encoding, which the server would refuse to pass off as UTF-8. */
-    const char *encoding = PQparameterStatus(session->conn, "server_encoding");
-    bool holds_bytes = encoding && strcmp(encoding, "SQL_ASCII") == 0 && session->target->default_encoding;
+    bool holds_bytes =
+        cs_reports(session->conn, "server_encoding", "SQL_ASCII") && session->target->default_encoding;
     find_origin(session, patience);
     return (!holds_bytes || insist(session, &size, "set client_encoding = 'SQL_ASCII'", patience, error)) &&
            (!rounds_floats || insist(session, &size, "set extra_float_digits = 3", patience, error)) &&

@@ -15,12 +15,8 @@ bool cs_sleep(int stop, cs_time duration);
 
 /* Only a name lookup can outlast the deadline. */
 cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_error **error);
-/* The same. If a standby is preferred and another server answered, `fallback` has that host's bit. */
-cs_session *cs_session_reach(cs_target *target, cs_patience patience, uint32_t *fallback,
-                             cistern_error **error);
 /* The same, with no second choice: a standby, or a primary, that is not among the bits of `skipped`. */
-cs_session *cs_session_reach_only(cs_target *target, bool standby, uint32_t skipped, cs_patience patience,
-                                  uint32_t *fallback);
+cs_session *cs_session_connect_only(cs_target *target, bool standby, uint32_t skipped, cs_patience patience);
 /* cs_session_initialise, after the target's settings if a pooler kept them from the server. */
 bool cs_session_start(cs_session *session, const char *init_sql, cs_patience patience, cistern_error **error);
 /* Runs a job to its end. If time runs out, the session is broken. */
@@ -37,6 +33,8 @@ bool cs_session_execute(cs_session *session, const char *sql, cs_patience patien
 bool cs_session_ping(cs_session *session, cs_patience patience);
 /* Reads and drops what is in flight. True once nothing is, and the session is still whole. */
 bool cs_session_drain(cs_session *session, cs_patience patience);
+/* Whether the backend that answers is the one that libpq logged in to. */
+bool cs_session_is_direct(cs_session *session, cs_patience patience);
 /* Finds out what the session is connected to, runs `init_sql` (or NULL), and notes how to get back to the
  * state that results. */
 bool cs_session_initialise(cs_session *session, const char *init_sql, cs_patience patience,

@@ -104,7 +104,6 @@ void cs_cache_drop(cs_cache *cache, cs_prepared *statement) {
 void cs_cache_evict(cs_cache *cache, cs_prepared *statement) {
     unchain(cache, statement);
     cs_list_push_back(&cache->evicted, &statement->order);
-    cache->evicted_count++;
 }
 
 unsigned cs_cache_trim(cs_cache *cache, int64_t count, int64_t bytes, cs_time oldest) {
@@ -125,6 +124,5 @@ bool cs_cache_pop_evicted(cs_cache *cache, char name[CS_STATEMENT_NAME_SIZE]) {
     cs_prepared *statement = CS_CONTAINER(link, cs_prepared, order);
     memcpy(name, statement->name, sizeof statement->name);
     free(statement);
-    cache->evicted_count--;
     return true;
 }

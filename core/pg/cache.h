@@ -39,7 +39,7 @@ typedef struct cs_prepared {
 typedef struct {
     cs_link used, evicted;
     cs_prepared **buckets;
-    size_t bucket_count, count, bytes, evicted_count;
+    size_t bucket_count, count, bytes;
     uint64_t salt, next_number;
 } cs_cache;
 

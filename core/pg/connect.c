@@ -274,26 +274,25 @@ static PGconn *run_race(race *race, cs_patience patience) {
 
 /* ---- Sessions ---- */
 
-static cs_session *adopt(const race *race, PGconn *conn, uint32_t *fallback) {
+static cs_session *adopt(const race *race, PGconn *conn) {
     cs_target *target = race->target;
-    const char *recovering = PQparameterStatus(conn, "in_hot_standby");
-    bool on_standby = target->prefer_standby && (strcmp(race->wanted_role, "standby") == 0 ||
-                                                 (recovering && strcmp(recovering, "on") == 0));
-    *fallback = target->prefer_standby && !on_standby ? 1U << race->winner : 0;
+    bool on_standby = target->prefer_standby &&
+                      (strcmp(race->wanted_role, "standby") == 0 || cs_reports(conn, "in_hot_standby", "on"));
     cs_session *session = cs_session_new(conn, target);
     if (session && on_standby)
         session->role = CS_ROLE_STANDBY;
+    else if (session && target->prefer_standby)
+        session->fallback = 1U << race->winner;
     return session;
 }
 
-cs_session *cs_session_reach_only(cs_target *target, bool standby, uint32_t skipped, cs_patience patience,
-                                  uint32_t *fallback) {
+cs_session *cs_session_connect_only(cs_target *target, bool standby, uint32_t skipped, cs_patience patience) {
     race race = {.target = target, .wanted_role = standby ? "standby" : "primary", .skipped = skipped};
     cs_time start = cs_now();
     PGconn *conn = run_race(&race, patience);
     if (conn && standby)
         target->standby_login = cs_now() - start;
-    return conn ? adopt(&race, conn, fallback) : NULL;
+    return conn ? adopt(&race, conn) : NULL;
 }
 
 /* A standby that is known to be slow gets its time, though never more than half of it all. */
@@ -303,8 +302,7 @@ static cs_patience patience_for_standby(const cs_target *target, cs_patience pat
     return (cs_patience){now + cs_earlier(wait, (patience.deadline - now) / 2), patience.stop};
 }
 
-cs_session *cs_session_reach(cs_target *target, cs_patience patience, uint32_t *fallback,
-                             cistern_error **error) {
+cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_error **error) {
     /* libpq may have a system file of its own, but without its variables it would look in the wrong ones. */
     if (target->service == CS_SERVICE_MISSING && !cs_environment_is_whole(&target->environment)) {
         cs_fail(error, CISTERN_UNAVAILABLE, "definition of service \"%s\" not found",
@@ -313,7 +311,7 @@ cs_session *cs_session_reach(cs_target *target, cs_patience patience, uint32_t *
     }
     cs_session *session =
         target->prefer_standby
-            ? cs_session_reach_only(target, true, 0, patience_for_standby(target, patience), fallback)
+            ? cs_session_connect_only(target, true, 0, patience_for_standby(target, patience))
             : NULL;
     if (session)
         return session;
@@ -322,26 +320,16 @@ cs_session *cs_session_reach(cs_target *target, cs_patience patience, uint32_t *
     if (!conn) {
         const char *cause = *race.failures ? race.failures : "connect_timeout left no time to connect";
         cs_fail_with(error, cs_libpq_error(cause, CISTERN_UNAVAILABLE, ""));
-    } else if (!(session = adopt(&race, conn, fallback))) {
+    } else if (!(session = adopt(&race, conn))) {
         cs_fail_memory(error);
     }
     return session;
 }
 
-cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_error **error) {
-    uint32_t fallback;
-    return cs_session_reach(target, patience, &fallback, error);
-}
-
 /* A pooler may also drop the start-up packet's settings without a word, and PGTZ outranks the URL's there. */
 static bool lacks_settings(cs_session *session, cs_patience patience) {
-    if (session->target->refuses_settings || cs_environment_outranks(&session->target->settings))
-        return true;
-    cistern_result *result = cs_session_ask(session, "select pg_catalog.pg_backend_pid()", patience, NULL);
-    const char *pid = result ? cistern_result_value(result, 0, 0, NULL) : NULL;
-    bool direct = pid && strtol(pid, NULL, 10) == cs_session_backend_pid(session);
-    cistern_result_free(result);
-    return !direct;
+    return session->target->refuses_settings || cs_environment_outranks(&session->target->settings) ||
+           !cs_session_is_direct(session, patience);
 }
 
 /* NULL without memory. */

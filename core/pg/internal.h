@@ -2,6 +2,8 @@
 #ifndef CS_PG_INTERNAL_H
 #define CS_PG_INTERNAL_H
 
+#include <string.h>
+
 #include "pg/cache.h"
 #include "pg/result.h"
 #include "pg/session.h"
@@ -92,6 +94,7 @@ struct cs_session {
     cs_target *target;
     /* What its server must keep: the target's role, or a standby's where one was preferred and found. */
     cs_role role;
+    uint32_t fallback;
     uint64_t serial;
     uint32_t database, origin; /* stand for the first; the second also for the pool's way to it */
     int backend_pid;
@@ -172,6 +175,12 @@ struct cs_session {
     int64_t bytes_read;
     int64_t meter_start; /* bytes_read when the reply in hand was found to take several reads, or -1 */
 };
+
+/* Whether that is the server's last report of a setting. */
+static inline bool cs_reports(const PGconn *conn, const char *setting, const char *wanted) {
+    const char *value = PQparameterStatus(conn, setting);
+    return value && strcmp(value, wanted) == 0;
+}
 
 /* ---- session.c ---- */
 

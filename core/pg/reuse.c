@@ -146,7 +146,7 @@ void cs_reuse_take_error(cs_session *session, const cs_step *step, const cistern
 /* Each has its own sync, so that a failure reaches no caller. */
 void cs_reuse_deallocate(cs_session *session) {
     char sql[sizeof "deallocate " + CS_STATEMENT_NAME_SIZE];
-    for (int i = 0; i < DEALLOCATIONS_AT_ONCE && session->cache.evicted_count > 0; i++) {
+    for (int i = 0; i < DEALLOCATIONS_AT_ONCE && !cs_list_empty(&session->cache.evicted); i++) {
         cs_cache_pop_evicted(&session->cache, stpcpy(sql, "deallocate "));
         cs_pipeline_send_alone(session, sql);
     }

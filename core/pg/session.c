@@ -87,6 +87,10 @@ cistern_backend cs_session_backend(const cs_session *session) {
     return (cistern_backend){.pid = session->pooler.per_transaction ? 0 : pid, .database = session->database};
 }
 
+uint32_t cs_session_fallback(const cs_session *session) {
+    return session->fallback;
+}
+
 cs_time cs_session_round_trip(const cs_session *session) {
     return session->round_trip;
 }
@@ -109,9 +113,8 @@ bool cs_session_in_failed_transaction(const cs_session *session) {
 }
 
 cs_scanner cs_session_scanner(const cs_session *session, const char *sql) {
-    const char *conforming = PQparameterStatus(session->conn, "standard_conforming_strings");
     int encoding = PQclientEncoding(session->conn);
-    return (cs_scanner){sql, conforming && strcmp(conforming, "off") == 0,
+    return (cs_scanner){sql, cs_reports(session->conn, "standard_conforming_strings", "off"),
                         encoding < 0 || pg_valid_server_encoding_id(encoding) ? 0 : encoding};
 }
 
@@ -382,16 +385,11 @@ bool cs_session_look(cs_session *session) {
     return !session->failure;
 }
 
-static bool is_on(const cs_session *session, const char *setting) {
-    const char *value = PQparameterStatus(session->conn, setting);
-    return value && strcmp(value, "on") == 0;
-}
-
 bool cs_session_fits_role(const cs_session *session) {
     if (session->role == CS_ROLE_ANY || !PQparameterStatus(session->conn, "in_hot_standby"))
         return true;
-    bool standby = is_on(session, "in_hot_standby");
-    bool read_only = standby || is_on(session, "default_transaction_read_only");
+    bool standby = cs_reports(session->conn, "in_hot_standby", "on");
+    bool read_only = standby || cs_reports(session->conn, "default_transaction_read_only", "on");
     switch (session->role) {
     case CS_ROLE_READ_WRITE:
         return !read_only;

@@ -84,6 +84,8 @@ uint64_t cs_session_serial(const cs_session *session);
 int cs_session_backend_pid(const cs_session *session);
 /* The server's own backend, also behind a pooler. Its pid is 0 if each transaction may have another. */
 cistern_backend cs_session_backend(const cs_session *session);
+/* If a standby was preferred and another server answered, that host's bit. Otherwise 0. It is constant. */
+uint32_t cs_session_fallback(const cs_session *session);
 /* How long a trivial statement took when the session was last initialised. */
 cs_time cs_session_round_trip(const cs_session *session);
 

@@ -105,11 +105,6 @@ static void close_list(name_list *list) {
     memcpy(list->text + list->length, "}", 2);
 }
 
-static bool is_utf8(const cs_session *session, const char *setting) {
-    const char *encoding = PQparameterStatus(session->conn, setting);
-    return encoding && strcmp(encoding, "UTF8") == 0;
-}
-
 /* The database is asked again while half of its answer's time is left, so that no verdict is born old. */
 static bool knows_database(const cs_session *session, cs_time now) {
     return session->survey.database.known && now + CS_TRUST / 2 < session->survey.database.expires;
@@ -119,7 +114,8 @@ bool cs_survey_look_up(cs_session *session, const cs_pg_job *job, bool with_lite
                        cs_time now) {
     collector lists = {{names->all, 1},
                        {names->bare, 1},
-                       is_utf8(session, "server_encoding") && is_utf8(session, "client_encoding")};
+                       cs_reports(session->conn, "server_encoding", "UTF8") &&
+                           cs_reports(session->conn, "client_encoding", "UTF8")};
     names->all[0] = names->bare[0] = '{';
     if (now < session->survey.refused_until ||
         !collect(&lists, cs_session_scanner(session, job->sql), with_literals))
