@@ -20,11 +20,11 @@ static inline const void *cs_sized_read(const void *given, void *spare, size_t s
     return spare;
 }
 
-/* Stores entry `index` of an array whose first entry gives the size of each. */
+/* Stores entry `index` of an array whose first entry gives the size of each, or 0 if they are whole. */
 static inline void cs_sized_store(void *array, size_t capacity, size_t index, const void *entry,
                                   size_t size) {
     if (index < capacity) {
-        size_t stride = *(size_t *)array;
+        size_t stride = *(size_t *)array ? *(size_t *)array : size;
         cs_sized_copy((char *)array + index * stride, stride, entry, size);
     }
 }

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <sys/param.h>
 
 void cs_text_copy(char *to, size_t size, const char *from) {
     size_t length = from ? strnlen(from, size) : 0;
@@ -27,6 +28,14 @@ void cs_text_copy_sql(char *to, size_t size, const char *sql) {
     }
 }
 
+void cs_text_quote_name(char *to, const char *name) {
+    for (*to++ = '"'; *name; *to++ = *name++) {
+        if (*name == '"')
+            *to++ = '"';
+    }
+    memcpy(to, "\"", 2);
+}
+
 static uint64_t mix(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9E3779B97F4A7C15U;
     return hash ^ (hash >> 32);
@@ -47,10 +56,6 @@ enum {
     LONGEST_NAME = 64
 };
 
-static size_t smaller(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
 /* Levenshtein's distance, with a swap of two neighbours counted as one edit. */
 static size_t distance(const char *a, const char *b) {
     size_t rows = strnlen(a, LONGEST_NAME), columns = strnlen(b, LONGEST_NAME);
@@ -60,10 +65,10 @@ static size_t distance(const char *a, const char *b) {
             size_t best = i + j;
             if (i > 0 && j > 0) {
                 best = cost[i - 1][j - 1] + (size_t)(tolower((unsigned char)a[i - 1]) != b[j - 1]);
-                best = smaller(best, smaller(cost[i - 1][j], cost[i][j - 1]) + 1);
+                best = MIN(best, MIN(cost[i - 1][j], cost[i][j - 1]) + 1U);
             }
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = smaller(best, cost[i - 2][j - 2] + 1U);
+                best = MIN(best, cost[i - 2][j - 2] + 1U);
             cost[i][j] = (unsigned char)best;
         }
     }

@@ -1,18 +1,12 @@
 #include "budget/share.h"
 
+#include <sys/param.h>
+
 enum {
     AFFORDS_SPARE = 8,        /* a share this large keeps a spare even while its callers wait */
     RENEWALS_A_SECOND = 1000, /* for the whole fleet, until the interval is at its longest */
 };
 #define LONGEST_INTERVAL (2500 * CS_MILLISECOND)
-
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static int64_t most(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
 
 /* What the member would hold with every tier up to this one met. */
 static int64_t need(const cs_budget_member *member, int64_t tier) {
@@ -22,15 +16,14 @@ static int64_t need(const cs_budget_member *member, int64_t tier) {
         return member->demand > 0;
     if (tier >= CS_TIER_MAX)
         return member->max + 1;
-    int64_t wanted =
-        tier == CS_TIER_PRESENT ? 1 : most(member->demand, tier == CS_TIER_MIN ? member->min : 0);
-    wanted = most(least(wanted, member->max), 1);
+    int64_t wanted = tier == CS_TIER_PRESENT ? 1 : MAX(member->demand, tier == CS_TIER_MIN ? member->min : 0);
+    wanted = MAX(MIN(wanted, member->max), 1);
     return wanted + (wanted + 1 >= AFFORDS_SPARE);
 }
 
 int64_t cs_budget_share(const cs_budget_plan *plan, const cs_budget_member *member) {
-    return least(need(member, plan->tier),
-                 need(member, plan->tier - 1) + plan->level + (member->id <= plan->last_id));
+    return MIN(need(member, plan->tier),
+               need(member, plan->tier - 1) + plan->level + (member->id <= plan->last_id));
 }
 
 static int64_t cost(cs_budget_plan plan, const cs_budget_member *members, size_t count) {
@@ -76,5 +69,5 @@ bool cs_budget_keeps_spare(const cs_budget_member *member, int64_t share) {
 }
 
 cs_time cs_budget_interval(int64_t members) {
-    return least(most(members * CS_SECOND / RENEWALS_A_SECOND, CS_SECOND), LONGEST_INTERVAL);
+    return MIN(MAX(members * CS_SECOND / RENEWALS_A_SECOND, CS_SECOND), LONGEST_INTERVAL);
 }

@@ -39,8 +39,7 @@ cistern_workers *cs_outbox_take_locked(cistern_pool *pool, cs_outbox *taken) {
         taken->wakes[i] = outbox->wakes[i];
     outbox->wake_count = 0;
     cs_list_init(&taken->chores);
-    for (cs_link *link; (link = cs_list_pop_front(&outbox->chores));)
-        cs_list_push_back(&taken->chores, link);
+    cs_list_append(&taken->chores, &outbox->chores);
     cistern_workers *helpers = pool->threads.helpers;
     return helpers && !cs_list_empty(&taken->chores) ? cistern_workers_ref(helpers) : NULL;
 }

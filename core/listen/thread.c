@@ -110,13 +110,8 @@ static bool command(listening *self, const char *verb, const char *channel, cist
             error, CISTERN_INVALID,
             "LISTEN cannot hold behind PgBouncer in transaction mode: listen on a pool that connects "
             "to the server itself");
-    char sql[2 * CS_MAX_CHANNEL_NAME + 16], *at = sql + snprintf(sql, sizeof sql, "%s \"", verb);
-    for (; *channel; channel++) {
-        if (*channel == '"')
-            *at++ = '"';
-        *at++ = *channel;
-    }
-    memcpy(at, "\"", 2);
+    char sql[2 * CS_MAX_CHANNEL_NAME + 16];
+    cs_text_quote_name(sql + snprintf(sql, sizeof sql, "%s ", verb), channel);
     return cs_session_execute(self->session, sql, patience(self), error);
 }
 

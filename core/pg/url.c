@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
+#include "base/text.h"
 
 #define BLANKS " \t\n\r\f\v"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
@@ -120,14 +121,10 @@ static const struct foreign *find_foreign(const char *name, const char *value) {
 
 /* Prisma's `schema` is one name, in which letter case counts. */
 static bool set_schema(cs_keywords *settings, const char *name) {
-    char *quoted = malloc(2 * strlen(name) + 3), *at = quoted;
+    char *quoted = malloc(2 * strlen(name) + 3);
     if (!quoted)
         return false;
-    for (*at++ = '"'; *name; *at++ = *name++) {
-        if (*name == '"')
-            *at++ = '"';
-    }
-    memcpy(at, "\"", 2);
+    cs_text_quote_name(quoted, name);
     bool ok = cs_keywords_set(settings, "search_path", quoted);
     free(quoted);
     return ok;

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/sized.h"
 #include "base/text.h"
 #include "pool/state.h"
 
@@ -148,21 +149,15 @@ void cs_client_drop(cs_pool *pool, cs_client *client) {
     free(client);
 }
 
-static void copy_figures(cistern_client_info *out, size_t size, size_t index, cistern_client_info figures) {
-    figures.size = size;
-    memcpy((char *)out + index * size, &figures, size < sizeof figures ? size : sizeof figures);
-}
-
 size_t cs_pool_clients(const cs_pool *pool, cistern_client_info *out, size_t capacity) {
-    size_t count = 0, size = capacity > 0 && out->size ? out->size : sizeof *out;
+    size_t count = 0;
     CS_EACH(link, &pool->clients.all) {
         const cs_client *client = CS_CONTAINER(link, cs_client, link);
-        if (client->figures == &client->own_figures && count++ < capacity)
-            copy_figures(out, size, count - 1, client->own_figures);
+        if (client->figures == &client->own_figures)
+            cs_sized_store(out, capacity, count++, &client->own_figures, sizeof *out);
     }
     const cistern_client_info *others = &pool->clients.others;
-    bool any = others->acquired || others->rejected || others->timeouts || others->waiting;
-    if (any && count++ < capacity)
-        copy_figures(out, size, count - 1, *others);
+    if (others->acquired || others->rejected || others->timeouts || others->waiting)
+        cs_sized_store(out, capacity, count++, others, sizeof *out);
     return count;
 }

@@ -12,14 +12,13 @@ enum {
     FEWEST_FOR_RATE = 8
 };
 
-#define LANE_OF(node, member) ((cs_lane *)(void *)((char *)(node)-offsetof(cs_lane, member)))
-
 cs_waiter *cs_lane_head(const cs_lane *lane) {
     return CS_CONTAINER(lane->waiters.next, cs_waiter, lane_link);
 }
 
 static bool older(const cs_heap_node *a, const cs_heap_node *b) {
-    return cs_lane_head(LANE_OF(a, by_age))->ticket < cs_lane_head(LANE_OF(b, by_age))->ticket;
+    return cs_lane_head(CS_CONTAINER(a, cs_lane, by_age))->ticket <
+           cs_lane_head(CS_CONTAINER(b, cs_lane, by_age))->ticket;
 }
 
 /* Positive if `a` deserves a connection more than `b`. */
@@ -32,13 +31,13 @@ static int64_t compare_merit(const cs_lane *a, const cs_lane *b) {
 }
 
 static bool outranks(const cs_heap_node *a, const cs_heap_node *b) {
-    const cs_lane *first = LANE_OF(a, by_rank), *second = LANE_OF(b, by_rank);
+    const cs_lane *first = CS_CONTAINER(a, cs_lane, by_rank), *second = CS_CONTAINER(b, cs_lane, by_rank);
     int64_t merit = compare_merit(first, second);
     return merit ? merit > 0 : older(&first->by_age, &second->by_age);
 }
 
 static bool more_excessive(const cs_heap_node *a, const cs_heap_node *b) {
-    const cs_lane *first = LANE_OF(a, by_excess), *second = LANE_OF(b, by_excess);
+    const cs_lane *first = CS_CONTAINER(a, cs_lane, by_excess), *second = CS_CONTAINER(b, cs_lane, by_excess);
     int64_t merit = compare_merit(first, second);
     return merit ? merit < 0 : first->waiting > second->waiting;
 }
@@ -171,17 +170,17 @@ cs_lane *cs_queue_next(const cs_pool *pool) {
     if (!queue->by_rank.root)
         return NULL;
     if (queue->passed_over >= TURN - 1) {
-        cs_lane *oldest = LANE_OF(queue->by_age.root, by_age);
+        cs_lane *oldest = CS_CONTAINER(queue->by_age.root, cs_lane, by_age);
         const cs_waiter *waiter = cs_lane_head(oldest);
         cs_time bearable = cs_earlier(STARVING, (waiter->deadline - waiter->arrived) / 2);
         if (pool->now - waiter->arrived >= bearable && !cs_lane_crowded(pool, oldest))
             return oldest;
     }
-    return LANE_OF(queue->by_rank.root, by_rank);
+    return CS_CONTAINER(queue->by_rank.root, cs_lane, by_rank);
 }
 
 cs_lane *cs_queue_victim(const cs_queue *queue, const cs_lane *lane) {
-    cs_lane *worst = LANE_OF(queue->by_excess.root, by_excess);
+    cs_lane *worst = CS_CONTAINER(queue->by_excess.root, cs_lane, by_excess);
     int64_t merit = compare_merit(lane, worst);
     /* A lane keeps its last waiter against a higher priority, or it could be shut out for ever. */
     if (merit > 0 && (worst->waiting > 1 || cs_lane_capped(worst) || cs_lane_claims(lane)))

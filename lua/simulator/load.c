@@ -165,14 +165,10 @@ static int load_run(lua_State *L) {
 
 static int load_close(lua_State *L) {
     load *self = luaL_checkudata(L, 1, TYPE);
-    if (self->pool) {
-        for (int i = 0; i < MAX_CLIENTS; i++) {
-            if (self->clients[i].call)
-                cistern_call_free(self->clients[i].call);
-        }
-        cistern_pool_unref(self->pool);
-        self->pool = NULL;
-    }
+    for (int i = 0; self->pool && i < MAX_CLIENTS; i++)
+        cistern_call_free(self->clients[i].call);
+    cistern_pool_unref(self->pool);
+    self->pool = NULL;
     return 0;
 }
 

@@ -87,10 +87,8 @@ static int trace(lua_State *L) {
 
 static void use_paths(lua_State *L, csl_task_state *state, const csl_paths *paths) {
     lua_getglobal(L, "package");
-    lua_pushstring(L, paths->path);
-    lua_setfield(L, -2, "path");
-    lua_pushstring(L, paths->cpath);
-    lua_setfield(L, -2, "cpath");
+    csl_set_string(L, "path", paths->path);
+    csl_set_string(L, "cpath", paths->cpath);
     lua_pop(L, 1);
     state->paths = paths;
 }

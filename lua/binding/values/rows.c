@@ -4,7 +4,6 @@
  */
 #include "binding/values/rows.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -96,12 +95,10 @@ bool csl_push_result_fields(lua_State *L, int index) {
         lua_settop(L, top);
         return false;
     }
-    lua_pushvalue(L, top + 1);
-    lua_rawgeti(L, -1, 1);
-    lua_replace(L, top + 1);
-    lua_rawgeti(L, -1, 2);
-    lua_replace(L, top + 2);
-    lua_settop(L, top + 2);
+    lua_pop(L, 1);
+    lua_rawgeti(L, top + 1, 1);
+    lua_rawgeti(L, top + 1, 2);
+    lua_remove(L, top + 1);
     return true;
 }
 

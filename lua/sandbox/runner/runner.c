@@ -123,8 +123,7 @@ static bool change(csl_runner *runner, cistern_pool *pool, const cistern_policy_
         cistern_pool_decide(pool, NULL, "the policy was removed", NULL);
     if (problem)
         csl_emit_message(pool, CISTERN_EVENT_POLICY_ERROR, problem);
-    if (old_workers)
-        cistern_workers_unref(old_workers);
+    cistern_workers_unref(old_workers);
     return true;
 }
 

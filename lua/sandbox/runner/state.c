@@ -26,8 +26,7 @@ void csl_runner_unref(csl_runner *runner) {
         return;
     if (runner->started_in == getpid())
         pthread_cond_destroy(&runner->changed);
-    if (runner->workers)
-        cistern_workers_unref(runner->workers);
+    cistern_workers_unref(runner->workers);
     csl_script_unref(runner->script);
     free(runner->params);
     free(runner);

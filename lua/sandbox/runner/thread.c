@@ -154,8 +154,7 @@ static void replace_workers(csl_thread *thread, cistern_workers *workers) {
     bool differs = workers != thread->workers;
     if (differs)
         withdraw_from_workers(thread);
-    if (thread->workers)
-        cistern_workers_unref(thread->workers);
+    cistern_workers_unref(thread->workers);
     thread->workers = workers;
     if (differs)
         read_workers(thread, &thread->before);
