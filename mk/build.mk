@@ -20,7 +20,7 @@ SIMULATOR_SOURCES := $(call sources,lua/common lua/sandbox lua/simulator)
 # The simulator drives the pool's logic, which is private, so it links that again. None of it keeps state for
 # the process: threads, forks and real pools stay in core.so, beside it.
 POOL_LOGIC := $(filter-out core/base/process.c core/base/thread.c,\
-	$(call sources,core/base core/options core/metrics core/pool)) core/budget/share.c
+	$(call sources,core/base core/options core/metrics core/pool)) core/budget/share.c core/budget/demand.c
 
 # Calls within one library bind directly, so that they can be inlined across files.
 OPTIMIZE = $(CFLAGS) $(LTO) -fno-plt -fno-semantic-interposition

@@ -15,11 +15,12 @@ core/pool @         options metrics
 core/engine         options metrics loop pg workers pool
 core/listen         loop engine
 core/budget/share
-core/budget         options pg engine share
+core/budget/demand  share
+core/budget         options pg engine share demand
 core/cistern        engine budget
 lua/common
 lua/sandbox         common
-lua/simulator       options metrics pool share common sandbox
+lua/simulator       options metrics pool demand common sandbox
 lua/binding *       common
 lua/binding/values  common
 lua/binding/pools   common

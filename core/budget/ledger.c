@@ -14,6 +14,7 @@
 
 #define STATEMENT_TIMEOUT 2.0
 #define INSTALL_TIMEOUT 5.0
+#define MISSING "3F000 42883 42P01" /* the schema, a function or a table */
 #define READ_WRITE "set transaction read write; "
 enum {
     MOST_PARAMS = 16
@@ -87,18 +88,19 @@ static cistern_result *run_read_write(cistern_conn *conn, const char *sql, const
     return result;
 }
 
+/* Frees a failure that has one of these SQLSTATEs, and passes any other on. */
+static bool is_excused(cistern_error *failure, const char *sqlstates, cistern_error **error) {
+    if (cistern_error_code(failure) != CISTERN_SERVER || !strstr(sqlstates, cistern_error_name(failure)))
+        return cs_fail_with(error, failure);
+    cistern_error_free(failure);
+    return true;
+}
+
 static cistern_result *run(cistern_conn *conn, const char *sql, const params *list, cistern_error **error) {
     cistern_view view = CISTERN_INIT(cistern_view, .query_timeout = STATEMENT_TIMEOUT, .internal = true);
     cistern_error *failure = NULL;
     cistern_result *result = cistern_conn_query(conn, &view, sql, list->items, list->count, &failure);
-    if (result)
-        return result;
-    if (strcmp(cistern_error_name(failure), "25006") != 0) {
-        cs_fail_with(error, failure);
-        return NULL;
-    }
-    cistern_error_free(failure);
-    return run_read_write(conn, sql, list, error);
+    return !result && is_excused(failure, "25006", error) ? run_read_write(conn, sql, list, error) : result;
 }
 
 static const cistern_result *last_part(const cistern_result *result) {
@@ -124,14 +126,8 @@ static int64_t number_at(const cistern_result *result, int row, const char *colu
     return strtoll(text_at(result, row, column), NULL, 10);
 }
 
-static bool is_missing(const cistern_error *error) {
-    const char *sqlstate = cistern_error_name(error);
-    /* the schema, a function or a table */
-    return strcmp(sqlstate, "3F000") == 0 || strcmp(sqlstate, "42883") == 0 || strcmp(sqlstate, "42P01") == 0;
-}
-
-static bool install(cistern_conn *conn, cistern_error **error) {
-    cistern_result *result = run_script(conn, cs_budget_schema, INSTALL_TIMEOUT, error);
+/* Frees the result of a statement that was run for its effect. */
+static bool succeeded(cistern_result *result) {
     bool ok = result != NULL;
     cistern_result_free(result);
     return ok;
@@ -181,13 +177,10 @@ bool cs_ledger_plan(cistern_conn *conn, const char *budget, cs_standing *standin
     add_number(&list, standing->plan.tier);
     add_number(&list, standing->plan.level);
     add_number(&list, standing->plan.last_id);
-    result = run(conn,
-                 "update cistern.budgets_v1 set total = $2, members = $3, tier = $4, level = $5, last_id = "
-                 "$6 where name = $1",
-                 &list, error);
-    ok = result != NULL;
-    cistern_result_free(result);
-    return ok;
+    return succeeded(run(conn,
+                         "update cistern.budgets_v1 set total = $2, members = $3, tier = $4, level = $5, "
+                         "last_id = $6 where name = $1",
+                         &list, error));
 }
 
 static void read_standing(const cistern_result *result, cs_standing *standing) {
@@ -212,7 +205,6 @@ static void read_standing(const cistern_result *result, cs_standing *standing) {
 
 bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing *standing,
                      cistern_error **error) {
-    const char *sql = cs_budget_renew;
     const cs_budget_member *member = &renewal->member;
     const int64_t numbers[] = {
         renewal->target, renewal->held,  member->demand,      renewal->drains ? -1 : member->min,
@@ -230,22 +222,22 @@ bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing 
     add_amount(&list, renewal->plan_after / CS_MILLISECOND, " ms");
 
     cistern_error *failure = NULL;
-    cistern_result *result = run(conn, sql, &list, &failure);
-    if (!result && !is_missing(failure))
-        return cs_fail_with(error, failure);
-    cistern_error_free(failure);
-    if (!result && !(install(conn, error) && (result = run(conn, sql, &list, error))))
+    cistern_result *result = run(conn, cs_budget_renew, &list, &failure);
+    if (!result && is_excused(failure, MISSING, error) &&
+        succeeded(run_script(conn, cs_budget_schema, INSTALL_TIMEOUT, error)))
+        result = run(conn, cs_budget_renew, &list, error);
+    if (!result)
         return false;
     read_standing(result, standing);
     cistern_result_free(result);
     return true;
 }
 
-bool cs_ledger_check_silent(cistern_conn *conn, const char *budget, cs_time patience, int64_t *suspects,
+bool cs_ledger_check_silent(cistern_conn *conn, const char *budget, cs_time patience, int64_t *silent,
                             cistern_error **error) {
     params list = {0};
     add_text(&list, budget);
-    *suspects = 0;
+    *silent = 0;
     /* The whole statement takes the server milliseconds to plan, and is seldom needed. */
     cistern_result *result = run(conn, cs_budget_silent, &list, error);
     bool ok = result != NULL, is_needed = ok && row_count(result) > 0;
@@ -261,14 +253,12 @@ bool cs_ledger_check_silent(cistern_conn *conn, const char *budget, cs_time pati
     cistern_error *failure = NULL;
     result = run(conn, sql, &list, &failure);
     free(sql);
-    if (!result && strcmp(cistern_error_name(failure), "42501") != 0)
-        return cs_fail_with(error, failure);
-    cistern_error_free(failure);
     /* An administrator may have revoked pg_terminate_backend. */
-    result = result ? result : run(conn, cs_budget_check_silent, &list, error);
+    if (!result && is_excused(failure, "42501", error))
+        result = run(conn, cs_budget_check_silent, &list, error);
     if (!result)
         return false;
-    *suspects = number_at(result, 0, "suspects");
+    *silent = number_at(result, 0, "silent");
     cistern_result_free(result);
     return true;
 }

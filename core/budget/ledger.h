@@ -40,8 +40,8 @@ bool cs_ledger_renew(cistern_conn *conn, const cs_renewal *renewal, cs_standing 
                      cistern_error **error);
 /* Keeps the claims of silent members that have sessions, and ends the sessions of those that are frozen. One
  * that cannot have connected counts as frozen only after `patience`. It must come before each plan.
- * `suspects` gets the number of silent members that still have sessions. */
-bool cs_ledger_check_silent(cistern_conn *conn, const char *budget, cs_time patience, int64_t *suspects,
+ * `silent` gets the number of silent members that still have sessions. */
+bool cs_ledger_check_silent(cistern_conn *conn, const char *budget, cs_time patience, int64_t *silent,
                             cistern_error **error);
 /* Ends the claims that have run out, and divides the total among the rest. */
 bool cs_ledger_plan(cistern_conn *conn, const char *budget, cs_standing *standing, cistern_error **error);

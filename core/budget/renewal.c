@@ -19,7 +19,7 @@
 #define PATIENCE (CS_BUDGET_CLAIM_TIME - 3 * CS_SECOND)
 /* Twice the default max_hold, after which a living member has a connection to renew on. */
 #define FULL_SERVER_PATIENCE (600 * CS_SECOND)
-#define LONGEST_SUSPICION (15 * CS_SECOND)
+#define LONGEST_FOLLOWING (15 * CS_SECOND)
 /* A leaver's last connection closes just after its last statement. */
 #define LEAVING_TIME (100 * CS_MILLISECOND)
 
@@ -147,7 +147,7 @@ bool cs_member_is_due_locked(const cs_member *member, cs_time now) {
     /* News goes early, and the less so the larger the fleet. */
     if (has_news_locked(member, now) && since >= interval * fleet_size / (fleet_size + 100) + pause)
         return true;
-    return since >= (now < member->suspects_until ? CS_SECOND / 2 : connects ? 2 * interval : interval);
+    return since >= (now < member->follows_until ? CS_SECOND / 2 : connects ? 2 * interval : interval);
 }
 
 static bool apply_override(cistern_pool *pool, const cs_orders *orders) {
@@ -223,17 +223,17 @@ static bool post(cs_member *member, cistern_conn *conn, bool leaving, cistern_er
  * now and then, since a planner of an earlier release does not. */
 static bool plan(cs_member *member, cistern_conn *conn, cistern_error **error) {
     cs_time now = cs_now();
-    bool follows = now < member->suspects_until;
+    bool follows = now < member->follows_until;
     if (member->standing.plans || follows ||
         now - member->looked_at >= member->standing.members * CS_SECOND / 4) {
         member->looked_at = now;
-        int64_t suspects;
-        if (!cs_ledger_check_silent(conn, member->budget, FULL_SERVER_PATIENCE, &suspects, error))
+        int64_t silent;
+        if (!cs_ledger_check_silent(conn, member->budget, FULL_SERVER_PATIENCE, &silent, error))
             return false;
-        if (suspects == 0)
-            member->suspects_until = 0;
+        if (silent == 0)
+            member->follows_until = 0;
         else if (!follows)
-            member->suspects_until = now + LONGEST_SUSPICION;
+            member->follows_until = now + LONGEST_FOLLOWING;
     }
     return !(member->standing.plans || follows) ||
            cs_ledger_plan(conn, member->budget, &member->standing, error);

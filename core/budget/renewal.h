@@ -31,7 +31,7 @@ typedef struct {
     bool newcomer; /* it may borrow: what held the total when it joined may still do so */
     bool crowded;  /* it has callers, and members that drain leave it no share */
     bool replaced; /* it has begun to drain, or its callers stopped as others joined */
-    cs_time joined_at, reached_at, tried_at, looked_at, suspects_until;
+    cs_time joined_at, reached_at, tried_at, looked_at, follows_until;
     cs_time fleet_grew_at, drained_at;
 } cs_member;
 

@@ -51,7 +51,7 @@ const char cs_budget_check_silent[] =
     "      and coalesce(a.backend_start <= m.renewed, true)\n"
     "      and (m.server = pg_postmaster_start_time() and a.pid = any (m.backends)\n"
     "           or m.backends[1:2] = " FORM_2 " and -a.pid = any (m.backends[3:]))) a),\n"
-    "suspects as materialized (\n"
+    "examined as materialized (\n"
     "  select m.id, m.server is null as connects, o.living, now() - greatest(m.renewed, o.started) as quiet,\n"
     "    (select max(b) from unnest(m.backends) b where b >= " EVIDENCE ") as mark,\n"
     "    greatest(extract(epoch from now() - (m.expires - " REPRIEVE ")) * 1000, 0) as gap,\n"
@@ -74,7 +74,7 @@ const char cs_budget_check_silent[] =
     "    select count(*) as living, max(query_start) as started from owned where id = m.id) o),\n"
     "verdicts as materialized (\n"
     "  select *, seen = " ENOUGH " and quiet >= least($2::interval, $3::interval) as frozen\n"
-    "  from suspects, lateral (\n"
+    "  from examined, lateral (\n"
     "    select case when mark is null or connects and not able and quiet < $3::interval then 0\n"
     "      else least(mark - " EVIDENCE " + case when gap <= 5000 then gap else 500 end, " ENOUGH ")::int\n"
     "      end as seen) evidence),\n"
@@ -94,7 +94,7 @@ const char cs_budget_check_silent[] =
     "    and (pg_has_role(usesysid, 'usage') or pg_has_role('pg_signal_backend', 'usage'))\n"
     "    and (current_setting('is_superuser')::boolean\n"
     "      or not exists (select from pg_roles where oid = a.usesysid and rolsuper)))\n"
-    "select suspects from (select count(*) as suspects from suspects where living > 0) found";
+    "select silent from (select count(*) as silent from examined where living > 0) found";
 
 const char cs_budget_terminate_frozen[] =
     ", (select count(pg_terminate_backend(pid)) from doomed) ending where ending.count >= 0";

@@ -2,20 +2,13 @@
  * all renew their claims at one instant, and a renewal costs nothing and never fails. */
 #include "simulator/world.h"
 
-static int64_t recent_demand(csl_process *process, int64_t latest, size_t renewal) {
-    process->demands[renewal % CS_COUNT(process->demands)] = latest;
-    for (size_t i = 0; i < CS_COUNT(process->demands); i++)
-        latest = process->demands[i] > latest ? process->demands[i] : latest;
-    return latest;
-}
-
 void csl_budget_renew(csl_world *world) {
     size_t count = world->scenario->processes;
     int64_t total = 0, rank = -1, claimed = 0;
     for (size_t i = 0; i < count; i++) {
         csl_process *process = &world->processes[i];
         cs_needs needs = cs_pool_needs(process->pool);
-        int64_t demand = recent_demand(process, needs.demand, world->renewals);
+        int64_t demand = cs_demand_note(&process->demand, needs.demand, 0, world->now);
         world->members[i] = (cs_budget_member){(int64_t)i, demand, needs.min, needs.max};
         process->claim = needs.held > process->fleet.share ? needs.held : process->fleet.share;
         claimed += process->claim;
@@ -42,6 +35,5 @@ void csl_budget_renew(csl_world *world) {
             csl_process_run_effects(process);
         }
     }
-    world->renewals++;
     world->next_renewal = world->now + cs_budget_interval((int64_t)count);
 }

@@ -2,7 +2,7 @@
 #ifndef CSL_SIMULATOR_WORLD_H
 #define CSL_SIMULATOR_WORLD_H
 
-#include "budget/share.h"
+#include "budget/demand.h"
 #include "pool/pool.h"
 #include "sandbox/schedule.h"
 #include "simulator/database.h"
@@ -29,7 +29,7 @@ typedef struct {
 
     cs_fleet fleet;
     int64_t claim;
-    int64_t demands[CS_BUDGET_MEMORY / CS_SECOND]; /* at the latest renewals */
+    cs_demand_memory demand;
 } csl_process;
 
 struct csl_world {
@@ -48,7 +48,6 @@ struct csl_world {
     cs_link spare;    /* requests to use again */
 
     cs_budget_member *members;
-    size_t renewals;
     cs_time next_renewal; /* CS_NEVER without a budget */
 
     size_t period;

@@ -71,11 +71,11 @@ static void execute(cistern_conn *conn, const char *sql) {
 }
 
 /* Looks as if others had watched for long. */
-static int64_t suspects_after(cistern_conn *watcher, cs_time patience) {
-    int64_t suspects;
+static int64_t silent_after(cistern_conn *watcher, cs_time patience) {
+    int64_t silent;
     execute(watcher, "update cistern.members_v1 set backends = backends || 1000006000 where budget = 'full'");
-    assert_true(cs_ledger_check_silent(watcher, "full", patience, &suspects, NULL));
-    return suspects;
+    assert_true(cs_ledger_check_silent(watcher, "full", patience, &silent, NULL));
+    return silent;
 }
 
 TEST(a_member_that_had_no_room_to_connect_is_ended_only_after_long_patience) {
@@ -95,9 +95,9 @@ TEST(a_member_that_had_no_room_to_connect_is_ended_only_after_long_patience) {
     execute(frozen, "select pg_advisory_xact_lock(7)");
 
     execute(watcher, "select pg_sleep(5.1)");
-    assert_int_equal(suspects_after(watcher, 600 * SECOND), 1);
+    assert_int_equal(silent_after(watcher, 600 * SECOND), 1);
     execute(watcher, "select 1 / count(*) from cistern.members_v1 where 1000000000 = any (backends)");
-    assert_int_equal(suspects_after(watcher, 4 * SECOND), 1);
+    assert_int_equal(silent_after(watcher, 4 * SECOND), 1);
     execute(watcher, "select pg_advisory_xact_lock(7)");
     execute(watcher, "alter role session_user connection limit -1");
     assert_null(cistern_conn_query(frozen, NULL, "commit", NULL, 0, NULL));
