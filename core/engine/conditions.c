@@ -1,5 +1,4 @@
 /* Three kinds of call, which wait until the pool is ready, has closed, or has undone a lease's work. */
-#include "base/error.h"
 #include "engine/closing.h"
 #include "engine/connection.h"
 #include "engine/dispatch.h"
@@ -9,20 +8,14 @@
 #define CLOSE_GRACE (50 * CS_MILLISECOND)
 
 typedef struct {
-    cs_call_kind call;
-    bool (*holds_locked)(const cs_condition *condition);
-    cistern_error *(*outcome_locked)(const cistern_call *call); /* when it holds, or time is up */
-} condition_kind;
-
-typedef struct {
-    cs_condition condition;
+    cistern_call call;
     uint64_t id;   /* of the connection whose work is being undone */
     bool in_grace; /* of a close */
 } pool_call;
 
 static void end(cistern_call *call) {
     cs_lock(call->pool);
-    cistern_error *error = ((const condition_kind *)call->kind)->outcome_locked(call);
+    cistern_error *error = ((const cs_condition *)call->kind)->outcome_locked(call);
     cs_list_remove(&call->link);
     cs_unlock(call->pool);
     cs_call_finish(call, error);
@@ -33,13 +26,12 @@ static void run(cistern_call *call, unsigned causes) {
     end(call);
 }
 
-static cistern_call *begin(const condition_kind *kind, cistern_pool *pool, uint64_t id, double timeout,
+static cistern_call *begin(const cs_condition *kind, cistern_pool *pool, uint64_t id, double timeout,
                            cistern_error **error) {
     pool_call *self = cs_call_new(&kind->call, pool, sizeof *self, 0, error);
     if (!self)
         return NULL;
-    cistern_call *call = &self->condition.call;
-    self->condition.holds_locked = kind->holds_locked;
+    cistern_call *call = &self->call;
     self->id = id;
     cs_task_expire_at(&call->task, cs_after(cs_now(), cs_from_seconds(timeout)));
     cs_lock(pool);
@@ -51,8 +43,8 @@ static cistern_call *begin(const condition_kind *kind, cistern_pool *pool, uint6
 
 /* ---- Ready ---- */
 
-static bool is_ready_or_closing_locked(const cs_condition *condition) {
-    return condition->call.pool->closing || cs_pool_ready(condition->call.pool->logic);
+static bool is_ready_or_closing_locked(const cistern_call *call) {
+    return call->pool->closing || cs_pool_ready(call->pool->logic);
 }
 
 static cistern_error *readiness_locked(const cistern_call *call) {
@@ -70,7 +62,7 @@ static cistern_error *readiness_locked(const cistern_call *call) {
                              pool->name, (long long)stats.idle + stats.busy, (long long)stats.min);
 }
 
-static const condition_kind ready_kind = {
+static const cs_condition ready_kind = {
     {CS_EXTENDS_CALL, run, end, NULL}, is_ready_or_closing_locked, readiness_locked};
 
 cistern_call *cistern_call_ready(cistern_pool *pool, double timeout, cistern_error **error) {
@@ -89,8 +81,8 @@ bool cistern_pool_wait_ready(cistern_pool *pool, double timeout, cistern_error *
 
 /* ---- Closed ---- */
 
-static bool has_ended_locked(const cs_condition *condition) {
-    return condition->call.pool->close.ended;
+static bool has_ended_locked(const cistern_call *call) {
+    return call->pool->close.ended;
 }
 
 static cistern_error *closure_locked(const cistern_call *call) {
@@ -116,7 +108,7 @@ static void run_close(cistern_call *call, unsigned causes) {
     cs_unlock_and_dispatch(call->pool);
 }
 
-static const condition_kind close_kind = {
+static const cs_condition close_kind = {
     {CS_EXTENDS_CALL, run_close, end, NULL}, has_ended_locked, closure_locked};
 
 cistern_call *cistern_call_close(cistern_pool *pool, double timeout, cistern_error **error) {
@@ -130,9 +122,8 @@ bool cistern_pool_close(cistern_pool *pool, double timeout, cistern_error **erro
 
 /* ---- Undone ---- */
 
-static bool is_undone_locked(const cs_condition *condition) {
-    const cs_connection *connection =
-        cs_find_connection_locked(condition->call.pool, ((const pool_call *)condition)->id);
+static bool is_undone_locked(const cistern_call *call) {
+    const cs_connection *connection = cs_find_connection_locked(call->pool, ((const pool_call *)call)->id);
     return !connection || !(connection->recovering || connection->slot.state == CS_SLOT_CLEANING ||
                             connection->slot.state == CS_SLOT_CLOSING);
 }
@@ -141,8 +132,7 @@ static cistern_error *undoing_locked(const cistern_call *call) {
     return cs_list_empty(&call->link) ? NULL : cistern_error_new(CISTERN_PENDING, "the rollback is not over");
 }
 
-static const condition_kind undone_kind = {
-    {CS_EXTENDS_CALL, run, end, NULL}, is_undone_locked, undoing_locked};
+static const cs_condition undone_kind = {{CS_EXTENDS_CALL, run, end, NULL}, is_undone_locked, undoing_locked};
 
 cistern_call *cistern_call_undone(cistern_pool *pool, uint64_t id, double timeout, cistern_error **error) {
     return begin(&undone_kind, pool, id, timeout, error);

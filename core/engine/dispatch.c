@@ -33,10 +33,10 @@ static void carry_out_locked(cistern_pool *pool, const cs_effect *effect) {
 
 static void check_conditions_locked(cistern_pool *pool) {
     CS_EACH(link, &pool->conditions) {
-        cs_condition *condition = CS_CONTAINER(link, cs_condition, call.link);
-        if (condition->holds_locked(condition)) {
+        cistern_call *call = cs_call_at(link);
+        if (((const cs_condition *)call->kind)->holds_locked(call)) {
             cs_list_remove(link);
-            cs_wake_call_locked(&condition->call);
+            cs_wake_call_locked(call);
         }
     }
 }

@@ -5,10 +5,12 @@
 #include "engine/call.h"
 #include "engine/state.h"
 
-/* A call in the pool's `conditions`, which is taken out and woken after the change that makes it hold. */
-typedef struct cs_condition {
-    cistern_call call;
-    bool (*holds_locked)(const struct cs_condition *condition);
+/* The kind of a call in the pool's `conditions`, which is taken out and woken after the change that makes it
+ * hold. */
+typedef struct {
+    cs_call_kind call;
+    bool (*holds_locked)(const cistern_call *call);
+    cistern_error *(*outcome_locked)(const cistern_call *call); /* when it holds, or time is up */
 } cs_condition;
 
 /* Leaves the lock after a change. It can make this thread's own calls ready, so a public function follows it

@@ -1,7 +1,7 @@
 /* The functions that change a pool without waiting, and those that read its settings. */
 #include <string.h>
 
-#include "binding/pools/options.h"
+#include "binding/pools/pools.h"
 
 static int name(lua_State *L) {
     lua_pushstring(L, cistern_pool_name(csl_check_pool(L, 1)));

@@ -1,13 +1,11 @@
 /* Pool handles. Those of all the process's Lua states are listed, so that it can close their pools at exit.
  */
-#include "binding/pools/handle.h"
-
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/list.h"
-#include "binding/pools/options.h"
+#include "binding/pools/pools.h"
 
 /* How long an exit waits for the server to take the cancels. */
 #define CANCEL_PATIENCE 1.0

@@ -1,11 +1,10 @@
 /* Sets of options, filled from Lua values. The core's table decides what is valid. */
-#include "binding/pools/options.h"
-
 #include <math.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/value.h"
+#include "binding/pools/pools.h"
 #include "common/numbers.h"
 
 #define OPTIONS "cistern.options"

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
-#include "binding/pools/handle.h"
+#include "binding/pools/pools.h"
 #include "binding/values/rows.h"
 
 enum {

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/value.h"
-#include "binding/pools/handle.h"
+#include "binding/pools/pools.h"
 
 /* How long a closing Lua state lets its tasks finish, and then how long it lets them stop. */
 #define EXIT_GRACE 1.0
