@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/process.h"
 
-static void run(cs_task *task, unsigned causes) {
-    cistern_call *call = CS_CONTAINER(task, cistern_call, task);
+static void run(cs_source *source, unsigned causes) {
+    cistern_call *call = CS_CONTAINER(source, cistern_call, source);
     call->kind->run(call, causes);
 }
 
@@ -22,7 +22,7 @@ void *cs_call_new(const cs_call_kind *kind, cistern_pool *pool, size_t size, siz
         return NULL;
     }
     memset(call, 0, size);
-    cs_task_add(loop, &call->task, run);
+    cs_source_add(loop, &call->source, run);
     call->kind = kind;
     call->pool = pool;
     call->epoch = cs_fork_epoch();
@@ -33,7 +33,7 @@ void *cs_call_new(const cs_call_kind *kind, cistern_pool *pool, size_t size, siz
 }
 
 void cs_call_finish(cistern_call *call, cistern_error *error) {
-    cs_task_remove(&call->task);
+    cs_source_remove(&call->source);
     call->error = error;
     call->done = true;
     if (call->notify)
@@ -56,7 +56,7 @@ void cistern_call_notify(cistern_call *call, void (*notify)(void *context), void
 
 void cistern_call_wait(cistern_call *call) {
     while (!cistern_call_done(call))
-        cs_loop_turn(call->task.loop, true);
+        cs_loop_turn(call->source.loop, true);
 }
 
 cistern_error *cistern_call_take_error(cistern_call *call) {

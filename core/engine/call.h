@@ -23,7 +23,7 @@ typedef struct {
 struct cistern_call {
     const cs_call_kind *kind;
     cistern_pool *pool; /* pinned until the call is freed, or NULL */
-    cs_task task;
+    cs_source source;
     cs_link link; /* among the calls of whatever wakes it, under that one's lock */
     unsigned epoch;
     bool done;

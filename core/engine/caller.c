@@ -43,5 +43,5 @@ void cistern_call_time_out(cistern_call *call) {
     cs_lock(call->pool);
     caller->deadline = caller->waiter.deadline = cs_now();
     cs_unlock(call->pool);
-    cs_task_expire_at(&call->task, caller->deadline);
+    cs_source_expire_at(&call->source, caller->deadline);
 }

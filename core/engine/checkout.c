@@ -33,8 +33,8 @@ cs_caller_state cs_check_out_locked(cs_caller *caller, cs_time now) {
     else if (!pool->started)
         cs_pool_tick(pool->logic, now);
     if (caller->state == CS_CALLER_QUEUED)
-        cs_task_expire_at(&caller->call.task,
-                          cs_earlier(caller->waiter.deadline, pool->started ? CS_NEVER : now + INLINE_TICK));
+        cs_source_expire_at(&caller->call.source, cs_earlier(caller->waiter.deadline,
+                                                             pool->started ? CS_NEVER : now + INLINE_TICK));
     return caller->state;
 }
 

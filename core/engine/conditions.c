@@ -33,7 +33,7 @@ static cistern_call *begin(const cs_condition *kind, cistern_pool *pool, uint64_
         return NULL;
     cistern_call *call = &self->call;
     self->id = id;
-    cs_task_expire_at(&call->task, cs_after(cs_now(), cs_from_seconds(timeout)));
+    cs_source_expire_at(&call->source, cs_after(cs_now(), cs_from_seconds(timeout)));
     cs_lock(pool);
     cs_list_push_back(&pool->conditions, &call->link);
     cs_unlock_and_dispatch(pool);
@@ -96,13 +96,13 @@ static cistern_error *closure_locked(const cistern_call *call) {
 
 static void run_close(cistern_call *call, unsigned causes) {
     pool_call *self = (pool_call *)call;
-    if ((causes & CS_TASK_POSTED) || self->in_grace) {
+    if ((causes & CS_SOURCE_POSTED) || self->in_grace) {
         end(call);
         return;
     }
     cs_time now = cs_now();
     self->in_grace = true;
-    cs_task_expire_at(&call->task, now + CLOSE_GRACE);
+    cs_source_expire_at(&call->source, now + CLOSE_GRACE);
     cs_lock(call->pool);
     cs_force_close_locked(call->pool, now);
     cs_unlock_and_dispatch(call->pool);

@@ -48,7 +48,7 @@ typedef struct cs_connection {
     cs_time heard_at;   /* when the server was last known to be there */
     cs_time last_reply; /* when a job last ended */
     size_t sent;        /* statements in flight */
-    cs_task task;       /* in the callers' loop while `sent` is not 0 */
+    cs_source source;   /* in the callers' loop while `sent` is not 0 */
     cs_link shareable;  /* in that loop's list while others may join */
 } cs_connection;
 

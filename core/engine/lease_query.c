@@ -23,7 +23,7 @@ static void await_recovery_locked(cs_statement *statement, cs_time now) {
     cs_time timeout =
         statement->query_timeout ? statement->query_timeout : caller->call.pool->settings->query_timeout;
     caller->deadline = cs_earlier(cs_after(now, timeout), caller->deadline);
-    cs_task_expire_at(&caller->call.task, caller->deadline);
+    cs_source_expire_at(&caller->call.source, caller->deadline);
 }
 
 static void send_once_free(cs_statement *statement) {
@@ -56,7 +56,7 @@ static void run(cistern_call *call, unsigned causes) {
     cs_statement *statement = (cs_statement *)call;
     if (statement->sent)
         cs_statement_wake(statement, causes);
-    else if (causes & CS_TASK_EXPIRED)
+    else if (causes & CS_SOURCE_EXPIRED)
         refuse(statement, cistern_error_new(CISTERN_QUERY_TIMEOUT,
                                             "timed out while the statement before it was being cancelled"));
     else

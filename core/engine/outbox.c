@@ -1,11 +1,11 @@
 #include "engine/outbox.h"
 
 #include "loop/poller.h"
-#include "workers/job.h"
+#include "workers/item.h"
 
 void cs_wake_call_locked(cistern_call *call) {
     cs_outbox *outbox = &call->pool->outbox;
-    cs_loop *loop = cs_task_post(&call->task);
+    cs_loop *loop = cs_source_post(&call->source);
     if (loop && outbox->wake_count < CS_MAX_WAKES)
         outbox->wakes[outbox->wake_count++] = loop;
     else if (loop)
@@ -44,8 +44,8 @@ cistern_workers *cs_outbox_take_locked(cistern_pool *pool, cs_outbox *taken) {
     return helpers && !cs_list_empty(&taken->chores) ? cistern_workers_ref(helpers) : NULL;
 }
 
-static void run_chore(cs_job *job) {
-    cs_chore *chore = CS_CONTAINER(job, cs_chore, job);
+static void run_chore(cs_work_item *item) {
+    cs_chore *chore = CS_CONTAINER(item, cs_chore, item);
     cistern_pool *pool = chore->pool;
     chore->run(chore);
     cistern_pool_unpin(pool);
@@ -55,10 +55,10 @@ void cs_outbox_send(cs_outbox *taken, cistern_workers *helpers) {
     for (size_t i = 0; i < taken->wake_count; i++)
         cs_loop_wake(taken->wakes[i]);
     for (cs_link *link; (link = cs_list_pop_front(&taken->chores));) {
-        cs_job *job = &CS_CONTAINER(link, cs_chore, link)->job;
+        cs_work_item *item = &CS_CONTAINER(link, cs_chore, link)->item;
         /* The helpers keep one thread, so posting to them does not fail. */
-        if (!helpers || !cs_workers_post(helpers, job, run_chore, NULL))
-            run_chore(job);
+        if (!helpers || !cs_workers_post(helpers, item, run_chore, NULL))
+            run_chore(item);
     }
     if (helpers)
         cistern_workers_unref(helpers);

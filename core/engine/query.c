@@ -28,7 +28,7 @@ static void send_once_served(cs_statement *statement) {
     if (may_send)
         cs_statement_send(statement, now);
     else if (state == CS_CALLER_SERVED)
-        cs_statement_wake(statement, CS_TASK_POSTED);
+        cs_statement_wake(statement, CS_SOURCE_POSTED);
     else if (state == CS_CALLER_REFUSED)
         cs_call_finish(&caller->call, caller->waiter.error);
 }

@@ -12,7 +12,7 @@ const void *cs_share_key_locked(const cs_statement *statement) {
         pool->settings->reset == CS_RESET_ALWAYS)
         return NULL;
     const cs_statement_record *record = cs_statements_find(pool->statements, statement->job.hash);
-    return record && !record->exclusive && record->cost < QUICK ? caller->call.task.loop : NULL;
+    return record && !record->exclusive && record->cost < QUICK ? caller->call.source.loop : NULL;
 }
 
 static bool has_room_locked(const cs_connection *connection) {
@@ -35,7 +35,7 @@ void cs_gather_sharers_locked(cs_connection *connection, cs_time now) {
 
 void cs_offer_sharing_locked(const cs_caller *caller, cs_time now) {
     cs_connection *emptiest = NULL;
-    CS_EACH(link, cs_loop_shareable(caller->call.task.loop)) {
+    CS_EACH(link, cs_loop_shareable(caller->call.source.loop)) {
         cs_connection *connection = CS_CONTAINER(link, cs_connection, shareable);
         if (connection->pool == caller->call.pool && has_room_locked(connection) &&
             (!emptiest || connection->caller_count < emptiest->caller_count))

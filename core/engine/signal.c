@@ -44,7 +44,7 @@ void cistern_signal_raise(cistern_signal *signal) {
     cs_loop *last = NULL;
     for (cs_link *link; (link = cs_list_pop_front(&signal->calls));) {
         cistern_call *call = cs_call_at(link);
-        cs_loop *loop = call->epoch == cs_fork_epoch() ? cs_task_post(&call->task) : NULL;
+        cs_loop *loop = call->epoch == cs_fork_epoch() ? cs_source_post(&call->source) : NULL;
         if (loop && last)
             cs_loop_wake(last);
         last = loop ? loop : last;
@@ -100,7 +100,7 @@ cistern_call *cistern_call_signal(cistern_signal *signal, double timeout, cister
     if (raised || !(timeout > 0))
         end(call);
     else
-        cs_task_expire_at(&call->task, cs_after(cs_now(), cs_from_seconds(timeout)));
+        cs_source_expire_at(&call->source, cs_after(cs_now(), cs_from_seconds(timeout)));
     cs_loop_run_ready();
     return call;
 }

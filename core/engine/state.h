@@ -13,7 +13,7 @@
 #include "metrics/statements.h"
 #include "pg/target.h"
 #include "pool/pool.h"
-#include "workers/job.h"
+#include "workers/item.h"
 
 enum {
     CS_MAX_ATTACHMENTS = 8,
@@ -32,7 +32,7 @@ typedef struct {
 
 /* Work for a helper thread. It pins its pool until `run` returns, and `run` may free it. */
 typedef struct cs_chore {
-    cs_job job;
+    cs_work_item item;
     cs_link link; /* in the outbox */
     cistern_pool *pool;
     void (*run)(struct cs_chore *chore);

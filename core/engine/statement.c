@@ -159,9 +159,9 @@ static void complete(cs_connection *connection, cs_link *jobs) {
         connection->sent -= statement_at(link)->sent;
         count++;
     }
-    if (connection->sent == 0 && connection->task.loop) {
+    if (connection->sent == 0 && connection->source.loop) {
         cs_session_cork(connection->session, false);
-        cs_task_remove(&connection->task);
+        cs_source_remove(&connection->source);
         cs_list_remove(&connection->shareable);
     }
 
@@ -194,8 +194,8 @@ static void drive(cs_connection *connection, bool readable) {
         int failure =
             wait == CS_WAIT_NOTHING || !cs_session_is_running(session)
                 ? 0
-                : cs_task_watch(&connection->task, cs_session_fd(session), cs_session_serial(session),
-                                wait == CS_WAIT_OUTPUT, again || wait != CS_WAIT_REPLY);
+                : cs_source_watch(&connection->source, cs_session_fd(session), cs_session_serial(session),
+                                  wait == CS_WAIT_OUTPUT, again || wait != CS_WAIT_REPLY);
         if (!failure)
             break;
         cistern_error *error;
@@ -208,11 +208,11 @@ static void drive(cs_connection *connection, bool readable) {
     }
 }
 
-static void on_socket(cs_task *task, unsigned causes) {
-    cs_connection *connection = CS_CONTAINER(task, cs_connection, task);
+static void on_socket(cs_source *source, unsigned causes) {
+    cs_connection *connection = CS_CONTAINER(source, cs_connection, source);
     bool unsent = cs_session_cork(connection->session, false);
-    if (unsent || (causes & CS_TASK_SOCKET))
-        drive(connection, causes & CS_TASK_SOCKET);
+    if (unsent || (causes & CS_SOURCE_SOCKET))
+        drive(connection, causes & CS_SOURCE_SOCKET);
 }
 
 /* ---- Ending early ---- */
@@ -266,23 +266,23 @@ void cs_statement_wake(cs_statement *statement, unsigned causes) {
     if (revoked.reason)
         cs_statement_stop(
             statement, cistern_error_new(revoked.code, "the connection was taken back: %s", revoked.reason));
-    else if (causes & CS_TASK_EXPIRED)
+    else if (causes & CS_SOURCE_EXPIRED)
         cs_statement_stop(statement, timeout_error(statement));
 }
 
 /* ---- Sending ---- */
 
 /* Sharers that are about to send get one packet, and the server one wake-up. They are ready to run already,
- * so the connection's own task comes after them, and pulls the cork. */
+ * so the connection's own source comes after them, and pulls the cork. */
 static void gather_burst(cs_connection *connection) {
     if (connection->caller_count - connection->sent >= BURST) {
         cs_session_cork(connection->session, true);
-        cs_task_post(&connection->task);
+        cs_source_post(&connection->source);
     }
 }
 
 static void open_to_sharers(cs_connection *connection, cs_time now) {
-    cs_list_push_back(cs_loop_shareable(connection->task.loop), &connection->shareable);
+    cs_list_push_back(cs_loop_shareable(connection->source.loop), &connection->shareable);
     cs_lock(connection->pool);
     cs_gather_sharers_locked(connection, now);
     cs_unlock_and_dispatch(connection->pool);
@@ -296,8 +296,8 @@ void cs_statement_send(cs_statement *statement, cs_time now) {
         stop_late(statement);
         return;
     }
-    if (!connection->task.loop)
-        cs_task_add(caller->call.task.loop, &connection->task, on_socket);
+    if (!connection->source.loop)
+        cs_source_add(caller->call.source.loop, &connection->source, on_socket);
     connection->used = true;
     if (caller->joined)
         gather_burst(connection);
@@ -307,8 +307,8 @@ void cs_statement_send(cs_statement *statement, cs_time now) {
     }
     statement->sent = true;
     connection->sent++;
-    cs_task_expire_at(&caller->call.task,
-                      cs_earlier(cs_after(now, statement->query_timeout), caller->deadline));
+    cs_source_expire_at(&caller->call.source,
+                        cs_earlier(cs_after(now, statement->query_timeout), caller->deadline));
     if (caller->waiter.share_key && cs_list_empty(&connection->shareable))
         open_to_sharers(connection, now);
     drive(connection, false);

@@ -30,7 +30,7 @@ static void run(cistern_call *call, unsigned causes) {
     cistern_error *error = NULL;
     cs_lock(call->pool);
     bool over =
-        ((const listener_call_kind *)call->kind)->is_over_locked(self, causes & CS_TASK_EXPIRED, &error);
+        ((const listener_call_kind *)call->kind)->is_over_locked(self, causes & CS_SOURCE_EXPIRED, &error);
     if (over)
         leave_locked(self, !error);
     cs_unlock(call->pool);
@@ -62,9 +62,9 @@ static listener_call *new_call(const listener_call_kind *kind, cistern_listener 
 
 /* For a call that is in the listener's list. */
 static void begin_waiting(cistern_call *call, cs_time timeout) {
-    run(call, timeout == 0 ? CS_TASK_EXPIRED : 0);
+    run(call, timeout == 0 ? CS_SOURCE_EXPIRED : 0);
     if (!call->done)
-        cs_task_expire_at(&call->task, cs_after(cs_now(), timeout));
+        cs_source_expire_at(&call->source, cs_after(cs_now(), timeout));
     cs_loop_run_ready();
 }
 

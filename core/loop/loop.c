@@ -23,7 +23,7 @@ enum {
 };
 
 typedef struct {
-    cs_task *task;
+    cs_source *source;
     uint64_t serial; /* of the socket that the poller holds under this number, or 0 */
     bool writing;
 } watch;
@@ -32,13 +32,13 @@ struct cs_loop {
     atomic_int references; /* the thread's, and one for each wake-up under way */
     int bell;
 
-    pthread_mutex_t inbox_lock; /* the last lock in every order */
-    cs_link inbox;              /* inbox_lock */
-    atomic_bool has_mail;       /* written under inbox_lock */
+    pthread_mutex_t posted_lock; /* the last lock in every order */
+    cs_link posted;              /* posted_lock */
+    atomic_bool has_posted;      /* written under posted_lock */
 
-    size_t tasks, sockets;
+    size_t sources, sockets;
     cs_link ready, watching, shareable;
-    cs_heap deadlines; /* the tasks that have one */
+    cs_heap deadlines; /* the sources that have one */
     bool running, turning, nudged;
 
     int poller, alarm; /* -1 until they are needed */
@@ -50,23 +50,23 @@ struct cs_loop {
 static _Thread_local cs_loop *current;
 static pthread_key_t thread_key;
 
-static cs_task *task_of(const cs_heap_node *node) {
-    return CS_CONTAINER(node, cs_task, by_deadline);
+static cs_source *source_of(const cs_heap_node *node) {
+    return CS_CONTAINER(node, cs_source, by_deadline);
 }
 
 static bool expires_before(const cs_heap_node *a, const cs_heap_node *b) {
-    return task_of(a)->deadline < task_of(b)->deadline;
+    return source_of(a)->deadline < source_of(b)->deadline;
 }
 
 static cs_time next_deadline(const cs_loop *loop) {
-    return loop->deadlines.root ? task_of(loop->deadlines.root)->deadline : CS_NEVER;
+    return loop->deadlines.root ? source_of(loop->deadlines.root)->deadline : CS_NEVER;
 }
 
-static void set_deadline(cs_task *task, cs_time deadline) {
-    cs_heap_remove(&task->loop->deadlines, &task->by_deadline);
-    task->deadline = deadline;
+static void set_deadline(cs_source *source, cs_time deadline) {
+    cs_heap_remove(&source->loop->deadlines, &source->by_deadline);
+    source->deadline = deadline;
     if (deadline < CS_NEVER)
-        cs_heap_insert(&task->loop->deadlines, &task->by_deadline);
+        cs_heap_insert(&source->loop->deadlines, &source->by_deadline);
 }
 
 static void close_descriptors(cs_loop *loop) {
@@ -81,7 +81,7 @@ static void unref(cs_loop *loop) {
     if (atomic_fetch_sub(&loop->references, 1) > 1)
         return;
     close_descriptors(loop);
-    pthread_mutex_destroy(&loop->inbox_lock);
+    pthread_mutex_destroy(&loop->posted_lock);
     free(loop->watches);
     free(loop);
 }
@@ -90,7 +90,7 @@ static void unref(cs_loop *loop) {
 static void at_thread_exit(void *pointer) {
     cs_loop *loop = pointer;
     current = NULL;
-    if (loop->tasks == 0)
+    if (loop->sources == 0)
         unref(loop);
 }
 
@@ -123,8 +123,8 @@ cs_loop *cs_loop_current(cistern_error **error) {
     loop->references = 1;
     loop->poller = loop->alarm = -1;
     loop->alarm_time = CS_NEVER;
-    pthread_mutex_init(&loop->inbox_lock, NULL);
-    cs_list_init(&loop->inbox);
+    pthread_mutex_init(&loop->posted_lock, NULL);
+    cs_list_init(&loop->posted);
     cs_list_init(&loop->ready);
     cs_list_init(&loop->watching);
     cs_list_init(&loop->shareable);
@@ -137,10 +137,10 @@ cs_link *cs_loop_shareable(cs_loop *loop) {
     return &loop->shareable;
 }
 
-static void make_ready(cs_task *task, unsigned cause) {
-    if (!task->causes)
-        cs_list_push_back(&task->loop->ready, &task->ready);
-    task->causes |= cause;
+static void make_ready(cs_source *source, unsigned cause) {
+    if (!source->causes)
+        cs_list_push_back(&source->loop->ready, &source->ready);
+    source->causes |= cause;
 }
 
 static int open_poller(cs_loop *loop) {
@@ -161,7 +161,7 @@ static int open_poller(cs_loop *loop) {
     loop->alarm = alarm;
     /* Each of these watches again when it runs, and so enters the poller. */
     CS_EACH(link, &loop->watching) {
-        make_ready(CS_CONTAINER(link, cs_task, watching), CS_TASK_SOCKET);
+        make_ready(CS_CONTAINER(link, cs_source, watching), CS_SOURCE_SOCKET);
     }
     return 0;
 }
@@ -170,44 +170,44 @@ static watch *find_watch(cs_loop *loop, size_t fd) {
     return fd < loop->watch_count ? &loop->watches[fd] : NULL;
 }
 
-static void unwatch(cs_task *task) {
-    if (task->fd < 0)
+static void unwatch(cs_source *source) {
+    if (source->fd < 0)
         return;
-    watch *entry = find_watch(task->loop, (size_t)task->fd);
-    if (entry && entry->task == task)
-        entry->task = NULL;
-    cs_list_remove(&task->watching);
-    task->loop->sockets--;
-    task->fd = -1;
+    watch *entry = find_watch(source->loop, (size_t)source->fd);
+    if (entry && entry->source == source)
+        entry->source = NULL;
+    cs_list_remove(&source->watching);
+    source->loop->sockets--;
+    source->fd = -1;
 }
 
-void cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned)) {
-    loop->tasks++;
-    *task = (cs_task){.loop = loop, .run = run, .fd = -1};
-    cs_list_init(&task->ready);
-    cs_list_init(&task->posted);
-    cs_list_init(&task->watching);
+void cs_source_add(cs_loop *loop, cs_source *source, void (*run)(cs_source *, unsigned)) {
+    loop->sources++;
+    *source = (cs_source){.loop = loop, .run = run, .fd = -1};
+    cs_list_init(&source->ready);
+    cs_list_init(&source->posted);
+    cs_list_init(&source->watching);
 }
 
-void cs_task_remove(cs_task *task) {
-    cs_loop *loop = task->loop;
-    unwatch(task);
-    set_deadline(task, CS_NEVER);
-    cs_list_remove(&task->ready);
-    if (atomic_load(&loop->has_mail)) {
-        pthread_mutex_lock(&loop->inbox_lock);
-        cs_list_remove(&task->posted);
-        pthread_mutex_unlock(&loop->inbox_lock);
+void cs_source_remove(cs_source *source) {
+    cs_loop *loop = source->loop;
+    unwatch(source);
+    set_deadline(source, CS_NEVER);
+    cs_list_remove(&source->ready);
+    if (atomic_load(&loop->has_posted)) {
+        pthread_mutex_lock(&loop->posted_lock);
+        cs_list_remove(&source->posted);
+        pthread_mutex_unlock(&loop->posted_lock);
     }
-    loop->tasks--;
-    task->loop = NULL;
+    loop->sources--;
+    source->loop = NULL;
 }
 
-void cs_task_expire_at(cs_task *task, cs_time deadline) {
-    task->causes &= ~(unsigned)CS_TASK_EXPIRED;
-    if (!task->causes)
-        cs_list_remove(&task->ready);
-    set_deadline(task, deadline);
+void cs_source_expire_at(cs_source *source, cs_time deadline) {
+    source->causes &= ~(unsigned)CS_SOURCE_EXPIRED;
+    if (!source->causes)
+        cs_list_remove(&source->ready);
+    set_deadline(source, deadline);
 }
 
 static bool reserve_watch(cs_loop *loop, size_t fd) {
@@ -223,18 +223,18 @@ static bool reserve_watch(cs_loop *loop, size_t fd) {
     return true;
 }
 
-int cs_task_watch(cs_task *task, int fd, uint64_t serial, bool writing, bool again) {
-    cs_loop *loop = task->loop;
-    if (task->fd != fd) {
-        unwatch(task);
+int cs_source_watch(cs_source *source, int fd, uint64_t serial, bool writing, bool again) {
+    cs_loop *loop = source->loop;
+    if (source->fd != fd) {
+        unwatch(source);
         int failure = loop->poller < 0 && loop->sockets == FEW_SOCKETS ? open_poller(loop) : 0;
         if (failure)
             return failure;
-        task->fd = fd;
+        source->fd = fd;
         loop->sockets++;
-        cs_list_push_back(&loop->watching, &task->watching);
+        cs_list_push_back(&loop->watching, &source->watching);
     }
-    task->writing = writing;
+    source->writing = writing;
     if (loop->poller < 0)
         return 0;
 
@@ -242,7 +242,7 @@ int cs_task_watch(cs_task *task, int fd, uint64_t serial, bool writing, bool aga
         return ENOMEM;
     watch *entry = &loop->watches[fd];
     bool known = entry->serial == serial;
-    entry->task = task;
+    entry->source = source;
     if (known && !again && !writing && !entry->writing)
         return 0;
     int failure =
@@ -252,19 +252,19 @@ int cs_task_watch(cs_task *task, int fd, uint64_t serial, bool writing, bool aga
     return failure;
 }
 
-cs_loop *cs_task_post(cs_task *task) {
-    cs_loop *loop = task->loop;
+cs_loop *cs_source_post(cs_source *source) {
+    cs_loop *loop = source->loop;
     if (loop == current) {
-        make_ready(task, CS_TASK_POSTED);
+        make_ready(source, CS_SOURCE_POSTED);
         return NULL;
     }
-    pthread_mutex_lock(&loop->inbox_lock);
-    if (cs_list_empty(&task->posted))
-        cs_list_push_back(&loop->inbox, &task->posted);
-    bool first = !atomic_exchange(&loop->has_mail, true);
+    pthread_mutex_lock(&loop->posted_lock);
+    if (cs_list_empty(&source->posted))
+        cs_list_push_back(&loop->posted, &source->posted);
+    bool first = !atomic_exchange(&loop->has_posted, true);
     if (first)
         atomic_fetch_add(&loop->references, 1);
-    pthread_mutex_unlock(&loop->inbox_lock);
+    pthread_mutex_unlock(&loop->posted_lock);
     return first ? loop : NULL;
 }
 
@@ -286,10 +286,10 @@ static void run_ready(cs_loop *loop) {
         return;
     loop->running = true;
     for (cs_link *link; (link = cs_list_pop_front(&loop->ready));) {
-        cs_task *task = CS_CONTAINER(link, cs_task, ready);
-        unsigned causes = task->causes;
-        task->causes = 0;
-        task->run(task, causes);
+        cs_source *source = CS_CONTAINER(link, cs_source, ready);
+        unsigned causes = source->causes;
+        source->causes = 0;
+        source->run(source, causes);
     }
     loop->running = false;
     /* The alarm is only ever brought forward: ringing once for nothing is cheaper than moving it each time.
@@ -316,8 +316,8 @@ static void wait_in_poller(cs_loop *loop, bool block) {
             loop->nudged = false;
         } else if (fd == loop->alarm) {
             loop->alarm_time = CS_NEVER;
-        } else if (entry && entry->task) {
-            make_ready(entry->task, CS_TASK_SOCKET);
+        } else if (entry && entry->source) {
+            make_ready(entry->source, CS_SOURCE_SOCKET);
             /* So that a connection which this frees is at work again before the next reply is read. */
             run_ready(loop);
         } else if (entry) {
@@ -331,8 +331,9 @@ static void wait_in_ppoll(cs_loop *loop, bool block) {
     struct pollfd fds[FEW_SOCKETS + 1] = {{.fd = loop->bell, .events = POLLIN}};
     nfds_t count = 1;
     CS_EACH(link, &loop->watching) {
-        cs_task *task = CS_CONTAINER(link, cs_task, watching);
-        fds[count++] = (struct pollfd){.fd = task->fd, .events = task->writing ? POLLIN | POLLOUT : POLLIN};
+        cs_source *source = CS_CONTAINER(link, cs_source, watching);
+        fds[count++] =
+            (struct pollfd){.fd = source->fd, .events = source->writing ? POLLIN | POLLOUT : POLLIN};
     }
     cs_time next = block ? next_deadline(loop) : 0;
     cs_time left = next - cs_now();
@@ -344,18 +345,18 @@ static void wait_in_ppoll(cs_loop *loop, bool block) {
     count = 1;
     CS_EACH(link, &loop->watching) {
         if (fds[count++].revents)
-            make_ready(CS_CONTAINER(link, cs_task, watching), CS_TASK_SOCKET);
+            make_ready(CS_CONTAINER(link, cs_source, watching), CS_SOURCE_SOCKET);
     }
 }
 
-static void read_mail(cs_loop *loop) {
-    if (!atomic_load(&loop->has_mail))
+static void take_posted(cs_loop *loop) {
+    if (!atomic_load(&loop->has_posted))
         return;
-    pthread_mutex_lock(&loop->inbox_lock);
-    for (cs_link *link; (link = cs_list_pop_front(&loop->inbox));)
-        make_ready(CS_CONTAINER(link, cs_task, posted), CS_TASK_POSTED);
-    atomic_store(&loop->has_mail, false);
-    pthread_mutex_unlock(&loop->inbox_lock);
+    pthread_mutex_lock(&loop->posted_lock);
+    for (cs_link *link; (link = cs_list_pop_front(&loop->posted));)
+        make_ready(CS_CONTAINER(link, cs_source, posted), CS_SOURCE_POSTED);
+    atomic_store(&loop->has_posted, false);
+    pthread_mutex_unlock(&loop->posted_lock);
 }
 
 void cs_loop_turn(cs_loop *loop, bool block) {
@@ -365,13 +366,13 @@ void cs_loop_turn(cs_loop *loop, bool block) {
         wait_in_poller(loop, block);
     else
         wait_in_ppoll(loop, block);
-    read_mail(loop);
+    take_posted(loop);
     /* Replies and answers go first, so that a late turn does not time out what has arrived. */
     run_ready(loop);
     for (cs_time now = cs_now(); next_deadline(loop) <= now;) {
-        cs_task *task = task_of(loop->deadlines.root);
-        set_deadline(task, CS_NEVER);
-        make_ready(task, CS_TASK_EXPIRED);
+        cs_source *source = source_of(loop->deadlines.root);
+        set_deadline(source, CS_NEVER);
+        make_ready(source, CS_SOURCE_EXPIRED);
     }
     run_ready(loop);
     loop->turning = false;

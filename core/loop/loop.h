@@ -1,7 +1,7 @@
 /* One loop for each calling thread: its busy sockets, its deadlines, and wake-ups from other threads.
  *
  * A host's event loop watches the one descriptor from cistern_loop_fd. A thread with no event loop waits in
- * cs_loop_turn. Everything here runs on the loop's own thread, except cs_task_post and cs_loop_wake.
+ * cs_loop_turn. Everything here runs on the loop's own thread, except cs_source_post and cs_loop_wake.
  */
 #ifndef CS_LOOP_LOOP_H
 #define CS_LOOP_LOOP_H
@@ -14,45 +14,46 @@
 typedef struct cs_loop cs_loop;
 
 enum {
-    CS_TASK_POSTED = 1,
-    CS_TASK_EXPIRED = 2,
-    CS_TASK_SOCKET = 4
+    CS_SOURCE_POSTED = 1,
+    CS_SOURCE_EXPIRED = 2,
+    CS_SOURCE_SOCKET = 4
 };
 
-typedef struct cs_task {
+/* Something that the loop runs when it is posted, its deadline passes or its socket is ready. */
+typedef struct cs_source {
     cs_loop *loop; /* NULL while it is in none */
-    void (*run)(struct cs_task *task, unsigned causes);
+    void (*run)(struct cs_source *source, unsigned causes);
     unsigned causes;
     cs_link ready;
-    cs_link posted; /* the loop's inbox lock */
+    cs_link posted; /* the loop's posted_lock */
     cs_link watching;
     cs_time deadline;
     cs_heap_node by_deadline;
     int fd;
     bool writing;
-} cs_task;
+} cs_source;
 
 /* This thread's loop, made on first use. */
 cs_loop *cs_loop_current(cistern_error **error);
 /* Runs whatever is due, after waiting for something if `block`. */
 void cs_loop_turn(cs_loop *loop, bool block);
-/* Runs the tasks that this thread made ready. Every public function that can ready one ends with it. */
+/* Runs the sources that this thread made ready. Every public function that can ready one ends with it. */
 void cs_loop_run_ready(void);
 /* A list that the loop keeps for its user: the connections on which this thread has room for more calls. */
 cs_link *cs_loop_shareable(cs_loop *loop);
 
-void cs_task_add(cs_loop *loop, cs_task *task, void (*run)(cs_task *, unsigned));
+void cs_source_add(cs_loop *loop, cs_source *source, void (*run)(cs_source *, unsigned));
 /* No other thread may still be able to post it. */
-void cs_task_remove(cs_task *task);
-void cs_task_expire_at(cs_task *task, cs_time deadline);
-/* Runs the task when `fd` gets input, or has room if `writing`. `serial` tells sockets with the same number
+void cs_source_remove(cs_source *source);
+void cs_source_expire_at(cs_source *source, cs_time deadline);
+/* Runs the source when `fd` gets input, or has room if `writing`. `serial` tells sockets with the same number
  * apart. The first watch after a send may only report new input; `again` also reports what is unread.
  * Returns 0 or an errno value. */
-int cs_task_watch(cs_task *task, int fd, uint64_t serial, bool writing, bool again);
+int cs_source_watch(cs_source *source, int fd, uint64_t serial, bool writing, bool again);
 
-/* From any thread, which must know that the task stays in its loop meanwhile. It does no I/O: if it returns
+/* From any thread, which must know that the source stays in its loop meanwhile. It does no I/O: if it returns
  * a loop, pass that to cs_loop_wake once no lock is held. */
-cs_loop *cs_task_post(cs_task *task);
+cs_loop *cs_source_post(cs_source *source);
 void cs_loop_wake(cs_loop *loop);
 
 #endif

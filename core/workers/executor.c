@@ -12,10 +12,10 @@
 static void reset(cistern_workers *workers) {
     cs_workers_state *state = &workers->state;
     *state = (cs_workers_state){.lock = PTHREAD_MUTEX_INITIALIZER};
-    cs_job_queue_init(&state->blocked, CISTERN_FIFO);
-    cs_job_queue_init(&state->scheduled, CISTERN_PRIORITY);
-    cs_job_queue_init(&state->queued, workers->settings.order);
-    cs_job_queue_init(&state->ready, CISTERN_FIFO);
+    cs_work_queue_init(&state->blocked, CISTERN_FIFO);
+    cs_work_queue_init(&state->scheduled, CISTERN_PRIORITY);
+    cs_work_queue_init(&state->queued, workers->settings.order);
+    cs_work_queue_init(&state->ready, CISTERN_FIFO);
     cs_inbox_init(&state->inbox, &state->queued);
     cs_list_init(&state->finished);
     cs_list_init(&state->idle);
@@ -50,7 +50,7 @@ void cs_workers_unlock(cistern_workers *workers) {
     cs_list_append(&finished, &workers->state.finished);
     pthread_mutex_unlock(&workers->state.lock);
     CS_EACH(link, &finished) {
-        cs_future_end(CS_CONTAINER(link, cistern_future, job.link));
+        cs_future_end(CS_CONTAINER(link, cistern_future, item.link));
     }
 }
 
@@ -82,24 +82,24 @@ bool cs_workers_fail_closed(const cistern_workers *workers, cistern_error **erro
 
 /* ---- A task's moves ---- */
 
-void cs_workers_queue_locked(cistern_workers *workers, cs_job *job) {
-    const cistern_future *future = cs_future_of(job);
-    job->rank = future ? -(int64_t)future->priority : 0;
-    cs_job_move(job, &workers->state.queued);
+void cs_workers_queue_locked(cistern_workers *workers, cs_work_item *item) {
+    const cistern_future *future = cs_future_of(item);
+    item->rank = future ? -(int64_t)future->priority : 0;
+    cs_work_move(item, &workers->state.queued);
 }
 
-void cs_workers_set_due_locked(cistern_workers *workers, cs_job *job, cs_time due) {
+void cs_workers_set_due_locked(cistern_workers *workers, cs_work_item *item, cs_time due) {
     cs_workers_state *state = &workers->state;
-    job->rank = job->since = due;
-    cs_job_move(job, &state->scheduled);
-    if (cs_job_queue_next(&state->scheduled) == job)
+    item->rank = item->since = due;
+    cs_work_move(item, &state->scheduled);
+    if (cs_work_queue_next(&state->scheduled) == item)
         pthread_cond_signal(&state->schedule_changed);
 }
 
 void cs_workers_finish_locked(cistern_workers *workers, cistern_future *future, cs_cancel_reason cancelled) {
     cs_workers_state *state = &workers->state;
-    cs_job_move(&future->job, NULL);
-    cs_list_push_back(&state->finished, &future->job.link);
+    cs_work_move(&future->item, NULL);
+    cs_list_push_back(&state->finished, &future->item.link);
     future->cancelled = cancelled;
     if (cancelled)
         state->stats.cancelled++;

@@ -15,13 +15,13 @@
 /* What a forked child starts afresh. All but the inbox is under `lock`. */
 typedef struct {
     pthread_mutex_t lock;
-    cs_job_queue blocked;   /* not accepted yet: their submitters wait for room. `rank` is the deadline */
-    cs_job_queue scheduled; /* ranked by when they are due */
-    cs_job_queue queued, ready;
+    cs_work_queue blocked;   /* not accepted yet: their submitters wait for room. `rank` is the deadline */
+    cs_work_queue scheduled; /* ranked by when they are due */
+    cs_work_queue queued, ready;
     int running;
     cs_link finished; /* futures that end once the lock is free */
 
-    int threads;  /* those that will take another job */
+    int threads;  /* those that will take another item */
     int alive;    /* those, the ones that are leaving, and the timer's */
     cs_link idle; /* sleeping threads, the latest first, so that the surplus stays idle and leaves */
     int waking;   /* threads that were woken and have not looked for work yet */
@@ -66,15 +66,15 @@ static inline int cs_workers_active_locked(const cistern_workers *workers) {
 void cs_workers_follow_fork(cistern_workers *workers);
 /* It drains and closes the inbox, so its callers need not know of that. */
 void cs_workers_lock(cistern_workers *workers);
-/* Ends the finished futures. It does not touch the pool once the lock is free, so a job may then drop the
+/* Ends the finished futures. It does not touch the pool once the lock is free, so an item may then drop the
  * last reference. */
 void cs_workers_unlock(cistern_workers *workers);
 void cs_workers_pin(cistern_workers *workers);
 void cs_workers_unpin(cistern_workers *workers);
 void cs_workers_emit(cistern_workers *workers, cistern_workers_event event);
 bool cs_workers_fail_closed(const cistern_workers *workers, cistern_error **error);
-void cs_workers_queue_locked(cistern_workers *workers, cs_job *job);
-void cs_workers_set_due_locked(cistern_workers *workers, cs_job *job, cs_time due);
+void cs_workers_queue_locked(cistern_workers *workers, cs_work_item *item);
+void cs_workers_set_due_locked(cistern_workers *workers, cs_work_item *item, cs_time due);
 void cs_workers_finish_locked(cistern_workers *workers, cistern_future *future, cs_cancel_reason cancelled);
 /* Starts a detached thread, which must end with cs_workers_leave. */
 bool cs_workers_start_thread_locked(cistern_workers *workers, const char *name, void *(*run)(void *),
@@ -98,7 +98,7 @@ bool cs_workers_unblock_first_locked(cistern_workers *workers);
 /* threads.c */
 bool cs_workers_reach_min_locked(cistern_workers *workers, cistern_error **error);
 /* Queues and dispatches. Fails only if there is no thread and none can be started. */
-bool cs_workers_accept_locked(cistern_workers *workers, cs_job *job, cistern_error **error);
+bool cs_workers_accept_locked(cistern_workers *workers, cs_work_item *item, cistern_error **error);
 /* Call it whenever a thread or a place in the queue may have become free. */
 void cs_workers_dispatch_locked(cistern_workers *workers);
 void cs_workers_wake_all_locked(cistern_workers *workers);

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "workers/job.h"
+#include "workers/item.h"
 
 /* Why a task was cancelled. A code instead of an error, so that cancelling needs no memory. */
 typedef enum {
@@ -16,7 +16,7 @@ typedef enum {
 } cs_cancel_reason;
 
 struct cistern_future {
-    cs_job job;
+    cs_work_item item;
     atomic_uint state;
     atomic_int references;
     atomic_bool stopping; /* its task has been asked to */
@@ -51,9 +51,9 @@ void cs_future_discard(cistern_future *future);
 /* Calls `pin` unless the future is done, and keeps cs_future_end from returning meanwhile. */
 bool cs_future_pin_workers(cistern_future *future, void (*pin)(cistern_workers *workers));
 
-/* NULL for a job that was posted. */
-static inline cistern_future *cs_future_of(cs_job *job) {
-    return job->run ? NULL : CS_CONTAINER(job, cistern_future, job);
+/* NULL for an item that was posted. */
+static inline cistern_future *cs_future_of(cs_work_item *item) {
+    return item->run ? NULL : CS_CONTAINER(item, cistern_future, item);
 }
 
 #endif

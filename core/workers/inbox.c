@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-void cs_inbox_init(cs_inbox *inbox, cs_job_queue *queue) {
+void cs_inbox_init(cs_inbox *inbox, cs_work_queue *queue) {
     *inbox = (cs_inbox){.queue = queue, .lock = PTHREAD_MUTEX_INITIALIZER};
     cs_list_init(&inbox->spent);
-    cs_list_init(&inbox->jobs);
+    cs_list_init(&inbox->items);
     cs_list_init(&inbox->spares);
 }
 
@@ -13,15 +13,15 @@ cistern_future *cs_inbox_take_spare(cs_inbox *inbox) {
     pthread_mutex_lock(&inbox->lock);
     cs_link *link = cs_list_pop_front(&inbox->spares);
     pthread_mutex_unlock(&inbox->lock);
-    return link ? CS_CONTAINER(link, cistern_future, job.link) : NULL;
+    return link ? CS_CONTAINER(link, cistern_future, item.link) : NULL;
 }
 
-bool cs_inbox_add(cs_inbox *inbox, cs_job *job) {
+bool cs_inbox_add(cs_inbox *inbox, cs_work_item *item) {
     pthread_mutex_lock(&inbox->lock);
     bool added = inbox->count < inbox->room;
     if (added) {
-        job->queue = inbox->queue;
-        cs_list_push_back(&inbox->jobs, &job->link);
+        item->queue = inbox->queue;
+        cs_list_push_back(&inbox->items, &item->link);
         inbox->count++;
     }
     pthread_mutex_unlock(&inbox->lock);
@@ -31,7 +31,7 @@ bool cs_inbox_add(cs_inbox *inbox, cs_job *job) {
 int64_t cs_inbox_drain_locked(cs_inbox *inbox, int64_t capacity) {
     pthread_mutex_lock(&inbox->lock);
     int64_t count = inbox->count;
-    cs_list_append(&inbox->queue->arrivals, &inbox->jobs);
+    cs_list_append(&inbox->queue->arrivals, &inbox->items);
     cs_list_append(&inbox->spares, &inbox->spent);
     inbox->queue->count += count;
     inbox->count = 0;
@@ -49,7 +49,7 @@ void cs_inbox_open_locked(cs_inbox *inbox, int64_t capacity) {
 }
 
 void cs_inbox_recycle_locked(cs_inbox *inbox, cistern_future *future) {
-    cs_list_push_back(&inbox->spent, &future->job.link);
+    cs_list_push_back(&inbox->spent, &future->item.link);
     inbox->has_spares = true;
 }
 
@@ -58,7 +58,7 @@ void cs_inbox_free_spares_locked(cs_inbox *inbox) {
     cs_list_append(&inbox->spent, &inbox->spares);
     pthread_mutex_unlock(&inbox->lock);
     CS_EACH(link, &inbox->spent) {
-        free(CS_CONTAINER(link, cistern_future, job.link));
+        free(CS_CONTAINER(link, cistern_future, item.link));
     }
     cs_list_init(&inbox->spent);
     inbox->has_spares = false;

@@ -16,7 +16,7 @@
 #define CS_CACHE_LINE 64
 
 typedef struct {
-    cs_job_queue *queue;
+    cs_work_queue *queue;
     /* Under the pool's lock. */
     bool is_open, has_spares;
     cs_link spent; /* recycled since the last drain, which makes them spares */
@@ -24,18 +24,18 @@ typedef struct {
     /* Under `lock`, and padded so that submitters share no cache line with the pool's threads. */
     char before[CS_CACHE_LINE];
     pthread_mutex_t lock;
-    cs_link jobs, spares;
+    cs_link items, spares;
     int64_t count, room;
     char after[CS_CACHE_LINE];
 } cs_inbox;
 
-void cs_inbox_init(cs_inbox *inbox, cs_job_queue *queue);
+void cs_inbox_init(cs_inbox *inbox, cs_work_queue *queue);
 /* Memory for a future, or NULL. */
 cistern_future *cs_inbox_take_spare(cs_inbox *inbox);
 /* False if it is closed or full. */
-bool cs_inbox_add(cs_inbox *inbox, cs_job *job);
+bool cs_inbox_add(cs_inbox *inbox, cs_work_item *item);
 
-/* Moves its jobs to the queue, and returns how many. If there were none, or `capacity` is 0, it closes.
+/* Moves its items to the queue, and returns how many. If there were none, or `capacity` is 0, it closes.
  * Otherwise it takes more for as long as they and the queue are within `capacity`. */
 int64_t cs_inbox_drain_locked(cs_inbox *inbox, int64_t capacity);
 void cs_inbox_open_locked(cs_inbox *inbox, int64_t capacity);

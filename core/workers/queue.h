@@ -1,26 +1,26 @@
-/* A counted queue of jobs. It allocates nothing, and its owner supplies the lock. */
+/* A counted queue of items. It allocates nothing, and its owner supplies the lock. */
 #ifndef CS_WORKERS_QUEUE_H
 #define CS_WORKERS_QUEUE_H
 
-#include "workers/job.h"
+#include "workers/item.h"
 
-typedef struct cs_job_queue {
+typedef struct cs_work_queue {
     cs_link arrivals; /* oldest first, in every order */
-    cs_heap heap;     /* the same jobs, under CISTERN_PRIORITY only */
+    cs_heap heap;     /* the same items, under CISTERN_PRIORITY only */
     cistern_order order;
     int64_t count;
     uint64_t turns;
-} cs_job_queue;
+} cs_work_queue;
 
-void cs_job_queue_init(cs_job_queue *queue, cistern_order order);
-void cs_job_queue_reorder(cs_job_queue *queue, cistern_order order);
-/* The job that is next in order, or NULL. */
-cs_job *cs_job_queue_next(const cs_job_queue *queue);
-/* Takes the job out of its queue, if it is in one, and adds it to `to`, unless that is NULL. */
-void cs_job_move(cs_job *job, cs_job_queue *to);
+void cs_work_queue_init(cs_work_queue *queue, cistern_order order);
+void cs_work_queue_reorder(cs_work_queue *queue, cistern_order order);
+/* The item that is next in order, or NULL. */
+cs_work_item *cs_work_queue_next(const cs_work_queue *queue);
+/* Takes the item out of its queue, if it is in one, and adds it to `to`, unless that is NULL. */
+void cs_work_move(cs_work_item *item, cs_work_queue *to);
 
-static inline cs_job *cs_job_of(cs_link *link) {
-    return CS_CONTAINER(link, cs_job, link);
+static inline cs_work_item *cs_work_item_of(cs_link *link) {
+    return CS_CONTAINER(link, cs_work_item, link);
 }
 
 #endif

@@ -34,7 +34,7 @@ bool cs_workers_fail_full_locked(const cistern_workers *workers, cistern_code co
 /* A schedule is never the victim: one burst would end it for good. */
 bool cs_workers_drop_oldest_locked(cistern_workers *workers) {
     CS_EACH(link, &workers->state.queued.arrivals) {
-        cistern_future *future = cs_future_of(cs_job_of(link));
+        cistern_future *future = cs_future_of(cs_work_item_of(link));
         if (future && !future->scheduled) {
             cs_workers_finish_locked(workers, future, CS_CANCELLED_FOR_ROOM);
             return true;
@@ -58,7 +58,7 @@ void cs_workers_refuse_blocked_locked(cistern_workers *workers, cistern_future *
 
 /* The deadline is checked here too, because a waiting coroutine can vanish without ending its offer. */
 bool cs_workers_unblock_first_locked(cistern_workers *workers) {
-    cs_job *first = cs_job_queue_next(&workers->state.blocked);
+    cs_work_item *first = cs_work_queue_next(&workers->state.blocked);
     if (!first)
         return false;
     if (workers->closed || cs_now() >= first->rank) {
@@ -82,7 +82,7 @@ bool cs_workers_block_locked(cistern_workers *workers, cistern_future *future, c
     future->admission = cs_future_new(NULL, error);
     if (!future->admission)
         return false;
-    future->job.rank = cs_after(future->job.since, cs_from_seconds(workers->settings.submit_timeout));
-    cs_job_move(&future->job, &workers->state.blocked);
+    future->item.rank = cs_after(future->item.since, cs_from_seconds(workers->settings.submit_timeout));
+    cs_work_move(&future->item, &workers->state.blocked);
     return true;
 }

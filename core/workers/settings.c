@@ -72,7 +72,7 @@ static bool change_locked(cistern_workers *workers, cistern_workers_settings set
     bool changed = cs_workers_reach_min_locked(workers, error);
     if (!changed)
         set_locked(workers, &old, old_decided_min, old_decided_max);
-    cs_job_queue_reorder(&workers->state.queued, workers->settings.order);
+    cs_work_queue_reorder(&workers->state.queued, workers->settings.order);
     cs_workers_dispatch_locked(workers);
 
     if (workers->min != old_min || workers->max != old_max) {

@@ -28,13 +28,13 @@ static cistern_future *new_future(cistern_workers *workers, const cistern_task *
     if (!future)
         return NULL;
     double period = task->every + task->delay;
-    future->job.since = cs_now();
+    future->item.since = cs_now();
     future->workers = workers;
     future->run = task->run;
     future->argument = task->argument;
     future->release = task->release;
     future->priority = task->priority;
-    future->job.rank = -(int64_t)task->priority;
+    future->item.rank = -(int64_t)task->priority;
     future->period = period > 0 ? cs_from_seconds(fmax(period, 1e-9)) : 0;
     future->scheduled = task->after + period > 0;
     future->fixed_rate = task->every > 0;
@@ -56,13 +56,13 @@ static verdict admit_locked(cistern_workers *workers, cistern_future *future, co
         return REFUSED;
     }
     if (future->scheduled) {
-        cs_time due = cs_after(future->job.since, cs_from_seconds(task->after));
+        cs_time due = cs_after(future->item.since, cs_from_seconds(task->after));
         return cs_workers_schedule_locked(workers, future, due, error) ? ACCEPTED : REFUSED;
     }
     cistern_on_full on_full = workers->settings.on_full;
     if (cs_workers_have_room_locked(workers) ||
         (on_full == CISTERN_DROP_OLDEST && cs_workers_drop_oldest_locked(workers)))
-        return cs_workers_accept_locked(workers, &future->job, error) ? ACCEPTED : REFUSED;
+        return cs_workers_accept_locked(workers, &future->item, error) ? ACCEPTED : REFUSED;
     if (on_full == CISTERN_CALLER_RUNS && !task->in_loop)
         return RUN_HERE;
     if (on_full == CISTERN_WAIT && !task->in_loop)
@@ -91,7 +91,7 @@ cistern_future *cistern_workers_offer(cistern_workers *workers, const cistern_ta
     const cistern_task *task = cs_sized_read(given, &spare, sizeof spare);
     cs_workers_follow_fork(workers);
     cistern_future *future = check_task(task, error) ? new_future(workers, task, error) : NULL;
-    if (!future || (!future->scheduled && cs_inbox_add(&workers->state.inbox, &future->job)))
+    if (!future || (!future->scheduled && cs_inbox_add(&workers->state.inbox, &future->item)))
         return future;
 
     cistern_error *refusal = NULL;
@@ -120,7 +120,7 @@ cistern_future *cistern_workers_offer(cistern_workers *workers, const cistern_ta
 bool cistern_workers_end_offer(cistern_workers *workers, cistern_future *future, cistern_error **error) {
     cs_workers_lock(workers);
     /* In a forked child the admission reads as done, and the future's queue is the parent's. */
-    if (!cistern_future_done(future->admission) && future->job.queue == &workers->state.blocked)
+    if (!cistern_future_done(future->admission) && future->item.queue == &workers->state.blocked)
         cs_workers_refuse_blocked_locked(workers, future);
     cs_workers_unlock(workers);
 
@@ -154,11 +154,12 @@ bool cistern_workers_execute(cistern_workers *workers, const cistern_task *task,
     return accepted;
 }
 
-bool cs_workers_post(cistern_workers *workers, cs_job *job, void (*run)(cs_job *job), cistern_error **error) {
-    *job = (cs_job){.run = run, .since = cs_now()};
+bool cs_workers_post(cistern_workers *workers, cs_work_item *item, void (*run)(cs_work_item *item),
+                     cistern_error **error) {
+    *item = (cs_work_item){.run = run, .since = cs_now()};
     cs_workers_lock(workers);
     bool posted = workers->state.has_ended ? cs_workers_fail_closed(workers, error)
-                                           : cs_workers_accept_locked(workers, job, error);
+                                           : cs_workers_accept_locked(workers, item, error);
     cs_workers_unlock(workers);
     return posted;
 }
@@ -174,7 +175,7 @@ bool cistern_future_cancel(cistern_future *future) {
         cancelled = future->period && !future->cancelled;
         if (cancelled)
             future->cancelled = CS_CANCELLED_BY_CALLER;
-    } else if (future->job.queue && future->job.queue != &workers->state.blocked) {
+    } else if (future->item.queue && future->item.queue != &workers->state.blocked) {
         cancelled = true;
         cs_workers_finish_locked(workers, future, CS_CANCELLED_BY_CALLER);
         cs_workers_dispatch_locked(workers);

@@ -72,7 +72,7 @@ static void fill_ready_locked(cistern_workers *workers) {
     do {
         while (state->queued.count > 0 && cs_workers_active_locked(workers) < workers->max &&
                (cs_workers_active_locked(workers) < state->threads || add_thread_locked(workers, NULL)))
-            cs_job_move(cs_job_queue_next(&state->queued), &state->ready);
+            cs_work_move(cs_work_queue_next(&state->queued), &state->ready);
     } while (cs_workers_unblock_first_locked(workers));
 }
 
@@ -81,10 +81,10 @@ void cs_workers_dispatch_locked(cistern_workers *workers) {
     wake_if_needed_locked(&workers->state);
 }
 
-bool cs_workers_accept_locked(cistern_workers *workers, cs_job *job, cistern_error **error) {
+bool cs_workers_accept_locked(cistern_workers *workers, cs_work_item *item, cistern_error **error) {
     if (workers->state.threads == 0 && !add_thread_locked(workers, error))
         return false;
-    cs_workers_queue_locked(workers, job);
+    cs_workers_queue_locked(workers, item);
     cs_workers_dispatch_locked(workers);
     return true;
 }
@@ -95,7 +95,7 @@ static outcome run_task(cistern_workers *workers, cistern_future *future) {
     outcome result = {.started = cs_now()};
     cistern_workers_event event = {.type = CISTERN_WORKERS_TASK_START,
                                    .argument = future->argument,
-                                   .wait = cs_to_seconds(result.started - future->job.since)};
+                                   .wait = cs_to_seconds(result.started - future->item.since)};
     cs_workers_emit(workers, event);
 
     cistern_future *outer = current;
@@ -113,13 +113,13 @@ static outcome run_task(cistern_workers *workers, cistern_future *future) {
 
 /* At a fixed rate, the runs that a slow one covered are skipped. */
 static cs_time next_due(const cistern_future *future, cs_time now) {
-    cs_time covered = future->fixed_rate ? (now - future->job.since) % future->period : 0;
+    cs_time covered = future->fixed_rate ? (now - future->item.since) % future->period : 0;
     return cs_after(now - covered, future->period);
 }
 
 static void count_run_locked(cistern_workers *workers, const cistern_future *future, const outcome *result) {
     cistern_workers_stats *stats = &workers->state.stats;
-    cs_histogram_add(&stats->wait, result->started - future->job.since);
+    cs_histogram_add(&stats->wait, result->started - future->item.since);
     cs_histogram_add(&stats->run, result->ended - result->started);
     *(result->error ? &stats->failed : &stats->completed) += 1;
 }
@@ -140,7 +140,7 @@ static void record_locked(cistern_workers *workers, cistern_future *future, cons
     } else if (workers->closed) {
         cs_workers_finish_locked(workers, future, CS_CANCELLED_BY_SHUTDOWN);
     } else {
-        cs_workers_set_due_locked(workers, &future->job, next_due(future, result->ended));
+        cs_workers_set_due_locked(workers, &future->item, next_due(future, result->ended));
     }
 }
 
@@ -176,19 +176,19 @@ static void run_task_locked(cistern_workers *workers, cistern_future *future) {
     }
 }
 
-/* Releases the lock for the length of the job. */
+/* Releases the lock for the length of the item. */
 static void run_next_locked(cistern_workers *workers) {
     cs_workers_state *state = &workers->state;
-    cs_job *job = cs_job_queue_next(&state->ready);
-    cistern_future *future = cs_future_of(job);
-    cs_job_move(job, NULL);
+    cs_work_item *item = cs_work_queue_next(&state->ready);
+    cistern_future *future = cs_future_of(item);
+    cs_work_move(item, NULL);
     state->running++;
     wake_if_needed_locked(state);
     if (future) {
         run_task_locked(workers, future);
     } else {
         cs_workers_unlock(workers);
-        job->run(job);
+        item->run(item);
         relock(workers);
     }
     state->running--;

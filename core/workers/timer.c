@@ -1,5 +1,5 @@
 /* Scheduled tasks. One more thread, which exists only while there are any, moves them to the queue when they
- * are due. A repeating task is a single job that is scheduled again after each run, so it cannot pile up. */
+ * are due. A repeating task is a single item that is scheduled again after each run, so it cannot pile up. */
 #include "base/error.h"
 #include "base/thread.h"
 #include "workers/executor.h"
@@ -14,7 +14,7 @@ static void *run_timer(void *argument) {
     cs_workers_state *state = &workers->state;
     cs_workers_lock(workers);
     while (state->scheduled.count > 0 || state->repeating > 0) {
-        cs_job *first = cs_job_queue_next(&state->scheduled);
+        cs_work_item *first = cs_work_queue_next(&state->scheduled);
         if (!first || first->since > cs_now()) {
             cs_cond_wait_until(&state->schedule_changed, &state->lock, first ? first->since : CS_NEVER);
         } else if (!cs_workers_accept_locked(workers, first, &cs_future_of(first)->error)) {
@@ -44,6 +44,6 @@ bool cs_workers_schedule_locked(cistern_workers *workers, cistern_future *future
         return false;
     state->has_timer_thread = true;
     state->repeating += future->period != 0;
-    cs_workers_set_due_locked(workers, &future->job, due);
+    cs_workers_set_due_locked(workers, &future->item, due);
     return true;
 }

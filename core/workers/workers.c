@@ -77,7 +77,7 @@ static void read_stats_locked(const cistern_workers *workers, cistern_workers_st
     stats->scheduled = state->scheduled.count;
     stats->is_closed = workers->closed;
     if (state->queued.count > 0)
-        stats->oldest_wait = cs_to_seconds(cs_now() - cs_job_of(state->queued.arrivals.next)->since);
+        stats->oldest_wait = cs_to_seconds(cs_now() - cs_work_item_of(state->queued.arrivals.next)->since);
 }
 
 void cistern_workers_read_stats(cistern_workers *workers, cistern_workers_stats *stats) {
@@ -99,10 +99,10 @@ static void close_locked(cistern_workers *workers) {
 }
 
 /* Cancels the tasks that repeat, and those that are due after `horizon`. */
-static void cancel_later_locked(cistern_workers *workers, cs_job_queue *queue, cs_time horizon) {
+static void cancel_later_locked(cistern_workers *workers, cs_work_queue *queue, cs_time horizon) {
     CS_EACH(link, &queue->arrivals) {
-        cistern_future *future = cs_future_of(cs_job_of(link));
-        if (future && (future->period || future->job.since > horizon))
+        cistern_future *future = cs_future_of(cs_work_item_of(link));
+        if (future && (future->period || future->item.since > horizon))
             cs_workers_finish_locked(workers, future, CS_CANCELLED_BY_SHUTDOWN);
     }
 }
@@ -128,7 +128,7 @@ size_t cistern_workers_shutdown_now(cistern_workers *workers,
 
     size_t count = 0;
     CS_EACH(link, &cancelled) {
-        cistern_future *future = cistern_future_ref(CS_CONTAINER(link, cistern_future, job.link));
+        cistern_future *future = cistern_future_ref(CS_CONTAINER(link, cistern_future, item.link));
         cs_future_end(future);
         count += !future->has_run;
         if (dropped && !future->has_run)

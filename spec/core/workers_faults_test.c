@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 
-#include "workers/job.h"
+#include "workers/item.h"
 #include "workers_kit.h"
 
 /* How many more calls succeed; negative for all. */
@@ -76,21 +76,21 @@ TEST(makes_do_with_the_threads_that_it_has) {
     assert_int_equal(runs, 5);
 }
 
-static void count_job(__attribute__((unused)) cs_job *job) {
+static void count_item(__attribute__((unused)) cs_work_item *item) {
     runs++;
 }
 
-TEST(takes_a_job_without_memory) {
+TEST(takes_an_item_without_memory) {
     cistern_workers *workers = open_workers(sized(1, 4, 0));
-    cs_job jobs[8];
+    cs_work_item items[8];
     allocations_left = 0;
-    for (size_t i = 0; i < CS_COUNT(jobs); i++)
-        assert_true(cs_workers_post(workers, &jobs[i], count_job, NULL));
+    for (size_t i = 0; i < CS_COUNT(items); i++)
+        assert_true(cs_workers_post(workers, &items[i], count_item, NULL));
     allocations_left = -1;
     cistern_workers_shutdown_now(workers, NULL, NULL);
     assert_true(cistern_workers_wait(workers, PATIENCE, NULL));
-    assert_int_equal(runs, CS_COUNT(jobs));
-    assert_false(cs_workers_post(workers, jobs, count_job, NULL));
+    assert_int_equal(runs, CS_COUNT(items));
+    assert_false(cs_workers_post(workers, items, count_item, NULL));
     close_workers(workers);
 }
 
@@ -175,7 +175,7 @@ TEST(starts_afresh_in_a_forked_child) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CASE(reports_a_thread_that_cannot_start),   CASE(makes_do_with_the_threads_that_it_has),
-        CASE(takes_a_job_without_memory),           CASE(survives_each_failed_allocation),
+        CASE(takes_an_item_without_memory),         CASE(survives_each_failed_allocation),
         CASE(starts_no_thread_in_a_master_process), CASE(starts_afresh_in_a_forked_child),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

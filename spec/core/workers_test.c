@@ -423,28 +423,28 @@ TEST(returns_what_never_ran_at_an_immediate_shutdown) {
 }
 
 typedef struct {
-    cs_job job;
+    cs_work_item item;
     cistern_workers *workers;
     int laps;
 } relay;
 
-static void run_relay(cs_job *job) {
-    relay *self = CS_CONTAINER(job, relay, job);
+static void run_relay(cs_work_item *item) {
+    relay *self = CS_CONTAINER(item, relay, item);
     if (self->laps++ == 0)
         cistern_workers_unref(self->workers);
-    if (self->laps < 100 && cs_workers_post(self->workers, job, run_relay, NULL))
+    if (self->laps < 100 && cs_workers_post(self->workers, item, run_relay, NULL))
         return;
     runs += self->laps;
     free(self);
 }
 
-TEST(lets_a_job_drop_its_own_pool_and_post_itself_again) {
+TEST(lets_an_item_drop_its_own_pool_and_post_itself_again) {
     atomic_int freed = 0;
     cistern_workers_hooks hooks =
         CISTERN_INIT(cistern_workers_hooks, .context = &freed, .release = count_call);
     relay *self = calloc(1, sizeof *self);
     self->workers = cistern_workers_new("relay", NULL, &hooks, NULL);
-    assert_true(cs_workers_post(self->workers, &self->job, run_relay, NULL));
+    assert_true(cs_workers_post(self->workers, &self->item, run_relay, NULL));
     EVENTUALLY(freed == 1);
     assert_int_equal(runs, 100);
 }
@@ -563,7 +563,7 @@ int main(void) {
         CASE(keeps_a_fixed_delay_between_runs_until_one_fails),
         CASE(finishes_what_it_accepted_at_a_graceful_shutdown),
         CASE(returns_what_never_ran_at_an_immediate_shutdown),
-        CASE(lets_a_job_drop_its_own_pool_and_post_itself_again),
+        CASE(lets_an_item_drop_its_own_pool_and_post_itself_again),
         CASE(calls_the_hooks_that_are_selected),
         CASE(counts_the_release_of_one_task_as_the_next_ones_wait),
         CASE(gives_back_the_memory_of_a_burst),
