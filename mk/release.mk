@@ -26,8 +26,10 @@ install-lib%: $(BUILD)/lib%.so.$(ABI)
 		'Cflags: -I$${includedir}' 'Libs: -L$${libdir} -l$*' > $(BUILD)/$*.pc
 	install -D -m 644 -t '$(DESTDIR)$(LIBDIR)/pkgconfig' $(BUILD)/$*.pc
 
-# $(call install_module,RUNTIME,DIRECTORY FOR LUA,DIRECTORY FOR C)
+# $(call install_module,RUNTIME,DIRECTORY FOR LUA,DIRECTORY FOR C). An earlier version's files go first, or they
+# could be found in place of the new ones.
 define install_module
+rm -rf '$(2)/cistern'
 cd lua && find cistern -type f -exec install -D -m 644 {} '$(2)/{}' ';'
 install -D -t '$(3)/cistern' $(call modules,$(1))
 endef

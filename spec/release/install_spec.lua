@@ -1,4 +1,5 @@
 local checkout = require "spec.release.checkout"
+local files = require "spec.support.files"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 local version = require("cistern").version
@@ -36,6 +37,11 @@ describe("make install", function()
     prefix, policy =
       process.directory() .. "/prefix", process.file("policy.lua", "return function() return { max = 7 } end")
     local source = checkout.copy()
+    for _, directory in ipairs { "5.1", "5.4" } do
+      local earlier = ("%s%s/share/lua/%s/cistern"):format(stage, prefix, directory)
+      process.check { "mkdir", "-p", earlier }
+      files.write(earlier .. "/pool.lua", 'error "a file of an earlier version was loaded"')
+    end
     -- Staged and then moved, as a distribution's package is, with the checkout gone.
     checkout.run {
       "make",
@@ -88,6 +94,7 @@ describe("make install", function()
         1,
         true
       )
+      checkout.run { runtime, "-e", 'require "cistern"', env = env, directory = prefix }
       local command = { runtime, prefix .. "/bin/cistern", env = env, directory = prefix }
       assert.equal(120, checkout.simulate(command, policy))
     end
