@@ -50,7 +50,7 @@ lua/cistern/pgmoon    values loops query pool init
 lua/cistern/top       output monitor
 lua/cistern/simulate  simulator output html policy
 lua/cistern/tune      simulator output html init
-lua/cistern/cli       simulator output policy trace guard init top simulate tune
+lua/cistern/cli       simulator output policy trace guard pool init top simulate tune
 ]]
 
 local INCLUDE_PATH = { "core/include/", "core/", "lua/", "lua/sandbox/include/" }

@@ -3,7 +3,7 @@ local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
-local read_options = require "cistern.pool.options"
+local read_options = require("cistern.pool.options").read
 local schema = require "cistern.base.schema"
 
 local protect, throw, try = exceptions.protect, exceptions.throw, exceptions.try

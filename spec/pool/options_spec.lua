@@ -24,6 +24,42 @@ describe("a pool's options", function()
     assert.equal(2, #cistern.pools())
   end)
 
+  it("count when a call's table inherits them", function()
+    local function inheriting(defaults, own)
+      return setmetatable(own or {}, { __index = defaults })
+    end
+    local pool = open()
+    local strict = inheriting({ isolation = "serializable", read_only = false }, { read_only = true })
+    local modes = pool:transaction(strict, function(conn)
+      return value(conn, "show transaction_isolation") .. " " .. value(conn, "show transaction_read_only")
+    end)
+    assert.equal("serializable on", modes)
+    assert.equal("7MB", value(pool:with(inheriting { settings = { work_mem = "7MB" } }), "show work_mem"))
+    assert.equal(0, pool:kill(inheriting({ id = 123456 }, { idle_for = 0 })))
+  end)
+
+  it("never show a password that was given to the wrong option", function()
+    for _, text in ipairs { "postgresql://app:hunter@127.0.0.1/shop", "password=hunter" } do
+      for _, name in ipairs {
+        "policy_params",
+        "policy_interval",
+        "dry_run",
+        "workers",
+        "on_bad_policy",
+        "loop",
+        "types",
+        "max",
+        "clients",
+        "budget",
+      } do
+        local pool, message = cistern.pool { [name] = text }
+        assert.is_nil(pool)
+        assert.matches(name, message)
+        assert.not_matches("hunter", message)
+      end
+    end
+  end)
+
   it("never show a password, however the URL is malformed", function()
     for _, url in ipairs {
       "postgresql://app:hunter%zz@127.0.0.1/shop",

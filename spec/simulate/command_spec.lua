@@ -260,6 +260,7 @@ describe("cistern simulate", function()
     { "--processes must be a whole number from 1 to 256", "--processes=0" },
     { "--service-time", "--service-time=fast" },
     { "acquire_timeout", "--set=acquire_timeout=soon" },
+    { "cannot set dry_run", "--set=dry_run=true" },
     { "max_wating", "--set=max_wating=1" },
     { "min", "--min=9", "--max=3" },
     { 'unknown time zone "Mars/Base"', "--timezone=Mars/Base" },

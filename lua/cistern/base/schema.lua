@@ -13,12 +13,12 @@ local schema = {}
 
 local SCALARS = { ["nil"] = true, boolean = true, number = true }
 
----A user's value, for a message.
+---A user's value, for a message. Text that could hold a password is left out.
 ---@param value any
 ---@return string
 function schema.show(value)
   if type(value) == "string" then
-    return ("%q"):format(value)
+    return (value:find "[@=]" or value:find "://") and "a string (not shown)" or ("%q"):format(value)
   end
   return SCALARS[type(value)] and tostring(value) or "a " .. type(value)
 end
@@ -155,7 +155,7 @@ local function unknown(readers, name, what)
     or ('unknown key "%s"; did you mean "%s"?'):format(name, nearest)
 end
 
----The values to use, in a new table.
+---The values to use, in a new table. Options that `given` inherits through a metatable count too.
 ---@param readers table<string, cistern.Reader>
 ---@param given table
 ---@param what? string the call that takes the options; none for the keys of a user's file
@@ -164,6 +164,9 @@ end
 ---@return string? code
 ---@return table? details
 function schema.read(readers, given, what)
+  if getmetatable(given) then
+    given = tables.merge(tables.pick(given, tables.keys(readers)), given)
+  end
   local values = {}
   for name, value in pairs(given) do
     local problem

@@ -6,6 +6,7 @@ local exit_status = require "cistern.cli.exit_status"
 local files = require "cistern.base.files"
 local flags = require "cistern.cli.flags"
 local model = require "cistern.simulate.model"
+local pool_options = require "cistern.pool.options"
 local progress = require "cistern.cli.progress"
 local report = require "cistern.simulate.report"
 local schema = require "cistern.base.schema"
@@ -160,6 +161,9 @@ end
 local function read_options(args)
   local options = {}
   for _, option in ipairs(args.set) do
+    if option.name ~= "policy_interval" and pool_options.OWN[option.name] then
+      throw("--set cannot set %s", option.name)
+    end
     options[option.name] = option.value
   end
   for _, name in ipairs { "min", "max", "limit" } do

@@ -2,6 +2,7 @@
 local core = require "cistern.core"
 local fail = require "cistern.base.fail"
 local hooks = require "cistern.loops.hooks"
+local schema = require "cistern.base.schema"
 
 ---@class cistern.Loop
 ---@field blocks? boolean
@@ -34,7 +35,7 @@ function loops.prepare(name)
   if name == "luv" then
     found, module = pcall(require, "cistern.loops.luv")
   elseif name ~= "auto" and name ~= false then
-    return fail("invalid", 'loop must be "auto" or "luv", not %s', tostring(name))
+    return fail("invalid", 'loop must be "auto" or "luv", not %s', schema.show(name))
   end
   if not found then
     return fail("invalid", 'loop = "luv" needs the luv module: %s', tostring(module):match "[^\n]*")

@@ -4,7 +4,7 @@ local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
-local read_options = require "cistern.pool.options"
+local read_options = require("cistern.pool.options").read
 local schema = require "cistern.base.schema"
 
 ---@class cistern.Pool

@@ -63,7 +63,7 @@ end
 ---Throws if one is wrong.
 ---@param given table
 ---@return cistern.core.Options
-return function(given)
+local function read(given)
   local options = core.options()
   for name, value in pairs(given) do
     if SETTERS[name] then
@@ -74,3 +74,5 @@ return function(given)
   end
   return options
 end
+
+return { read = read, OWN = OWN }

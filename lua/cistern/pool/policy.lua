@@ -32,7 +32,13 @@ local params = schema.of_type("table", "a table", function(value)
   return literal(value, "policy_params")
 end)
 
-local interval = schema.duration_within(0.001, 86400, '"auto" or a duration from 1 ms to a day')
+local function interval(name, value)
+  local seconds = schema.duration(name, value)
+  if not schema.is_within(seconds, 0.001, 86400) then
+    return nil, name .. ' must be "auto" or a duration from 1 ms to a day'
+  end
+  return seconds
+end
 
 local workers = schema.where("a worker pool from cistern.workers, or false", function(value)
   return type(value) == "table" and core.is_workers(value.handle or false)

@@ -102,7 +102,7 @@ local function decode(text)
   if type(saved) ~= "table" or saved.format ~= FORMAT then
     throw("not a model saved by `cistern tune`%s", is_json and "" or " (" .. saved .. ")")
   elseif saved.version ~= VERSION then
-    local version = schema.show(saved.version)
+    local version = type(saved.version) == "userdata" and "null" or schema.show(saved.version)
     throw("this release reads version %d of the model format, not %s", VERSION, version)
   end
   local room = saved.max_connections
