@@ -39,6 +39,7 @@ struct cs_loop {
     size_t sources, sockets;
     cs_link ready, watching, shareable;
     cs_heap deadlines; /* the sources that have one */
+    uint64_t turns;
     bool running, turning, nudged;
 
     int poller, alarm; /* -1 until they are needed */
@@ -55,7 +56,9 @@ static cs_source *source_of(const cs_heap_node *node) {
 }
 
 static bool expires_before(const cs_heap_node *a, const cs_heap_node *b) {
-    return source_of(a)->deadline < source_of(b)->deadline;
+    const cs_source *first = source_of(a), *second = source_of(b);
+    return first->deadline != second->deadline ? first->deadline < second->deadline
+                                               : first->turn < second->turn;
 }
 
 static cs_time next_deadline(const cs_loop *loop) {
@@ -65,6 +68,7 @@ static cs_time next_deadline(const cs_loop *loop) {
 static void set_deadline(cs_source *source, cs_time deadline) {
     cs_heap_remove(&source->loop->deadlines, &source->by_deadline);
     source->deadline = deadline;
+    source->turn = source->loop->turns++;
     if (deadline < CS_NEVER)
         cs_heap_insert(&source->loop->deadlines, &source->by_deadline);
 }

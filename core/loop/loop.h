@@ -28,6 +28,7 @@ typedef struct cs_source {
     cs_link posted; /* the loop's posted_lock */
     cs_link watching;
     cs_time deadline;
+    uint64_t turn; /* equal deadlines pass in the order in which they were set */
     cs_heap_node by_deadline;
     int fd;
     bool writing;

@@ -133,6 +133,31 @@ static void a_pause_a_rule_and_another_name_apply_at_once(void **state) {
     close_pool(pool);
 }
 
+static int ended;
+
+static void note_place(void *place) {
+    *(int *)place = ended++;
+}
+
+static void waiters_with_one_deadline_time_out_in_their_order(void **state) {
+    (void)state;
+    cistern_pool *pool = warm_pool(OPTIONS("min", "1"));
+    cistern_pool_pause(pool, true);
+    cistern_view view = CISTERN_INIT(cistern_view, .deadline = cistern_now() + 0.05);
+    cistern_call *calls[8];
+    int places[CS_COUNT(calls)];
+    for (size_t i = 0; i < CS_COUNT(calls); i++) {
+        calls[i] = cistern_call_acquire(pool, &view, NULL);
+        cistern_call_notify(calls[i], note_place, &places[i]);
+    }
+    for (size_t i = 0; i < CS_COUNT(calls); i++) {
+        cistern_call_wait(calls[i]);
+        assert_int_equal(places[i], i);
+        cistern_call_free(calls[i]);
+    }
+    close_pool(pool);
+}
+
 static atomic_int running, wrong;
 
 /* The mark would be another thread's if two leases ever had one connection. */
@@ -185,6 +210,7 @@ int main(void) {
         cmocka_unit_test(a_waiter_goes_before_the_last_holder),
         cmocka_unit_test(what_a_lease_left_is_cleaned_before_the_next),
         cmocka_unit_test(a_pause_a_rule_and_another_name_apply_at_once),
+        cmocka_unit_test(waiters_with_one_deadline_time_out_in_their_order),
         cmocka_unit_test(threads_never_share_a_connection),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
