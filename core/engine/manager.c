@@ -105,7 +105,10 @@ static cistern_workers *new_workers(const char *name, int min, int max, cistern_
     settings.max = settings.limit = max;
     settings.queue = MAX_HELPERS; /* each waits for one cancel at a time */
     settings.keep_alive = 5;
-    return cistern_workers_new(name, &settings, NULL, error);
+    cistern_workers *workers = cistern_workers_new(name, &settings, NULL, error);
+    if (workers)
+        cs_workers_never_defer(workers);
+    return workers;
 }
 
 static bool make_threads(cs_threads *threads, cistern_error **error) {

@@ -39,6 +39,7 @@ typedef struct {
 struct cistern_workers {
     char name[CISTERN_NAME_SIZE];
     cistern_workers_hooks hooks;
+    bool never_defers;
     atomic_uint mask;
     atomic_int references;
     atomic_int pins; /* keep the memory: one for all references, and one for each thread */

@@ -25,5 +25,7 @@ typedef struct cs_work_item {
  * reference was dropped. No shutdown drops an item. */
 bool cs_workers_post(cistern_workers *workers, cs_work_item *item, void (*run)(cs_work_item *item),
                      cistern_error **error);
+/* Has tasks go to threads too, whatever cistern_defer_threads says. No other thread may have the pool yet. */
+void cs_workers_never_defer(cistern_workers *workers);
 
 #endif

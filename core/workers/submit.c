@@ -47,7 +47,7 @@ static verdict admit_locked(cistern_workers *workers, cistern_future *future, co
         cs_workers_fail_closed(workers, error);
         return REFUSED;
     }
-    if (cs_threads_deferred()) {
+    if (cs_threads_deferred() && !workers->never_defers) {
         if (!future->scheduled)
             return RUN_HERE;
         cs_fail(error, CISTERN_INVALID,
@@ -152,6 +152,10 @@ bool cistern_workers_execute(cistern_workers *workers, const cistern_task *task,
     bool accepted = future != NULL;
     cistern_future_unref(future);
     return accepted;
+}
+
+void cs_workers_never_defer(cistern_workers *workers) {
+    workers->never_defers = true;
 }
 
 bool cs_workers_post(cistern_workers *workers, cs_work_item *item, void (*run)(cs_work_item *item),

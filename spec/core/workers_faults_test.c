@@ -130,6 +130,19 @@ TEST(survives_each_failed_allocation) {
     assert_int_equal(runs, 0);
 }
 
+/* A pool's cancellers must never leave a cancel to the helper that waits for it. */
+TEST(hands_tasks_to_threads_anyway_if_it_never_defers) {
+    cistern_workers *workers = open_workers(sized(0, 2, 10));
+    cs_workers_never_defer(workers);
+    cistern_defer_threads(true);
+    assert_int_equal(try_execute(workers, COUNTING()), CISTERN_OK);
+    cistern_defer_threads(false);
+    EVENTUALLY(runs == 1);
+    assert_int_equal(stats_of(workers).caller_ran, 0);
+    assert_int_equal(stats_of(workers).threads_started, 1);
+    close_workers(workers);
+}
+
 TEST(starts_no_thread_in_a_master_process) {
     cistern_defer_threads(true);
     cistern_workers *workers = open_workers(sized(2, 2, 10));
@@ -174,9 +187,14 @@ TEST(starts_afresh_in_a_forked_child) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        CASE(reports_a_thread_that_cannot_start),   CASE(makes_do_with_the_threads_that_it_has),
-        CASE(takes_an_item_without_memory),         CASE(survives_each_failed_allocation),
-        CASE(starts_no_thread_in_a_master_process), CASE(starts_afresh_in_a_forked_child),
+        CASE(reports_a_thread_that_cannot_start),
+        CASE(makes_do_with_the_threads_that_it_has),
+        CASE(takes_an_item_without_memory),
+        CASE(survives_each_failed_allocation),
+        CASE(starts_no_thread_in_a_master_process),
+        CASE(starts_afresh_in_a_forked_child),
+        CASE(hands_tasks_to_threads_anyway_if_it_never_defers),
+
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
