@@ -59,8 +59,7 @@ void cs_follow_close_locked(cistern_pool *pool) {
         return;
     if (pool->threads.stop >= 0)
         cs_bell_ring(pool->threads.stop);
-    pool->close.ended =
-        cs_pool_total(pool->logic) == 0 && cs_list_empty(&pool->addons) && !pool->seeks_standby;
+    pool->close.ended = cs_pool_total(pool->logic) == 0 && cs_list_empty(&pool->addons);
     if (pool->close.ended)
         cs_wake_manager_locked(pool, 0);
 }

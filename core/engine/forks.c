@@ -19,7 +19,7 @@ void cs_reset_process_state(cistern_pool *pool) {
     pthread_mutex_init(&pool->control, NULL);
     pthread_mutex_init(&pool->lock, NULL);
     pool->started = false;
-    pool->seeks_standby = false;
+    pool->search_stop = -1;
     pool->threads = CS_NO_THREADS;
     pool->orphan_count = 0;
     pool->close.lookups = 0;
@@ -90,6 +90,8 @@ static void start_afresh(cistern_pool *pool) {
         close(pool->threads.bell);
         close(pool->threads.stop);
     }
+    if (pool->search_stop >= 0)
+        close(pool->search_stop);
     if (pool->started)
         memset(pool->statements, 0, sizeof *pool->statements);
     cs_reset_process_state(pool);

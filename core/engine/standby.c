@@ -1,5 +1,8 @@
 #include "engine/standby.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "base/error.h"
 #include "engine/connection.h"
 #include "engine/dispatch.h"
@@ -34,7 +37,7 @@ static cs_connection *find_fallen_locked(cistern_pool *pool, uint32_t *hosts) {
 static bool standby_serves(cistern_pool *pool, cs_target *target, uint32_t skipped) {
     cs_lock(pool);
     cs_time start = cs_now();
-    cs_patience patience = cs_connect_patience_locked(pool);
+    cs_patience patience = {cs_connect_patience_locked(pool).deadline, pool->search_stop};
     cs_unlock(pool);
     cs_patience for_login = {start + (patience.deadline - start) / 2, patience.stop};
     cs_session *session = cs_session_connect_only(target, true, skipped, for_login);
@@ -70,7 +73,7 @@ static bool move_one(cistern_pool *pool, cs_time round) {
 /* Until the last one's replacement has its place, the standby may only seem to have room for another. */
 static bool await_replacement(cistern_pool *pool) {
     cs_time deadline = cs_now() + LOOK_INTERVAL;
-    while (cs_sleep(pool->threads.stop, MOVE_INTERVAL)) {
+    while (cs_sleep(pool->search_stop, MOVE_INTERVAL)) {
         cs_lock(pool);
         bool replaced = cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CLOSING)) &&
                         cs_list_empty(cs_pool_slots(pool->logic, CS_SLOT_CONNECTING));
@@ -91,7 +94,7 @@ static void search(cs_chore *chore) {
     cistern_pool *pool = chore->pool;
     for (unsigned look = 1;; look++) {
         uint32_t hosts;
-        bool going = cs_sleep(pool->threads.stop, LOOK_INTERVAL);
+        bool going = cs_sleep(pool->search_stop, LOOK_INTERVAL);
         cs_lock(pool);
         if (!going || !pool->targets.current->prefer_standby || !find_fallen_locked(pool, &hosts))
             break;
@@ -103,14 +106,17 @@ static void search(cs_chore *chore) {
             continue;
         cs_target_unref(target);
     }
-    pool->seeks_standby = false;
-    cs_unlock_and_dispatch(pool);
+    /* Under the lock, so that a fork finds the descriptor either open or forgotten. */
+    close(pool->search_stop);
+    pool->search_stop = -1;
+    cs_unlock(pool);
 }
 
-/* A closing pool waits for the search to end, so `threads` stays as it is meanwhile. */
+/* If it cannot start, the next connection that falls back tries again. */
 void cs_seek_standby_locked(cistern_pool *pool) {
-    if (pool->threads.helpers && !pool->closing && !pool->seeks_standby) {
-        pool->seeks_standby = true;
+    if (!pool->threads.helpers || pool->closing || pool->search_stop >= 0)
+        return;
+    pool->search_stop = fcntl(pool->threads.stop, F_DUPFD_CLOEXEC, 0);
+    if (pool->search_stop >= 0)
         cs_add_chore_locked(pool, &pool->standby_search, search);
-    }
 }

@@ -109,7 +109,7 @@ struct cistern_pool {
     cs_backend orphans[CS_MAX_ORPHANS]; /* that may have outlived their connections */
     size_t orphan_count;
     cs_chore standby_search;
-    bool seeks_standby;
+    int search_stop; /* -1 unless that runs: its own copy of `stop`, since a close does not wait for it */
 
     cs_link conditions; /* see cs_condition */
     cs_link addons;     /* see cs_addon */
