@@ -32,10 +32,13 @@ static int script_free(lua_State *L) {
 
 static int load_policy(lua_State *L) {
     const char *path = luaL_checkstring(L, 1);
-    double time = luaL_optnumber(L, 2, cs_unix_time());
+    /* With a time it is only to be tried, and gives the same answers each time. */
+    csl_policy_setup setup = lua_isnoneornil(L, 2)
+                                 ? csl_live_setup()
+                                 : (csl_policy_setup){.time = luaL_checknumber(L, 2), .supervise = true};
     script *self = csl_new_object(L, sizeof *self, SCRIPT);
     cistern_error *error = NULL;
-    self->policy = csl_policy_load_file(path, time, &error);
+    self->policy = csl_policy_load_file(path, setup, &error);
     return self->policy ? 1 : csl_push_failure(L, error);
 }
 
@@ -98,7 +101,8 @@ static int set_policy(lua_State *L) {
     const char *problem = has_field(L, "problem", &named, 0) ? luaL_checkstring(L, -1) : NULL;
     script *loaded = has_field(L, "script", &named, 0) ? check_script(L, -1) : NULL;
     cistern_error *error = NULL;
-    csl_runner_change(pool, &settings, named, loaded ? loaded->policy : NULL, problem, &error);
+    csl_runner_change(pool, &settings, named, loaded ? &loaded->policy : &(csl_policy *){NULL}, problem,
+                      &error);
     if (loaded)
         close_script(loaded); /* the collector does not see how much memory its Lua state holds */
     return csl_push_outcome(L, error);

@@ -8,8 +8,10 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
+#include "base/time.h"
 
 struct csl_policy {
     csl_script *script;
@@ -62,21 +64,25 @@ static bool start(csl_policy *policy, double time, cistern_error **error) {
     return true;
 }
 
-csl_policy *csl_policy_load(csl_script *script, const csl_policy_setup *setup, cistern_error **error) {
+csl_policy_setup csl_live_setup(void) {
+    return (csl_policy_setup){(uint64_t)cs_now() ^ (uint64_t)getpid() << 32, cs_unix_time(),
+                              .supervise = true};
+}
+
+csl_policy *csl_policy_load(csl_script *script, csl_policy_setup setup, cistern_error **error) {
     csl_policy *policy = cs_allocate(sizeof *policy, error);
     if (!policy)
         return NULL;
-    *policy = (csl_policy){csl_script_ref(script), *setup, NULL};
-    if (start(policy, setup->time, error))
+    *policy = (csl_policy){csl_script_ref(script), setup, NULL};
+    if (start(policy, setup.time, error))
         return policy;
     csl_policy_free(policy);
     return NULL;
 }
 
-csl_policy *csl_policy_load_file(const char *path, double time, cistern_error **error) {
+csl_policy *csl_policy_load_file(const char *path, csl_policy_setup setup, cistern_error **error) {
     csl_script *script = csl_script_read(path, error);
-    csl_policy_setup setup = {.time = time, .supervise = true};
-    csl_policy *policy = script ? csl_policy_load(script, &setup, error) : NULL;
+    csl_policy *policy = script ? csl_policy_load(script, setup, error) : NULL;
     csl_script_unref(script);
     return policy;
 }

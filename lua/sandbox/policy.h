@@ -22,10 +22,11 @@ typedef struct {
     bool supervise;
 } csl_policy_setup;
 
+/* For a real pool: under supervision, at the present time, with a seed of its own. */
+csl_policy_setup csl_live_setup(void);
 /* Runs the script's top level, which must return a function. The function is not called. */
-csl_policy *csl_policy_load(csl_script *script, const csl_policy_setup *setup, cistern_error **error);
-/* The same under supervision, for a script that is only to be checked or tried. */
-csl_policy *csl_policy_load_file(const char *path, double time, cistern_error **error);
+csl_policy *csl_policy_load(csl_script *script, csl_policy_setup setup, cistern_error **error);
+csl_policy *csl_policy_load_file(const char *path, csl_policy_setup setup, cistern_error **error);
 void csl_policy_free(csl_policy *policy);
 /* NULL for NULL. */
 csl_script *csl_policy_script(const csl_policy *policy);

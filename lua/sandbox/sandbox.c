@@ -12,7 +12,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "base/time.h"
+#include "base/thread.h"
 
 enum {
     MEMORY_CAP = 16 << 20,
@@ -25,7 +25,7 @@ enum {
 
 /* Processor time, so that a loaded or suspended machine does not condemn a sound script. */
 #define PROCESSOR_TIME_CAP CS_SECOND
-#define CHECK_EVERY 0.05
+#define CHECK_EVERY (50 * CS_MILLISECOND)
 
 #define OVER_MEMORY "the script passed its memory cap of 16 MB"
 #define STUCK "the script is stuck in a C function, such as a pattern that backtracks"
@@ -142,6 +142,8 @@ csl_sandbox *csl_sandbox_new(uint64_t seed, cistern_error **error) {
         return NULL;
     }
     atomic_init(&box->references, 1);
+    pthread_mutex_init(&box->lock, NULL);
+    cs_cond_init(&box->came_back);
     if (csl_sandbox_do(box, csl_environment_open, &seed, "the policy sandbox", error))
         return box;
     csl_sandbox_free(box);
@@ -152,11 +154,13 @@ void csl_sandbox_free(csl_sandbox *box) {
     if (!box || atomic_fetch_sub(&box->references, 1) > 1)
         return;
     lua_close(box->L);
+    pthread_cond_destroy(&box->came_back);
+    pthread_mutex_destroy(&box->lock);
     free(box);
 }
 
 bool csl_sandbox_is_stuck(csl_sandbox *box) {
-    return atomic_load(&box->references) > 1;
+    return box->is_out;
 }
 
 /* ---- Supervision ---- */
@@ -165,6 +169,10 @@ static void *run_step(void *argument) {
     csl_sandbox *box = argument;
     box->thread_id = gettid();
     box->status = protect(box, box->step, NULL);
+    pthread_mutex_lock(&box->lock);
+    box->is_out = false;
+    pthread_cond_signal(&box->came_back);
+    pthread_mutex_unlock(&box->lock);
     csl_sandbox_free(box);
     return NULL;
 }
@@ -180,22 +188,27 @@ static cs_time time_spent(pthread_t thread) {
 bool csl_sandbox_supervise(csl_sandbox *box, lua_CFunction step, const char *path, cistern_error **error) {
     pthread_t thread;
     box->step = step;
+    box->is_out = true;
     atomic_fetch_add(&box->references, 1);
     if (!cistern_start_thread(&thread, "cistern-script", CSL_STACK_SIZE, run_step, box, error)) {
         atomic_fetch_sub(&box->references, 1);
+        box->is_out = false;
         return false;
     }
-    while (time_spent(thread) < PROCESSOR_TIME_CAP) {
-        /* On the wall clock, since ThreadSanitizer does not know pthread_clockjoin_np. */
-        struct timespec until = cs_to_timespec(cs_from_seconds(cs_unix_time() + CHECK_EVERY));
-        if (pthread_timedjoin_np(thread, NULL, &until) == 0)
-            return conclude(box, box->status, path, error);
+    /* The thread is not joined: once the process is exiting, its end is held back for seconds. */
+    pthread_mutex_lock(&box->lock);
+    while (box->is_out && time_spent(thread) < PROCESSOR_TIME_CAP)
+        cs_cond_wait_until(&box->came_back, &box->lock, cs_now() + CHECK_EVERY);
+    bool stuck = box->is_out;
+    if (stuck) {
+        /* The call is left to its thread, which gives way to all other work. */
+        atomic_store(&box->abandoned, true);
+        setpriority(PRIO_PROCESS, (id_t)box->thread_id, LOWEST_PRIORITY); /* on Linux, of that thread alone */
     }
-    /* The call is left to its thread, which gives way to all other work. */
-    atomic_store(&box->abandoned, true);
-    setpriority(PRIO_PROCESS, (id_t)box->thread_id, LOWEST_PRIORITY); /* on Linux, of that thread alone */
+    pthread_mutex_unlock(&box->lock);
     pthread_detach(thread);
-    return cs_fail(error, CISTERN_INVALID, "%s: " STUCK, path);
+    return stuck ? cs_fail(error, CISTERN_INVALID, "%s: " STUCK, path)
+                 : conclude(box, box->status, path, error);
 }
 
 void csl_copy_line(char *to, size_t size, const char *from) {

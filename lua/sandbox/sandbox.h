@@ -31,7 +31,10 @@ typedef struct {
 typedef struct {
     lua_State *L;
     atomic_int references; /* the owner, and a call that is out */
-    atomic_bool abandoned; /* the owner has stopped waiting for that call */
+    atomic_bool is_out;    /* cleared under `lock` */
+    pthread_mutex_t lock;
+    pthread_cond_t came_back;
+    atomic_bool abandoned; /* the owner has stopped waiting for the call */
     lua_CFunction step;    /* what that call runs, */
     atomic_int thread_id;  /* on which thread, */
     int status;            /* and how it ended */

@@ -28,7 +28,7 @@ bool csl_process_load_policy(csl_process *process, cistern_error **error) {
     const csl_scenario *scenario = world->scenario;
     size_t index = (size_t)(process - world->processes);
     csl_policy_setup setup = {.seed = scenario->seed * scenario->processes + index, .time = scenario->start};
-    process->policy = csl_policy_load(scenario->script, &setup, error);
+    process->policy = csl_policy_load(scenario->script, setup, error);
     if (!process->policy)
         return false;
     process->at_last_run.clients = process->clients;

@@ -195,6 +195,24 @@ TEST(a_thread_may_fork_while_others_read_the_policy_and_use_an_attachment) {
     EVENTUALLY(stats().max == 3);
 }
 
+/* Half of its loads fail, so a second one would lose half of the scripts that were accepted. */
+static void the_load_that_was_accepted_is_the_one_that_runs(void **state) {
+    (void)state;
+    int accepted = 0;
+    for (int max = 11; max < 51; max++) {
+        char text[128];
+        (void)snprintf(text, sizeof text,
+                       "assert(math.random() < 0.5) return function() return { max = %d } end", max);
+        write_policy(text);
+        if (!cistern_pool_set_policy(pool, SETTINGS(.dry_run = false), NULL))
+            continue;
+        accepted++;
+        EVENTUALLY(stats().max == max || *status().error);
+        assert_string_equal(status().error, "");
+    }
+    assert_true(accepted > 0);
+}
+
 #define ON_A_POOL(test) cmocka_unit_test_setup_teardown(test, open_pool, close_pool)
 
 int main(void) {
@@ -205,6 +223,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_A_POOL(a_script_sizes_the_pool_and_its_workers_until_it_is_removed),
         ON_A_POOL(bad_settings_are_refused_with_their_cause),
+        ON_A_POOL(the_load_that_was_accepted_is_the_one_that_runs),
         ON_A_POOL(only_the_latest_decisions_are_kept),
         ON_A_POOL(a_call_that_was_given_up_on_ends_safely_and_the_script_runs_again),
         ON_A_POOL(threads_may_change_reload_and_read_it_at_once),

@@ -57,7 +57,7 @@ csl_policy *csl_reload_if_edited(csl_thread *thread, double now) {
     } else if (!is_stable) {
         thread->next_poll = now + STABLE_FOR;
     } else if (seen != thread->file.acted_on) {
-        policy = script ? csl_thread_load(script, &error) : NULL;
+        policy = script ? csl_policy_load(script, csl_live_setup(), &error) : NULL;
         if (!policy) {
             thread->file.acted_on = seen;
             note_problem(thread, cistern_error_message(error), now);

@@ -29,7 +29,11 @@ static bool start(void *context, cistern_pool *pool, cistern_error **error) {
     cs_cond_init(&runner->changed);
     runner->started_in = getpid();
     runner->decisions = runner->status.runs = 0;
+    /* One that was loaded before a fork would have the same random numbers in every child. */
+    csl_policy *inherited = runner->incoming;
+    runner->incoming = NULL;
     pthread_mutex_unlock(&csl_runners_lock);
+    csl_policy_free(inherited);
     return csl_thread_start(runner, pool, error);
 }
 
@@ -79,27 +83,31 @@ static bool make_absolute(const char *path, char *to, size_t size, cistern_error
 }
 
 static bool change(csl_runner *runner, cistern_pool *pool, const cistern_policy_settings *settings,
-                   unsigned named, csl_policy *policy, const char *problem, cistern_error **error) {
+                   unsigned named, csl_policy **policy, const char *problem, cistern_error **error) {
     cistern_policy_status *status = &runner->status;
     char path[sizeof status->path] = "", *params = NULL;
     if (settings->path && !make_absolute(settings->path, path, sizeof path, error))
         return false;
     if (settings->params && !(params = strdup(settings->params)))
         return cs_fail_memory(error);
-    csl_script *script = csl_policy_script(policy);
+    csl_script *script = csl_policy_script(*policy);
     csl_windows windows = {0};
-    if (policy)
-        csl_policy_windows(policy, cs_unix_time(), &windows, NULL);
+    if (*policy)
+        csl_policy_windows(*policy, cs_unix_time(), &windows, NULL);
 
     pthread_mutex_lock(&csl_runners_lock);
     bool is_new = script && (strcmp(path, status->path) != 0 || strcmp(script->hash, status->hash) != 0);
     if (named & CSL_SET_PATH)
         cs_text_copy(status->path, sizeof status->path, path);
     bool removes = !status->path[0] && runner->script;
-    if (!status->path[0])
+    if (!status->path[0]) {
         csl_runner_use_locked(runner, NULL, &(csl_windows){0});
-    else if (is_new)
+    } else if (is_new) {
         csl_runner_use_locked(runner, script, &windows);
+        csl_policy *untaken = runner->incoming;
+        runner->incoming = *policy;
+        *policy = untaken;
+    }
     if (problem)
         cs_text_copy(status->error, sizeof status->error, problem);
     if (named & CSL_SET_INTERVAL)
@@ -128,7 +136,7 @@ static bool change(csl_runner *runner, cistern_pool *pool, const cistern_policy_
 }
 
 bool csl_runner_change(cistern_pool *pool, const cistern_policy_settings *settings, unsigned named,
-                       csl_policy *policy, const char *problem, cistern_error **error) {
+                       csl_policy **policy, const char *problem, cistern_error **error) {
     csl_runner *runner = find(pool);
     bool sets_nothing = !settings->path && !settings->params && !settings->workers &&
                         settings->interval == 0 && !settings->dry_run && !settings->fallback;
@@ -152,10 +160,10 @@ bool cistern_pool_set_policy(cistern_pool *pool, const cistern_policy_settings *
         return false;
     cistern_error *problem = NULL;
     csl_policy *policy =
-        settings->path ? csl_policy_load_file(settings->path, cs_unix_time(), &problem) : NULL;
+        settings->path ? csl_policy_load_file(settings->path, csl_live_setup(), &problem) : NULL;
     if (problem && !settings->fallback)
         return cs_fail_with(error, problem);
-    bool ok = csl_runner_change(pool, settings, CSL_SET_ALL, policy,
+    bool ok = csl_runner_change(pool, settings, CSL_SET_ALL, &policy,
                                 problem ? cistern_error_message(problem) : NULL, error);
     csl_policy_free(policy);
     cistern_error_free(problem);
@@ -166,8 +174,8 @@ bool cistern_pool_reload_policy(cistern_pool *pool, cistern_error **error) {
     cistern_policy_status status = {.size = sizeof status};
     if (!cistern_pool_policy_status(pool, &status) || !status.path[0])
         return cs_fail(error, CISTERN_INVALID, "the pool \"%s\" has no policy", cistern_pool_name(pool));
-    csl_policy *policy = csl_policy_load_file(status.path, cs_unix_time(), error);
-    bool ok = policy && csl_runner_change(pool, &(cistern_policy_settings){0}, 0, policy, NULL, error);
+    csl_policy *policy = csl_policy_load_file(status.path, csl_live_setup(), error);
+    bool ok = policy && csl_runner_change(pool, &(cistern_policy_settings){0}, 0, &policy, NULL, error);
     csl_policy_free(policy);
     return ok;
 }

@@ -15,10 +15,10 @@ enum {
     CSL_SET_ALL = 63
 };
 
-/* `policy` is what the path loaded as, and stays the caller's. If it did not load, `problem` says why.
- * With no path, it starts the present one afresh. */
+/* `*policy` is what the path loaded as, or NULL, and then `problem` says why. With no path, it starts the
+ * present one afresh. The runner may take it: the caller frees whatever is there afterwards. */
 bool csl_runner_change(cistern_pool *pool, const cistern_policy_settings *settings, unsigned named,
-                       csl_policy *policy, const char *problem, cistern_error **error);
+                       csl_policy **policy, const char *problem, cistern_error **error);
 /* As of a little while ago, so some may have ended. */
 void csl_runner_windows(cistern_pool *pool, csl_windows *windows);
 

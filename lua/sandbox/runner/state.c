@@ -28,6 +28,7 @@ void csl_runner_unref(csl_runner *runner) {
         pthread_cond_destroy(&runner->changed);
     cistern_workers_unref(runner->workers);
     csl_script_unref(runner->script);
+    csl_policy_free(runner->incoming);
     free(runner->params);
     free(runner);
 }
@@ -57,9 +58,4 @@ void csl_thread_show_problem(const csl_thread *thread, const char *problem) {
 void csl_thread_report(const csl_thread *thread, const char *problem) {
     csl_thread_show_problem(thread, problem);
     csl_emit_message(thread->pool, CISTERN_EVENT_POLICY_ERROR, problem);
-}
-
-csl_policy *csl_thread_load(csl_script *script, cistern_error **error) {
-    uint64_t seed = (uint64_t)cs_now() ^ (uint64_t)getpid() << 32;
-    return csl_policy_load(script, &(csl_policy_setup){seed, cs_unix_time(), .supervise = true}, error);
 }

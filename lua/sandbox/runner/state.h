@@ -15,12 +15,13 @@ typedef struct {
     pid_t started_in;
     pthread_cond_t changed; /* only in that process */
     bool stopping;
-    uint64_t version; /* of the fields from here to `script`; only callers change it */
+    uint64_t version; /* of the fields from here to `incoming`; only callers change it */
     cistern_policy_status status;
     double interval;
     char *params;
     cistern_workers *workers;
-    csl_script *script; /* the one in use, which each process's thread loads for itself */
+    csl_script *script;   /* the one in use, which a forked child loads afresh */
+    csl_policy *incoming; /* a caller's load of it, for the thread to take: another load could fail */
     csl_windows windows;
     cistern_policy_decision history[CISTERN_POLICY_DECISIONS];
     uint64_t decisions;
@@ -76,8 +77,6 @@ void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *m
 void csl_thread_show_problem(const csl_thread *thread, const char *problem);
 /* The same, with a `policy_error` event. */
 void csl_thread_report(const csl_thread *thread, const char *problem);
-/* Loads a script under supervision, at the present time, with a seed of its own. */
-csl_policy *csl_thread_load(csl_script *script, cistern_error **error);
 
 /* thread.c: the thread takes a reference to the runner. */
 bool csl_thread_start(csl_runner *runner, cistern_pool *pool, cistern_error **error);

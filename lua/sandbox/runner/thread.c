@@ -172,13 +172,21 @@ static void take_settings(csl_thread *thread) {
     thread->params = runner->params ? strdup(runner->params) : NULL;
     cistern_workers *workers = runner->workers ? cistern_workers_ref(runner->workers) : NULL;
     csl_script *script = csl_script_ref(runner->script);
+    csl_policy *incoming = runner->incoming;
+    runner->incoming = NULL;
     pthread_mutex_unlock(&csl_runners_lock);
 
     replace_workers(thread, workers);
     thread->fingerprint = 0;
     cistern_error *error = NULL;
-    if (!script || script != csl_policy_script(thread->policy))
-        replace_policy(thread, script ? csl_thread_load(script, &error) : NULL);
+    if (!script) {
+        csl_policy_free(incoming);
+        replace_policy(thread, NULL);
+    } else if (incoming) {
+        replace_policy(thread, incoming);
+    } else if (!thread->policy) {
+        replace_policy(thread, csl_policy_load(script, csl_live_setup(), &error));
+    }
     if (error)
         csl_thread_report(thread, cistern_error_message(error));
     if (!script && has_run) {
