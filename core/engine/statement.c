@@ -65,6 +65,88 @@ void cs_statement_prepare_locked(cs_statement *statement) {
     }
 }
 
+/* ---- Sending ---- */
+
+static void drive(cs_connection *connection, bool readable);
+static void on_socket(cs_source *source, unsigned causes);
+static void complete(cs_connection *connection, cs_link *jobs);
+static void stop_late(cs_statement *statement);
+
+/* Sharers that are about to send get one packet, and the server one wake-up. They are ready to run already,
+ * so the connection's own source comes after them, and pulls the cork. */
+static void gather_burst(cs_connection *connection) {
+    if (connection->caller_count - connection->sent >= BURST) {
+        cs_session_cork(connection->session, true);
+        cs_source_post(&connection->source);
+    }
+}
+
+static void open_to_sharers(cs_connection *connection, cs_time now) {
+    cs_list_push_back(cs_loop_shareable(connection->source.loop), &connection->shareable);
+    cs_lock(connection->pool);
+    cs_gather_sharers_locked(connection, now);
+    cs_unlock_and_dispatch(connection->pool);
+}
+
+void cs_statement_send(cs_statement *statement, cs_time now) {
+    cs_caller *caller = &statement->caller;
+    cs_connection *connection = caller->connection;
+    statement->sent_at = now;
+    if (now >= caller->deadline) {
+        stop_late(statement);
+        return;
+    }
+    if (!connection->source.loop)
+        cs_source_add(caller->call.source.loop, &connection->source, on_socket);
+    connection->used = true;
+    if (caller->joined)
+        gather_burst(connection);
+    if (!cs_session_submit(connection->session, &statement->job, &statement->limits, now)) {
+        cs_statement_stop(statement, NULL);
+        return;
+    }
+    statement->sent = true;
+    connection->sent++;
+    cs_source_expire_at(&caller->call.source,
+                        cs_earlier(cs_after(now, statement->query_timeout), caller->deadline));
+    if (caller->waiter.share_key && cs_list_empty(&connection->shareable))
+        open_to_sharers(connection, now);
+    drive(connection, false);
+}
+
+/* ---- The socket ---- */
+
+/* Sends and reads what it can, and completes the statements that have ended. */
+static void drive(cs_connection *connection, bool readable) {
+    cs_session *session = connection->session;
+    cs_link ended;
+    cs_list_init(&ended);
+    for (bool again = readable;; readable = false) {
+        cs_wait wait = cs_session_advance(session, readable, &ended);
+        int failure =
+            wait == CS_WAIT_NOTHING || !cs_session_is_running(session)
+                ? 0
+                : cs_source_watch(&connection->source, cs_session_fd(session), cs_session_serial(session),
+                                  wait == CS_WAIT_OUTPUT, again || wait != CS_WAIT_REPLY);
+        if (!failure)
+            break;
+        cistern_error *error;
+        cs_fail_system(&error, "watch the connection", failure);
+        cs_session_break(session, error);
+    }
+    if (!cs_list_empty(&ended)) {
+        connection->heard_at = cs_now();
+        complete(connection, &ended);
+    }
+}
+
+static void on_socket(cs_source *source, unsigned causes) {
+    cs_connection *connection = CS_CONTAINER(source, cs_connection, source);
+    bool unsent = cs_session_cork(connection->session, false);
+    if (unsent || (causes & CS_SOURCE_SOCKET))
+        drive(connection, causes & CS_SOURCE_SOCKET);
+}
+
 /* ---- Its end: it is counted, gives up its connection, and has its outcome ---- */
 
 static cs_statement *statement_at(cs_link *link) {
@@ -182,39 +264,6 @@ static void complete(cs_connection *connection, cs_link *jobs) {
     }
 }
 
-/* ---- The socket ---- */
-
-/* Sends and reads what it can, and completes the statements that have ended. */
-static void drive(cs_connection *connection, bool readable) {
-    cs_session *session = connection->session;
-    cs_link ended;
-    cs_list_init(&ended);
-    for (bool again = readable;; readable = false) {
-        cs_wait wait = cs_session_advance(session, readable, &ended);
-        int failure =
-            wait == CS_WAIT_NOTHING || !cs_session_is_running(session)
-                ? 0
-                : cs_source_watch(&connection->source, cs_session_fd(session), cs_session_serial(session),
-                                  wait == CS_WAIT_OUTPUT, again || wait != CS_WAIT_REPLY);
-        if (!failure)
-            break;
-        cistern_error *error;
-        cs_fail_system(&error, "watch the connection", failure);
-        cs_session_break(session, error);
-    }
-    if (!cs_list_empty(&ended)) {
-        connection->heard_at = cs_now();
-        complete(connection, &ended);
-    }
-}
-
-static void on_socket(cs_source *source, unsigned causes) {
-    cs_connection *connection = CS_CONTAINER(source, cs_connection, source);
-    bool unsent = cs_session_cork(connection->session, false);
-    if (unsent || (causes & CS_SOURCE_SOCKET))
-        drive(connection, causes & CS_SOURCE_SOCKET);
-}
-
 /* ---- Ending early ---- */
 
 void cs_statement_stop(cs_statement *statement, cistern_error *error) {
@@ -268,48 +317,4 @@ void cs_statement_wake(cs_statement *statement, unsigned causes) {
             statement, cistern_error_new(revoked.code, "the connection was taken back: %s", revoked.reason));
     else if (causes & CS_SOURCE_EXPIRED)
         cs_statement_stop(statement, timeout_error(statement));
-}
-
-/* ---- Sending ---- */
-
-/* Sharers that are about to send get one packet, and the server one wake-up. They are ready to run already,
- * so the connection's own source comes after them, and pulls the cork. */
-static void gather_burst(cs_connection *connection) {
-    if (connection->caller_count - connection->sent >= BURST) {
-        cs_session_cork(connection->session, true);
-        cs_source_post(&connection->source);
-    }
-}
-
-static void open_to_sharers(cs_connection *connection, cs_time now) {
-    cs_list_push_back(cs_loop_shareable(connection->source.loop), &connection->shareable);
-    cs_lock(connection->pool);
-    cs_gather_sharers_locked(connection, now);
-    cs_unlock_and_dispatch(connection->pool);
-}
-
-void cs_statement_send(cs_statement *statement, cs_time now) {
-    cs_caller *caller = &statement->caller;
-    cs_connection *connection = caller->connection;
-    statement->sent_at = now;
-    if (now >= caller->deadline) {
-        stop_late(statement);
-        return;
-    }
-    if (!connection->source.loop)
-        cs_source_add(caller->call.source.loop, &connection->source, on_socket);
-    connection->used = true;
-    if (caller->joined)
-        gather_burst(connection);
-    if (!cs_session_submit(connection->session, &statement->job, &statement->limits, now)) {
-        cs_statement_stop(statement, NULL);
-        return;
-    }
-    statement->sent = true;
-    connection->sent++;
-    cs_source_expire_at(&caller->call.source,
-                        cs_earlier(cs_after(now, statement->query_timeout), caller->deadline));
-    if (caller->waiter.share_key && cs_list_empty(&connection->shareable))
-        open_to_sharers(connection, now);
-    drive(connection, false);
 }
