@@ -118,7 +118,7 @@ local function compare(processes)
   bench.table(header, rows)
 end
 
-print(("The adaptive policy, from %d s to %d s after each change of work"):format(ADAPT, ADAPT + MEASURE))
+print(("The adaptive policy, from %g s to %g s after each change of work"):format(ADAPT, ADAPT + MEASURE))
 for _, processes in ipairs { 1, 8 } do
   if processes == tonumber(os.getenv "ADAPTIVE_PROCESSES" or processes) then
     compare(processes)
