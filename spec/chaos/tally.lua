@@ -1,6 +1,7 @@
 -- What a run has met and what it has found, in memory that does not grow with its length.
 
 local process = require "spec.support.process"
+local tables = require "cistern.base.tables"
 
 local Tally = {}
 Tally.__index = Tally
@@ -8,15 +9,6 @@ Tally.__index = Tally
 local EXAMPLES = 2
 local TRAITS =
   { "work", "place", "way", "holder", "drop", "pool", "in_transaction", "spoiled", "kill_after", "impatient" }
-
-local function sorted_keys(map)
-  local keys = {}
-  for key in pairs(map) do
-    keys[#keys + 1] = key
-  end
-  table.sort(keys)
-  return keys
-end
 
 local function describe(job)
   local traits = {}
@@ -46,7 +38,7 @@ end
 --- Those of `required`, a list of names for each group, that were never counted.
 function Tally:missing(required)
   local missing = {}
-  for _, group in ipairs(sorted_keys(required)) do
+  for _, group in ipairs(tables.keys(required)) do
     for _, name in ipairs(required[group]) do
       missing[#missing + 1] = not (self.counts[group] or {})[name] and group .. ": " .. name or nil
     end
@@ -57,9 +49,9 @@ end
 --- A line for each group of counts.
 function Tally:summary()
   local lines = {}
-  for i, group in ipairs(sorted_keys(self.counts)) do
+  for i, group in ipairs(tables.keys(self.counts)) do
     local parts = {}
-    for j, name in ipairs(sorted_keys(self.counts[group])) do
+    for j, name in ipairs(tables.keys(self.counts[group])) do
       parts[j] = ("%s %d"):format(name, self.counts[group][name])
     end
     lines[i] = ("%s: %s"):format(group:gsub("^.", string.upper), table.concat(parts, ", "))
@@ -70,7 +62,7 @@ end
 --- A text for each audit that failed.
 function Tally:problems()
   local texts = {}
-  for i, audit in ipairs(sorted_keys(self.audits)) do
+  for i, audit in ipairs(tables.keys(self.audits)) do
     local found = self.audits[audit]
     local FAILED = "FAILED, %s: %d, the first at %.1f s\n  %s"
     texts[i] = FAILED:format(audit, found.count, found.first, table.concat(found.examples, "\n  "))
