@@ -3,6 +3,7 @@
 local bench = require "bench.harness"
 local cjson = require "cjson"
 local cqueues = require "cqueues"
+local http = require "bench.harness.http"
 local load = require "bench.harness.load"
 local nginx = require "spec.support.nginx"
 local process = require "spec.support.process"
@@ -67,7 +68,7 @@ local function replay(workload, rates, seed)
     },
   }
   local function open_seconds()
-    return tonumber(load.fetch(server.port, { path = "/open" }).body)
+    return tonumber(http.fetch(server.port, { path = "/open" }).body)
   end
   local before, after = open_seconds(), nil
   local result = load.run {

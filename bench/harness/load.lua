@@ -1,38 +1,38 @@
--- An open-loop HTTP load generator for a server on loopback. Requests leave at the given rate whatever
--- the response time, and each is timed from the moment that it was due, so a stall cannot hide.
+-- An open-loop load generator. Requests leave at the given rate whatever the response time, and each is
+-- timed from the moment that it was due, so a stall cannot hide.
 local cqueues = require "cqueues"
-local socket = require "cqueues.socket"
+local http = require "bench.harness.http"
 local stats = require "bench.harness.stats"
 
 local load = {}
 
----@class load.Request
----@field path string
----@field method string? "GET" by default
----@field body string? sent as a form
----@field group string? also counts the request in `groups[group]`
+---@alias load.Rate number|fun(elapsed: number): number arrivals a second
 
----@class load.Response
----@field status integer
----@field headers table<string, string> by lower-case name
----@field body string
+---A bench.Request, or with `call` any table. One with a `group` is also counted in `groups[group]`.
+---@alias load.Request table
 
----@class load.Options
----@field port integer
----@field seconds number how long requests arrive for
----@field rate number|fun(elapsed: number): number arrivals a second
+---@class load.Stream
+---@field rate load.Rate
 ---@field request load.Request|fun(index: integer, elapsed: number): load.Request
----@field on_response (fun(request: load.Request, response: load.Response?, latency: number))? nil if lost
+
+---@class load.Options: { [integer]: load.Stream } one stream's fields, or a list of streams to send together
+---@field rate load.Rate?
+---@field request (load.Request|fun(index: integer, elapsed: number): load.Request)?
+---@field seconds number how long requests arrive for
+---@field port integer? of the HTTP server on loopback
+---@field call (fun(request: load.Request): boolean, string?)? in place of HTTP: whether it was served, or why not
+---@field on_response (fun(request: load.Request, response: bench.Response?, latency: number, due: number))?
 ---@field beside (fun(started: number))? runs in a coroutine of the same loop, and is waited for
 ---@field even boolean? evenly spaced arrivals, in place of random (Poisson) ones
 ---@field seed integer? seeds math.random, so that the same seed gives the same arrivals and requests
 ---@field timeout number? for each answer; 10 s by default
+---@field connections integer? the fewest to send on. nginx deals connections to its workers, not requests
 
 ---@class load.Tally
 ---@field sent integer
 ---@field served integer answers with a 2xx status
 ---@field failed integer other answers, and requests that got none
----@field statuses table<integer|"lost", integer>
+---@field statuses table<integer|string, integer> by HTTP status or "lost"; for calls, "served" or the reason
 ---@field p50 number? of served requests
 ---@field p99 number?
 
@@ -43,88 +43,15 @@ local load = {}
 
 local STEP = 0.001 -- a changing rate is read at least this often
 
-local function connect(port)
-  local connection = socket.connect { host = "127.0.0.1", port = port, nodelay = true }
-  connection:setmode("b", "bf")
-  connection:onerror(function(_, _, errno)
-    return errno
-  end)
-  return connection
-end
-
-local function encode(request)
-  local lines = { ("%s %s HTTP/1.1\r\nHost: localhost"):format(request.method or "GET", request.path) }
-  if request.body then
-    lines[#lines + 1] = "Content-Type: application/x-www-form-urlencoded\r\nContent-Length: " .. #request.body
-  end
-  return table.concat(lines, "\r\n") .. "\r\n\r\n" .. (request.body or "")
-end
-
-local function read_exactly(connection, size)
-  local data = size == 0 and "" or connection:read(size)
-  return data and #data == size and data or nil
-end
-
-local function read_chunks(connection)
-  local chunks = {}
-  repeat
-    local size = tonumber((connection:read("*l") or ""):match("^%x*"), 16)
-    local chunk = size and read_exactly(connection, size + 2)
-    if not chunk then
-      return nil
-    end
-    chunks[#chunks + 1] = chunk:sub(1, size)
-  until size == 0
-  return table.concat(chunks)
-end
-
-local function exchange(connection, request)
-  if not (connection:write(encode(request)) and connection:flush()) then
-    return nil
-  end
-  local status = (connection:read("*l") or ""):match("^HTTP/1%.1 (%d%d%d)")
-  if not status then
-    return nil
-  end
-  local headers = {}
-  for line in connection:lines("*l") do
-    local name, value = line:match("^([^:]+): *(.-)\r$")
-    if not name then
-      break
-    end
-    headers[name:lower()] = value
-  end
-  local body
-  if headers["transfer-encoding"] then
-    body = read_chunks(connection)
-  else
-    body = read_exactly(connection, tonumber(headers["content-length"]) or 0)
-  end
-  return body and { status = tonumber(status), headers = headers, body = body }
-end
-
----One request on a connection of its own. It yields inside a cqueues loop, and blocks elsewhere.
----@param port integer
----@param request load.Request
----@param timeout number?
----@return load.Response?
-function load.fetch(port, request, timeout)
-  local connection = connect(port)
-  connection:settimeout(timeout or 10)
-  local response = exchange(connection, request)
-  connection:close()
-  return response
-end
-
 local function new_tally()
   return { sent = 0, served = 0, failed = 0, statuses = {}, times = {} }
 end
 
-local function count(tally, status, latency)
-  local outcome = status ~= "lost" and status < 300 and "served" or "failed"
+local function count(tally, served, status, latency)
+  local outcome = served and "served" or "failed"
   tally.sent = tally.sent + 1
   tally[outcome] = tally[outcome] + 1
-  tally.times[#tally.times + 1] = outcome == "served" and latency or nil
+  tally.times[#tally.times + 1] = served and latency or nil
   tally.statuses[status] = (tally.statuses[status] or 0) + 1
 end
 
@@ -134,71 +61,100 @@ local function finish(tally)
   tally.times = nil
 end
 
+local function evaluate(value, ...)
+  return type(value) == "function" and value(...) or value
+end
+
+local function total_rate(streams, at)
+  local total = 0
+  for _, stream in ipairs(streams) do
+    total = total + evaluate(stream.rate, at)
+  end
+  return total
+end
+
 -- Yields the time of each arrival. A gap is one unit of rate × time, or a random amount with that mean.
-local function arrivals(options)
+local function arrivals(streams, options)
   local at = 0
   return function()
     local gap = options.even and 1 or -math.log(1 - math.random())
     while at < options.seconds do
-      local rate = type(options.rate) == "function" and options.rate(at) or options.rate
+      local read_at, rate = at, total_rate(streams, at)
       if gap < rate * STEP then
         at = at + gap / rate
-        return at < options.seconds and at or nil
+        return at < options.seconds and at or nil, read_at
       end
       gap, at = gap - rate * STEP, at + STEP
     end
   end
 end
 
+-- Each stream is as likely as its share of the rate.
+local function pick(streams, at)
+  if #streams == 1 then
+    return streams[1]
+  end
+  local left = math.random() * total_rate(streams, at)
+  for index = 1, #streams - 1 do
+    left = left - evaluate(streams[index].rate, at)
+    if left < 0 then
+      return streams[index]
+    end
+  end
+  return streams[#streams]
+end
+
 ---Sends the load, and returns once every request has been answered or has timed out.
 ---@param options load.Options
 ---@return load.Result
 function load.run(options)
-  local loop, idle, lags, groups = cqueues.new(), {}, {}, {}
+  local loop, lags, groups = cqueues.new(), {}, {}
+  local streams = options[1] and options or { options }
+  local client = options.port and http.client(options.port, options)
   local result = new_tally()
   math.randomseed(options.seed or 1)
   local started = cqueues.monotime()
 
-  local function send(request, due)
-    lags[#lags + 1] = cqueues.monotime() - due
-    local connection = table.remove(idle) or connect(options.port)
-    connection:settimeout(options.timeout or 10)
-    local response = exchange(connection, request)
-    local latency = cqueues.monotime() - due
-    if response and response.headers.connection ~= "close" then
-      idle[#idle + 1] = connection
-    else
-      connection:close()
+  local function perform(request)
+    if not client then
+      local served, reason = options.call(request)
+      return served, served and "served" or reason or "failed"
     end
-    local status = response and response.status or "lost"
-    count(result, status, latency)
+    local response = client:fetch(request)
+    return response and response.status < 300, response and response.status or "lost", response
+  end
+
+  local function send(request, due)
+    lags[#lags + 1] = cqueues.monotime() - started - due
+    local served, status, response = perform(request)
+    local latency = cqueues.monotime() - started - due
+    count(result, served, status, latency)
     if request.group then
       groups[request.group] = groups[request.group] or new_tally()
-      count(groups[request.group], status, latency)
+      count(groups[request.group], served, status, latency)
     end
     if options.on_response then
-      options.on_response(request, response, latency)
+      options.on_response(request, response, latency, due)
     end
   end
 
   loop:wrap(function()
     local index = 0
-    for at in arrivals(options) do
+    for at, rate_read_at in arrivals(streams, options) do
       local early = started + at - cqueues.monotime()
       if early > 0 then
         cqueues.sleep(early)
       end
       index = index + 1
-      local request = type(options.request) == "function" and options.request(index, at) or options.request
-      loop:wrap(send, request, started + at)
+      loop:wrap(send, evaluate(pick(streams, rate_read_at).request, index, at), at)
     end
   end)
   if options.beside then
     loop:wrap(options.beside, started)
   end
   local ok, problem = loop:loop()
-  for _, connection in ipairs(idle) do
-    connection:close()
+  if client then
+    client:close()
   end
   if not ok then
     error(problem, 0)

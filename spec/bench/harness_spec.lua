@@ -91,4 +91,19 @@ describe("the benchmark harness", function()
     )
     assert.equal("40\t30\t10\t30\ttrue\n", result.output)
   end)
+
+  it("mixes streams by their rates, and can call a function in place of a server", function()
+    local result = run [[
+      local result = require("bench.harness.load").run {
+        { rate = 30000, request = { group = "steady" } },
+        { rate = function(elapsed) return elapsed < 0.05 and 0 or 20000 end, request = { group = "late" } },
+        seconds = 0.1,
+        call = function(request) return request.group == "steady", "overloaded" end,
+        on_response = function(request, _, _, due) assert(request.group == "steady" or due >= 0.05) end,
+      }
+      local steady, late = result.groups.steady, result.groups.late
+      print(math.floor(steady.served / 1000 + 0.5), math.floor(late.statuses.overloaded / 1000 + 0.5), late.served)
+    ]]
+    assert.equal("3\t1\t0\n", result.output)
+  end)
 end)

@@ -3,6 +3,7 @@ local cjson = require "cjson"
 local cqueues = require "cqueues"
 local files = require "spec.support.files"
 local interrupt = require "examples.shop.demo.interrupt"
+local http = require "bench.harness.http"
 local load = require "bench.harness.load"
 local nginx = require "spec.support.nginx"
 local paths = require "spec.support.paths"
@@ -84,7 +85,7 @@ function Day:start_shop(store, options)
 end
 
 local function ask(server, path)
-  local response = load.fetch(server.port, { path = path }, 30)
+  local response = http.fetch(server.port, { path = path }, 30)
   if not response or response.status ~= 200 then
     error(("the shop did not answer: %s\n%s"):format(response and response.body, server:log()), 0)
   end
