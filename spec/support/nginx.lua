@@ -21,7 +21,7 @@ pid nginx.pid;
 error_log stderr notice;
 ${env}
 ${main}
-events { worker_connections 4096; }
+events { worker_connections ${connections}; }
 http {
   access_log off;
   client_body_temp_path temp;
@@ -80,6 +80,7 @@ local function write_config(self)
     -- As `nobody`, workers could not read a checkout in root's home.
     user = process.server_user and "user root;" or "",
     workers = options.workers or 1,
+    connections = options.connections or 4096,
     env = table.concat(env, "\n"),
     main = options.main or "",
     prefix = self.prefix,
@@ -97,6 +98,7 @@ end
 
 --- Starts nginx, or raises with its log. The server has the fields url, port and prefix. Options:
 ---   workers             1 by default
+---   connections         for each worker, to clients and to servers; 4096 by default
 ---   init, init_worker   Lua for those phases
 ---   locations           { ["/path"] = "Lua for the content phase" }
 ---   main, http, server  more directives for those blocks
