@@ -4,7 +4,9 @@
 
 void cs_caller_init(cs_caller *caller, const cistern_view *view, const char *client) {
     caller->deadline = view->deadline > 0 ? cs_from_seconds(view->deadline) : CS_NEVER;
-    caller->acquire_timeout = view->acquire_timeout > 0 ? cs_from_seconds(view->acquire_timeout) : -1;
+    /* The shortest wait must not round to 0, which is the pool's. */
+    caller->waiter.timeout =
+        view->acquire_timeout > 0 ? cs_after(1, cs_from_seconds(view->acquire_timeout)) : 0;
     caller->past_max = view->internal && view->past_max;
     caller->waiter.client = client;
     caller->waiter.internal = view->internal;

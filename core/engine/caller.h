@@ -16,7 +16,6 @@ typedef struct {
     cistern_call call;
     /* From its view. */
     cs_time deadline;
-    cs_time acquire_timeout; /* negative for the pool's */
     bool past_max;
 
     /* the pool's lock */

@@ -8,8 +8,7 @@
 
 static void ask_locked(cs_caller *caller, cs_time now) {
     cistern_pool *pool = caller->call.pool;
-    cs_time timeout = caller->acquire_timeout < 0 ? pool->settings->acquire_timeout : caller->acquire_timeout;
-    caller->waiter.deadline = cs_earlier(cs_after(now, timeout), caller->deadline);
+    caller->waiter.deadline = caller->deadline;
     caller->state = CS_CALLER_QUEUED;
     if (cs_pool_acquire(pool->logic, &caller->waiter, now))
         cs_take_answer_locked(caller);

@@ -27,6 +27,7 @@ static const cs_value_spec keys[CS_RULE_KEYS] = {
     {KEY(reserve), CS_VALUE_COUNT, 0, "0", 0, 1000000, NULL},
     {KEY(priority), CS_VALUE_COUNT, 0, "0", -1000000, 1000000, NULL},
     {KEY(shared), CS_VALUE_CHOICE, 0, NULL, 0, 0, booleans},
+    {KEY(acquire_timeout), CS_VALUE_DURATION, 0, NULL, 0, 0, NULL},
     {KEY(max_hold), CS_VALUE_DURATION, CS_MAY_BE_OFF, NULL, CS_MILLISECOND, 0, NULL},
     {KEY(on_violation), CS_VALUE_CHOICE, 0, "wait", 0, 0, actions},
     {KEY(log), CS_VALUE_CHOICE, 0, "true", 0, 0, levels},
@@ -53,8 +54,11 @@ static void widen(cs_range *range, int bits) {
         range->bytes[i] &= i == bits / 8 ? (uint8_t)(0xFF00 >> (bits % 8)) : 0;
 }
 
-/* A name such as "api/orders" is not a range. One that was plainly meant as a range must be a good one. */
+/* A name such as "api/orders", a place or a statement is not a range. One that was plainly meant as a range
+ * must be a good one. */
 static bool looks_like_address(const char *text, bool has_prefix) {
+    if (!text[strspn(text, ".")] || (strchr(text, ' ') && *text >= 'a' && *text <= 'z'))
+        return false;
     if (!text[strspn(text, "0123456789.*")] && strchr(text, '.'))
         return has_prefix || strchr(text, '.') != strrchr(text, '.');
     if (!text[strspn(text, "0123456789abcdefABCDEF.:")] && strchr(text, ':'))
@@ -178,7 +182,7 @@ static bool set_key(cs_rule *rule, const char *key, const char *value, cistern_e
 
 bool cs_rules_set(cs_rules *rules, const char *client, const char *key, const char *value,
                   cistern_error **error) {
-    cs_rule rule = {0};
+    cs_rule rule = {.acquire_timeout = -1};
     size_t at;
     if (!parse_name(&rule, client, error))
         return false;

@@ -6,7 +6,7 @@
 
 enum {
     CS_MOST_RULES = 4096,
-    CS_RULE_KEYS = 10
+    CS_RULE_KEYS = 11
 };
 
 typedef enum {
@@ -27,9 +27,10 @@ typedef struct {
     bool is_range;
     cs_range range;
     int64_t deny, max, max_waiting, reserve, priority, shared;
-    cs_time max_hold;     /* 0: the pool's */
-    int64_t on_violation; /* a cs_violation */
-    int64_t log;          /* 0: no events */
+    cs_time acquire_timeout; /* negative: the pool's */
+    cs_time max_hold;        /* 0: the pool's */
+    int64_t on_violation;    /* a cs_violation */
+    int64_t log;             /* 0: no events */
     cs_time log_interval;
     char text[CS_RULE_KEYS][CS_VALUE_SIZE]; /* empty for a key that was not given */
 } cs_rule;

@@ -14,7 +14,7 @@ typedef enum {
 /* A duration that is off is CS_NEVER, a count that is off is INT64_MAX, and unset text is NULL. */
 typedef struct cs_settings {
     const char *name, *url, *host, *port, *database, *user, *password, *init_sql;
-    int64_t min, max, limit, max_waiting, max_uses;
+    int64_t min, max, limit, max_waiting, max_per_key, max_uses;
     cs_time acquire_timeout, query_timeout, connect_timeout;
     cs_time idle_timeout, max_lifetime;
     cs_time check_after; /* a connection idle this long is pinged before it is lent: 5 s */

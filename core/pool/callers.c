@@ -117,6 +117,11 @@ bool cs_pool_acquire(cs_pool *pool, cs_waiter *waiter, cs_time now) {
         return true;
     }
 
+    cs_time timeout = waiter->timeout ? waiter->timeout : client->lane->rule->acquire_timeout;
+    if (timeout < 0 || (waiter->internal && !waiter->timeout))
+        timeout = pool->settings.acquire_timeout;
+    waiter->deadline = cs_earlier(waiter->deadline, cs_after(pool->now, timeout));
+
     bool unhindered = pool->queue.demand + pool->queue.internal_waiting == 0 && !pool->paused &&
                       !cs_lane_capped(client->lane) && !cs_lane_crowded(pool, client->lane);
     cs_slot *slot = unhindered ? cs_slots_lendable(pool) : NULL;

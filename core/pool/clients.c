@@ -18,7 +18,8 @@ enum {
 };
 
 static const char others_name[] = "(other)";
-static const cs_rule no_rule = {.max = INT64_MAX, .max_waiting = INT64_MAX, .shared = true};
+static const cs_rule no_rule = {
+    .max = INT64_MAX, .max_waiting = INT64_MAX, .acquire_timeout = -1, .shared = true};
 
 bool cs_rulebook_make(cs_rulebook *book, cs_rules *rules) {
     *book = (cs_rulebook){*rules, calloc(rules->count + 1, sizeof(cs_group))};

@@ -48,8 +48,14 @@ typedef struct cs_slot {
 /* A caller. The driver owns its memory, which must stay until it has an answer or is withdrawn. */
 typedef struct cs_waiter {
     /* Set by the driver. */
-    const char *client;    /* NULL if it has no name */
-    cs_time deadline;      /* for early refusal. The driver keeps the timer and calls cs_pool_withdraw */
+    const char *client; /* NULL if it has no name */
+    const char *work;   /* its statement without literals, or its place, within CISTERN_NAME_SIZE; or NULL */
+    const char *key;    /* what it contends for, or NULL */
+    size_t key_length;
+    cs_time timeout; /* how long it may wait; with 0, as its rule or the pool says */
+    /* When it must have ended. cs_pool_acquire brings that forward to the end of its wait, at which the
+     * driver calls cs_pool_withdraw. */
+    cs_time deadline;
     const void *share_key; /* not NULL if it may share a connection that was lent under the same key */
     bool internal;         /* see cistern_view */
     /* Set by the pool. */

@@ -121,7 +121,7 @@ static void arrive(csl_world *world) {
     }
     caller->work = world->traffic.work;
     caller->waiter.client = world->scenario->client;
-    caller->waiter.deadline = cs_after(world->now, process->settings->acquire_timeout);
+    caller->waiter.deadline = CS_NEVER;
     world->outcome->requests++;
     csl_traffic_advance(&world->traffic);
     if (cs_pool_acquire(process->pool, &caller->waiter, world->now))

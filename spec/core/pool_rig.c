@@ -372,7 +372,7 @@ rig_caller *rig_caller_new(const char *client, cs_time hold) {
     *caller = (rig_caller){.hold = hold, .kept = true};
     cs_text_copy(caller->client, sizeof caller->client, client);
     caller->waiter.client = client ? caller->client : NULL;
-    caller->waiter.deadline = rig.now + cs_pool_settings(rig.pool)->acquire_timeout;
+    caller->waiter.deadline = CS_NEVER;
     return caller;
 }
 
