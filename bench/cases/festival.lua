@@ -68,15 +68,12 @@ end
 
 -- nginx lets every caller through, so that all of them wait in PgBouncer's one queue.
 local function behind_pgbouncer(fleet)
-  local bouncer = pgbouncer.start(
-    database,
-    {
-      default_pool_size = fleet.connections,
-      query_wait_timeout = PATIENCE,
-      max_client_conn = 8192,
-      listen_backlog = 4096,
-    }
-  )
+  local bouncer = pgbouncer.start(database, {
+    default_pool_size = fleet.connections,
+    query_wait_timeout = PATIENCE,
+    max_client_conn = 8192,
+    listen_backlog = 4096,
+  })
   local choice = on_pgmoon(bouncer, 4096)
   choice.behind_pgbouncer = true
   return choice, bouncer
