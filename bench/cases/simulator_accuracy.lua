@@ -9,7 +9,7 @@ local nginx = require "spec.support.nginx"
 local process = require "spec.support.process"
 local trace = require "cistern.trace"
 
-local DAY = "examples/shop/demo/worldcup-1998-07-07.csv"
+local DAY = "examples/traces/worldcup-1998-07-07.csv"
 local SECONDS, ACQUIRE_TIMEOUT = 36, 0.5
 local SEEDS = 9
 local POLICY = 'return require("cistern.policy").adaptive { min = 2, max = 64 }'

@@ -94,7 +94,7 @@ local function check_books(pools)
 end
 
 local function main()
-  local trace = assert(traces.read(paths.root .. "/examples/shop/demo/worldcup-1998-07-07.csv"))
+  local trace = assert(traces.read(paths.root .. "/examples/traces/worldcup-1998-07-07.csv"))
   local day = Day.new(trace, SECONDS, SHARE)
   print(INTRODUCTION:format(SECONDS, report.number(trace.peak * SHARE)))
   open_store()
