@@ -210,10 +210,6 @@ local function sale(workload, fleet, side, offered)
   end)
 end
 
-local function percent(share)
-  return ("%.1f%%"):format(math.floor(1000 * share) / 10)
-end
-
 local function compare(workload, fleet, sides)
   local most, rows, lag = capacity(workload), {}, 0
   print(
@@ -234,11 +230,11 @@ local function compare(workload, fleet, sides)
       lag = math.max(lag, result.lag)
       rows[#rows + 1] = {
         side.name,
-        percent(browsing.served / browsing.sent),
+        bench.percent(browsing.served, browsing.sent),
         bench.time(browsing.p99),
-        percent(ordinary.served / ordinary.sent),
+        bench.percent(ordinary.served, ordinary.sent),
         bench.time(ordinary.p99),
-        ("%.0f%%"):format(100 * result.hot_rate / most),
+        bench.percent(result.hot_rate, most),
       }
     end
   end

@@ -14,6 +14,7 @@ local bench = {
   figure = report.figure,
   table = report.table,
   number = report.number,
+  percent = report.percent,
   time = report.time,
   megabytes = report.megabytes,
   median = stats.median,

@@ -32,6 +32,14 @@ function report.time(seconds)
   return report.number(seconds * 1e9) .. " ns"
 end
 
+---A share as a percentage. It is rounded down, so that 100% means all.
+---@param part number
+---@param whole number
+---@return string
+function report.percent(part, whole)
+  return ("%g%%"):format(math.floor(1000 * part / whole) / 10)
+end
+
 ---Prints rows under a header. The first column is aligned left, and the others right.
 ---@param header string[]
 ---@param rows string[][]

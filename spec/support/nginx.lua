@@ -97,6 +97,7 @@ local function write_config(self)
 end
 
 --- Starts nginx, or raises with its log. The server has the fields url, port and prefix. Options:
+---   port                a free one by default
 ---   workers             1 by default
 ---   connections         for each worker, to clients and to servers; 4096 by default
 ---   init, init_worker   Lua for those phases
@@ -108,7 +109,7 @@ end
 ---   lua_path            more places for `require`
 ---   config              a whole template in place of CONFIG
 function nginx.start(options)
-  local self = setmetatable({ options = options, port = process.free_port() }, Server)
+  local self = setmetatable({ options = options, port = options.port or process.free_port() }, Server)
   self.prefix, self.url = process.directory "nginx", "http://127.0.0.1:" .. self.port
   write_config(self)
   local env = { PATH = SEARCH_PATH, NGINX = false, LUA_PATH = false, LUA_CPATH = false }

@@ -10,7 +10,7 @@ local proxy = {}
 local Proxy = {}
 Proxy.__index = Proxy
 
-local DELAYS = { round_trip = true, connect_delay = true, cancel_delay = true }
+local DELAYS = { round_trip = true, connect_delay = true, connect_jitter = true, cancel_delay = true }
 
 local function send(self, command, value)
   assert(self.control:send(("%s %.17g"):format(command, value or 0)))
@@ -39,7 +39,7 @@ function proxy.start(database, delays)
 end
 
 --- Sets delays in seconds: round_trip (half each way), connect_delay (before a new session reaches the
---- server) and cancel_delay (the same, for cancel requests alone).
+--- server), connect_jitter (up to this much more, at random) and cancel_delay (for cancel requests alone).
 function Proxy:set(delays)
   for name, seconds in pairs(delays) do
     send(self, DELAYS[name] and name or error("no such delay: " .. name, 2), seconds)

@@ -54,7 +54,7 @@ typedef struct route {
 static struct {
     int epoll, server_port;
     route *routes;
-    double one_way, connect_delay, cancel_delay, silent_connects;
+    double one_way, connect_delay, connect_jitter, cancel_delay, silent_connects;
     bool freeze_new, muted;
     long accepted, cancels, open, peak, bytes_to_server, bytes_to_client;
     double wake_at;
@@ -186,7 +186,8 @@ static void connect_when_due(route *link) {
     if (link->connect_at == 0) {
         bool cancel = is_cancel_request(link->client.first);
         proxy.cancels += cancel;
-        link->connect_at = now() + (cancel ? proxy.cancel_delay : proxy.connect_delay);
+        double delay = cancel ? proxy.cancel_delay : proxy.connect_delay + proxy.connect_jitter * drand48();
+        link->connect_at = now() + delay;
     }
     if (!is_due(link->connect_at))
         return;
@@ -261,6 +262,8 @@ static void obey(const char *command, double value) {
         proxy.one_way = value / 2;
     else if (strcmp(command, "connect_delay") == 0)
         proxy.connect_delay = value;
+    else if (strcmp(command, "connect_jitter") == 0)
+        proxy.connect_jitter = value;
     else if (strcmp(command, "cancel_delay") == 0)
         proxy.cancel_delay = value;
     else if (strcmp(command, "silent") == 0)
