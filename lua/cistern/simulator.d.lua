@@ -4,6 +4,52 @@
 
 local simulator = {}
 
+---One kind of modelled work. The pool tells its own kinds by `client` and `work`, so two of these can be one to it,
+---as orders for a sale's item and for any other are. Times are seconds.
+---@class cistern.simulator.Work
+---@field name string under which the outcome has it
+---@field client? string
+---@field numbers_clients? boolean each caller has a name of its own: `client`, a space and a number
+---@field work? string its statement without literals, or its place
+---@field acquire_timeout? number as a view's
+---@field query_timeout? number as a view's, for the whole of a request's hold; `math.huge` for none
+---@field hold? number a mean request's, alone on the database; by default `holds[1]`
+---@field variation? number of the hold: standard deviation over mean
+---@field network? number the part of `hold` that takes none of the server's capacity
+---@field locked_network? number the part of `network` for which its row stays locked
+---@field keys? integer each request is for one of the first so many rows of `table`, at random
+---@field table? string by default its `name`. Kinds with one table share its rows
+---@field passes_key? boolean the pool is given the key: `table`, a space and the row's number
+---@field locks_row? boolean requests for one row take turns, and hold their connections meanwhile
+---@field contention? number each waiter for a row makes its holder slower by this share
+
+---@class cistern.simulator.Kind: cistern.simulator.Work
+---@field ends number[] of the spans of its traffic, in seconds into the trace
+---@field counts integer[] the requests in each span
+
+---A table lock. Requests of its kinds that reach the server meanwhile wait for its end, with their connections.
+---@class cistern.simulator.Lock
+---@field at number seconds into the trace
+---@field duration number
+---@field kinds string[] by name
+
+---@class cistern.simulator.Scenario
+---@field kinds cistern.simulator.Kind[] at most 256
+---@field locks? cistern.simulator.Lock[]
+---@field start number the Unix time at which the trace starts
+---@field seed integer
+---@field holds number[] the time of a request while n run, for each n up to the sum of the pools' limits. Every kind slows in that proportion
+---@field connect_time number also that of a cancel
+---@field max_connections? integer the server's room
+---@field processes integer
+---@field options table<string, string> each pool's
+---@field clients? table<string, table<string, string>> and its rules
+---@field policy? string a path
+---@field params? string a table constructor
+---@field policy_interval? number
+---@field workers? integer the `max` of an idle worker pool for the script to see
+---@field periods integer how many the outcome has
+
 ---Sizes are means over the period, and add up all the processes.
 ---@class cistern.simulate.Period
 ---@field arrivals number
@@ -21,21 +67,34 @@ local simulator = {}
 ---@field max integer
 ---@field text string
 
----@class cistern.simulate.Outcome
+---Each request is served, is refused or passes its query_timeout.
+---@class cistern.simulate.Tally
 ---@field requests integer
 ---@field served integer
+---@field refused integer `timeouts` and `rejected` together
 ---@field timeouts integer
 ---@field rejected integer
+---@field query_timeouts integer
+---@field wait_mean number for a connection, of the requests that got one
+---@field wait_p50 number
+---@field wait_p99 number
+---@field wait_max number
+
+---@class cistern.simulate.KindOutcome: cistern.simulate.Tally
+---@field latency_p50 number wait and hold together, of the requests that were served
+---@field latency_p99 number
+---@field failure_p50 number how long the others took to fail
+---@field failure_p99 number
+---@field lock_seconds number connection-seconds spent waiting for locks
+
+---@class cistern.simulate.Outcome: cistern.simulate.Tally
+---@field kinds table<string, cistern.simulate.KindOutcome>
 ---@field opened integer
 ---@field connect_errors integer
 ---@field resizes integer
 ---@field policy_errors integer
 ---@field peak_connections integer
 ---@field connection_seconds number
----@field wait_mean number
----@field wait_p50 number
----@field wait_p99 number
----@field wait_max number
 ---@field periods cistern.simulate.Period[]
 ---@field notes cistern.simulate.Note[]
 
@@ -54,8 +113,8 @@ function Simulation:reached() end
 ---Stops the run, without waiting for it.
 function Simulation:close() end
 
----Starts a run on a thread of its own.
----@param scenario table as cistern.simulate.runs builds it
+---Starts a run on a thread of its own. It raises for a malformed scenario, and fails for a bad option or policy.
+---@param scenario cistern.simulator.Scenario
 ---@return cistern.simulator.Simulation? simulation
 ---@return string? message
 function simulator.simulate(scenario) end

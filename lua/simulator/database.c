@@ -2,51 +2,135 @@
 
 #include <stdlib.h>
 
-#include "base/list.h"
-
-static csl_running *request_of(const cs_heap_node *node) {
-    return CS_CONTAINER(node, csl_running, node);
+static csl_transaction *timer_owner(const cs_heap_node *node) {
+    return CS_CONTAINER(node, csl_transaction, timer);
 }
 
-static bool ends_before(const cs_heap_node *a, const cs_heap_node *b) {
-    return request_of(a)->ends_at < request_of(b)->ends_at;
+static bool is_due_before(const cs_heap_node *a, const cs_heap_node *b) {
+    return timer_owner(a)->due < timer_owner(b)->due;
 }
 
-bool csl_database_init(csl_database *database, const csl_scenario *scenario) {
-    *database = (csl_database){.next_end = CS_NEVER, .running.before = ends_before};
-    database->speeds = calloc(scenario->hold_count + 1, sizeof(csl_speed));
-    for (size_t n = 1; database->speeds && n <= scenario->hold_count; n++) {
-        double nanoseconds = scenario->holds[n - 1] * 1e9;
-        database->speeds[n] = (csl_speed){nanoseconds, 1 / nanoseconds};
+bool csl_database_init(csl_database *database, const csl_scenario *scenario, cs_time origin) {
+    *database = (csl_database){.timers.before = is_due_before, .next_timer = CS_NEVER, .origin = origin};
+    return csl_capacity_init(&database->capacity, scenario) &&
+           csl_rows_init(&database->rows, scenario->hold_count);
+}
+
+void csl_database_free(csl_database *database) {
+    free(database->capacity.speeds);
+    csl_rows_free(&database->rows);
+}
+
+static void move_timer(csl_database *database, csl_transaction *transaction, cs_time due) {
+    cs_heap_remove(&database->timers, &transaction->timer);
+    transaction->due = due;
+    if (due < CS_NEVER)
+        cs_heap_insert(&database->timers, &transaction->timer);
+    database->next_timer = database->timers.root ? timer_owner(database->timers.root)->due : CS_NEVER;
+}
+
+static inline void set_timer(csl_database *database, csl_transaction *transaction, cs_time due) {
+    if (due != transaction->due)
+        move_timer(database, transaction, due);
+}
+
+/* `until` is CS_NEVER for a step that something other than the clock ends. */
+static inline void enter(csl_database *database, csl_transaction *transaction, csl_step step, cs_time now,
+                         cs_time until) {
+    transaction->step = step;
+    transaction->step_start = now;
+    set_timer(database, transaction, cs_earlier(until, transaction->deadline));
+}
+
+static void enter_network(csl_database *database, csl_transaction *transaction, csl_step step, cs_time mean,
+                          cs_time now) {
+    enter(database, transaction, step, now,
+          cs_after(now, cs_from_seconds(cs_to_seconds(mean) * transaction->size)));
+}
+
+static inline void run(csl_database *database, csl_transaction *transaction, cs_time now) {
+    if (transaction->row)
+        transaction->size *= 1 + transaction->kind->contention * (double)transaction->row->waiting;
+    enter(database, transaction, CSL_STEP_RUNNING, now, CS_NEVER);
+    csl_capacity_start(&database->capacity, &transaction->running,
+                       transaction->kind->cost * transaction->size, now);
+}
+
+static inline void take_locks(csl_database *database, csl_transaction *transaction, cs_time now) {
+    const csl_kind *kind = transaction->kind;
+    for (size_t i = 0; i < kind->stall_count; i++) {
+        cs_time from = database->origin + kind->stalls[i].from, to = database->origin + kind->stalls[i].to;
+        if (from <= now && now < to) {
+            enter(database, transaction, CSL_STEP_TABLE_LOCK, now, to);
+            return;
+        }
     }
-    return database->speeds != NULL;
+    if (!kind->locks_row ||
+        csl_rows_lock(&database->rows, (uint64_t)kind->table_number << 32 | transaction->key,
+                      &transaction->row_link, &transaction->row))
+        run(database, transaction, now);
+    else
+        enter(database, transaction, CSL_STEP_ROW_LOCK, now, CS_NEVER);
 }
 
-static void plan_next_end(csl_database *database) {
-    database->next_end = CS_NEVER;
-    if (database->count == 0)
-        return;
-    double left = request_of(database->running.root)->ends_at - database->work;
-    double wait = left * database->speeds[database->count].nanoseconds_per_work;
-    if (wait < (double)CS_NEVER)
-        database->next_end = database->updated + (wait > 0 ? (cs_time)wait : 0);
+void csl_database_begin(csl_database *database, csl_transaction *transaction, cs_time now) {
+    transaction->cancelled = false;
+    transaction->lock_wait = 0;
+    transaction->row = NULL;
+    transaction->due = CS_NEVER;
+    if (transaction->kind->network > 0)
+        enter_network(database, transaction, CSL_STEP_NETWORK, transaction->kind->network, now);
+    else
+        take_locks(database, transaction, now);
 }
 
-void csl_database_start(csl_database *database, csl_running *request, double work, cs_time now) {
-    database->work +=
-        (double)(now - database->updated) * database->speeds[database->count++].work_per_nanosecond;
-    database->updated = now;
-    *request = (csl_running){.ends_at = database->work + work};
-    cs_heap_insert(&database->running, &request->node);
-    plan_next_end(database);
+static void end_lock_wait(csl_transaction *transaction, cs_time now) {
+    transaction->lock_wait += now - transaction->step_start;
 }
 
-csl_running *csl_database_finish(csl_database *database) {
-    csl_running *request = request_of(database->running.root);
-    cs_heap_remove(&database->running, &request->node);
-    database->count--;
-    database->work = request->ends_at;
-    database->updated = database->next_end;
-    plan_next_end(database);
-    return request;
+static inline csl_transaction *end(csl_database *database, csl_transaction *transaction, cs_time now) {
+    set_timer(database, transaction, CS_NEVER);
+    cs_link *link = transaction->row ? csl_rows_unlock(&database->rows, transaction->row) : NULL;
+    if (link) {
+        csl_transaction *successor = CS_CONTAINER(link, csl_transaction, row_link);
+        end_lock_wait(successor, now);
+        run(database, successor, now);
+    }
+    return transaction;
+}
+
+static csl_transaction *cancel(csl_database *database, csl_transaction *transaction, cs_time now) {
+    transaction->cancelled = true;
+    if (transaction->step == CSL_STEP_RUNNING) {
+        csl_capacity_cancel(&database->capacity, &transaction->running, now);
+    } else if (transaction->step == CSL_STEP_TABLE_LOCK) {
+        end_lock_wait(transaction, now);
+    } else if (transaction->step == CSL_STEP_ROW_LOCK) {
+        end_lock_wait(transaction, now);
+        csl_rows_withdraw(transaction->row, &transaction->row_link);
+        transaction->row = NULL;
+    }
+    return end(database, transaction, now);
+}
+
+static csl_transaction *on_timer(csl_database *database, csl_transaction *transaction, cs_time now) {
+    if (transaction->due == transaction->deadline)
+        return cancel(database, transaction, now);
+    if (transaction->step == CSL_STEP_LOCKED_NETWORK)
+        return end(database, transaction, now);
+    if (transaction->step == CSL_STEP_TABLE_LOCK)
+        end_lock_wait(transaction, now);
+    take_locks(database, transaction, now);
+    return NULL;
+}
+
+csl_transaction *csl_database_step(csl_database *database, cs_time now) {
+    if (database->next_timer < database->capacity.next_end)
+        return on_timer(database, timer_owner(database->timers.root), now);
+    csl_transaction *transaction =
+        CS_CONTAINER(csl_capacity_finish(&database->capacity), csl_transaction, running);
+    if (transaction->kind->locked_network == 0)
+        return end(database, transaction, now);
+    enter_network(database, transaction, CSL_STEP_LOCKED_NETWORK, transaction->kind->locked_network, now);
+    return NULL;
 }

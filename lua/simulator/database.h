@@ -1,33 +1,56 @@
-/* The modelled database. Running requests share it equally: while n run, each does one unit of work in
- * holds[n - 1] seconds. So one counter of work done serves them all, and a heap orders their ends. */
+/* The modelled database: what a request goes through while it holds a connection. */
 #ifndef CSL_SIMULATOR_DATABASE_H
 #define CSL_SIMULATOR_DATABASE_H
 
-#include "base/heap.h"
-#include "simulator/simulate.h"
+#include "simulator/capacity.h"
+#include "simulator/rows.h"
+
+/* In this order. Only a running transaction takes any of the server's capacity. */
+typedef enum {
+    CSL_STEP_NETWORK,
+    CSL_STEP_TABLE_LOCK,
+    CSL_STEP_ROW_LOCK,
+    CSL_STEP_RUNNING,
+    CSL_STEP_LOCKED_NETWORK
+} csl_step;
 
 typedef struct {
-    cs_heap_node node;
-    double ends_at; /* on the `work` counter */
-} csl_running;
+    /* Set by the caller. */
+    const csl_kind *kind;
+    double size; /* as a multiple of the kind's mean */
+    uint32_t key;
+    cs_time deadline; /* when it is cancelled, or CS_NEVER */
+    /* Set by the database. */
+    bool cancelled;
+    cs_time lock_wait;
+    /* The rest is the database's own. */
+    csl_step step;
+    cs_time step_start;
+    csl_running running;
+    csl_row *row; /* that it has locked or waits for, or NULL */
+    cs_link row_link;
+    cs_heap_node timer;
+    cs_time due; /* the end of its step or its deadline; CS_NEVER unless it is among the timers */
+} csl_transaction;
 
 typedef struct {
-    double nanoseconds_per_work, work_per_nanosecond;
-} csl_speed;
-
-typedef struct {
-    cs_time next_end; /* CS_NEVER while nothing runs */
-    size_t count;
-    double work;
-    cs_time updated;
-    cs_heap running;
-    csl_speed *speeds; /* by `count` */
+    csl_capacity capacity;
+    csl_rows rows;
+    cs_heap timers;
+    cs_time next_timer; /* CS_NEVER if there is none */
+    cs_time origin;     /* of the trace */
 } csl_database;
 
-/* It has room for `hold_count` running requests. The caller frees `speeds`. */
-bool csl_database_init(csl_database *database, const csl_scenario *scenario);
-void csl_database_start(csl_database *database, csl_running *request, double work, cs_time now);
-/* Ends the request that is due at `next_end`, and returns it. */
-csl_running *csl_database_finish(csl_database *database);
+/* It has room for `hold_count` transactions. Call csl_database_free after a failure too. */
+bool csl_database_init(csl_database *database, const csl_scenario *scenario, cs_time origin);
+void csl_database_free(csl_database *database);
+void csl_database_begin(csl_database *database, csl_transaction *transaction, cs_time now);
+
+static inline cs_time csl_database_next_event(const csl_database *database) {
+    return cs_earlier(database->capacity.next_end, database->next_timer);
+}
+
+/* Call it at the next event. It returns the transaction that has thereby ended, or NULL. */
+csl_transaction *csl_database_step(csl_database *database, cs_time now);
 
 #endif

@@ -2,7 +2,7 @@
 #include "simulator/world.h"
 
 #include <math.h>
-#include <string.h>
+#include <stdlib.h>
 
 static double unix_time(const csl_world *world) {
     return world->scenario->start + cs_to_seconds(world->now - world->origin);
@@ -31,11 +31,29 @@ bool csl_process_load_policy(csl_process *process, cistern_error **error) {
     process->policy = csl_policy_load(scenario->script, setup, error);
     if (!process->policy)
         return false;
-    process->at_last_run.clients = process->clients;
     cs_pool_stats(process->pool, &process->at_last_run.pool, world->now);
     process->schedule.fixed = scenario->policy_interval;
     csl_schedule_restart(&process->schedule);
     plan_run(process);
+    return true;
+}
+
+static void free_lists(csl_reading *reading) {
+    free(reading->clients);
+}
+
+void csl_process_free_policy(csl_process *process) {
+    csl_policy_free(process->policy);
+    free_lists(&process->at_last_run);
+}
+
+static bool read_lists(const csl_process *process, csl_reading *into) {
+    size_t count = cs_pool_clients(process->pool, &(cistern_client_info){.size = sizeof *into->clients}, 1);
+    into->clients = malloc((count + 1) * sizeof *into->clients);
+    if (!into->clients)
+        return false;
+    into->clients->size = sizeof *into->clients;
+    into->client_count = cs_pool_clients(process->pool, into->clients, count);
     return true;
 }
 
@@ -88,16 +106,13 @@ static bool run_script(csl_process *process, const csl_reading *now, cistern_err
 void csl_process_poll(csl_process *process) {
     csl_world *world = process->world;
     csl_reading *then = &process->at_last_run;
-    cistern_client_info clients[CSL_CLIENTS] = {{.size = sizeof *clients}};
-    csl_reading now = {.workers = {.max = world->scenario->workers, .limit = world->scenario->workers},
-                       .clients = clients};
+    csl_reading now = {.workers = {.max = world->scenario->workers, .limit = world->scenario->workers}};
     cs_pool_stats(process->pool, &now.pool, world->now);
     if (world->now < process->next_run && !csl_schedule_is_urgent(&then->pool, &now.pool)) {
         plan_poll(process);
         return;
     }
-    size_t count = cs_pool_clients(process->pool, clients, CSL_CLIENTS);
-    now.client_count = count < CSL_CLIENTS ? count : CSL_CLIENTS;
+    world->out_of_memory |= !read_lists(process, &now);
     cistern_error *error = NULL;
     if (!run_script(process, &now, &error)) {
         world->outcome->policy_errors++;
@@ -107,7 +122,7 @@ void csl_process_poll(csl_process *process) {
     }
     if (now.pool.at > then->pool.at)
         process->was_busy = (now.pool.busy_seconds - then->pool.busy_seconds) / (now.pool.at - then->pool.at);
+    free_lists(then);
     *then = now;
-    then->clients = memcpy(process->clients, clients, sizeof clients);
     plan_run(process);
 }

@@ -7,6 +7,7 @@
 #include "sandbox/policy.h"
 
 #define CSL_MAX_POLICY_ERRORS 100 /* then the script is left out, as each failure can take a whole budget */
+#define CSL_LONGEST_NAME 63       /* of a kind, its work and its table, and of a numbered client */
 
 /* A stretch of the trace. It starts where the one before it ends. */
 typedef struct {
@@ -14,21 +15,56 @@ typedef struct {
     uint64_t requests;
 } csl_span;
 
+/* A time, from the start of the trace, for which a table lock keeps a kind's requests from starting. */
 typedef struct {
+    cs_time from, to;
+} csl_stall;
+
+/* One kind of modelled work. The pool tells its own kinds by `client` and `work`, so two of these can be one
+ * to it, as orders for a sale's item and for any other are. */
+typedef struct {
+    char *name;
     csl_span *spans;
     size_t span_count;
-    double start; /* Unix time */
+
+    /* What the pool is told. */
+    char *client;            /* may be NULL */
+    bool numbers_clients;    /* each caller's name is `client` and a number of its own */
+    char *work;              /* may be NULL */
+    cs_time acquire_timeout; /* 0: as its rule or the pool says */
+    cs_time query_timeout;   /* 0: the pool's */
+
+    /* A mean request. */
+    double cost;            /* units of the server's work */
+    cs_time network;        /* before it takes a lock */
+    cs_time locked_network; /* after its work, with its row still locked */
+    double variation;       /* of all three together: standard deviation over mean */
+
+    /* Each request is for one of the first `keys` rows of `table`, at random. */
+    uint32_t keys;
+    char *table;
+    uint32_t table_number; /* the same for all kinds with that table */
+    bool passes_key, locks_row;
+    double contention; /* each waiter for a row makes its holder this much slower */
+
+    csl_stall *stalls;
+    size_t stall_count;
+} csl_kind;
+
+typedef struct {
+    csl_kind *kinds;
+    size_t kind_count;
+    cs_time duration; /* of the longest kind's spans */
+    double start;     /* Unix time */
     uint64_t seed;
 
-    double *holds; /* [n - 1]: the mean seconds that a request takes while n are running */
+    double *holds; /* [n - 1]: the seconds that a unit of work takes while n requests are running */
     size_t hold_count;
-    double variation; /* of the work in a request: standard deviation over mean */
     cs_time connect_time;
     int64_t max_connections; /* 0: no bound */
 
     size_t processes;
     cistern_options *options;
-    char *client;           /* may be NULL */
     csl_script *script;     /* NULL for no policy */
     char *params;           /* may be NULL */
     double policy_interval; /* 0: automatic */
@@ -57,10 +93,24 @@ typedef struct {
 } csl_note;
 
 typedef struct {
-    uint64_t requests, served, timeouts, rejected, policy_errors;
+    cistern_histogram histogram;
+    cs_time longest;
+} csl_durations;
+
+/* The requests that none of the next three counts were served. */
+typedef struct {
+    uint64_t requests, timeouts, rejected, query_timeouts;
+    csl_durations wait;    /* for a connection, of those that got one */
+    csl_durations latency; /* from arrival to the end, of those that were served */
+    csl_durations failure; /* the same, of all the others */
+    double lock_seconds;   /* that its requests held connections while they waited for locks */
+} csl_kind_outcome;
+
+typedef struct {
+    csl_kind_outcome *kinds; /* in the scenario's order */
+    uint64_t policy_errors;
     int64_t peak_open;
     double connection_seconds;
-    cs_time longest_wait;
     cistern_stats totals; /* the counters that record.c adds up over the processes */
     csl_period *periods;
     csl_note *notes; /* the first few of each period */
@@ -73,7 +123,7 @@ typedef struct {
     atomic_bool stop;
 } csl_progress;
 
-/* `outcome` starts zeroed. The caller frees its arrays, after a failure too. */
+/* `outcome` starts zeroed. The caller frees its three arrays, after a failure too. */
 bool csl_simulate(const csl_scenario *scenario, csl_outcome *outcome, csl_progress *progress,
                   cistern_error **error);
 

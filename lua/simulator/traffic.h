@@ -1,5 +1,6 @@
 /* Turns a trace's counts into single requests. Each span gets exactly its count, at uniformly random times.
- * The sequence depends on the seed alone, so every pool in a comparison meets the same requests. */
+ * A kind's sequence depends only on the seed and its place in the list, so every pool in a comparison meets
+ * the same requests. */
 #ifndef CSL_SIMULATOR_TRAFFIC_H
 #define CSL_SIMULATOR_TRAFFIC_H
 
@@ -8,22 +9,35 @@
 #define CSL_QUANTILE_BITS 12
 #define CSL_QUANTILES (1 << CSL_QUANTILE_BITS)
 
+/* The requests of one kind. */
 typedef struct {
-    /* The coming request. */
+    /* The coming one. */
     cs_time at;  /* CS_NEVER after the last */
-    double work; /* 1 on average */
+    double size; /* 1 on average */
     size_t process;
+    uint32_t key; /* from 0 */
 
-    const csl_scenario *scenario;
+    const csl_kind *kind;
+    size_t index; /* of the kind */
     size_t next_span;
     uint64_t left; /* in this span */
-    cs_time origin, span_end;
+    cs_time span_end;
     uint64_t random;
-    /* Drawing from tables saves a logarithm and an exponential for each request. */
-    float gaps[CSL_QUANTILES], works[CSL_QUANTILES];
+    float sizes[CSL_QUANTILES];
+} csl_stream;
+
+typedef struct {
+    csl_stream *next; /* that of the earliest request */
+    csl_stream *streams;
+    const csl_scenario *scenario;
+    cs_time origin;
+    /* Drawing from this and `sizes` saves a logarithm and an exponential for each request. */
+    float gaps[CSL_QUANTILES];
 } csl_traffic;
 
-void csl_traffic_start(csl_traffic *traffic, const csl_scenario *scenario, cs_time origin);
+/* The caller frees `streams`. */
+bool csl_traffic_start(csl_traffic *traffic, const csl_scenario *scenario, cs_time origin);
+/* Moves past the request at `next`. */
 void csl_traffic_advance(csl_traffic *traffic);
 
 #endif

@@ -8,23 +8,20 @@
 #include "simulator/database.h"
 #include "simulator/traffic.h"
 
-#define CSL_CLIENTS 8 /* that a policy is shown; only one makes requests */
-
 typedef struct csl_world csl_world;
 
 typedef struct {
     csl_world *world;
     cs_pool *pool;
     const cs_settings *settings;
-    cs_link waiting;    /* requests, by deadline */
+    cs_link *waiting;   /* requests: a list for each kind, by deadline */
     cs_link connecting; /* connections, by the time that they will be ready */
     cs_time due;        /* no later than the first of its timers */
 
     csl_policy *policy;
     csl_schedule schedule;
     csl_reading at_last_run;
-    cistern_client_info clients[CSL_CLIENTS]; /* those of that reading */
-    double was_busy;                          /* connections, on average, in the interval that ended then */
+    double was_busy; /* connections, on average, in the interval that ended then */
     cs_time next_run, next_poll;
 
     cs_fleet fleet;
@@ -45,7 +42,11 @@ struct csl_world {
     csl_process *processes;
     cistern_options *configured;
     int64_t sessions; /* open on the server */
-    cs_link spare;    /* requests to use again */
+
+    cs_link *queues; /* every process's `waiting` */
+    size_t waiting;  /* requests in all of those */
+    cs_link spare;   /* requests to use again */
+    struct csl_request *last_made;
 
     cs_budget_member *members;
     cs_time next_renewal; /* CS_NEVER without a budget */
@@ -58,12 +59,26 @@ struct csl_world {
 
 /* run.c: carries out the effects of a call that changed the process's pool. */
 void csl_process_run_effects(csl_process *process);
+void csl_process_wake_by(csl_process *process, cs_time time);
+void csl_process_release(csl_process *process, cs_slot *slot, bool cancelled);
+
+/* requests.c: call these two at the traffic's next request, and at the database's next event. */
+void csl_requests_arrive(csl_world *world);
+void csl_requests_proceed(csl_world *world);
+/* The waiter has left its pool's queue. */
+void csl_requests_answer(csl_world *world, cs_waiter *waiter);
+cs_time csl_requests_next_timeout(const csl_process *process);
+void csl_requests_time_out(csl_process *process);
+/* Lets those that still hold connections end, without the pools. */
+void csl_requests_drain(csl_world *world);
+void csl_requests_free(csl_world *world);
 
 /* budget.c: call it at `next_renewal`, which it moves on. */
 void csl_budget_renew(csl_world *world);
 
 /* policies.c: runs a process's policy as the live runner does. */
 bool csl_process_load_policy(csl_process *process, cistern_error **error);
+void csl_process_free_policy(csl_process *process);
 /* Call it at `next_poll`, which it moves on. */
 void csl_process_poll(csl_process *process);
 

@@ -18,7 +18,6 @@ local simulate = {}
 ---@field objectives table<string, number> the most that is allowed, by the name of a run's figure
 
 ---@class cistern.simulate.Run: cistern.simulate.Outcome, cistern.simulate.Pool
----@field refused integer
 ---@field refused_share number
 ---@field connection_hours number
 ---@field carries_peak? boolean set on the fixed size that was chosen for the peak
@@ -99,7 +98,6 @@ function simulate.rehearse(plan)
   local list = try(runs.all(plan, pools)) --[[@as cistern.simulate.Run[] ]]
   for i, outcome in ipairs(list) do
     local run = tables.merge(outcome, pools[i])
-    run.refused = run.timeouts + run.rejected
     run.refused_share = run.refused / math.max(run.requests, 1)
     run.connection_hours = run.connection_seconds / 3600
     list[i] = run

@@ -7,11 +7,17 @@ local tables = require "cistern.base.tables"
 
 local runs = { STUCK_AFTER = 10 }
 
+---@class cistern.simulate.Kind: cistern.simulator.Work
+---@field spans? cistern.TraceSpan[] its traffic; by default the trace's
+
 ---What every pool in a comparison meets.
 ---@class cistern.simulate.Setting
 ---@field trace cistern.Trace
 ---@field model cistern.Model
+---@field kinds? cistern.simulate.Kind[] by default one, as the model and `client` describe it
+---@field locks? cistern.simulator.Lock[]
 ---@field options table<string, string> the pool's options, as text
+---@field clients? table<string, table<string, string>> and its rules
 ---@field processes integer
 ---@field seed integer
 ---@field budget? integer
@@ -51,32 +57,44 @@ local function options_of(setting, pool)
   return options
 end
 
+local function kind_with_traffic(kind, spans)
+  local ends, counts = {}, {}
+  local exact, given, time = 0, 0, 0
+  for i, span in ipairs(kind.spans or spans) do
+    -- Fractions of a request carry over, so a thin or scaled trace keeps its total.
+    exact, time = exact + span.rate * span.duration, time + span.duration
+    ends[i], counts[i] = time, math.floor(exact + 0.5) - given
+    given = given + counts[i]
+  end
+  return tables.merge(kind, { ends = ends, counts = counts }), time
+end
+
 local function start(setting, pool, spans)
   local scenario = {
     start = setting.trace.start,
     seed = setting.seed,
     processes = setting.processes,
-    client = setting.client,
     workers = setting.workers,
     options = options_of(setting, pool),
+    clients = setting.clients,
     policy = pool.policy,
     params = setting.params and literal(setting.params),
-    policy_interval = setting.policy_interval or 0,
-    variation = setting.model.variation,
+    policy_interval = setting.policy_interval,
     connect_time = setting.model.connect_time,
-    max_connections = setting.model.max_connections or 0,
-    ends = {},
-    counts = {},
+    max_connections = setting.model.max_connections,
+    locks = setting.locks,
+    kinds = {},
     holds = {},
+    periods = 1,
   }
-  local exact, given, time = 0, 0, 0
-  for i, span in ipairs(spans) do
-    -- Fractions of a request carry over, so a thin or scaled trace keeps its total.
-    exact, time = exact + span.rate * span.duration, time + span.duration
-    scenario.ends[i], scenario.counts[i] = time, math.floor(exact + 0.5) - given
-    given = given + scenario.counts[i]
+  -- A trace does not say how many statements a request has, so no query_timeout can be applied to it.
+  local only = { name = "all", client = setting.client, query_timeout = math.huge }
+  for i, kind in ipairs(setting.kinds or { only }) do
+    local duration
+    scenario.kinds[i], duration = kind_with_traffic(kind, spans)
+    scenario.kinds[i].variation = kind.variation or setting.model.variation
+    scenario.periods = math.max(math.min(PERIODS, math.floor(duration)), scenario.periods)
   end
-  scenario.periods = math.max(math.min(PERIODS, math.floor(time)), 1)
   for n = 1, runs.limit(scenario.options) * setting.processes do
     scenario.holds[n] = model.hold(setting.model, n)
   end

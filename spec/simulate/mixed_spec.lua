@@ -1,0 +1,201 @@
+-- The simulator's model of mixed work, against figures that can be worked out by hand.
+local night = require "spec.support.night"
+local process = require "spec.support.process"
+local tables = require "cistern.base.tables"
+
+local ROOMY = { min = 32, max = 32 }
+-- Keeps the database's figures apart from the queue's: everyone is served or refused at once.
+local NO_QUEUE = { min = 8, max = 8, max_waiting = 0 }
+
+local function near(expected, actual, share)
+  assert.near(expected, actual, expected * (share or 0.03))
+end
+
+local function policy_of(body)
+  return process.file("policy.lua", "return function(s)\n" .. body .. "\nend")
+end
+
+local function logs(outcome)
+  local lines = {}
+  for _, note in ipairs(outcome.notes) do
+    lines[#lines + 1] = note.kind == "log" and note.text or nil
+  end
+  return lines
+end
+
+describe("simulated kinds", function()
+  local BROWSE = { name = "browse", rate = { [0] = 10, [20] = 100, [40] = 0 }, hold = 0.004, variation = 0 }
+  local REPORT = { name = "report", rate = { [30] = 1 }, hold = 2, variation = 0 }
+
+  it("each have their own traffic and hold time", function()
+    local outcome = night.run { pool = ROOMY, kinds = { BROWSE, REPORT } }
+    local browse, report = outcome.kinds.browse, outcome.kinds.report
+    assert.same({ 2200, 2200, 30, 30 }, { browse.requests, browse.served, report.requests, report.served })
+    assert.same({ 2230, 2230, 0 }, { outcome.requests, outcome.served, outcome.refused })
+    near(0.004, browse.latency_p99)
+    near(2, report.latency_p99)
+    near(10, outcome.periods[10].arrivals, 0.9)
+    near(100, outcome.periods[30].arrivals, 0.3)
+  end)
+
+  it("give the same outcome for the same seed", function()
+    local busy = {
+      pool = { max = 8, query_timeout = 1 },
+      processes = 3,
+      kinds = {
+        { name = "browse", rate = 100, hold = 0.01, network = 0.002 },
+        { name = "order", rate = 60, hold = 0.05, keys = 2, locks_row = true, contention = 0.02 },
+      },
+      locks = { { at = 10, duration = 3, kinds = { "browse" } } },
+    }
+    assert.same(night.run(busy), night.run(busy))
+    assert.not_same(night.run(busy), night.run(busy, { seed = 2 }))
+  end)
+
+  it("share the server's capacity, of which the network takes none", function()
+    local function served(network)
+      local kind = { name = "read", rate = 2000, hold = 0.01, network = network, variation = 0 }
+      local database = { capacity = 1, contention = 0 }
+      return night.run({ duration = 10, pool = NO_QUEUE, database = database, kinds = { kind } }).served
+    end
+    near(1000, served(0))
+    near(2000, served(0.005))
+    near(8000 * 0.92, served(0.01), 0.05) -- Erlang's loss formula: 8 connections, offered 20, carry 7.4
+  end)
+
+  it("are held to the pool's rules, by name, and to their own acquire_timeout", function()
+    local kinds = {
+      { name = "report", client = "reports", rate = 5, hold = 1, variation = 0, acquire_timeout = 0.2 },
+      { name = "browse", rate = 50, hold = 0.01 },
+    }
+    local outcome = night.run { pool = { max = 8, clients = { reports = { max = 1 } } }, kinds = kinds }
+    assert.is_true(outcome.kinds.report.served <= 60)
+    near(0.2, outcome.kinds.report.failure_p99)
+    assert.equal(0, outcome.kinds.browse.refused)
+  end)
+
+  it("show a policy every client, and can give each caller a name", function()
+    local outcome = night.run {
+      duration = 4,
+      kinds = { { name = "browse", client = "user", numbers_clients = true, rate = { [0] = 100, [1] = 0 } } },
+      policy_interval = 2,
+      policy = policy_of [[
+        local count = 0
+        for _ in pairs(s.clients) do count = count + 1 end
+        print(count, s.clients["user 100"] ~= nil)]],
+    }
+    assert.matches("^100%s+true$", logs(outcome)[1])
+  end)
+
+  it("are refused with the field that is wrong", function()
+    local function refuses(message, kind, more)
+      assert.error_matches(function()
+        night.run({ kinds = { tables.merge({ name = "order", rate = 1, hold = 0.01 }, kind) } }, more or {})
+      end, message)
+    end
+    refuses("order: network must be a number from 0.* to 0.01", { network = 0.02 })
+    refuses("order: locked_network must be", { locked_network = 0.001 })
+    refuses("order: hold must be a number", { hold = "10ms" })
+    refuses("order: keys must be at least 1", { locks_row = true })
+    refuses("order: client must be a name", { numbers_clients = true })
+    refuses("kind 1: name must be a name of 1 to 63 bytes", { name = ("x"):rep(64) })
+    refuses("kind 2: name must be its own", {}, { kinds = { BROWSE, BROWSE } })
+    refuses(
+      "lock 1: each of kinds must be a kind's name",
+      {},
+      { locks = { { duration = 1, kinds = { "x" } } } }
+    )
+    refuses("lock 1: duration must be", {}, { locks = { { kinds = { "order" } } } })
+    refuses("maximum", {}, { pool = { clients = { order = { maximum = 1 } } } })
+  end)
+end)
+
+describe("simulated rows", function()
+  local ORDER = { name = "order", rate = 2000, hold = 0.02, variation = 0, keys = 1, locks_row = true }
+
+  local function orders(...)
+    local kinds = tables.map({ ... }, function(changes)
+      return tables.merge(ORDER, changes)
+    end)
+    return night.run { duration = 10, pool = NO_QUEUE, kinds = kinds }
+  end
+
+  it("serve one writer at a time, while the others hold their connections", function()
+    local outcome = orders {}
+    near(500, outcome.served)
+    near(8 * 0.02, outcome.kinds.order.latency_p99)
+    near(7 * 10, outcome.kinds.order.lock_seconds)
+    assert.equal(0, orders({ keys = 1e9 }).kinds.order.lock_seconds)
+  end)
+
+  it("are shared by the kinds of one table", function()
+    near(500, orders({ table = "stock" }, { name = "refund", table = "stock" }).served)
+    near(950, orders({}, { name = "refund" }).served, 0.06)
+  end)
+
+  it("stay locked across only the part of the network that is said to", function()
+    near(2000, orders({ network = 0.015 }).served)
+    near(1000, orders({ network = 0.015, locked_network = 0.005 }).served)
+  end)
+
+  it("lose throughput to their waiters", function()
+    near(500 / 1.6, orders({ contention = 0.1 }).served) -- six wait as each takes the lock
+  end)
+end)
+
+describe("a simulated table lock", function()
+  local LOCKED = {
+    duration = 20,
+    pool = { min = 64, max = 64 },
+    kinds = { { name = "order", rate = 5, hold = 0.01 }, { name = "browse", rate = 5, hold = 0.01 } },
+    locks = { { at = 5, duration = 4, kinds = { "order" } }, { at = 8, duration = 3, kinds = { "order" } } },
+  }
+
+  it("stalls its kinds until it ends, and no others", function()
+    local outcome = night.run(LOCKED)
+    assert.equal(200, outcome.served)
+    near(6, outcome.kinds.order.latency_p99, 0.1)
+    assert.is_true(outcome.periods[11].busy > 15 and outcome.periods[13].busy < 1)
+    assert.is_true(outcome.kinds.browse.latency_p99 < 0.05)
+  end)
+
+  it("is cut short by the query_timeout of the pool, a policy or the kind", function()
+    local own = tables.merge(LOCKED.kinds[1], { query_timeout = 0.5 })
+    for _, change in ipairs {
+      { pool = { min = 64, max = 64, query_timeout = 0.5 } },
+      { policy = policy_of "return { query_timeout = 0.5 }" },
+      { kinds = { own } },
+    } do
+      local outcome = night.run(LOCKED, change)
+      local order = outcome.kinds.order
+      near(5.5 * 5, order.query_timeouts, 0.4)
+      assert.equal(100, order.served + order.query_timeouts)
+      near(0.5, order.failure_p99)
+      assert.equal(64, outcome.opened)
+    end
+  end)
+end)
+
+describe("a simulated query_timeout", function()
+  it("frees the server of a running request", function()
+    local outcome = night.run {
+      pool = { max = 8, query_timeout = 0.1 },
+      database = { capacity = 1, contention = 0 },
+      kinds = { { name = "scan", rate = 1, hold = 1000 }, { name = "read", rate = 10, hold = 0.001 } },
+    }
+    assert.same({ 60, 600 }, { outcome.kinds.scan.query_timeouts, outcome.kinds.read.served })
+  end)
+
+  it("passes a row on, whether it ends the holder or a waiter", function()
+    local row = { table = "stock", keys = 1, locks_row = true, variation = 0 }
+    local outcome = night.run {
+      pool = ROOMY,
+      kinds = {
+        tables.merge(row, { name = "stuck", rate = { [0] = 1, [1] = 0 }, hold = 1000, query_timeout = 10 }),
+        tables.merge(row, { name = "hasty", rate = { [2] = 5, [8] = 0 }, hold = 0.001, query_timeout = 1 }),
+        tables.merge(row, { name = "patient", rate = 1, hold = 0.001 }),
+      },
+    }
+    assert.same({ 31, 60 }, { outcome.query_timeouts, outcome.kinds.patient.served })
+  end)
+end)
