@@ -163,6 +163,14 @@ static int policy_windows(lua_State *L) {
     return 2;
 }
 
+static int server_locks(lua_State *L) {
+    csl_locks locks;
+    if (!csl_runner_locks(csl_check_pool(L, 1), lua_toboolean(L, 2), &locks))
+        return 0;
+    csl_push_locks(L, &locks);
+    return 1;
+}
+
 void csl_open_policy(lua_State *L) {
     static const luaL_Reg methods[] = {
         {"hash", script_hash}, {"try", script_try}, {"windows", script_windows}, {NULL, NULL}};
@@ -173,6 +181,7 @@ void csl_open_policy(lua_State *L) {
         {"policy_status", policy_status},
         {"policy_decisions", policy_decisions},
         {"policy_windows", policy_windows},
+        {"server_locks", server_locks},
         {"is_workers", is_workers},
         {NULL, NULL},
     };

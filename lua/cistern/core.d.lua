@@ -147,6 +147,7 @@
 ---@field policy_status fun(handle: userdata): table?
 ---@field policy_decisions fun(handle: userdata): table[]
 ---@field policy_windows fun(handle: userdata): table[], number
+---@field server_locks fun(handle: userdata, starts: boolean): cistern.Locks?
 ---@field pool_options fun(): table<string, cistern.core.Option>
 ---@field read_zone fun(name: string): string? the TZif file of an IANA name
 ---@field check_decision fun(decision: any): string?

@@ -175,6 +175,10 @@ void csl_push_sample(lua_State *L, const csl_observation *seen) {
         csl_set_integer(L, "server", seen->room);
     if (seen->peers != CSL_UNKNOWN)
         csl_set_integer(L, "peers", seen->peers);
+    if (seen->locks) {
+        csl_push_locks(L, seen->locks);
+        lua_setfield(L, -2, "locks");
+    }
     if (after->pool.fleet_total > 0) {
         csl_enter(L, "fleet");
         csl_set_integer(L, "members", after->pool.fleet_members);

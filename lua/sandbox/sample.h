@@ -4,6 +4,7 @@
 
 #include "cistern.h"
 #include "common/compat.h"
+#include "sandbox/locks.h"
 
 #define CSL_UNKNOWN (-1)
 
@@ -21,9 +22,10 @@ typedef struct {
     const csl_reading *before, *after; /* at the previous run (or the start), and now */
     const cistern_options *configured;
     const cistern_workers_settings *workers; /* as configured; NULL if the pool has none */
-    const char *params; /* a Lua table constructor, as cistern.policy.literal writes one, or NULL */
-    int64_t room;       /* how many more connections the server would accept, or CSL_UNKNOWN */
-    int64_t peers;      /* the busy connections of the other processes, or CSL_UNKNOWN */
+    const char *params;     /* a Lua table constructor, as cistern.policy.literal writes one, or NULL */
+    int64_t room;           /* how many more connections the server would accept, or CSL_UNKNOWN */
+    int64_t peers;          /* the busy connections of the other processes, or CSL_UNKNOWN */
+    const csl_locks *locks; /* NULL if they are unknown */
 } csl_observation;
 
 /* Pushes the sample, without its `params`. */

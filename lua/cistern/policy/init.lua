@@ -3,6 +3,45 @@ local combine = require "cistern.policy.combine"
 local demand = require "cistern.policy.demand"
 local host = require "cistern.policy.host"
 
+---@class cistern.KindSample
+---@field arrival_rate number
+---@field throughput number
+---@field concurrency number
+---@field busy integer
+---@field waiting integer
+---@field hold_mean number
+---@field wait_p99 number
+---@field timeouts integer
+---@field rejected integer
+
+---@class cistern.KeySample
+---@field key string
+---@field busy integer
+---@field waiting integer
+---@field throughput number
+---@field hold_mean number
+---@field refused integer
+
+---@class cistern.Blocker a session that others wait for, and that waits for no lock itself
+---@field pid? integer none for a prepared transaction
+---@field blocked integer the sessions behind it, at any distance
+---@field ours boolean it has this pool's application_name and role
+---@field lock string as pg_locks has it: "relation" for a table, "transactionid" or "tuple" for a row
+---@field mode string
+---@field relation? string
+---@field application? string
+---@field user? string
+---@field state? string
+---@field age? number of its transaction
+---@field idle_for? number
+---@field statement? string without its literals
+
+---@class cistern.Locks
+---@field time number when the server was asked
+---@field waiting integer the sessions that wait for a lock
+---@field longest number
+---@field blockers cistern.Blocker[] the one that blocks most comes first
+
 ---@class cistern.Sample
 ---@field time number Unix time
 ---@field interval number seconds since the previous run
@@ -35,6 +74,9 @@ local host = require "cistern.policy.host"
 ---@field params table
 ---@field configured table the settings without a policy
 ---@field clients table<string, table>
+---@field kinds table<string, cistern.KindSample>
+---@field keys cistern.KeySample[] the hottest first
+---@field locks? cistern.Locks the server's lock waits, if they are known
 ---@field workers? table
 ---@field server? integer how many more connections the server has room for
 ---@field peers? integer the busy connections of other processes' pools of this name, if just counted
@@ -45,6 +87,9 @@ local host = require "cistern.policy.host"
 ---@field max? number
 ---@field max_waiting? integer
 ---@field acquire_timeout? number|string
+---@field query_timeout? number|string|false
+---@field idle_timeout? number|string|false
+---@field max_per_key? integer|false
 ---@field pipeline? integer
 ---@field clients? table<string, table>
 ---@field budget? integer|{ total: integer }

@@ -14,6 +14,7 @@
 #define KIND "policy"
 #define SHORTEST_INTERVAL 0.001
 #define LONGEST_INTERVAL 86400.0
+#define LOCKS_WANTED_FOR 20.0
 
 static void wake_locked(csl_runner *runner) {
     runner->version++;
@@ -29,6 +30,7 @@ static bool start(void *context, cistern_pool *pool, cistern_error **error) {
     cs_cond_init(&runner->changed);
     runner->started_in = getpid();
     runner->decisions = runner->status.runs = 0;
+    runner->lock_watch = (csl_lock_watch){0};
     /* One that was loaded before a fork would have the same random numbers in every child. */
     csl_policy *inherited = runner->incoming;
     runner->incoming = NULL;
@@ -209,6 +211,20 @@ size_t cistern_pool_decisions(cistern_pool *pool, cistern_policy_decision *out, 
     pthread_mutex_unlock(&csl_runners_lock);
     csl_runner_unref(runner);
     return count;
+}
+
+bool csl_runner_locks(cistern_pool *pool, bool starts, csl_locks *locks) {
+    csl_runner *runner = find(pool);
+    if (!runner && starts)
+        runner = attach(pool, NULL);
+    if (!runner)
+        return false;
+    pthread_mutex_lock(&csl_runners_lock);
+    runner->lock_watch.wanted_until = cistern_now() + LOCKS_WANTED_FOR;
+    pthread_mutex_unlock(&csl_runners_lock);
+    bool is_known = csl_lock_watch_read(runner, locks);
+    csl_runner_unref(runner);
+    return is_known;
 }
 
 void csl_runner_windows(cistern_pool *pool, csl_windows *windows) {

@@ -19,6 +19,9 @@ enum {
  * present one afresh. The runner may take it: the caller frees whatever is there afterwards. */
 bool csl_runner_change(cistern_pool *pool, const cistern_policy_settings *settings, unsigned named,
                        csl_policy **policy, const char *problem, cistern_error **error);
+/* False if they are unknown. Asking has them watched for a while, even with no script. Unless `starts`, that
+ * is only for a pool that already has a runner. */
+bool csl_runner_locks(cistern_pool *pool, bool starts, csl_locks *locks);
 /* As of a little while ago, so some may have ended. */
 void csl_runner_windows(cistern_pool *pool, csl_windows *windows);
 

@@ -2,14 +2,14 @@
  * processes are using. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "sandbox/runner/blockers.h"
 #include "sandbox/runner/state.h"
 
 #define EVERY 5.0
-#define AFTER_REFUSAL 300.0 /* the server does not have what the statement reads, or forbids it */
-#define ALONE_FOR 2.0       /* how long a count of no peers is trusted */
+#define ALONE_FOR 2.0 /* how long a count of no peers is trusted */
 #define ACQUIRE_TIMEOUT 0.1
-#define QUERY_TIMEOUT 1.0
 
 static const char ROOM[] =
     "select least("
@@ -17,10 +17,11 @@ static const char ROOM[] =
     "  - pg_catalog.current_setting('superuser_reserved_connections')::int"
     "  - coalesce(pg_catalog.current_setting('reserved_connections', true)::int, 0) - a.everyone,"
     " case when not r.rolsuper then nullif(d.datconnlimit, -1) - a.in_database end,"
-    " case when not r.rolsuper then nullif(r.rolconnlimit, -1) - a.of_role end) "
+    " case when not r.rolsuper then nullif(r.rolconnlimit, -1) - a.of_role end), a.may_wait "
     "from pg_catalog.pg_database d, pg_catalog.pg_roles r, lateral ("
     " select count(*) everyone, count(*) filter (where datid = d.oid) in_database,"
-    "  count(*) filter (where usesysid = r.oid) of_role"
+    "  count(*) filter (where usesysid = r.oid) of_role,"
+    "  count(*) filter (where datid = d.oid and " CSL_MAY_WAIT_FOR_LOCK ") may_wait"
     " from pg_catalog.pg_stat_get_activity(null) where datid is not null and usesysid is not null) a "
     "where d.datname = pg_catalog.current_database() and r.rolname = session_user";
 
@@ -36,18 +37,27 @@ static bool can_ask(const csl_thread *thread, const cistern_stats *stats) {
     return stats->at >= thread->server.refused_until && !would_open && !stats->down && !stats->paused;
 }
 
-static bool ask(csl_thread *thread, const char *sql, const cistern_param *param, int64_t *answer) {
+bool csl_server_refuses(const cistern_error *error) {
+    const char *sqlstate = cistern_error_code(error) == CISTERN_SERVER ? cistern_error_name(error) : "";
+    return strncmp(sqlstate, "42", 2) == 0 || strncmp(sqlstate, "0A", 2) == 0;
+}
+
+/* Fills in a number for each column. */
+static bool ask(csl_thread *thread, const char *sql, const cistern_param *param, int64_t *answers,
+                int count) {
     cistern_view view = CISTERN_INIT(cistern_view, .internal = true, .acquire_timeout = ACQUIRE_TIMEOUT,
-                                     .query_timeout = QUERY_TIMEOUT);
+                                     .query_timeout = CSL_SERVER_TIMEOUT);
     cistern_error *error = NULL;
     cistern_result *result = cistern_query(thread->pool, &view, sql, param, param ? 1 : 0, &error);
-    const char *text =
-        result && cistern_result_rows(result) ? cistern_result_value(result, 0, 0, NULL) : NULL;
-    bool answered = text != NULL;
-    if (answered)
-        *answer = strtol(text, NULL, 10);
-    if (cistern_error_code(error) == CISTERN_SERVER)
-        thread->server.refused_until = cistern_now() + AFTER_REFUSAL;
+    bool answered = result && cistern_result_rows(result) > 0;
+    for (int column = 0; answered && column < count; column++) {
+        const char *text = cistern_result_value(result, 0, column, NULL);
+        answered = text != NULL;
+        if (answered)
+            answers[column] = strtol(text, NULL, 10);
+    }
+    if (csl_server_refuses(error))
+        thread->server.refused_until = cistern_now() + CSL_AFTER_REFUSAL;
     cistern_result_free(result);
     cistern_error_free(error);
     return answered;
@@ -59,24 +69,36 @@ void csl_server_measure_room(csl_thread *thread) {
     if (stats->at < thread->server.next || unused || !can_ask(thread, stats))
         return;
     thread->server.next = stats->at + EVERY;
-    int64_t room;
-    if (!ask(thread, ROOM, NULL, &room))
+    int64_t answers[2];
+    if (!ask(thread, ROOM, NULL, answers, 2))
         return;
     thread->server.acquired = stats->acquired;
     thread->server.is_measured = true;
-    thread->server.capacity = room + stats->idle + stats->busy;
+    thread->server.capacity = answers[0] + stats->idle + stats->busy;
+    csl_lock_watch_note(thread, stats, answers[1] > 0);
+}
+
+cistern_connection_info *csl_server_list_connections(cistern_pool *pool, const cistern_stats *stats,
+                                                     size_t *count) {
+    size_t capacity = (size_t)(stats->limit + stats->total);
+    cistern_connection_info *connections = malloc(capacity * sizeof *connections);
+    if (connections) {
+        connections->size = sizeof *connections;
+        size_t found = cistern_pool_connections(pool, connections, capacity);
+        *count = found < capacity ? found : capacity;
+    }
+    return connections;
 }
 
 /* An array of the pool's own backends, as text. */
-static char *list_backends(cistern_pool *pool, size_t capacity, size_t *length) {
-    cistern_connection_info *connections = malloc(capacity * sizeof *connections);
+static char *list_backends(cistern_pool *pool, const cistern_stats *stats, size_t *length) {
+    size_t count = 0;
+    cistern_connection_info *connections = csl_server_list_connections(pool, stats, &count);
     char *text = NULL;
     FILE *out = connections ? open_memstream(&text, length) : NULL;
     if (out) {
-        connections->size = sizeof *connections;
-        size_t count = cistern_pool_connections(pool, connections, capacity);
         (void)fputs("{0", out);
-        for (size_t i = 0; i < count && i < capacity; i++)
+        for (size_t i = 0; i < count; i++)
             (void)fprintf(out, ",%d", connections[i].backend_pid);
         (void)fputs("}", out);
         (void)fclose(out);
@@ -93,8 +115,8 @@ void csl_server_count_peers(csl_thread *thread) {
     if (*peers == 0 || !can_ask(thread, &stats))
         return;
     size_t length = 0;
-    char *own = list_backends(thread->pool, (size_t)(stats.limit + stats.total), &length);
-    if (own && ask(thread, PEERS, &(cistern_param){.data = own, .length = length}, peers) && *peers == 0)
+    char *own = list_backends(thread->pool, &stats, &length);
+    if (own && ask(thread, PEERS, &(cistern_param){.data = own, .length = length}, peers, 1) && *peers == 0)
         thread->server.alone_until = stats.at + ALONE_FOR;
     free(own);
 }

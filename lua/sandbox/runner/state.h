@@ -8,8 +8,22 @@
 
 #include "sandbox/schedule.h"
 
+#define CSL_SERVER_TIMEOUT 1.0 /* for each question to the server */
+#define CSL_AFTER_REFUSAL 300.0
+
+/* Times are on the cistern_now clock. */
 typedef struct {
-    atomic_int references; /* the attachment, the thread, and callers */
+    csl_locks found;
+    double known_until;
+    bool has_news; /* for the thread: waits have begun or ended */
+    bool is_looking;
+    double began, pause; /* the latest look, and the time from that to the next */
+    double refused_until;
+    double wanted_until; /* by a caller, whether or not there is a script */
+} csl_lock_watch;
+
+typedef struct {
+    atomic_int references; /* the attachment, the threads, and callers */
 
     /* Under the lock. */
     pid_t started_in;
@@ -25,6 +39,7 @@ typedef struct {
     csl_windows windows;
     cistern_policy_decision history[CISTERN_POLICY_DECISIONS];
     uint64_t decisions;
+    csl_lock_watch lock_watch;
 
     /* The thread's. Like the pool's own settings, they last over a fork. */
     bool has_decided;
@@ -64,6 +79,8 @@ typedef struct {
         uint64_t acquired; /* the pool's count of leases when that was measured */
         int64_t peers;     /* counted since the latest run, or CSL_UNKNOWN */
         double next, refused_until, alone_until;
+        uint64_t failures;   /* the pool's refusals and timeouts, when lock waits were last considered */
+        double recovered_at; /* when it will count as over its symptoms of them, or INFINITY */
     } server;
 } csl_thread;
 
@@ -92,5 +109,17 @@ void csl_server_measure_room(csl_thread *thread);
 void csl_server_count_peers(csl_thread *thread);
 /* The last room, corrected for what the pool has opened or closed since. A count of peers is given once. */
 void csl_server_fill_in(csl_thread *thread, csl_observation *seen);
+/* Whether the server does not have what a question reads, or forbids it. */
+bool csl_server_refuses(const cistern_error *error);
+/* The caller frees the list. */
+cistern_connection_info *csl_server_list_connections(cistern_pool *pool, const cistern_stats *stats,
+                                                     size_t *count);
+
+/* lock_watch.c */
+void csl_lock_watch_poll(csl_thread *thread, const cistern_stats *stats);
+/* Takes what the server said beside its room. */
+void csl_lock_watch_note(csl_thread *thread, const cistern_stats *stats, bool may_have_waits);
+/* False if they are unknown. For any thread. */
+bool csl_lock_watch_read(csl_runner *runner, csl_locks *locks);
 
 #endif

@@ -66,6 +66,8 @@ static void run_script(csl_thread *thread, double time) {
         .params = thread->params,
     };
     csl_server_fill_in(thread, &seen);
+    csl_locks locks;
+    seen.locks = csl_lock_watch_read(thread->runner, &locks) ? &locks : NULL;
 
     csl_decision decision;
     csl_output output;
@@ -125,6 +127,7 @@ static void run(csl_thread *thread) {
     }
     if (thread->policy)
         csl_server_measure_room(thread);
+    csl_lock_watch_poll(thread, &thread->before.pool);
 }
 
 static void poll_file_and_pool(csl_thread *thread, double now) {
@@ -133,12 +136,12 @@ static void poll_file_and_pool(csl_thread *thread, double now) {
     if (edited) {
         replace_policy(thread, edited);
         run_soon(thread);
-    } else if (thread->schedule.polls) {
-        cistern_stats stats = {.size = sizeof stats};
-        cistern_pool_stats(thread->pool, &stats);
-        if (csl_schedule_is_urgent(&thread->before.pool, &stats))
-            run_soon(thread);
     }
+    cistern_stats stats = {.size = sizeof stats};
+    cistern_pool_stats(thread->pool, &stats);
+    if (thread->schedule.polls && csl_schedule_is_urgent(&thread->before.pool, &stats))
+        run_soon(thread);
+    csl_lock_watch_poll(thread, &stats);
 }
 
 /* ---- Settings ---- */
@@ -214,9 +217,13 @@ static void *serve(void *argument) {
     for (;;) {
         double due = fmin(fmin(thread->next_run, thread->next_poll), thread->next_count);
         pthread_mutex_lock(&csl_runners_lock);
-        while (thread->version == runner->version && !runner->stopping && cistern_now() < due)
+        bool *has_news = &runner->lock_watch.has_news;
+        while (thread->version == runner->version && !runner->stopping && !*has_news && cistern_now() < due)
             cs_cond_wait_until(&runner->changed, &csl_runners_lock, cs_from_seconds(due));
         bool stopping = runner->stopping, changed = thread->version != runner->version;
+        if (*has_news && thread->policy && thread->schedule.fixed == 0)
+            run_soon(thread);
+        *has_news = false;
         pthread_mutex_unlock(&csl_runners_lock);
         if (stopping)
             break;
@@ -246,7 +253,8 @@ bool csl_thread_start(csl_runner *runner, cistern_pool *pool, cistern_error **er
     csl_thread *thread = malloc(sizeof *thread);
     if (!thread)
         return cs_fail_memory(error);
-    *thread = (csl_thread){runner, pool, .next_count = INFINITY, .server.peers = CSL_UNKNOWN};
+    *thread = (csl_thread){runner, pool, .next_count = INFINITY,
+                           .server = {.peers = CSL_UNKNOWN, .recovered_at = INFINITY}};
     atomic_fetch_add(&runner->references, 1);
     cistern_pool_pin(pool);
     if (cs_thread_start("cistern-policy", serve, thread, error))

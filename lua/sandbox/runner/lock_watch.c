@@ -1,0 +1,204 @@
+/* Keeps the server's lock waits fresh while the pool may be suffering from them.
+ *
+ * A look can take seconds to get a connection just when the script is most needed, so each has a thread of
+ * its own. A healthy pool makes none: it learns that nobody waits when it asks for the server's room.
+ */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/thread.h"
+#include "sandbox/runner/blockers.h"
+#include "sandbox/runner/state.h"
+
+#define SLOW_STATEMENT 0.25
+#define SLOW_WAIT 0.05
+
+#define SHORTEST_PAUSE 1.0
+#define QUIET_PAUSE 2.0 /* after a look that found no waits */
+#define LONGEST_PAUSE 8.0
+#define EARLY 0.1 /* polls may come a second apart, and one that is just too soon must not count for none */
+#define LIFE 15.0 /* of what a look found */
+/* The looks of all processes together may take this much of one of the server's cores. */
+#define SERVER_SHARE 0.2
+#define CONNECT_COST 0.005
+
+#define RELEASE_PATIENCE 0.1
+/* Under half a second, after which a budget's member would pass its share for housekeeping that waits. So a
+ * look only follows a renewal onto the connection that was opened for that. */
+#define ACQUIRE_STEP 0.4
+enum {
+    ACQUIRE_STEPS = 5
+};
+
+typedef struct {
+    csl_runner *runner;
+    cistern_pool *pool;
+    double began;
+    bool may_open; /* one connection past `max` */
+} look;
+
+/* ---- A look's thread ---- */
+
+static cistern_conn *acquire(const look *self, bool *was_stuck) {
+    cistern_conn *conn = NULL;
+    bool timed_out = true;
+    for (int step = 0; step <= ACQUIRE_STEPS && timed_out; step++) {
+        cistern_view view =
+            CISTERN_INIT(cistern_view, .internal = true, .past_max = self->may_open && step == 1,
+                         .acquire_timeout = step == 0 ? RELEASE_PATIENCE : ACQUIRE_STEP);
+        cistern_error *error = NULL;
+        conn = cistern_acquire(self->pool, &view, &error);
+        timed_out = cistern_error_code(error) == CISTERN_TIMEOUT;
+        cistern_error_free(error);
+        *was_stuck = step > 0;
+    }
+    return conn;
+}
+
+static double pause_for_cost(cistern_pool *pool, csl_lock_reading_cost cost, bool was_stuck) {
+    cistern_stats stats = {.size = sizeof stats};
+    cistern_pool_stats(pool, &stats);
+    double processes =
+        fmax((double)cost.sessions / fmax((double)stats.total, 1), (double)stats.fleet_members);
+    return (cost.seconds + (was_stuck ? CONNECT_COST : 0)) * processes / SERVER_SHARE;
+}
+
+/* NULL if they are no longer known. */
+static void publish_locked(csl_runner *runner, const csl_locks *found) {
+    csl_lock_watch *watch = &runner->lock_watch;
+    bool had_waits = watch->known_until > 0 && watch->found.waiting > 0;
+    watch->known_until = found ? cistern_now() + LIFE : 0;
+    if (!found)
+        return;
+    watch->found = *found;
+    if (had_waits != (found->waiting > 0)) {
+        watch->has_news = true;
+        pthread_cond_signal(&runner->changed);
+    }
+}
+
+static void *run_look(void *argument) {
+    look *self = argument;
+    cistern_view view =
+        CISTERN_INIT(cistern_view, .internal = true, .no_cache = true, .query_timeout = CSL_SERVER_TIMEOUT);
+    csl_locks found;
+    csl_lock_reading_cost cost = {0};
+    cistern_error *error = NULL;
+    bool was_stuck = false;
+    cistern_conn *conn = acquire(self, &was_stuck);
+    bool ok = conn && csl_read_locks(conn, &view, &found, &cost, &error);
+    if (conn)
+        cistern_release(conn);
+    double pause = pause_for_cost(self->pool, cost, was_stuck);
+
+    csl_lock_watch *watch = &self->runner->lock_watch;
+    pthread_mutex_lock(&csl_runners_lock);
+    if (ok && found.waiting > 0)
+        pause = fmax(pause, SHORTEST_PAUSE);
+    else /* and ever longer if that cost a connect, or the server did not answer */
+        pause = fmax(fmax(pause, QUIET_PAUSE), was_stuck || !ok ? 2 * watch->pause : 0);
+    watch->pause = fmin(pause, LONGEST_PAUSE);
+    watch->began = self->began;
+    watch->refused_until = csl_server_refuses(error) ? cistern_now() + CSL_AFTER_REFUSAL : 0;
+    watch->is_looking = false;
+    publish_locked(self->runner, ok ? &found : NULL);
+    pthread_mutex_unlock(&csl_runners_lock);
+
+    cistern_error_free(error);
+    csl_runner_unref(self->runner);
+    cistern_pool_unpin(self->pool);
+    free(self);
+    return NULL;
+}
+
+/* ---- The runner's thread ---- */
+
+static bool is_due_locked(const csl_lock_watch *watch, double now) {
+    return !watch->is_looking && now >= watch->refused_until && now >= watch->began + watch->pause - EARLY;
+}
+
+static void look_if_due(csl_thread *thread, const cistern_stats *stats, bool may_open) {
+    csl_runner *runner = thread->runner;
+    pthread_mutex_lock(&csl_runners_lock);
+    bool is_due = is_due_locked(&runner->lock_watch, stats->at);
+    look *self = is_due ? malloc(sizeof *self) : NULL;
+    runner->lock_watch.is_looking |= self != NULL;
+    pthread_mutex_unlock(&csl_runners_lock);
+    if (!self)
+        return;
+    *self = (look){runner, thread->pool, stats->at, may_open};
+    atomic_fetch_add(&runner->references, 1);
+    cistern_pool_pin(thread->pool);
+    if (cs_thread_start("cistern-locks", run_look, self, NULL))
+        return;
+    pthread_mutex_lock(&csl_runners_lock);
+    runner->lock_watch.is_looking = false;
+    pthread_mutex_unlock(&csl_runners_lock);
+    cistern_pool_unpin(thread->pool);
+    csl_runner_unref(runner);
+    free(self);
+}
+
+static bool has_slow_statement(cistern_pool *pool, const cistern_stats *stats) {
+    size_t count = 0;
+    cistern_connection_info *connections = csl_server_list_connections(pool, stats, &count);
+    bool found = false;
+    for (size_t i = 0; i < count && !found; i++)
+        found = connections[i].running && connections[i].held_for >= SLOW_STATEMENT;
+    free(connections);
+    return found;
+}
+
+static bool has_room(const csl_thread *thread, const cistern_stats *stats) {
+    return stats->total < stats->limit && (stats->fleet_total == 0 || stats->total < stats->fleet_share) &&
+           (!thread->server.is_measured || stats->total < thread->server.capacity);
+}
+
+/* Whether the pool looks as it does when its statements wait for locks. */
+static bool has_symptoms(csl_thread *thread, const cistern_stats *stats) {
+    uint64_t before = thread->server.failures;
+    thread->server.failures = stats->timeouts + stats->rejected + stats->query_timeouts;
+    return stats->busy > 0 && !stats->down &&
+           (thread->server.failures > before || stats->oldest_wait >= SLOW_WAIT ||
+            has_slow_statement(thread->pool, stats));
+}
+
+void csl_lock_watch_poll(csl_thread *thread, const cistern_stats *stats) {
+    csl_lock_watch *watch = &thread->runner->lock_watch;
+    pthread_mutex_lock(&csl_runners_lock);
+    bool is_wanted = thread->policy || stats->at < watch->wanted_until;
+    bool is_looking = watch->is_looking, had_waits = watch->found.waiting > 0;
+    pthread_mutex_unlock(&csl_runners_lock);
+    if (!is_wanted || is_looking)
+        return;
+    if (has_symptoms(thread, stats)) {
+        thread->server.recovered_at = stats->at + SHORTEST_PAUSE - EARLY;
+        look_if_due(thread, stats, has_room(thread, stats));
+    } else if (stats->at >= thread->server.recovered_at) {
+        thread->server.recovered_at = INFINITY;
+        pthread_mutex_lock(&csl_runners_lock);
+        watch->pause = 0;
+        pthread_mutex_unlock(&csl_runners_lock);
+        if (had_waits && stats->idle + stats->busy > 0)
+            look_if_due(thread, stats, false);
+    }
+}
+
+void csl_lock_watch_note(csl_thread *thread, const cistern_stats *stats, bool may_have_waits) {
+    if (may_have_waits) {
+        look_if_due(thread, stats, false);
+        return;
+    }
+    pthread_mutex_lock(&csl_runners_lock);
+    publish_locked(thread->runner, &(csl_locks){.time = cs_unix_time()});
+    pthread_mutex_unlock(&csl_runners_lock);
+}
+
+bool csl_lock_watch_read(csl_runner *runner, csl_locks *locks) {
+    pthread_mutex_lock(&csl_runners_lock);
+    bool is_known = cistern_now() < runner->lock_watch.known_until;
+    if (is_known)
+        *locks = runner->lock_watch.found;
+    pthread_mutex_unlock(&csl_runners_lock);
+    return is_known;
+}
