@@ -110,6 +110,14 @@ static void push_workers(lua_State *L, const cistern_workers_stats *before,
     set_increase(L, "failed", before->failed, after->failed);
 }
 
+/* A wait of under a millisecond is only the pool's own bookkeeping. */
+static int64_t count_delayed(const cistern_histogram *before, const cistern_histogram *after) {
+    uint64_t count = 0;
+    for (int i = CISTERN_BUCKETS - 1; cistern_histogram_bound(i) > 0.001; i--)
+        count += after->buckets[i] - before->buckets[i];
+    return (int64_t)count;
+}
+
 static void set_pool_figures(lua_State *L, const cistern_stats *before, const cistern_stats *after,
                              const cistern_sample *sample) {
     csl_set_integer(L, "min", after->min);
@@ -135,6 +143,8 @@ static void set_pool_figures(lua_State *L, const cistern_stats *before, const ci
     csl_set_number(L, "wait_p50", sample->wait_p50);
     csl_set_number(L, "wait_p99", sample->wait_p99);
     csl_set_number(L, "oldest_wait", sample->oldest_wait);
+    csl_set_integer(L, "delayed", count_delayed(&before->wait, &after->wait));
+    csl_set_number(L, "connect_time", ratio(after->connect.sum, (double)after->connect.count));
     csl_set_integer(L, "timeouts", (int64_t)sample->timeouts);
     csl_set_integer(L, "rejected", (int64_t)sample->rejected);
     csl_set_integer(L, "errors", (int64_t)sample->errors);

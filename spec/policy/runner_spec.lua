@@ -87,6 +87,13 @@ describe("a pool's policy", function()
     assert.equal("10 64 true true nil", events.policy_log[1].message)
   end)
 
+  it("is told how many callers waited for a connection, and how long a connect takes", function()
+    start("if s.delayed > 0 then print(s.delayed, s.connect_time > 0) end", { min = 0 })
+    runs_again(1)
+    assert(pool:query "select 1")
+    assert.equal("1 true", reports("policy_log", "true").message)
+  end)
+
   it("asks the server nothing at the cost of a connection", function()
     start("", { min = 0 })
     runs_again(5)

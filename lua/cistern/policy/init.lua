@@ -66,6 +66,8 @@ local host = require "cistern.policy.host"
 ---@field wait_p50 number
 ---@field wait_p99 number
 ---@field oldest_wait number
+---@field delayed integer callers that got a connection after a wait of a millisecond or more
+---@field connect_time number the mean of all the pool's connects
 ---@field timeouts integer
 ---@field rejected integer
 ---@field errors integer

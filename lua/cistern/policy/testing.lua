@@ -50,7 +50,8 @@ local function to_time(when, timezone)
 end
 
 local ZEROS =
-  "connecting waiting wait_p50 wait_p99 oldest_wait timeouts rejected errors opened connect_errors"
+  [[connecting waiting wait_p50 wait_p99 oldest_wait delayed timeouts rejected errors opened connect_errors
+  connect_time]]
 
 -- Whatever the figures leave out is made to agree with them.
 function Pool:sample(figures)
