@@ -3,7 +3,7 @@
 #include <stddef.h>
 
 /* Both are roots, and either may be NULL. */
-static cs_heap_node *meld(const cs_heap *heap, cs_heap_node *a, cs_heap_node *b) {
+static inline cs_heap_node *meld(const cs_heap *heap, cs_heap_node *a, cs_heap_node *b) {
     if (!a || !b)
         return a ? a : b;
     cs_heap_node *parent = heap->before(b, a) ? b : a, *child = parent == a ? b : a;
