@@ -32,6 +32,7 @@ local simulator = {}
 ---@field at number seconds into the trace
 ---@field duration number
 ---@field kinds string[] by name
+---@field table? string its `relation` in a policy's `s.locks`
 
 ---@class cistern.simulator.Scenario
 ---@field kinds cistern.simulator.Kind[] at most 256

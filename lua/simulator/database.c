@@ -12,6 +12,7 @@ static bool is_due_before(const cs_heap_node *a, const cs_heap_node *b) {
 
 bool csl_database_init(csl_database *database, const csl_scenario *scenario, cs_time origin) {
     *database = (csl_database){.timers.before = is_due_before, .next_timer = CS_NEVER, .origin = origin};
+    cs_list_init(&database->blocked);
     return csl_capacity_init(&database->capacity, scenario) &&
            csl_rows_init(&database->rows, scenario->hold_count);
 }
@@ -35,33 +36,46 @@ static inline void set_timer(csl_database *database, csl_transaction *transactio
 }
 
 /* `until` is CS_NEVER for a step that something other than the clock ends. */
-static inline void enter(csl_database *database, csl_transaction *transaction, csl_step step, cs_time now,
-                         cs_time until) {
+static inline void enter(csl_database *database, csl_transaction *transaction, csl_step step, cs_time until) {
     transaction->step = step;
-    transaction->step_start = now;
     set_timer(database, transaction, cs_earlier(until, transaction->deadline));
+}
+
+static void begin_lock_wait(csl_database *database, csl_transaction *transaction, csl_step step, cs_time now,
+                            cs_time until) {
+    transaction->blocked_at = now;
+    cs_list_push_back(&database->blocked, &transaction->blocked_link);
+    enter(database, transaction, step, until);
+}
+
+static void end_lock_wait(csl_transaction *transaction, cs_time now) {
+    transaction->lock_wait += now - transaction->blocked_at;
+    cs_list_remove(&transaction->blocked_link);
 }
 
 static void enter_network(csl_database *database, csl_transaction *transaction, csl_step step, cs_time mean,
                           cs_time now) {
-    enter(database, transaction, step, now,
+    enter(database, transaction, step,
           cs_after(now, cs_from_seconds(cs_to_seconds(mean) * transaction->size)));
 }
 
 static inline void run(csl_database *database, csl_transaction *transaction, cs_time now) {
-    if (transaction->row)
+    if (transaction->row) {
+        transaction->row->locked_at = now;
         transaction->size *= 1 + transaction->kind->contention * (double)transaction->row->waiting;
-    enter(database, transaction, CSL_STEP_RUNNING, now, CS_NEVER);
+    }
+    enter(database, transaction, CSL_STEP_RUNNING, CS_NEVER);
     csl_capacity_start(&database->capacity, &transaction->running,
                        transaction->kind->cost * transaction->size, now);
 }
 
 static inline void take_locks(csl_database *database, csl_transaction *transaction, cs_time now) {
     const csl_kind *kind = transaction->kind;
-    for (size_t i = 0; i < kind->stall_count; i++) {
-        cs_time from = database->origin + kind->stalls[i].from, to = database->origin + kind->stalls[i].to;
-        if (from <= now && now < to) {
-            enter(database, transaction, CSL_STEP_TABLE_LOCK, now, to);
+    for (size_t i = 0; i < kind->lock_count; i++) {
+        const csl_table_lock *lock = kind->locks[i];
+        if (database->origin + lock->from <= now && now < database->origin + lock->to) {
+            transaction->table_lock = lock;
+            begin_lock_wait(database, transaction, CSL_STEP_TABLE_LOCK, now, database->origin + lock->to);
             return;
         }
     }
@@ -70,7 +84,7 @@ static inline void take_locks(csl_database *database, csl_transaction *transacti
                       &transaction->row_link, &transaction->row))
         run(database, transaction, now);
     else
-        enter(database, transaction, CSL_STEP_ROW_LOCK, now, CS_NEVER);
+        begin_lock_wait(database, transaction, CSL_STEP_ROW_LOCK, now, CS_NEVER);
 }
 
 void csl_database_begin(csl_database *database, csl_transaction *transaction, cs_time now) {
@@ -82,10 +96,6 @@ void csl_database_begin(csl_database *database, csl_transaction *transaction, cs
         enter_network(database, transaction, CSL_STEP_NETWORK, transaction->kind->network, now);
     else
         take_locks(database, transaction, now);
-}
-
-static void end_lock_wait(csl_transaction *transaction, cs_time now) {
-    transaction->lock_wait += now - transaction->step_start;
 }
 
 static inline csl_transaction *end(csl_database *database, csl_transaction *transaction, cs_time now) {

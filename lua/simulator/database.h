@@ -25,7 +25,9 @@ typedef struct {
     cs_time lock_wait;
     /* The rest is the database's own. */
     csl_step step;
-    cs_time step_start;
+    cs_time blocked_at; /* when its present wait for a lock began */
+    cs_link blocked_link;
+    const csl_table_lock *table_lock; /* that it waits for, in that step */
     csl_running running;
     csl_row *row; /* that it has locked or waits for, or NULL */
     cs_link row_link;
@@ -36,6 +38,7 @@ typedef struct {
 typedef struct {
     csl_capacity capacity;
     csl_rows rows;
+    cs_link blocked; /* the transactions that wait for a lock, the longest first */
     cs_heap timers;
     cs_time next_timer; /* CS_NEVER if there is none */
     cs_time origin;     /* of the trace */

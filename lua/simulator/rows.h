@@ -2,14 +2,14 @@
 #ifndef CSL_SIMULATOR_ROWS_H
 #define CSL_SIMULATOR_ROWS_H
 
-#include <stdint.h>
-
 #include "base/list.h"
+#include "base/time.h"
 
 typedef struct csl_row {
     struct csl_row *next; /* in its bucket, or among the unused */
     uint64_t id;
-    cs_link waiters; /* in order of arrival */
+    cs_time locked_at; /* by its present holder; the caller sets it */
+    cs_link waiters;   /* in order of arrival */
     size_t waiting;
 } csl_row;
 

@@ -5,7 +5,8 @@
 #include <string.h>
 
 enum {
-    MOST_KINDS = 256
+    MOST_KINDS = 256,
+    MOST_LOCKS = 1024
 };
 
 /* A table on the stack, and what an error calls it. */
@@ -167,16 +168,17 @@ static void read_kinds(source from, csl_scenario *scenario) {
     lua_pop(L, 1);
 }
 
-static void read_lock(source from, csl_scenario *scenario) {
+static void read_lock(source from, csl_scenario *scenario, csl_table_lock *lock) {
     lua_State *L = from.L;
-    csl_stall stall = {.from = time_field(from, "at", 1e9)};
-    stall.to = stall.from + cs_from_seconds(number_field(from, "duration", 1e-3, 1e9));
+    lock->from = time_field(from, "at", 1e9);
+    lock->to = lock->from + cs_from_seconds(number_field(from, "duration", 1e-3, 1e9));
+    lock->table = text_field(from, "table");
     for (size_t i = 0, count = push_list(from, "kinds"); i < count; i++, lua_pop(L, 1)) {
         lua_rawgeti(L, -1, (int)i + 1);
         csl_kind *kind = find_kind(scenario, lua_tostring(L, -1));
         expect(from, kind != NULL, "each of kinds", "a kind's name");
-        kind->stalls = need(L, reallocarray(kind->stalls, kind->stall_count + 1, sizeof stall));
-        kind->stalls[kind->stall_count++] = stall;
+        kind->locks = need(L, reallocarray(kind->locks, kind->lock_count + 1, sizeof(csl_table_lock *)));
+        kind->locks[kind->lock_count++] = lock;
     }
     lua_pop(L, 1);
 }
@@ -185,8 +187,12 @@ static void read_locks(source from, csl_scenario *scenario) {
     lua_State *L = from.L;
     lua_getfield(L, from.index, "locks");
     expect(from, lua_isnil(L, -1) || lua_istable(L, -1), "locks", "a list");
-    for (size_t i = 0; i < lua_rawlen(L, -1); i++, lua_pop(L, 2))
-        read_lock(push_item(L, i, "lock"), scenario);
+    size_t count = lua_rawlen(L, -1);
+    expect(from, count <= MOST_LOCKS, "locks", "at most 1024");
+    scenario->locks = need(L, calloc(count + 1, sizeof(csl_table_lock)));
+    scenario->lock_count = count;
+    for (size_t i = 0; i < count; i++, lua_pop(L, 2))
+        read_lock(push_item(L, i, "lock"), scenario, &scenario->locks[i]);
     lua_pop(L, 1);
 }
 
@@ -264,8 +270,11 @@ void csl_scenario_free(csl_scenario *scenario) {
         free(kind->client);
         free(kind->work);
         free(kind->table);
-        free(kind->stalls);
+        free(kind->locks);
     }
+    for (size_t i = 0; i < scenario->lock_count; i++)
+        free(scenario->locks[i].table);
+    free(scenario->locks);
     free(scenario->kinds);
     free(scenario->holds);
     free(scenario->params);

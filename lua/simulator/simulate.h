@@ -15,10 +15,11 @@ typedef struct {
     uint64_t requests;
 } csl_span;
 
-/* A time, from the start of the trace, for which a table lock keeps a kind's requests from starting. */
+/* Another session's lock on a table, between two times from the start of the trace. */
 typedef struct {
     cs_time from, to;
-} csl_stall;
+    char *table; /* may be NULL */
+} csl_table_lock;
 
 /* One kind of modelled work. The pool tells its own kinds by `client` and `work`, so two of these can be one
  * to it, as orders for a sale's item and for any other are. */
@@ -47,13 +48,15 @@ typedef struct {
     bool passes_key, locks_row;
     double contention; /* each waiter for a row makes its holder this much slower */
 
-    csl_stall *stalls;
-    size_t stall_count;
+    const csl_table_lock **locks; /* those that keep its requests from starting */
+    size_t lock_count;
 } csl_kind;
 
 typedef struct {
     csl_kind *kinds;
     size_t kind_count;
+    csl_table_lock *locks;
+    size_t lock_count;
     cs_time duration; /* of the longest kind's spans */
     double start;     /* Unix time */
     uint64_t seed;

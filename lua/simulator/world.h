@@ -39,6 +39,8 @@ struct csl_world {
 
     csl_traffic traffic;
     csl_database database;
+    csl_locks locks; /* as last read */
+    cs_time locks_stale_at;
     csl_process *processes;
     cistern_options *configured;
     int64_t sessions; /* open on the server */
@@ -75,6 +77,9 @@ void csl_requests_free(csl_world *world);
 
 /* budget.c: call it at `next_renewal`, which it moves on. */
 void csl_budget_renew(csl_world *world);
+
+/* locks.c: the database's lock waits as a policy sees them, or NULL if the scenario models no lock. */
+const csl_locks *csl_world_locks(csl_world *world);
 
 /* policies.c: runs a process's policy as the live runner does. */
 bool csl_process_load_policy(csl_process *process, cistern_error **error);

@@ -199,3 +199,37 @@ describe("a simulated query_timeout", function()
     assert.same({ 31, 60 }, { outcome.query_timeouts, outcome.kinds.patient.served })
   end)
 end)
+
+describe("a simulated policy", function()
+  it("sees who blocks whom", function()
+    local outcome = night.run {
+      duration = 11,
+      pool = ROOMY,
+      kinds = {
+        {
+          name = "order",
+          rate = { [0] = 6, [1] = 0 },
+          hold = 100,
+          variation = 0,
+          keys = 1,
+          locks_row = true,
+        },
+        { name = "browse", rate = { [6] = 3, [7] = 0 }, hold = 0.01 },
+      },
+      locks = { { at = 6, duration = 10, kinds = { "browse" }, table = "prices" } },
+      policy_interval = 10,
+      policy = policy_of [[
+        print(("%d %.0f"):format(s.locks.waiting, math.ceil(s.locks.longest)))
+        for _, b in ipairs(s.locks.blockers) do
+          print(("%d %s %s %s %.0f"):format(b.blocked, b.ours, b.lock, b.relation, math.ceil(b.age)))
+        end]],
+    }
+    assert.same({ "8 10", "5 true transactionid order 10", "3 false relation prices 4" }, logs(outcome))
+  end)
+
+  it("is not told that nobody waits for a lock when the model has none", function()
+    local kinds = { { name = "browse", rate = 1 } }
+    local outcome = night.run { duration = 3, kinds = kinds, policy = policy_of "print(s.locks)" }
+    assert.equal("nil", logs(outcome)[1])
+  end)
+end)
