@@ -36,6 +36,7 @@ static const char *const names[] = {
     [CISTERN_TASK_FAILED] = "task_failed",
     [CISTERN_PENDING] = "pending",
     [CISTERN_NO_RESOURCES] = "no_resources",
+    [CISTERN_UNEXPECTED_ROWS] = "unexpected_rows",
 };
 
 static const cistern_error out_of_memory = {
@@ -99,6 +100,12 @@ cistern_error *cs_error_set(cistern_error *error, const char *key, const char *v
         error->count += i == error->count;
     }
     return error;
+}
+
+cistern_error *cs_error_set_number(cistern_error *error, const char *key, int64_t value) {
+    char text[24];
+    snprintf(text, sizeof text, "%lld", (long long)value);
+    return cs_error_set(error, key, text);
 }
 
 bool cs_error_detail_at(const cistern_error *error, size_t index, const char **key, const char **value) {

@@ -22,6 +22,7 @@ cistern_error *cs_error_reword(cistern_error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 /* Adds or replaces a detail, and returns `error`. `key` is a string constant; a NULL value is skipped. */
 cistern_error *cs_error_set(cistern_error *error, const char *key, const char *value);
+cistern_error *cs_error_set_number(cistern_error *error, const char *key, int64_t value);
 /* Gives the details one by one; false past the last. */
 bool cs_error_detail_at(const cistern_error *error, size_t index, const char **key, const char **value);
 

@@ -31,6 +31,7 @@ typedef struct {
     cs_lease *lease; /* that it runs on, until it is done; or NULL */
     cs_session_limits limits;
     cs_time query_timeout, sent_at;
+    unsigned retries; /* that an atomic has begun. Before each it pauses, not sent, with its connection */
     bool sent;
     bool left_running;   /* it ended while the server may still be at it */
     bool looks_up_types; /* see CISTERN_LOOKS_UP_TYPES */

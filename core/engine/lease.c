@@ -95,7 +95,7 @@ void cs_leave_lease_locked(cs_statement *statement, cs_connection *connection, c
     lease->locks = CS_LOCKS_UNKNOWN;
     lease->endings.commits += statement->sent && job->may_commit;
     lease->endings.rollbacks += statement->sent && (job->may_roll_back || (job->may_commit && job->error));
-    if (job->verb >= CISTERN_STREAM && (statement->sent || cs_pg_continues(job->verb)))
+    if (cs_pg_streams(job->verb) && (statement->sent || cs_pg_continues(job->verb)))
         lease->has_more = job->more && !job->error;
     cs_park_locked(connection, now);
     if (lease->connection && statement->left_running) {

@@ -56,6 +56,8 @@ static void run(cistern_call *call, unsigned causes) {
     cs_statement *statement = (cs_statement *)call;
     if (statement->sent)
         cs_statement_wake(statement, causes);
+    else if (statement->retries > 0)
+        cs_statement_send(statement, cs_now());
     else if (causes & CS_SOURCE_EXPIRED)
         refuse(statement, cistern_error_new(CISTERN_QUERY_TIMEOUT,
                                             "timed out while the statement before it was being cancelled"));
@@ -67,7 +69,7 @@ static void abandon(cistern_call *call) {
     cs_statement *statement = (cs_statement *)call;
     cistern_error *error =
         cistern_error_new(CISTERN_CANCELLED, "the connection was released during the call");
-    if (statement->sent)
+    if (statement->caller.connection)
         cs_statement_stop(statement, error);
     else
         refuse(statement, error);
@@ -102,6 +104,16 @@ cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, co
 cistern_result *cistern_conn_query(cistern_conn *conn, const cistern_view *view, const char *sql,
                                    const cistern_param *params, size_t count, cistern_error **error) {
     cistern_request request = CISTERN_INIT(cistern_request, .sql = sql, .params = params, .count = count);
+    cistern_result *result = NULL;
+    cs_await(cistern_call_conn(conn, view, &request, error), &result, error);
+    return result;
+}
+
+cistern_result *cistern_conn_atomic(cistern_conn *conn, const cistern_view *view, const cistern_step *steps,
+                                    size_t count, const cistern_transaction *transaction,
+                                    cistern_error **error) {
+    cistern_request request = CISTERN_INIT(cistern_request, .verb = CISTERN_ATOMIC, .steps = steps,
+                                           .step_count = count, .transaction = transaction);
     cistern_result *result = NULL;
     cs_await(cistern_call_conn(conn, view, &request, error), &result, error);
     return result;

@@ -64,7 +64,7 @@ cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, co
                                 cistern_error **error) {
     view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
     request = cs_sized_read(request, &(cistern_request){0}, sizeof *request);
-    if (request->verb > CISTERN_DESCRIBE) {
+    if (request->verb == CISTERN_BATCH || cs_pg_streams(request->verb)) {
         cs_fail(error, CISTERN_INVALID, "batches, streams and COPY need a lease");
         return NULL;
     }
@@ -82,6 +82,15 @@ cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, co
 cistern_result *cistern_query(cistern_pool *pool, const cistern_view *view, const char *sql,
                               const cistern_param *params, size_t count, cistern_error **error) {
     cistern_request request = CISTERN_INIT(cistern_request, .sql = sql, .params = params, .count = count);
+    cistern_result *result = NULL;
+    cs_await(cistern_call_pool(pool, view, &request, error), &result, error);
+    return result;
+}
+
+cistern_result *cistern_atomic(cistern_pool *pool, const cistern_view *view, const cistern_step *steps,
+                               size_t count, const cistern_transaction *transaction, cistern_error **error) {
+    cistern_request request = CISTERN_INIT(cistern_request, .verb = CISTERN_ATOMIC, .steps = steps,
+                                           .step_count = count, .transaction = transaction);
     cistern_result *result = NULL;
     cs_await(cistern_call_pool(pool, view, &request, error), &result, error);
     return result;

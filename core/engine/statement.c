@@ -9,7 +9,10 @@
 #include "engine/lease.h"
 #include "engine/sharing.h"
 #include "metrics/histogram.h"
-#include "pg/sql.h"
+#include "pg/atomic.h"
+
+#define FIRST_PAUSE (2 * CS_MILLISECOND)
+#define LONGEST_PAUSE (250 * CS_MILLISECOND)
 
 enum {
     BURST = 3 /* fewer statements than this do not repay the two system calls of a cork */
@@ -31,7 +34,8 @@ cs_statement *cs_statement_new(const cs_call_kind *kind, cistern_pool *pool, cs_
                                cistern_error **error) {
     size_t job_size, settings_size, client_size = view->client ? strlen(view->client) + 1 : 0;
     cistern_error *failure = NULL;
-    if (!cs_pg_job_measure(request, &job_size, &failure) ||
+    bool atomic = request->verb == CISTERN_ATOMIC;
+    if (!(atomic ? cs_atomic_measure : cs_pg_job_measure)(request, &job_size, &failure) ||
         !check_settings(lease, view, &settings_size, &failure)) {
         cs_fail_with(error, cs_error_set(failure, "outcome", "not_sent"));
         return NULL;
@@ -43,7 +47,14 @@ cs_statement *cs_statement_new(const cs_call_kind *kind, cistern_pool *pool, cs_
     char *memory = (char *)(statement + 1) + settings_size;
     cs_caller_init(&statement->caller, view,
                    view->client ? memcpy(memory + job_size, view->client, client_size) : NULL);
-    cs_pg_job_init(&statement->job, request, memory);
+    if (!atomic) {
+        cs_pg_job_init(&statement->job, request, memory);
+    } else if ((failure = cs_atomic_init(&statement->job, request, memory))) {
+        cs_call_finish(&statement->caller.call, NULL);
+        cistern_call_free(&statement->caller.call);
+        cs_fail_with(error, cs_error_set(failure, "outcome", "not_sent"));
+        return NULL;
+    }
     statement->job.overrides = lease ? lease->overrides : cs_overrides_init(view, statement + 1);
     statement->job.on_lease = lease != NULL;
     statement->job.uncached = view->no_cache;
@@ -70,6 +81,7 @@ void cs_statement_prepare_locked(cs_statement *statement) {
 static void drive(cs_connection *connection, bool readable);
 static void on_socket(cs_source *source, unsigned causes);
 static void complete(cs_connection *connection, cs_link *jobs);
+static bool pause_to_retry(cs_connection *connection, cs_link *jobs);
 static void stop_late(cs_statement *statement);
 
 /* Sharers that are about to send get one packet, and the server one wake-up. They are ready to run already,
@@ -136,7 +148,8 @@ static void drive(cs_connection *connection, bool readable) {
     }
     if (!cs_list_empty(&ended)) {
         connection->heard_at = cs_now();
-        complete(connection, &ended);
+        if (!pause_to_retry(connection, &ended))
+            complete(connection, &ended);
     }
 }
 
@@ -264,6 +277,43 @@ static void complete(cs_connection *connection, cs_link *jobs) {
     }
 }
 
+/* ---- An atomic's retries ---- */
+
+/* It shares its connection with nobody, and keeps it meanwhile. A standby ends the whole session of a
+ * transaction that conflicts with its recovery, and only a call on the pool can be given another. */
+static bool pause_to_retry(cs_connection *connection, cs_link *jobs) {
+    cs_statement *statement = statement_at(jobs->next);
+    cs_pg_job *job = &statement->job;
+    bool broken = cs_session_failure(connection->session);
+    if (!job->atomic || statement->retries == job->atomic->retries || !cs_atomic_conflicted(job) ||
+        (broken && statement->lease))
+        return false;
+    cs_time now = cs_now(), longest = FIRST_PAUSE << (statement->retries < 8 ? statement->retries : 8);
+    /* The clock's low digits are the jitter. */
+    cs_time pause = cs_earlier(longest, LONGEST_PAUSE) * (now / CS_MICROSECOND % 997) / 997;
+    if (now + pause >= statement->caller.deadline)
+        return false;
+
+    cs_lock(connection->pool);
+    bool goes_on = !connection->revoked.reason;
+    if (goes_on && !statement->caller.waiter.internal)
+        count_locked(connection->pool, statement, now);
+    cs_unlock_and_dispatch(connection->pool);
+    if (!goes_on)
+        return false;
+    cs_list_remove(&job->link);
+    cs_pg_job_reset(job);
+    job->evictions = 0;
+    statement->retries++;
+    statement->sent = false;
+    connection->sent--;
+    connection->last_reply = now;
+    connection->heard_at = broken ? 0 : now;
+    cs_source_remove(&connection->source);
+    cs_source_expire_at(&statement->caller.call.source, now + pause);
+    return true;
+}
+
 /* ---- Ending early ---- */
 
 void cs_statement_stop(cs_statement *statement, cistern_error *error) {
@@ -280,8 +330,9 @@ void cs_statement_stop(cs_statement *statement, cistern_error *error) {
     } else if (statement->sent) {
         cs_pg_job_reset(job);
     }
+    const char *unsent = statement->retries > 0 ? "rolled_back" : "not_sent";
     if (error)
-        cs_pg_job_fail(job, cs_error_set(error, "outcome", statement->left_running ? "unknown" : "not_sent"));
+        cs_pg_job_fail(job, cs_error_set(error, "outcome", statement->left_running ? "unknown" : unsent));
     cs_link ended;
     cs_list_init(&ended);
     cs_list_push_back(&ended, &job->link);

@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "pg/atomic.h"
 #include "pg/cache.h"
 #include "pg/result.h"
 #include "pg/session.h"
@@ -31,9 +32,12 @@ typedef enum {
     CS_STEP_SET_UP, /* comes before the job's statement, which fails with it */
     CS_STEP_SURVEY_DATABASE,
     CS_STEP_SURVEY_NAMES,
+    CS_STEP_VERIFY, /* parses the user's own text before the form that counts, so that any error fits it */
     CS_STEP_PREPARE,
     CS_STEP_LEARN_TYPES,
     CS_STEP_RUN,
+    CS_STEP_START_COUNT,
+    CS_STEP_CHECK_COUNT,
     CS_STEP_WRAP,        /* begins a transaction of cistern's own around the job's statement */
     CS_STEP_UNWRAP,      /* commits it */
     CS_STEP_CONSTRAINTS, /* checks the deferred ones, so that the commit has no cause to fail */
@@ -64,6 +68,7 @@ typedef enum {
 typedef struct {
     cs_step_kind kind;
     cs_pg_job *job; /* NULL for housekeeping, and once abandoned */
+    size_t part;    /* which of that atomic's it was sent for, from 1; or 0 */
     size_t done, repeats;
     cs_own own;
     bool preparing;   /* `own`, which runs in the next step */
@@ -119,6 +124,7 @@ struct cs_session {
         bool in_force;     /* and have not failed */
         cs_time unchecked; /* when a read was first taken for plain, or 0 */
     } left;
+    bool wrapped; /* a transaction of cistern's own is open */
     bool changed_schema;
     bool lost_role; /* as of the end of the last cleaning */
     unsigned resets;
@@ -156,7 +162,6 @@ struct cs_session {
     struct {
         int backend_pid;      /* the server's own, if it differs from the one that libpq was given; or 0 */
         bool per_transaction; /* the next transaction may be on another of the server's sessions */
-        bool wrapped;         /* a transaction of cistern's own is open */
         bool set_up_due;      /* a borrower's is, which has not had init_sql and the settings yet */
         bool skipped;         /* a failure kept a cleaning from running */
         unsigned traits;      /* of the open transaction's statements */
@@ -206,7 +211,8 @@ cs_scanner cs_session_scanner(const cs_session *session, const char *sql);
 cs_step *cs_pipeline_step(const cs_session *session, size_t index);
 /* Comes before a run of sends. False without memory; otherwise one job's sync is sure of a step. */
 bool cs_pipeline_enter(cs_session *session);
-/* Follows a send by libpq, which gave `sent`. A failure breaks the session. */
+/* Follows a send by libpq, which gave `sent`. A failure breaks the session. A part's reply goes to its whole.
+ */
 void cs_pipeline_expect(cs_session *session, cs_step step, int sent);
 void cs_pipeline_send(cs_session *session, cs_step step, const char *sql, int count,
                       const char *const *values);
@@ -229,6 +235,9 @@ bool cs_submit(cs_session *session, cs_pg_job *job, cs_time now);
 void cs_submit_end(cs_session *session, cs_pg_job *job);
 /* Sends the whole text of the step's job, uncached. */
 void cs_submit_text(cs_session *session, cs_step step);
+/* Sends a statement that reads or writes rows, on a session that holds nothing, through its entry in the
+ * cache if that fits. True if it is a plain read. */
+bool cs_submit_reusing(cs_session *session, cs_pg_job *job, cs_prepared *statement, cs_time now);
 void cs_submit_null_elements(cs_session *session, cs_pg_job *job, bool local);
 
 /* A script, one statement at a time. It starts with only its scanner set. */
@@ -240,6 +249,21 @@ typedef struct {
 
 bool cs_submit_next_part(const cs_session *session, cs_parts *parts);
 void cs_submit_part(cs_session *session, cs_step step, const cs_parts *parts);
+
+/* ---- parts.c: an atomic's ---- */
+
+/* Why this session cannot take the job, or NULL. */
+cistern_error *cs_parts_refusal(const cs_session *session, cs_pg_job *job);
+/* From the BEGIN to the COMMIT. */
+void cs_parts_send(cs_session *session, cs_pg_job *job, cs_time now);
+void cs_parts_send_one(cs_session *session, cs_part *part, cs_time now);
+/* At the end of a job, or of one that was abandoned: rolls back an atomic that failed, and cleans after any.
+ */
+void cs_parts_follow_up(cs_session *session, const cs_pg_job *job);
+/* These take a step of a job's part. The first follows the job's taking its result. */
+void cs_parts_take_rows(const cs_step *step);
+cistern_error *cs_parts_explain(const cs_step *step, cistern_error *error);
+void cs_parts_take_farewell(const cs_session *session, const cs_step *step, const PGresult *result);
 
 /* ---- solo.c ---- */
 

@@ -1,14 +1,11 @@
 #include "pg/job.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/text.h"
 
 enum {
-    MAX_PARAMETERS = 65535,
-    MAX_MESSAGE = 0x3F000000, /* a little under the server's limit of 1 GB on one message */
     BYTEA_OID = 17
 };
 
@@ -26,22 +23,24 @@ static bool check_shape(const cistern_request *request, cistern_error **error) {
         return cs_fail(error, CISTERN_INVALID, "unknown kind of request (%d)", (int)verb);
     if (!request->sql && !cs_pg_continues(verb))
         return cs_fail(error, CISTERN_INVALID, "the request has no SQL");
-    if (request->count > MAX_PARAMETERS)
+    if (request->count > CISTERN_MAX_PARAMETERS)
         return cs_fail(error, CISTERN_INVALID, "%zu parameters: PostgreSQL takes at most %d", request->count,
-                       MAX_PARAMETERS);
+                       CISTERN_MAX_PARAMETERS);
     if (verb == CISTERN_SCRIPT && request->count > 0)
         return cs_fail(error, CISTERN_INVALID, "a script takes no parameters");
     if (verb == CISTERN_PUT && (request->count != 1 || !request->params[0].data))
         return cs_fail(error, CISTERN_INVALID, "COPY data is one parameter that is not NULL");
-    if (verb == CISTERN_BATCH && (request->rows == 0 || request->rows > MAX_MESSAGE))
-        return cs_fail(error, CISTERN_INVALID, "a batch needs from 1 to %d rows", MAX_MESSAGE);
+    if (verb == CISTERN_BATCH && (request->rows == 0 || request->rows > CS_MAX_MESSAGE))
+        return cs_fail(error, CISTERN_INVALID, "a batch needs from 1 to %d rows", CS_MAX_MESSAGE);
     return true;
 }
 
 cistern_error *cs_pg_in_row(cistern_error *error, size_t index) {
-    char row[24];
-    snprintf(row, sizeof row, "%zu", index + 1);
-    return cs_error_set(error, "row", row);
+    return cs_error_set_number(error, "row", (int64_t)index + 1);
+}
+
+cistern_error *cs_pg_in_step(cistern_error *error, size_t index) {
+    return cs_error_set_number(error, "step", (int64_t)index + 1);
 }
 
 cistern_error *cistern_param_error(const cistern_request *request, size_t index, const char *problem) {
@@ -58,24 +57,24 @@ bool cs_pg_job_measure(const cistern_request *request, size_t *size, cistern_err
     if (request->sql && memchr(request->sql, '\0', length))
         return cs_fail(error, CISTERN_INVALID, "the SQL contains a zero byte");
     size_t bytes = length;
-    for (size_t i = 0; i < values && bytes <= MAX_MESSAGE; i++) {
+    for (size_t i = 0; i < values && bytes <= CS_MAX_MESSAGE; i++) {
         const cistern_param *param = &request->params[i];
         if (!param->data)
             continue;
-        bytes += param->length < MAX_MESSAGE ? param->length + 1 : MAX_MESSAGE + 1;
-        if (bytes <= MAX_MESSAGE && !param->bytea && request->verb != CISTERN_PUT &&
+        bytes += param->length < CS_MAX_MESSAGE ? param->length + 1 : CS_MAX_MESSAGE + 1;
+        if (bytes <= CS_MAX_MESSAGE && !param->bytea && request->verb != CISTERN_PUT &&
             memchr(param->data, '\0', param->length))
             return cs_fail_with(error, cistern_param_error(request, i,
                                                            "contains a zero byte, which text "
                                                            "cannot hold: send it as bytea"));
     }
-    if (bytes > MAX_MESSAGE)
+    if (bytes > CS_MAX_MESSAGE)
         return cs_fail(error, CISTERN_TOO_LARGE, "the statement and its parameters pass the limit of 1 GB");
     *size = values * (sizeof(char *) + 2 * sizeof(int)) + request->count * 2 * sizeof(unsigned) + bytes + 1;
     return true;
 }
 
-void cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory) {
+size_t cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory) {
     size_t count = request->count, values = row_count(request) * count, length = sql_length(request);
     *job = (cs_pg_job){.verb = request->verb,
                        .count = (int)count,
@@ -114,6 +113,7 @@ void cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory
         job->key_length = length + 1 + (job->types ? count * sizeof *types : 0);
         job->hash = cs_text_hash(sql, job->key_length);
     }
+    return (size_t)(data - (char *)memory);
 }
 
 void cs_pg_job_init_text(cs_pg_job *job, cistern_verb verb, const char *sql) {

@@ -6,6 +6,12 @@
 #include "cistern.h"
 #include "pg/overrides.h"
 
+enum {
+    CS_MAX_MESSAGE = 0x3F000000 /* a little under the server's limit of 1 GB on one message */
+};
+
+typedef struct cs_atomic cs_atomic;
+
 typedef struct cs_pg_job {
     cs_link link; /* in the list of finished jobs */
     cistern_verb verb;
@@ -24,6 +30,12 @@ typedef struct cs_pg_job {
     bool on_lease;                 /* its borrower keeps the session after it */
     bool raw;                      /* cistern's own script, which needs no set-up and no cleaning */
     bool null_elements;            /* a parameter is an array that holds NULL */
+    cs_atomic *atomic;             /* its parts, if it is one */
+
+    /* Of one of those parts. */
+    struct cs_pg_job *whole;
+    size_t number;       /* from 1 */
+    const char *own_sql; /* the user's text, if `sql` is a form of it that counts rows */
 
     unsigned traits;
     cistern_result *result, *last_part;
@@ -44,12 +56,18 @@ static inline bool cs_pg_continues(cistern_verb verb) {
     return verb == CISTERN_FETCH || verb == CISTERN_PUT || verb == CISTERN_PUT_END;
 }
 
-/* Names a batch's row, from 0, in the error. */
+/* Whether it starts one, or goes on with one. */
+static inline bool cs_pg_streams(cistern_verb verb) {
+    return verb >= CISTERN_STREAM && verb <= CISTERN_PUT_END;
+}
+
+/* These name a batch's row or an atomic's step, from 0, in the error's details. */
 cistern_error *cs_pg_in_row(cistern_error *error, size_t index);
+cistern_error *cs_pg_in_step(cistern_error *error, size_t index);
 /* Checks a request, and tells how many bytes its copy needs. */
 bool cs_pg_job_measure(const cistern_request *request, size_t *size, cistern_error **error);
-/* `memory` has that size, and is aligned for a pointer. */
-void cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory);
+/* `memory` has that size, and is aligned for a pointer. Returns the size again. */
+size_t cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory);
 /* A job that borrows `sql`. */
 void cs_pg_job_init_text(cs_pg_job *job, cistern_verb verb, const char *sql);
 /* Frees the outcome, so that the job can be sent again or dropped. */

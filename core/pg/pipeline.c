@@ -3,7 +3,6 @@
  *
  * A job ends only at its sync: the implicit commit happens there, and can still fail.
  */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,6 +41,10 @@ bool cs_pipeline_enter(cs_session *session) {
 
 /* A send that fails half way leaves libpq's queue in a state that nothing can be built on. */
 void cs_pipeline_expect(cs_session *session, cs_step step, int sent) {
+    if (step.job && step.job->whole) {
+        step.part = step.job->number;
+        step.job = step.job->whole;
+    }
     if (reserve_step(session, step.foreground)) {
         *cs_pipeline_step(session, session->step_count++) = step;
         session->foreground_count += step.foreground;
@@ -101,11 +104,8 @@ void cs_pipeline_forget_statements(cs_session *session) {
 /* The server counts from the start of the statement that it was sent. */
 static void place_in_script(cistern_error *error, const cs_step *step) {
     const char *position = cistern_error_detail(error, "position");
-    if (!position || step->position == 0)
-        return;
-    char text[24];
-    snprintf(text, sizeof text, "%llu", strtoull(position, NULL, 10) + step->position);
-    cs_error_set(error, "position", text);
+    if (position && step->position > 0)
+        cs_error_set_number(error, "position", strtoll(position, NULL, 10) + (int64_t)step->position);
 }
 
 /* A setting that this session of the pooler's lacks was some other client's, and is dropped from the
@@ -122,6 +122,8 @@ static void take_failed_check(const cs_step *step, const cistern_error *error) {
 static void take_error(cs_session *session, const cs_step *step, const PGresult *result) {
     cistern_error *error = cs_session_reject(session, result, step->traits);
     cs_pg_job *job = step->job;
+    if (!error && job && step->part)
+        cs_parts_take_farewell(session, step, result);
     if (!error)
         return;
     if (step->kind == CS_STEP_SURVEY_DATABASE || step->kind == CS_STEP_SURVEY_NAMES)
@@ -130,7 +132,7 @@ static void take_error(cs_session *session, const cs_step *step, const PGresult 
         cs_error_set(error, "outcome", "not_sent");
     if (step->kind == CS_STEP_CHECK)
         take_failed_check(step, error);
-    session->pooler.wrapped |= step->kind == CS_STEP_CONSTRAINTS;
+    session->wrapped |= step->kind == CS_STEP_CONSTRAINTS;
     if (!job) {
         cistern_error_free(error);
         return;
@@ -140,8 +142,10 @@ static void take_error(cs_session *session, const cs_step *step, const PGresult 
             cs_pg_in_row(error, step->done);
         place_in_script(error, step);
         cs_reuse_take_error(session, step, error);
-        error = cs_pooler_explain(session, error);
+        error = step->part ? error : cs_pooler_explain(session, error);
     }
+    if (step->part)
+        error = cs_parts_explain(step, error);
     /* Sent as one text, such a script would not have started. */
     if (job->verb == CISTERN_SCRIPT && step->kind == CS_STEP_RUN &&
         strcmp(cistern_error_name(error), "42601") == 0 && !(step->traits & CS_SQL_MAY_COMMIT) &&
@@ -154,7 +158,7 @@ static void take_error(cs_session *session, const cs_step *step, const PGresult 
 static bool take_rows(cs_session *session, const cs_step *step, PGresult *result) {
     cistern_error *error = cs_session_accept(session, result, step->traits);
     cs_pg_job *job = step->job;
-    session->pooler.wrapped &= !(step->traits & (CS_SQL_BEGIN | CS_SQL_ENDS));
+    session->wrapped &= !(step->traits & (CS_SQL_BEGIN | CS_SQL_ENDS));
     if (!job) {
         cistern_error_free(error);
         return false;
@@ -166,6 +170,8 @@ static bool take_rows(cs_session *session, const cs_step *step, PGresult *result
         cs_pg_job_fail(job, error);
     else
         cs_result_append(job, result, NULL, 0);
+    if (step->part)
+        cs_parts_take_rows(step);
     job->committed = step->concludes;
     return !error;
 }
@@ -199,7 +205,7 @@ static void take_result(cs_session *session, const cs_step *step, PGresult *resu
     } else if (ok && step->kind == CS_STEP_LEARN_TYPES) {
         cs_reuse_take_types(session, step, result);
     } else if (ok && (step->kind == CS_STEP_WRAP || step->kind == CS_STEP_UNWRAP)) {
-        session->pooler.wrapped = step->kind == CS_STEP_WRAP;
+        session->wrapped = step->kind == CS_STEP_WRAP;
         if (step->job)
             step->job->committed |= step->concludes;
     } else if (ok && step->kind == CS_STEP_RUN && take_rows(session, step, result)) {
@@ -214,7 +220,9 @@ static void take_sync(cs_session *session, const cs_step *step, cs_link *finishe
         session->lost_role = !cs_session_fits_role(session);
         session->baseline.unproven = false;
     }
-    if (job && job->again && !(session->pooler.wrapped && cs_session_in_transaction(session))) {
+    if (step->foreground && !session->pooler.per_transaction)
+        cs_parts_follow_up(session, job);
+    if (job && job->again && !(session->wrapped && cs_session_in_transaction(session))) {
         cs_pg_job_reset(job);
         session->unflushed = true;
         if (cs_submit(session, job, cs_now()))

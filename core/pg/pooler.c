@@ -196,6 +196,18 @@ static void send_hold(cs_session *session, cs_pg_job *job) {
     send_own(session, job, CS_STEP_WRAP, false);
 }
 
+static void send_atomic(cs_session *session, course *course) {
+    cs_pg_job *job = course->job;
+    cs_pipeline_send(session, (cs_step){.kind = CS_STEP_WRAP, .job = job}, job->atomic->begin, 0, NULL);
+    course->open = course->wrapped = session->pooler.set_up_due = true;
+    for (size_t i = 0; i < job->atomic->text.count; i++) {
+        cs_part *part = &job->atomic->parts[i];
+        before_statement(session, course, part->job.traits);
+        cs_parts_send_one(session, part, 0);
+        after_statement(session, course, part->job.traits);
+    }
+}
+
 void cs_pooler_send(cs_session *session, cs_pg_job *job, cs_sql_summary text) {
     course course = {.job = job,
                      .open = cs_session_in_transaction(session),
@@ -203,18 +215,21 @@ void cs_pooler_send(cs_session *session, cs_pg_job *job, cs_sql_summary text) {
     unsigned traits = job->verb == CISTERN_DESCRIBE ? 0 : job->traits;
     cs_step step = {.kind = CS_STEP_RUN, .job = job, .traits = traits, .concludes = traits & CS_SQL_ENDS};
     bool script = job->verb == CISTERN_SCRIPT && text.count > 1;
-    bool bare = !script && !course.open && (text.count == 0 || may_go_bare(session, job));
+    bool bare = !script && !job->atomic && !course.open && (text.count == 0 || may_go_bare(session, job));
     bool alone = !bare && !course.open && (traits & CS_SQL_ALONE) && !job->solo && !has_set_up(session, job);
     session->pooler.skipped = false;
     session->pooler.traits = course.open ? session->pooler.traits : 0;
     bool holds = alone ? traits & CS_SQL_MAY_COMMIT
                        : !script && (traits & (CS_SQL_COMMIT | CS_SQL_BEGIN)) == CS_SQL_COMMIT &&
                              (session->pooler.traits & CS_SQL_ISOLATES);
+    holds |= job->atomic && (job->atomic->isolates || (text.any & CS_SQL_ISOLATES));
     if (holds)
         cs_session_cork(session, true);
     if (!bare && !course.open)
         send_checks(session, job);
-    if (script) {
+    if (job->atomic) {
+        send_atomic(session, &course);
+    } else if (script) {
         send_script(session, &course, text.count);
     } else if (bare) {
         cs_submit_text(session, step);
@@ -246,9 +261,9 @@ void cs_pooler_send(cs_session *session, cs_pg_job *job, cs_sql_summary text) {
 bool cs_pooler_follow_up(cs_session *session, cs_pg_job *job) {
     if (!session->pooler.per_transaction || (job && job->raw))
         return false;
-    bool open = cs_session_in_transaction(session), wrapped = open && session->pooler.wrapped;
+    bool open = cs_session_in_transaction(session), wrapped = open && session->wrapped;
     bool owed = wrapped || (!open && session->pooler.skipped);
-    session->pooler.wrapped = session->pooler.skipped = false;
+    session->wrapped = session->pooler.skipped = false;
     if (job && job->error && (owed || !open))
         session->pooler.traits = 0;
     session->pooler.dropped = (!open || wrapped) && (session->pooler.traits & CS_SQL_LASTS);

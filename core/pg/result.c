@@ -12,11 +12,16 @@ void cs_result_append(cs_pg_job *job, PGresult *pg, const char *data, size_t len
         cs_pg_job_fail(job, cs_error_memory());
         return;
     }
-    *part = (cistern_result){.pg = pg, .length = length};
+    *part = (cistern_result){.pg = pg, .rows = PQntuples(pg), .columns = PQnfields(pg), .length = length};
     if (data)
         memcpy(part->data, data, length);
     *(job->result ? &job->last_part->next : &job->result) = part;
     job->last_part = part;
+}
+
+void cs_result_hide_count(cistern_result *part, bool has_rows) {
+    part->columns -= part->columns > 0;
+    part->rows = has_rows ? part->rows : 0;
 }
 
 cistern_error *cs_libpq_error(const char *message, cistern_code code, const char *prefix) {
@@ -95,7 +100,7 @@ static bool is_common(Oid type) {
 
 bool cs_pg_job_has_rare_type(const cs_pg_job *job) {
     for (const cistern_result *part = job->result; part; part = part->next) {
-        for (int column = PQnfields(part->pg) - 1; column >= 0; column--) {
+        for (int column = part->columns - 1; column >= 0; column--) {
             if (!is_common(PQftype(part->pg, column)))
                 return true;
         }
@@ -103,13 +108,14 @@ bool cs_pg_job_has_rare_type(const cs_pg_job *job) {
     return false;
 }
 
-size_t cs_result_payload(const PGresult *pg) {
-    size_t bytes = 0;
-    for (int row = PQntuples(pg) - 1; row >= 0; row--) {
-        for (int column = PQnfields(pg) - 1; column >= 0; column--)
-            bytes += (size_t)PQgetlength(pg, row, column);
+bool cs_result_exceeds(const cistern_result *part, int64_t bytes) {
+    if (!part->pg || (int64_t)PQresultMemorySize(part->pg) <= bytes)
+        return false;
+    for (int row = 0; row < part->rows; row++) {
+        for (int column = 0; column < part->columns; column++)
+            bytes -= PQgetlength(part->pg, row, column);
     }
-    return bytes;
+    return bytes < 0;
 }
 
 void cistern_result_free(cistern_result *result) {
@@ -122,11 +128,11 @@ void cistern_result_free(cistern_result *result) {
 }
 
 int cistern_result_rows(const cistern_result *result) {
-    return PQntuples(result->pg);
+    return result->rows;
 }
 
 int cistern_result_columns(const cistern_result *result) {
-    return PQnfields(result->pg);
+    return result->columns;
 }
 
 const char *cistern_result_column_name(const cistern_result *result, int column) {

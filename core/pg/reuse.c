@@ -124,7 +124,7 @@ static bool never_started(const cistern_error *error) {
 
 void cs_reuse_take_error(cs_session *session, const cs_step *step, const cistern_error *error) {
     cs_pg_job *job = step->job;
-    if (!job->hit)
+    if (!job->hit || step->part > 1)
         return;
     const char *code = cistern_error_name(error);
     bool refused = never_started(error);

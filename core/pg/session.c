@@ -12,10 +12,22 @@
 
 #define LOST "the connection to the database was lost: "
 
+/* libpq passes on a notice from a command's parse before the reply to the command before it has been taken.
+ */
 static bool is_housekeeping(const cs_session *session) {
-    cs_step_kind kind = session->step_count > 0 ? cs_pipeline_step(session, 0)->kind : CS_STEP_RUN;
-    return kind != CS_STEP_RUN && kind != CS_STEP_PREPARE && kind != CS_STEP_UNWRAP &&
-           kind != CS_STEP_CONSTRAINTS && kind != CS_STEP_SYNC;
+    switch (session->step_count > 0 ? cs_pipeline_step(session, 0)->kind : CS_STEP_RUN) {
+    case CS_STEP_WRAP:
+    case CS_STEP_VERIFY:
+    case CS_STEP_PREPARE:
+    case CS_STEP_RUN:
+    case CS_STEP_CHECK_COUNT:
+    case CS_STEP_CONSTRAINTS:
+    case CS_STEP_UNWRAP:
+    case CS_STEP_SYNC:
+        return false;
+    default:
+        return true;
+    }
 }
 
 /* An idle session's FATAL arrives here, not as a result. */
@@ -204,10 +216,11 @@ static cistern_error *too_large(const cs_session *session) {
 
 /* Replies that one read completes are never metered, so their size is checked here. */
 void cs_session_finish(cs_session *session, cs_pg_job *job, cs_link *finished) {
-    const PGresult *last = job->result ? job->last_part->pg : NULL;
-    if (last && (int64_t)PQresultMemorySize(last) > session->limits.result_bytes &&
-        (int64_t)cs_result_payload(last) > session->limits.result_bytes)
-        cs_pg_job_fail(job, cs_error_set(too_large(session), "outcome", "unknown"));
+    for (const cistern_result *part = job->atomic || !job->result ? job->result : job->last_part; part;
+         part = part->next) {
+        if (cs_result_exceeds(part, session->limits.result_bytes))
+            cs_pg_job_fail(job, cs_error_set(too_large(session), "outcome", "unknown"));
+    }
     bool keeps_parts = job->verb == CISTERN_SCRIPT && cistern_error_code(job->error) == CISTERN_SERVER;
     if (job->error && !keeps_parts) {
         cistern_result_free(job->result);

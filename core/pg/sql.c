@@ -141,8 +141,13 @@ typedef struct {
     bool ends_with_transaction;
 } reader;
 
+/* 0 unless it is a parameter. */
+static size_t number_of(cs_token token) {
+    return token.kind == CISTERN_TOKEN_PARAMETER ? strtoul(token.start + 1, NULL, 10) : 0;
+}
+
 static uint64_t bit_of(cs_token parameter) {
-    return UINT64_C(1) << strtoul(parameter.start + 1, NULL, 10) % 64;
+    return UINT64_C(1) << number_of(parameter) % 64;
 }
 
 /* Whether the key that starts with `token` is only a parameter, give or take brackets, casts and a collation.
@@ -270,11 +275,14 @@ bool cs_sql_next(cs_scanner *scanner, cs_sql *statement) {
         reader.first = cs_scan(&rest);
     unsigned command = reader.traits = read_command(reader.first, rest);
     statement->start = token.start;
+    statement->last_parameter = 0;
     /* A rule's actions and a function's body have semicolons of their own. */
     while (token.kind != CISTERN_TOKEN_END &&
            (!cs_token_is_symbol(token, ";") || reader.sort_keys.depth > 0 || reader.bodies > 0)) {
         read_token(&reader, token, *scanner);
         statement->end = token.start + token.length;
+        if (number_of(token) > statement->last_parameter)
+            statement->last_parameter = number_of(token);
         reader.previous = token;
         token = cs_scan(scanner);
     }
@@ -332,7 +340,7 @@ void cs_sql_parameter_uses(cs_scanner scanner, unsigned char *uses, size_t count
         follow_brackets(&list, token);
         if (cs_token_is_symbol(token, "(") && cs_token_is(before[0], "in "))
             set_inside(&list, !cs_token_is(cs_peek(scanner), "select with values "));
-        size_t number = token.kind == CISTERN_TOKEN_PARAMETER ? strtoul(token.start + 1, NULL, 10) : 0;
+        size_t number = number_of(token);
         if (number >= 1 && number <= count)
             uses[number - 1] |= (unsigned char)use_of_parameter(before, is_inside(&list), scanner);
     }

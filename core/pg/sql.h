@@ -34,9 +34,14 @@ enum {
     CS_SQL_LEAVES_STATE = CS_SQL_LASTS | CS_SQL_RESETS | CS_SQL_DISCARDS
 };
 
+#define CS_SORTS_BY_PARAMETER                                                                                \
+    "a parameter alone in ORDER BY, GROUP BY or PARTITION BY is a constant, not a column, and has no "       \
+    "effect: put the column's name into the SQL with cistern.identifier"
+
 typedef struct {
     const char *start, *end; /* without the comments around it, or its semicolon */
     unsigned traits;
+    size_t last_parameter; /* the highest number of any */
 } cs_sql;
 
 /* Reads the next statement that is not empty. False if there is none. */

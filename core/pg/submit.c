@@ -23,10 +23,7 @@ static const char *problem_with(const cs_pg_job *job, cs_sql_summary text) {
     if (copy && job->verb != CISTERN_COPY_IN && job->verb != CISTERN_COPY_OUT)
         return copy == CS_SQL_COPY_IN ? "COPY cannot run as a query: use copy_in"
                                       : "COPY cannot run as a query: use copy_out";
-    if (text.any & CS_SQL_SORTS_BY_PARAMETER)
-        return "a parameter alone in ORDER BY, GROUP BY or PARTITION BY is a constant, not a column, and has "
-               "no effect: put the column's name into the SQL with cistern.identifier";
-    return NULL;
+    return text.any & CS_SQL_SORTS_BY_PARAMETER ? CS_SORTS_BY_PARAMETER : NULL;
 }
 
 /* The pipeline takes a script only where it has the outcome that it would have as one text. One trace is
@@ -34,7 +31,7 @@ static const char *problem_with(const cs_pg_job *job, cs_sql_summary text) {
  */
 static bool goes_solo(const cs_session *session, const cs_pg_job *job, cs_sql_summary text) {
     if (job->verb != CISTERN_SCRIPT)
-        return job->verb >= CISTERN_STREAM;
+        return cs_pg_streams(job->verb);
     if (session->pooler.per_transaction)
         return false;
     return (text.any & CS_SQL_HAS_PARAMETERS) ||
@@ -60,9 +57,12 @@ static void send_rows(cs_session *session, cs_step step, const char *name) {
 
 static void send_prepare(cs_session *session, cs_step step, const char *name) {
     const cs_pg_job *job = step.job;
+    int typed = job->types ? job->count : 0;
+    if (job->own_sql)
+        cs_pipeline_expect(session, (cs_step){.kind = CS_STEP_VERIFY, .job = step.job},
+                           PQsendPrepare(session->conn, "", job->own_sql, typed, job->types));
     step.kind = CS_STEP_PREPARE;
-    cs_pipeline_expect(session, step,
-                       PQsendPrepare(session->conn, name, job->sql, job->types ? job->count : 0, job->types));
+    cs_pipeline_expect(session, step, PQsendPrepare(session->conn, name, job->sql, typed, job->types));
 }
 
 void cs_submit_text(cs_session *session, cs_step step) {
@@ -70,7 +70,7 @@ void cs_submit_text(cs_session *session, cs_step step) {
     if (session->failure)
         return;
     /* The unnamed statement is parsed once for all of a batch's rows, and gone by the next. */
-    bool prepares = job->rows > 1 || job->verb == CISTERN_DESCRIBE;
+    bool prepares = job->rows > 1 || job->verb == CISTERN_DESCRIBE || job->own_sql;
     if (prepares)
         send_prepare(session, step, "");
     if (job->verb == CISTERN_DESCRIBE)
@@ -149,9 +149,7 @@ static cs_prepared *examine(cs_session *session, cs_pg_job *job, cs_verdict *ver
     return statement;
 }
 
-/* Sends a statement that reads or writes rows, on a session that holds nothing. True if it is a plain read.
- */
-static bool send_reusing(cs_session *session, cs_pg_job *job, cs_prepared *statement, cs_time now) {
+bool cs_submit_reusing(cs_session *session, cs_pg_job *job, cs_prepared *statement, cs_time now) {
     cs_verdict verdict = statement ? statement->verdict : (cs_verdict){0};
     cs_step step = {.kind = CS_STEP_RUN, .job = job, .traits = job->traits};
     job->hit = statement && cs_reuse_fits(statement, job);
@@ -199,8 +197,11 @@ static void send_directly(cs_session *session, cs_pg_job *job, cs_prepared *stat
     bool runs = job->verb != CISTERN_DESCRIBE && job->rows > 0;
     bool harmless = !runs || (text.all & CS_SQL_HARMLESS), plain = false;
     bool single = job->verb == CISTERN_QUERY || job->verb == CISTERN_SCRIPT;
-    if (single && (job->traits & CS_SQL_ROWS) && !job->solo && !in_transaction && !session->left.possible)
-        plain = send_reusing(session, job, statement, now);
+    if (job->atomic)
+        cs_parts_send(session, job, now);
+    else if (single && (job->traits & CS_SQL_ROWS) && !job->solo && !in_transaction &&
+             !session->left.possible)
+        plain = cs_submit_reusing(session, job, statement, now);
     else if (!job->solo)
         send_statements(session, job, text);
 
@@ -210,7 +211,7 @@ static void send_directly(cs_session *session, cs_pg_job *job, cs_prepared *stat
     session->left.seen |= runs ? text.any & CS_SQL_LEAVES_STATE : 0;
     /* A lease that resets its session still has its view's settings. */
     session->left.in_force &= !(text.any & (CS_SQL_RESETS | CS_SQL_DISCARDS));
-    bool cleans = !job->on_lease && !job->solo && !(job->traits & CS_SQL_BEGIN);
+    bool cleans = !job->on_lease && !job->solo && !job->atomic && !(job->traits & CS_SQL_BEGIN);
     cs_submit_end(session, job);
     /* After the sync, since deferred triggers run at the commit. */
     if (cleans && cs_session_cleaning_is_due(session))
@@ -222,6 +223,13 @@ static void send_directly(cs_session *session, cs_pg_job *job, cs_prepared *stat
 static unsigned traits_of(cs_sql_summary text) {
     unsigned of_first = CS_SQL_MAY_COMMIT | CS_SQL_COMMIT;
     return text.count < 2 ? text.first : (text.first & of_first) | (text.any & CS_SQL_LEAVES_STATE);
+}
+
+static cs_sql_summary summarise(const cs_session *session, const cs_pg_job *job,
+                                const cs_prepared *statement) {
+    if (statement)
+        return (cs_sql_summary){1, statement->traits, statement->traits, statement->traits};
+    return job->atomic ? job->atomic->text : cs_sql_summarise(cs_session_scanner(session, job->sql));
 }
 
 static bool refuse(cs_pg_job *job, cistern_error *error) {
@@ -239,13 +247,14 @@ bool cs_submit(cs_session *session, cs_pg_job *job, cs_time now) {
     }
     cs_cleaning_catch_up(session, now);
     cs_prepared *statement = cs_reuse_find(session, job, now);
-    cs_sql_summary text = statement
-                              ? (cs_sql_summary){1, statement->traits, statement->traits, statement->traits}
-                              : cs_sql_summarise(cs_session_scanner(session, job->sql));
+    cistern_error *refusal = job->atomic ? cs_parts_refusal(session, job) : NULL;
+    if (refusal)
+        return refuse(job, refusal);
+    cs_sql_summary text = summarise(session, job, statement);
     const char *problem = problem_with(job, text);
     if (problem)
         return refuse(job, cistern_error_new(CISTERN_INVALID, "%s", problem));
-    cistern_error *refusal = session->pooler.per_transaction ? cs_pooler_refusal(session, job, text) : NULL;
+    refusal = session->pooler.per_transaction ? cs_pooler_refusal(session, job, text) : NULL;
     if (refusal)
         return refuse(job, refusal);
 
@@ -260,7 +269,8 @@ bool cs_submit(cs_session *session, cs_pg_job *job, cs_time now) {
         cs_pooler_send(session, job, text);
     else
         send_directly(session, job, statement, text, now);
-    job->missed = !job->hit && job->verb == CISTERN_QUERY && (job->traits & CS_SQL_ROWS) &&
+    const cs_pg_job *cacheable = job->atomic ? &job->atomic->parts[0].job : job;
+    job->missed = !job->hit && cacheable->verb == CISTERN_QUERY && (cacheable->traits & CS_SQL_ROWS) &&
                   session->limits.cache_count > 0 && !job->uncached;
     return true;
 }

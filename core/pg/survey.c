@@ -170,7 +170,7 @@ void cs_survey_take(cs_session *session, const cs_step *step, const PGresult *re
     if (statement)
         statement->verdict = verdict;
     /* A lease's statement was taken to leave state until this answer. The session held none before it. */
-    if (step->job && step->job->on_lease && cs_is_plain(&verdict, step->traits)) {
+    if (step->job && step->job->on_lease && !step->part && cs_is_plain(&verdict, step->traits)) {
         session->left.possible = false;
         session->left.unchecked = session->left.unchecked ? session->left.unchecked : cs_now();
     }

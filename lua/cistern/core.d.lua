@@ -61,6 +61,7 @@
 ---@field version string
 ---@field null lightuserdata
 ---@field verbs table<string, integer> the kinds of request
+---@field limits { steps: integer, parameters: integer } of an atomic
 ---@field shapes table<string, integer> the ways to read a result
 ---@field kinds table<string, integer> the decoders that are built in
 ---@field markers table<string, table> the metatables of marked parameters
@@ -94,6 +95,7 @@
 ---@field emit_action fun(handle: userdata, action: string, summary: string, scope: string, by: string, reason: string)
 ---@field view fun(fields: cistern.core.View): cistern.core.View the same table, ready for calls
 ---@field send fun(...): any, any, string?, table? the call; or false and the suspects among its parameters
+---@field send_atomic fun(...): any, any, string?, table? the same, with the suspects by step
 ---@field acquire cistern.core.Start
 ---@field ready cistern.core.Start
 ---@field close cistern.core.Start

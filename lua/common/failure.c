@@ -4,8 +4,18 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/list.h"
 #include "common/fields.h"
 #include "common/numbers.h"
+
+static bool is_integer(const char *key) {
+    static const char *const keys[] = {"row", "position", "step", "expected", "actual"};
+    for (size_t i = 0; i < CS_COUNT(keys); i++) {
+        if (strcmp(key, keys[i]) == 0)
+            return true;
+    }
+    return false;
+}
 
 static int push_error(lua_State *L) {
     const cistern_error *error = lua_touserdata(L, 1);
@@ -15,7 +25,7 @@ static int push_error(lua_State *L) {
     lua_newtable(L);
     const char *key, *value;
     for (size_t i = 0; cs_error_detail_at(error, i, &key, &value); i++) {
-        if (strcmp(key, "row") == 0 || strcmp(key, "position") == 0)
+        if (is_integer(key))
             csl_set_integer(L, key, strtoll(value, NULL, 10));
         else if (strcmp(key, "retry_after") == 0)
             csl_set_number(L, key, csl_parse_number(value));

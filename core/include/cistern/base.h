@@ -38,7 +38,8 @@ typedef enum cistern_code {
     CISTERN_CANCELLED,
     CISTERN_TASK_FAILED,
     CISTERN_PENDING,
-    CISTERN_NO_RESOURCES /* the process is out of memory, descriptors or threads */
+    CISTERN_NO_RESOURCES,   /* the process is out of memory, descriptors or threads */
+    CISTERN_UNEXPECTED_ROWS /* a step of an atomic affected other than its `expect` */
 } cistern_code;
 
 /* Never returns NULL. */
@@ -51,9 +52,9 @@ CISTERN_API cistern_code cistern_error_code(const cistern_error *error);
 /* The SQLSTATE, or the code in lower case, such as "query_timeout". */
 CISTERN_API const char *cistern_error_name(const cistern_error *error);
 CISTERN_API const char *cistern_error_message(const cistern_error *error);
-/* A detail, or NULL: "outcome" ("not_sent", "rolled_back" or "unknown"), "retry_after", "row", and the
- * server's "sqlstate", "severity", "detail", "hint", "position", "context", "schema", "table", "column",
- * "datatype", "constraint" and "routine". */
+/* A detail, or NULL: "outcome" ("not_sent", "rolled_back" or "unknown"), "retry_after", "row", an atomic's
+ * "step", "expected" and "actual", and the server's "sqlstate", "severity", "detail", "hint", "position",
+ * "context", "schema", "table", "column", "datatype", "constraint" and "routine". */
 CISTERN_API const char *cistern_error_detail(const cistern_error *error, const char *key);
 
 /* ---- Threads ---- */

@@ -14,6 +14,7 @@ typedef struct cistern_conn cistern_conn; /* a lease on one connection */
 typedef struct cistern_result cistern_result;
 
 #define CISTERN_MAX_SETTINGS 64
+#define CISTERN_MAX_PARAMETERS 65535
 
 typedef struct cistern_setting {
     const char *name, *value;
@@ -110,10 +111,62 @@ CISTERN_API const char *cistern_result_value(const cistern_result *result, int r
 CISTERN_API int64_t cistern_result_affected(const cistern_result *result);
 /* The command tag, such as "INSERT 0 1". */
 CISTERN_API const char *cistern_result_tag(const cistern_result *result);
-/* The following part of a script's or a fetch's result, or NULL. The first part owns the others. */
+/* The following part of a script's, an atomic's or a fetch's result, or NULL. The first part owns the others.
+ */
 CISTERN_API const cistern_result *cistern_result_next(const cistern_result *result);
 /* The bytes that a fetch read from COPY TO, or NULL. */
 CISTERN_API const char *cistern_result_data(const cistern_result *result, size_t *length);
+
+/* ---- Atomics: a whole transaction in one round trip ---- */
+
+#define CISTERN_MAX_STEPS 1024
+
+/* One statement. The `size` of the first in an array is that of each. */
+typedef struct cistern_step {
+    size_t size;
+    const char *sql;
+    size_t sql_length; /* 0: up to the terminator */
+    const cistern_param *params;
+    size_t count;
+    int64_t expect;  /* the rows that it must affect, or for a SELECT give */
+    bool has_expect; /* needed only for an `expect` of 0 */
+    uint64_t flags;  /* CISTERN_NULL_ELEMENTS */
+} cistern_step;
+
+typedef enum cistern_isolation {
+    CISTERN_DEFAULT_ISOLATION,
+    CISTERN_READ_UNCOMMITTED,
+    CISTERN_READ_COMMITTED,
+    CISTERN_REPEATABLE_READ,
+    CISTERN_SERIALIZABLE
+} cistern_isolation;
+
+typedef enum cistern_access {
+    CISTERN_DEFAULT_ACCESS,
+    CISTERN_READ_ONLY,
+    CISTERN_READ_WRITE
+} cistern_access;
+
+/* NULL, or a zero field, means the session's default. */
+typedef struct cistern_transaction {
+    size_t size;
+    cistern_isolation isolation;
+    cistern_access access;
+    bool deferrable;
+    unsigned retries; /* how often to run again after a serialization failure or a deadlock */
+} cistern_transaction;
+
+/* Sends the steps and their commit together, and gives a result with a part for each. If a step fails, or
+ * misses its `expect` (CISTERN_UNEXPECTED_ROWS), nothing is kept, and the error's "step" says which, from 1.
+ * The steps may have CISTERN_MAX_PARAMETERS in all. */
+CISTERN_API cistern_result *cistern_atomic(cistern_pool *pool, const cistern_view *view,
+                                           const cistern_step *steps, size_t count,
+                                           const cistern_transaction *transaction, cistern_error **error);
+/* The same on a lease, which must have no transaction open. */
+CISTERN_API cistern_result *cistern_conn_atomic(cistern_conn *conn, const cistern_view *view,
+                                                const cistern_step *steps, size_t count,
+                                                const cistern_transaction *transaction,
+                                                cistern_error **error);
 
 /* ---- Calls: the same work for an event loop, and the other kinds of statement ---- */
 
@@ -123,14 +176,16 @@ typedef enum cistern_verb {
     CISTERN_QUERY,
     CISTERN_SCRIPT,   /* several statements and no parameters; one part for each */
     CISTERN_DESCRIBE, /* runs nothing: the result has the statement's columns and no rows */
-    /* The rest need a lease. */
+    /* These need a lease. */
     CISTERN_BATCH,    /* `rows` sets of `count` parameters; an error has the detail "row", from 1 */
     CISTERN_STREAM,   /* starts a statement whose rows CISTERN_FETCH reads */
     CISTERN_COPY_OUT, /* starts a COPY TO STDOUT, whose data CISTERN_FETCH reads */
     CISTERN_FETCH,    /* the next parts, if any, for as long as the lease is CISTERN_CONN_BUSY */
     CISTERN_COPY_IN,  /* starts a COPY FROM STDIN */
     CISTERN_PUT,      /* sends params[0] as COPY data */
-    CISTERN_PUT_END   /* ends COPY FROM; with `sql` set, fails it with that message */
+    CISTERN_PUT_END,  /* ends COPY FROM; with `sql` set, fails it with that message */
+    /* This needs none. */
+    CISTERN_ATOMIC /* `steps` and `transaction` in place of `sql` and `params`, as for cistern_atomic */
 } cistern_verb;
 
 /* A parameter is an array with NULL among its elements, which must be read so whatever array_nulls is. */
@@ -150,12 +205,17 @@ typedef struct cistern_request {
     size_t rows;
     bool prepare; /* cache the statement at first sight instead of the second */
     uint64_t flags;
+    const cistern_step *steps;
+    size_t step_count;
+    const cistern_transaction *transaction;
 } cistern_request;
 
 /* For a driver that cannot turn a value into `request->params[index]`: the refusal, in the form of cistern's
  * own. `problem` follows "parameter N". */
 CISTERN_API cistern_error *cistern_param_error(const cistern_request *request, size_t index,
                                                const char *problem);
+/* Has such a refusal name `request->steps[index]`, and returns it. */
+CISTERN_API cistern_error *cistern_step_error(cistern_error *error, size_t index);
 
 /* These never wait. The call may be done already when they return. */
 CISTERN_API cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view,

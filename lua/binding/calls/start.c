@@ -4,6 +4,7 @@
 
 #include "binding/calls/calls.h"
 #include "binding/values/params.h"
+#include "binding/values/steps.h"
 
 enum {
     PREPARE_FLAG = 0x100,
@@ -97,6 +98,24 @@ static int send_request(lua_State *L) {
     return 2;
 }
 
+/* (target, view, deadline, plan, checked). Gives false and the suspects by step, if there are any to check
+ * first. */
+static int send_atomic(lua_State *L) {
+    luaL_checktype(L, 4, LUA_TTABLE);
+    bool checked = lua_toboolean(L, 5);
+    cistern_transaction transaction;
+    cistern_request request = CISTERN_INIT(cistern_request, .verb = CISTERN_ATOMIC,
+                                           .transaction = &transaction, .flags = CISTERN_LOOKS_UP_TYPES);
+    cistern_error *error = csl_read_atomic(L, 4, &request, &transaction);
+    if (error)
+        return csl_push_failure(L, error);
+    if (checked || lua_isnil(L, -1))
+        return dispatch(L, &request);
+    lua_pushboolean(L, false);
+    lua_insert(L, -2);
+    return 2;
+}
+
 /* The nearest line of Lua whose source does not start with `library`. */
 static const char *find_caller(lua_State *L, const char *library, char *out, size_t size) {
     lua_Debug frame;
@@ -153,8 +172,8 @@ static int call_undone(lua_State *L) {
 
 void csl_open_start(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"view", compile_view}, {"send", send_request},       {"acquire", acquire}, {"ready", ready},
-        {"close", close_pool},  {"call_undone", call_undone}, {NULL, NULL},
+        {"view", compile_view}, {"send", send_request},       {"acquire", acquire},         {"ready", ready},
+        {"close", close_pool},  {"call_undone", call_undone}, {"send_atomic", send_atomic}, {NULL, NULL},
     };
     csl_add_call_functions(L, functions);
     lua_newtable(L);
@@ -171,4 +190,8 @@ void csl_open_start(lua_State *L) {
     csl_set_integer(L, "put", CISTERN_PUT);
     csl_set_integer(L, "put_end", CISTERN_PUT_END);
     lua_setfield(L, -2, "verbs");
+    lua_newtable(L);
+    csl_set_integer(L, "steps", CISTERN_MAX_STEPS);
+    csl_set_integer(L, "parameters", CISTERN_MAX_PARAMETERS);
+    lua_setfield(L, -2, "limits");
 }

@@ -126,17 +126,15 @@ static cistern_error *read_into(lua_State *L, int index, csl_params *room, ciste
     return problem ? cistern_param_error(request, i, problem) : NULL;
 }
 
-static cistern_error *read_batch(lua_State *L, int list, cistern_request *request, csl_params *room) {
-    luaL_checktype(L, list, LUA_TTABLE);
-    request->rows = (size_t)luaL_checkinteger(L, list + 1);
-    request->count = (size_t)luaL_checkinteger(L, list + 2);
-    size_t count = request->rows * request->count;
+cistern_error *csl_read_listed_params(lua_State *L, int list, int first, cistern_request *request,
+                                      csl_params *room) {
+    size_t count = (request->verb == CISTERN_BATCH ? request->rows : 1) * request->count;
     make_room(L, room, count, request->count);
     request->params = room->params;
     lua_createtable(L, (int)count, 0);
     int texts = lua_gettop(L);
     for (size_t i = 0; i < count; i++) {
-        lua_rawgeti(L, list, (int)i + 1);
+        lua_rawgeti(L, list, first + (int)i);
         cistern_error *error = read_into(L, texts + 1, room, request, i);
         if (error)
             return error;
@@ -146,8 +144,12 @@ static cistern_error *read_batch(lua_State *L, int list, cistern_request *reques
 }
 
 cistern_error *csl_read_params(lua_State *L, int first, cistern_request *request, csl_params *room) {
-    if (request->verb == CISTERN_BATCH)
-        return read_batch(L, first, request, room);
+    if (request->verb == CISTERN_BATCH) {
+        luaL_checktype(L, first, LUA_TTABLE);
+        request->rows = (size_t)luaL_checkinteger(L, first + 1);
+        request->count = (size_t)luaL_checkinteger(L, first + 2);
+        return csl_read_listed_params(L, first, 1, request, room);
+    }
     request->count = lua_gettop(L) >= first ? (size_t)(lua_gettop(L) - first + 1) : 0;
     make_room(L, room, request->count, request->count);
     request->params = room->params;

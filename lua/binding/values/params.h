@@ -24,6 +24,9 @@ typedef struct {
  * number of rows and their width. It points at values that it leaves on the stack. Returns NULL or a refusal.
  */
 cistern_error *csl_read_params(lua_State *L, int first, cistern_request *request, csl_params *room);
+/* The same from `request->count` values of a list, from its index `first`. */
+cistern_error *csl_read_listed_params(lua_State *L, int list, int first, cistern_request *request,
+                                      csl_params *room);
 /* If the server may misread some parameters, depending on the types that it gives them, pushes a table with
  * what to check for each, and returns true. */
 bool csl_push_suspects(lua_State *L, const cistern_request *request, const csl_params *room);

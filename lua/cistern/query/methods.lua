@@ -3,6 +3,7 @@ local batch = require "cistern.query.batch"
 local copy = require "cistern.query.copy"
 local core = require "cistern.core"
 local expect = require "cistern.base.expect"
+local plan_atomic = require "cistern.query.atomic"
 local request = require "cistern.query.request"
 local schema = require "cistern.base.schema"
 local stream = require "cistern.query.stream"
@@ -66,6 +67,26 @@ function methods:transaction(first, second)
     return nil, body, code, details
   end
   return self:on_connection(transaction.run, plan, body)
+end
+
+---Sends the steps and their commit in one round trip, and gives a result for each. If one fails, or misses its
+---`expect`, nothing is kept. The options may come first, or stand among the steps.
+---@param steps cistern.Step[]|cistern.TransactionOptions
+---@param options? cistern.TransactionOptions|cistern.Step[]
+---@return cistern.Result[]? results
+---@return string? message
+---@return string? code
+---@return table? details
+function methods:atomic(steps, options)
+  expect(steps, "table", "an atomic's steps")
+  if options ~= nil then
+    expect(options, "table", "an atomic's options")
+  end
+  local plan, message, code, details = plan_atomic(steps, options)
+  if not plan then
+    return request.fail(self, message, code, details)
+  end
+  return request.run_atomic(self, plan)
 end
 
 -- A stream, or a table with only named keys, must not pass for an empty list.

@@ -10,7 +10,7 @@ local unpack = table.unpack or rawget(_G, "unpack")
 local check, leave, now = loops.check, loops.leave, core.now
 local send, take_rows, wait = core.send, core.take_rows, deadlocks.wait
 local protect, try = exceptions.protect, exceptions.try
-local QUERY, ONE = core.verbs.query, core.shapes.one
+local QUERY, ONE, EACH = core.verbs.query, core.shapes.one, core.shapes.each
 local BATCH, CHECKED = core.verbs.batch, core.verbs.checked
 local HOUSEKEEPING = core.view { internal = true, past_max = true }
 
@@ -63,6 +63,10 @@ local function failed(source, message, code, details)
   return leave(nil, message, code, details)
 end
 
+---Gives a failure as the outcome of a call on `source`.
+---@type fun(source: cistern.Source, message: string?, code: string?, details: table?): nil, string, string, table
+request.fail = failed
+
 local function complete(source, loop, shape, expires, call, message, code, details)
   if not call then
     return failed(source, message, code, details)
@@ -111,15 +115,22 @@ local function first_row(verb, ...)
   return unpack(values, 1, count)
 end
 
-local function send_suspects(conn, loop, expires, list, verb, sql, ...)
+local function clear_suspects(conn, loop, expires, list, sql, ...)
   if not param_checks.were_cleared(list, conn, sql) then
-    local _, message, code, details =
-      protect(check_suspects, conn, loop, expires, list, sql, first_row(verb, ...))
+    local _, message, code, details = protect(check_suspects, conn, loop, expires, list, sql, ...)
     if message then
       details.outcome = details.sqlstate and details.outcome or "not_sent"
       return nil, message, code, details
     end
     param_checks.clear(list, conn, sql)
+  end
+  return true
+end
+
+local function send_suspects(conn, loop, expires, list, verb, sql, ...)
+  local cleared, message, code, details = clear_suspects(conn, loop, expires, list, sql, first_row(verb, ...))
+  if not cleared then
+    return nil, message, code, details
   end
   return send(conn.target, conn.view, expires, verb + CHECKED, sql, ...)
 end
@@ -167,6 +178,52 @@ function request.run(source, verb, shape, sql, ...)
     call, message, code, details = send_suspects(source, loop, expires, message, verb, sql, ...)
   end
   return complete(source, loop, shape, expires, call, message, code, details)
+end
+
+local function were_all_cleared(source, plan, suspects)
+  for i, list in pairs(suspects) do
+    if not param_checks.were_cleared(list, source, plan[i].sql) then
+      return false
+    end
+  end
+  return true
+end
+
+local function send_suspect_steps(conn, loop, expires, plan, suspects)
+  for i, step in ipairs(plan) do
+    if suspects[i] then
+      local cleared, message, code, details =
+        clear_suspects(conn, loop, expires, suspects[i], step.sql, unpack(step.values, 2, step.count + 1))
+      if not cleared then
+        ---@cast details table
+        details.step = i
+        return nil, details.sqlstate and message or ("step %d: %s"):format(i, message), code, details
+      end
+    end
+  end
+  return core.send_atomic(conn.target, conn.view, expires, plan, true)
+end
+
+---@param source cistern.Source
+---@param plan cistern.AtomicPlan
+---@return cistern.Result[]? results
+---@return string? message
+---@return string? code
+---@return table? details
+function request.run_atomic(source, plan)
+  local loop, message, code, details = check()
+  if not loop then
+    return failed(source, message, code, details)
+  end
+  local expires = request.expiry(source)
+  local call, suspects
+  call, suspects, code, details = core.send_atomic(source.target, source.view, expires, plan, false)
+  if call == false and not source.depth and not were_all_cleared(source, plan, suspects) then
+    return source:on_connection(request.run_atomic, plan)
+  elseif call == false then
+    return complete(source, loop, EACH, expires, send_suspect_steps(source, loop, expires, plan, suspects))
+  end
+  return complete(source, loop, EACH, expires, call, suspects, code, details)
 end
 
 ---The next part of an open stream or COPY TO.

@@ -44,6 +44,17 @@ end
 
 local OPTIONS = { isolation = isolation, read_only = schema.any, deferrable = schema.any, retry = retry }
 
+---The options with `retry` as a count, and `isolation` as SQL spells it.
+---@param given table
+---@param what string the method that takes them
+---@return cistern.TransactionOptions? options
+---@return string? message
+---@return string? code
+---@return table? details
+function transaction.options(given, what)
+  return schema.read(OPTIONS, given, what)
+end
+
 ---Reads the arguments of `transaction`, which come in either order.
 ---@param first function|cistern.TransactionOptions
 ---@param second? function|cistern.TransactionOptions
@@ -62,7 +73,7 @@ function transaction.plan(first, second)
     return transaction.PLAIN, body
   end
   expect(given, "table", "a transaction's options")
-  local options, message, code, details = schema.read(OPTIONS, given, "transaction")
+  local options, message, code, details = transaction.options(given, "transaction")
   if not options then
     return nil, message, code, details
   end
