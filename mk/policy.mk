@@ -10,7 +10,7 @@ PUBLIC_HEADERS += lua/sandbox/include/cistern-lua.h
 PC_REQUIRES_cistern-lua := cistern
 LUA_LIBS_lua5.4 ?= $(call package_libs,lua5.4)
 
-POLICY_SOURCES := $(call sources,lua/sandbox lua/sandbox/runner)
+POLICY_SOURCES := $(call sources,lua/sandbox lua/sandbox/runner) lua/common/json.c lua/common/numbers.c
 # libcistern exports only its public API. These helpers keep no state, and are written on that API.
 POLICY_HELPERS := $(addprefix $(BUILD)/obj/core/base/,fail.o text.o value.o)
 

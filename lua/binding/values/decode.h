@@ -3,11 +3,10 @@
 #define CSL_VALUES_DECODE_H
 
 #include "binding/binding.h"
+#include "common/json.h"
 
-/* Names in the registry. */
-#define CSL_JSON_ARRAY "cistern.json_array"   /* a metatable */
-#define CSL_EMPTY_ARRAY "cistern.empty_array" /* another, for a table that is an array while it is empty */
-#define CSL_JSON_MEMORY "cistern.json_memory" /* see json.c */
+/* In the registry, the metatable of a table that is an array while it is empty. */
+#define CSL_EMPTY_ARRAY "cistern.empty_array"
 
 /* How a column's text becomes a value. A plan is one of these, a function, or for an array type the table
  * { its element's plan, its delimiter }. */

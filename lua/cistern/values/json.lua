@@ -1,5 +1,5 @@
 -- JSON that survives: what is decoded, edited and encoded again changes only where it was edited.
--- The decoder is in C (binding/json.c), which also describes the memos that are read here.
+-- The decoder is in C (common/json.c), which also describes the memos that are read here.
 local cjson = require "cjson"
 local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
