@@ -43,8 +43,8 @@ lua/cistern/guard
 lua/cistern/query     values loops
 lua/cistern/pool      output values loops policy query
 lua/cistern/workers   values loops pool
-lua/cistern/fleet     pool
-lua/cistern/monitor   output html loops pool workers fleet
+lua/cistern/fleet     values pool
+lua/cistern/monitor   output html values loops policy pool workers fleet
 lua/cistern/init      values loops pool workers monitor
 lua/cistern/pgmoon    values loops query pool init
 lua/cistern/top       output monitor

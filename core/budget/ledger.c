@@ -296,6 +296,27 @@ bool cs_ledger_is_crowded(cistern_conn *conn, const cs_renewal *renewal, int64_t
     return true;
 }
 
+bool cs_ledger_take_params(cistern_conn *conn, const cs_renewal *renewal, char **json,
+                           cistern_error **error) {
+    params list = {0};
+    *json = NULL;
+    cistern_result *result =
+        run(conn, "select where to_regclass('cistern.params_v1') is not null", &list, error);
+    if (!result || row_count(result) == 0)
+        return succeeded(result);
+    cistern_result_free(result);
+
+    add_text(&list, renewal->budget);
+    add_number(&list, renewal->member.id);
+    result = run(conn, cs_budget_take_params, &list, error);
+    if (!result)
+        return false;
+    const char *text = row_count(result) > 0 ? text_at(result, 0, "params") : "";
+    bool ok = !*text || (*json = strdup(text)) || cs_fail_memory(error);
+    cistern_result_free(result);
+    return ok;
+}
+
 bool cs_ledger_unlist(cs_target *target, int64_t id, cs_patience patience) {
     cs_session *session = cs_session_connect(target, patience, NULL);
     if (!session)

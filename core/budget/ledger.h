@@ -52,6 +52,9 @@ bool cs_ledger_borrow(cistern_conn *conn, const cs_renewal *renewal, cs_time age
 /* Whether it is only for members that drain that `total` does not reach this one. */
 bool cs_ledger_is_crowded(cistern_conn *conn, const cs_renewal *renewal, int64_t total, bool *crowded,
                           cistern_error **error);
+/* Reads the fleet's policy parameters, and notes that this member has them. `json` gets a JSON object, which
+ * the caller frees, or NULL if there are none. */
+bool cs_ledger_take_params(cistern_conn *conn, const cs_renewal *renewal, char **json, cistern_error **error);
 /* Takes a member's backends off the ledger at `target`, on a session of its own. */
 bool cs_ledger_unlist(cs_target *target, int64_t id, cs_patience patience);
 

@@ -153,6 +153,8 @@ static void *run(void *argument) {
         if (member->joined)
             pthread_once(&once, register_exit_handler);
     }
+    if (!exiting)
+        cs_member_set_params(member, NULL);
     leave(member);
 
     pthread_mutex_lock(&members_lock);

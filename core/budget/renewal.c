@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/attachments.h"
 #include "engine/dispatch.h"
 #include "engine/lease.h"
 
@@ -19,6 +20,7 @@
 #define PATIENCE (CS_BUDGET_CLAIM_TIME - 3 * CS_SECOND)
 /* Twice the default max_hold, after which a living member has a connection to renew on. */
 #define FULL_SERVER_PATIENCE (600 * CS_SECOND)
+#define PARAMS_RETRY (3 * CS_SECOND)
 #define LONGEST_FOLLOWING (15 * CS_SECOND)
 /* A leaver's last connection closes just after its last statement. */
 #define LEAVING_TIME (100 * CS_MILLISECOND)
@@ -295,6 +297,36 @@ static bool negotiate(cs_member *member, cistern_conn *conn, cistern_error **err
     return true;
 }
 
+void cs_member_set_params(cs_member *member, char *json) {
+    pthread_mutex_lock(&member->pool->control);
+    cs_set_fleet_params(member->pool, json);
+    pthread_mutex_unlock(&member->pool->control);
+}
+
+/* A member that cannot read them keeps those that it has, and its share. */
+static void follow_params(cs_member *member, cistern_conn *conn) {
+    bool is_news = member->params.order != member->standing.orders.last;
+    if (!is_news && (member->params.are_taken || cs_now() < member->params.retry_at))
+        return;
+    bool is_first_try = is_news || member->params.retry_at == 0;
+    char *json;
+    cistern_error *error = NULL;
+    member->params.are_taken = cs_ledger_take_params(conn, &member->claim, &json, &error);
+    member->params.order = member->standing.orders.last;
+    member->params.retry_at = cs_now() + PARAMS_RETRY;
+    if (member->params.are_taken) {
+        cs_member_set_params(member, json);
+    } else if (is_first_try && is_refusal(error)) {
+        char problem[2 * CISTERN_TEXT_SIZE];
+        (void)snprintf(problem, sizeof problem,
+                       "the policy parameters of budget \"%s\" cannot be read: %.300s", member->budget,
+                       cistern_error_message(error));
+        cistern_pool_emit(member->pool, CISTERN_EVENT_POLICY_ERROR, &(cistern_field){"message", problem, 0},
+                          1);
+    }
+    cistern_error_free(error);
+}
+
 /* The pool reports failed connects by itself. What is left is a refusal, such as for a missing privilege. */
 static void note_problem(cs_member *member, const cistern_error *error) {
     if (!is_refusal(error))
@@ -332,6 +364,8 @@ void cs_member_renew(cs_member *member, bool leaving) {
         if (member->failed) {
             note_problem(member, error);
             carry_on(member, error);
+        } else if (!leaving) {
+            follow_params(member, conn);
         }
         cistern_release(conn);
     }

@@ -25,6 +25,11 @@ typedef struct {
     uint64_t opened;   /* the pool's count at that time */
     cs_standing standing;
     cs_orders obeyed;
+    struct {
+        bool are_taken;
+        int64_t order; /* the fleet's last, of any kind, when they were last asked for */
+        cs_time retry_at;
+    } params;
     cs_fleet fleet; /* as the pool has it */
     bool joined, failed;
     bool listed;   /* the ledger may know its backends */
@@ -43,6 +48,8 @@ void cs_member_observe_locked(cs_member *member, cs_time now);
 /* Whether connections are changing hands between it and others, so that callers wait for its every step. */
 bool cs_member_hurries(const cs_member *member, cs_time now);
 bool cs_member_is_due_locked(const cs_member *member, cs_time now);
+/* Takes over the text, which may be NULL. */
+void cs_member_set_params(cs_member *member, char *json);
 /* Sets `failed`. */
 void cs_member_renew(cs_member *member, bool leaving);
 

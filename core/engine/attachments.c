@@ -1,5 +1,6 @@
 #include "engine/attachments.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -42,6 +43,18 @@ void cs_start_attachments(cistern_pool *pool) {
 void cs_stop_attachments(cistern_pool *pool) {
     for (size_t i = 0; i < CS_MAX_ATTACHMENTS; i++)
         stop(&pool->attached[i]);
+}
+
+void cs_set_fleet_params(cistern_pool *pool, char *params) {
+    cs_lock(pool);
+    char *old = pool->fleet_params;
+    bool differs = old && params ? strcmp(old, params) != 0 : old != params;
+    pool->fleet_params = params;
+    cs_unlock(pool);
+    free(old);
+    for (cs_attached *at = pool->attached; differs && at < pool->attached + CS_MAX_ATTACHMENTS; at++)
+        if (at->attachment.params_changed)
+            at->attachment.params_changed(at->attachment.context);
 }
 
 bool cs_attach(cistern_pool *pool, const cistern_attachment *attachment, cistern_error **error) {

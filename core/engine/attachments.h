@@ -10,5 +10,7 @@ cs_attached *cs_find_attachment(cistern_pool *pool, const char *kind);
 bool cs_attach(cistern_pool *pool, const cistern_attachment *attachment, cistern_error **error);
 void cs_start_attachments(cistern_pool *pool);
 void cs_stop_attachments(cistern_pool *pool);
+/* Takes over the text, which may be NULL, and tells the attachments if it differs. */
+void cs_set_fleet_params(cistern_pool *pool, char *params);
 
 #endif

@@ -45,6 +45,14 @@ void cistern_pool_pause(cistern_pool *pool, bool paused) {
     cs_loop_run_ready();
 }
 
+bool cistern_pool_fleet_params(cistern_pool *pool, char **params) {
+    cs_lock(pool);
+    *params = pool->fleet_params ? strdup(pool->fleet_params) : NULL;
+    bool ok = *params || !pool->fleet_params;
+    cs_unlock(pool);
+    return ok;
+}
+
 static bool warm_locked(cistern_pool *pool, const char *sql, cistern_error **error) {
     for (size_t i = 0; i < pool->warm_count; i++) {
         if (strcmp(pool->warm[i], sql) == 0)

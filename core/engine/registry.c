@@ -21,6 +21,7 @@ static void destroy(cistern_pool *pool) {
         free(pool->warm[i]);
     free(pool->warm);
     free(pool->statements);
+    free(pool->fleet_params);
     free(pool->name);
     pthread_mutex_destroy(&pool->lock);
     pthread_mutex_destroy(&pool->control);

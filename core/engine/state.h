@@ -116,6 +116,7 @@ struct cistern_pool {
     cs_link subscribers;
     uint32_t event_mask;
     bool has_policy;
+    char *fleet_params;
 };
 
 static inline void cs_lock(cistern_pool *pool) {

@@ -5,6 +5,7 @@
 #include "sandbox/runner/runner.h"
 
 #define SCRIPT "cistern.script"
+#define PARAMS "cistern.params"
 
 typedef struct {
     csl_policy *policy;
@@ -163,6 +164,29 @@ static int policy_windows(lua_State *L) {
     return 2;
 }
 
+static int params_free(lua_State *L) {
+    csl_params_clear(luaL_checkudata(L, 1, PARAMS));
+    return 0;
+}
+
+static int policy_params(lua_State *L) {
+    cistern_pool *pool = csl_check_pool(L, 1);
+    csl_params *params = csl_new_object(L, sizeof *params, PARAMS);
+    if (!csl_runner_params(pool, params))
+        return luaL_error(L, "out of memory");
+    lua_pushstring(L, params->configured);
+    lua_pushstring(L, params->fleet);
+    lua_pushstring(L, params->server);
+    csl_params_clear(params);
+    return 3;
+}
+
+static int set_server_params(lua_State *L) {
+    cistern_error *error = NULL;
+    csl_runner_set_server_params(csl_check_pool(L, 1), luaL_optstring(L, 2, NULL), &error);
+    return csl_push_outcome(L, error);
+}
+
 static int server_locks(lua_State *L) {
     csl_locks locks;
     if (!csl_runner_locks(csl_check_pool(L, 1), lua_toboolean(L, 2), &locks))
@@ -181,11 +205,14 @@ void csl_open_policy(lua_State *L) {
         {"policy_status", policy_status},
         {"policy_decisions", policy_decisions},
         {"policy_windows", policy_windows},
+        {"policy_params", policy_params},
+        {"set_server_params", set_server_params},
         {"server_locks", server_locks},
         {"is_workers", is_workers},
         {NULL, NULL},
     };
     csl_define_type(L, SCRIPT, methods, script_free);
+    csl_define_type(L, PARAMS, NULL, params_free);
     luaL_setfuncs(L, functions, 0);
     csl_open_library_functions(L);
 }

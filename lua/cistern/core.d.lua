@@ -149,6 +149,8 @@
 ---@field policy_status fun(handle: userdata): table?
 ---@field policy_decisions fun(handle: userdata): table[]
 ---@field policy_windows fun(handle: userdata): table[], number
+---@field policy_params fun(handle: userdata): string?, string?, string? the configured, the fleet's and the server's
+---@field set_server_params fun(handle: userdata, json: string?): true?, string?, string?, table?
 ---@field server_locks fun(handle: userdata, starts: boolean): cistern.Locks?
 ---@field pool_options fun(): table<string, cistern.core.Option>
 ---@field read_zone fun(name: string): string? the TZif file of an IANA name

@@ -2,6 +2,7 @@
  *
  * A call has three steps, of which only the middle one runs the script's code and may be left behind. They
  * pass values in the registry: "script" is the script's function, and "value" its argument, then its result.
+ * "literal" makes the configured parameters, and "set" has those that stand in for them.
  */
 #include "sandbox/policy.h"
 
@@ -12,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/time.h"
+#include "common/json.h"
 
 struct csl_policy {
     csl_script *script;
@@ -101,6 +103,27 @@ csl_script *csl_policy_script(const csl_policy *policy) {
 
 /* ---- Calls ---- */
 
+/* Copies the fields of the table on top of the stack into the one below it, and pops it. */
+static void lay_over(lua_State *L) {
+    for (lua_pushnil(L); lua_next(L, -2);) {
+        lua_pushvalue(L, -2);
+        lua_insert(L, -2);
+        lua_rawset(L, -5);
+    }
+    lua_pop(L, 1);
+}
+
+static void lay_json_over(lua_State *L, const char *json) {
+    if (!json)
+        return;
+    lua_pushcfunction(L, csl_decode_json);
+    lua_pushstring(L, json);
+    lua_call(L, 1, 1);
+    if (!lua_istable(L, -1))
+        luaL_error(L, "the parameters that were set are not a JSON object");
+    lay_over(L);
+}
+
 /* Compiles a table constructor, which is evaluated with the script's code: it could loop as well. */
 static int push_input(lua_State *L) {
     const csl_observation *seen = lua_touserdata(L, 1);
@@ -115,6 +138,10 @@ static int push_input(lua_State *L) {
         lua_pop(L, 1);
         lua_setfield(L, LUA_REGISTRYINDEX, "source");
     }
+    lua_newtable(L);
+    lay_json_over(L, seen->fleet_params);
+    lay_json_over(L, seen->server_params);
+    lua_setfield(L, LUA_REGISTRYINDEX, "set");
     if (seen->after)
         csl_push_sample(L, seen);
     else
@@ -128,6 +155,10 @@ static int call_script(lua_State *L) {
     lua_getfield(L, LUA_REGISTRYINDEX, "value");
     lua_getfield(L, LUA_REGISTRYINDEX, "literal");
     lua_call(L, 0, 1);
+    if (lua_istable(L, -1)) {
+        lua_getfield(L, LUA_REGISTRYINDEX, "set");
+        lay_over(L);
+    }
     if (lua_istable(L, -2))
         lua_setfield(L, -2, "params");
     else

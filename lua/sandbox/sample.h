@@ -22,7 +22,8 @@ typedef struct {
     const csl_reading *before, *after; /* at the previous run (or the start), and now */
     const cistern_options *configured;
     const cistern_workers_settings *workers; /* as configured; NULL if the pool has none */
-    const char *params;     /* a Lua table constructor, as cistern.policy.literal writes one, or NULL */
+    const char *params; /* a Lua table constructor, as cistern.policy.literal writes one, or NULL */
+    const char *fleet_params, *server_params; /* JSON objects that are laid over those in turn, or NULL */
     int64_t room;           /* how many more connections the server would accept, or CSL_UNKNOWN */
     int64_t peers;          /* the busy connections of the other processes, or CSL_UNKNOWN */
     const csl_locks *locks; /* NULL if they are unknown */

@@ -83,6 +83,36 @@ static void assert_refused(const cistern_policy_settings *settings, const char *
     cistern_error_free(error);
 }
 
+static void order(const char *sql) {
+    cistern_result *result = cistern_query(pool, NULL, sql, NULL, 0, NULL);
+    assert_non_null(result);
+    cistern_result_free(result);
+}
+
+static void set_budget(const char *name, const char *value) {
+    cistern_options *options = cistern_options_new();
+    assert_true(cistern_options_set(options, name, value, NULL));
+    assert_true(strcmp(value, "false") == 0 || cistern_options_set(options, "budget.total", "30", NULL));
+    assert_true(cistern_pool_configure(pool, options, NULL));
+    cistern_options_free(options);
+}
+
+TEST(the_parameters_of_a_fleet_stand_in_for_its_own_while_it_is_a_member) {
+    order("create schema cistern");
+    order("create table cistern.params_taken_v1 (budget text, member bigint, last_order bigint,"
+          " primary key (budget, member))");
+    order("create table cistern.params_v1 as select 'shop' as budget, 1::bigint as last_order,"
+          " '{\"sizes\": [3, 8]}'::jsonb as params");
+    write_policy("return function(s) return { min = s.params.min, max = s.params.sizes[2] } end");
+    assert_true(cistern_pool_set_policy(pool, SETTINGS(.params = "{ min = 1, sizes = { 1, 5 } }"), NULL));
+    EVENTUALLY(stats().max == 5);
+    set_budget("budget.name", "shop");
+    EVENTUALLY(stats().max == 8);
+    assert_int_equal(stats().min, 1);
+    set_budget("budget.name", "false");
+    EVENTUALLY(stats().max == 5);
+}
+
 TEST(bad_settings_are_refused_with_their_cause) {
     write_policy("return function() end");
     assert_refused(SETTINGS(.params = "{ peak = }"), "parameters");
@@ -222,6 +252,7 @@ int main(void) {
     close(fd);
     const struct CMUnitTest tests[] = {
         ON_A_POOL(a_script_sizes_the_pool_and_its_workers_until_it_is_removed),
+        ON_A_POOL(the_parameters_of_a_fleet_stand_in_for_its_own_while_it_is_a_member),
         ON_A_POOL(bad_settings_are_refused_with_their_cause),
         ON_A_POOL(the_load_that_was_accepted_is_the_one_that_runs),
         ON_A_POOL(only_the_latest_decisions_are_kept),

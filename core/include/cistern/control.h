@@ -17,6 +17,10 @@ CISTERN_API bool cistern_pool_override(cistern_pool *pool, const cistern_options
 /* While paused, callers queue. Leases that are out go on. */
 CISTERN_API void cistern_pool_pause(cistern_pool *pool, bool paused);
 
+/* The policy parameters that were set for every member of the pool's budget, as a JSON object, or NULL if
+ * there are none. The caller frees it with free. False if there is no memory for that. */
+CISTERN_API bool cistern_pool_fleet_params(cistern_pool *pool, char **params);
+
 /* A connection must match every field that is set. */
 typedef struct cistern_kill {
     size_t size;
@@ -40,6 +44,8 @@ typedef struct cistern_attachment {
     /* The pool is closing, or the attachment is being replaced. The last call; it must not wait for long.
      * `started` tells whether `start` succeeded in this process. */
     void (*stop)(void *context, bool started);
+    /* Or NULL: cistern_pool_fleet_params has changed. It must not wait for long. */
+    void (*params_changed)(void *context);
 } cistern_attachment;
 
 /* Replaces any attachment of the same kind; one with no `start` only removes it. On failure `stop` is not

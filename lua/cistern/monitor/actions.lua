@@ -7,6 +7,7 @@ local fleet = require "cistern.fleet"
 local logger = require "cistern.monitor.logger"
 local loops = require "cistern.loops"
 local order_log = require "cistern.monitor.order_log"
+local params = require "cistern.monitor.params"
 local pools = require "cistern.pool"
 local schema = require "cistern.base.schema"
 local store = require "cistern.monitor.store"
@@ -20,6 +21,7 @@ local actions = {}
 
 local LONGEST_OVERRIDE = 7 * 86400
 local LONGEST_TEXT = 255
+local MOST_NAMED = 8
 local HOLDER = ("%x"):rep(13)
 local PROGRESS_INTERVAL, PROGRESS_LIFE = 1, 3600
 
@@ -67,6 +69,11 @@ actions.FIELDS = {
   pause = STANDING,
   resume = STANDING,
   kill = { pool = words, reason = words, holder = holders, id = whole(1), worker = whole(0), client = words },
+  set_params = tables.merge(
+    STANDING,
+    { params = schema.of_type("table", "a JSON object"), name = schema.any, value = schema.any }
+  ),
+  reset_params = tables.merge(STANDING, { name = schema.any }),
   reload_policy = { pool = words, reason = words },
 }
 
@@ -143,11 +150,27 @@ function CHECKS.reload_policy(order, stats)
   return stats.policy or throw("pool '%s' has no policy", order.pool)
 end
 
-local function summarize(order)
+CHECKS.set_params = CHECKS.reload_policy
+
+-- The summary goes into logs and events, so it names them and shows no value.
+local function name_params(change)
+  if change.reset == true then
+    return "all"
+  end
+  local names = tables.keys(change.set)
+  for _, name in ipairs(change.reset) do
+    names[#names + 1] = name
+  end
+  local more = #names > MOST_NAMED and (" and %d more"):format(#names - MOST_NAMED) or ""
+  return table.concat(names, ", ", 1, math.min(#names, MOST_NAMED)) .. more
+end
+
+local function summarize(order, change)
   local parts = { (order.action:gsub("_", " ")) }
   for _, name in ipairs { "min", "max", "id", "worker" } do
     parts[#parts + 1] = order[name] and ("%s %d"):format(name, order[name])
   end
+  parts[#parts + 1] = change and name_params(change)
   parts[#parts + 1] = order.client and ("client '%s'"):format(order.client)
   parts[#parts + 1] = order.holder
     and (count_holders(order) == 1 and "as listed" or ("%d as listed"):format(count_holders(order)))
@@ -166,12 +189,30 @@ local function read_order(action, fields, snapshots)
   elseif CHECKS[action] then
     CHECKS[action](order, owner.stats, snapshots)
   end
-  return order
+  local change = order_log.KINDS[action] == "params" and params.read_change(action, order, own_pool(name))
+    or nil
+  order.params, order.name, order.value = nil, nil, nil
+  order.values = change and next(change.set) and params.show(change.set, "") or nil
+  order.summary = summarize(order, change)
+  return { order = order, change = change }
 end
 
-local function send_to_fleet(pool, order)
+local function send_params(pool, change)
+  if change.reset == true then
+    return fleet.reset_params(pool)
+  end
+  local values = tables.copy(change.set)
+  for _, name in ipairs(change.reset) do
+    values[name] = core.null
+  end
+  return fleet.set_params(pool, values)
+end
+
+local function send_to_fleet(pool, order, change)
   if not pool then
     return nil, "the worker that took the request does not have the pool open"
+  elseif change then
+    return send_params(pool, change)
   elseif order_log.KINDS[order.action] == "flow" then
     return fleet.pause(pool, order.action == "pause")
   end
@@ -249,21 +290,25 @@ function actions.run(action, fields, by)
   end
   local asked_at = core.now()
   -- A pool that is first seen after an order takes it only if it stands.
-  local order, problem = exceptions.protect(read_order, action, fields, agent.gather())
-  if not order then
+  local request, problem = exceptions.protect(read_order, action, fields, agent.gather())
+  if not request then
     return fail("invalid", "%s", problem)
   end
+  local order, change = request.order, request.change
   local pool = own_pool(order.pool)
-  order.by, order.summary, order.asked_at = by and unicode.valid(by), summarize(order), asked_at
+  order.by, order.asked_at = by and unicode.valid(by), asked_at
   if order.scope == "fleet" then
-    order.fleet_order, problem = send_to_fleet(pool, order)
-    if problem then
+    local code
+    order.fleet_order, problem, code = send_to_fleet(pool, order, change)
+    if change and code == "invalid" then
+      return fail("invalid", "%s", problem)
+    elseif problem then
       local advice = "scope=server reaches this server alone"
       return fail("unavailable", "the order could not be sent to the fleet (%s): %s", advice, problem)
     end
   end
   order.time, order.at = store.time(), core.now()
-  if not order_log.add(order) then
+  if not order_log.add(order, order.scope == "server" and change or nil) then
     return fail("unavailable", "the order could not be stored: is lua_shared_dict cistern full?")
   end
   if pool then

@@ -2,6 +2,7 @@
 local access = require "cistern.monitor.access"
 local actions = require "cistern.monitor.actions"
 local console = require "cistern.monitor.console"
+local exact_json = require "cistern.values.json"
 local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local json = require "cistern.output.json"
@@ -55,7 +56,7 @@ local function unescape(escaped)
 end
 
 local function add_field(fields, name, value)
-  fields[name] = fields[name] and throw("'%s' is given twice", name) or value
+  fields[name] = fields[name] ~= nil and throw("'%s' is given twice", name) or value
 end
 
 local function read_form(form, fields)
@@ -74,7 +75,7 @@ local function read_body(body, fields)
   if not body:find '^%s*[%[{"]' then
     return read_form(body:gsub("\r?\n$", ""), fields)
   end
-  local decoded, object = pcall(json.decode, body)
+  local decoded, object = pcall(exact_json.decode, body)
   if not decoded or not body:find "^%s*{" then
     throw("the body is not a JSON object%s", decoded and "" or ": " .. object)
   end
@@ -114,7 +115,8 @@ end
 
 function READS.status(query, reveal)
   local view = try(schema.read({ worker = number, since = number }, query, "status"))
-  local document, missing = protect(status.document, tables.merge(view, { reveal = reveal }))
+  local document, missing =
+    protect(status.document, tables.merge(view, { reveal = reveal, trusted = reveal and access.has_token() }))
   if not document then
     return refuse(404, missing)
   end

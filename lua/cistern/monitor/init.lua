@@ -45,7 +45,8 @@ end
 
 local function show(render, readers, given)
   local view = exceptions.try(schema.read(readers, given or {}, "monitor"))
-  view.reveal = view.reveal == true or not access.has_token()
+  view.trusted = view.reveal == true
+  view.reveal = view.trusted or not access.has_token()
   return render(view)
 end
 
@@ -78,7 +79,7 @@ function monitor.ready()
 end
 
 ---Carries out an action in every worker, as its route does. The program needs no token.
----@param action "override"|"end_override"|"pause"|"resume"|"kill"|"reload_policy"
+---@param action "override"|"end_override"|"pause"|"resume"|"kill"|"reload_policy"|"set_params"|"reset_params"
 ---@param fields? table
 ---@return table? report
 ---@return string? message

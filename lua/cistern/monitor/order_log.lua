@@ -2,6 +2,7 @@
 -- latest pause or resume of each pool are standing orders: a worker that starts later carries them out too.
 local core = require "cistern.core"
 local json = require "cistern.output.json"
+local params = require "cistern.monitor.params"
 local pools = require "cistern.pool"
 local snapshot = require "cistern.monitor.snapshot"
 local store = require "cistern.monitor.store"
@@ -9,7 +10,7 @@ local totals = require "cistern.monitor.totals"
 local unicode = require "cistern.output.unicode"
 
 ---@class cistern.Order
----@field action "override"|"end_override"|"pause"|"resume"|"kill"|"reload_policy"
+---@field action "override"|"end_override"|"pause"|"resume"|"kill"|"reload_policy"|"set_params"|"reset_params"
 ---@field pool string
 ---@field scope "server"|"fleet" a fleet's order travels through the database, and is only listed here
 ---@field summary string
@@ -27,6 +28,7 @@ local unicode = require "cistern.output.unicode"
 ---@field id? integer
 ---@field worker? integer
 ---@field client? string
+---@field values? string the parameters that it sets, as they are shown
 ---@field holder? string one or more, with commas between them
 
 local order_log = {}
@@ -34,8 +36,15 @@ local order_log = {}
 local KEPT = 32
 local LOCK_TIMEOUT = 3
 
----The orders of one kind replace each other.
-order_log.KINDS = { override = "size", end_override = "size", pause = "flow", resume = "flow" }
+---These can go to a fleet, and the latest of each kind stays listed.
+order_log.KINDS = {
+  override = "size",
+  end_override = "size",
+  pause = "flow",
+  resume = "flow",
+  set_params = "params",
+  reset_params = "params",
+}
 
 ---What came of the listed orders in this process, by their number.
 ---@type table<string, { killed?: integer, spared?: integer, error?: string }>
@@ -62,8 +71,9 @@ end
 
 ---Gives the order its number, and lists it.
 ---@param order cistern.Order
+---@param change? cistern.ParamChange for this server's parameters, which are stored apart from the list
 ---@return boolean listed
-function order_log.add(order)
+function order_log.add(order, change)
   local function append()
     local list, kept = order_log.list(), {}
     order.number = list[1] and list[#list].number + 1 or 1
@@ -75,7 +85,9 @@ function order_log.add(order)
     return store.set("orders", kept)
   end
   return store.await(LOCK_TIMEOUT, function()
-    return store.exclusively("orders", append)
+    return store.exclusively("orders", function()
+      return change and params.store(order.pool, change, append) or not change and append()
+    end)
   end)
 end
 
@@ -92,6 +104,12 @@ end
 function CARRY_OUT.end_override(pool)
   return pool:override()
 end
+
+function CARRY_OUT.set_params(pool)
+  return params.follow(pool, snapshot.memory_of(pool))
+end
+
+CARRY_OUT.reset_params = CARRY_OUT.set_params
 
 function CARRY_OUT.reload_policy(pool)
   -- The workers from before a reload may have none.
@@ -183,6 +201,8 @@ function order_log.follow(pid)
         outcomes[key] = outcome.spared > 0 and totals.add(outcomes[key] or {}, outcome) or outcomes[key]
       end
     end
+    -- For a pool that is first seen, and for an order that is no longer listed.
+    params.follow(pool, memory)
     memory.order = list[1] and list[#list].number or 0
   end
   order_log.outcomes = outcomes

@@ -3,6 +3,7 @@ local core = require "cistern.core"
 local json = require "cistern.output.json"
 local loops = require "cistern.loops"
 local metrics = require "cistern.monitor.metrics"
+local params = require "cistern.monitor.params"
 local pools = require "cistern.pool"
 local totals = require "cistern.monitor.totals"
 local unicode = require "cistern.output.unicode"
@@ -48,6 +49,7 @@ end
 ---@field before? table the statistics at the start of this interval
 ---@field before_at? number
 ---@field recent? table
+---@field params? string the server's policy parameters, as the pool has them
 ---@field order? integer the last one that was carried out
 
 ---@type table<cistern.Pool, cistern.PoolMemory>
@@ -193,6 +195,7 @@ function snapshot.lists()
       decisions = decisions(pool, memory),
       recent_leaks = memory.leak,
       windows = pool:windows(),
+      params = params.list(pool),
     }
   end
   return lists

@@ -23,6 +23,7 @@ local MOST = { clients = 100, connections = 256, statements = 100, decisions = 1
 ---@field worker? integer the pid of the one worker to show
 ---@field since? number adds each pool's history after this Unix time
 ---@field reveal? boolean includes statement text and addresses, even though a token is set
+---@field trusted? boolean the reader has shown the token, or is the program itself; it is derived, not given
 
 ---The snapshots that a view covers. Throws if its worker has none.
 ---@param snapshots cistern.Snapshot[]
@@ -65,7 +66,10 @@ local function add_lists(pool, lists_by_worker, draining)
       statements[statement.sql] = totals.add(statements[statement.sql] or {}, statement)
     end
     pool.windows = pool.windows[1] and pool.windows or lists.windows or {}
+    -- A worker from before a reload has what was configured then.
+    pool.params = draining[pid] and pool.params or lists.params or pool.params
   end
+  pool.params = pool.params or {}
   pool.statements = totals.top(tables.values(statements), MOST.statements, "seconds")
   totals.top(pool.connections, MOST.connections, "held_for", "worker", "id")
   totals.top(pool.decisions, MOST.decisions, "time", "worker")
@@ -80,6 +84,16 @@ local function conceal(fields)
     elseif type(value) == "string" then
       fields[key] = access.without_addresses(value)
     end
+  end
+end
+
+-- A parameter may be a secret of any kind, so a server that has no token shows none either.
+local function conceal_params(pool)
+  for _, param in ipairs(pool.params) do
+    param.value, param.configured = nil, nil
+  end
+  for _, action in ipairs(pool.actions) do
+    action.values = nil
   end
 end
 
@@ -142,6 +156,9 @@ function status.document(view)
       local times = pool[kind]
       times.p50, times.p99 = totals.quantile(times.buckets, 0.5), totals.quantile(times.buckets, 0.99)
       times.buckets = nil
+    end
+    if not view.trusted then
+      conceal_params(pool)
     end
     if not view.reveal then
       conceal(pool)

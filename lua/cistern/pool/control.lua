@@ -4,6 +4,7 @@ local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
+local params = require "cistern.pool.params"
 local read_options = require("cistern.pool.options").read
 local schema = require "cistern.base.schema"
 
@@ -133,6 +134,12 @@ function Pool:windows()
     windows[#windows + 1] = window.state and window or nil
   end
   return windows
+end
+
+---The parameters that the policy sees: the configured ones, and over them those that operators have set.
+---@return table
+function Pool:params()
+  return params.merge(params.layers(self))
 end
 
 ---Starts the policy afresh from its file.

@@ -2,6 +2,9 @@
  *
  * The script runs in a sandboxed Lua state, on a thread of its own, until the pool closes. Its errors and log
  * lines are the pool's events CISTERN_EVENT_POLICY_ERROR and CISTERN_EVENT_POLICY_LOG.
+ *
+ * Under a budget, the parameters that were set for the fleet stand in for those of the same names in
+ * `params`.
  */
 #ifndef CISTERN_LUA_H
 #define CISTERN_LUA_H

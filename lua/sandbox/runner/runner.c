@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -49,6 +50,12 @@ static void stop(void *context, bool started) {
     csl_runner_unref(runner);
 }
 
+static void params_changed(void *context) {
+    pthread_mutex_lock(&csl_runners_lock);
+    wake_locked(context);
+    pthread_mutex_unlock(&csl_runners_lock);
+}
+
 static void take_reference(void *context, void *argument) {
     csl_runner *runner = *(csl_runner **)argument = context;
     atomic_fetch_add(&runner->references, 1);
@@ -67,7 +74,8 @@ static csl_runner *attach(cistern_pool *pool, cistern_error **error) {
     atomic_init(&runner->references, 2);
     runner->decided_min = runner->decided_max = CISTERN_KEEP;
     cistern_attachment attachment =
-        CISTERN_INIT(cistern_attachment, .kind = KIND, .context = runner, .start = start, .stop = stop);
+        CISTERN_INIT(cistern_attachment, .kind = KIND, .context = runner, .start = start, .stop = stop,
+                     .params_changed = params_changed);
     if (cistern_pool_attach(pool, &attachment, error))
         return runner;
     free(runner);
@@ -182,7 +190,32 @@ bool cistern_pool_reload_policy(cistern_pool *pool, cistern_error **error) {
     return ok;
 }
 
+bool csl_runner_set_server_params(cistern_pool *pool, const char *json, cistern_error **error) {
+    char *copy = json ? strdup(json) : NULL;
+    if (json && !copy)
+        return cs_fail_memory(error);
+    csl_runner *runner = find(pool);
+    if (!runner && !(json && (runner = attach(pool, error)))) {
+        free(copy);
+        return !json;
+    }
+    pthread_mutex_lock(&csl_runners_lock);
+    free(runner->server_params);
+    runner->server_params = copy;
+    wake_locked(runner);
+    pthread_mutex_unlock(&csl_runners_lock);
+    csl_runner_unref(runner);
+    return true;
+}
+
 /* ---- Records ---- */
+
+bool csl_runner_params(cistern_pool *pool, csl_params *params) {
+    csl_runner *runner = find(pool);
+    bool ok = csl_params_copy(params, runner, pool);
+    csl_runner_unref(runner);
+    return ok;
+}
 
 bool cistern_pool_policy_status(cistern_pool *pool, cistern_policy_status *status) {
     csl_runner *runner = find(pool);

@@ -3,6 +3,7 @@
 #define CSL_RUNNER_RUNNER_H
 
 #include "sandbox/policy.h"
+#include "sandbox/runner/params.h"
 
 /* Which settings a change names. */
 enum {
@@ -19,6 +20,9 @@ enum {
  * present one afresh. The runner may take it: the caller frees whatever is there afterwards. */
 bool csl_runner_change(cistern_pool *pool, const cistern_policy_settings *settings, unsigned named,
                        csl_policy **policy, const char *problem, cistern_error **error);
+/* False if there is no memory. */
+bool csl_runner_params(cistern_pool *pool, csl_params *params);
+bool csl_runner_set_server_params(cistern_pool *pool, const char *json, cistern_error **error);
 /* False if they are unknown. Asking has them watched for a while, even with no script. Unless `starts`, that
  * is only for a pool that already has a runner. */
 bool csl_runner_locks(cistern_pool *pool, bool starts, csl_locks *locks);

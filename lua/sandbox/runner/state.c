@@ -2,6 +2,7 @@
 #include "sandbox/runner/state.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -30,6 +31,7 @@ void csl_runner_unref(csl_runner *runner) {
     csl_script_unref(runner->script);
     csl_policy_free(runner->incoming);
     free(runner->params);
+    free(runner->server_params);
     free(runner);
 }
 
@@ -41,6 +43,22 @@ void csl_runner_use_locked(csl_runner *runner, csl_script *script, const csl_win
     cs_text_copy(runner->status.hash, sizeof runner->status.hash, script ? script->hash : NULL);
     if (script)
         runner->status.loaded_at = cs_unix_time();
+}
+
+static bool copy_text(char **to, const char *from) {
+    return !from || (*to = strdup(from));
+}
+
+bool csl_params_copy(csl_params *params, csl_runner *runner, cistern_pool *pool) {
+    *params = (csl_params){0};
+    bool ok = cistern_pool_fleet_params(pool, &params->fleet);
+    pthread_mutex_lock(&csl_runners_lock);
+    ok = ok && (!runner || (copy_text(&params->configured, runner->params) &&
+                            copy_text(&params->server, runner->server_params)));
+    pthread_mutex_unlock(&csl_runners_lock);
+    if (!ok)
+        csl_params_clear(params);
+    return ok;
 }
 
 void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *message) {

@@ -6,6 +6,7 @@
 #ifndef CSL_RUNNER_STATE_H
 #define CSL_RUNNER_STATE_H
 
+#include "sandbox/runner/params.h"
 #include "sandbox/schedule.h"
 
 #define CSL_SERVER_TIMEOUT 1.0 /* for each question to the server */
@@ -29,10 +30,10 @@ typedef struct {
     pid_t started_in;
     pthread_cond_t changed; /* only in that process */
     bool stopping;
-    uint64_t version; /* of the fields from here to `incoming`; only callers change it */
+    uint64_t version; /* of the fields from here to `incoming`; the thread never changes it */
     cistern_policy_status status;
     double interval;
-    char *params;
+    char *params, *server_params;
     cistern_workers *workers;
     csl_script *script;   /* the one in use, which a forked child loads afresh */
     csl_policy *incoming; /* a caller's load of it, for the thread to take: another load could fail */
@@ -54,7 +55,7 @@ typedef struct {
     /* Copies of the runner's settings, as of `version`. */
     uint64_t version;
     char path[sizeof((cistern_policy_status *)NULL)->path];
-    char *params;
+    csl_params params;
     cistern_workers *workers;
     bool dry_run;
 
@@ -89,6 +90,8 @@ extern pthread_mutex_t csl_runners_lock;
 void csl_runner_unref(csl_runner *runner);
 /* Makes a script the one in use. */
 void csl_runner_use_locked(csl_runner *runner, csl_script *script, const csl_windows *windows);
+/* `runner` may be NULL. False if there is no memory, and then `params` is empty. */
+bool csl_params_copy(csl_params *params, csl_runner *runner, cistern_pool *pool);
 void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *message);
 /* Puts it in the status; empty for none. */
 void csl_thread_show_problem(const csl_thread *thread, const char *problem);

@@ -63,7 +63,9 @@ static void run_script(csl_thread *thread, double time) {
         .after = &thread->after,
         .configured = configured,
         .workers = thread->workers ? &workers : NULL,
-        .params = thread->params,
+        .params = thread->params.configured,
+        .fleet_params = thread->params.fleet,
+        .server_params = thread->params.server,
     };
     csl_server_fill_in(thread, &seen);
     csl_locks locks;
@@ -165,14 +167,14 @@ static void replace_workers(csl_thread *thread, cistern_workers *workers) {
 
 static void take_settings(csl_thread *thread) {
     csl_runner *runner = thread->runner;
-    free(thread->params);
     pthread_mutex_lock(&csl_runners_lock);
     thread->version = runner->version;
     memcpy(thread->path, runner->status.path, sizeof thread->path);
     bool retimed = thread->schedule.fixed != runner->interval, has_run = runner->status.runs > 0;
     thread->schedule.fixed = runner->interval;
+    if (thread->dry_run != runner->status.dry_run || thread->workers != runner->workers)
+        thread->fingerprint = 0; /* the same decision now does something else */
     thread->dry_run = runner->status.dry_run;
-    thread->params = runner->params ? strdup(runner->params) : NULL;
     cistern_workers *workers = runner->workers ? cistern_workers_ref(runner->workers) : NULL;
     csl_script *script = csl_script_ref(runner->script);
     csl_policy *incoming = runner->incoming;
@@ -180,8 +182,12 @@ static void take_settings(csl_thread *thread) {
     pthread_mutex_unlock(&csl_runners_lock);
 
     replace_workers(thread, workers);
-    thread->fingerprint = 0;
     cistern_error *error = NULL;
+    csl_params params;
+    if (csl_params_copy(&params, runner, thread->pool)) {
+        csl_params_clear(&thread->params);
+        thread->params = params;
+    }
     if (!script) {
         csl_policy_free(incoming);
         replace_policy(thread, NULL);
@@ -202,7 +208,7 @@ static void take_settings(csl_thread *thread) {
     csl_script_unref(script);
 
     double now = cistern_now(), fixed = thread->schedule.fixed;
-    thread->next_poll = now;
+    thread->next_poll = thread->next_windows = now;
     if (retimed || !has_run)
         thread->next_run = now + (fixed > 0 ? fixed : wait_from(thread, cs_unix_time()));
     if (has_run)
@@ -241,7 +247,7 @@ static void *serve(void *argument) {
     }
     replace_workers(thread, NULL);
     csl_policy_free(thread->policy);
-    free(thread->params);
+    csl_params_clear(&thread->params);
     free(thread->before.clients);
     csl_runner_unref(runner);
     cistern_pool_unpin(thread->pool);

@@ -129,6 +129,24 @@ describe("an action in nginx", function()
     later:stop "QUIT"
   end)
 
+  it("sets a policy's parameters in every worker, through a reload, over those of the fleet", function()
+    local server = kit.start {
+      workers = 2,
+      pool = "policy = 'p.lua', policy_params = { max = 3 }, budget = { name = 'dial', total = 40 }",
+      files = { ["p.lua"] = "return function(s) return { max = s.params.max } end" },
+    }
+    server:reach { max = 6 }
+    assert.equal("fleet", server:act("set_params", "name=max&value=4").scope)
+    assert.equal("fleet", server:reach({ max = 8 }).params[1].source)
+    server:act("set_params", '{"params": {"max": 5, "plan": "plan-b"}, "scope": "server"}')
+    reload(server)
+    assert.equal("server", server:reach({ max = 10 }).params[1].source)
+    server:act("reset_params", "scope=server")
+    server:reach { max = 8 }
+    assert.matches('"summary":"set params max, plan"', server:log(), 1, true)
+    assert.not_matches("plan-b", server:log(), 1, true)
+  end)
+
   it("needs the token, POST and a small body", function()
     local server = kit.start {}
     assert.equal(401, server:get("/cistern/pause", { method = "POST" }).status)

@@ -1,0 +1,123 @@
+local cjson = require "cjson"
+local monitor = require "cistern.monitor"
+local pools = require "spec.support.pools"
+local postgres = require "spec.support.postgres"
+local process = require "spec.support.process"
+
+local AUTHORIZED = { authorization = "bearer sesame" }
+local POLICY = process.file("dial.lua", "return function(s) return { max = s.params.max } end")
+
+local function post(path, body)
+  local code, _, answer = monitor.handle { method = "POST", path = path, body = body, headers = AUTHORIZED }
+  return code, cjson.decode(answer)
+end
+
+local function status(headers)
+  return (select(3, monitor.handle { path = "/status", headers = headers }))
+end
+
+describe("a policy's parameters, through the monitor", function()
+  local opener, opened = pools.opener(postgres.shared()), 0
+  local log
+
+  -- Orders outlive a pool, and go by its name.
+  local function open(options)
+    opened = opened + 1
+    options.name = "pool-" .. opened
+    return opener(options)
+  end
+
+  before_each(function()
+    assert(monitor.configure { token = "sesame" })
+    log = stub(require "cistern.monitor.logger", "action")
+  end)
+
+  after_each(function()
+    log:revert()
+  end)
+
+  it("change one at a time, at once, over whatever is configured, until they are reset", function()
+    local pool = open { policy = POLICY, policy_params = { max = 5, label = "calm" } }
+    pools.reach(pool, { max = 5 })
+    assert(pool:configure { policy_interval = "1h" })
+    for _, body in ipairs {
+      "name=max&value=7",
+      "name=label&value=007",
+      "name=word&value=hello",
+      '{"name": "on", "value": false}',
+      '{"params": {"hot": [4, 2], "gone": 1}}',
+      '{"params": {"gone": null}}',
+    } do
+      assert.equal(1, select(2, post("/set_params", body)).applied, body)
+    end
+    assert.same({ max = 7, label = "007", word = "hello", on = false, hot = { 4, 2 } }, pool:params())
+    pools.reach(pool, { max = 7 })
+    assert.equal(2, #pool:decisions())
+
+    assert(pool:configure { policy_params = { max = 6, other = 1 } })
+    assert.same({ 7, 1 }, { pool:params().max, pool:params().other })
+    assert.equal("reset params max", select(2, post("/reset_params", "name=max")).summary)
+    pools.reach(pool, { max = 6 })
+    assert.equal("hello", pool:params().word)
+    assert(monitor.act "reset_params")
+    assert.same({ max = 6, other = 1 }, pool:params())
+  end)
+
+  it("show their values only to the token, and what looks like a password to nobody", function()
+    open {
+      policy = POLICY,
+      policy_params = {
+        max = 5,
+        plan = "plan-b",
+        feed = { url = "https://me:hunter2@feed", Password = "hunter2" },
+      },
+    }
+    assert.equal(200, (post("/set_params", '{"params": {"plan": "plan-c", "api_token": "hunter2"}}')))
+    local shown = cjson.decode(status(AUTHORIZED)).pools[1]
+    assert.same({
+      { name = "api_token", source = "server", value = '"(not shown)"' },
+      { name = "plan", source = "server", value = '"plan-c"', configured = '"plan-b"' },
+      { name = "feed", source = "configured", value = '{"url":"(not shown)","Password":"(not shown)"}' },
+      { name = "max", source = "configured", value = "5" },
+    }, shown.params)
+    assert.equal("set params api_token, plan", shown.actions[1].summary)
+    assert.equal('{"plan":"plan-c","api_token":"(not shown)"}', shown.actions[1].values)
+
+    local public = status()
+    assert(monitor.configure { token = false })
+    public = public .. status() .. cjson.encode(monitor.status())
+    assert.matches("api_token", public)
+    assert.not_matches("plan%-", public)
+    assert.not_matches("hunter2", public)
+    assert.equal('"plan-c"', monitor.status({ reveal = true }).pools[1].params[2].value)
+  end)
+
+  it("are refused whole, with the cause", function()
+    local pool = open { policy = POLICY, policy_params = { max = 5 } }
+    for _, case in ipairs {
+      { "/set_params", "name=max", "either a name and a value, or params" },
+      { "/set_params", '{"name": "a", "value": 1, "params": {"b": 1}}', "either a name" },
+      { "/set_params", "params=1", "params must be a JSON object" },
+      { "/set_params", '{"params": {}}', "at least one" },
+      { "/set_params", '{"params": [1]}', "name must be text" },
+      { "/set_params", '{"params": {"a": 1, "max": "9"}}', "max must be a number, as configured" },
+      { "/set_params", '{"params": {"a": [1, null]}}', "policy_params.a.2 is a userdata" },
+      { "/set_params", "name=max&value=1e999", "max must be a number" },
+      { "/set_params", "name=a&value=[1,", "the value of a is not JSON" },
+      { "/set_params", "name=a&value=%00", "zero byte" },
+      { "/reset_params", "name=", "name must be text" },
+    } do
+      local code, answer = post(case[1], case[2])
+      assert.equal(400, code, case[2])
+      assert.matches(case[3], answer.error, 1, true)
+    end
+    assert(monitor.act("set_params", { name = "a", value = ("x"):rep(200000) }))
+    pools.fails("invalid", "256 kB", monitor.act("set_params", { name = "b", value = ("x"):rep(100000) }))
+    assert(monitor.act("reset_params", { name = "a" }))
+    assert.same({ max = 5 }, pool:params())
+    assert.stub(log).was_called(2)
+
+    assert(pool:configure { policy = false })
+    pools.fails("invalid", "has no policy", monitor.act("set_params", { name = "max", value = 1 }))
+  end)
+end)
