@@ -63,13 +63,14 @@ cistern_call *cistern_call_acquire(cistern_pool *pool, const cistern_view *view,
     cs_lease *lease = cistern_pool_start(pool, error) ? cs_lease_new(pool, view, error) : NULL;
     if (!lease)
         return NULL;
-    acquisition *self = cs_call_new(&acquire_kind, pool, sizeof *self, 0, error);
+    acquisition *self = cs_call_new(&acquire_kind, pool, sizeof *self, cs_caller_measure(view), error);
     if (!self) {
         cs_lease_free(lease);
         return NULL;
     }
     self->lease = lease;
-    cs_caller_init(&self->caller, view, lease->client);
+    cs_caller_init(&self->caller, view, (char *)(self + 1));
+    cs_caller_name_lease(&self->caller, view);
     run(&self->caller.call, 0);
     cs_loop_run_ready();
     return &self->caller.call;
@@ -85,7 +86,11 @@ cistern_conn *cistern_call_take_conn(cistern_call *call) {
 }
 
 cistern_conn *cistern_acquire(cistern_pool *pool, const cistern_view *view, cistern_error **error) {
-    cistern_call *call = cistern_call_acquire(pool, view, error);
+    /* The place in a C program is the address that this returns to. */
+    cistern_view placed = *(const cistern_view *)cs_sized_read(view, &(cistern_view){0}, sizeof placed);
+    placed.size = sizeof placed;
+    placed.variant += (uintptr_t)__builtin_return_address(0);
+    cistern_call *call = cistern_call_acquire(pool, &placed, error);
     if (!call)
         return NULL;
     cistern_call_wait(call);

@@ -1,15 +1,71 @@
 #include "engine/caller.h"
 
-#include "engine/events.h"
+#include <string.h>
 
-void cs_caller_init(cs_caller *caller, const cistern_view *view, const char *client) {
+#include "base/text.h"
+#include "engine/events.h"
+#include "pg/shape.h"
+
+enum {
+    KNOWN_SHAPES = 64
+};
+
+static size_t client_size(const cistern_view *view) {
+    return view->client ? strlen(view->client) + 1 : 0;
+}
+
+static size_t key_length(const cistern_view *view) {
+    return view->key && !view->key_length ? strlen(view->key) : view->key_length;
+}
+
+/* One that is too long is refused unread. */
+static size_t key_size(const cistern_view *view) {
+    size_t length = view->key ? key_length(view) : 0;
+    return length <= CISTERN_MAX_KEY ? length : 0;
+}
+
+size_t cs_caller_measure(const cistern_view *view) {
+    return client_size(view) + key_size(view);
+}
+
+void cs_caller_init(cs_caller *caller, const cistern_view *view, char *memory) {
     caller->deadline = view->deadline > 0 ? cs_from_seconds(view->deadline) : CS_NEVER;
     /* The shortest wait must not round to 0, which is the pool's. */
     caller->waiter.timeout =
         view->acquire_timeout > 0 ? cs_after(1, cs_from_seconds(view->acquire_timeout)) : 0;
     caller->past_max = view->internal && view->past_max;
-    caller->waiter.client = client;
     caller->waiter.internal = view->internal;
+    caller->waiter.work = caller->work;
+    if (view->key) {
+        caller->waiter.key = memcpy(memory, view->key, key_size(view));
+        caller->waiter.key_length = key_length(view);
+    }
+    if (view->client)
+        caller->waiter.client = memcpy(memory + key_size(view), view->client, client_size(view));
+}
+
+void cs_caller_name_statement(cs_caller *caller, const char *sql, uint64_t hash) {
+    static _Thread_local struct {
+        uint64_t hash;
+        char shape[CISTERN_NAME_SIZE];
+    } known[KNOWN_SHAPES];
+    size_t index = hash % KNOWN_SHAPES;
+    if (known[index].hash != hash) {
+        known[index].hash = hash;
+        cs_sql_shape(sql, known[index].shape);
+    }
+    memcpy(caller->work, known[index].shape, sizeof caller->work);
+}
+
+/* A place goes by its file's name alone, which a rule can give wherever the program is installed. */
+void cs_caller_name_lease(cs_caller *caller, const cistern_view *view) {
+    if (view->statement && !cs_sql_only_begins(view->statement)) {
+        cs_sql_shape(view->statement, caller->work);
+        return;
+    }
+    const char *where = view->where ? view->where : "", *slash = strrchr(where, '/');
+    cs_text_copy(caller->work, sizeof caller->work, slash ? slash + 1 : where);
+    caller->waiter.variant = view->variant + cs_text_hash(where, strlen(where));
 }
 
 void cs_hold_locked(cs_caller *caller, cs_connection *connection) {

@@ -17,6 +17,7 @@ typedef struct {
     /* From its view. */
     cs_time deadline;
     bool past_max;
+    char work[CISTERN_NAME_SIZE]; /* its waiter's */
 
     /* the pool's lock */
     cs_caller_state state;
@@ -47,8 +48,12 @@ static inline cs_statement *cs_statement_of(const cistern_call *call) {
     return call->kind->base == CS_EXTENDS_STATEMENT ? (cs_statement *)call : NULL;
 }
 
-/* `client` must last as long as the call. */
-void cs_caller_init(cs_caller *caller, const cistern_view *view, const char *client);
+/* The bytes that a caller needs for its copy of the view's client and key. */
+size_t cs_caller_measure(const cistern_view *view);
+void cs_caller_init(cs_caller *caller, const cistern_view *view, char *memory);
+/* These two name its work, before it asks for a connection. `hash` stands for the whole of `sql`. */
+void cs_caller_name_statement(cs_caller *caller, const char *sql, uint64_t hash);
+void cs_caller_name_lease(cs_caller *caller, const cistern_view *view);
 /* Its waiter has left the queue, with a slot or an error. */
 void cs_take_answer_locked(cs_caller *caller);
 void cs_hold_locked(cs_caller *caller, cs_connection *connection);

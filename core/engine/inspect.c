@@ -39,6 +39,20 @@ size_t cistern_pool_clients(cistern_pool *pool, cistern_client_info *out, size_t
     return count;
 }
 
+size_t cistern_pool_kinds(cistern_pool *pool, cistern_kind_info *out, size_t capacity) {
+    cs_lock(pool);
+    size_t count = cs_pool_kinds(pool->logic, out, capacity, cs_now());
+    cs_unlock(pool);
+    return count;
+}
+
+size_t cistern_pool_keys(cistern_pool *pool, cistern_key_info *out, size_t capacity) {
+    cs_lock(pool);
+    size_t count = cs_pool_keys(pool->logic, out, capacity, cs_now());
+    cs_unlock(pool);
+    return count;
+}
+
 size_t cistern_pool_statements(cistern_pool *pool, cistern_statement_info *out, size_t capacity) {
     cs_lock(pool);
     size_t count = cs_statements_list(pool->statements, out, capacity);

@@ -9,7 +9,7 @@ const void *cs_share_key_locked(const cs_statement *statement) {
     const cs_caller *caller = &statement->caller;
     const cistern_pool *pool = caller->call.pool;
     if (pool->settings->pipeline <= 1 || statement->job.verb != CISTERN_QUERY || caller->waiter.internal ||
-        pool->settings->reset == CS_RESET_ALWAYS)
+        caller->waiter.key || pool->settings->reset == CS_RESET_ALWAYS)
         return NULL;
     const cs_statement_record *record = cs_statements_find(pool->statements, statement->job.hash);
     return record && !record->exclusive && record->cost < QUICK ? caller->call.source.loop : NULL;

@@ -32,7 +32,7 @@ static bool check_settings(const cs_lease *lease, const cistern_view *view, size
 cs_statement *cs_statement_new(const cs_call_kind *kind, cistern_pool *pool, cs_lease *lease,
                                const cistern_view *view, const cistern_request *request,
                                cistern_error **error) {
-    size_t job_size, settings_size, client_size = view->client ? strlen(view->client) + 1 : 0;
+    size_t job_size, settings_size;
     cistern_error *failure = NULL;
     bool atomic = request->verb == CISTERN_ATOMIC;
     if (!(atomic ? cs_atomic_measure : cs_pg_job_measure)(request, &job_size, &failure) ||
@@ -41,12 +41,11 @@ cs_statement *cs_statement_new(const cs_call_kind *kind, cistern_pool *pool, cs_
         return NULL;
     }
     cs_statement *statement =
-        cs_call_new(kind, pool, sizeof *statement, settings_size + job_size + client_size, error);
+        cs_call_new(kind, pool, sizeof *statement, settings_size + job_size + cs_caller_measure(view), error);
     if (!statement)
         return NULL;
     char *memory = (char *)(statement + 1) + settings_size;
-    cs_caller_init(&statement->caller, view,
-                   view->client ? memcpy(memory + job_size, view->client, client_size) : NULL);
+    cs_caller_init(&statement->caller, view, memory + job_size);
     if (!atomic) {
         cs_pg_job_init(&statement->job, request, memory);
     } else if ((failure = cs_atomic_init(&statement->job, request, memory))) {

@@ -141,6 +141,11 @@ static bool put(cs_rules *rules, const cs_rule *rule) {
     return true;
 }
 
+size_t cs_rules_find(const cs_rules *rules, const char *name) {
+    size_t at;
+    return search(rules, name, NULL, &at) ? at : rules->count;
+}
+
 size_t cs_rules_match(const cs_rules *rules, const char *client) {
     size_t at;
     cs_range range;
@@ -158,7 +163,7 @@ size_t cs_rules_match(const cs_rules *rules, const char *client) {
             bits = next < bits ? next : bits - 1;
         }
     }
-    return search(rules, "*", NULL, &at) ? at : rules->count;
+    return cs_rules_find(rules, "*");
 }
 
 /* ---- Changing and reading ---- */

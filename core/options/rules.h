@@ -52,6 +52,8 @@ bool cs_rules_check(const cs_rules *rules, int64_t max, cistern_error **error);
 void cs_rules_each(const cs_rules *rules,
                    void (*visit)(void *context, const char *client, const char *name, const char *value),
                    void *context);
+/* The index of the rule with that name, or `count`. */
+size_t cs_rules_find(const cs_rules *rules, const char *name);
 /* The index of the rule with that name, else of the narrowest range that holds it, else of "*", else
  * `count`. */
 size_t cs_rules_match(const cs_rules *rules, const char *client);

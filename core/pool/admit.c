@@ -19,7 +19,7 @@ enum {
 /* ---- Errors ---- */
 
 static const char *name_of(const cs_client *client) {
-    return *client->name ? client->name : "(unnamed)";
+    return client->entry.name.length ? client->entry.name.text : CS_UNNAMED;
 }
 
 cistern_error *cs_error_closed(cs_pool *pool) {
@@ -31,13 +31,14 @@ cistern_error *cs_error_unavailable(cs_pool *pool) {
                              pool->settings.name, pool->stats.last_error);
 }
 
-cistern_error *cs_error_denied(cs_pool *pool, const cs_client *client) {
+cistern_error *cs_error_denied(cs_pool *pool, const cs_account *account) {
     return cistern_error_new(CISTERN_DENIED, "pool \"%s\" denies client \"%s\" by the rule \"%s\"",
-                             pool->settings.name, name_of(client), client->lane->rule->name);
+                             pool->settings.name, name_of(account->client), account->lane->rule->name);
 }
 
 cistern_error *cs_error_timeout(cs_pool *pool, const cs_waiter *waiter) {
-    const cs_lane *lane = waiter->owner->lane;
+    const cs_lane *lane = waiter->account.lane;
+    const cs_key *key = waiter->account.key;
     const char *last_error = pool->stats.last_error;
     int64_t waited = (pool->now - waiter->arrived) / CS_MILLISECOND;
     char cause[CISTERN_TEXT_SIZE + 64] = "";
@@ -46,7 +47,10 @@ cistern_error *cs_error_timeout(cs_pool *pool, const cs_waiter *waiter) {
     } else if (!waiter->internal && cs_lane_capped(lane)) {
         (void)snprintf(cause, sizeof cause,
                        "; client \"%.64s\" is at the max of %" PRId64 " in the rule \"%s\"",
-                       name_of(waiter->owner), lane->cap, lane->rule->name);
+                       name_of(waiter->account.client), lane->cap, lane->rule->name);
+    } else if (key && key->busy >= pool->settings.max_per_key) {
+        (void)snprintf(cause, sizeof cause, "; its key is at the max_per_key of %" PRId64,
+                       pool->settings.max_per_key);
     } else if (pool->growth.down) {
         return cs_error_unavailable(pool);
     } else if (pool->settings.max == 0 && *pool->layers.fleet.problem) {
@@ -67,6 +71,9 @@ cistern_error *cs_error_timeout(cs_pool *pool, const cs_waiter *waiter) {
                                  last_error);
     } else if (pool->growth.failing) {
         (void)snprintf(cause, sizeof cause, "; last connect error: %s", last_error);
+    } else if (pool->queue.room > 0 && pool->counts[CS_SLOT_IDLE] > 0) {
+        (void)snprintf(cause, sizeof cause,
+                       "; its kind is slow or stuck, so the idle ones are left to others");
     }
     return cistern_error_new(
         CISTERN_TIMEOUT,
@@ -78,11 +85,11 @@ cistern_error *cs_error_timeout(cs_pool *pool, const cs_waiter *waiter) {
 
 /* The hint is the time that those now queued should take. It is spread, so that they do not all return at
  * once. */
-static cistern_error *with_retry_after(cs_pool *pool, const cs_lane *lane, cistern_error *error) {
+static cistern_error *with_retry_after(cs_pool *pool, const cs_line *line, cistern_error *error) {
     const cistern_histogram *hold = &pool->stats.hold;
-    double rate = cs_lane_rate(lane, pool->now), seconds = 1;
+    double rate = cs_line_rate(line, pool->now), seconds = 1;
     if (rate > 0)
-        seconds = (double)lane->waiting / rate;
+        seconds = (double)line->waiting / rate;
     else if (hold->count > 0 && !pool->paused)
         seconds = hold->sum / (double)hold->count * (double)pool->queue.waiting /
                   (double)cs_most(pool->settings.max, 1);
@@ -95,22 +102,28 @@ static cistern_error *with_retry_after(cs_pool *pool, const cs_lane *lane, ciste
 
 /* ---- Refusing ---- */
 
-void cs_note_refusal(cs_pool *pool, cs_waiter *waiter, cs_client *client, cistern_error *error) {
+void cs_note_refusal(cs_pool *pool, cs_waiter *waiter, cistern_error *error) {
+    cs_account *account = &waiter->account;
     waiter->error = cs_error_set(error, "outcome", "not_sent");
     if (waiter->internal)
         return;
     pool->stats.released += waiter->retried; /* its first connection was counted as acquired */
     pool->stats.rejected++;
-    (client ? client->figures : &pool->clients.others)->rejected++;
+    (account->client ? account->client->figures : &pool->clients.others)->rejected++;
+    if (account->kind)
+        account->kind->figures.rejected++;
+    if (account->key)
+        account->key->refused++;
     CS_EMIT(pool, CISTERN_EVENT_REJECTED, CS_TEXT("code", cistern_error_name(error)),
-            CS_TEXT("reason", cistern_error_message(error)), CS_TEXT("client", client ? client->name : ""),
+            CS_TEXT("reason", cistern_error_message(error)),
+            CS_TEXT("client", account->client ? account->client->entry.name.text : ""),
             CS_NUMBER("waiting", pool->queue.waiting));
+    cs_account_close(pool, account);
 }
 
 void cs_refuse(cs_pool *pool, cs_waiter *waiter, cistern_error *error) {
-    cs_client *client = cs_queue_remove(pool, waiter, false);
-    cs_note_refusal(pool, waiter, client, error);
-    cs_client_drop(pool, client);
+    cs_queue_remove(pool, waiter, false);
+    cs_note_refusal(pool, waiter, error);
     cs_list_push_back(&pool->answers, &waiter->link);
 }
 
@@ -123,8 +136,10 @@ void cs_refuse_all(cs_pool *pool, cistern_error *(*make)(cs_pool *pool)) {
 
 /* ---- Client rules ---- */
 
-static void report_violation(cs_pool *pool, cs_client *client, const char *broken, const char *action) {
-    cs_group *group = client->group;
+static void report_violation(cs_pool *pool, const cs_account *account, const char *broken,
+                             const char *action) {
+    cs_client *client = account->client;
+    cs_group *group = account->lane->group;
     const cs_rule *rule = group->lane.rule;
     client->figures->violations++;
     if (!rule->log || !cs_wants(pool, CISTERN_EVENT_VIOLATION))
@@ -139,46 +154,48 @@ static void report_violation(cs_pool *pool, cs_client *client, const char *broke
     }
     group->logged++;
     client->log_after = cs_after(pool->now, rule->log_interval);
-    CS_EMIT(pool, CISTERN_EVENT_VIOLATION, CS_TEXT("client", client->name), CS_TEXT("rule", rule->name),
-            CS_TEXT("reason", broken), CS_TEXT("action", action), CS_TEXT("level", cs_rule_log_level(rule)),
-            CS_NUMBER("busy", client->lane->busy), CS_NUMBER("suppressed", group->suppressed));
+    CS_EMIT(pool, CISTERN_EVENT_VIOLATION, CS_TEXT("client", client->entry.name.text),
+            CS_TEXT("rule", rule->name), CS_TEXT("reason", broken), CS_TEXT("action", action),
+            CS_TEXT("level", cs_rule_log_level(rule)), CS_NUMBER("busy", account->lane->busy),
+            CS_NUMBER("suppressed", group->suppressed));
     group->suppressed = 0;
 }
 
-static void revoke_leases(cs_pool *pool, const cs_client *client) {
+static void revoke_leases(cs_pool *pool, const cs_account *account) {
     CS_EACH(link, &pool->slots[CS_SLOT_BUSY]) {
         cs_slot *slot = CS_SLOT_OF(link);
-        if (slot->client == client && !slot->internal && !slot->revoked) {
+        if (slot->account.client == account->client && slot->account.lane == account->lane &&
+            !slot->revoked) {
             slot->revoked = true;
             cs_list_push_back(&pool->effects, &slot->effect);
         }
     }
 }
 
-cistern_error *cs_admit_client(cs_pool *pool, cs_client *client) {
-    const cs_lane *lane = client->lane;
+cistern_error *cs_admit_client(cs_pool *pool, const cs_account *account) {
+    const cs_lane *lane = account->lane;
     const cs_rule *rule = lane->rule;
     bool revokes = rule->on_violation == CS_VIOLATION_REVOKE;
     if (rule->deny) {
-        report_violation(pool, client, "deny", revokes ? "revoke" : "refuse");
+        report_violation(pool, account, "deny", revokes ? "revoke" : "refuse");
         if (revokes)
-            revoke_leases(pool, client);
-        return cs_error_denied(pool, client);
+            revoke_leases(pool, account);
+        return cs_error_denied(pool, account);
     }
     /* Under these two, a waiter will be served without another look at the rule, so it counts now. */
     bool counts_waiters = rule->on_violation == CS_VIOLATION_REFUSE || rule->on_violation == CS_VIOLATION_LOG;
     if (lane->busy + (counts_waiters ? lane->waiting : 0) < rule->max)
         return NULL;
     static const char *const actions[] = {"wait", "log", "refuse", "revoke"};
-    report_violation(pool, client, "max", actions[rule->on_violation]);
+    report_violation(pool, account, "max", actions[rule->on_violation]);
     if (revokes)
-        revoke_leases(pool, client);
+        revoke_leases(pool, account);
     if (rule->on_violation != CS_VIOLATION_REFUSE)
         return NULL;
     return cistern_error_new(CISTERN_DENIED,
                              "pool \"%s\" refuses client \"%s\": it is at the max of %" PRId64
                              " in the rule \"%s\"",
-                             pool->settings.name, name_of(client), rule->max, rule->name);
+                             pool->settings.name, name_of(account->client), rule->max, rule->name);
 }
 
 /* ---- Overload ---- */
@@ -194,18 +211,18 @@ static int64_t headroom(const cs_pool *pool) {
 /* The wait that a newcomer faces if that is too long for it, or 0. It takes both a forecast and a queue that
  * is already slow, since a moment's stall spoils the forecast alone. */
 static double hopeless_wait(const cs_pool *pool, const cs_waiter *waiter) {
-    const cs_lane *lane = waiter->owner->lane;
+    const cs_line *line = waiter->line;
     cs_time patience = waiter->deadline - pool->now;
     /* Once it is shedding, the head is young only because of that. Stopping would let a wave in. */
     bool is_slow =
-        pool->now < lane->shedding_until || pool->now - cs_lane_head(lane)->arrived >= patience / 4;
-    if (pool->paused || pool->now - lane->backlog_since < LASTING || !is_slow)
+        pool->now < line->shedding_until || pool->now - cs_line_head(line)->arrived >= patience / 4;
+    if (pool->paused || pool->now - line->backlog_since < LASTING || !is_slow)
         return 0;
     if (pool->counts[CS_SLOT_CONNECTING] > 1 || pool->growth.down ||
         pool->now < pool->layers.fleet.joining_until) /* the rate is about to change */
         return 0;
-    double rate = cs_lane_rate(lane, pool->now);
-    double wait = rate > 0 ? (double)lane->waiting / rate : 0;
+    double rate = cs_line_rate(line, pool->now);
+    double wait = rate > 0 ? (double)line->waiting / rate : 0;
     return wait > USABLE_SHARE * cs_to_seconds(patience) ? wait : 0;
 }
 
@@ -214,27 +231,27 @@ static void shed(cs_pool *pool, cs_waiter *waiter, const char *cause) {
         CISTERN_OVERLOADED,
         "pool \"%s\" is overloaded: %s (%" PRId64 " busy, max %" PRId64 ", %" PRId64 " waiting)",
         pool->settings.name, cause, cs_in_use(pool), pool->settings.max, pool->queue.waiting - 1);
-    cs_refuse(pool, waiter, with_retry_after(pool, waiter->owner->lane, error));
+    cs_refuse(pool, waiter, with_retry_after(pool, waiter->line, error));
 }
 
 void cs_admit_waiter(cs_pool *pool, cs_waiter *waiter) {
-    cs_lane *lane = waiter->owner->lane;
+    const cs_lane *lane = waiter->account.lane;
     int64_t room = headroom(pool);
     double wait = hopeless_wait(pool, waiter);
     if (lane->waiting - cs_least(lane->demand, room) > lane->rule->max_waiting) {
-        report_violation(pool, waiter->owner, "max_waiting", "refuse");
+        report_violation(pool, &waiter->account, "max_waiting", "refuse");
         shed(pool, waiter, "this client's queue is at the max_waiting of its rule");
     } else if (wait > 0) {
         char cause[96];
-        lane->shedding_until = pool->now + LASTING;
+        waiter->line->shedding_until = pool->now + LASTING;
         (void)snprintf(cause, sizeof cause, "a wait of about %ld ms would leave this call no time",
                        lround(wait * 1000));
         shed(pool, waiter, cause);
     } else if (pool->queue.waiting - room > pool->settings.max_waiting) {
-        const cs_lane *victim = cs_queue_victim(&pool->queue, lane);
+        const cs_line *victim = cs_queue_victim(&pool->queue, waiter->line);
         if (victim)
-            shed(pool, CS_CONTAINER(victim->waiters.prev, cs_waiter, lane_link),
-                 "the queue is at max_waiting, and another client needed the place");
+            shed(pool, CS_CONTAINER(victim->waiters.prev, cs_waiter, line_link),
+                 "the queue is at max_waiting, and another client or kind needed the place");
         else
             shed(pool, waiter, "the queue is at max_waiting");
     }

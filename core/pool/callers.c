@@ -1,9 +1,10 @@
-/* Acquiring and releasing. With nobody waiting, neither allocates, loops or touches a heap. */
+/* Acquiring and releasing. With nobody waiting, neither touches a heap, and only a new name allocates. */
 #include "base/error.h"
 #include "metrics/histogram.h"
 #include "pool/state.h"
 
 static void count_grant(cs_pool *pool, cs_waiter *waiter, cs_slot *slot) {
+    const cs_account *account = &waiter->account;
     waiter->slot = slot;
     slot->uses++;
     if (waiter->retried)
@@ -11,21 +12,42 @@ static void count_grant(cs_pool *pool, cs_waiter *waiter, cs_slot *slot) {
     cs_time waited = pool->now - waiter->arrived;
     pool->stats.acquired++;
     cs_histogram_add(&pool->stats.wait, waited);
-    slot->client->figures->acquired++;
-    slot->client->figures->wait_seconds += (double)waited * 1e-9;
+    account->client->figures->acquired++;
+    account->client->figures->wait_seconds += (double)waited * 1e-9;
+    account->kind->figures.acquired++;
+    cs_histogram_add(&account->kind->figures.wait, waited);
+    if (account->key)
+        account->key->acquired++;
 }
 
-static void count_release(cs_pool *pool, const cs_slot *slot, cs_time held) {
+static void count_release(cs_pool *pool, const cs_account *account, cs_time held) {
+    double seconds = (double)held * 1e-9;
     pool->stats.released++;
     cs_histogram_add(&pool->stats.hold, held);
-    slot->client->figures->hold_seconds += (double)held * 1e-9;
+    account->client->figures->hold_seconds += seconds;
+    account->kind->figures.released++;
+    account->kind->figures.hold_seconds += seconds;
+    cs_work_note_hold(pool, account->work, held);
+    if (account->key) {
+        account->key->released++;
+        account->key->hold_seconds += seconds;
+    }
 }
 
-/* The slot keeps the reference to `client`. */
-static void lend(cs_pool *pool, cs_slot *slot, cs_waiter *waiter, cs_client *client) {
+static void count_busy(cs_pool *pool, const cs_account *account, int change) {
+    account->client->figures->busy += change;
+    cs_kind_add_busy(account->kind, change, pool->now);
+    if (account->key)
+        account->key->busy += change;
+    account->lane->busy += change;
+    cs_lane_update(&pool->queue, account->lane);
+}
+
+/* The slot takes the waiter's account over. */
+static void lend(cs_pool *pool, cs_slot *slot, cs_waiter *waiter) {
     cs_slot_move(pool, slot, CS_SLOT_BUSY);
     slot->since = pool->now;
-    slot->client = client;
+    slot->account = waiter->account;
     slot->share_key = waiter->share_key;
     slot->internal = waiter->internal;
     slot->revoked = false;
@@ -35,31 +57,31 @@ static void lend(cs_pool *pool, cs_slot *slot, cs_waiter *waiter, cs_client *cli
         return;
     }
     count_grant(pool, waiter, slot);
-    client->figures->busy++;
-    client->lane->busy++;
-    cs_lane_update(&pool->queue, client->lane);
+    cs_work_take(slot->account.work, slot);
+    count_busy(pool, &slot->account, 1);
+    cs_queue_admit_next(pool, slot->account.key);
 }
 
-/* Returns the slot's reference to its client. */
-static cs_client *end_lease(cs_pool *pool, cs_slot *slot) {
-    cs_client *client = slot->client;
-    slot->client = NULL;
+/* Gives the slot's account up. */
+static cs_account end_lease(cs_pool *pool, cs_slot *slot) {
+    cs_account account = slot->account;
+    slot->account = (cs_account){0};
     pool->internal_busy -= slot->internal;
     if (!slot->internal) {
         slot->rested = pool->now;
-        client->figures->busy--;
-        client->lane->busy--;
-        cs_lane_update(&pool->queue, client->lane);
+        cs_work_return(account.work, slot);
+        count_busy(pool, &account, -1);
     }
     slot->since = slot->rested;
-    return client;
+    return account;
 }
 
 static bool serve_one(cs_pool *pool, cs_waiter *waiter) {
     cs_slot *slot = cs_slots_lendable(pool);
     if (!slot)
         return false;
-    lend(pool, slot, waiter, cs_queue_remove(pool, waiter, true));
+    cs_queue_remove(pool, waiter, true);
+    lend(pool, slot, waiter);
     cs_list_push_back(&pool->answers, &waiter->link);
     return true;
 }
@@ -70,28 +92,65 @@ void cs_serve_internal(cs_pool *pool) {
 }
 
 void cs_serve(cs_pool *pool) {
+    pool->queue.room = 0;
     while (!pool->paused && pool->counts[CS_SLOT_IDLE] > 0) {
-        const cs_lane *lane = cs_queue_next(pool);
-        if (!lane || cs_lane_crowded(pool, lane) || !serve_one(pool, cs_lane_head(lane)))
+        const cs_line *line = cs_queue_next(pool);
+        cs_waiter *head = line ? cs_line_head(line) : NULL;
+        if (!head || cs_lane_crowded(pool, head->account.lane) || !serve_one(pool, head))
             return;
     }
 }
 
 /* Queues the waiter, and tells whether that got it an answer, which is then not an effect as well. */
-static bool join(cs_pool *pool, cs_waiter *waiter, cs_client *client) {
-    cs_queue_add(pool, waiter, client);
+static bool join(cs_pool *pool, cs_waiter *waiter, bool admitted) {
+    if (!waiter->internal && !cs_lines_reserve(&pool->queue)) {
+        cistern_error *error = NULL;
+        cs_fail_memory(&error);
+        cs_queue_admit_next(pool, waiter->account.key);
+        cs_note_refusal(pool, waiter, error);
+        cs_rebalance(pool);
+        return true;
+    }
+    cs_queue_add(pool, waiter, admitted);
     cs_note_peak(pool);
     cs_serve_internal(pool);
     cs_serve(pool);
-    if (waiter->owner && cs_growth_fails_fast(pool))
+    if (waiter->queued && cs_growth_fails_fast(pool))
         cs_refuse(pool, waiter, cs_error_unavailable(pool));
-    else if (waiter->owner && !waiter->internal && !waiter->retried)
+    else if (waiter->queued && !waiter->internal && !waiter->retried)
         cs_admit_waiter(pool, waiter);
     cs_rebalance(pool);
-    if (waiter->owner)
+    if (waiter->queued)
         return false;
     cs_list_remove(&waiter->link);
     return true;
+}
+
+/* NULL, or the refusal. */
+static cistern_error *receive(cs_pool *pool, cs_waiter *waiter) {
+    cistern_error *error = NULL;
+    if (!cs_account_open(pool, waiter, &error))
+        return error;
+    if (pool->closing && !(waiter->internal && pool->lingering))
+        return cs_error_closed(pool);
+    return waiter->internal ? NULL : cs_admit_client(pool, &waiter->account);
+}
+
+static cs_time timeout_of(const cs_pool *pool, const cs_waiter *waiter) {
+    const cs_lane *lane = waiter->account.lane;
+    if (waiter->timeout)
+        return waiter->timeout;
+    return lane && lane->rule->acquire_timeout >= 0 ? lane->rule->acquire_timeout
+                                                    : pool->settings.acquire_timeout;
+}
+
+/* Whether it may take an idle connection without a look at the queue. */
+static bool is_unhindered(cs_pool *pool, const cs_waiter *waiter) {
+    const cs_lane *lane = waiter->account.lane;
+    if (pool->queue.demand + pool->queue.internal_waiting > 0 || pool->counts[CS_SLOT_IDLE] == 0)
+        return false;
+    return waiter->internal || (!pool->paused && !cs_lane_capped(lane) && !cs_lane_crowded(pool, lane) &&
+                                !cs_restraint(pool, waiter));
 }
 
 bool cs_pool_acquire(cs_pool *pool, cs_waiter *waiter, cs_time now) {
@@ -99,70 +158,68 @@ bool cs_pool_acquire(cs_pool *pool, cs_waiter *waiter, cs_time now) {
     waiter->arrived = pool->now;
     waiter->slot = NULL;
     waiter->error = NULL;
-    waiter->owner = NULL;
-    waiter->retried = false;
+    waiter->line = NULL;
+    waiter->queued = waiter->retried = false;
     waiter->ticket = pool->queue.tickets++;
     pool->stats.arrivals += !waiter->internal;
 
-    cistern_error *error = NULL;
-    cs_client *client = cs_client_find(pool, waiter->internal ? NULL : waiter->client, &error);
-    if (client && pool->closing && !(waiter->internal && pool->lingering))
-        error = cs_error_closed(pool);
-    else if (client && !waiter->internal)
-        error = cs_admit_client(pool, client);
-    if (!client || error) {
-        cs_note_refusal(pool, waiter, client, error);
-        if (client)
-            cs_client_drop(pool, client);
+    cistern_error *error = receive(pool, waiter);
+    if (error) {
+        cs_note_refusal(pool, waiter, error);
         return true;
     }
-
-    cs_time timeout = waiter->timeout ? waiter->timeout : client->lane->rule->acquire_timeout;
-    if (timeout < 0 || (waiter->internal && !waiter->timeout))
-        timeout = pool->settings.acquire_timeout;
-    waiter->deadline = cs_earlier(waiter->deadline, cs_after(pool->now, timeout));
-
-    bool unhindered = pool->queue.demand + pool->queue.internal_waiting == 0 && !pool->paused &&
-                      !cs_lane_capped(client->lane) && !cs_lane_crowded(pool, client->lane);
-    cs_slot *slot = unhindered ? cs_slots_lendable(pool) : NULL;
+    waiter->deadline = cs_earlier(waiter->deadline, cs_after(pool->now, timeout_of(pool, waiter)));
+    if (!cs_queue_key_is_open(pool, waiter->account.key))
+        return join(pool, waiter, false);
+    if (!waiter->internal)
+        cs_queue_note_arrival(pool, &waiter->account);
+    cs_slot *slot = is_unhindered(pool, waiter) ? cs_slots_lendable(pool) : NULL;
     if (!slot)
-        return join(pool, waiter, client);
-    lend(pool, slot, waiter, client);
+        return join(pool, waiter, true);
+    lend(pool, slot, waiter);
     cs_note_peak(pool);
     if (cs_kept(pool) > pool->counts[CS_SLOT_IDLE])
         cs_rebalance(pool);
     return true;
 }
 
+static void count_timeout(cs_pool *pool, const cs_waiter *waiter) {
+    const cs_account *account = &waiter->account;
+    pool->stats.timeouts++;
+    account->client->figures->timeouts++;
+    account->kind->figures.timeouts++;
+    if (account->key)
+        account->key->refused++;
+    CS_EMIT(pool, CISTERN_EVENT_TIMEOUT, CS_TEXT("code", cistern_error_name(waiter->error)),
+            CS_TEXT("reason", cistern_error_message(waiter->error)),
+            CS_TEXT("client", account->client->entry.name.text),
+            CS_NUMBER("waited", cs_to_seconds(pool->now - waiter->arrived)),
+            CS_NUMBER("waiting", pool->queue.waiting));
+}
+
 void cs_pool_withdraw(cs_pool *pool, cs_waiter *waiter, bool timed_out, cs_time now) {
     cs_advance(pool, now);
-    if (!waiter->owner)
+    if (!waiter->queued)
         return;
     if (timed_out)
         waiter->error = cs_error_set(cs_error_timeout(pool, waiter), "outcome", "not_sent");
-    cs_client *client = cs_queue_remove(pool, waiter, false);
+    cs_queue_remove(pool, waiter, false);
     pool->stats.released += waiter->retried && !waiter->internal;
-    if (timed_out && !waiter->internal) {
-        pool->stats.timeouts++;
-        client->figures->timeouts++;
-        CS_EMIT(pool, CISTERN_EVENT_TIMEOUT, CS_TEXT("code", cistern_error_name(waiter->error)),
-                CS_TEXT("reason", cistern_error_message(waiter->error)), CS_TEXT("client", client->name),
-                CS_NUMBER("waited", cs_to_seconds(pool->now - waiter->arrived)),
-                CS_NUMBER("waiting", pool->queue.waiting));
-    }
-    cs_client_drop(pool, client);
+    if (timed_out && !waiter->internal)
+        count_timeout(pool, waiter);
+    cs_account_close(pool, &waiter->account);
     cs_rebalance(pool);
 }
 
 bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, cs_time now) {
     cs_advance(pool, now);
     cs_slot *slot = waiter->slot;
-    cs_client *client = end_lease(pool, slot);
+    waiter->account = end_lease(pool, slot);
     cs_slots_doubt(pool, slot);
     cs_slot_close(pool, slot, slot->condemned ? slot->close_reason : CISTERN_CLOSE_BROKEN);
     waiter->slot = NULL;
     waiter->retried = true;
-    return join(pool, waiter, client);
+    return join(pool, waiter, true);
 }
 
 /* Whether one more idle slot would change nothing. */
@@ -174,8 +231,10 @@ static bool is_calm(const cs_pool *pool) {
 void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now) {
     cs_advance(pool, now);
     if (!slot->internal)
-        count_release(pool, slot, pool->now - slot->since);
-    cs_client_drop(pool, end_lease(pool, slot));
+        count_release(pool, &slot->account, pool->now - slot->since);
+    cs_account account = end_lease(pool, slot);
+    cs_queue_admit_next(pool, account.key);
+    cs_account_close(pool, &account);
     if (clean)
         cs_slot_rest(pool, slot);
     else
@@ -184,41 +243,54 @@ void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now) {
         cs_rebalance(pool);
 }
 
+/* For a lane whose waiters can have no connection of their own. */
+static const cs_line *oldest_line(const cs_lane *lane) {
+    const cs_line *oldest = NULL;
+    CS_EACH(link, &lane->lines) {
+        const cs_line *line = CS_CONTAINER(link, cs_line, link);
+        if (!oldest || cs_line_head(line)->ticket < cs_line_head(oldest)->ticket)
+            oldest = line;
+    }
+    return oldest;
+}
+
 cs_waiter *cs_pool_next_sharer(cs_pool *pool, cs_slot *slot, cs_time now) {
     cs_advance(pool, now);
     if (pool->queue.waiting == 0 || pool->queue.internal_waiting > 0 || pool->paused || slot->internal ||
         !slot->share_key || slot->revoked)
         return NULL;
-    cs_lane *lane = slot->client->lane;
-    const cs_lane *next = cs_queue_next(pool);
-    if (lane->waiting == 0 || (next && next != lane))
-        return NULL;
-    cs_waiter *waiter = cs_lane_head(lane);
-    if (waiter->share_key != slot->share_key || waiter->owner != slot->client)
+    const cs_lane *lane = slot->account.lane;
+    const cs_line *next = cs_queue_next(pool), *line = next ? next : oldest_line(lane);
+    cs_waiter *waiter = line ? cs_line_head(line) : NULL;
+    if (!waiter || waiter->share_key != slot->share_key || waiter->account.lane != lane ||
+        waiter->account.client != slot->account.client)
         return NULL;
     bool may_get_its_own =
-        !cs_lane_capped(lane) && !cs_lane_crowded(pool, lane) &&
+        next && !cs_lane_crowded(pool, lane) &&
         (pool->counts[CS_SLOT_IDLE] > 0 || (cs_total(pool) < pool->settings.max && !pool->growth.failing));
     if (may_get_its_own || cs_open(pool) > pool->settings.max || cs_slot_spent(pool, slot))
         return NULL;
-    cs_client_drop(pool, cs_queue_remove(pool, waiter, true));
+    cs_queue_remove(pool, waiter, true);
     count_grant(pool, waiter, slot);
+    cs_account_close(pool, &waiter->account);
     pool->stats.shared++;
     return waiter;
 }
 
 void cs_pool_unshare(cs_pool *pool, cs_slot *slot, cs_time held, cs_time now) {
     cs_advance(pool, now);
-    count_release(pool, slot, held);
+    count_release(pool, &slot->account, held);
+    cs_work_return(slot->account.work, slot);
     /* Or the last caller would be charged for the whole time that the slot was shared. */
     slot->since = cs_most(slot->since, pool->now - held);
+    cs_work_take(slot->account.work, slot);
 }
 
 cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot, cs_time by_default) {
     const cs_settings *settings = &pool->settings;
-    if (slot->internal || !slot->client)
+    if (!slot->account.lane)
         return by_default;
-    cs_time own = slot->client->lane->rule->max_hold;
+    cs_time own = slot->account.lane->rule->max_hold;
     cs_time limit = own ? own : by_default;
     /* A budget's cut is no pressure, or a member that joins could cost this one a transaction. */
     int64_t max = pool->layers.budgeted ? cs_least(pool->layers.asked_max, settings->limit) : settings->max;

@@ -17,7 +17,6 @@ enum {
     LONGEST_NAME = 1024
 };
 
-static const char others_name[] = "(other)";
 static const cs_rule no_rule = {
     .max = INT64_MAX, .max_waiting = INT64_MAX, .acquire_timeout = -1, .shared = true};
 
@@ -35,101 +34,101 @@ void cs_rulebook_free(cs_rulebook *book) {
     book->groups = NULL;
 }
 
+cs_group *cs_rulebook_find(const cs_rulebook *book, const char *name) {
+    size_t index = cs_rules_find(&book->rules, name);
+    return index < book->rules.count && strcmp(name, "*") != 0 ? &book->groups[index] : NULL;
+}
+
 static void bind_rule(cs_clients *clients, cs_client *client) {
-    client->group = &clients->book.groups[cs_rules_match(&clients->book.rules, client->name)];
-    const cs_rule *rule = client->group->lane.rule;
-    cs_lane_init(&client->own_lane, rule);
-    client->lane = cs_rule_is_per_client(rule) ? &client->own_lane : &client->group->lane;
+    const char *name = client->entry.name.text;
+    cs_group *group = &clients->book.groups[cs_rules_match(&clients->book.rules, name)];
+    const cs_rule *rule = group->lane.rule;
+    cs_lane_init(&client->own_lane, group, rule);
+    client->lane = cs_rule_is_per_client(rule) ? &client->own_lane : &group->lane;
+    client->has_own_rule = *name && strcmp(rule->name, name) == 0;
 }
 
 /* Leaves every lane empty. */
 static void bind_all(cs_pool *pool) {
     cs_clients *clients = &pool->clients;
     const cs_rules *rules = &clients->book.rules;
-    cs_queue_reset_lanes(&pool->queue);
+    pool->queue.unmet = 0;
     for (size_t i = 0; i <= rules->count; i++) {
-        cs_lane *lane = &clients->book.groups[i].lane;
-        cs_lane_init(lane, i < rules->count ? rules->items[i] : &no_rule);
-        cs_lane_update(&pool->queue, lane);
+        cs_group *group = &clients->book.groups[i];
+        cs_lane_init(&group->lane, group, i < rules->count ? rules->items[i] : &no_rule);
+        cs_lane_update(&pool->queue, &group->lane);
     }
     clients->reserved = pool->queue.unmet;
     bind_rule(clients, &clients->unnamed);
-    CS_EACH(link, &clients->all)
-        bind_rule(clients, CS_CONTAINER(link, cs_client, link));
+    CS_EACH(link, &clients->table.all)
+        bind_rule(clients, CS_ENTRY_OF(link, cs_client));
+    CS_EACH(link, &pool->works.table.all) {
+        cs_work *work = CS_ENTRY_OF(link, cs_work);
+        work->group = cs_rulebook_find(&clients->book, work->entry.name.text);
+        work->restraint.until = 0;
+    }
 }
 
 void cs_clients_init(cs_pool *pool) {
     cs_clients *clients = &pool->clients;
-    cs_rulebook book = clients->book;
-    memset(clients, 0, sizeof *clients);
-    clients->book = book;
-    cs_list_init(&clients->all);
-    clients->unnamed.name = "";
-    clients->unnamed.figures = &clients->unnamed.own_figures;
-    cs_text_copy(clients->others.name, sizeof clients->others.name, others_name);
-    if (book.groups)
+    clients->tracked = 0;
+    clients->unnamed = (cs_client){.entry.name.text = "", .figures = &clients->unnamed.own_figures};
+    clients->others = (cistern_client_info){.name = CS_OTHERS};
+    cs_table_init(&clients->table);
+    if (clients->book.groups)
         bind_all(pool);
 }
 
-void cs_clients_free(cs_clients *clients) {
-    CS_EACH(link, &clients->all)
-        free(CS_CONTAINER(link, cs_client, link));
-}
-
 void cs_clients_install(cs_pool *pool, const cs_rulebook *book) {
+    cs_queue_leave_lanes(pool);
     cs_rulebook_free(&pool->clients.book);
     pool->clients.book = *book;
     bind_all(pool);
     CS_EACH(link, &pool->slots[CS_SLOT_BUSY]) {
         cs_slot *slot = CS_SLOT_OF(link);
         if (!slot->internal) {
-            slot->client->lane->busy++;
-            cs_lane_update(&pool->queue, slot->client->lane);
+            cs_account_bind(&slot->account);
+            slot->account.lane->busy++;
+            cs_lane_update(&pool->queue, slot->account.lane);
         }
     }
+    cs_queue_rejoin_lanes(pool);
     CS_EACH(link, &pool->queue.arrivals) {
         cs_waiter *waiter = CS_WAITER_OF(link);
-        cs_lane_join(pool, waiter);
-        if (waiter->owner->lane->rule->deny)
-            cs_refuse(pool, waiter, cs_error_denied(pool, waiter->owner));
+        if (waiter->account.lane->rule->deny)
+            cs_refuse(pool, waiter, cs_error_denied(pool, &waiter->account));
     }
 }
 
 static bool deserves_figures(const cs_clients *clients, const cs_client *client) {
-    const cs_rule *rule = client->lane->rule;
-    if (strlen(client->name) >= CISTERN_NAME_SIZE || strcmp(client->name, others_name) == 0)
+    if (client->entry.name.length >= CISTERN_NAME_SIZE || strcmp(client->entry.name.text, CS_OTHERS) == 0)
         return false;
-    if (strcmp(rule->name, client->name) == 0)
+    if (client->has_own_rule)
         return clients->tracked < MOST_TRACKED + CS_MOST_RULES;
-    return clients->tracked < MOST_TRACKED && !rule->deny;
+    return clients->tracked < MOST_TRACKED && !client->lane->rule->deny;
 }
 
 cs_client *cs_client_find(cs_pool *pool, const char *name, cistern_error **error) {
     cs_clients *clients = &pool->clients;
-    if (!name || !*name)
+    if (!name || !*name) {
+        clients->unnamed.entry.references++;
         return &clients->unnamed;
+    }
     size_t length = strnlen(name, LONGEST_NAME + 1);
     if (length > LONGEST_NAME) {
         cs_fail(error, CISTERN_INVALID, "a client's name must be at most %d bytes long", LONGEST_NAME);
         return NULL;
     }
-    uint64_t hash = cs_text_hash(name, length);
-    cs_client **bucket = &clients->buckets[hash % CS_CLIENT_BUCKETS];
-    for (cs_client *client = *bucket; client; client = client->next) {
-        if (client->hash == hash && strcmp(client->name, name) == 0) {
-            client->references++;
-            return client;
-        }
-    }
-    cs_client *client = malloc(sizeof *client + length + 1);
+    cs_name whole = cs_name_of(name, length);
+    cs_client *client = cs_table_find(&clients->table, whole);
+    if (client)
+        return client;
+    client = cs_table_add(&clients->table, whole, sizeof *client);
     if (!client) {
         cs_fail_memory(error);
         return NULL;
     }
-    *client = (cs_client){.next = *bucket, .hash = hash, .references = 1, .figures = &clients->others};
-    client->name = memcpy(client + 1, name, length + 1);
-    *bucket = client;
-    cs_list_push_back(&clients->all, &client->link);
+    client->figures = &clients->others;
     bind_rule(clients, client);
     if (deserves_figures(clients, client)) {
         clients->tracked++;
@@ -140,20 +139,14 @@ cs_client *cs_client_find(cs_pool *pool, const char *name, cistern_error **error
 }
 
 void cs_client_drop(cs_pool *pool, cs_client *client) {
-    if (client->figures == &client->own_figures || --client->references > 0)
-        return;
-    cs_client **place = &pool->clients.buckets[client->hash % CS_CLIENT_BUCKETS];
-    while (*place != client)
-        place = &(*place)->next;
-    *place = client->next;
-    cs_list_remove(&client->link);
-    free(client);
+    if (--client->entry.references == 0 && client->figures != &client->own_figures)
+        cs_table_remove(&pool->clients.table, &client->entry);
 }
 
 size_t cs_pool_clients(const cs_pool *pool, cistern_client_info *out, size_t capacity) {
     size_t count = 0;
-    CS_EACH(link, &pool->clients.all) {
-        const cs_client *client = CS_CONTAINER(link, cs_client, link);
+    CS_EACH(link, &pool->clients.table.all) {
+        const cs_client *client = CS_ENTRY_OF(link, cs_client);
         if (client->figures == &client->own_figures)
             cs_sized_store(out, capacity, count++, &client->own_figures, sizeof *out);
     }

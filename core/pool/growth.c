@@ -176,8 +176,8 @@ void cs_growth_plan(cs_pool *pool, int64_t soon_free) {
     /* While it is down the pool keeps trying, since callers that fail fast never wait long enough to ask. */
     bool seeking = growth->down && (!pool->closing || pool->lingering);
     int64_t connecting = pool->counts[CS_SLOT_CONNECTING];
-    int64_t wanted =
-        cs_demand(pool) > 0 ? cs_demand(pool) + cs_most(cs_kept(pool) - pool->queue.claiming, 0) : 0;
+    int64_t for_others = cs_most(cs_kept(pool) - pool->queue.claiming, 0) + pool->queue.room;
+    int64_t wanted = cs_demand(pool) > 0 ? cs_demand(pool) + for_others : 0;
     int64_t for_callers = seeking ? cs_most(wanted - soon_free, 1) : wanted - soon_free;
     int64_t for_floor = cs_growth_floor(pool) - cs_open(pool);
     bool lapsed = pool->layers.fleet.until && pool->now >= pool->layers.fleet.until;

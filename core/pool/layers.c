@@ -45,6 +45,9 @@ void cs_layers_apply(cs_pool *pool, const char *source, const char *reason, bool
     if (old.limit == 0) /* the pool is being made */
         return;
     pool->stats.resizes += resized;
+    if (settings->max_per_key > old.max_per_key)
+        CS_EACH(link, &pool->keys.table.all)
+            cs_queue_admit_next(pool, CS_ENTRY_OF(link, cs_key));
     if ((resized || retuned || (clamped && !was_clamped)) && cs_wants(pool, CISTERN_EVENT_RESIZE)) {
         cistern_field fields[10] = {CS_NUMBER("min", settings->min),
                                     CS_NUMBER("max", settings->max),

@@ -20,6 +20,9 @@ static void start_afresh(cs_pool *pool, uint64_t seed, cs_time now) {
     cs_list_init(&pool->effects);
     cs_list_init(&pool->answers);
     cs_queue_init(&pool->queue);
+    cs_kinds_init(&pool->kinds);
+    cs_works_init(&pool->works);
+    cs_keys_init(&pool->keys);
     cs_clients_init(pool);
     pool->growth = (cs_growth){0};
     pool->stats = (cistern_stats){0};
@@ -46,20 +49,29 @@ cs_pool *cs_pool_new(const cistern_options *options, size_t slot_size, const cs_
     return NULL;
 }
 
+/* It touches no waiter or slot, since those of a forked child are the parent's. */
+static void free_accounts(cs_pool *pool) {
+    cs_lines_free(&pool->queue);
+    cs_table_free(&pool->clients.table);
+    cs_table_free(&pool->kinds.table);
+    cs_table_free(&pool->works.table);
+    cs_table_free(&pool->keys.table);
+}
+
 void cs_pool_free(cs_pool *pool) {
     if (!pool)
         return;
     for (int state = 0; state < CS_SLOT_STATES; state++)
         CS_EACH(link, &pool->slots[state])
             free(CS_SLOT_OF(link));
-    cs_clients_free(&pool->clients);
+    free_accounts(pool);
     cs_rulebook_free(&pool->clients.book);
     cs_layers_free(&pool->layers);
     free(pool);
 }
 
 void cs_pool_forget(cs_pool *pool, uint64_t seed, cs_time now) {
-    cs_clients_free(&pool->clients);
+    free_accounts(pool);
     start_afresh(pool, seed, now);
     pool->layers.outside = 0;
     pool->layers.budgeted = false; /* the share was the parent's */
@@ -128,7 +140,7 @@ void cs_pool_pause(cs_pool *pool, bool paused, cs_time now) {
         /* What happened during the pause says nothing about what follows it. */
         cs_growth_retry(pool);
         CS_EACH(link, &pool->queue.arrivals)
-            cs_lane_restart_clock(CS_WAITER_OF(link)->owner->lane, pool->now);
+            cs_line_restart_clock(CS_WAITER_OF(link)->line, pool->now);
     }
     pool->paused = paused && !pool->closing;
     cs_rebalance(pool);

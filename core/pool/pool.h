@@ -12,6 +12,20 @@
 
 typedef struct cs_pool cs_pool;
 typedef struct cs_client cs_client;
+typedef struct cs_kind cs_kind;
+typedef struct cs_work cs_work;
+typedef struct cs_key cs_key;
+typedef struct cs_lane cs_lane;
+typedef struct cs_line cs_line;
+
+/* What a waiter, and then its slot, is counted under. It is empty for housekeeping. */
+typedef struct {
+    cs_client *client;
+    cs_kind *kind;
+    cs_work *work;
+    cs_key *key; /* or NULL */
+    cs_lane *lane;
+} cs_account;
 
 typedef enum {
     CS_SLOT_CONNECTING,
@@ -41,7 +55,7 @@ typedef struct cs_slot {
     cs_time rested;  /* `since`, kept across housekeeping so that this does not reset the idle age */
     cs_time verified;
     double lifetime_share;
-    cs_client *client;
+    cs_account account;
     const void *share_key;
 } cs_slot;
 
@@ -50,24 +64,27 @@ typedef struct cs_waiter {
     /* Set by the driver. */
     const char *client; /* NULL if it has no name */
     const char *work;   /* its statement without literals, or its place, within CISTERN_NAME_SIZE; or NULL */
+    uint64_t variant;   /* tells apart work of one name */
     const char *key;    /* what it contends for, or NULL */
     size_t key_length;
     cs_time timeout; /* how long it may wait; with 0, as its rule or the pool says */
     /* When it must have ended. cs_pool_acquire brings that forward to the end of its wait, at which the
      * driver calls cs_pool_withdraw. */
     cs_time deadline;
-    const void *share_key; /* not NULL if it may share a connection that was lent under the same key */
-    bool internal;         /* see cistern_view */
+    const void
+        *share_key; /* not NULL if it has no key, and may share a connection that was lent under this */
+    bool internal;  /* see cistern_view */
     /* Set by the pool. */
     cs_time arrived;
     cs_slot *slot;        /* the answer: a busy slot, */
     cistern_error *error; /* or a refusal, which the driver frees */
     /* The rest is the pool's own. */
     cs_link link; /* in arrival order while it is queued, then among the answers */
-    cs_link lane_link;
-    cs_client *owner; /* NULL unless it is queued */
+    cs_link line_link;
+    cs_line *line;
+    cs_account account;
     uint64_t ticket;
-    bool retried;
+    bool queued, retried;
 } cs_waiter;
 
 typedef enum {
@@ -217,5 +234,7 @@ cistern_stats *cs_pool_counters(cs_pool *pool);
 /* Fills a whole struct. */
 void cs_pool_stats(cs_pool *pool, cistern_stats *stats, cs_time now);
 size_t cs_pool_clients(const cs_pool *pool, cistern_client_info *out, size_t capacity);
+size_t cs_pool_kinds(cs_pool *pool, cistern_kind_info *out, size_t capacity, cs_time now);
+size_t cs_pool_keys(cs_pool *pool, cistern_key_info *out, size_t capacity, cs_time now);
 
 #endif

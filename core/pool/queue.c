@@ -1,190 +1,169 @@
-/* Who is next. Each lane is first come, first served. Among lanes, one with an unused reserve goes first,
- * then the higher priority, then the earlier arrival. A lane at its cap is in neither order, so it holds up
- * nobody. No step looks at more than one waiter, and the cost in backed-up lanes is logarithmic.
+/* Who is next.
+ *
+ * A key admits its waiters in order, one at a time, while it holds fewer than max_per_key. Among the
+ * admitted, a lane with an unused reserve goes first, then the higher priority, then the kind that holds
+ * least, then the earlier arrival. A lane at its cap, or work that fairness.c restrains, holds up nobody.
  */
 #include "pool/state.h"
 
-/* Once the oldest waiter has waited this long, or half of its time, every TURN-th connection is its own. */
-#define STARVING CS_SECOND
-#define RATE_PERIOD (500 * CS_MILLISECOND)
 enum {
-    TURN = 8,
-    FEWEST_FOR_RATE = 8
+    TURN = 8, /* a starving waiter of a lower priority gets one connection in this many */
+    SPARE_LINES = 8
 };
-
-cs_waiter *cs_lane_head(const cs_lane *lane) {
-    return CS_CONTAINER(lane->waiters.next, cs_waiter, lane_link);
-}
-
-static bool older(const cs_heap_node *a, const cs_heap_node *b) {
-    return cs_lane_head(CS_CONTAINER(a, cs_lane, by_age))->ticket <
-           cs_lane_head(CS_CONTAINER(b, cs_lane, by_age))->ticket;
-}
-
-/* Positive if `a` deserves a connection more than `b`. */
-static int64_t compare_merit(const cs_lane *a, const cs_lane *b) {
-    if (cs_lane_capped(a) != cs_lane_capped(b))
-        return cs_lane_capped(a) ? -1 : 1;
-    if (cs_lane_claims(a) != cs_lane_claims(b))
-        return cs_lane_claims(a) ? 1 : -1;
-    return a->rule->priority - b->rule->priority;
-}
-
-static bool outranks(const cs_heap_node *a, const cs_heap_node *b) {
-    const cs_lane *first = CS_CONTAINER(a, cs_lane, by_rank), *second = CS_CONTAINER(b, cs_lane, by_rank);
-    int64_t merit = compare_merit(first, second);
-    return merit ? merit > 0 : older(&first->by_age, &second->by_age);
-}
-
-static bool more_excessive(const cs_heap_node *a, const cs_heap_node *b) {
-    const cs_lane *first = CS_CONTAINER(a, cs_lane, by_excess), *second = CS_CONTAINER(b, cs_lane, by_excess);
-    int64_t merit = compare_merit(first, second);
-    return merit ? merit < 0 : first->waiting > second->waiting;
-}
-
-void cs_queue_reset_lanes(cs_queue *queue) {
-    queue->demand = queue->unmet = queue->claiming = 0;
-    queue->by_rank = (cs_heap){.before = outranks};
-    queue->by_age = (cs_heap){.before = older};
-    queue->by_excess = (cs_heap){.before = more_excessive};
-}
 
 void cs_queue_init(cs_queue *queue) {
     *queue = (cs_queue){0};
     cs_list_init(&queue->arrivals);
     cs_list_init(&queue->internal);
-    cs_queue_reset_lanes(queue);
+    cs_lines_init(queue);
 }
 
-void cs_lane_init(cs_lane *lane, const cs_rule *rule) {
-    *lane = (cs_lane){.rule = rule, .cap = rule->on_violation == CS_VIOLATION_LOG ? INT64_MAX : rule->max};
-    cs_list_init(&lane->waiters);
+/* ---- Keys ---- */
+
+static bool has_place(const cs_pool *pool, const cs_key *key) {
+    return key->admitted == 0 && key->busy < pool->settings.max_per_key;
 }
 
-static void share_in(int64_t *sum, int64_t *part, int64_t value) {
-    *sum += value - *part;
-    *part = value;
+bool cs_queue_key_is_open(const cs_pool *pool, const cs_key *key) {
+    return !key || (key->line.waiting == 0 && has_place(pool, key));
 }
 
-void cs_lane_update(cs_queue *queue, cs_lane *lane) {
-    share_in(&queue->unmet, &lane->unmet, cs_most(lane->rule->reserve - lane->busy, 0));
-    if (!queue->by_excess.root && lane->waiting == 0)
+void cs_queue_note_arrival(cs_pool *pool, cs_account *account) {
+    if (account->key && cs_key_is_hot(account->key, pool->now))
+        account->work = cs_work_part(pool, account->work, NULL, account->key);
+    cs_work_arrive(pool, account->work, account->lane->rule->priority);
+}
+
+static void admit(cs_pool *pool, cs_waiter *waiter) {
+    if (waiter->account.key)
+        waiter->account.key->admitted++;
+    cs_line_join(pool, cs_line_for(&pool->queue, &waiter->account), waiter);
+}
+
+void cs_queue_admit_next(cs_pool *pool, cs_key *key) {
+    if (!key || key->line.waiting == 0 || !has_place(pool, key))
         return;
-    share_in(&queue->demand, &lane->demand, cs_most(cs_least(lane->waiting, lane->cap - lane->busy), 0));
-    share_in(&queue->claiming, &lane->claiming, cs_least(lane->waiting, lane->unmet));
-    cs_heap_remove(&queue->by_rank, &lane->by_rank);
-    cs_heap_remove(&queue->by_age, &lane->by_age);
-    cs_heap_remove(&queue->by_excess, &lane->by_excess);
-    if (lane->waiting > 0)
-        cs_heap_insert(&queue->by_excess, &lane->by_excess);
-    if (lane->demand > 0) {
-        cs_heap_insert(&queue->by_rank, &lane->by_rank);
-        cs_heap_insert(&queue->by_age, &lane->by_age);
-    }
-}
-
-/* ---- How fast a lane moves ---- */
-
-void cs_lane_restart_clock(cs_lane *lane, cs_time now) {
-    lane->backlog_since = lane->period_start = lane->previous_start = now;
-    lane->served = lane->previously_served = 0;
-}
-
-static void count_served(cs_lane *lane, cs_time now) {
-    if (now - lane->period_start >= RATE_PERIOD && lane->served >= FEWEST_FOR_RATE) {
-        lane->previous_start = lane->period_start;
-        lane->previously_served = lane->served;
-        lane->period_start = now;
-        lane->served = 0;
-    }
-    lane->served++;
-}
-
-double cs_lane_rate(const cs_lane *lane, cs_time now) {
-    int64_t served = lane->served + lane->previously_served;
-    if (served < FEWEST_FOR_RATE || now == lane->previous_start)
-        return 0;
-    return (double)served / cs_to_seconds(now - lane->previous_start);
+    cs_waiter *waiter = cs_line_head(&key->line);
+    cs_line_leave(pool, waiter, true);
+    cs_queue_note_arrival(pool, &waiter->account);
+    admit(pool, waiter);
 }
 
 /* ---- Joining and leaving ---- */
 
-/* A new waiter goes last. One that is asking again goes back to its place, which is near the front. */
-static void insert(cs_link *list, cs_waiter *waiter, size_t offset) {
-    cs_link *before = list;
-    if (waiter->retried)
-        for (before = list->next; before != list; before = before->next)
-            if (((cs_waiter *)(void *)((char *)before - offset))->ticket > waiter->ticket)
-                break;
-    cs_list_push_back(before, (cs_link *)(void *)((char *)waiter + offset));
+static void count_waiting(cs_queue *queue, const cs_account *account, int change) {
+    queue->waiting += change;
+    account->lane->waiting += change;
+    account->client->figures->waiting += change;
+    account->kind->figures.waiting += change;
 }
 
-void cs_lane_join(cs_pool *pool, cs_waiter *waiter) {
-    cs_lane *lane = waiter->owner->lane;
-    if (lane->waiting++ == 0)
-        cs_lane_restart_clock(lane, pool->now);
-    insert(&lane->waiters, waiter, offsetof(cs_waiter, lane_link));
-    cs_lane_update(&pool->queue, lane);
-}
-
-void cs_queue_add(cs_pool *pool, cs_waiter *waiter, cs_client *client) {
+void cs_queue_add(cs_pool *pool, cs_waiter *waiter, bool admitted) {
     cs_queue *queue = &pool->queue;
-    waiter->owner = client;
-    insert(waiter->internal ? &queue->internal : &queue->arrivals, waiter, offsetof(cs_waiter, link));
+    waiter->queued = true;
+    cs_waiter_insert(waiter->internal ? &queue->internal : &queue->arrivals, waiter,
+                     offsetof(cs_waiter, link));
     if (waiter->internal) {
         queue->internal_waiting++;
         return;
     }
-    queue->waiting++;
-    client->figures->waiting++;
-    cs_lane_join(pool, waiter);
+    count_waiting(queue, &waiter->account, 1);
+    if (admitted)
+        admit(pool, waiter);
+    else
+        cs_line_join(pool, &waiter->account.key->line, waiter);
 }
 
-cs_client *cs_queue_remove(cs_pool *pool, cs_waiter *waiter, bool served) {
+void cs_queue_remove(cs_pool *pool, cs_waiter *waiter, bool served) {
     cs_queue *queue = &pool->queue;
-    cs_client *client = waiter->owner;
-    waiter->owner = NULL;
+    waiter->queued = false;
     cs_list_remove(&waiter->link);
     if (waiter->internal) {
         queue->internal_waiting--;
-        return client;
+        return;
     }
-    cs_lane *lane = client->lane;
-    if (served) {
-        count_served(lane, pool->now);
+    if (served)
         queue->passed_over =
-            queue->by_age.root == &lane->by_age ? 0 : (int)cs_least(queue->passed_over + 1, TURN);
+            queue->by_age.root == &waiter->line->by_age ? 0 : (int)cs_least(queue->passed_over + 1, TURN);
+    if (waiter->account.key && waiter->line->work)
+        waiter->account.key->admitted--;
+    cs_line_leave(pool, waiter, served);
+    count_waiting(queue, &waiter->account, -1);
+    if (!served)
+        cs_queue_admit_next(pool, waiter->account.key);
+    cs_lines_trim(queue, queue->waiting + SPARE_LINES);
+}
+
+void cs_queue_leave_lanes(cs_pool *pool) {
+    CS_EACH(link, &pool->queue.arrivals)
+        if (CS_WAITER_OF(link)->line->work)
+            cs_line_leave(pool, CS_WAITER_OF(link), false);
+}
+
+void cs_queue_rejoin_lanes(cs_pool *pool) {
+    CS_EACH(link, &pool->queue.arrivals) {
+        cs_waiter *waiter = CS_WAITER_OF(link);
+        cs_account_bind(&waiter->account);
+        waiter->account.lane->waiting++;
+        if (!waiter->line)
+            cs_line_join(pool, cs_line_for(&pool->queue, &waiter->account), waiter);
     }
-    queue->waiting--;
-    client->figures->waiting--;
-    lane->waiting--;
-    cs_list_remove(&waiter->lane_link);
-    cs_lane_update(queue, lane);
-    return client;
 }
 
 /* ---- Choosing ---- */
 
-cs_lane *cs_queue_next(const cs_pool *pool) {
-    const cs_queue *queue = &pool->queue;
-    if (!queue->by_rank.root)
-        return NULL;
-    if (queue->passed_over >= TURN - 1) {
-        cs_lane *oldest = CS_CONTAINER(queue->by_age.root, cs_lane, by_age);
-        const cs_waiter *waiter = cs_lane_head(oldest);
-        cs_time bearable = cs_earlier(STARVING, (waiter->deadline - waiter->arrived) / 2);
-        if (pool->now - waiter->arrived >= bearable && !cs_lane_crowded(pool, oldest))
-            return oldest;
-    }
-    return CS_CONTAINER(queue->by_rank.root, cs_lane, by_rank);
+/* A kind whose connections never come back must still get one now and then. */
+static int64_t holdings(const cs_line *line, cs_time now) {
+    const cs_waiter *head = cs_line_head(line);
+    const cs_kind *kind = head->account.kind;
+    if (now - line->moved_at >= cs_bearable_wait(head))
+        return 0;
+    return kind->is_client || line->work->of_key ? kind->figures.busy : line->work->busy;
 }
 
-cs_lane *cs_queue_victim(const cs_queue *queue, const cs_lane *lane) {
-    cs_lane *worst = CS_CONTAINER(queue->by_excess.root, cs_lane, by_excess);
-    int64_t merit = compare_merit(lane, worst);
-    /* A lane keeps its last waiter against a higher priority, or it could be shut out for ever. */
-    if (merit > 0 && (worst->waiting > 1 || cs_lane_capped(worst) || cs_lane_claims(lane)))
+static bool goes_before(const cs_line *a, const cs_line *b, cs_time now) {
+    if (a->merit != b->merit)
+        return a->merit > b->merit;
+    int64_t more = holdings(a, now) - holdings(b, now);
+    return more ? more < 0 : cs_line_head(a)->ticket < cs_line_head(b)->ticket;
+}
+
+static bool is_restrained(cs_pool *pool, const cs_line *line) {
+    int64_t room = cs_restraint(pool, cs_line_head(line));
+    pool->queue.room = cs_most(pool->queue.room, room);
+    return room > 0;
+}
+
+/* The oldest line, if its turn has come although its rule puts it after `next`. */
+static cs_line *starving(cs_pool *pool, const cs_line *next) {
+    if (pool->queue.passed_over < TURN - 1)
+        return NULL;
+    cs_line *oldest = CS_CONTAINER(pool->queue.by_age.root, cs_line, by_age);
+    const cs_waiter *head = cs_line_head(oldest);
+    bool is_due = oldest->merit < next->merit && pool->now - head->arrived >= cs_bearable_wait(head);
+    return is_due && !cs_lane_crowded(pool, head->account.lane) && !is_restrained(pool, oldest) ? oldest
+                                                                                                : NULL;
+}
+
+cs_line *cs_queue_next(cs_pool *pool) {
+    cs_line *next = NULL;
+    pool->queue.room = 0;
+    CS_EACH(link, &pool->queue.backlog) {
+        cs_line *line =
+            CS_CONTAINER(CS_CONTAINER(link, cs_work, backlog_link)->lines.root, cs_line, by_merit);
+        if ((!next || goes_before(line, next, pool->now)) && !is_restrained(pool, line))
+            next = line;
+    }
+    cs_line *oldest = next ? starving(pool, next) : NULL;
+    return oldest ? oldest : next;
+}
+
+cs_line *cs_queue_victim(const cs_queue *queue, const cs_line *line) {
+    cs_line *worst = CS_CONTAINER(queue->by_excess.root, cs_line, by_excess);
+    /* A line keeps its last waiter against a higher priority, or it could be shut out for ever. */
+    if (line->merit > worst->merit &&
+        (worst->waiting > 1 || !(worst->merit & CS_MERIT_UNCAPPED) || (line->merit & CS_MERIT_CLAIMS)))
         return worst;
-    bool hogging = merit == 0 && worst->waiting > 2 * lane->waiting;
+    bool hogging = line->merit == worst->merit && worst->waiting > 2 * line->waiting;
     return hogging ? worst : NULL;
 }

@@ -251,8 +251,8 @@ int64_t cs_slots_check(cs_pool *pool) {
         cs_wake_at(pool, pool->sweep_at);
         /* With a lendable one left, the waiters are held by a reserve and a check would not help them. */
         if (cs_demand(pool) > prompt && !cs_slots_lendable(pool)) {
-            const cs_lane *next = cs_queue_next(pool);
-            bool held = !next || cs_lane_crowded(pool, next);
+            const cs_line *next = cs_queue_next(pool);
+            bool held = !next || cs_lane_crowded(pool, cs_line_head(next)->account.lane);
             start_checks(pool, (held ? pool->queue.internal_waiting : cs_demand(pool)) - prompt);
         }
     }

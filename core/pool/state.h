@@ -7,89 +7,25 @@
  *   callers.c  acquiring and releasing
  *   admit.c    who is refused, and in what words
  *   queue.c    who is next
- *   clients.c  names, and the rules and figures that belong to them
+ *   lines.c    the lanes and lines that waiters stand in
+ *   fairness.c how many connections slow work leaves to the rest
+ *   accounts.c what a caller is counted under: clients.c, kinds.c, work.c and keys.c, each in a table.c
  *   deadlock.c whether the queue can move at all
  *   stats.c    readings
  */
 #ifndef CS_POOL_STATE_H
 #define CS_POOL_STATE_H
 
-#include "base/heap.h"
 #include "metrics/events.h"
-#include "options/rules.h"
-#include "pool/pool.h"
+#include "pool/accounts.h"
 
 #define CS_SLOT_OF(pointer) CS_CONTAINER(pointer, cs_slot, link)
 #define CS_WAITER_OF(pointer) CS_CONTAINER(pointer, cs_waiter, link)
 
-enum {
-    CS_CLIENT_BUCKETS = 2048
-};
-
-/* The callers that share one cap, in order of arrival. Without rules there is a single lane. */
-typedef struct {
-    const cs_rule *rule;
-    int64_t cap;
-    cs_link waiters;
-    int64_t waiting, busy;
-    /* What this lane last added to the queue's sums. */
-    int64_t demand, unmet, claiming;
-    cs_heap_node by_rank, by_age, by_excess;
-    /* How fast it has moved since it was last empty, over the current and the previous period. */
-    cs_time backlog_since, period_start, previous_start;
-    int64_t served, previously_served;
-    cs_time shedding_until; /* a little after its latest early refusal */
-} cs_lane;
-
-typedef struct {
-    cs_link arrivals; /* every waiter but the internal ones */
-    cs_link internal;
-    int64_t waiting, internal_waiting;
-    int64_t demand;          /* waiters that no cap holds back */
-    int64_t unmet;           /* reserved connections that their clients are not using */
-    int64_t claiming;        /* waiters that those are for */
-    cs_heap by_rank, by_age; /* the lanes that have demand */
-    cs_heap by_excess;       /* the lanes that have waiters, the first to lose one at the top */
-    uint64_t tickets;
-    int passed_over; /* connections lent since the oldest waiter had a turn */
-} cs_queue;
-
-/* A rule in force. */
-typedef struct {
-    cs_lane lane;
-    cs_time log_period_end;
-    int logged;
-    uint64_t suppressed;
-} cs_group;
-
-struct cs_client {
-    cs_client *next; /* in its bucket */
-    cs_link link;
-    uint64_t hash;
-    const char *name;
-    cs_group *group;
-    cs_lane *lane; /* the group's, or `own_lane` */
-    int64_t references;
-    cistern_client_info *figures; /* `own_figures`, or those of all the clients that have none */
-    cs_time log_after;
-    cs_lane own_lane;
-    cistern_client_info own_figures;
-};
-
-typedef struct {
-    cs_rules rules;
-    cs_group *groups; /* one for each rule, and one more for the clients that none covers */
-} cs_rulebook;
-
-typedef struct {
-    cs_rulebook book;
-    int64_t reserved; /* the sum of the reserves */
-    cs_link all;
-    size_t tracked;
-    cs_client unnamed;
-    cistern_client_info others;
-    cs_client *buckets[CS_CLIENT_BUCKETS];
-} cs_clients;
+/* Work that keeps a connection this long is slow. */
+#define CS_SLOW (25 * CS_MILLISECOND)
+#define CS_OTHERS "(other)"
+#define CS_UNNAMED "(unnamed)"
 
 typedef struct {
     cistern_options *given, *configured; /* without and with the defaults */
@@ -137,6 +73,9 @@ struct cs_pool {
     cs_layers layers;
     cistern_stats stats;
     cs_clients clients;
+    cs_kinds kinds;
+    cs_works works;
+    cs_keys keys;
 };
 
 static inline int64_t cs_least(int64_t a, int64_t b) {
@@ -162,14 +101,6 @@ static inline int64_t cs_total(const cs_pool *pool) {
 /* Connections that only a client with a reserve may take. */
 static inline int64_t cs_kept(const cs_pool *pool) {
     return cs_most(pool->queue.unmet - pool->layers.reserve_cut, 0);
-}
-
-static inline bool cs_lane_capped(const cs_lane *lane) {
-    return lane->busy >= lane->cap;
-}
-
-static inline bool cs_lane_claims(const cs_lane *lane) {
-    return lane->busy < lane->rule->reserve;
 }
 
 /* Whether one more connection for this lane would come out of another's reserve. */
@@ -261,52 +192,18 @@ void cs_serve_internal(cs_pool *pool);
 void cs_serve(cs_pool *pool);
 
 /* admit.c */
-/* Applies the client's rule to a new caller. NULL, or the refusal. */
-cistern_error *cs_admit_client(cs_pool *pool, cs_client *client);
+/* Applies its rule to a new caller. NULL, or the refusal. */
+cistern_error *cs_admit_client(cs_pool *pool, const cs_account *account);
 /* Refuses the waiter that has just joined the queue, or a less deserving one, if the queue cannot hold it. */
 void cs_admit_waiter(cs_pool *pool, cs_waiter *waiter);
 /* Answers a queued waiter with `error`. */
 void cs_refuse(cs_pool *pool, cs_waiter *waiter, cistern_error *error);
 void cs_refuse_all(cs_pool *pool, cistern_error *(*make)(cs_pool *pool));
-/* Counts and announces a refusal. `client` is NULL if there is no entry for it. */
-void cs_note_refusal(cs_pool *pool, cs_waiter *waiter, cs_client *client, cistern_error *error);
+/* Counts and announces a refusal, and closes the waiter's account. */
+void cs_note_refusal(cs_pool *pool, cs_waiter *waiter, cistern_error *error);
 cistern_error *cs_error_closed(cs_pool *pool);
 cistern_error *cs_error_unavailable(cs_pool *pool);
-cistern_error *cs_error_denied(cs_pool *pool, const cs_client *client);
+cistern_error *cs_error_denied(cs_pool *pool, const cs_account *account);
 cistern_error *cs_error_timeout(cs_pool *pool, const cs_waiter *waiter);
-
-/* queue.c */
-void cs_queue_init(cs_queue *queue);
-/* Forgets the lanes, though not the waiters. */
-void cs_queue_reset_lanes(cs_queue *queue);
-void cs_lane_init(cs_lane *lane, const cs_rule *rule);
-/* Must follow each change of a lane's `busy` or waiters, before another lane changes. */
-void cs_lane_update(cs_queue *queue, cs_lane *lane);
-void cs_lane_join(cs_pool *pool, cs_waiter *waiter);
-void cs_lane_restart_clock(cs_lane *lane, cs_time now);
-cs_waiter *cs_lane_head(const cs_lane *lane);
-/* Callers served a second while it has been backed up, or 0 if too few were to tell. */
-double cs_lane_rate(const cs_lane *lane, cs_time now);
-/* The waiter keeps the reference to `client`. */
-void cs_queue_add(cs_pool *pool, cs_waiter *waiter, cs_client *client);
-/* Returns the waiter's reference to its client. */
-cs_client *cs_queue_remove(cs_pool *pool, cs_waiter *waiter, bool served);
-/* The lane whose turn it is, or NULL. It may be crowded. */
-cs_lane *cs_queue_next(const cs_pool *pool);
-/* The lane that should lose a waiter to make room for one in `lane`, or NULL. */
-cs_lane *cs_queue_victim(const cs_queue *queue, const cs_lane *lane);
-
-/* clients.c */
-/* Takes `rules` over, whether or not it succeeds. */
-bool cs_rulebook_make(cs_rulebook *book, cs_rules *rules);
-void cs_rulebook_free(cs_rulebook *book);
-/* Starts afresh under the rules in force, without freeing any client. */
-void cs_clients_init(cs_pool *pool);
-void cs_clients_free(cs_clients *clients);
-/* Takes `book` over, and moves every lease and waiter under it. */
-void cs_clients_install(cs_pool *pool, const cs_rulebook *book);
-/* A new reference, or NULL. */
-cs_client *cs_client_find(cs_pool *pool, const char *name, cistern_error **error);
-void cs_client_drop(cs_pool *pool, cs_client *client);
 
 #endif

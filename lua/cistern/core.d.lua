@@ -52,7 +52,7 @@
 ---@field end_offer fun(future: cistern.Future): true?, string?, string?, table? ends its wait for room
 
 ---The fields of cistern_view. `settings` lists names and values in turn.
----@alias cistern.core.View table<"client"|"acquire_timeout"|"query_timeout"|"max_hold"|"no_cache"|"internal"|"past_max"|"settings", any>
+---@alias cistern.core.View table<"client"|"key"|"acquire_timeout"|"query_timeout"|"max_hold"|"no_cache"|"internal"|"past_max"|"settings", any>
 
 ---@alias cistern.core.Start fun(...): userdata?, string?, string?, table?
 ---@alias cistern.core.Change fun(handle: userdata, ...): true?, string?, string?, table?
@@ -89,6 +89,8 @@
 ---@field kill fun(handle: userdata, id?: integer, client?: string, idle_for?: number, holder?: string): integer
 ---@field stats fun(handle: userdata): table
 ---@field clients fun(handle: userdata): table[]
+---@field kinds fun(handle: userdata): table[]
+---@field keys fun(handle: userdata): table[]
 ---@field connections fun(handle: userdata): table[]
 ---@field statements fun(handle: userdata): table[]
 ---@field subscribe fun(handle: userdata): cistern.core.Events

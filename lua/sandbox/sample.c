@@ -60,33 +60,6 @@ void csl_push_settings(lua_State *L, const cistern_options *options) {
     cistern_options_each(options, add_client_setting, L);
 }
 
-static void push_client(lua_State *L, const cistern_client_info *now, const cistern_client_info *before,
-                        double interval) {
-    static const cistern_client_info nothing;
-    if (!before || before->acquired > now->acquired)
-        before = &nothing;
-    double served = (double)(now->acquired - before->acquired);
-    lua_createtable(L, 0, 8);
-    csl_set_integer(L, "busy", now->busy);
-    csl_set_integer(L, "waiting", now->waiting);
-    csl_set_number(L, "throughput", ratio(served, interval));
-    csl_set_number(L, "wait_mean", ratio(now->wait_seconds - before->wait_seconds, served));
-    csl_set_number(L, "hold_mean", ratio(now->hold_seconds - before->hold_seconds, served));
-    set_increase(L, "timeouts", before->timeouts, now->timeouts);
-    set_increase(L, "rejected", before->rejected, now->rejected);
-    set_increase(L, "violations", before->violations, now->violations);
-}
-
-/* The pool lists its clients in a steady order, so the search starts where the last one ended. */
-static const cistern_client_info *find_earlier(const csl_reading *before, const char *name, size_t *next) {
-    for (size_t tried = 0; tried < before->client_count; tried++) {
-        const cistern_client_info *client = &before->clients[(*next)++ % before->client_count];
-        if (strcmp(client->name, name) == 0)
-            return client;
-    }
-    return NULL;
-}
-
 static void push_workers(lua_State *L, const cistern_workers_stats *before,
                          const cistern_workers_stats *after, double interval) {
     double runs = (double)(after->run.count - before->run.count);
@@ -169,14 +142,7 @@ void csl_push_sample(lua_State *L, const csl_observation *seen) {
     }
     lua_setfield(L, -2, "configured");
 
-    lua_createtable(L, 0, (int)after->client_count);
-    for (size_t i = 0, next = 0; i < after->client_count; i++) {
-        const cistern_client_info *client = &after->clients[i];
-        push_client(L, client, find_earlier(before, client->name, &next), sample.interval);
-        lua_setfield(L, -2, client->name);
-    }
-    lua_setfield(L, -2, "clients");
-
+    csl_set_lists(L, &before->lists, &after->lists, sample.interval);
     if (seen->workers) {
         push_workers(L, &before->workers, &after->workers, sample.interval);
         lua_setfield(L, -2, "workers");

@@ -4,6 +4,7 @@
 
 #include "cistern.h"
 #include "common/compat.h"
+#include "sandbox/lists.h"
 #include "sandbox/locks.h"
 
 #define CSL_UNKNOWN (-1)
@@ -12,8 +13,7 @@
 typedef struct {
     cistern_stats pool;
     cistern_workers_stats workers;
-    cistern_client_info *clients;
-    size_t client_count;
+    csl_lists lists;
 } csl_reading;
 
 typedef struct {

@@ -38,23 +38,22 @@ bool csl_process_load_policy(csl_process *process, cistern_error **error) {
     return true;
 }
 
-static void free_lists(csl_reading *reading) {
-    free(reading->clients);
-}
-
 void csl_process_free_policy(csl_process *process) {
     csl_policy_free(process->policy);
-    free_lists(&process->at_last_run);
+    csl_lists_free(&process->at_last_run.lists);
 }
 
-static bool read_lists(const csl_process *process, csl_reading *into) {
-    size_t count = cs_pool_clients(process->pool, &(cistern_client_info){.size = sizeof *into->clients}, 1);
-    into->clients = malloc((count + 1) * sizeof *into->clients);
-    if (!into->clients)
-        return false;
-    into->clients->size = sizeof *into->clients;
-    into->client_count = cs_pool_clients(process->pool, into->clients, count);
-    return true;
+static bool read_lists(const csl_process *process, csl_lists *into) {
+    cs_pool *pool = process->pool;
+    cs_time now = process->world->now;
+    *into = (csl_lists){.client_count = cs_pool_clients(pool, NULL, 0),
+                        .kind_count = cs_pool_kinds(pool, NULL, 0, now),
+                        .key_count = cs_pool_keys(pool, NULL, 0, now)};
+    bool ok = csl_lists_allocate(into);
+    cs_pool_clients(pool, into->clients, into->client_count);
+    cs_pool_kinds(pool, into->kinds, into->kind_count, now);
+    cs_pool_keys(pool, into->keys, into->key_count, now);
+    return ok;
 }
 
 /* Those in use over the interval, since some of the others have already changed size at this instant. */
@@ -113,7 +112,7 @@ void csl_process_poll(csl_process *process) {
         plan_poll(process);
         return;
     }
-    world->out_of_memory |= !read_lists(process, &now);
+    world->out_of_memory |= !read_lists(process, &now.lists);
     cistern_error *error = NULL;
     if (!run_script(process, &now, &error)) {
         world->outcome->policy_errors++;
@@ -123,7 +122,7 @@ void csl_process_poll(csl_process *process) {
     }
     if (now.pool.at > then->pool.at)
         process->was_busy = (now.pool.busy_seconds - then->pool.busy_seconds) / (now.pool.at - then->pool.at);
-    free_lists(then);
+    csl_lists_free(&then->lists);
     *then = now;
     plan_run(process);
 }

@@ -39,11 +39,13 @@ void *__wrap_calloc(size_t count, size_t size) {
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static const char *const sizes[] = {
-    "max=1",        "max=3",      "min=0 max=8",          "min=6",
-    "min=2 max=16", "max=40",     "max_waiting=0",        "max_waiting=20",
-    "pipeline=4",   "pipeline=1", "acquire_timeout=50ms", "acquire_timeout=3"};
+    "max=1",         "max=3",        "min=0 max=8",          "min=6",
+    "min=2 max=16",  "max=40",       "max_waiting=0",        "max_waiting=20",
+    "pipeline=4",    "pipeline=1",   "acquire_timeout=50ms", "acquire_timeout=3",
+    "max_per_key=1", "max_per_key=3"};
 static const char *const rules[] = {
     "no-clients",
+    "read:max=1 write:priority=3 write:acquire_timeout=20ms report:deny=true",
     "a:max=1 b:priority=5 c:reserve=1",
     "*:max=2 a:reserve=2 a:max=3",
     "*:deny=true a: b:max=0 10.0.0.0/8:max=2",
@@ -53,6 +55,8 @@ static const char *const others[] = {
     "limit=16",           "limit=64",   "idle_timeout=200ms", "idle_timeout=60", "max_lifetime=1",
     "max_lifetime=false", "max_uses=2", "max_uses=false",     "check_after=0",   "check_after=1"};
 static const char *const clients[] = {NULL, NULL, "a", "a", "b", "c", "d", "10.0.0.1", "10.0.0.2", "(other)"};
+static const char *const works[] = {NULL, "read", "read", "write", "report"};
+static const char *const keys[] = {NULL, NULL, NULL, NULL, NULL, "hot", "hot", "warm"};
 static const cs_time spans[] = {0, MS / 10, MS, MS, 2 * MS, 5 * MS, 20 * MS, 300 * MS};
 
 static cs_link *any_link(cs_link *list) {
@@ -67,11 +71,11 @@ static cs_slot *any_slot(void) {
 }
 
 static void arrive(void) {
-    rig_caller *caller = rig_caller_new(ANY(clients), ANY(spans));
+    rig_caller *caller = rig_doing(rig_caller_new(ANY(clients), ANY(spans)), ANY(works), ANY(keys));
     caller->kept = false;
     caller->dirty = below(10) == 0;
     caller->waiter.internal = below(40) == 0;
-    caller->waiter.share_key = below(2) && !caller->waiter.internal ? &rig : NULL;
+    caller->waiter.share_key = below(2) && !caller->waiter.internal && !caller->waiter.key ? &rig : NULL;
     allocations_fail = below(100) == 0;
     rig_ask(caller);
     allocations_fail = false;
@@ -167,7 +171,7 @@ static void recover_and_close(void) {
     assert_true(rig_decide(NULL) && rig_override(NULL, 0));
     assert_true(rig_configure("no-clients min=3 max=12 limit=12 max_uses=false max_lifetime=false "
                               "idle_timeout=60 acquire_timeout=3"));
-    rig_run(8 * SECOND);
+    rig_run(30 * SECOND); /* by when no other work is expected */
     assert_true(cs_list_empty(&rig.callers));
     assert_in_range(rig_stats()->idle, 3, 12);
     rig.sees_death = true;

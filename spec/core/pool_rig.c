@@ -109,6 +109,7 @@ void rig_make(const char *text, uint64_t seed) {
                            rig.now, NULL);
     cistern_options_free(options);
     assert_non_null(rig.pool);
+    rig.most_per_key = cs_pool_settings(rig.pool)->max_per_key;
 }
 
 void rig_start(const char *options) {
@@ -168,6 +169,28 @@ static void check_slots(const cs_pool *pool) {
     rig.most_total = cs_most(rig.most_total, total);
 }
 
+/* What is counted for kinds, work and keys is what the slots and the queue hold, and nothing else is kept. */
+static void check_accounts(const cs_pool *pool) {
+    int64_t lent = pool->counts[CS_SLOT_BUSY] - pool->internal_busy, callers = lent + pool->queue.waiting;
+    int64_t busy = pool->kinds.others.figures.busy, waiting = pool->kinds.others.figures.waiting;
+    int64_t working = pool->works.others.busy, references = pool->works.others.entry.references;
+    CS_EACH(link, &pool->kinds.table.all) {
+        busy += CS_ENTRY_OF(link, cs_kind)->figures.busy;
+        waiting += CS_ENTRY_OF(link, cs_kind)->figures.waiting;
+    }
+    CS_EACH(link, &pool->works.table.all) {
+        working += CS_ENTRY_OF(link, cs_work)->busy;
+        references += CS_ENTRY_OF(link, cs_entry)->references;
+    }
+    RULE(busy == lent && working == lent && waiting == pool->queue.waiting && references == callers);
+    CS_EACH(link, &pool->keys.table.all) {
+        const cs_key *key = CS_ENTRY_OF(link, cs_key);
+        RULE(key->entry.references ==
+             key->busy + key->admitted + key->line.waiting + !cs_list_empty(&key->hot_link));
+    }
+    RULE(pool->queue.line_count >= pool->queue.waiting && pool->queue.line_count <= pool->queue.waiting + 8);
+}
+
 static void check_callers(cs_pool *pool) {
     int64_t waiting = 0, holding = 0, servable = 0, internal = 0, uncapped = 0;
     CS_EACH(link, &rig.callers) {
@@ -176,17 +199,26 @@ static void check_callers(cs_pool *pool) {
             holding += !waiter->internal;
             continue;
         }
-        RULE(waiter->owner != NULL && waiter->deadline >= rig.now);
-        const cs_lane *lane = waiter->owner->lane;
+        RULE(waiter->queued && waiter->deadline >= rig.now);
+        const cs_lane *lane = waiter->account.lane;
+        const cs_key *key = waiter->account.key;
         waiting += !waiter->internal;
         internal += waiter->internal;
+        if (!waiter->internal && !waiter->line->work) {
+            RULE(waiter->line == &key->line &&
+                 (key->admitted > 0 || key->busy >= pool->settings.max_per_key));
+            continue;
+        }
         uncapped += !waiter->internal && !cs_lane_capped(lane);
-        servable +=
-            waiter->internal || (!pool->paused && !cs_lane_capped(lane) && !cs_lane_crowded(pool, lane));
+        bool is_restrained = !waiter->internal && waiter->account.work->restraint.room > 0;
+        servable += waiter->internal || (!pool->paused && !cs_lane_capped(lane) &&
+                                         !cs_lane_crowded(pool, lane) && !is_restrained);
     }
     RULE(waiting == pool->queue.waiting && internal == pool->queue.internal_waiting);
     RULE(pool->queue.demand <= waiting && (pool->queue.demand > 0) == (uncapped > 0));
-    RULE(servable == 0 || !cs_slots_lendable(pool));
+    /* The look for a sharer may find that a restraint has ended, a moment before the tick does. */
+    RULE(servable == 0 || !cs_slots_lendable(pool) ||
+         (pool->settings.pipeline > 1 && cs_pool_next_tick(pool) <= rig.now + 50 * MS));
     /* Somebody who could be served always has something to wait for. */
     RULE(servable == 0 || cs_total(pool) > pool->counts[CS_SLOT_IDLE] || cs_pool_next_tick(pool) < CS_NEVER ||
          pool->settings.max == 0);
@@ -232,9 +264,10 @@ static void take_answer(rig_caller *caller) {
     }
     rig_slot *slot = (rig_slot *)waiter->slot;
     RULE(slot->users++ == 0 || waiter->share_key);
-    RULE(waiter->internal || (!rig.pool->paused && !slot->slot.client->lane->rule->deny) || waiter->retried);
+    RULE(waiter->internal || (!rig.pool->paused && !slot->slot.account.lane->rule->deny) || waiter->retried);
+    RULE(!waiter->key || waiter->internal || slot->slot.account.key->busy <= rig.most_per_key);
     RULE(waiter->internal || slot->users > 1 ||
-         slot->slot.client->lane->busy <= slot->slot.client->lane->cap);
+         slot->slot.account.lane->busy <= slot->slot.account.lane->cap);
     caller->state = CALLER_HOLDING;
     caller->slot_id = slot->slot.id;
     caller->ends = cs_after(rig.now, caller->hold);
@@ -290,6 +323,8 @@ static void carry_out(const cs_effect *effect) {
 
 void rig_settle(void) {
     cs_effect effect;
+    /* A waiter that was admitted under a higher max_per_key is still served. */
+    rig.most_per_key = cs_most(rig.most_per_key, cs_pool_settings(rig.pool)->max_per_key);
     while (cs_pool_next_effect(rig.pool, &effect))
         carry_out(&effect);
     CS_EACH(link, &rig.pool->slots[CS_SLOT_BUSY]) {
@@ -300,6 +335,7 @@ void rig_settle(void) {
     }
     check_slots(rig.pool);
     check_callers(rig.pool);
+    check_accounts(rig.pool);
 }
 
 static void end_work(rig_slot *slot) {
@@ -373,6 +409,15 @@ rig_caller *rig_caller_new(const char *client, cs_time hold) {
     cs_text_copy(caller->client, sizeof caller->client, client);
     caller->waiter.client = client ? caller->client : NULL;
     caller->waiter.deadline = CS_NEVER;
+    return caller;
+}
+
+rig_caller *rig_doing(rig_caller *caller, const char *work, const char *key) {
+    cs_text_copy(caller->work, sizeof caller->work, work);
+    cs_text_copy(caller->key, sizeof caller->key, key);
+    caller->waiter.work = work ? caller->work : NULL;
+    caller->waiter.key = key ? caller->key : NULL;
+    caller->waiter.key_length = strlen(caller->key);
     return caller;
 }
 

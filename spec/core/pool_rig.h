@@ -47,7 +47,7 @@ typedef struct {
     bool dirty, kept, revoked;
     uint64_t slot_id;
     cistern_code code;
-    char client[32], message[512];
+    char client[32], work[32], key[32], message[512];
     double retry_after;
 } rig_caller;
 
@@ -60,7 +60,7 @@ typedef struct {
     bool sees_death; /* a dead connection is noticed at checkout */
     /* What was seen. */
     int connects, checks, ticks;
-    int64_t most_total, served, refused[CISTERN_NO_RESOURCES + 1];
+    int64_t most_total, most_per_key, served, refused[CISTERN_NO_RESOURCES + 1];
     int events[32];
     char last_event[32][512]; /* as "name=value name=value " */
     cs_link callers, finished;
@@ -87,6 +87,8 @@ void rig_settle(void);
 void rig_run(cs_time duration);
 /* A caller that is yet to ask. Unless `kept` is cleared, it can be read until rig_stop. */
 rig_caller *rig_caller_new(const char *client, cs_time hold);
+/* Gives it work and a key, either of which may be NULL. */
+rig_caller *rig_doing(rig_caller *caller, const char *work, const char *key);
 rig_caller *rig_ask(rig_caller *caller);
 rig_caller *rig_call(const char *client, cs_time hold);
 void rig_crowd(int count, const char *client, cs_time hold);

@@ -38,6 +38,12 @@ typedef struct cistern_view {
      */
     double max_hold;
     bool past_max; /* housekeeping for which one more connection is opened, within `limit`, if none is free */
+    /* What its work contends for, or NULL. Callers with one key hold at most max_per_key connections. */
+    const char *key;
+    size_t key_length; /* 0: up to the terminator */
+    /* The kind of an unnamed lease is its `where`, or this statement if that is all that it is taken for. */
+    const char *statement;
+    uint64_t variant; /* tells apart different work that takes its leases at one `where` */
 } cistern_view;
 
 typedef struct cistern_param {

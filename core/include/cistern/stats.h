@@ -73,6 +73,33 @@ typedef struct cistern_client_info {
     double wait_seconds, hold_seconds;
 } cistern_client_info;
 
+#define CISTERN_MAX_KINDS 128
+#define CISTERN_MAX_HOT_KEYS 32
+#define CISTERN_MAX_KEY 1024 /* bytes */
+
+/* The counters of a kind or a key start at `since`, on the cistern_now clock: the pool may forget either. */
+typedef struct cistern_kind_info {
+    size_t size;
+    char name[CISTERN_NAME_SIZE];
+    bool is_client; /* otherwise the name is a statement without its literals, or a place */
+    double since;
+    int64_t busy, waiting;
+    uint64_t arrivals, acquired, released, timeouts, rejected;
+    double hold_seconds; /* of those released */
+    double busy_seconds; /* the integral of `busy` */
+    cistern_histogram wait;
+} cistern_kind_info;
+
+typedef struct cistern_key_info {
+    size_t size;
+    char key[CISTERN_MAX_KEY + 1];
+    size_t key_length;
+    double since;
+    int64_t busy, waiting;
+    uint64_t acquired, released, refused;
+    double hold_seconds;
+} cistern_key_info;
+
 typedef struct cistern_connection_info {
     size_t size;
     uint64_t id;
@@ -101,6 +128,9 @@ typedef struct cistern_statement_info {
 
 /* Each fills up to `capacity` entries, and returns how many there are. Set `size` in the first entry. */
 CISTERN_API size_t cistern_pool_clients(cistern_pool *pool, cistern_client_info *out, size_t capacity);
+CISTERN_API size_t cistern_pool_kinds(cistern_pool *pool, cistern_kind_info *out, size_t capacity);
+/* Those that callers have crowded in the last 10 s, the one with the most callers first. */
+CISTERN_API size_t cistern_pool_keys(cistern_pool *pool, cistern_key_info *out, size_t capacity);
 CISTERN_API size_t cistern_pool_connections(cistern_pool *pool, cistern_connection_info *out,
                                             size_t capacity);
 CISTERN_API size_t cistern_pool_statements(cistern_pool *pool, cistern_statement_info *out, size_t capacity);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "binding/calls/calls.h"
 #include "binding/values/params.h"
 #include "binding/values/steps.h"
@@ -9,7 +10,8 @@
 enum {
     PREPARE_FLAG = 0x100,
     CHECKED_FLAG = 0x200, /* the Lua layer has cleared the suspects among the parameters */
-    FRAMES_SEARCHED = 12
+    FRAMES_SEARCHED = 16,
+    FRAMES_OF_VARIANT = 3
 };
 
 static int started(lua_State *L, const csl_call *call, cistern_error *error) {
@@ -38,6 +40,9 @@ static int compile_view(lua_State *L) {
         .query_timeout = csl_get_number(L, 1, "query_timeout"), .max_hold = csl_get_number(L, 1, "max_hold"),
         .no_cache = csl_get_boolean(L, 1, "no_cache"), .internal = csl_get_boolean(L, 1, "internal"),
         .past_max = csl_get_boolean(L, 1, "past_max"));
+    lua_getfield(L, 1, "key");
+    if (lua_type(L, -1) == LUA_TSTRING)
+        view->key = lua_tolstring(L, -1, &view->key_length);
     lua_settop(L, 1);
     return 1;
 }
@@ -116,26 +121,46 @@ static int send_atomic(lua_State *L) {
     return 2;
 }
 
-/* The nearest line of Lua whose source does not start with `library`. */
-static const char *find_caller(lua_State *L, const char *library, char *out, size_t size) {
-    lua_Debug frame;
-    for (int level = 1; level <= FRAMES_SEARCHED && lua_getstack(L, level, &frame); level++) {
-        lua_getinfo(L, "Sl", &frame);
-        if (frame.currentline > 0 && strncmp(frame.source, library, strlen(library)) != 0) {
-            snprintf(out, size, "%s:%d", *frame.source == '@' ? frame.source + 1 : frame.short_src,
-                     frame.currentline);
-            return out;
-        }
-    }
-    return NULL;
+static void mix_in(cistern_view *view, const lua_Debug *frame, int line) {
+    view->variant =
+        31 * view->variant + cs_text_hash(frame->short_src, strlen(frame->short_src)) + (uint64_t)line;
 }
 
-/* (pool, view, deadline, library) */
+/* The place is the nearest line of Lua that is neither the `library`'s nor Lapis's. Where a program takes all
+ * its leases through a function of its own, the lines above that tell its work apart. */
+static void find_place(lua_State *L, const char *library, cistern_view *view, char where[CISTERN_TEXT_SIZE]) {
+    lua_Debug frame;
+    int found = 0;
+    for (int level = 1;
+         level <= FRAMES_SEARCHED && found < FRAMES_OF_VARIANT && lua_getstack(L, level, &frame); level++) {
+        lua_getinfo(L, "Sl", &frame);
+        const char *file = *frame.source == '@' ? frame.source + 1 : frame.short_src;
+        if (frame.currentline <= 0 || strncmp(frame.source, library, strlen(library)) == 0 ||
+            strstr(file, "/lapis/db"))
+            continue;
+        if (found++ > 0) {
+            mix_in(view, &frame, frame.currentline);
+        } else {
+            snprintf(where, CISTERN_TEXT_SIZE, "%s:%d", file, frame.currentline);
+            view->where = where;
+        }
+    }
+}
+
+/* (pool, view, deadline, library, purpose). The purpose, if it is known, is a statement or a function. */
 static int acquire(lua_State *L) {
     cistern_pool *pool = csl_check_pool(L, 1);
     cistern_view view = read_view(L);
     char where[CISTERN_TEXT_SIZE];
-    view.where = find_caller(L, luaL_checkstring(L, 4), where, sizeof where);
+    find_place(L, luaL_checkstring(L, 4), &view, where);
+    if (lua_type(L, 5) == LUA_TSTRING) {
+        view.statement = lua_tostring(L, 5);
+    } else if (lua_isfunction(L, 5)) {
+        lua_Debug body;
+        lua_pushvalue(L, 5);
+        lua_getinfo(L, ">S", &body);
+        mix_in(&view, &body, body.linedefined);
+    }
     csl_call *call = csl_new_call(L);
     cistern_error *error = NULL;
     call->pool = pool;

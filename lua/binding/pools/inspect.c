@@ -130,6 +130,33 @@ static void fill_client(lua_State *L, const cistern_client_info *info) {
     NUMBER(info, hold_seconds);
 }
 
+static void fill_kind(lua_State *L, const cistern_kind_info *info) {
+    csl_set_string(L, "name", info->name);
+    BOOLEAN(info, is_client);
+    INTEGER(info, busy);
+    INTEGER(info, waiting);
+    INTEGER(info, arrivals);
+    INTEGER(info, acquired);
+    INTEGER(info, released);
+    INTEGER(info, timeouts);
+    INTEGER(info, rejected);
+    NUMBER(info, hold_seconds);
+    NUMBER(info, busy_seconds);
+    csl_set_number(L, "wait_seconds", info->wait.sum);
+    csl_set_number(L, "wait_p99", cistern_histogram_quantile(&info->wait, 0.99));
+}
+
+static void fill_key(lua_State *L, const cistern_key_info *info) {
+    lua_pushlstring(L, info->key, info->key_length);
+    lua_setfield(L, -2, "key");
+    INTEGER(info, busy);
+    INTEGER(info, waiting);
+    INTEGER(info, acquired);
+    INTEGER(info, released);
+    INTEGER(info, refused);
+    NUMBER(info, hold_seconds);
+}
+
 static void fill_connection(lua_State *L, const cistern_connection_info *info) {
     INTEGER(info, id);
     TEXT(info, state);
@@ -157,13 +184,16 @@ static void fill_statement(lua_State *L, const cistern_statement_info *info) {
 }
 
 LISTING(clients, cistern_client_info, cistern_pool_clients, fill_client)
+LISTING(kinds, cistern_kind_info, cistern_pool_kinds, fill_kind)
+LISTING(keys, cistern_key_info, cistern_pool_keys, fill_key)
 LISTING(connections, cistern_connection_info, cistern_pool_connections, fill_connection)
 LISTING(statements, cistern_statement_info, cistern_pool_statements, fill_statement)
 
 void csl_open_inspect(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"stats", stats},           {"clients", clients}, {"connections", connections},
-        {"statements", statements}, {NULL, NULL},
+        {"stats", stats}, {"clients", clients},         {"kinds", kinds},
+        {"keys", keys},   {"connections", connections}, {"statements", statements},
+        {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
     lua_createtable(L, CISTERN_BUCKETS, 0);

@@ -1,5 +1,6 @@
 -- What a pgmoon user takes for one connection: a lease for each statement, which is kept unless the session is
 -- known to hold no transaction and no other state.
+local connection = require "cistern.pool.connection"
 local core = require "cistern.core"
 local deadlocks = require "cistern.query.deadlocks"
 local loops = require "cistern.loops"
@@ -200,7 +201,7 @@ local function lease_and_run(pg, state, source, verb, text, ...)
   if conn then
     conn.view = source.view
   else
-    conn, message, code, details = source:acquire()
+    conn, message, code, details = connection.acquire(source, expires, text)
   end
   if not conn then
     return { message = message, code = code, details = details }

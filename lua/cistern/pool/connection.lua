@@ -110,15 +110,16 @@ end
 
 ---@param source cistern.Source
 ---@param expires? number
+---@param purpose? string|function the one statement that it is for, or the function that will use it
 ---@return cistern.Connection? conn
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function connection.acquire(source, expires)
+function connection.acquire(source, expires, purpose)
   local loop, message, code, details = loops.check()
   local call, lease
   if loop then
-    call, message, code, details = core.acquire(source.target, source.view, expires, LIBRARY)
+    call, message, code, details = core.acquire(source.target, source.view, expires, LIBRARY, purpose)
     if call then
       deadlocks.wait(loop, call, source.pool)
       lease, message, code, details = core.take_lease(call)
@@ -158,7 +159,9 @@ end
 ---@return any ...
 function connection.borrow(source, work, ...)
   local expires = request.expiry(source)
-  local conn, message, code, details = connection.acquire(source, expires)
+  local _, body = ...
+  local conn, message, code, details =
+    connection.acquire(source, expires, type(body) == "function" and body or nil)
   if not conn then
     return nil, message, code, details
   end

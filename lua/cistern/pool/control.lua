@@ -39,6 +39,18 @@ function Pool:connections()
   return list
 end
 
+---The kinds of work, the one that was called last first.
+---@return table[]
+function Pool:kinds()
+  return core.kinds(self.handle)
+end
+
+---The keys that callers have crowded lately, the hottest first.
+---@return table[]
+function Pool:keys()
+  return core.keys(self.handle)
+end
+
 ---The frequent and the slow statements, without their parameters, by the time that they took in all.
 ---@return table[]
 function Pool:statements()

@@ -127,7 +127,7 @@ function Pool:configure(given)
 end
 
 ---A cheap view of the pool, whose calls have these options.
----@param given { client?: string, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, max_hold?: number|string|false, rows?: "named"|"array", types?: table, settings?: table<string, string|number|boolean>, cache?: boolean }
+---@param given { client?: string, key?: string|number|false, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, max_hold?: number|string|false, rows?: "named"|"array", types?: table, settings?: table<string, string|number|boolean>, cache?: boolean }
 ---@return cistern.Pool? view
 ---@return string? message
 ---@return string? code

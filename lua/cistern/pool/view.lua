@@ -39,9 +39,20 @@ local function read_settings(_, given)
   return settings
 end
 
+-- The core refuses one that is too long, at the call, where a program that chains `with` can be told.
+local function read_key(_, value)
+  if type(value) == "number" then
+    return core.param_text(value)
+  elseif type(value) ~= "string" then
+    return nil, "key must be a string, a number or false, not a " .. type(value)
+  end
+  return value
+end
+
 -- What a reader gives can be read again, as it is when a view goes to a task.
 local OPTIONS = {
   client = schema.text,
+  key = schema.unless(false, read_key),
   acquire_timeout = timeout,
   query_timeout = schema.unless(false, timeout, math.huge),
   max_hold = schema.unless(false, timeout, math.huge),
@@ -99,6 +110,7 @@ return function(parent, given)
       options = options,
       view = core.view {
         client = options.client,
+        key = options.key,
         acquire_timeout = options.acquire_timeout,
         query_timeout = options.query_timeout,
         max_hold = options.max_hold,

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/error.h"
 #include "base/thread.h"
@@ -37,19 +38,28 @@ static void read_workers(const csl_thread *thread, csl_reading *into) {
         cistern_workers_read_stats(thread->workers, &into->workers);
 }
 
+/* What is added after the counting waits for the next reading. */
+static void read_lists(cistern_pool *pool, csl_lists *into) {
+    csl_lists room = {.client_count = cistern_pool_clients(pool, NULL, 0),
+                      .kind_count = cistern_pool_kinds(pool, NULL, 0),
+                      .key_count = cistern_pool_keys(pool, NULL, 0)};
+    csl_lists_allocate(&room);
+    size_t clients = cistern_pool_clients(pool, room.clients, room.client_count);
+    size_t kinds = cistern_pool_kinds(pool, room.kinds, room.kind_count);
+    size_t keys = cistern_pool_keys(pool, room.keys, room.key_count);
+    *into = (csl_lists){room.clients,
+                        room.kinds,
+                        room.keys,
+                        MIN(clients, room.client_count),
+                        MIN(kinds, room.kind_count),
+                        MIN(keys, room.key_count)};
+}
+
 static void take_reading(const csl_thread *thread, csl_reading *into) {
     into->pool.size = sizeof into->pool;
     cistern_pool_stats(thread->pool, &into->pool);
     read_workers(thread, into);
-    size_t count =
-        cistern_pool_clients(thread->pool, &(cistern_client_info){.size = sizeof *into->clients}, 1);
-    into->clients = count ? malloc(count * sizeof *into->clients) : NULL;
-    into->client_count = 0;
-    if (into->clients) {
-        into->clients->size = sizeof *into->clients;
-        size_t filled = cistern_pool_clients(thread->pool, into->clients, count);
-        into->client_count = filled < count ? filled : count;
-    }
+    read_lists(thread->pool, &into->lists);
 }
 
 static void run_script(csl_thread *thread, double time) {
@@ -119,7 +129,7 @@ static void run(csl_thread *thread) {
     runner->status.runs += thread->policy != NULL;
     runner->status.interval = thread->schedule.fixed > 0 ? thread->schedule.fixed : wait;
     pthread_mutex_unlock(&csl_runners_lock);
-    free(thread->before.clients);
+    csl_lists_free(&thread->before.lists);
     thread->before = thread->after;
 
     /* These come after the decision, so that they do not delay it. */
@@ -248,7 +258,7 @@ static void *serve(void *argument) {
     replace_workers(thread, NULL);
     csl_policy_free(thread->policy);
     csl_params_clear(&thread->params);
-    free(thread->before.clients);
+    csl_lists_free(&thread->before.lists);
     csl_runner_unref(runner);
     cistern_pool_unpin(thread->pool);
     free(thread);

@@ -1,0 +1,100 @@
+#include "pg/shape.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "pg/scanner.h"
+
+/* Statements that are alike this far count as one. */
+enum {
+    LONGEST_SHAPE = 1024,
+    MOST_TOKENS = 2048,
+    HASH_LENGTH = 10
+};
+
+typedef struct {
+    char text[LONGEST_SHAPE + 1];
+    size_t length;
+} shape;
+
+static void append(shape *out, const char *text, size_t length) {
+    length = length < LONGEST_SHAPE - out->length ? length : LONGEST_SHAPE - out->length;
+    memcpy(out->text + out->length, text, length);
+    out->length += length;
+}
+
+/* Drops the last `length` bytes, with their comma, if the item before them in a list is the same. */
+static void drop_repeat(shape *out, size_t length) {
+    size_t start = out->length - length, end = start;
+    end -= end > 0 && out->text[end - 1] == ' ';
+    if (end > length && out->text[end - 1] == ',' &&
+        memcmp(out->text + end - 1 - length, out->text + start, length) == 0)
+        out->length = end - 1;
+}
+
+/* Of the brackets that have just been closed, or 0. */
+static size_t bracketed_length(const shape *out) {
+    for (size_t at = out->length, depth = 0; at-- > 0;) {
+        depth += out->text[at] == ')';
+        if (out->text[at] == '(' && --depth == 0)
+            return out->length - at;
+    }
+    return 0;
+}
+
+static bool is_literal(cs_token token, cs_token previous) {
+    return token.kind == CISTERN_TOKEN_STRING || token.kind == CISTERN_TOKEN_NUMBER ||
+           (cs_token_is(token, "true false null ") && !cs_token_is(previous, "is not "));
+}
+
+static bool is_sign(cs_token token, cs_token previous, const cs_scanner *scanner) {
+    return cs_token_is_symbol(token, "-") && cs_token_is_symbol(previous, "(,=<>[+-*/") &&
+           cs_peek(*scanner).kind == CISTERN_TOKEN_NUMBER;
+}
+
+void cs_sql_shape(const char *sql, char name[CISTERN_NAME_SIZE]) {
+    shape out;
+    out.length = 0;
+    cs_scanner scanner = {.at = sql};
+    cs_token previous = {.start = sql};
+    bool in_list = false; /* after IN, where the number of parameters varies as that of literals does */
+    for (int left = MOST_TOKENS; left > 0 && out.length < LONGEST_SHAPE; left--) {
+        cs_token token = cs_scan(&scanner);
+        if (token.kind == CISTERN_TOKEN_END ||
+            (cs_token_is_symbol(token, ";") && cs_peek(scanner).kind == CISTERN_TOKEN_END))
+            break;
+        if (out.length > 0 && token.start > previous.start + previous.length)
+            append(&out, " ", 1);
+        if (is_sign(token, previous, &scanner))
+            token = cs_scan(&scanner);
+        if (is_literal(token, previous) || (in_list && token.kind == CISTERN_TOKEN_PARAMETER)) {
+            append(&out, "?", 1);
+            drop_repeat(&out, 1);
+        } else {
+            append(&out, token.start, token.length);
+            in_list = cs_token_is_symbol(token, "(") ? cs_token_is(previous, "in ")
+                                                     : in_list && cs_token_is_symbol(token, ",");
+            if (cs_token_is_symbol(token, ")"))
+                drop_repeat(&out, bracketed_length(&out));
+        }
+        previous = token;
+    }
+    out.text[out.length] = '\0';
+    bool fits = out.length < CISTERN_NAME_SIZE;
+    cs_text_copy(name, fits ? CISTERN_NAME_SIZE : CISTERN_NAME_SIZE - HASH_LENGTH, out.text);
+    if (!fits)
+        (void)snprintf(name + strlen(name), HASH_LENGTH + 1, " #%08" PRIx32,
+                       (uint32_t)cs_text_hash(out.text, out.length));
+}
+
+bool cs_sql_only_begins(const char *sql) {
+    cs_scanner scanner = {.at = sql};
+    cs_token token = cs_scan(&scanner);
+    if (!cs_token_is(token, "begin start "))
+        return false;
+    while (token.kind != CISTERN_TOKEN_END && !cs_token_is_symbol(token, ";"))
+        token = cs_scan(&scanner);
+    return cs_scan(&scanner).kind == CISTERN_TOKEN_END;
+}

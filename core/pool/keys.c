@@ -1,0 +1,108 @@
+/* Keys. One has an entry while it has a caller. A few that callers have crowded are hot, and keep theirs for
+ * a while: the pool shows those, and learns their work apart from that of the other keys. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/sized.h"
+#include "pool/state.h"
+
+#define STAYS_HOT (10 * CS_SECOND)
+/* Keys that are all crowded must not take each other's places in turn. */
+#define KEEPS_ITS_PLACE CS_SECOND
+enum {
+    CROWD = 3 /* callers at once */
+};
+
+#define HOT_KEY_OF(link) CS_CONTAINER(link, cs_key, hot_link)
+
+void cs_keys_init(cs_keys *keys) {
+    cs_list_init(&keys->hot);
+    keys->hot_count = 0;
+    cs_table_init(&keys->table);
+}
+
+void cs_key_drop(cs_pool *pool, cs_key *key) {
+    if (--key->entry.references == 0)
+        cs_table_remove(&pool->keys.table, &key->entry);
+}
+
+bool cs_key_is_hot(const cs_key *key, cs_time now) {
+    return !cs_list_empty(&key->hot_link) && (now < key->hot_until || key->line.waiting > 0);
+}
+
+static int64_t callers_of(const cs_key *key) {
+    return key->busy + key->admitted + key->line.waiting;
+}
+
+static void note_crowd(cs_pool *pool, cs_key *key) {
+    cs_keys *keys = &pool->keys;
+    key->hot_until = pool->now + STAYS_HOT;
+    if (cs_list_empty(&key->hot_link) && keys->hot_count == CISTERN_MAX_HOT_KEYS) {
+        cs_key *coolest = HOT_KEY_OF(keys->hot.next);
+        if (coolest->hot_until + KEEPS_ITS_PLACE > key->hot_until &&
+            callers_of(key) <= 2 * callers_of(coolest))
+            return;
+        cs_list_remove(&coolest->hot_link);
+        keys->hot_count--;
+        cs_key_drop(pool, coolest);
+    }
+    if (cs_list_empty(&key->hot_link)) {
+        key->entry.references++;
+        keys->hot_count++;
+    }
+    cs_list_remove(&key->hot_link);
+    cs_list_push_back(&keys->hot, &key->hot_link);
+}
+
+cs_key *cs_key_find(cs_pool *pool, const char *text, size_t length, cistern_error **error) {
+    if (length > CISTERN_MAX_KEY) {
+        cs_fail(error, CISTERN_INVALID, "a key must be at most %d bytes long, and this one has %zu",
+                CISTERN_MAX_KEY, length);
+        return NULL;
+    }
+    cs_name name = cs_name_of(text, length);
+    cs_key *key = cs_table_find(&pool->keys.table, name);
+    if (key) {
+        if (callers_of(key) >= cs_least(CROWD - 1, pool->settings.max_per_key))
+            note_crowd(pool, key);
+    } else if ((key = cs_table_add(&pool->keys.table, name, sizeof *key))) {
+        key->since = pool->now;
+        cs_list_init(&key->line.waiters);
+        cs_list_init(&key->hot_link);
+    } else {
+        cs_fail_memory(error);
+    }
+    return key;
+}
+
+static int hotter_first(const void *a, const void *b) {
+    const cs_key *first = *(const cs_key *const *)a, *second = *(const cs_key *const *)b;
+    int64_t more = callers_of(first) - callers_of(second);
+    if (more == 0)
+        more = first->hot_until - second->hot_until;
+    return (more < 0) - (more > 0);
+}
+
+size_t cs_pool_keys(cs_pool *pool, cistern_key_info *out, size_t capacity, cs_time now) {
+    cs_advance(pool, now);
+    const cs_key *hot[CISTERN_MAX_HOT_KEYS];
+    size_t count = 0;
+    CS_EACH(link, &pool->keys.hot)
+        if (cs_key_is_hot(HOT_KEY_OF(link), pool->now))
+            hot[count++] = HOT_KEY_OF(link);
+    qsort((void *)hot, count, sizeof(const cs_key *), hotter_first);
+    for (size_t i = 0; i < count && i < capacity; i++) {
+        const cs_key *key = hot[i];
+        cistern_key_info info = {.key_length = key->entry.name.length,
+                                 .since = cs_to_seconds(key->since),
+                                 .busy = key->busy,
+                                 .waiting = key->admitted + key->line.waiting,
+                                 .acquired = key->acquired,
+                                 .released = key->released,
+                                 .refused = key->refused,
+                                 .hold_seconds = key->hold_seconds};
+        memcpy(info.key, key->entry.name.text, info.key_length);
+        cs_sized_store(out, capacity, i, &info, sizeof info);
+    }
+    return count;
+}

@@ -1,0 +1,57 @@
+/* The figures of each kind. The kind that was called longest ago gives way to a new one. */
+#include "base/sized.h"
+#include "base/text.h"
+#include "pool/state.h"
+
+void cs_kinds_init(cs_kinds *kinds) {
+    kinds->others = (cs_kind){.figures.name = CS_OTHERS};
+    cs_table_init(&kinds->table);
+}
+
+cs_kind *cs_kind_find(cs_pool *pool, cs_name name, bool is_client) {
+    cs_table *table = &pool->kinds.table;
+    cs_kind *kind = cs_table_find(table, name);
+    if (kind) {
+        cs_table_touch(table, &kind->entry);
+    } else if (cs_table_make_room(table, CISTERN_MAX_KINDS - 1) &&
+               (kind = cs_table_add(table, name, sizeof *kind))) {
+        kind->is_client = is_client;
+        kind->figures.since = cs_to_seconds(pool->now);
+        cs_text_copy(kind->figures.name, sizeof kind->figures.name, name.length ? name.text : CS_UNNAMED);
+    } else {
+        kind = &pool->kinds.others;
+        kind->entry.references++;
+    }
+    return kind;
+}
+
+static double busy_seconds(const cs_kind *kind, cs_time now) {
+    return kind->figures.busy_seconds + (double)(kind->figures.busy * (now - kind->counted_at)) * 1e-9;
+}
+
+void cs_kind_add_busy(cs_kind *kind, int change, cs_time now) {
+    kind->figures.busy_seconds = busy_seconds(kind, now);
+    kind->figures.busy += change;
+    kind->counted_at = now;
+}
+
+static void store(const cs_pool *pool, const cs_kind *kind, cistern_kind_info *out, size_t capacity,
+                  size_t index) {
+    if (index >= capacity)
+        return;
+    cistern_kind_info info = kind->figures;
+    info.is_client = kind->is_client;
+    info.busy_seconds = busy_seconds(kind, pool->now);
+    cs_sized_store(out, capacity, index, &info, sizeof info);
+}
+
+size_t cs_pool_kinds(cs_pool *pool, cistern_kind_info *out, size_t capacity, cs_time now) {
+    cs_advance(pool, now);
+    size_t count = 0;
+    const cs_link *all = &pool->kinds.table.all;
+    for (const cs_link *link = all->prev; link != all; link = link->prev)
+        store(pool, CS_ENTRY_OF(link, cs_kind), out, capacity, count++);
+    if (pool->kinds.others.figures.arrivals > 0)
+        store(pool, &pool->kinds.others, out, capacity, count++);
+    return count;
+}
