@@ -52,12 +52,19 @@ static void send_once_free(cs_statement *statement) {
     }
 }
 
+/* It has kept the connection through its pause. */
+static void retry(cs_statement *statement) {
+    cs_statement_wake(statement, CS_SOURCE_POSTED);
+    if (!statement->caller.call.done)
+        cs_statement_send(statement, cs_now());
+}
+
 static void run(cistern_call *call, unsigned causes) {
     cs_statement *statement = (cs_statement *)call;
     if (statement->sent)
         cs_statement_wake(statement, causes);
     else if (statement->retries > 0)
-        cs_statement_send(statement, cs_now());
+        retry(statement);
     else if (causes & CS_SOURCE_EXPIRED)
         refuse(statement, cistern_error_new(CISTERN_QUERY_TIMEOUT,
                                             "timed out while the statement before it was being cancelled"));

@@ -136,17 +136,17 @@ int cistern_result_columns(const cistern_result *result) {
 }
 
 const char *cistern_result_column_name(const cistern_result *result, int column) {
-    return PQfname(result->pg, column);
+    return column < result->columns ? PQfname(result->pg, column) : NULL;
 }
 
 uint32_t cistern_result_column_type(const cistern_result *result, int column) {
-    return PQftype(result->pg, column);
+    return column < result->columns ? PQftype(result->pg, column) : InvalidOid;
 }
 
 const char *cistern_result_value(const cistern_result *result, int row, int column, size_t *length) {
-    const char *text = PQgetvalue(result->pg, row, column);
+    const char *text = column < result->columns ? PQgetvalue(result->pg, row, column) : NULL;
     if (length)
-        *length = (size_t)PQgetlength(result->pg, row, column);
+        *length = text ? (size_t)PQgetlength(result->pg, row, column) : 0;
     return text && !*text && PQgetisnull(result->pg, row, column) ? NULL : text;
 }
 

@@ -135,6 +135,54 @@ static void a_listener_survives_each_failed_allocation(void **state) {
     close_pool(pool);
 }
 
+static long count_kept(cistern_pool *pool) {
+    cistern_result *result = cistern_query(pool, NULL, "delete from kept", NULL, 0, NULL);
+    long count = cistern_result_affected(result);
+    cistern_result_free(result);
+    return count;
+}
+
+/* Whatever fails, an atomic keeps all or nothing, as its outcome says, and nothing past a missed `expect`. */
+static void an_atomic_survives_each_failed_allocation(void **state) {
+    (void)state;
+    cistern_options *options = OPTIONS("min", "1", "max", "1", "acquire_timeout", "60");
+    cistern_pool *observer = open_pool(OPTIONS("min", "1", "max", "1"));
+    cistern_result_free(cistern_query(observer, NULL, "create table kept ()", NULL, 0, NULL));
+    assert_true(cistern_options_set(options, "url", getenv("CISTERN_TEST_URL"), NULL));
+    cistern_step enter = CISTERN_INIT(cistern_step, .sql = "insert into kept default values", .expect = 1);
+    for (int expect = 1; expect <= 2; expect++) {
+        cistern_step steps[] = {enter, enter};
+        steps[1].expect = expect;
+        cistern_request request = CISTERN_INIT(cistern_request, .verb = CISTERN_ATOMIC, .steps = steps,
+                                               .step_count = 2, .prepare = true);
+        long failing = 0;
+        for (bool failed = true; failed; failing++) {
+            cistern_pool *pool = cistern_pool_new(options, NULL);
+            assert_true(cistern_pool_wait_ready(pool, 60, NULL));
+            until_failure = failing;
+            cistern_error *error = NULL;
+            cistern_call *call = cistern_call_pool(pool, NULL, &request, &error);
+            if (call) {
+                cistern_call_wait(call);
+                error = cistern_call_take_error(call);
+            }
+            failed = atomic_exchange(&until_failure, -1) < 0;
+            cistern_call_free(call);
+            assert_true(answers(pool, NULL));
+            close_pool(pool);
+
+            const char *outcome = error ? cistern_error_detail(error, "outcome") : NULL;
+            bool absent = expect == 2 || (outcome && strcmp(outcome, "unknown") != 0);
+            long kept = count_kept(observer);
+            assert_true(kept == 0 ? error != NULL : kept == 2 && !absent);
+            cistern_error_free(error);
+        }
+        assert_true(failing > 5);
+    }
+    cistern_options_free(options);
+    close_pool(observer);
+}
+
 static void reports_that_it_has_no_threads_and_makes_do_with_few(void **state) {
     (void)state;
     cistern_options *options =
@@ -183,6 +231,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(survives_each_failed_allocation),
         cmocka_unit_test(a_listener_survives_each_failed_allocation),
+        cmocka_unit_test(an_atomic_survives_each_failed_allocation),
         cmocka_unit_test(reports_that_it_has_no_threads_and_makes_do_with_few),
         cmocka_unit_test(ignores_jumps_of_the_wall_clock),
     };

@@ -105,12 +105,12 @@ return function(steps, given)
     local step, problem = read_step(steps[i])
     if not step then
       return refuse(i, problem)
+    elseif step.count > MOST_PARAMETERS - parameters then
+      return refuse(nil, ("an atomic takes at most %d parameters in all"):format(MOST_PARAMETERS))
     end
     plan[i], parameters = step, parameters + step.count
   end
-  if parameters > MOST_PARAMETERS then
-    return refuse(nil, ("an atomic takes at most %d parameters in all"):format(MOST_PARAMETERS))
-  elseif not options then
+  if not options then
     return refuse(nil, message)
   end
   return plan
