@@ -13,7 +13,7 @@ jobs.ACCOUNTS = 200
 jobs.LONG = 11
 
 jobs.BULK = { "stream", "copy_out", "copy_in", "batch", "script" }
-jobs.WORK = { "transaction", "statement", "shared", "listen", "slow", "visit", unpack(jobs.BULK) }
+jobs.WORK = { "transaction", "atomic", "statement", "shared", "listen", "slow", "visit", unpack(jobs.BULK) }
 jobs.PLACES = { "handler", "coroutine", "iterator", "thread", "around_subrequests", "task" }
 jobs.DROPS = { "abort", "exit", "kill" }
 jobs.HOLDERS = { "handler", "coroutine", "suspended", "thread", "thread_coroutine" }
@@ -49,6 +49,8 @@ end
 local function add_mishap(job, dice, mishap)
   if mishap == "spoiled" and ROWS[job.work] then
     job.spoiled = dice:whole(1, job.rows)
+  elseif mishap == "spoiled" and job.work == "atomic" then
+    job.spoiled = 1
   elseif mishap == "impatient" then
     job.impatient, job.deadline = true, dice:roll(0.001, 0.03)
   elseif mishap == "kill" and job.pool == "bank" then
@@ -63,7 +65,7 @@ end
 jobs.plans = {}
 
 function jobs.plans.transfer(dice)
-  local job = new(dice:pick { "transaction", "statement" }, dice)
+  local job = new(dice:pick { "transaction", "atomic", "statement" }, dice)
   job.writes, job.amount, job.from = 1, dice:whole(1, 99), dice:whole(1, jobs.ACCOUNTS)
   job.to = (job.from + dice:whole(0, jobs.ACCOUNTS - 2)) % jobs.ACCOUNTS + 1
   job.pool = job.work == "statement" and dice:pick { "bank", "narrow" } or "bank"

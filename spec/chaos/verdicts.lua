@@ -12,7 +12,7 @@ verdicts.AFTERMATH = 3
 
 local NO_CONNECTION = { timeout = true, overloaded = true, unavailable = true }
 local BLOCKED = { ["55P03"] = true, timeout = true, query_timeout = true }
-local REFUSED_ROW = { ["22012"] = true, ["23514"] = true }
+local REFUSED_ROW = { ["22012"] = true, ["23514"] = true, unexpected_rows = true }
 -- What a lost or silent server can cause. No fault explains another code.
 local BROKEN =
   { connection_lost = true, gap = true, query_timeout = true, ["57P01"] = true, ["57P02"] = true }
@@ -118,7 +118,7 @@ verdicts.REQUIRED = {
   faults = faults.NAMES,
   ["succeeded in the calm"] = jobs.WORK,
   ["succeeded in"] = { "process", unpack(jobs.PLACES) },
-  ["failed on a bad row"] = jobs.BULK,
+  ["failed on a bad row"] = { "atomic", unpack(jobs.BULK) },
   ["failed by a kill"] = { "transaction", unpack(jobs.BULK) },
   ["failed by a short deadline"] = { "transaction", "stream", "copy_out", "copy_in", "batch", "script" },
   ["failed by a fault"] = { "transaction", "shared", "listen", "slow" },

@@ -108,6 +108,27 @@ scenario("lets other coroutines run while one is in a query and another in the q
   assert.same({ 1, 1 }, join())
 end)
 
+scenario("lets other coroutines run during an atomic, and between its tries", function(world)
+  local pool = world.pool { min = 2, max = 2 }
+  world.database:sql "insert into notes values (1)"
+  local join = world.spawn_many(2, function()
+    local results, _, code = pool:atomic {
+      { "update notes set n = n - 1 where n > 0", expect = 1 },
+      { "select from gate" },
+      isolation = "repeatable read",
+      retry = true,
+    }
+    return results and "sold" or code
+  end)
+  until_true(function()
+    assert.equal(2, world.database:sessions "wait_event_type = 'Lock'")
+  end)
+  world.open_gate()
+  local outcomes = join()
+  table.sort(outcomes)
+  assert.same({ "sold", "unexpected_rows" }, outcomes)
+end)
+
 scenario("gives a thousand coroutines their own answers on ten connections", function(world)
   local pool = world.pool { max = 10 }
   local join = world.spawn_many(1000, function(n)

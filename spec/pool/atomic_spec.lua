@@ -423,6 +423,17 @@ describe("an atomic", function()
     assert.same({ 3, 4, 2 }, { stats.acquired, stats.queries, stats.errors })
   end)
 
+  -- As a standby does to a transaction that conflicts with its recovery.
+  it("runs again on another connection after a conflict that ends its session, but not on a lease", function()
+    local pool = open { max = 1 }
+    local steps = { { "set local exit_on_error = on" }, ORDER, { "select conflict(2, '40001')" }, retry = 1 }
+    local conn = assert(pool:acquire())
+    assert.equal("rolled_back", fails("connection_lost", "40001", conn:atomic(steps)).outcome)
+    conn:release()
+    assert.equal(3, assert(pool:atomic(steps))[3][1].conflict)
+    assert.equal("10 left, 1 sold", books())
+  end)
+
   it("stops retrying at its deadline", function()
     local pool = open()
     assert(pool:wait_ready())

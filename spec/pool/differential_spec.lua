@@ -118,6 +118,14 @@ local function run_calls(conn, calls, outcomes)
   end
 end
 
+local function run_atomic(source, calls, outcomes)
+  local results, _, code, details = source:atomic(calls)
+  for i in ipairs(calls) do
+    outcomes[i] = outcome(results and results[i], nil, code)
+  end
+  outcomes.step = details and details.step
+end
+
 local function borrow(pool, borrower)
   local source, outcomes =
     borrower.settings and assert(pool:with { settings = borrower.settings }) or pool, {}
@@ -128,6 +136,8 @@ local function borrow(pool, borrower)
         run_calls(conn, borrower.calls, outcomes)
       end)
     )
+  elseif borrower.way == "atomic" then
+    run_atomic(source, borrower.calls, outcomes)
   elseif borrower.way == "lease" then
     local conn = assert(source:acquire())
     run_calls(conn, borrower.calls, outcomes)
@@ -143,6 +153,7 @@ local function new_borrower(common, ways)
   local borrower = { way = pick(ways), settings = random(4) == 1 and pick(SETTINGS) or nil, calls = {} }
   for i = 1, random(4) do
     borrower.calls[i] = call_of(pick(random(3) == 1 and STATEMENTS or common))
+    borrower.calls[i].expect = borrower.way == "atomic" and random(3) == 1 and 1 or nil
   end
   return borrower
 end
@@ -198,7 +209,7 @@ describe("a default pool and a new connection for each borrower, from seed " .. 
   end
 
   it("give the same answers and tables", function()
-    local pool = compare("direct", { "query", "query", "lease", "transaction" }, function(database)
+    local pool = compare("direct", { "query", "query", "lease", "transaction", "atomic" }, function(database)
       return database
     end)
     assert.is_true(pool:stats().cache_hits > ROUNDS / 10)
@@ -206,7 +217,7 @@ describe("a default pool and a new connection for each borrower, from seed " .. 
 
   it("do so behind PgBouncer in transaction mode", function()
     local bouncer
-    local pool = compare("pooled", { "query", "transaction" }, function(database)
+    local pool = compare("pooled", { "query", "transaction", "atomic" }, function(database)
       bouncer = pgbouncer.start(database)
       return bouncer
     end)

@@ -44,6 +44,22 @@ describe("random input, from seed " .. SEED, function()
     assert(pool:close())
   end)
 
+  it("is a step of an atomic, or is refused with its number", function()
+    local pieces =
+      { "with a as ", "(", ")", "select ", "update ", "returning ", "search ", "by ", "cycle ", "using " }
+    for piece in ([[, ; ' " $1 $$ -- /* . a reindex alter cluster]]):gmatch "%S+" do
+      pieces[#pieces + 1] = piece .. " "
+    end
+    local pool, accepted = assert(cistern.pool { min = 0 }), 0
+    assert(pool:close())
+    for _ = 1, 20000 do
+      local _, message, code, details = pool:atomic { { jumble(pieces, 9), expect = 1 } }
+      assert(code == "closed" or code == "invalid" and details.step == 1, message)
+      accepted = accepted + (code == "closed" and 1 or 0)
+    end
+    assert.is_true(accepted > 200 and accepted < 19000)
+  end)
+
   it("crosses to a worker and back unchanged", function()
     local function value(depth)
       local kind = random(depth > 4 and 5 or 7)

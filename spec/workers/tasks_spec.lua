@@ -144,6 +144,12 @@ describe("a Lua task", function()
       assert.equal(1, rows.affected)
     end)
 
+    it("runs an atomic, whose results and failure come back whole", function()
+      local source = "local pool, n = ... return pool:atomic { { 'values (1), (2)', expect = n } }"
+      assert.equal("SELECT 2", assert(call(workers, "run", source, pool, 2))[1].tag)
+      assert.equal(2, fails("unexpected_rows", "step 1", call(workers, "run", source, pool, 1)).actual)
+    end)
+
     it("decodes as the pool does, except with functions", function()
       assert(pool:configure { types = { jsonb = "text", int4 = string.reverse } })
       local sql = "select '[1]'::jsonb, 12, true"

@@ -78,6 +78,18 @@ function work.statement(pool, job)
   )
 end
 
+-- A spoiled one misses its `expect`, with half the money moved.
+function work.atomic(pool, job)
+  local results, message, code, details = pool:atomic {
+    { LOCK, job.from, job.to, expect = 2 },
+    { MOVE, job.from, -job.amount, expect = 1 },
+    { "select pg_sleep($1)", job.pause or 0 },
+    { MOVE, job.spoiled and 0 or job.to, job.amount, expect = 1 },
+    { RECORD, job.id, job.from, job.to, job.amount },
+  }
+  return expect_own(job, results and results[5], message, code, details)
+end
+
 work.stream = maybe_in_transaction(function(pool, job, pause)
   local stream, message, code, details =
     pool:stream(ROWS:format("$1", "$2", "$3"), job.id, job.spoiled or 0, job.rows)
