@@ -88,7 +88,10 @@ describe("a pool's policy", function()
   end)
 
   it("is told how many callers waited for a connection, and how long a connect takes", function()
-    start("if s.delayed > 0 then print(s.delayed, s.connect_time > 0) end", { min = 0 })
+    start(
+      "if s.delayed > 0 then print(s.delayed, s.connect_time > 0) end",
+      { min = 0, init_sql = "select pg_sleep(0.002)" }
+    )
     runs_again(1)
     assert(pool:query "select 1")
     assert.equal("1 true", reports("policy_log", "true").message)
