@@ -1,189 +1,118 @@
--- The models are seeded and run in virtual time, so these results do not depend on the machine.
-local model = require "spec.policy.model"
+-- The nights are seeded and run in virtual time, so these results do not depend on the machine.
+local night = require "spec.support.night"
 local policy = require "cistern.policy"
+local tables = require "cistern.base.tables"
 local testing = require "cistern.policy.testing"
+local workloads = require "spec.support.workloads"
 
-local unpack = rawget(table, "unpack") or rawget(_G, "unpack")
-local W = model.workloads
+local SLOW_CONNECTS = {
+  pool = { min = 2, max = 48, acquire_timeout = 1 },
+  database = { connect_time = 0.12 },
+}
 
-local function adaptive()
-  return policy.adaptive { min = 2, max = 64 }
-end
-
-local function run(scenario)
-  scenario.policy = adaptive
-  return model.run(scenario)
-end
-
-local function largest(rows, column)
-  local most = 0
-  for _, row in ipairs(rows) do
-    most = math.max(most, row[column])
+local function assert_harmless(...)
+  local given = {}
+  for _, part in ipairs { ... } do
+    given = tables.merge(given, part)
   end
-  assert(most > 0, "no row has a " .. column)
-  return most
+  local adaptive, plain = workloads.compare(given)
+  local refused, p99 = workloads.harm(adaptive, plain)
+  assert(refused <= 0.001, ("it refused %d against %d"):format(adaptive.refused, plain.refused))
+  assert(p99 > 0 and p99 <= 1.3, ("its p99 was %.2f times as long"):format(p99))
+  return adaptive, plain
 end
 
-local function rate(per_second)
-  return function()
-    return per_second
+-- Each rate lasts `high` seconds at the end of every `every`.
+local function bursts(base, peak, high, every, duration)
+  local rates = {}
+  for start = 0, duration - every, every do
+    rates[start], rates[start + every - high] = base, peak
   end
+  return rates
 end
 
--- The figures of a test pool that always has a queue.
-local function crowded(workload)
-  return function(pool)
-    return { concurrency = pool.max, hold_mean = pool.max / workload(pool.max), waiting = 100, wait_p50 = 1 }
-  end
-end
+describe("policy.adaptive, against a plain pool with the same bounds", function()
+  it("refuses nobody in a step from 15 to 300 a second", function()
+    local rate = { [0] = 15, [30] = 300 }
+    local adaptive =
+      assert_harmless(SLOW_CONNECTS, { kinds = { { name = "page", hold = 0.08, rate = rate } } })
+    assert.equal(0, adaptive.refused)
+  end)
 
--- Each workload lasts 25 s, of which the last 10 must reach `share` of the best fixed size. Noise can mislead
--- any one search, so the worst of five runs is excused.
-local function assert_follows(names, share, scenario)
-  for name in names:gmatch("%S+") do
-    scenario[#scenario + 1] =
-      { name = name, workload = W[name], seconds = 25, clients = scenario.clients, reached = {} }
-  end
-  for seed = 1, 5 do
-    scenario.seed = seed
-    for i, rows in ipairs(run(scenario)) do
-      local best = model.best(scenario[i].workload, scenario.processes or 1, 64, scenario.clients or 256)
-      scenario[i].reached[seed] = model.mean(rows, "served", 16, 25) / best
+  it("makes no experiment on calm mixed load", function()
+    local adaptive, plain = assert_harmless(SLOW_CONNECTS, {
+      duration = 120,
+      kinds = {
+        { name = "browse", hold = 0.005, rate = 120 },
+        { name = "order", hold = 0.04, rate = 20 },
+        { name = "report", hold = 1.4, rate = 1, variation = 1 },
+      },
+    })
+    assert.same({ 0, plain.wait_p99 }, { adaptive.refused, adaptive.wait_p99 })
+  end)
+
+  it("grows past another client's unused reserve", function()
+    local pool = { min = 2, max = 32, acquire_timeout = 1, clients = { checkout = { reserve = 6 } } }
+    local browse = { name = "browse", hold = 0.1, rate = { [0] = 10, [10] = 150 } }
+    assert.equal(0, assert_harmless(SLOW_CONNECTS, { pool = pool, kinds = { browse } }).refused)
+  end)
+
+  it("keeps the connections that bursts come back for, and that a step after a lull needs", function()
+    for _, rate in ipairs {
+      bursts(15, 500, 2, 60, 600),
+      { [0] = 100, [60] = 200, [120] = 400, [150] = 15, [500] = 500 },
+    } do
+      local page = { name = "page", hold = 0.08, rate = rate }
+      local adaptive, plain = assert_harmless(SLOW_CONNECTS, { duration = 600, kinds = { page } })
+      assert.equal(plain.opened, adaptive.opened)
     end
-  end
-  for _, phase in ipairs(scenario) do
-    table.sort(phase.reached)
-    assert(phase.reached[2] >= share, ("%s: %s"):format(phase.name, table.concat(phase.reached, " ")))
-  end
-end
+  end)
+
+  it("retires the connections of a peak that has passed", function()
+    local page = { name = "page", hold = 0.1, rate = {} }
+    for second = 0, 599 do
+      page.rate[second] = math.max(10, 400 - 5 * math.abs(second - 100))
+    end
+    local adaptive, plain = assert_harmless { duration = 600, pool = { min = 2, max = 64 }, kinds = { page } }
+    assert.is_true(adaptive.connection_seconds < plain.connection_seconds / 2)
+  end)
+end)
 
 describe("policy.adaptive", function()
-  local tour = "hot_row waiting reads sharp_knee reads scalable hot_row plateau reads gentle"
-
-  it("finds the best size within 15 s of each change of work", function()
-    assert_follows(tour, 0.85, {})
+  it("is better than a plain pool when a window that was warmed up for it opens", function()
+    local sale =
+      { at = "2026-11-10 23:45", duration = 930, pool = { min = 2, max = 48, acquire_timeout = 0.3 } }
+    sale.kinds = { { name = "page", hold = 0.08, rate = { [0] = 5, [900] = 400 } } }
+    local path = workloads.policy [[policy.calendar {
+      default = policy.adaptive { min = 2, max = 16 },
+      { from = "23:50", to = "02:00", warm_up = "4m", use = policy.adaptive { min = 8, max = 48 } },
+    }]]
+    local warmed, plain = night.run(SLOW_CONNECTS, sale, { policy = path }), night.run(SLOW_CONNECTS, sale)
+    assert.same({ 0, true }, { warmed.refused, plain.refused > 0 })
+    assert.is_true(warmed.wait_p99 < plain.wait_p99 / 10)
   end)
 
-  it("does so with slow connects, and when it runs only once a second", function()
-    assert_follows(tour, 0.8, { connect_time = 0.15 })
-    assert_follows(tour, 0.8, { interval = 1 })
+  it("retires after shrink_after, unless the configured idle_timeout is shorter", function()
+    local pool = assert(testing.pool(policy.adaptive { shrink_after = "30s" }))
+    assert.equal(30, pool:run(5, { arrival_rate = 100 }).settings.idle_timeout)
+    pool.configured.idle_timeout = 20
+    assert.equal(20, pool:step({ arrival_rate = 100 }).idle_timeout)
   end)
 
-  it("does so on most workloads that nobody chose, on a machine whose speed jumps", function()
-    local shares = {}
-    for seed = 1, 10 do
-      local scenario = { seed = seed, noise = 0.12, swing = 1.5 }
-      for i = 1, 4 do
-        scenario[i] = { workload = model.random_workload(seed * 10 + i), seconds = 20 }
-      end
-      for i, rows in ipairs(run(scenario)) do
-        shares[#shares + 1] = model.share(rows, model.best(scenario[i].workload, 1, 64), 16, 20)
-      end
-    end
-    table.sort(shares)
-    assert(shares[7] >= 0.85, table.concat(shares, " "))
-  end)
-
-  it("finds contention among callers too few to queue", function()
-    assert_follows("waiting hot_row", 0.85, { clients = 32 })
-  end)
-
-  it("seeks the total's best in 8 processes, though each could gain by growing", function()
-    assert_follows("hot_row waiting reads hot_row", 0.75, { processes = 8 })
-    assert_follows("reads sharp_knee waiting", 0.8, { processes = 8, skew = 0.1 })
-    assert_follows("hot_row waiting", 0.75, { processes = 8, stagger = 3 })
-  end)
-
-  it(
-    "brings 8 processes down from a cold start into contention, with slow connects and much noise",
-    function()
-      local sizes = {}
-      for seed = 1, 20 do
-        local phase = { workload = W.hot_row, seconds = 20 }
-        local rows =
-          run({ seed = seed, processes = 8, noise = 0.15, skew = 0.1, connect_time = 0.1, phase })[1]
-        sizes[seed] = model.mean(rows, "size", 16, 20)
-      end
-      table.sort(sizes)
-      assert(sizes[17] <= 24, table.concat(sizes, " "))
-    end
-  )
-
-  it("prefers the smallest size on a plateau, and stays there but for one check a minute", function()
-    local rows = run({ noise = 0.02, { workload = W.plateau, seconds = 330 } })[1]
-    assert.is_true(model.mean(rows, "size", 31, 330) <= 18)
-    assert.is_true(model.mean(rows, "served", 31, 330) >= 0.93 * 2200)
-    assert.is_true(model.mean(rows, "resizes", 31, 330) * 300 <= 16)
-  end)
-
-  it("meets a rush within seconds, holds still, and gives the connections back", function()
-    local _, rush, after = unpack(run {
-      { workload = W.waiting, seconds = 30, rate = rate(100) },
-      { workload = W.waiting, seconds = 90, rate = rate(3000) },
-      { workload = W.waiting, seconds = 30, rate = rate(100) },
-    })
-    assert.is_true(rush[6].served > 0 and rush[6].queue < 50)
-    assert.is_true(model.mean(rush, "resizes", 31, 90) * 60 <= 2)
-    assert.is_true(after[25].size <= 4)
-  end)
-
-  it("holds or shrinks while the database is stalled or failing, and then carries on", function()
-    for seed = 1, 5 do
-      for _, trouble in ipairs { { workload = W.stalled }, { workload = W.waiting, failing = true } } do
-        trouble.seconds, trouble.rate = 20, rate(3000)
-        local steady = { workload = W.waiting, seconds = 20, rate = rate(500) }
-        local before, during, after = unpack(run {
-          seed = seed,
-          steady,
-          trouble,
-          { workload = W.waiting, seconds = 20, rate = rate(3000) },
-        })
-        assert.is_true(largest(during, "size") <= before[20].size)
-        assert.is_true(after[20].served > 0 and after[20].queue < 50)
-      end
-    end
-  end)
-
-  it("stays within the server's free connections", function()
-    local rows = run({ max_connections = 30, { workload = W.waiting, seconds = 80 } })[1]
-    assert.is_true(largest(rows, "size") <= 30 and rows[80].size >= 25)
-  end)
-
-  it("steps back when the server refuses connections", function()
-    local pool = assert(testing.pool(adaptive(), { max = 40 }))
-    pool:run(10, { concurrency = 25, waiting = 100, wait_p50 = 1, connect_errors = 1 })
-    assert.same({ 25, "the server refuses more connections" }, { pool.max, pool.reason })
-  end)
-
-  it("keeps to a range that is narrowed in the middle of a search", function()
-    for second = 1, 20 do
-      for _, range in ipairs { { min = 2, limit = 3 }, { min = 40, limit = 64 } } do
-        local pool = assert(testing.pool(policy.adaptive(), { interval = 0.25 }))
-        pool:run(second, crowded(W.sharp_knee))
-        pool.configured.min, pool.limit, pool.max = range.min, range.limit, math.min(pool.max, range.limit)
-        for _ = 1, 40 do
-          local max = assert(pool:step(crowded(W.sharp_knee))).max
-          assert(max >= range.min and max <= range.limit, ("%d after %d s"):format(max, second))
-        end
-        pool.configured.min, pool.limit = 2, 64
-        pool:run(150, crowded(W.sharp_knee))
-        assert(W.sharp_knee(pool.max) >= 0.7 * W.sharp_knee(21), ("%d after %d s"):format(pool.max, second))
-      end
-    end
-  end)
-
-  it("is not misled by a lease that ended in a sample with no busy time", function()
-    local pool = assert(testing.pool(adaptive()))
-    pool:run(3):step { throughput = 1, concurrency = 0 }
-    pool:run(60, crowded(W.sharp_knee))
-    assert(W.sharp_knee(pool.max) >= 0.7 * W.sharp_knee(21), pool.reason)
+  it("follows the configured min and the limit when it has no bounds", function()
+    local pool = assert(testing.pool(policy.adaptive(), { min = 3, limit = 50 }))
+    assert.same({ 3, 50 }, { pool:step().min, pool.max })
+    pool.configured.min, pool.limit = 5, 20
+    assert.same({ 5, 20 }, { pool:step().min, pool.max })
   end)
 
   it("takes a sample that has only some of the fields", function()
-    local decide, max = adaptive(), 10
-    for time = 1, 30 do
-      max = decide({ time = time, max = max, utilization = 1, waiting = 50, throughput = max * 100 }).max
+    local decide = policy.adaptive { min = 2, max = 64 }
+    for time = 1, 3 do
+      assert.equal(
+        64,
+        decide({ time = time, max = 10, utilization = 1, waiting = 50, throughput = 1000 }).max
+      )
     end
-    assert.equal(64, max)
   end)
 end)

@@ -181,7 +181,7 @@ describe("policy.calendar", function()
   end)
 
   it("opens connections at a steady pace before the doors, and closes them gradually after", function()
-    local use = policy.adaptive { min = 42, max = 64 }
+    local use = policy.adaptive { min = 42, max = 62 }
     local window =
       { name = "sale", from = "12:00", to = "12:05", warm_up = "10m", cool_down = "10m", use = use }
     local pool = pool_of { default = policy.adaptive { min = 2, max = 8 }, window }
@@ -195,10 +195,29 @@ describe("policy.calendar", function()
     end
     assert.same({ 22, "warming up for sale" }, at[5])
     assert.same({ 42, "warming up for sale" }, at[9])
+    assert.equal(62, at[11][1])
     assert.matches("^sale", at[13][2])
-    assert.same({ 22, "cooling down after sale" }, at[21])
+    assert.same({ 32, "cooling down after sale" }, at[21])
     assert.equal(2, at[27][1])
   end)
+
+  it("warms up no further than a window's own max", function()
+    local use = policy.adaptive { min = 8, max = 48 }
+    local pool = pool_of { { from = "12:00", to = "14:00", warm_up = "1m", max = 20, use = use } }
+    assert.equal(20, pool:at("2026-01-01 11:59:59").min)
+    assert.same({ 20, 20 }, { pool:step().min, pool.max })
+  end)
+
+  for _, name in ipairs { "adaptive", "littles_law", "utilization" } do
+    it(("keeps what it warmed up for %s open until the rush has had time to come"):format(name), function()
+      local use = policy[name] { min = 8, max = 48 }
+      local pool = pool_of { { from = "23:50", to = "02:00", warm_up = "10m", use = use } }
+      assert.equal(8, pool:at("2026-01-01 23:49").min)
+      assert.equal(48, pool:run(55).min)
+      assert.same({ 48, 48 }, { pool:run("12m").min, pool.max })
+      assert.equal(8, pool:run("5m").min)
+    end)
+  end
 
   it("bounds a window's policy by its sizes, and names both in the reason", function()
     local function greedy()

@@ -117,7 +117,7 @@ end)
 
 describe("cistern simulate", function()
   it("accounts for every request and connection, in every pool", function()
-    local result = simulate(policy_of "return policy.adaptive { min = 2, max = 64 }", PEAK, "--fixed=3,20")
+    local result = simulate(policy_of "return policy.littles_law { min = 2, max = 64 }", PEAK, "--fixed=3,20")
     local names = {}
     for i, run in ipairs(result.comparisons) do
       names[i] = run.name

@@ -1,7 +1,9 @@
 -- policy.calendar: other settings, or another policy, during windows of time.
 --
--- A decision is built in layers: the configured settings, the default, the open window, and last any warm-up
--- or cool-down, which can only raise the sizes. So what a window set reverts when its layer goes.
+-- A decision is built in layers: the configured settings, the default, the open window, any warm-up or cool-down,
+-- which can only raise the sizes, and last the caps of the policies that ran. So what a window set reverts when its
+-- layer goes.
+local caps = require "cistern.policy.caps"
 local host = require "cistern.policy.host"
 local options = require "cistern.policy.options"
 local schema = require "cistern.base.schema"
@@ -15,6 +17,9 @@ local WHAT = "policy.calendar"
 -- A warm-up has opened everything by this part of its length, which leaves time for slow connects.
 local WARM_BY = 0.8
 local RAMP_STEPS = 32
+-- The connections for a window's peak are many, so they are opened only in the last of its warm-up. A window often
+-- starts a little before its rush, so they stay open for a while.
+local PEAK_BEFORE, PEAK_AFTER = 30, 15 * 60
 
 local timezone = schema.of_type("string", "a string", zone.find)
 
@@ -55,10 +60,7 @@ local function default(name, value)
   if type(value) ~= "table" then
     return options.policy(name, value)
   end
-  local settings = checked_table(SETTINGS)(name, value)
-  return function()
-    return settings
-  end
+  return checked_table(SETTINGS)(name, value)
 end
 
 local CALENDAR =
@@ -90,6 +92,11 @@ local function occurrence(w, cache, time)
   return cache.found
 end
 
+-- How far up a ramp of this length is, with this long left.
+local function warmth(left, length)
+  return sizing.clamp((length - left) / (length * WARM_BY), 0, 1)
+end
+
 -- Returns the open window that wins, and the ramps: each has a window and how far up it is, from 0 to 1.
 local function survey(windows, time)
   local open, ramps = nil, {}
@@ -100,9 +107,14 @@ local function survey(windows, time)
       open = open and open.rarity >= w.rarity and open or w
       host.wake_in(ahead.to - time)
     elseif ahead and ahead.from - w.warm_up <= time then
-      local height = math.min(1, (time - ahead.from + w.warm_up) / (w.warm_up * WARM_BY))
-      ramps[#ramps + 1] = { window = w, height = height, warming = true }
-      host.wake_in(math.min(ahead.from - time, w.warm_up / RAMP_STEPS))
+      local left, last_part = ahead.from - time, math.min(w.warm_up, PEAK_BEFORE)
+      ramps[#ramps + 1] = {
+        window = w,
+        height = warmth(left, w.warm_up),
+        peak_height = warmth(left, last_part),
+        warming = true,
+      }
+      host.wake_in(math.min(left, w.warm_up / RAMP_STEPS, math.max(left - last_part, last_part / RAMP_STEPS)))
     elseif ahead then
       host.wake_in(ahead.from - w.warm_up - time)
     end
@@ -127,8 +139,9 @@ local function overlay(decision, layer, keys)
 end
 
 -- Runs an inner policy, and adds its decision to those it has `held`, since what it omits stays. If another
--- layer has moved the pool away from `sizes`, it is shown those, so that it does not build on that layer's.
-local function consult(policy, s, held, sizes)
+-- layer has moved the pool away from `sizes`, it is shown those, so that it does not build on that layer's. Its
+-- caps go into `wanted`.
+local function consult(policy, s, held, wanted, sizes)
   if sizes then
     local busy = (s.utilization or 0) * s.max
     s = tables.copy(s)
@@ -138,7 +151,16 @@ local function consult(policy, s, held, sizes)
   if decision and type(decision) ~= "table" then
     options.refuse(WHAT, "a policy returns a table or nothing, not %s", schema.show(decision))
   end
-  overlay(held, decision or {})
+  local layer = tables.copy(decision or {})
+  layer.clients = caps.remove(layer.clients, wanted)
+  overlay(held, layer)
+end
+
+-- All the connections that a window's ready-made policy may use, if it is given a bound.
+local function peak_size(w)
+  local bounds = w.use and sizing.bounds[w.use]
+  local size = bounds and (bounds.max or w.max)
+  return size and sizing.clamp(size, w.min, w.max)
 end
 
 -- The sizes at which a window opens.
@@ -146,7 +168,7 @@ local function opening_sizes(w, s)
   local bounds = w.use and sizing.bounds[w.use]
   local sizes = bounds and { min = bounds.min, max = bounds.min } or {}
   if w.use and not bounds and not w.min then
-    consult(w.use, s, sizes)
+    consult(w.use, s, sizes, {})
   end
   return { min = w.min or sizes.min, max = w.use and sizes.max or not w.use and w.max or nil }
 end
@@ -157,6 +179,9 @@ local function apply_ramps(decision, ramps, s)
     local w = ramp.window
     local top = not ramp.warming and w.last_sizes or opening_sizes(w, s)
     local ramp_min = math.ceil(min + ((top.min or min) - min) * ramp.height)
+    if ramp.warming then
+      ramp_min = math.ceil(ramp_min + ((peak_size(w) or ramp_min) - ramp_min) * ramp.peak_height)
+    end
     local ramp_max = math.ceil(max + ((top.max or max) - max) * ramp.height)
     if ramp_min > decision.min or ramp_max > decision.max then
       decision.min = math.max(decision.min, ramp_min)
@@ -166,14 +191,17 @@ local function apply_ramps(decision, ramps, s)
   end
 end
 
-local function apply_window(decision, w, s, held)
+local function apply_window(decision, w, s, held, wanted)
   overlay(decision, w, SETTINGS)
   if w.use then
-    consult(w.use, s, held)
+    consult(w.use, s, held, wanted)
     overlay(decision, held)
+    overlay(decision, w, { idle_timeout = true })
     -- Beside a policy, the window's own sizes are its bounds.
-    decision.max = sizing.clamp(decision.max, w.min, w.max)
-    decision.min = sizing.clamp(decision.min, w.min, decision.max)
+    local is_warm = w.warm_up > 0 and s.time < w.ahead.found.from + PEAK_AFTER
+    local least = is_warm and peak_size(w) or w.min
+    decision.max = sizing.clamp(decision.max, least, w.max)
+    decision.min = sizing.clamp(decision.min, least, decision.max)
   end
   decision.reason = held.reason and ("%s: %s"):format(w.name, held.reason) or w.name
   w.last_sizes = { min = decision.min, max = decision.max }
@@ -223,7 +251,9 @@ return function(given)
   end
   host.announce(windows)
 
-  local by_default, by_window, touched = {}, {}, {}
+  local default_policy = type(calendar.default) == "function" and calendar.default
+  local by_default = not default_policy and calendar.default or {}
+  local by_window, touched, with_caps = {}, {}, caps.tracker()
   local was_open, covered, last
 
   return function(s)
@@ -234,19 +264,24 @@ return function(given)
       by_window, was_open = {}, open
     end
 
-    local decision = { min = configured.min, max = configured.max }
+    local decision, wanted = { min = configured.min, max = configured.max }, {}
+    local is_replaced = open and (open.use or open.min and open.max)
+    if default_policy and is_replaced then
+      by_default.idle_timeout = nil -- it cannot take that back while it is not run
+    end
     overlay(decision, by_default)
-    if calendar.default and not (open and (open.use or open.min and open.max)) then
-      consult(calendar.default, s, by_default, covered and decision or nil)
+    if default_policy and not is_replaced then
+      consult(default_policy, s, by_default, wanted, covered and decision or nil)
       overlay(decision, by_default)
     end
     local default_min, default_max = decision.min, decision.max
     if open then
-      apply_window(decision, open, s, by_window)
+      apply_window(decision, open, s, by_window, wanted)
     end
     apply_ramps(decision, ramps, s)
     covered = decision.min ~= default_min or decision.max ~= default_max
     restore(decision, touched, configured)
+    decision.clients = with_caps(decision.clients, wanted, s)
 
     local reason = decision.reason
     decision.reason = nil

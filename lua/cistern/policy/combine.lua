@@ -1,4 +1,5 @@
 -- Policies that are made of other policies.
+local caps = require "cistern.policy.caps"
 local options = require "cistern.policy.options"
 local schema = require "cistern.base.schema"
 local sizing = require "cistern.policy.sizing"
@@ -26,15 +27,24 @@ local function members(what, ...)
   return list
 end
 
----The decision of the first policy that makes one. Later ones are not run.
+---The decision of the first policy that makes one. Later ones are not run, so their caps and `idle_timeout`, which
+---they can no longer take back, end.
 ---@param ... cistern.Policy|cistern.Policy[]
 ---@return cistern.Policy
 function combine.first(...)
   local policies = members("policy.first", ...)
+  local clients, idle_set_by = caps.tracker(), 0
   return function(s)
-    for _, policy in ipairs(policies) do
-      local decision = policy(s)
-      if decision then
+    for position, policy in ipairs(policies) do
+      local proposal = policy(s)
+      if proposal then
+        local decision, wanted = tables.copy(proposal), {}
+        decision.clients = clients(caps.remove(proposal.clients, wanted), wanted, s)
+        if proposal.idle_timeout ~= nil then
+          idle_set_by = position
+        elseif idle_set_by > position then
+          decision.idle_timeout, idle_set_by = s.configured.idle_timeout, 0
+        end
         return decision
       end
     end
@@ -42,17 +52,19 @@ function combine.first(...)
 end
 
 ---The largest `min` and `max` among the policies that decide, with the reason of the largest `max`. Any other
----setting comes from the first policy that gives it.
+---setting comes from the first policy that gives it, and caps from them all.
 ---@param ... cistern.Policy|cistern.Policy[]
 ---@return cistern.Policy
 function combine.largest(...)
   local policies = members("policy.largest", ...)
+  local clients = caps.tracker()
   return function(s)
-    local merged
+    local wanted, merged, rules = {}, nil, nil
     for _, policy in ipairs(policies) do
       local decision = policy(s)
       if decision then
-        merged = merged or {}
+        local own_rules = caps.remove(decision.clients, wanted)
+        merged, rules = merged or {}, rules or own_rules
         if (decision.max or decision.min or 0) > (merged.max or merged.min or 0) then
           merged.reason = decision.reason
         end
@@ -63,8 +75,9 @@ function combine.largest(...)
         end
       end
     end
-    if merged and merged.min and merged.max then
-      merged.max = math.max(merged.max, merged.min)
+    if merged then
+      merged.max = merged.max and math.max(merged.max, merged.min or 0)
+      merged.clients = clients(rules, wanted, s)
     end
     return merged
   end

@@ -1,90 +1,83 @@
--- Adds up samples into a measurement: how many connections were busy, and how much work they finished.
+-- Adds up one kind's samples into a measurement: how many connections it held, and for how long each time.
 
 ---@class cistern.Meter
 ---@field seconds number
----@field busy_seconds number
----@field pressed_seconds number how long callers had to queue
----@field done number leases that ended without an error
----@field peers number the sum of the counts
----@field opening boolean whether connections were opening, which disturbs the figures
----@field private skew_seconds number
----@field private peer_counts integer
+---@field calls number that ended
+---@field refused number
+---@field queued boolean whether callers were waiting at every sample
+---@field peers? number the connections that other processes had busy with this kind, at the last count
+---@field private arrivals number
+---@field private busy_seconds number
+---@field private hold_seconds number
 local Meter = {}
 Meter.__index = Meter
 
--- A lease that ends as a sample is taken can leave all its time in that one and its count in the next. A
--- measurement with work and no busy time would have no logarithm.
-local SHORTEST_HOLD = 1e-8
-
+---@param kind cistern.KindSample
 ---@param s cistern.Sample
-function Meter:add(s)
-  local queued = s.waiting > 0 and s.wait_p50 >= s.hold_mean * 0.02 or s.wait_p50 > s.hold_mean * 0.25
-  self.seconds = self.seconds + s.interval
-  self.busy_seconds = self.busy_seconds + math.max(s.concurrency, s.throughput * SHORTEST_HOLD) * s.interval
-  self.done = self.done + math.max(0, s.throughput * s.interval - s.errors)
-  self.opening = self.opening or s.connecting > 0 or s.opened > 0
-  if s.hold_p50 > 0 and s.hold_mean > 0 then
-    self.skew_seconds = self.skew_seconds + math.log(s.hold_mean / s.hold_p50) * s.interval
+function Meter:add(kind, s)
+  local calls = kind.throughput * s.interval
+  self.seconds, self.calls = self.seconds + s.interval, self.calls + calls
+  self.arrivals = self.arrivals + kind.arrival_rate * s.interval
+  self.busy_seconds = self.busy_seconds + kind.concurrency * s.interval
+  self.hold_seconds = self.hold_seconds + kind.hold_mean * calls
+  self.refused = self.refused + kind.timeouts + kind.rejected
+  self.queued = self.queued and kind.waiting > 0
+  if s.peers and s.concurrency > 0 then
+    self.peers = s.peers * kind.concurrency / s.concurrency -- taking their mix to be like this one's
   end
-  if s.peers then
-    self.peers, self.peer_counts = self.peers + s.peers, self.peer_counts + 1
-  end
-  if queued or s.timeouts + s.rejected > 0 then
-    self.pressed_seconds = self.pressed_seconds + s.interval
-  end
-  return self
 end
 
-function Meter:throughput()
-  return self.done / self.seconds
+---@return number
+function Meter:arrival_rate()
+  return self.arrivals / self.seconds
 end
 
+---@return number
 function Meter:concurrency()
   return self.busy_seconds / self.seconds
 end
 
--- With the busy connections of the other processes, if those were counted.
-function Meter:fleet_concurrency()
-  return self.peer_counts > 0 and self:concurrency() + self.peers / self.peer_counts or nil
-end
-
--- By Little's law. Unlike `hold_mean`, it rises as soon as leases stop ending.
+---@return number
 function Meter:hold()
-  return self.busy_seconds / math.max(self.done, 0.5)
+  return self.hold_seconds / self.calls
 end
 
--- Work that waits for locks has a long tail, which tells it from other work with the same mean hold time.
-function Meter:skew()
-  return self.skew_seconds / self.seconds
+---By Little's law. A count of calls would lag a change of concurrency by a hold time, and flatter every cut.
+---@return number
+function Meter:throughput()
+  return self:concurrency() / self:hold()
 end
 
--- The busy connections of all processes in an earlier measurement and in this one, and the gain in their
--- throughput, as logarithms. Nothing, if the other processes were counted in only one of the two.
-function Meter:since(earlier)
-  local from, to = earlier:fleet_concurrency(), self:fleet_concurrency()
-  if not (from and to) then
-    if earlier.peers + self.peers > 0 then
-      return
-    end
-    from, to = earlier:concurrency(), self:concurrency()
-  end
-  return math.log(from), math.log(to), math.log(to / self:hold() / (from / earlier:hold()))
+---Whether it has this many calls, and a time for them. A lease that ends just as a sample is taken can leave its
+---time in that one and its count in the next.
+---@param calls number
+---@return boolean
+function Meter:has(calls)
+  return self.calls >= calls and self.hold_seconds > 0 and self.busy_seconds > 0
 end
 
-function Meter:pressed()
-  return self.pressed_seconds > self.seconds * 0.6
+---How this differs from a measurement with more connections, in logarithms: 0.1 is about 10%. Other processes
+---count if they were counted both times, since one process can gain at their expense while the total falls.
+---@param larger cistern.Meter
+---@return number cut in busy connections
+---@return number gain in throughput
+---@return number noise the usual error in that
+function Meter:against(larger)
+  local counted = self.peers and larger.peers
+  local before = larger:concurrency() + (counted and larger.peers or 0)
+  local cut = math.log(before / (self:concurrency() + (counted and self.peers or 0)))
+  return cut, math.log(larger:hold() / self:hold()) - cut, math.sqrt(1 / self.calls + 1 / larger.calls)
 end
 
 ---@return cistern.Meter
 return function()
   return setmetatable({
     seconds = 0,
+    calls = 0,
+    arrivals = 0,
+    refused = 0,
     busy_seconds = 0,
-    pressed_seconds = 0,
-    skew_seconds = 0,
-    done = 0,
-    peers = 0,
-    peer_counts = 0,
-    opening = false,
+    hold_seconds = 0,
+    queued = true,
   }, Meter)
 end
