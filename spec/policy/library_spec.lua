@@ -1,5 +1,7 @@
+local night = require "spec.support.night"
 local policy = require "cistern.policy"
 local testing = require "cistern.policy.testing"
+local workloads = require "spec.support.workloads"
 
 local function pool_of(chosen, options)
   return assert(testing.pool(chosen, options))
@@ -41,6 +43,13 @@ describe("policy.utilization", function()
     assert.equal(10, pool:run("1m", { utilization = 0.6 }).max)
   end)
 
+  it("grows when callers wait beside idle connections that they may not have", function()
+    local pool = pool_of(policy.utilization())
+    assert.equal(10, pool:run(5, { concurrency = 5, total = 5, waiting = 30 }).max) -- as under a client's max
+    pool:step { concurrency = 5, total = 10, idle = 5, waiting = 30 }
+    assert.same({ 15, "utilization 50%, but callers wait" }, { pool.max, pool.reason })
+  end)
+
   it("shrinks slowly, and no further than its min", function()
     local pool = pool_of(policy.utilization { min = 3 }, { max = 50 })
     assert.equal(40, pool:run(15).max)
@@ -56,6 +65,20 @@ describe("policy.littles_law", function()
     assert.equal(5, pool:run(12, { arrival_rate = 80, hold_mean = 0.05 }).max)
     assert.equal(64, pool:run(2, { arrival_rate = 8000, hold_mean = 0.05 }).max)
   end)
+end)
+
+describe("a policy that follows demand", function()
+  for _, name in ipairs { "littles_law", "utilization" } do
+    it(name .. " grows past another client's unused reserve", function()
+      local outcome = night.run {
+        policy = workloads.policy(("policy.%s { max = 64 }"):format(name)),
+        pool = { max = 16, acquire_timeout = 0.5, clients = { checkout = { reserve = 12 } } },
+        kinds = { { name = "browse", hold = 0.02, rate = 400 } },
+      }
+      assert.is_true(outcome.refused < outcome.requests * 0.005, outcome.refused)
+      assert.is_true(outcome.periods[50].wait_p50 < 0.001 and outcome.periods[50].max < 40)
+    end)
+  end
 end)
 
 describe("the combinators", function()

@@ -18,8 +18,13 @@ local UTILIZATION = {
 
 local SHRINK_TO = 0.8
 
+-- A pool can be full with idle connections, which a reserve or fair sharing keeps from those who wait.
+local function is_full(s)
+  return (s.waiting or 0) > 0 and (s.total or 0) >= s.max
+end
+
 ---Grows by `factor` each time that use has stayed above `high` for `grow_after`, and shrinks by a fifth each
----time that it has stayed below `low` for `shrink_after`.
+---time that it has stayed below `low` for `shrink_after`. A full pool with a queue counts as wholly in use.
 ---@param given? table
 ---@return cistern.Policy
 function demand.utilization(given)
@@ -38,8 +43,9 @@ function demand.utilization(given)
   local function policy(s)
     local min, floor, ceiling = sizing.range(o, s)
     local size, interval = s.max, s.interval or 1
-    above = s.utilization > o.high and above + interval or 0
-    below = s.utilization < o.low and below + interval or 0
+    local use = is_full(s) and 1 or s.utilization
+    above = use > o.high and above + interval or 0
+    below = use < o.low and below + interval or 0
     -- Intervals come out a little short as often as long.
     if above > 0 and above >= o.grow_after * 0.9 then
       size, above = math.max(ceil(size * o.factor), size + 1), 0
@@ -49,7 +55,8 @@ function demand.utilization(given)
     end
     size = clamp(size, floor, ceiling)
     if size ~= s.max then
-      reason = ("utilization %.0f%%"):format(s.utilization * 100)
+      local queue = use > o.high and s.utilization <= o.high and ", but callers wait" or ""
+      reason = ("utilization %.0f%%%s"):format(s.utilization * 100, queue)
     end
     return { min = min, max = size, reason = reason }
   end
@@ -57,13 +64,10 @@ function demand.utilization(given)
   return policy
 end
 
----Returns a function that is given each size that is wanted, and answers with the largest of about the last
----`span` seconds.
----@param span number
----@param initial number
----@return fun(wanted: number, interval: number): number
-function demand.recent_peak(span, initial)
-  local earlier, current, age = initial, 0, 0
+-- Returns a function that is given each size that is wanted, and answers with the largest of about the last `span`
+-- seconds.
+local function recent_peak(span)
+  local earlier, current, age = 0, 0, 0
   return function(wanted, interval)
     current, age = math.max(current, wanted), age + interval
     if age >= span / 2 then
@@ -82,13 +86,15 @@ local LITTLES_LAW =
 local HOLD_COUNT, HOLD_SECONDS = 50, 2
 local RATE_SECONDS = 1
 
----Sizes the pool at arrival rate × mean hold time × `headroom`, plus what it takes to clear the queue.
+---Sizes the pool at arrival rate × mean hold time × `headroom`, plus what it takes to clear the queue, plus
+---the idle connections that the queue may not have.
 ---@param given? table
 ---@return cistern.Policy
 function demand.littles_law(given)
   local o =
     options.check("policy.littles_law", given or {}, LITTLES_LAW, { headroom = 1.5, shrink_after = 10 })
-  local rate, hold, size, peak, reason
+  local peak, withheld = recent_peak(o.shrink_after), 0
+  local rate, hold, size, reason
 
   local function policy(s)
     local min, floor, ceiling = sizing.range(o, s)
@@ -102,10 +108,10 @@ function demand.littles_law(given)
 
     -- Until a lease has ended, there is no telling what a queue needs.
     local waiting = s.waiting or 0
-    local wanted = hold and (rate * o.headroom + waiting / math.max(1, hold)) * hold
+    withheld = math.min(s.idle or 0, is_full(s) and math.huge or withheld)
+    local wanted = hold and (rate * o.headroom + waiting / math.max(1, hold)) * hold + withheld
       or waiting > 0 and s.max
       or 0
-    peak = peak or demand.recent_peak(o.shrink_after, 0)
     local target = clamp(ceil(peak(wanted, interval) - 1e-9), floor, ceiling)
     if not size or target > size or target <= size * 0.9 or target == floor then
       size = target
