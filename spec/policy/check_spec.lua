@@ -31,7 +31,7 @@ describe("cistern check", function()
     local output = check(EXAMPLES .. "double-11.lua", "--at", "2026-11-01 12:00", "--processes", "48").output
     local times = "Asia/Shanghai  2026-11-10 23:50  2026-11-11 02:00  2026-11-10 15:50  2026-11-10 18:00"
     assert.matches(times, output, 1, true)
-    assert.matches("double 11 midnight, idle +16 +16 +768 +768", output)
+    assert.matches("double 11 midnight, idle +64 +64 +3072 +3072", output)
     assert.matches("reach 3072 connections", output)
   end)
 
@@ -55,6 +55,20 @@ describe("cistern check", function()
     for _, note in ipairs { "grows while the database is stalled", "limit of 64", "logs: hello" } do
       assert.matches(note, result.output)
     end
+  end)
+
+  it("notes a warm-up that leaves most of a window's connections to be opened in the rush", function()
+    local function notes(window)
+      local text = 'local policy = require "cistern.policy"\n'
+        .. 'return policy.calendar { { name = "sale", from = "01:00", to = "02:00", warm_up = "10m", %s } }'
+      local result = check(process.file("policy.lua", text:format(window)), "--at", "2026-11-01 00:00")
+      assert.equal(0, result.status)
+      return result.output:match "Note: [^;]*"
+    end
+    local note = 'Note: the warm-up of "sale" opens %d of the 48 connections that it may use'
+    assert.equal(note:format(2), notes "max = 48")
+    assert.equal(note:format(8), notes "min = 8, max = 48")
+    assert.is_nil(notes "use = policy.adaptive { min = 8, max = 48 }")
   end)
 
   it("tries a window whose start another covers, and each of two that share a name", function()

@@ -115,6 +115,13 @@ local function trial_start(window, windows)
   return time < window.to and time or window.from
 end
 
+-- The connections that an idle pool has open in the last moment before a window.
+local function warmed_for(args, window)
+  local lead = math.min(1, (window.from - window.warm_from) / 8)
+  local result = run_trial(args, IDLE, window.from - lead, lead)
+  return result.ok and result.pool.min or nil
+end
+
 local function run_trials(args, now, windows)
   local results, seen = {}, {}
   for _, situation in ipairs { IDLE, SATURATED, STALLED, FAILING } do
@@ -127,6 +134,9 @@ local function run_trials(args, now, windows)
     for _, situation in ipairs(seen[key] and {} or { IDLE, SATURATED }) do
       local result = run_trial(args, situation, start, window.to - start)
       result.name = ("%s, %s"):format(window.name, situation.name)
+      if situation == SATURATED and window.warm_from < window.from then
+        result.window, result.warmed = window.name, warmed_for(args, window)
+      end
       results[#results + 1] = result
     end
     seen[key] = true
@@ -186,6 +196,12 @@ local function findings(args, results)
       largest = largest.largest >= result.largest and largest or result
       if result.grew then
         add(notes, "it grows while the database is %s, which cannot help", result.name)
+      end
+      -- A pool triples in about one connect time.
+      if result.warmed and result.warmed * 3 < result.largest then
+        local format = 'the warm-up of "%s" opens %d of the %d connections that it may use; a rush waits for the '
+          .. "rest, unless the window has a higher min"
+        add(notes, format, result.window, result.warmed, result.largest)
       end
       if result.asked > result.pool.limit then
         add(notes, "it asks for more than the limit of %d, and is clamped; see --limit", result.pool.limit)
