@@ -1,8 +1,9 @@
 /* Gives each simulated process its own copy of the policy, and runs it as the live runner does. */
+#include "base/text.h"
 #include "simulator/world.h"
 
 #include <math.h>
-#include <stdlib.h>
+#include <string.h>
 
 static double unix_time(const csl_world *world) {
     return world->scenario->start + cs_to_seconds(world->now - world->origin);
@@ -32,6 +33,7 @@ bool csl_process_load_policy(csl_process *process, cistern_error **error) {
     if (!process->policy)
         return false;
     cs_pool_stats(process->pool, &process->at_last_run.pool, world->now);
+    process->fingerprint = 1; /* no rules, and nothing else */
     process->schedule.fixed = scenario->policy_interval;
     csl_schedule_restart(&process->schedule);
     plan_run(process);
@@ -72,6 +74,27 @@ static int64_t count_peers(const csl_process *process) {
     return llround(busy);
 }
 
+/* A sum, since the order of a Lua table's keys means nothing. */
+static void add_to_fingerprint(void *context, const char *client, const char *name, const char *value) {
+    if (!client && (strcmp(name, "min") == 0 || strcmp(name, "max") == 0))
+        return;
+    const char *parts[] = {client, name, value};
+    uint64_t hash = 0;
+    for (size_t i = 0; i < CS_COUNT(parts); i++)
+        hash = hash * 31 + (parts[i] ? cs_text_hash(parts[i], strlen(parts[i])) : 0);
+    *(uint64_t *)context += hash * (hash >> 32 | 1);
+}
+
+/* Whether it sets more than sizes, and differs in that from the last decision that did. */
+static bool changes_settings(csl_process *process, const csl_decision *decision) {
+    uint64_t fingerprint = decision->sets_clients;
+    cistern_options_each(decision->options, add_to_fingerprint, &fingerprint);
+    if (fingerprint == 0 || fingerprint == process->fingerprint)
+        return false;
+    process->fingerprint = fingerprint;
+    return true;
+}
+
 static bool run_script(csl_process *process, const csl_reading *now, cistern_error **error) {
     const csl_world *world = process->world;
     const csl_scenario *scenario = world->scenario;
@@ -97,9 +120,10 @@ static bool run_script(csl_process *process, const csl_reading *now, cistern_err
         return ran;
 
     bool applied = cs_pool_decide(process->pool, decision.options, decision.reason, world->now, error);
-    cistern_options_free(decision.options);
-    if (process->settings->min != now->pool.min || process->settings->max != now->pool.max)
+    if ((applied && changes_settings(process, &decision)) || process->settings->min != now->pool.min ||
+        process->settings->max != now->pool.max)
         csl_record_note(process, CSL_NOTE_DECISION, decision.reason);
+    cistern_options_free(decision.options);
     return applied;
 }
 

@@ -21,7 +21,8 @@ typedef struct {
     csl_policy *policy;
     csl_schedule schedule;
     csl_reading at_last_run;
-    double was_busy; /* connections, on average, in the interval that ended then */
+    double was_busy;      /* connections, on average, in the interval that ended then */
+    uint64_t fingerprint; /* of what it last decided beside sizes */
     cs_time next_run, next_poll;
 
     cs_fleet fleet;

@@ -227,6 +227,29 @@ describe("a simulated policy", function()
     assert.same({ "8 10", "5 true transactionid order 10", "3 false relation prices 4" }, logs(outcome))
   end)
 
+  it("has each change of a rule or a setting noted, and no repetition", function()
+    local outcome = night.run {
+      duration = 9,
+      kinds = { { name = "browse", rate = 1 } },
+      policy_interval = 1,
+      policy = policy_of [[
+        runs = (runs or 0) + 1
+        return ({
+          { clients = {} },
+          { clients = { a = { max = 1 }, b = { max = 2 } } },
+          { clients = { b = { max = 2 }, a = { max = 1 } } },
+          { clients = { a = { max = 2 }, b = { max = 1 } } },
+          { max = 10 },
+          { clients = {} },
+          { idle_timeout = 5 },
+        })[math.min(runs, 7)] ]],
+    }
+    local times = tables.map(outcome.notes, function(note)
+      return math.floor(note.at + 0.5)
+    end)
+    assert.same({ 2, 4, 6, 7 }, times)
+  end)
+
   it("is not told that nobody waits for a lock when the model has none", function()
     local kinds = { { name = "browse", rate = 1 } }
     local outcome = night.run { duration = 3, kinds = kinds, policy = policy_of "print(s.locks)" }
