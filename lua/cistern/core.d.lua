@@ -89,7 +89,7 @@
 ---@field kill fun(handle: userdata, id?: integer, client?: string, idle_for?: number, holder?: string): integer
 ---@field stats fun(handle: userdata): table
 ---@field clients fun(handle: userdata): table[]
----@field kinds fun(handle: userdata): table[]
+---@field list_kinds fun(handle: userdata): table[]
 ---@field keys fun(handle: userdata): table[]
 ---@field connections fun(handle: userdata): table[]
 ---@field statements fun(handle: userdata): table[]

@@ -191,7 +191,7 @@ LISTING(statements, cistern_statement_info, cistern_pool_statements, fill_statem
 
 void csl_open_inspect(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"stats", stats}, {"clients", clients},         {"kinds", kinds},
+        {"stats", stats}, {"clients", clients},         {"list_kinds", kinds},
         {"keys", keys},   {"connections", connections}, {"statements", statements},
         {NULL, NULL},
     };

@@ -42,7 +42,7 @@ end
 ---The kinds of work, the one that was called last first.
 ---@return table[]
 function Pool:kinds()
-  return core.kinds(self.handle)
+  return core.list_kinds(self.handle)
 end
 
 ---The keys that callers have crowded lately, the hottest first.
