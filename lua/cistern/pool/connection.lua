@@ -154,19 +154,28 @@ end
 
 ---Runs `work(conn, ...)` on a connection of its own, which an open stream keeps until it ends.
 ---@param source cistern.Source
+---@param purpose? string|function as for `acquire`
 ---@param work function
 ---@param ... any
 ---@return any ...
-function connection.borrow(source, work, ...)
+function connection.borrow_for(source, purpose, work, ...)
   local expires = request.expiry(source)
-  local _, body = ...
-  local conn, message, code, details =
-    connection.acquire(source, expires, type(body) == "function" and body or nil)
+  local conn, message, code, details = connection.acquire(source, expires, purpose)
   if not conn then
     return nil, message, code, details
   end
   conn.transient = true
   return run_bound(conn, true, expires, work, ...)
+end
+
+---The same, for the function that is the second argument of `work`, if that is one.
+---@param source cistern.Source
+---@param work function
+---@param ... any
+---@return any ...
+function connection.borrow(source, work, ...)
+  local _, body = ...
+  return connection.borrow_for(source, type(body) == "function" and body or nil, work, ...)
 end
 
 return connection

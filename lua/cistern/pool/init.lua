@@ -32,6 +32,7 @@ local CLOSE, CLOSE_TIMEOUT = { timeout = schema.unless(false, schema.duration) }
 local Pool = tables.merge(methods, control)
 Pool.__index = Pool
 Pool.on_connection = connection.borrow
+Pool.borrow_for = connection.borrow_for
 Pool.listen = listener.open
 
 local pools = {}

@@ -25,6 +25,7 @@ local HOUSEKEEPING = core.view { internal = true, past_max = true }
 ---@field decoding? cistern.Decoding a view's own; otherwise the pool's
 ---@field depth? integer only a connection has one
 ---@field on_connection fun(self: cistern.Source, work: function, ...): any, any, any, any
+---@field borrow_for? fun(self: cistern.Source, sql: string, work: function, ...): any, any, any, any a pool's
 ---@field note_failure? fun(self: cistern.Source, code: string, details: table)
 
 local request = {}
@@ -173,7 +174,7 @@ function request.run(source, verb, shape, sql, ...)
   if call == false then
     ---@cast sql string
     if not source.depth and not param_checks.were_cleared(message, source, sql) then
-      return source:on_connection(request.run, verb, shape, sql, ...)
+      return source:borrow_for(sql, request.run, verb, shape, sql, ...)
     end
     call, message, code, details = send_suspects(source, loop, expires, message, verb, sql, ...)
   end
@@ -219,7 +220,7 @@ function request.run_atomic(source, plan)
   local call, suspects
   call, suspects, code, details = core.send_atomic(source.target, source.view, expires, plan, false)
   if call == false and not source.depth and not were_all_cleared(source, plan, suspects) then
-    return source:on_connection(request.run_atomic, plan)
+    return source:borrow_for(plan[1].sql, request.run_atomic, plan)
   elseif call == false then
     return complete(source, loop, EACH, expires, send_suspect_steps(source, loop, expires, plan, suspects))
   end
