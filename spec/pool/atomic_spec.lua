@@ -423,6 +423,23 @@ describe("an atomic", function()
     assert.same({ 3, 4, 2 }, { stats.acquired, stats.queries, stats.errors })
   end)
 
+  it("is of the kind of its first step, and waits in the pool for its key", function()
+    local pool, holder = open { min = 3, max = 3, max_per_key = 1 }, database:connect()
+    holder:sql "begin; update stock set n = n"
+    local function buy()
+      assert(pool:with({ key = "item 1" }):atomic { { "update stock set n = n - 1", expect = 1 }, ORDER })
+    end
+    pools.together(buy, buy, function()
+      pools.reach(pool, { busy = 1, waiting = 1 })
+      holder:close()
+    end)
+    assert(
+      pool:atomic { { "update stock set n = n - 2" }, { "insert into orders (note) values ($1)", "\\" } }
+    )
+    local kinds = pool:kinds()
+    assert.same({ 1, "update stock set n = n - ?", 3 }, { #kinds, kinds[1].name, kinds[1].acquired })
+  end)
+
   -- As a standby does to a transaction that conflicts with its recovery.
   it("runs again on another connection after a conflict that ends its session, but not on a lease", function()
     local pool = open { max = 1 }
