@@ -36,13 +36,17 @@ void cs_layers_apply(cs_pool *pool, const char *source, const char *reason, bool
     const cs_layers *layers = &pool->layers;
     const cs_settings *settings = &pool->settings;
     cs_settings old = *settings;
-    bool was_clamped = layers->asked_max > old.max;
+    int64_t old_asked_max = layers->asked_max;
+    bool was_clamped = old_asked_max > old.max;
     resolve(pool);
     bool clamped = layers->asked_max > settings->max;
     bool resized = settings->min != old.min || settings->max != old.max;
     bool retuned =
         strcmp(source, "configure") != 0 && (rules_changed || !cs_settings_same_decidables(settings, &old));
     if (old.limit == 0) /* the pool is being made */
+        return;
+    /* A policy repeats its decision several times a second, which must not make the pool look again. */
+    if (!resized && !retuned && layers->asked_max == old_asked_max && strcmp(source, "policy") == 0)
         return;
     pool->stats.resizes += resized;
     if (settings->max_per_key > old.max_per_key)
