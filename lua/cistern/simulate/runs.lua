@@ -88,7 +88,7 @@ local function start(setting, pool, spans)
     periods = 1,
   }
   -- A trace does not say how many statements a request has, so no query_timeout can be applied to it.
-  local only = { name = "all", client = setting.client, query_timeout = math.huge }
+  local only = { name = "all", work = "requests", client = setting.client, query_timeout = math.huge }
   for i, kind in ipairs(setting.kinds or { only }) do
     local duration
     scenario.kinds[i], duration = kind_with_traffic(kind, spans)
