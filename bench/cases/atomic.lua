@@ -70,8 +70,11 @@ end
 local results = bench.compare {
   title = "Orders for one hot row, 2 ms away",
   unit = "orders",
-  side("atomic", buy_in_atomic, { 6, 10, 16 }),
-  side("atomic, uncached", buy_in_atomic, { 10 }, { cache = false }),
+  side("atomic", buy_in_atomic, { 10, 16, 24 }),
+  side("atomic, default pool", buy_in_atomic, { 10 }),
+  side("atomic, with a key", buy_in_atomic, { 10 }, { key = "item 1" }),
   side("transaction", buy_in_transaction, { 2, 4, 10 }),
 }
-bench.ratio(results.atomic, results.transaction)
+for _, name in ipairs { "atomic", "atomic, default pool", "atomic, with a key" } do
+  bench.ratio(results[name], results.transaction)
+end
