@@ -43,9 +43,10 @@ end
 
 describe("the manual", function()
   before_each(function()
-    database:sql [[drop table if exists items, stock, tags;
+    database:sql [[drop table if exists items, stock, tags, orders;
       create table items as select 42 as id, 'teapot' as name;
-      create table stock (id int primary key, n int); insert into stock values (42, 10)]]
+      create table stock (id int primary key, n int); insert into stock values (42, 10);
+      create table orders (id serial, item int)]]
   end)
 
   it("starts with a program and a policy that work", function()
