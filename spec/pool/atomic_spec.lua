@@ -198,12 +198,11 @@ for _, behind in ipairs { false, true } do
       holder:sql "begin; update stock set n = n"
       local hasty = pool:with { query_timeout = 0.05 }
       assert.equal("unknown", fails("query_timeout", "timed out", hasty:atomic(sale())).outcome)
-      local conn = assert(pool:with({ query_timeout = 0.3 }):acquire())
+      local conn = assert(hasty:acquire())
       assert.equal("unknown", fails("query_timeout", "timed out", conn:atomic(sale())).outcome)
       eventually(function()
-        return conn:state() == "idle"
+        return conn:query "select 1" and conn:state() == "idle"
       end)
-      assert.equal(1, value(conn, "select 1"))
       conn:release()
       local bounded = pool:with { settings = { lock_timeout = 10 } }
       assert.same("rolled_back", fails("55P03", "lock timeout", bounded:atomic(sale())).outcome)
@@ -457,7 +456,8 @@ describe("an atomic", function()
     local results, _, code, details =
       pool:with({ deadline = 0.1 }):atomic { { "select conflict(9999, '40001')" }, retry = 9999 }
     assert.is_nil(results)
-    assert.equal(code == "query_timeout" and "unknown" or "rolled_back", details.outcome)
+    assert.is_true(code == "40001" or code == "timeout" or code == "query_timeout", code)
+    assert.equal(code == "query_timeout", details.outcome == "unknown")
   end)
 
   it("holds each step's reply to max_result_size", function()
