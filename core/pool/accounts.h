@@ -44,7 +44,8 @@ typedef struct {
 struct cs_kind {
     cs_entry entry;
     bool is_client;
-    cs_time counted_at; /* the time up to which `figures.busy_seconds` goes */
+    uint64_t served_turn; /* a ticket, drawn when it was last served from the queue */
+    cs_time counted_at;   /* the time up to which `figures.busy_seconds` goes */
     cistern_kind_info figures;
 };
 
@@ -73,6 +74,7 @@ struct cs_work {
     /* Its place in the queue. */
     cs_heap lines; /* those that no cap holds back, the most deserving first */
     cs_link backlog_link;
+    uint64_t served_turn; /* as a kind's */
     struct {
         int64_t free, room;
         cs_time until;

@@ -140,8 +140,12 @@ int64_t cs_growth_allowance(cs_pool *pool) {
     int64_t max = pool->settings.max, slow = 0;
     if (layers->cut_from <= max)
         return max;
-    CS_EACH(link, &pool->slots[CS_SLOT_BUSY])
-        slow += !CS_SLOT_OF(link)->internal && CS_SLOT_OF(link)->entered < layers->cut_at - SLOW_LEASE;
+    CS_EACH(link, &pool->slots[CS_SLOT_BUSY]) {
+        const cs_slot *slot = CS_SLOT_OF(link);
+        slow += !slot->internal && slot->entered < layers->cut_at &&
+                (slot->entered < layers->cut_at - SLOW_LEASE ||
+                 cs_work_pace(pool, slot->account.work) >= CS_SLOW);
+    }
     int64_t uncut = cs_least(layers->asked_max, pool->settings.limit - layers->outside);
     layers->cut_from = slow > 0 ? cs_least(cs_least(layers->cut_from, slow + 1), uncut) : 0;
     return cs_most(layers->cut_from, max);

@@ -34,8 +34,22 @@ static int64_t callers_of(const cs_key *key) {
     return key->busy + key->admitted + key->line.waiting;
 }
 
+/* The connections that it holds already would make the other keys' work look stuck. */
+static void set_apart(cs_pool *pool, cs_key *key) {
+    CS_EACH(link, &pool->slots[CS_SLOT_BUSY]) {
+        cs_slot *slot = CS_SLOT_OF(link);
+        cs_work *whole = slot->account.work;
+        if (slot->account.key != key || whole->of_key)
+            continue;
+        slot->account.work = cs_work_part(pool, whole, NULL, key);
+        cs_work_return(whole, slot);
+        cs_work_take(slot->account.work, slot);
+    }
+}
+
 static void note_crowd(cs_pool *pool, cs_key *key) {
     cs_keys *keys = &pool->keys;
+    bool was_hot = cs_key_is_hot(key, pool->now);
     key->hot_until = pool->now + STAYS_HOT;
     if (cs_list_empty(&key->hot_link) && keys->hot_count == CISTERN_MAX_HOT_KEYS) {
         cs_key *coolest = HOT_KEY_OF(keys->hot.next);
@@ -52,6 +66,8 @@ static void note_crowd(cs_pool *pool, cs_key *key) {
     }
     cs_list_remove(&key->hot_link);
     cs_list_push_back(&keys->hot, &key->hot_link);
+    if (!was_hot)
+        set_apart(pool, key);
 }
 
 cs_key *cs_key_find(cs_pool *pool, const char *text, size_t length, cistern_error **error) {

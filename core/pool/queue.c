@@ -2,12 +2,14 @@
  *
  * A key admits its waiters in order, one at a time, while it holds fewer than max_per_key. Among the
  * admitted, a lane with an unused reserve goes first, then the higher priority, then the kind that holds
- * least, then the earlier arrival. A lane at its cap, or work that fairness.c restrains, holds up nobody.
+ * least, then the one that has gone longest unserved. A lane at its cap, or work that fairness.c restrains,
+ * holds up nobody.
  */
 #include "pool/state.h"
 
 enum {
-    TURN = 8, /* a starving waiter of a lower priority gets one connection in this many */
+    TURN = 8,  /* a starving waiter of a lower priority gets one connection in this many */
+    CROWD = 4, /* a kind with fewer waiters keeps its place by arrival */
     SPARE_LINES = 8
 };
 
@@ -82,9 +84,11 @@ void cs_queue_remove(cs_pool *pool, cs_waiter *waiter, bool served) {
         queue->internal_waiting--;
         return;
     }
-    if (served)
+    if (served) {
         queue->passed_over =
             queue->by_age.root == &waiter->line->by_age ? 0 : (int)cs_least(queue->passed_over + 1, TURN);
+        waiter->account.kind->served_turn = waiter->account.work->served_turn = queue->tickets++;
+    }
     if (waiter->account.key && waiter->line->work)
         waiter->account.key->admitted--;
     cs_line_leave(pool, waiter, served);
@@ -112,20 +116,34 @@ void cs_queue_rejoin_lanes(cs_pool *pool) {
 
 /* ---- Choosing ---- */
 
-/* A kind whose connections never come back must still get one now and then. */
-static int64_t holdings(const cs_line *line, cs_time now) {
+typedef struct {
+    int64_t held;
+    uint64_t turn; /* the ticket since which it has waited without being served */
+} standing;
+
+/* The statements of a client, and the keys of a statement, stand together. */
+static standing standing_of(const cs_line *line, cs_time now) {
     const cs_waiter *head = cs_line_head(line);
     const cs_kind *kind = head->account.kind;
+    bool together = kind->is_client || line->work->of_key;
+    standing found = together ? (standing){kind->figures.busy, kind->served_turn}
+                              : (standing){line->work->busy, line->work->served_turn};
+    if (found.turn < head->ticket || kind->figures.waiting < CROWD)
+        found.turn = head->ticket;
+    /* A kind whose connections never come back must still get one now and then. */
     if (now - line->moved_at >= cs_bearable_wait(head))
-        return 0;
-    return kind->is_client || line->work->of_key ? kind->figures.busy : line->work->busy;
+        found.held = 0;
+    return found;
 }
 
 static bool goes_before(const cs_line *a, const cs_line *b, cs_time now) {
     if (a->merit != b->merit)
         return a->merit > b->merit;
-    int64_t more = holdings(a, now) - holdings(b, now);
-    return more ? more < 0 : cs_line_head(a)->ticket < cs_line_head(b)->ticket;
+    standing first = standing_of(a, now), second = standing_of(b, now);
+    if (first.held != second.held)
+        return first.held < second.held;
+    return first.turn != second.turn ? first.turn < second.turn
+                                     : cs_line_head(a)->ticket < cs_line_head(b)->ticket;
 }
 
 static bool is_restrained(cs_pool *pool, const cs_line *line) {

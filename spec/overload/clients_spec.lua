@@ -33,7 +33,7 @@ describe("overload", function()
       end
       local give_up = cistern.now() + 20
       while not refusal do
-        local _, message, code = as(pool, nil, 0.1):query "select 1"
+        local _, message, code = as(pool, nil, 0.1):query "select pg_sleep(0)"
         refusal = (code == "overloaded" or cistern.now() > give_up) and message
       end
     end)
