@@ -13,5 +13,5 @@ bench: bench-programs ## run the benchmarks, or some: ONLY="name..."
 	@$(RUN_LUA) bench/run.lua $(ONLY)
 
 .PHONY: demo
-demo: build support ## replay a real day's traffic against the example shop
+demo: build support ## play the night of a sale against the example shop
 	@$(RUN_LUA) examples/shop/demo/run.lua

@@ -1,15 +1,17 @@
--- The pool follows the traffic all year. On match night it is large, and warm, before the crowd arrives.
+-- The pool follows the traffic all year. The sale's crowd arrives faster than connections can be opened, so
+-- all of them are opened before midnight.
 local policy = require "cistern.policy"
 
 return policy.calendar {
-  timezone = "UTC",
-  default = policy.utilization { min = 4, max = 16, high = 0.6, shrink_after = "1h" },
+  timezone = "Asia/Shanghai",
+  default = policy.adaptive { min = 4, max = 24 },
   {
-    name = "match night",
-    from = "07-07 19:00",
-    to = "07-07 22:15",
-    warm_up = "30m",
+    name = "midnight sale",
+    from = "11-11 00:00",
+    to = "11-11 02:00",
+    warm_up = "10m",
     cool_down = "30m",
-    use = policy.utilization { min = 28, max = 40, high = 0.6, shrink_after = "1h" },
+    min = 24,
+    max = 24,
   },
 }

@@ -1,7 +1,8 @@
--- A small shop: a catalogue to browse, and a checkout that takes stock and writes an order.
+-- A small shop: a catalogue to browse, a checkout, and a sales report.
 local cistern = require "cistern"
 local cjson = require "cjson"
 local monitor = require "cistern.monitor"
+local orders = require "orders"
 
 local shop = {}
 
@@ -45,17 +46,16 @@ function shop.init(overrides)
     name = "shop",
     url = os.getenv("DATABASE_URL"),
     min = 4,
-    max = 4,
+    max = 24,
     limit = 40,
     policy = "festival.lua",
     acquire_timeout = "1s",
     query_timeout = "5s",
-    max_waiting = 200,
   }
   for name, value in pairs(overrides or {}) do
     options[name] = value or nil
   end
-  assert(cistern.workers { name = "reports", max = 2, queue = 20 })
+  assert(cistern.workers { name = "reports", max = 8, queue = 20 })
   return assert(cistern.pool(options))
 end
 
@@ -75,23 +75,6 @@ function shop.browse()
   return reply(200, { items = items })
 end
 
-local TAKE_STOCK = "update stock set units = units - $2 where item_id = $1 and units >= $2"
-local WRITE_ORDER = [[
-  insert into orders (item_id, quantity, total)
-  select id, $2::integer, price * $2::integer from items where id = $1
-  returning id, item_id, quantity, total]]
-
--- Returning false, or nil and an error, rolls the transaction back.
-local function place_order(conn, item, quantity)
-  local taken, message, code, details = conn:query(TAKE_STOCK, item, quantity)
-  if not taken then
-    return nil, message, code, details
-  elseif taken.affected == 0 then
-    return false
-  end
-  return conn:query(WRITE_ORDER, item, quantity)
-end
-
 ---POST /checkout with the form item=42&quantity=2
 function shop.checkout()
   if ngx.req.get_method() ~= "POST" then
@@ -107,15 +90,13 @@ function shop.checkout()
     return reply(400, { error = "quantity must be from 1 to " .. MAX_QUANTITY })
   end
 
-  local orders, message, code, details = cistern.get("shop"):transaction(function(conn)
-    return place_order(conn, item, quantity)
-  end)
-  if orders == false then
+  local order, message, code, details = orders.place(cistern.get("shop"), item, quantity)
+  if code == "unexpected_rows" then
     return reply(409, { error = "that item is not in stock" })
-  elseif not orders then
+  elseif not order then
     return reply_failure(message, code, details)
   end
-  return reply(201, { order = orders[1] })
+  return reply(201, { order = order })
 end
 
 ---GET /report?days=30

@@ -6,6 +6,7 @@ local nginx = require "spec.support.nginx"
 local paths = require "spec.support.paths"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
+local testing = require "cistern.policy.testing"
 
 local SHOP = paths.root .. "/examples/shop/"
 
@@ -43,7 +44,7 @@ describe("the example shop", function()
   setup(function()
     database = postgres.shared()
     database:sql(files.read(SHOP .. "schema.sql"))
-    server = start_shop(database, '{ acquire_timeout = "30s" }')
+    server = start_shop(database, '{ acquire_timeout = "30s", query_timeout = "30s" }')
   end)
 
   teardown(function()
@@ -89,6 +90,41 @@ describe("the example shop", function()
     assert.same({ [201] = 33, [409] = 7 }, statuses)
     assert.equal(1, database:number "select units from stock where item_id = 2")
     assert.equal(99, database:number "select sum(quantity) from orders where item_id = 2")
+  end)
+
+  it("keeps one item's buyers in the pool, and serves the others meanwhile", function()
+    local locker, requests = database:connect(), {}
+    finally(function()
+      locker:close()
+    end)
+    locker:sql "begin; update stock set units = units where item_id = 4"
+    for index = 1, 40 do
+      requests[index] = checkout(server, "item=4")
+    end
+    local responses = http.all(requests, function()
+      eventually(function()
+        return database:sessions "wait_event_type = 'Lock'" == 2
+      end)
+      assert.equal(201, http.request(checkout(server, "item=5")).status)
+      assert.equal(200, server:get("/items").status)
+      assert.equal(2, database:sessions "wait_event_type = 'Lock'")
+      locker:sql "commit"
+    end)
+    assert.equal(201, responses[40].status)
+    assert.equal(60, database:number "select units from stock where item_id = 4")
+  end)
+
+  it("has nothing in stock of an item that does not exist", function()
+    assert.equal(409, http.request(checkout(server, "item=1001")).status)
+  end)
+
+  it("has a policy that opens every connection before the sale, and few at other times", function()
+    local pool =
+      assert(testing.pool(SHOP .. "festival.lua", { max = 24, limit = 40, timezone = "Asia/Shanghai" }))
+    pool:at("2026-11-10 23:00", { arrival_rate = 50 })
+    assert.equal(4, pool.min)
+    pool:at("2026-11-10 23:59", { arrival_rate = 50 })
+    assert.same({ 24, 24 }, { pool.min, pool.max })
   end)
 
   it("refuses bad input, and says what is wrong", function()
@@ -149,19 +185,38 @@ describe("the demo", function()
   end)
 
   it("runs in a schema of its own, compares four pools and checks the books", function()
-    local result = process.run(demo { DATABASE_URL = database.url, DEMO_SECONDS = "1" })
+    local result = process.run(demo { DATABASE_URL = database.url, DEMO_SECONDS = "0.5" })
     assert.equal(0, result.status, result.output)
-    for _, name in ipairs { "fixed at 8", "fixed at 40", "min 2, max 40", "the policy" } do
+    for _, name in ipairs { "a first%-come pool", "cistern's defaults", "keys and atomic", "and a policy" } do
       assert.matches("\n| " .. name .. " +| +[1-9]", result.output)
     end
+    assert.matches("a proxy adds a round trip", result.output)
+    assert.matches("Console: +http://127.0.0.1:%d+/cistern/", result.output)
     assert.matches("Stock and orders add up: [1-9]", result.output)
     assert.equal(0, schemas())
   end)
 
+  it("fails when stock goes missing", function()
+    local shop = database:create_database "thieves"
+    shop:sql [[
+      create function steal() returns event_trigger language plpgsql as
+        'begin update stock set units = units - 1 where item_id = 500; end';
+      create event trigger steal on ddl_command_end when tag in ('CREATE TABLE AS') execute function steal()]]
+    local result = process.run(demo { DATABASE_URL = shop.url, DEMO_SECONDS = "0.5" })
+    assert.equal(1, result.status)
+    assert.matches("stock and orders DO NOT add up: .* 1 items miscounted", result.output)
+  end)
+
+  it("refuses a length that is not a number", function()
+    local result = process.run(demo { DATABASE_URL = database.url, DEMO_SECONDS = "soon" })
+    assert.equal(1, result.status)
+    assert.matches("DEMO_SECONDS must be a number", result.output)
+  end)
+
   it("clears up on Ctrl-C", function()
-    local child = process.spawn(demo { DATABASE_URL = database.url, DEMO_SECONDS = "60" })
+    local child = process.spawn(demo { DATABASE_URL = database.url, DEMO_SECONDS = "6" })
     child:await(function()
-      return child:output():find "\nhour "
+      return child:output():find "\n23:59:"
     end)
     assert.equal(1, schemas())
     local started = process.children_of(child.pid)

@@ -1,81 +1,73 @@
--- What the demo prints while a day runs, and its closing table.
+-- What the demo prints while a run goes on, and its closing table.
 local report = require "bench.harness.report"
+local traffic = require "examples.shop.demo.traffic"
 
 local display = {}
 
-local BAR_WIDTH = 14
-local EIGHTHS = { [0] = "", "▏", "▎", "▍", "▌", "▋", "▊", "▉" }
-
-local function bar(share)
-  local eighths = math.max(1, math.floor(math.min(share, 1) * BAR_WIDTH * 8))
-  local text = ("█"):rep(math.floor(eighths / 8)) .. EIGHTHS[eighths % 8]
-  return text .. (" "):rep(BAR_WIDTH - utf8.len(text))
-end
+local HEADER = [[
+                                            ------------ served ------------   slowest
+    time  answers/s  connections   waiting  browsing ordinary   flash reports     page]]
+local LINE = "%8s  %9.0f  %2d %s %5d  %8s %8s %7s %7s %8s"
+local DAY = 86400
+local BAR_WIDTH, CONNECTIONS_A_CELL = 12, 2
 
 local function milliseconds(seconds)
-  return seconds and ("%.0f ms"):format(seconds * 1000) or "-"
+  return seconds and report.number(math.ceil(seconds * 1000)) .. " ms" or "-"
 end
 
----A watcher that prints a line for each hour, and one for each decision.
-function display.hour_by_hour(peak_rate, limit)
-  return {
-    started = function(url)
-      print(("The shop is at %s/items"):format(url))
-      print(("Watch this day live in the console: %s/cistern/"):format(url))
-      print "Connections, max and waits are the highest in each hour.\n"
-      print "hour   requests a second    connections open   max  wait p99  reply p99  failed"
-    end,
-    hour = function(hour)
-      print(
-        ("%02d:00  %4.0f %s  %2d %s  %3d  %8s  %9s  %6d"):format(
-          hour.number,
-          hour.rate,
-          bar(hour.rate / peak_rate),
-          hour.open,
-          bar(hour.open / limit),
-          hour.max,
-          milliseconds(hour.wait_p99),
-          milliseconds(hour.p99),
-          hour.failed
-        )
-      )
-      for _, decision in ipairs(hour.decisions) do
-        local clock = os.date("!%H:%M", math.floor(decision.at))
-        print(
-          ("  %s  policy: min %d, max %d (%s)"):format(clock, decision.min, decision.max, decision.reason)
-        )
-      end
-    end,
-  }
+local function bar(connections)
+  local cells = math.min(BAR_WIDTH, math.ceil(connections / CONNECTIONS_A_CELL))
+  return ("█"):rep(cells) .. (" "):rep(BAR_WIDTH - cells)
 end
 
----A watcher that prints one line: a mark for each hour.
-function display.in_brief(name)
-  return {
-    started = function()
-      io.write(("%-24s"):format(name)):flush()
-    end,
-    hour = function(hour)
-      io.write(hour.failed > 0 and "x" or ".", hour.number == 23 and "\n" or ""):flush()
-    end,
-  }
+---@param title string
+function display.start(title)
+  print(("\n%s\n%s"):format(title, HEADER))
 end
 
-function display.side_by_side(pools)
-  local rows = {}
-  for index, pool in ipairs(pools) do
-    local result = pool.result
-    rows[index] = {
-      pool.name,
-      report.number(result.served),
-      report.number(result.failed),
-      milliseconds(result.p99),
-      ("%.0f"):format(result.connection_seconds),
-      ("%d"):format(result.peak),
-      ("%d"):format(result.connects),
-    }
+---A line for the period, and one for each decision of the policy.
+---@param period demo.Period
+function display.period(period)
+  for _, decision in ipairs(period.decisions) do
+    print(("          policy: min %d, max %d (%s)"):format(decision.min, decision.max, decision.reason))
   end
-  report.table({ "pool", "served", "failed", "p99", "connection-seconds", "peak", "connects" }, rows)
+  local answers, shares = 0, {}
+  for index, kind in ipairs(traffic.KINDS) do
+    local answered = period.answered[kind.name]
+    answers = answers + (answered or 0)
+    shares[index] = answered and ("%d%%"):format(math.floor(100 * period.served[kind.name] / answered)) or "-"
+  end
+  shares[#shares + 1] = milliseconds(period.slowest > 0 and period.slowest or nil)
+  local clock = os.date("!%H:%M:%S", math.floor(period.starts) % DAY)
+  print(
+    LINE:format(
+      clock,
+      answers / period.seconds,
+      period.open,
+      bar(period.open),
+      period.waiting,
+      table.unpack(shares)
+    )
+  )
+end
+
+---Each kind's served share and p99 in each run.
+---@param runs { name: string, result: demo.Result }[]
+function display.side_by_side(runs)
+  local header, rows = { "served, and p99" }, {}
+  for column, kind in ipairs(traffic.KINDS) do
+    header[column + 1] = kind.name
+  end
+  for index, run in ipairs(runs) do
+    rows[index] = { run.name }
+    for column, kind in ipairs(traffic.KINDS) do
+      local tally = run.result.groups[kind.name]
+      rows[index][column + 1] = tally
+          and ("%s %8s"):format(report.percent(tally.served, tally.sent), milliseconds(tally.p99))
+        or "-"
+    end
+  end
+  report.table(header, rows)
 end
 
 return display

@@ -1,38 +1,55 @@
--- `make demo`: the shop rides a real day's traffic under its policy, then under three pools that have none.
+-- `make demo`: the same night of a sale, played against the shop with four pools in turn.
 local interrupt = require "examples.shop.demo.interrupt"
 
-local Day = require "examples.shop.demo.day"
+local Night = require "examples.shop.demo.night"
 local Store = require "examples.shop.demo.store"
 local display = require "examples.shop.demo.display"
-local paths = require "spec.support.paths"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 local report = require "bench.harness.report"
-local traces = require "cistern.trace"
 
-local SECONDS = tonumber(os.getenv "DEMO_SECONDS" or "") or 28
-local SHARE = 1 / 4 -- of the real traffic, so that two cores can be the crowd, nginx and PostgreSQL at once
-local SMALL, LARGE = 8, 40
-local IDLE_TIMEOUT = 600 -- cistern's default
+local DEFAULT_SECONDS = 24
+local CONNECTIONS = 40 -- the shop's limit
+local NETWORK = { round_trip = 0.004, connect_delay = 0.09, connect_jitter = 0.06 }
 local NOTICEABLE_LAG = 0.02
 
 local INTRODUCTION = [[
-A shop in nginx meets the traffic of the World Cup's web site on 7 July 1998:
-a quiet day, then a semi-final in the evening.
+Festival night in a shop that runs in nginx. At midnight browsing and orders
+rise twentyfold, and a flash sale opens on three items, beside slow reports.
+About 600 requests a second then arrive, whether or not the shop keeps up.
 
-- The day is squeezed into %g seconds, at a quarter of its real rate: up to
-  %s requests a second, which arrive whether or not the shop keeps up.
-- Instant queries on loopback would need only a few connections. So a sleep in
-  the database makes browsing hold one for 20 ms, and a checkout for 40 ms.
-- The policy's clock and the idle timeout (10 minutes) are squeezed with the
-  day. Queries, connects and the 1 s that a request may wait are not.
+The same %g seconds are played four times, each time with 4 to 24 connections
+and 1 s of patience. Sleeps in the database make a page take 25 ms, an order's
+commit 8 ms and a report 1 s.
 ]]
 
-local COMPARISON = [[
-The plain pool grows only once requests wait, and made %d connects: cheap while
-the database is near and well. The policy made %d, and was warm before the match.]]
+---@type (demo.Run|{ about: string })[]
+local RUNS = {
+  {
+    name = "a first-come pool",
+    about = "one queue in order of arrival, as other pools have",
+    first_come = true,
+    transactions = true,
+  },
+  {
+    name = "cistern's defaults",
+    about = "the same code, with no names, rules or policy",
+    transactions = true,
+  },
+  { name = "keys and atomic", about = "orders as in examples/shop/orders.lua" },
+  { name = "and a policy", about = "examples/shop/festival.lua, with its sale moved to now", policy = true },
+}
 
 local store
+
+local function read_seconds()
+  local text = os.getenv "DEMO_SECONDS" or ""
+  local seconds = text == "" and DEFAULT_SECONDS or tonumber(text)
+  if not (seconds and seconds >= 0.5 and seconds <= 3600) then
+    error(("DEMO_SECONDS must be a number from 0.5 to 3600, not %q"):format(text), 0)
+  end
+  return seconds
+end
 
 local function open_store()
   local url = os.getenv "DATABASE_URL"
@@ -44,102 +61,69 @@ local function open_store()
     print "Database: a throwaway PostgreSQL. Set DATABASE_URL to use your own."
   end
   local room = store:room()
-  if room < LARGE then
-    error(("the demo needs %d connections, and the server has room for %d"):format(LARGE, room), 0)
+  if room < CONNECTIONS then
+    error(("the demo needs %d connections, and the server has room for %d"):format(CONNECTIONS, room), 0)
+  end
+  if store:move_away(NETWORK) then
+    print "Network:  a proxy adds a round trip of 4 ms, and makes a connect take 90 to 150 ms."
+  else
+    print "Network:  your server's own. The demo adds delays only to one that it can reach on localhost."
   end
 end
 
-local function replay(day, pool, watcher)
+local function check_books(run, audit)
+  local confirmed, problem = run.result.confirmed, run.result.problem
+  if audit.mismatched > 0 or audit.orders ~= confirmed.orders or audit.units ~= confirmed.units then
+    local message = "stock and orders DO NOT add up: %d orders stored, %d confirmed, %d items miscounted"
+    problem = problem or message:format(audit.orders, confirmed.orders, audit.mismatched)
+  elseif audit.orders == 0 then
+    problem = problem or "no order was placed"
+  end
+  if problem then
+    error(("%s: %s"):format(run.name, problem), 0)
+  end
+end
+
+local function play(night, run)
   interrupt.check()
   store:create()
-  pool.options.idle_timeout = IDLE_TIMEOUT / day.speed
-  pool.result = day:replay(store, pool.options, watcher)
-  pool.audit = store:audit()
+  run.result = night:play(store, run, display.period)
+  check_books(run, store:audit())
   store:drop()
 end
 
-local function without_policy(name, min, max)
-  return { name = name, options = { min = min, max = max, policy = false } }
-end
-
--- Returns whether everything adds up.
-local function check_books(pools)
-  local orders, units, sound = 0, 0, true
-  for _, pool in ipairs(pools) do
-    local audit, confirmed = pool.audit, pool.result.confirmed
-    orders, units = orders + audit.orders, units + audit.units
-    if audit.mismatched > 0 or audit.orders ~= confirmed.orders or audit.units ~= confirmed.units then
-      sound = false
-      local message =
-        "%s: stock and orders DO NOT add up: %d orders stored, %d confirmed, %d items miscounted."
-      print(message:format(pool.name, audit.orders, confirmed.orders, audit.mismatched))
-    end
-    if audit.orders == 0 then
-      sound = false
-      print(("%s: no order was placed."):format(pool.name))
-    end
-    if #pool.result.problems > 0 or pool.result.policy_errors > 0 then
-      sound = false
-      print(
-        ("%s: the policy failed %d times, and nginx logged:"):format(pool.name, pool.result.policy_errors)
-      )
-      print(table.concat(pool.result.problems, "\n", 1, math.min(5, #pool.result.problems)))
+local function sum_up()
+  print "\nOf the requests that came from midnight on. The p99 is of those that were served.\n"
+  display.side_by_side(RUNS)
+  print()
+  local orders, units = 0, 0
+  for _, run in ipairs(RUNS) do
+    orders, units = orders + run.result.confirmed.orders, units + run.result.confirmed.units
+    if run.result.lag > NOTICEABLE_LAG then
+      local message = "%s: this machine was busy, and sent requests up to %s late."
+      print(message:format(run.name, report.time(run.result.lag)))
     end
   end
-  if sound then
-    local message = "Stock and orders add up: %s orders confirmed and stored, %s units taken from stock."
-    print(message:format(report.number(orders), report.number(units)))
-  end
-  return sound
+  local message = "Stock and orders add up: %s orders confirmed and stored, %s units taken from stock."
+  print(message:format(report.number(orders), report.number(units)))
 end
 
 local function main()
-  local trace = assert(traces.read(paths.root .. "/examples/traces/worldcup-1998-07-07.csv"))
-  local day = Day.new(trace, SECONDS, SHARE)
-  print(INTRODUCTION:format(SECONDS, report.number(trace.peak * SHARE)))
+  local night = Night.new(read_seconds())
+  print(INTRODUCTION:format(night.seconds))
   open_store()
-
-  local small = without_policy(("fixed at %d"):format(SMALL), SMALL, SMALL)
-  local large = without_policy(("fixed at %d"):format(LARGE), LARGE, LARGE)
-  local plain = without_policy(("min 2, max %d"):format(LARGE), 2, LARGE)
-  local festival = { name = "the policy", options = { policy_interval = 0.1 } }
-  local pools = { small, large, plain, festival }
-
-  print "\nFirst, with the policy in examples/shop/festival.lua."
-  replay(day, festival, display.hour_by_hour(trace.peak * SHARE, LARGE))
-  print "\nNow the same requests with no policy. A mark is an hour; x means failures.\n"
-  for _, pool in ipairs { small, large, plain } do
-    replay(day, pool, display.in_brief(pool.name))
+  print(("Console:  http://127.0.0.1:%d/cistern/ shows each run live."):format(night.port))
+  for number, run in ipairs(RUNS) do
+    display.start(("Run %d of %d, %s: %s."):format(number, #RUNS, run.name, run.about))
+    play(night, run)
   end
-
-  print()
-  display.side_by_side(pools)
-  print "\np99 is of served requests. A connection-second is one connection open for a"
-  print "second: what the database pays. Peak is the most that were open at once.\n"
-  print(
-    ("The policy served %.1f%% of what the large pool did, on %.0f%% of its connection-seconds."):format(
-      100 * festival.result.served / large.result.served,
-      100 * festival.result.connection_seconds / large.result.connection_seconds
-    )
-  )
-  print(COMPARISON:format(plain.result.connects, festival.result.connects))
-  for _, pool in ipairs(pools) do
-    if pool.result.lag > NOTICEABLE_LAG then
-      print(
-        ("%s: this machine was busy, and sent requests up to %s late."):format(
-          pool.name,
-          report.time(pool.result.lag)
-        )
-      )
-    end
-  end
-  return check_books(pools)
+  sum_up()
 end
 
 io.stdout:setvbuf "line"
-local finished, outcome = pcall(main)
+local finished, failure = pcall(main)
 if not finished and not interrupt.signal then
-  io.stderr:write("\ndemo: ", tostring(outcome), "\n")
+  io.stderr:write("\ndemo: ", tostring(failure), "\n")
 end
 if store and store.url == os.getenv "DATABASE_URL" then
   -- nginx goes first, so that nothing holds a lock in the schema.
@@ -154,4 +138,4 @@ if interrupt.signal then
   print "\nInterrupted. Everything that the demo started has stopped."
   os.exit(128 + interrupt.signal)
 end
-os.exit(finished and outcome)
+os.exit(finished)
