@@ -97,6 +97,17 @@ bool cs_atomic_measure(const cistern_request *request, size_t *size, cistern_err
     return true;
 }
 
+static void write_script(cs_pg_job *job, char *room) {
+    const cs_atomic *atomic = job->atomic;
+    char *end = stpcpy(room, atomic->begin);
+    for (const cs_part *part = atomic->parts; part < atomic->parts + atomic->text.count; part++)
+        end = mempcpy(stpcpy(end, "; "), part->read.start, (size_t)(part->read.end - part->read.start));
+    end = stpcpy(end, "; commit");
+    job->sql = room;
+    job->key_length = (size_t)(end - room) + 1;
+    job->hash = cs_text_hash(room, job->key_length);
+}
+
 cistern_error *cs_atomic_init(cs_pg_job *job, const cistern_request *request, void *memory) {
     cistern_transaction options = options_of(request);
     cs_atomic *atomic = memory;
@@ -118,8 +129,10 @@ cistern_error *cs_atomic_init(cs_pg_job *job, const cistern_request *request, vo
         part->expect = step.expect;
         room += aligned(job_size + counting_size(&step));
     }
-    atomic->script = room;
-    return cs_atomic_read(job, (cs_scanner){0});
+    cistern_error *refusal = cs_atomic_read(atomic, (cs_scanner){0});
+    if (!refusal)
+        write_script(job, room);
+    return refusal;
 }
 
 /* ---- Its statements ---- */
@@ -174,7 +187,7 @@ static const char *problem_with(const cs_sql *sql, cs_scanner scanner) {
 }
 
 /* The job's key has the types after the text. */
-static void send_counting_form(cs_part *part) {
+static void use_counting_form(cs_part *part) {
     cs_pg_job *job = &part->job;
     size_t types_size = job->types ? (size_t)job->count * sizeof *job->types : 0;
     size_t text_size = strlen(part->counting) + 1;
@@ -187,7 +200,8 @@ static void send_counting_form(cs_part *part) {
     job->traits &= ~(unsigned)CS_SQL_HARMLESS;
 }
 
-static cistern_error *read_part(cs_part *part, cs_scanner scanner, cs_sql *sql) {
+static cistern_error *read_part(cs_part *part, cs_scanner scanner) {
+    cs_sql *sql = &part->read;
     scanner.at = cs_part_sql(part);
     cs_scanner rest = scanner;
     if (!cs_sql_next(&rest, sql))
@@ -208,30 +222,21 @@ static cistern_error *read_part(cs_part *part, cs_scanner scanner, cs_sql *sql) 
         return NULL;
     if ((problem = cs_counting_write(part->counting, scanner, sql, &part->counted)))
         return cistern_error_new(CISTERN_INVALID, "it has an expect, but %s", problem);
-    send_counting_form(part);
+    use_counting_form(part);
     return NULL;
 }
 
-cistern_error *cs_atomic_read(cs_pg_job *job, cs_scanner scanner) {
-    cs_atomic *atomic = job->atomic;
-    cs_sql_summary text = {.count = atomic->text.count, .all = ~0U};
-    char *end = stpcpy(atomic->script, atomic->begin);
+cistern_error *cs_atomic_read(cs_atomic *atomic, cs_scanner scanner) {
+    cs_sql_summary text = {.count = atomic->text.count, .any = CS_SQL_COMMIT, .all = ~0U};
     for (size_t i = 0; i < text.count; i++) {
-        cs_sql sql;
-        cistern_error *refusal = read_part(&atomic->parts[i], scanner, &sql);
+        cistern_error *refusal = read_part(&atomic->parts[i], scanner);
         if (refusal)
             return cistern_step_error(refusal, i);
         text.any |= atomic->parts[i].job.traits;
         text.all &= atomic->parts[i].job.traits;
-        end = mempcpy(stpcpy(end, "; "), sql.start, (size_t)(sql.end - sql.start));
     }
-    end = stpcpy(end, "; commit");
-    text.any |= CS_SQL_COMMIT;
     atomic->text = text;
     atomic->scanner = scanner;
-    job->sql = atomic->script;
-    job->key_length = (size_t)(end - job->sql) + 1;
-    job->hash = cs_text_hash(job->sql, job->key_length);
     return NULL;
 }
 

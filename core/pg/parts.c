@@ -1,8 +1,7 @@
 /* An atomic in the pipeline: what is sent for its parts, and what their replies mean.
  *
  * BEGIN, the parts and COMMIT share one sync, so after any failure the server skips to that sync, and has let
- * go of the transaction's locks. The transaction is an explicit one, in which nothing can commit a part of
- * it.
+ * go of the transaction's locks. It is an explicit one, so that no procedure can commit a part of it.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,14 +13,14 @@
 /* ---- Sending ---- */
 
 cistern_error *cs_parts_refusal(const cs_session *session, cs_pg_job *job) {
-    const cs_atomic *atomic = job->atomic;
+    cs_atomic *atomic = job->atomic;
     if (cs_session_in_transaction(session))
         return cistern_error_new(CISTERN_INVALID, "an atomic commits, so it cannot run inside a transaction: "
                                                   "use query there, and check `affected`");
     cs_scanner scanner = cs_session_scanner(session, NULL);
     bool reads_alike =
         scanner.backslashes == atomic->scanner.backslashes && scanner.encoding == atomic->scanner.encoding;
-    cistern_error *refusal = reads_alike ? NULL : cs_atomic_read(job, scanner);
+    cistern_error *refusal = reads_alike ? NULL : cs_atomic_read(atomic, scanner);
     for (size_t i = 0; i < atomic->text.count && !refusal; i++) {
         const cs_part *part = &atomic->parts[i];
         if (part->counting && part->counted.merges && PQserverVersion(session->conn) < CS_MERGE_RETURNS)
