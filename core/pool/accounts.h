@@ -105,6 +105,11 @@ typedef struct {
     cs_table table;
 } cs_keys;
 
+/* Of work that has demand. */
+static inline cs_line *cs_work_first_line(const cs_work *work) {
+    return CS_CONTAINER(work->lines.root, cs_line, by_merit);
+}
+
 /* accounts.c */
 /* Finds what the waiter is counted under. On failure its account has what was found, and must be closed. */
 bool cs_account_open(cs_pool *pool, cs_waiter *waiter, cistern_error **error);

@@ -42,7 +42,7 @@ typedef struct {
     int count;
     int64_t busy;
     double rate, load;        /* calls a second, and the connections that those keep busy */
-    double shortfall;         /* of each one's load, with a margin, that it does not hold now */
+    double shortfall;         /* of each one's load, with a margin, that it does not hold now; or its queue */
     double quicker_shortfall; /* with no margin, and only of work that is quicker */
     double variance; /* of the load, less for work so quick that it can wait for its own connections */
 } others;
@@ -158,8 +158,9 @@ static void weigh(const cs_pool *pool, const taker *self, const cs_work *work, o
     sum->busy += work->busy;
     sum->rate += rate;
     sum->load += load;
-    sum->shortfall += fmax(LOAD_MARGIN * load - (double)work->busy, 0);
-    sum->quicker_shortfall += is_quicker ? fmax(load - (double)work->busy, 0) : 0;
+    double queued = is_quicker && work->lines.root ? (double)cs_work_first_line(work)->waiting : 0;
+    sum->shortfall += fmax(LOAD_MARGIN * load - (double)work->busy, queued);
+    sum->quicker_shortfall += is_quicker ? fmax(load - (double)work->busy, queued) : 0;
     sum->variance += load * deviations * deviations;
 }
 
@@ -177,7 +178,7 @@ static double need_of(const others *sum, const taker *self, int64_t open) {
         need = fmax(need, floor((double)open / 2) - busy);
     /* A hot key gains little by one more, and the other keys may come to be stuck as it is. */
     if (self->work->of_key)
-        need = fmax(need, fmin(sum->count, 2) - (self->is_jammed ? 0 : busy));
+        need = fmax(need, fmin(sum->count, open >= 4 ? 2 : 1) - (self->is_jammed ? 0 : busy));
     return fmin(need, (double)open);
 }
 

@@ -167,8 +167,7 @@ cs_line *cs_queue_next(cs_pool *pool) {
     cs_line *next = NULL;
     pool->queue.room = 0;
     CS_EACH(link, &pool->queue.backlog) {
-        cs_line *line =
-            CS_CONTAINER(CS_CONTAINER(link, cs_work, backlog_link)->lines.root, cs_line, by_merit);
+        cs_line *line = cs_work_first_line(CS_CONTAINER(link, cs_work, backlog_link));
         if ((!next || goes_before(line, next, pool->now)) && !is_restrained(pool, line))
             next = line;
     }

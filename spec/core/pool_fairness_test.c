@@ -199,6 +199,16 @@ TEST(sheds_the_kind_that_is_overloaded_and_keeps_its_order) {
     assert_served_in_order(&order);
 }
 
+TEST(clears_the_queue_of_quick_work_that_steps_up_beside_a_jam) {
+    rig_start("min=24 max=24 acquire_timeout=1");
+    FLOW(browse, .work = "browse", .gap = 20 * MS, .hold = 13 * MS);
+    FLOW(order, .work = "order", .gap = 3 * MS, .hold = 100 * MS);
+    OFFER(2 * SECOND, &browse, &order);
+    browse.gap = MS;
+    OFFER(2 * SECOND, &browse, &order);
+    assert_all_served_within(&browse, 50 * MS);
+}
+
 TEST(makes_room_in_a_full_queue_for_another_kind) {
     rig_start("max=1 max_waiting=10");
     rig_caller *last = NULL;
@@ -426,6 +436,7 @@ int main(void) {
         RIG_TEST(leaves_room_when_stuck_callers_all_come_at_once),
         RIG_TEST(leaves_room_when_the_lock_finds_the_pool_full_of_quick_work),
         RIG_TEST(sheds_the_kind_that_is_overloaded_and_keeps_its_order),
+        RIG_TEST(clears_the_queue_of_quick_work_that_steps_up_beside_a_jam),
         RIG_TEST(makes_room_in_a_full_queue_for_another_kind),
         RIG_TEST(gives_overloaded_kinds_equal_shares_and_leaves_none_idle),
         RIG_TEST(gives_a_client_no_more_for_having_more_statements),

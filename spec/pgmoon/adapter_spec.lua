@@ -329,6 +329,22 @@ describe("install", function()
     assert.equal("nil\tdenied\n", output)
   end)
 
+  it("gives each lease the key of the moment", function()
+    local output = run [[
+      local pool = assert(require("cistern").pool { url = URL, max_per_key = 1 })
+      local key = "hot"
+      local holder = assert(pool:with({ key = key }):acquire())
+      assert(require("cistern.pgmoon").install { pool = pool, key = function() return key end })
+      local pg = require("pgmoon").new {}
+      key = nil
+      assert(pg:connect() and pg:query "select 1")
+      key = "hot"
+      pg:settimeout(10)
+      print(select(2, pg:query "select 1"), holder:state())
+    ]]
+    assert.matches("max_per_key of 1", output)
+  end)
+
   it("refuses bad options, and to follow the real pgmoon", function()
     pools.fails("invalid", "did you mean 'client'", pgmoon.install { clients = "a" })
     pools.fails("invalid", "pool must be", pgmoon.install { pool = {} })

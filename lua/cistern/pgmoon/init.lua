@@ -13,6 +13,9 @@ local OPTIONS = {
   client = schema.where("a name, or a function that returns one", function(value)
     return type(value) == "string" or type(value) == "function"
   end),
+  key = schema.where("a function that returns a key, or nil", function(value)
+    return type(value) == "function"
+  end),
 }
 
 local pgmoon = {
@@ -25,7 +28,7 @@ local pgmoon = {
 }
 
 ---Has `require "pgmoon"` and its submodules give this adapter. Call it before anything requires them.
----@param given? { pool?: cistern.Pool|string, client?: string|fun(): string? }
+---@param given? { pool?: cistern.Pool|string, client?: (string|fun(): string?), key?: fun(): (string|number)? }
 ---@return true? ok
 ---@return string? message
 ---@return string? code

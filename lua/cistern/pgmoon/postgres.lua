@@ -22,6 +22,7 @@ local unpack = table.unpack or unpack
 ---@field base? cistern.Pool while it is connected
 ---@field source? cistern.Pool a view of that, with the timeout
 ---@field client? string of that view
+---@field key? string|number of that view
 ---@field timeout? number seconds
 ---@field listener? cistern.Listener
 ---@field failure? { message: string, code: string, details: table }
@@ -37,7 +38,7 @@ Postgres.__index = Postgres
 local postgres = { methods = Postgres }
 
 ---What `install` was given.
----@type { pool?: cistern.Pool|string, client?: string|fun(): string? }
+---@type { pool?: cistern.Pool|string, client?: (string|fun(): string?), key?: fun(): (string|number)? }
 postgres.defaults = {}
 
 local reached = setmetatable({}, { __mode = "k" })
@@ -113,14 +114,20 @@ local function find_source(self)
   if type(client) == "function" then
     client = client()
   end
-  if self.source and client == self.client then
+  -- In an object's own configuration, `key` is pgmoon's name for a TLS key.
+  local key = postgres.defaults.key and postgres.defaults.key()
+  if self.source and client == self.client and key == self.key then
     return self.source
-  elseif not client and not self.timeout then
+  elseif not client and not key and not self.timeout then
     return self.base
   end
-  local view, message, code, details =
-    self.base:with { client = client, acquire_timeout = self.timeout, query_timeout = self.timeout }
-  self.source, self.client = view, client
+  local view, message, code, details = self.base:with {
+    client = client,
+    key = key,
+    acquire_timeout = self.timeout,
+    query_timeout = self.timeout,
+  }
+  self.source, self.client, self.key = view, client, key
   return view, message, code, details
 end
 
