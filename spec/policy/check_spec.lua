@@ -42,6 +42,10 @@ describe("cistern check", function()
       ["stalled: .*max is infinite"] = check(
         script "return { max = s.waiting > 0 and 1 / s.hold_mean or 2 }"
       ),
+      ["jammed: .*policy.lua:2: .*cap"] = check(script "if s.keys[1] then return s.keys[1].cap + 1 end"),
+      ["stalled: .*policy.lua:2: .*age"] = check(
+        script "for _, b in ipairs(s.locks and s.locks.blockers or {}) do x = b.age + 1 end"
+      ),
       ["120 connections are more than"] = check(script "", "--processes", "12", "--max-connections", "100"),
     } do
       assert.equal(1, result.status)

@@ -19,10 +19,37 @@ local FULL = { utilization = 1, waiting = 200, server = 1000, wait_p50 = 0.5, wa
 local NO_ANSWERS = tables.merge(FULL, { hold_mean = 0, timeouts = 50 })
 local DOWN = { down = true, connect_errors = 2, errors = 50, utilization = 0, total = 0, idle = 0 }
 
+local READ, WRITE = "select * from items where id = ?", "update stock set n = n - ? where id = ?"
+
+-- Each of these gives the kinds, keys and lock waits of a full pool of that size.
+local function reading(max)
+  return { kinds = { [READ] = { busy = max, waiting = 200, wait_p99 = 2 } }, locks = {} }
+end
+
+local function behind_a_hot_row(max)
+  local writes = { busy = max, waiting = 200, hold_mean = 0.01 * max, wait_p99 = 2, rejected = 50 }
+  local blocker =
+    { blocked = max, ours = true, lock = "transactionid", relation = "stock", state = "active", age = 0.01 }
+  return {
+    hold_mean = writes.hold_mean,
+    rejected = writes.rejected,
+    kinds = { [WRITE] = writes, [READ] = { throughput = 10 } },
+    keys = { { key = "item 42", busy = math.min(max, 2), waiting = 100, refused = 25 } },
+    locks = { blockers = { blocker } },
+  }
+end
+
+-- Of another role's session, the server may tell no more than this.
+local function behind_a_table_lock(max)
+  local reads = { busy = max, waiting = 200, hold_mean = 0, timeouts = 50 }
+  return { kinds = { [READ] = reads }, locks = { longest = 30, blockers = { { blocked = max } } } }
+end
+
 -- Only the first has no `server`, like a pool that has not yet connected.
 local IDLE = { name = "idle", figures = {} }
-local SATURATED = { name = "saturated", figures = FULL }
-local STALLED = { name = "stalled", harmful = true, figures = NO_ANSWERS }
+local SATURATED = { name = "saturated", figures = FULL, work = reading }
+local JAMMED = { name = "jammed", figures = FULL, work = behind_a_hot_row }
+local STALLED = { name = "stalled", harmful = true, figures = NO_ANSWERS, work = behind_a_table_lock }
 local FAILING = { name = "failing", harmful = true, figures = tables.merge(NO_ANSWERS, DOWN) }
 
 ---@param parser table
@@ -89,7 +116,7 @@ local function run_trial(args, situation, time, seconds)
     local pool = assert(open(args, time))
     result.pool, pool.interval = pool, math.min(1, seconds / 8)
     for _ = 1, math.min(TRIAL, math.floor(seconds / pool.interval) - 1) do
-      local figures = tables.copy(situation.figures)
+      local figures = tables.merge(situation.figures, situation.work and situation.work(pool.max) or {})
       figures.arrival_rate = figures.waiting and pool.limit / 0.01 * 2
       figures.workers = args.workers and workers_in(figures, pool, args.workers)
       local decision = pool:step(figures) or {}
@@ -124,7 +151,7 @@ end
 
 local function run_trials(args, now, windows)
   local results, seen = {}, {}
-  for _, situation in ipairs { IDLE, SATURATED, STALLED, FAILING } do
+  for _, situation in ipairs { IDLE, SATURATED, JAMMED, STALLED, FAILING } do
     results[#results + 1] = run_trial(args, situation, now, math.huge)
   end
   for _, window in ipairs(windows) do

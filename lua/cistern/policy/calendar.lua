@@ -33,20 +33,34 @@ local function budget(name, value)
   return checked_table { total = options.size }(name, type(value) == "number" and { total = value } or value)
 end
 
-local function clients(name, value)
+local function as_decided(name, value)
   local problem = host.check_decision { [name] = value }
-  return not problem and value or nil, problem and problem:gsub("^bad decision: ", "")
+  if problem then
+    return nil, (problem:gsub("^bad decision: ", ""))
+  end
+  return value
+end
+
+-- The pool knows which options can be off, and their bounds. It would otherwise say so only as the window opens.
+local function pool_option(read)
+  return function(name, value)
+    local checked, problem = schema.unless(false, read)(name, value)
+    if problem then
+      return nil, problem
+    end
+    return as_decided(name, checked)
+  end
 end
 
 local SETTINGS = {
-  clients = clients,
+  clients = as_decided,
   budget = budget,
   workers = checked_table { min = options.count, max = options.size },
 }
 for name, option in pairs(host.pool_options()) do
   if option.policy_sets and not name:find(".", 1, true) then
     local count = option.least > 0 and options.size or options.count
-    SETTINGS[name] = option.kind == "duration" and options.duration or count
+    SETTINGS[name] = pool_option(option.kind == "duration" and options.duration or count)
   end
 end
 

@@ -53,9 +53,75 @@ local ZEROS =
   [[connecting waiting wait_p50 wait_p99 oldest_wait delayed timeouts rejected errors opened connect_errors
   connect_time]]
 
+local USUAL_HOLD = 0.01
+
+-- For a kind or a key. By Little's law, its rate and the connections that it holds imply each other.
+local function complete_work(given, defaults)
+  local hold, offered = given.hold_mean or USUAL_HOLD, given.throughput or given.arrival_rate
+  local busy = given.concurrency or given.busy or (offered or 0) * hold
+  local work = { busy = math.ceil(busy), waiting = 0, hold_mean = busy > 0 and hold or 0 }
+  work.throughput = hold > 0 and busy / hold or 0
+  return tables.merge(tables.merge(work, defaults(busy, offered or work.throughput)), given)
+end
+
+local function complete_kind(given)
+  return complete_work(given, function(busy, offered)
+    return { concurrency = busy, arrival_rate = offered, wait_p99 = 0, timeouts = 0, rejected = 0 }
+  end)
+end
+
+local function complete_key(given)
+  return complete_work(given, function()
+    return { key = assert(given.key, "each of the keys needs its `key`"), refused = 0 }
+  end)
+end
+
+local function complete_locks(given, time)
+  local locks = { time = time, waiting = 0, longest = 0, blockers = {} }
+  for index, blocker in ipairs(given.blockers or {}) do
+    local blocked, is_table = blocker.blocked or 1, (blocker.lock or "relation") == "relation"
+    locks.blockers[index] = tables.merge({
+      pid = index,
+      blocked = blocked,
+      blocked_ours = blocked,
+      blocking_for = blocker.age or given.longest or 0,
+      ours = false,
+      lock = "relation",
+      mode = is_table and "AccessExclusiveLock" or "ExclusiveLock",
+    }, blocker)
+    locks.waiting = locks.waiting + blocked
+    locks.longest = math.max(locks.longest, locks.blockers[index].blocking_for)
+  end
+  return tables.merge(tables.merge(locks, given), { blockers = locks.blockers })
+end
+
+local function add_up(kinds)
+  local sum, held = {}, 0
+  for _, kind in pairs(kinds) do
+    for name in ("arrival_rate throughput concurrency waiting timeouts rejected"):gmatch "%S+" do
+      sum[name] = (sum[name] or 0) + kind[name]
+    end
+    sum.wait_p99, held = math.max(sum.wait_p99 or 0, kind.wait_p99), held + kind.hold_mean * kind.throughput
+    sum.hold_mean = sum.throughput > 0 and held / sum.throughput or 0
+  end
+  return sum
+end
+
+-- The kinds give the pool's own figures, unless the test says how busy that is.
+local function complete_parts(figures, time)
+  local parts = { kinds = {}, keys = tables.map(figures.keys or {}, complete_key) }
+  parts.locks = figures.locks and complete_locks(figures.locks, time) or nil
+  for name, kind in pairs(figures.kinds or {}) do
+    parts.kinds[name] = complete_kind(kind)
+  end
+  local has_load = figures.concurrency or figures.utilization or figures.throughput or figures.arrival_rate
+  return tables.merge(tables.merge(has_load and {} or add_up(parts.kinds), figures), parts)
+end
+
 -- Whatever the figures leave out is made to agree with them.
 function Pool:sample(figures)
-  local hold = figures.hold_mean or 0.01
+  figures = complete_parts(figures, self.time)
+  local hold = figures.hold_mean or USUAL_HOLD
   local offered = figures.throughput or figures.arrival_rate
   local busy = figures.concurrency
     or figures.utilization and figures.utilization * self.max
@@ -107,7 +173,9 @@ end
 
 function Pool:apply(decision)
   for name, value in pairs(decision) do
-    self.settings[name] = name ~= "reason" and value or nil
+    if name ~= "reason" then
+      self.settings[name] = value
+    end
   end
   local min, max = math.ceil(decision.min or self.min), math.ceil(decision.max or self.max)
   self.max = math.min(decision.max and max or math.max(min, max), self.limit)
