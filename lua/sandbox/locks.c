@@ -7,11 +7,13 @@ static void push_blocker(lua_State *L, const csl_blocker *blocker) {
     if (blocker->pid > 0)
         csl_set_integer(L, "pid", blocker->pid);
     csl_set_integer(L, "blocked", blocker->blocked);
+    csl_set_integer(L, "blocked_ours", blocker->blocked_ours);
     csl_set_boolean(L, "ours", blocker->ours);
     if (blocker->age >= 0)
         csl_set_number(L, "age", blocker->age);
     if (blocker->idle_for >= 0)
         csl_set_number(L, "idle_for", blocker->idle_for);
+    csl_set_number(L, "blocking_for", blocker->blocking_for);
     csl_set_text(L, "lock", blocker->lock);
     csl_set_text(L, "mode", blocker->mode);
     csl_set_text(L, "relation", blocker->relation);

@@ -12,13 +12,15 @@ enum {
 /* A session that others wait for, and that waits for no lock itself. What the server does not tell is empty,
  * or for a time negative. */
 typedef struct {
-    int pid;         /* 0 for a prepared transaction */
-    int64_t blocked; /* the sessions behind it, at any distance */
-    bool ours;       /* it has this pool's application_name and role */
-    double age;      /* of its transaction */
+    int pid;              /* 0 for a prepared transaction */
+    int64_t blocked;      /* the sessions behind it, at any distance */
+    int64_t blocked_ours; /* those of them that are ours */
+    bool ours;            /* it has this pool's application_name and role */
+    double age;           /* of its transaction */
     double idle_for;
     /* Of its locks, the one with the longest queue, in the words of pg_locks. */
     char lock[CISTERN_NAME_SIZE], mode[CISTERN_NAME_SIZE], relation[CISTERN_TEXT_SIZE];
+    double blocking_for; /* the longest wait in that queue */
     char application[CISTERN_NAME_SIZE], user[CISTERN_NAME_SIZE], state[CISTERN_NAME_SIZE];
     char statement[CISTERN_TEXT_SIZE]; /* without its literals */
 } csl_blocker;

@@ -22,7 +22,7 @@ static csl_blocker *add_blocker(csl_locks *locks, int64_t blocked) {
     if (at == CSL_BLOCKERS)
         return NULL;
     csl_blocker *blocker = &locks->blockers[at];
-    *blocker = (csl_blocker){.blocked = blocked, .idle_for = -1, .state = "active"};
+    *blocker = (csl_blocker){.blocked = blocked, .blocked_ours = blocked, .idle_for = -1, .state = "active"};
     return blocker;
 }
 
@@ -33,7 +33,7 @@ static void add_row_holder(csl_world *world, const csl_transaction *first_waiter
         return;
     blocker->pid = (int)(world->scenario->lock_count + 1) + (int)(row - world->database.rows.all);
     blocker->ours = true;
-    blocker->age = cs_to_seconds(world->now - row->locked_at);
+    blocker->age = blocker->blocking_for = cs_to_seconds(world->now - row->locked_at);
     cs_text_copy(blocker->lock, sizeof blocker->lock, "transactionid");
     cs_text_copy(blocker->mode, sizeof blocker->mode, "ExclusiveLock");
     cs_text_copy(blocker->relation, sizeof blocker->relation, first_waiter->kind->table);
@@ -49,7 +49,7 @@ static void add_table_holder(csl_world *world, const csl_table_lock *lock) {
     if (!blocker)
         return;
     blocker->pid = (int)(lock - world->scenario->locks) + 1;
-    blocker->age = cs_to_seconds(world->now - world->origin - lock->from);
+    blocker->age = blocker->blocking_for = cs_to_seconds(world->now - world->origin - lock->from);
     cs_text_copy(blocker->lock, sizeof blocker->lock, "relation");
     cs_text_copy(blocker->mode, sizeof blocker->mode, "AccessExclusiveLock");
     cs_text_copy(blocker->relation, sizeof blocker->relation, lock->table ? lock->table : "");

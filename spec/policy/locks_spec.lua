@@ -132,6 +132,7 @@ describe("the lock waits in a policy's sample", function()
           }
         )
         assert.equal(not is_hidden and "idle in transaction" or nil, blocker.state)
+        assert.same({ 1, locks.longest }, { blocker.blocked_ours, blocker.blocking_for })
         assert.equal(is_hidden, blocker.statement == nil)
         assert.is_true(locks.longest > 0 and (is_hidden or blocker.age >= locks.longest))
         assert.equal("pid " .. pid, pool:decisions()[#pool:decisions()].reason)
@@ -167,7 +168,7 @@ describe("the lock waits in a policy's sample", function()
     }, function()
       local blockers = locks_of(watcher { url = shop }, 5).blockers
       local first, second = blockers[1], blockers[2]
-      assert.equal(2, #blockers)
+      assert.same({ 2, 3, 2 }, { #blockers, first.blocked_ours, second.blocked_ours })
       assert.same(
         { reader, 3, false, "AccessShareLock", "other" },
         { first.pid, first.blocked, first.ours, first.mode, first.relation }

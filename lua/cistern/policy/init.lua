@@ -25,9 +25,11 @@ local host = require "cistern.policy.host"
 ---@class cistern.Blocker a session that others wait for, and that waits for no lock itself
 ---@field pid? integer none for a prepared transaction
 ---@field blocked integer the sessions behind it, at any distance
+---@field blocked_ours integer those of them that are ours
 ---@field ours boolean it has this pool's application_name and role
 ---@field lock string as pg_locks has it: "relation" for a table, "transactionid" or "tuple" for a row
 ---@field mode string
+---@field blocking_for number the longest wait for that lock
 ---@field relation? string
 ---@field application? string
 ---@field user? string

@@ -32,29 +32,32 @@ static const char ANY_WAITS[] =
  * tuple lock that it holds meanwhile names the table. `is true` keeps the planner, which expects few rows, to a
  * hash in place of a nested loop. */
 static const char REQUESTS[] =
-    "with locks as materialized ("
+    "with sessions as materialized ("
+    " select pid, " SAME_APPLICATION " and pg_catalog.pg_get_userbyid(usesysid) = session_user as ours"
+    " from " SESSIONS "), "
+    "locks as materialized ("
     " select pg_catalog.concat_ws(' ', locktype, database, relation, page, tuple, virtualxid, transactionid,"
     "  classid, objid, objsubid) collate \"C\" as tag, pid, granted, mode, locktype, relation, waitstart"
     " from pg_catalog.pg_locks where not fastpath and mode <> 'SIReadLock') "
     "select dense_rank() over (order by tag) - 1, pid, granted::int, mode, locktype, relation,"
-    " " MS_SINCE("waitstart") " "
-    "from locks where locktype = 'tuple' and pid in (select pid from " SESSIONS ")"
-    " or tag in (select tag from locks where not granted and (pid in (select pid from " SESSIONS ")) is true) "
+    " " MS_SINCE("waitstart") ", (pid in (select pid from sessions where ours))::int "
+    "from locks where locktype = 'tuple' and pid in (select pid from sessions)"
+    " or tag in (select tag from locks where not granted and (pid in (select pid from sessions)) is true) "
     "order by 1";
-enum { LOCK, PID, GRANTED, MODE, LOCK_TYPE, RELATION, WAITED };
+enum { LOCK, PID, GRANTED, MODE, LOCK_TYPE, RELATION, WAITED, OURS };
 
 static const char WORST_ROOTS[] =
-    "select place, blocked, (" SAME_APPLICATION " and name = session_user)::int, " MS_SINCE("xact_start") ","
+    "select place, " MS_SINCE("xact_start") ","
     " case when state like 'idle%' then " MS_SINCE("state_change") " end,"
-    " nullif(relation, 0)::pg_catalog.regclass, application_name, name, state,"
+    " nullif(relation, 0)::pg_catalog.regclass, application_name,"
+    " case when usesysid is not null then pg_catalog.pg_get_userbyid(usesysid) end, state,"
     " case when state is not null then query end "
     "from (select row[1]::int as place, row[2]::int as root, row[3] as blocked, row[4]::oid as relation from ("
     "  select pg_catalog.string_to_array(line, ' ')::bigint[] as row"
     "  from pg_catalog.unnest(pg_catalog.string_to_array($1, ',')) line) lines) roots"
-    " left join lateral (select *, case when usesysid is not null then pg_catalog.pg_get_userbyid(usesysid) end"
-    "  as name from pg_catalog.pg_stat_get_activity(root)) sessions on true "
+    " left join lateral pg_catalog.pg_stat_get_activity(root) on true "
     "where leader_pid is null order by blocked desc, xact_start, root limit $2";
-enum { PLACE, BLOCKED, OURS, AGE, IDLE_FOR, RELATION_NAME, APPLICATION, USER, STATE, STATEMENT };
+enum { PLACE, AGE, IDLE_FOR, RELATION_NAME, APPLICATION, USER, STATE, STATEMENT };
 
 /* PostgreSQL's table of conflicting modes, in the same order across as down. */
 static const struct { const char *name, *conflicts; } MODES[] = {
@@ -93,6 +96,7 @@ static double seconds_at(const cistern_result *result, int row, int column) {
 typedef struct {
     int first_row, end_row;
     int waiting;
+    double longest;
     bool is_blocked_by[CS_COUNT(MODES)];
     const void *reached_from; /* the latest root whose chains led here */
 } queue;
@@ -100,9 +104,10 @@ typedef struct {
 /* A row of REQUESTS. */
 typedef struct {
     int pid, row;
-    bool granted;
+    bool granted, ours;
     size_t mode;
     queue *queue;
+    int blocked, blocked_ours; /* for a root's most awaited lock: all who are behind that session */
 } request;
 
 /* Each array has room for an entry for every row. */
@@ -131,8 +136,12 @@ static void read_requests(graph *g, csl_locks *locks) {
     for (int row = 0; row < g->count; row++) {
         queue *q = &g->queues[index_at(g->rows, row, LOCK, g->count)];
         request *r = &g->requests[row];
-        *r = (request){(int)number_at(g->rows, row, PID), row, number_at(g->rows, row, GRANTED) != 0,
-                       find_mode(text_at(g->rows, row, MODE)), q};
+        *r = (request){.pid = (int)number_at(g->rows, row, PID),
+                       .row = row,
+                       .granted = number_at(g->rows, row, GRANTED) != 0,
+                       .ours = number_at(g->rows, row, OURS) != 0,
+                       .mode = find_mode(text_at(g->rows, row, MODE)),
+                       .queue = q};
         q->first_row = q->end_row > 0 ? q->first_row : row;
         q->end_row = row + 1;
         if (r->granted)
@@ -141,7 +150,8 @@ static void read_requests(graph *g, csl_locks *locks) {
         for (size_t mode = 0; mode < CS_COUNT(MODES); mode++)
             q->is_blocked_by[mode] |= MODES[r->mode].conflicts[mode] == 'X';
         locks->waiting++;
-        locks->longest = fmax(locks->longest, seconds_at(g->rows, row, WAITED));
+        q->longest = fmax(q->longest, seconds_at(g->rows, row, WAITED));
+        locks->longest = fmax(locks->longest, q->longest);
     }
     qsort(g->requests, (size_t)g->count, sizeof *g->requests, compare_requests);
     const request *first = g->requests;
@@ -165,7 +175,7 @@ static const request *waiter_at(const graph *g, int row) {
 }
 
 /* A session waits in one queue, and a queue is entered once, so nobody is counted twice. */
-static int count_blocked(const graph *g, const request *root) {
+static void count_blocked(const graph *g, const request *root, request *into) {
     int blocked = 0;
     for (int next = -1; next < blocked; next++) {
         const request *session = next < 0 ? root : g->to_visit[next];
@@ -178,7 +188,9 @@ static int count_blocked(const graph *g, const request *root) {
                     g->to_visit[blocked++] = waiter_at(g, row);
         }
     }
-    return blocked;
+    into->blocked = blocked;
+    for (int i = 0; i < blocked; i++)
+        into->blocked_ours += g->to_visit[i]->ours;
 }
 
 static const request *most_awaited(const graph *g, const request *root) {
@@ -213,7 +225,9 @@ static char *list_roots(const graph *g, size_t *length) {
         const request *held = r == g->first_of_row[r->row] && r->granted ? most_awaited(g, r) : NULL;
         if (!held)
             continue;
-        (void)fprintf(out, "%s%td %d %d %lld", separator, held - g->requests, r->pid, count_blocked(g, r),
+        ptrdiff_t place = held - g->requests;
+        count_blocked(g, r, &g->requests[place]);
+        (void)fprintf(out, "%s%td %d %d %lld", separator, place, r->pid, held->blocked,
                       (long long)find_relation(g, held->queue));
         separator = ",";
     }
@@ -259,8 +273,10 @@ static void read_blocker(const graph *g, const cistern_result *roots, int row, c
     const request *held = &g->requests[index_at(roots, row, PLACE, g->count)];
     *blocker = (csl_blocker){
         .pid = held->pid,
-        .blocked = number_at(roots, row, BLOCKED),
-        .ours = number_at(roots, row, OURS) != 0,
+        .blocked = held->blocked,
+        .blocked_ours = held->blocked_ours,
+        .ours = held->ours,
+        .blocking_for = held->queue->longest,
         .age = seconds_at(roots, row, AGE),
         .idle_for = seconds_at(roots, row, IDLE_FOR),
     };
