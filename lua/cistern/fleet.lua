@@ -141,7 +141,7 @@ local function send_params(pool, change)
     try(found.has_budgets, NO_MEMBER, "unavailable")
     try(housekeeping(pool):query(ADD_PARAMS))
   end
-  local reset = change.reset ~= true and json.encode(json.array(change.reset --[[@as table]])) or nil
+  local reset = not change.resets_all and json.encode(json.array(change.reset)) or nil
   local order, message, code, details =
     protect(send_order, pool, SET_PARAMS, params.encode(change.set), reset)
   if code == CHECK_VIOLATION then -- whose details would show the values
@@ -171,7 +171,7 @@ end
 ---@return string? code
 ---@return table? details
 function fleet.reset_params(pool)
-  return protect(send_params, pool, { set = {}, reset = true })
+  return protect(send_params, pool, { set = {}, reset = {}, resets_all = true })
 end
 
 ---The parameters that are set for the fleet.

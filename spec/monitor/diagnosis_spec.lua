@@ -23,6 +23,8 @@ local function crowded(changes)
     recent = { timeout_rate = 0, rejection_rate = 0, wait_p99 = 0, query_p50 = 0.001 },
     clients = { { name = "web", busy = 4, acquired = 990 } },
     connections = {},
+    kinds = {},
+    keys = {},
   }
   for name, value in pairs(changes) do
     (pool.recent[name] and pool.recent or pool)[name] = value
@@ -32,7 +34,70 @@ end
 
 describe("the diagnosis", function()
   local stuck, unused = { held_for = 5, idle_for = 0, running = true }, { held_for = 5, idle_for = 4 }
+  local function work(name, busy, waiting)
+    return { name = name, key = name, busy = busy, waiting = waiting, throughput = 5, refusal_rate = 0 }
+  end
+  local function locks(longest, blocker)
+    blocker.pid, blocker.blocked, blocker.blocked_ours = 77, 4, blocker.blocked_ours or 4
+    blocker.lock, blocker.relation = blocker.lock or "relation", "stock"
+    blocker.blocking_for = longest
+    return { longest = longest, blockers = { blocker } }
+  end
+  local jam = { work("update stock", 3, 9), work("browse", 0, 0) }
+  local migration = locks(5, { application = "psql", state = "idle in transaction", age = 12 })
+  local hot_row = locks(0.1, { ours = true, age = 2, lock = "transactionid" })
   for _, case in ipairs {
+    {
+      { busy = 3, idle = 1, kinds = jam, locks = hot_row },
+      "warning",
+      "kind",
+      "the kind 'update stock' holds 3 of the 3 busy connections, with 9 of the 9 waiters. On the server, 4 of "
+        .. "this application's sessions wait for a row of stock.",
+    },
+    { { kinds = { work("alone", 4, 9) } }, "warning", "pool", "at its max" },
+    {
+      { kinds = { work("a", 2, 5), work("b", 2, 4) }, keys = { work("k", 1, 8) } },
+      "warning",
+      "pool",
+      "its max",
+    },
+    {
+      { kinds = jam, connections = { stuck, stuck } },
+      "warning",
+      "database",
+      "second. The kind 'update stock'",
+    },
+    {
+      { busy = 2, total = 2, kinds = jam, keys = { work("sku\27[2J", 2, 9) }, query_p50 = 0.2 },
+      "warning",
+      "key",
+      "the key 'sku\\x1B[2J' is held to 2 connections by max_per_key",
+    },
+    {
+      { idle = 1, keys = { work(nil, 2, 4), work(nil, 1, 4) } },
+      "warning",
+      "key",
+      "the token) and 1 more are",
+    },
+    {
+      { locks = migration, connections = { stuck, stuck } },
+      "warning",
+      "database",
+      "backend 77 (psql, idle in transaction, begun 12 s ago) holds a lock on stock, and 4 sessions wait",
+    },
+    {
+      { locks = locks(5, { ours = true, age = 9, idle_for = 8 }) },
+      "warning",
+      "client",
+      "(this application's",
+    },
+    { { locks = locks(5, { age = 9, blocked_ours = 0 }) }, "warning", "pool", "its max, 4 connections." },
+    {
+      { oldest_wait = 0, locks = migration, connections = { stuck } },
+      "warning",
+      "database",
+      "Statements wait",
+    },
     { {}, "warning", "pool", "at its max, 4" },
     { { limit = 4, rejection_rate = 3 }, "critical", "pool", "refused: the pool is at its limit" },
     { { max = 6, total = 5, connecting = 1 }, "warning", "pool", "opens more" },

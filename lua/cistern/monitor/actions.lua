@@ -154,7 +154,7 @@ CHECKS.set_params = CHECKS.reload_policy
 
 -- The summary goes into logs and events, so it names them and shows no value.
 local function name_params(change)
-  if change.reset == true then
+  if change.resets_all then
     return "all"
   end
   local names = tables.keys(change.set)
@@ -198,7 +198,7 @@ local function read_order(action, fields, snapshots)
 end
 
 local function send_params(pool, change)
-  if change.reset == true then
+  if change.resets_all then
     return fleet.reset_params(pool)
   end
   local values = tables.copy(change.set)

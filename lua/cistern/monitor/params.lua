@@ -35,7 +35,11 @@ end
 function params.read_change(action, fields, pool)
   local given, name, value = fields.params, fields.name, fields.value
   if action == "reset_params" then
-    return { set = {}, reset = name == nil or { pool_params.check_name(name) } }
+    return {
+      set = {},
+      reset = { name ~= nil and pool_params.check_name(name) or nil },
+      resets_all = name == nil,
+    }
   elseif given and (name ~= nil or value ~= nil) or not given and (name == nil or value == nil) then
     throw "set_params needs either a name and a value, or params, a JSON object"
   end
@@ -55,8 +59,8 @@ end
 function params.store(pool_name, change, confirm)
   local key = "params:" .. pool_name
   local before = store.get(key)
-  local values = change.reset ~= true and json.decode(before or "{}") or {}
-  for _, name in ipairs(change.reset ~= true and change.reset or {}) do
+  local values = json.decode(not change.resets_all and before or "{}")
+  for _, name in ipairs(change.reset) do
     values[name] = nil
   end
   values = tables.merge(values, change.set)

@@ -7,6 +7,7 @@ local params = require "cistern.monitor.params"
 local pools = require "cistern.pool"
 local totals = require "cistern.monitor.totals"
 local unicode = require "cistern.output.unicode"
+local work = require "cistern.monitor.work"
 local worker_pools = require "cistern.workers"
 
 ---@class cistern.Snapshot
@@ -26,6 +27,7 @@ local snapshot = {}
 
 local KEPT_EVENTS, KEPT_CONNECTIONS, KEPT_STATEMENTS = 32, 128, 20
 local SHORTEST_INTERVAL = 0.5
+local SLOW_STATEMENT, SLOW_WAIT = 0.25, 0.05
 
 local fields = metrics.fields
 local GAUGES, COUNTERS = fields(metrics.POOL, "gauge"), fields(metrics.POOL, "counter")
@@ -49,6 +51,7 @@ end
 ---@field before? table the statistics at the start of this interval
 ---@field before_at? number
 ---@field recent? table
+---@field work? table see work.lua
 ---@field params? string the server's policy parameters, as the pool has them
 ---@field order? integer the last one that was carried out
 
@@ -99,6 +102,7 @@ local function read_pool(pool, new_interval)
   read_events(memory)
   if not memory.before or new_interval and now - memory.before_at >= SHORTEST_INTERVAL then
     memory.recent = between(memory.before or stats, stats, memory.before and now - memory.before_at or 1)
+    memory.work = work.end_interval(pool, memory, stats, now)
     memory.before, memory.before_at = stats, now
   end
 
@@ -111,6 +115,7 @@ local function read_pool(pool, new_interval)
       path = stats.policy,
       hash = stats.policy_hash,
       error = stats.policy_error,
+      error_is_private = stats.policy_error_is_private,
       loaded_at = stats.policy_loaded_at,
       dry_run = stats.dry_run,
     }
@@ -183,14 +188,27 @@ local function decisions(pool, memory)
   return totals.top(list, KEPT_EVENTS, "time")
 end
 
+-- A pool with no policy gets a thread to watch the server's locks only once somebody sees it in trouble.
+local function may_wait_for_locks(pool, connections)
+  for _, connection in ipairs(connections) do
+    if connection.running and connection.held_for >= SLOW_STATEMENT then
+      return true
+    end
+  end
+  return core.stats(pool.handle).oldest_wait >= SLOW_WAIT
+end
+
 ---The lists of each pool, which are larger than its figures and are needed only while somebody looks.
 ---@return table<string, table<string, table[]>>
 function snapshot.lists()
   local lists = {}
   for name, pool in pairs(pools.open) do
-    local memory = snapshot.memory_of(pool)
+    local memory, connections = snapshot.memory_of(pool), pool:connections()
     lists[unicode.valid(name)] = json.tidy {
-      connections = totals.top(pool:connections(), KEPT_CONNECTIONS, "held_for", "id"),
+      locks = core.server_locks(pool.handle, may_wait_for_locks(pool, connections)),
+      kinds = work.list(pool, memory, "kinds"),
+      keys = work.list(pool, memory, "keys"),
+      connections = totals.top(connections, KEPT_CONNECTIONS, "held_for", "id"),
       statements = notable_statements(pool),
       decisions = decisions(pool, memory),
       recent_leaks = memory.leak,

@@ -12,17 +12,19 @@ local order_log = require "cistern.monitor.order_log"
 local store = require "cistern.monitor.store"
 local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
+local work = require "cistern.monitor.work"
 
 local status = {}
 
 local VERSION = 1
+local HIDDEN = "(needs the token)"
 local HISTOGRAMS = metrics.fields(metrics.POOL, "histogram")
 local MOST = { clients = 100, connections = 256, statements = 100, decisions = 128, recent_leaks = 32 }
 
 ---@class cistern.MonitorView
 ---@field worker? integer the pid of the one worker to show
 ---@field since? number adds each pool's history after this Unix time
----@field reveal? boolean includes statement text and addresses, even though a token is set
+---@field reveal? boolean includes statement text, keys and addresses, even though a token is set
 ---@field trusted? boolean the reader has shown the token, or is the program itself; it is derived, not given
 
 ---The snapshots that a view covers. Throws if its worker has none.
@@ -52,7 +54,7 @@ function status.clients(pool, reveal)
 end
 
 local function add_lists(pool, lists_by_worker, draining)
-  local statements = {}
+  local statements, parts = {}, {}
   pool.connections, pool.decisions, pool.recent_leaks, pool.windows = {}, {}, {}, {}
   for pid, by_pool in pairs(lists_by_worker) do
     local lists = by_pool[pool.name] or {}
@@ -66,10 +68,15 @@ local function add_lists(pool, lists_by_worker, draining)
       statements[statement.sql] = totals.add(statements[statement.sql] or {}, statement)
     end
     pool.windows = pool.windows[1] and pool.windows or lists.windows or {}
+    if lists.locks and not (pool.locks and pool.locks.time >= lists.locks.time) then
+      pool.locks = lists.locks
+    end
+    parts[#parts + 1] = lists
     -- A worker from before a reload has what was configured then.
     pool.params = draining[pid] and pool.params or lists.params or pool.params
   end
-  pool.params = pool.params or {}
+  pool.params, pool.kinds, pool.keys =
+    pool.params or {}, work.add_up(parts, "kinds"), work.add_up(parts, "keys")
   pool.statements = totals.top(tables.values(statements), MOST.statements, "seconds")
   totals.top(pool.connections, MOST.connections, "held_for", "worker", "id")
   totals.top(pool.decisions, MOST.decisions, "time", "worker")
@@ -84,6 +91,31 @@ local function conceal(fields)
     elseif type(value) == "string" then
       fields[key] = access.without_addresses(value)
     end
+  end
+end
+
+-- Keys, kinds that are statements or places, and whatever the server says of another session are as private as
+-- statement text.
+local function conceal_work(pool)
+  for _, kind in ipairs(pool.kinds) do
+    kind.name = kind.is_client and kind.name or nil
+  end
+  for _, key in ipairs(pool.keys) do
+    key.key = nil
+  end
+  for _, connection in ipairs(pool.connections) do
+    connection.where = nil
+  end
+  for _, blocker in ipairs(pool.locks and pool.locks.blockers or {}) do
+    blocker.relation, blocker.application, blocker.user = nil, nil, nil
+  end
+  for _, decision in ipairs(pool.decisions) do
+    if decision.is_private then
+      decision.reason, decision.settings = HIDDEN, nil
+    end
+  end
+  if pool.policy and pool.policy.error_is_private then
+    pool.policy.error = HIDDEN
   end
 end
 
@@ -151,18 +183,19 @@ function status.document(view)
     totals.top(pool.clients, MOST.clients, "busy", "waiting", "hold_seconds", "name")
     add_lists(pool, lists, draining)
     pool.actions = list_actions(name, all)
+    if not view.trusted then
+      conceal_params(pool)
+    end
+    if not view.reveal then
+      conceal_work(pool)
+      conceal(pool)
+      pool.name = name
+    end
     pool.diagnosis = diagnose(pool)
     for _, kind in ipairs(HISTOGRAMS) do
       local times = pool[kind]
       times.p50, times.p99 = totals.quantile(times.buckets, 0.5), totals.quantile(times.buckets, 0.99)
       times.buckets = nil
-    end
-    if not view.trusted then
-      conceal_params(pool)
-    end
-    if not view.reveal then
-      conceal(pool)
-      pool.name = name
     end
     pool.history = view.since and (past and (past[name] or {}) or { totals.add({}, pool.recent) })
   end

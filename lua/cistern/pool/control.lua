@@ -23,6 +23,7 @@ function Pool:stats()
   local policy = core.policy_status(self.handle)
   if policy and policy.path then
     stats.policy, stats.policy_hash, stats.policy_error = policy.path, policy.hash, policy.error
+    stats.policy_error_is_private = policy.error_is_private or nil
     stats.policy_loaded_at = policy.hash and policy.loaded_at
     stats.policy_interval, stats.policy_runs, stats.dry_run = policy.interval, policy.runs, policy.dry_run
   end

@@ -83,7 +83,8 @@ end
 
 ---@class cistern.ParamChange
 ---@field set table<string, any>
----@field reset string[]|true the names that go back to the layer below, or true for all
+---@field reset string[] the names that go back to the layer below
+---@field resets_all? boolean
 
 ---Throws unless the policy can take all of these. No message shows a value, which may be a secret.
 ---@param layers table from `layers`
@@ -109,7 +110,7 @@ function params.check(layers, given)
   if next(change.set) then
     check_plain(tables.merge(params.merge(layers), change.set))
   end
-  table.sort(change.reset --[[@as string[] ]])
+  table.sort(change.reset)
   return change
 end
 

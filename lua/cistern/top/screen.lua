@@ -3,6 +3,7 @@ local figures = require "cistern.output.figures"
 local tables = require "cistern.base.tables"
 local terminal = require "cistern.output.terminal"
 local totals = require "cistern.monitor.totals"
+local work = require "cistern.monitor.work"
 
 ---@class cistern.Line
 ---@field text string
@@ -14,6 +15,7 @@ local BARS = { "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" }
 local STYLES = { heading = "1", faint = "2", ok = "32", warning = "33", critical = "1;31" }
 local WIDEST_NAME = 32
 
+local unpack = table.unpack or rawget(_G, "unpack")
 local count, printable = figures.short_number, terminal.printable
 
 local function duration(seconds)
@@ -45,11 +47,12 @@ local function parts_by_name(servers)
   return by_name
 end
 
-local function merged(parts, list, key)
+local function merged(parts, list)
   local by_key, entries = {}, {}
   for _, part in ipairs(parts) do
-    for _, entry in ipairs(part.pool[list]) do
-      local id = key and entry[key] or entry
+    local holder = list.within and (part.pool[list.within] or {}) or part.pool
+    for _, entry in ipairs(holder[list.list] or {}) do
+      local id = list.key and entry[list.key] or entry
       if not by_key[id] then
         by_key[id] = { place = #parts > 1 and part.server.label .. " " or "" }
         entries[#entries + 1] = by_key[id]
@@ -142,20 +145,60 @@ local function remarks(parts)
   return lines
 end
 
-local function sql(statement)
-  return statement or "(needs the token)"
+local function guarded(text)
+  return text or "(needs the token)"
 end
 
 local function place(entry)
   return ("%s%d%s"):format(entry.place, entry.worker, entry.draining and " (old)" or "")
 end
 
+local function work_list(list, key, heading)
+  return {
+    list = list,
+    key = key,
+    order = { "waiting", "busy", "throughput" },
+    headings = { "BUSY", "WAITING", "OK/S", "REFUSED/S", "MEAN HOLD", heading },
+    alignment = ">>>>><",
+    row = function(entry)
+      local busy, waiting, hold =
+        count(entry.busy), count(entry.waiting), duration(work.time_in(entry.concurrency, entry))
+      local name = entry[key] == "" and "(unnamed)" or guarded(entry[key])
+      return { busy, waiting, count(entry.throughput), count(entry.refusal_rate), hold, name }
+    end,
+  }
+end
+
 -- Each has the list of the status that it shows, the key by which servers add up, and the order.
 local LISTS = {
   {
+    within = "locks",
+    list = "blockers",
+    order = { "blocked" },
+    headings = { "BLOCKER", "BLOCKS", "FOR", "HOLDS", "STATE", "LATEST STATEMENT" },
+    alignment = "<>><<<",
+    row = function(blocker)
+      local who = ("%s%s %s"):format(
+        blocker.place,
+        blocker.pid and ("%d"):format(blocker.pid) or "",
+        blocker.application or ""
+      )
+      return {
+        who,
+        count(blocker.blocked),
+        duration(blocker.blocking_for),
+        work.describe_lock(blocker),
+        blocker.state or "",
+        blocker.statement or "",
+      }
+    end,
+  },
+  work_list("kinds", "name", "KIND"),
+  work_list("keys", "key", "HOT KEY"),
+  {
     list = "clients",
     key = "name",
-    order = "busy",
+    order = { "busy" },
     headings = { "CLIENT", "BUSY", "WAITING", "SERVED", "REFUSED", "MEAN HOLD" },
     alignment = "<>>>>>",
     row = function(client)
@@ -167,7 +210,7 @@ local LISTS = {
   },
   {
     list = "decisions",
-    order = "time",
+    order = { "time" },
     headings = { "DECIDED", "WORKER", "MIN-MAX", "REASON" },
     alignment = "<<><",
     row = function(decision)
@@ -178,7 +221,7 @@ local LISTS = {
   {
     list = "statements",
     key = "sql",
-    order = "seconds",
+    order = { "seconds" },
     headings = { "CALLS", "MEAN", "SLOWEST", "STATEMENT" },
     alignment = ">>><",
     row = function(entry)
@@ -186,13 +229,13 @@ local LISTS = {
         count(entry.calls),
         duration(entry.seconds / entry.calls),
         duration(entry.slowest),
-        sql(entry.sql),
+        guarded(entry.sql),
       }
     end,
   },
   {
     list = "recent_leaks",
-    order = "time",
+    order = { "time" },
     headings = { "LEAKED", "WORKER", "CLIENT", "ACTION", "ACQUIRED AT" },
     row = function(leak)
       local where = (leak.where or ""):gsub("^.+(/[^/]*/[^/]*)$", "…%1")
@@ -201,13 +244,13 @@ local LISTS = {
   },
   {
     list = "connections",
-    order = "held_for",
+    order = { "held_for" },
     headings = { "WORKER", "ID", "STATE", "HELD", "CLIENT", "STATEMENT" },
     alignment = "<><><<",
     row = function(entry)
       local state, statement =
         entry.running and "running" or entry.leaked and "leaked" or entry.state,
-        entry.running and sql(entry.statement)
+        entry.running and guarded(entry.statement)
       local held, client = duration(entry.held_for), entry.client or ""
       return { place(entry), count(entry.id), state, held, client, statement or entry.statement or "" }
     end,
@@ -224,7 +267,7 @@ end
 local function add_lists(lines, parts, height)
   local filled = {}
   for _, list in ipairs(LISTS) do
-    local entries = merged(parts, list.list, list.key)
+    local entries = merged(parts, list)
     filled[#filled + 1] = entries[1] and { list = list, entries = entries } or nil
   end
   for index, one in ipairs(filled) do
@@ -232,7 +275,7 @@ local function add_lists(lines, parts, height)
     local rows = math.min(room - 2, math.max(2, math.floor(room / (#filled - index + 1)) - 2))
     if rows > 0 then
       lines[#lines + 1] = { text = "" }
-      local entries = totals.top(one.entries, rows, one.list.order)
+      local entries = totals.top(one.entries, rows, unpack(one.list.order))
       append(lines, tabulate(one.list.headings, one.list.alignment, tables.map(entries, one.list.row)))
     end
   end

@@ -43,6 +43,7 @@ typedef struct cistern_policy_status {
     double interval;                     /* the seconds to the next run from the latest */
     uint64_t runs;
     bool dry_run, fallback;
+    bool error_is_private; /* as a decision may be */
 } cistern_policy_status;
 
 /* False if the pool was never given policy settings. */
@@ -59,6 +60,7 @@ typedef struct cistern_policy_decision {
     bool applied;             /* false in a dry run */
     char reason[CISTERN_TEXT_SIZE];
     char settings[CISTERN_TEXT_SIZE]; /* all that it set, such as "max = 12, pipeline = 4"; cut to fit */
+    bool is_private; /* its text may name a key, a statement, a place or something of another session's */
 } cistern_policy_decision;
 
 /* Fills in up to `capacity` of the latest decisions, oldest first, and returns how many it filled. Set `size`

@@ -9,6 +9,8 @@
 typedef struct {
     char *text;
     uint64_t fingerprint;
+    const csl_thread *thread;
+    bool is_private;
 } summary;
 
 /* The fingerprint is a sum, since the order of a Lua table's keys means nothing. */
@@ -19,6 +21,7 @@ static void add_setting(void *context, const char *client, const char *name, con
                    client ? client : "", client && name ? "." : "", name ? name : "", name ? value : "{}");
     const char *bare = entry + (sum->text[0] ? 2 : 0);
     sum->fingerprint += cs_text_hash(bare, strlen(bare));
+    sum->is_private = sum->is_private || (client && csl_rule_is_private(sum->thread, client));
     size_t used = strlen(sum->text);
     cs_text_copy(sum->text + used, CISTERN_TEXT_SIZE - used, entry);
 }
@@ -72,7 +75,7 @@ bool csl_apply_decision(csl_thread *thread, csl_decision *decision, double time,
         .old_max = now->max,
         .applied = !thread->dry_run,
     };
-    summary sum = {record.settings, decision->options != NULL};
+    summary sum = {.text = record.settings, .fingerprint = decision->options != NULL, .thread = thread};
     if (decision->options)
         cistern_options_each(decision->options, add_setting, &sum);
     add_size(&sum, "workers.min", decision->workers_min);
@@ -91,6 +94,7 @@ bool csl_apply_decision(csl_thread *thread, csl_decision *decision, double time,
         return false;
     thread->fingerprint = sum.fingerprint;
     cs_text_copy(record.reason, sizeof record.reason, decision->reason);
+    record.is_private = sum.is_private || csl_text_is_private(thread, record.reason);
     pthread_mutex_lock(&csl_runners_lock);
     thread->runner->history[thread->runner->decisions++ % CISTERN_POLICY_DECISIONS] = record;
     pthread_mutex_unlock(&csl_runners_lock);

@@ -40,6 +40,7 @@ void csl_runner_use_locked(csl_runner *runner, csl_script *script, const csl_win
     runner->script = csl_script_ref(script);
     runner->windows = *windows;
     runner->status.error[0] = '\0';
+    runner->status.error_is_private = false;
     cs_text_copy(runner->status.hash, sizeof runner->status.hash, script ? script->hash : NULL);
     if (script)
         runner->status.loaded_at = cs_unix_time();
@@ -67,9 +68,12 @@ void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *m
 
 void csl_thread_show_problem(const csl_thread *thread, const char *problem) {
     csl_runner *runner = thread->runner;
+    bool is_private = csl_text_is_private(thread, problem);
     pthread_mutex_lock(&csl_runners_lock);
-    if (thread->version == runner->version)
+    if (thread->version == runner->version) {
         cs_text_copy(runner->status.error, sizeof runner->status.error, problem);
+        runner->status.error_is_private = is_private;
+    }
     pthread_mutex_unlock(&csl_runners_lock);
 }
 

@@ -66,6 +66,7 @@ typedef struct {
 
     bool is_fresh;        /* the script has not yet had a decision applied */
     uint64_t fingerprint; /* of the latest decision */
+    bool has_shown_keys;  /* to a script */
 
     struct {
         uint64_t seen, acted_on; /* hashes of what it read as, or of why it could not be read */
@@ -117,6 +118,10 @@ bool csl_server_refuses(const cistern_error *error);
 /* The caller frees the list. */
 cistern_connection_info *csl_server_list_connections(cistern_pool *pool, const cistern_stats *stats,
                                                      size_t *count);
+
+/* privacy.c */
+bool csl_text_is_private(const csl_thread *thread, const char *text);
+bool csl_rule_is_private(const csl_thread *thread, const char *name);
 
 /* lock_watch.c */
 void csl_lock_watch_poll(csl_thread *thread, const cistern_stats *stats);

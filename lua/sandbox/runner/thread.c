@@ -78,6 +78,7 @@ static void run_script(csl_thread *thread, double time) {
         .server_params = thread->params.server,
     };
     csl_server_fill_in(thread, &seen);
+    thread->has_shown_keys |= thread->after.lists.key_count > 0;
     csl_locks locks;
     seen.locks = csl_lock_watch_read(thread->runner, &locks) ? &locks : NULL;
 

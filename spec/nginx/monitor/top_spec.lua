@@ -43,6 +43,7 @@ describe("cistern top", function()
       assert.matches(" 2-10/128 ", result.output, 1, true)
       assert.matches("\\x1B[2Jevil\\xC2\\x9B中", result.output, 1, true)
       assert.matches("select 42 --\\x1B]0;title\\x07", result.output, 1, true)
+      assert.matches("KIND\n[^\n]* \\x1B%[2Jevil", result.output)
       assert.is_nil(result.output:find "[\1-\9\11-\31]")
     end)
   end

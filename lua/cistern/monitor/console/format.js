@@ -27,6 +27,12 @@ function duration(seconds) {
   return count(seconds / 86400) + " days";
 }
 
+// A key is any bytes. Controls and direction marks are spelled out, and a long one loses its middle.
+function keyText(text) {
+  const characters = [...text.replace(/[\p{Cc}\p{Cf}]/gu, (one) => `\\u{${one.codePointAt(0).toString(16)}}`)];
+  return (characters.length > 100 ? [...characters.slice(0, 60), "…", ...characters.slice(-30)] : characters).join("");
+}
+
 const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
 const moment = (time) =>
   new Date(time * 1000).toLocaleString("en-GB", {

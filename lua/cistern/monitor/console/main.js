@@ -1,7 +1,7 @@
 // Polls the server, shows what it says, and sends the operator's actions.
 
 const INTERVAL = 1000, PATIENCE = 3000, ACTION_PATIENCE = 20000, HISTORY = 600;
-const CAUSES = { database: "Database", client: "Client", pool: "Pool", policy: "Policy", operator: "Paused" };
+const CAUSES = { database: "Database", client: "Client", kind: "Kind of work", key: "Hot key", pool: "Pool", policy: "Policy", operator: "Paused" };
 
 let token = sessionStorage.getItem("cistern token") ?? "";
 let latest = null, heardAt = null, histories = new Map(), timer, polls = 0;
@@ -88,13 +88,21 @@ function showDiagnosis({ level, cause, message }) {
   document.title = `${level === "ok" ? "" : "⚠ "}${chosenPool ?? "no pool"} · cistern`;
 }
 
+function describeLocks(locks) {
+  if (!locks) return "the server is asked when statements are slow or callers wait";
+  if (locks.waiting === 0) return `no session waited for a lock at ${clock(locks.time)}`;
+  return `${plural(locks.waiting, "session")} waited for a lock at ${clock(locks.time)}, the longest for ${duration(locks.longest)}`;
+}
+
 function showActions(pool) {
   const access = { off: "Actions are off: the server has no token.", locked: "Actions need it.", allowed: "Accepted." };
   write(byId("access"), access[latest.actions]);
   write(byId("scope"), pool.fleet
-    ? `on pool ${pool.name}; overrides and pauses reach all ${pool.fleet.members} members of the budget`
+    ? `on pool ${pool.name}; overrides, pauses and parameters reach all ${pool.fleet.members} members of the budget`
     : `on pool ${pool.name}, for every worker, on this server only`);
   byId("narrow").hidden = !pool.fleet;
+  byId("dials").hidden = !pool.policy && pool.params.length === 0;
+  offer(byId("param-names"), pool.params.map(({ name }) => [name, name]));
   for (const control of document.querySelectorAll("main button, main input")) control.disabled = latest.actions === "off";
   for (const name of ["min", "max"]) {
     byId("override").elements[name].placeholder = `now ${Math.round(pool[name] / pool.processes)}`;
@@ -140,7 +148,9 @@ function show() {
   write(byId("window"), pool.windows.slice(0, next < 0 ? undefined : next + 1).map(describeWindow).join(" "));
   byId("window").hidden = pool.windows.length === 0;
   write(byId("listed"), pool.connections.length < pool.total ? `the ${pool.connections.length} held longest, of ${pool.total}` : "");
-  for (const name of ["actions", "decisions", "clients", "statements", "connections"]) drawTable(name, pool[name], pool);
+  for (const name of ["params", "actions", "decisions", "kinds", "keys", "clients", "statements", "connections"]) drawTable(name, pool[name], pool);
+  write(byId("lock-waits"), describeLocks(pool.locks));
+  drawTable("blockers", pool.locks?.blockers ?? []);
   drawTable("leaks", pool.recent_leaks);
   drawTable("workers", latest.workers.flatMap((worker) =>
     worker.pools.filter(({ name }) => name === pool.name).map((own) => ({ ...own, worker: worker.pid, state: worker.state }))));
@@ -204,7 +214,7 @@ function sayAnswer(report) {
 async function act(action, pool, fields, question) {
   if (pool === null) return say("critical", "Refused: no pool is open.");
   const narrow = !byId("narrow").hidden && byId("narrow").firstElementChild.checked && !["kill", "reload_policy"].includes(action);
-  const body = JSON.stringify({ ...fields, pool, scope: narrow ? "server" : undefined });
+  const body = JSON.stringify({ scope: narrow ? "server" : undefined, ...fields, pool });
   if (question && (token || latest?.actions === "allowed") && !confirm(question)) return;
   say("", `Sending to pool ${pool}…`);
   try {
@@ -231,6 +241,10 @@ byId("unlock").addEventListener("submit", (event) => {
 byId("override").addEventListener("submit", (event) => {
   event.preventDefault();
   act("override", chosenPool, Object.fromEntries(new FormData(event.target)));
+});
+byId("param").addEventListener("submit", (event) => {
+  event.preventDefault();
+  act("set_params", chosenPool, Object.fromEntries(new FormData(event.target)));
 });
 for (const button of document.querySelectorAll("[data-action]")) {
   const action = button.dataset.action;

@@ -1,6 +1,6 @@
-// The tables. A column is [heading, cell, class]. A cell gives text, or { label, name, press } for a button.
+// The tables. A column is [heading, cell, class]. A cell gives text, or { label, name, look, press } for a button.
 
-const HIDDEN_SQL = "(needs the token)";
+const HIDDEN = "(needs the token)";
 const clientName = (name) => name || "(unnamed)";
 const mean = (sum, number) => (number > 0 ? duration(sum / number) : "");
 const amount = (heading, field) => [heading, (row) => count(row[field]), "number"];
@@ -29,7 +29,7 @@ function killButton(pool, what, connections, fields) {
   const press = () => connections.length === 0
     ? say("warning", `Nothing was killed in pool ${pool.name}: that client holds none of the listed connections.`)
     : act("kill", pool.name, { ...fields, holder }, `In pool ${pool.name}, kill ${what}?\nWhat is not committed is lost.${others}`);
-  return { label: "Kill", name: `Kill ${what}`, press };
+  return { label: "Kill", name: `Kill ${what}`, look: "danger", press };
 }
 
 function killClient({ name }, pool) {
@@ -49,15 +49,61 @@ function connectionState(row) {
   return row.sharers > 0 ? `${state}, ${row.sharers} behind it` : state;
 }
 
+// The sizes have a column of their own.
+function otherSettings({ settings = "" }) {
+  const others = settings.replace(/(^|, )(min|max) = \d+(?=, |$)/g, "").replace(/^, /, "");
+  return others && ` (${others})`;
+}
+
+const SOURCES = { configured: "configuration", fleet: "fleet", server: "this server" };
+
+function resetButton({ name, source }, pool) {
+  if (source === "configured") return "";
+  const question = `In pool ${pool.name}, take back the value of ${name} that was set for ${source === "fleet" ? "the whole fleet" : "this server"}?`;
+  return { label: "Reset", name: `Reset ${name}`, look: "", press: () => act("reset_params", pool.name, { name, scope: source }, question) };
+}
+
+function heldLock({ lock, mode, relation }) {
+  if (lock === "transactionid" || lock === "tuple") return relation ? `a row of ${relation}` : "a row";
+  return `${mode}${lock === "relation" ? ` on ${relation ?? "a table"}` : `, ${lock}`}`;
+}
+
+function blockerSession({ pid, ours, application, user }) {
+  const who = [ours && "ours", application, user && `role ${user}`].filter(Boolean).join(", ");
+  return `${pid ?? "a prepared transaction"}${who && ` (${who})`}`;
+}
+
+const blockerState = ({ state, idle_for }) => (state ?? "not visible to this role") + (idle_for >= 1 ? ` for ${duration(idle_for)}` : "");
+
+const WORK = [
+  amount("Busy", "busy"), amount("Waiting", "waiting"), minor(amount("Served/s", "throughput")), amount("Refused/s", "refusal_rate"),
+  minor(timing("Mean hold", "hold_mean")),
+];
+
 const TABLES = {
+  params: { empty: "The policy has no parameters.", key: (row) => row.name, columns: [
+    ["Parameter", (row) => row.name, "wrap"], ["Value", (row) => row.value ?? HIDDEN, "code"],
+    minor(["Configured", (row) => row.configured ?? "", "code"]), minor(["From", (row) => SOURCES[row.source]]), ["", resetButton, "press"],
+  ] },
+  kinds: { empty: "No callers lately.", key: (row, index) => index, columns: [
+    ["Kind", (row) => (row.name === undefined ? HIDDEN : clientName(row.name)), "wrap"], ...WORK, minor(timing("Mean wait", "wait_mean")),
+  ] },
+  keys: { empty: "No key is crowded.", key: (row, index) => index, columns: [
+    ["Key", (row) => (row.key === undefined ? HIDDEN : keyText(row.key)), "wrap"], ...WORK,
+  ] },
+  blockers: { empty: "", key: (row, index) => index, columns: [
+    ["Backend", blockerSession, "wrap"], amount("Blocks", "blocked"), ["Holds", heldLock, "wrap"], minor(["State", blockerState, "wrap"]),
+    timing("For", "blocking_for"), minor(timing("Transaction", "age")),
+    minor(["Latest statement", (row) => row.statement ?? (row.state && !latest.revealed ? HIDDEN : ""), "code"]),
+  ] },
   actions: { empty: "No actions yet.", key: (row) => row.number, columns: [
     WHEN,
-    ["Action", (row) => row.summary + (row.reason ? `: ${row.reason}` : ""), "wrap"],
+    ["Action", (row) => row.summary + (row.values ? ` ${row.values}` : "") + (row.reason ? `: ${row.reason}` : ""), "wrap"],
     ["Taken by", reach, "wrap"],
   ] },
-  decisions: { empty: "No change of size yet.", key: (row) => `${row.worker} ${row.time}`, columns: [
+  decisions: { empty: "No decision yet.", key: (row) => `${row.worker} ${row.time}`, columns: [
     WHEN, minor(WORKER), ["Size", sizeChange],
-    ["Reason", (row) => (row.source === "policy" || row.source === row.reason ? "" : `${row.source}: `) + (row.reason ?? ""), "wrap"],
+    ["Reason", (row) => (row.source === "policy" || row.source === row.reason ? "" : `${row.source}: `) + (row.reason ?? "") + otherSettings(row), "wrap"],
   ] },
   clients: { empty: "No callers yet.", key: (row) => row.name, columns: [
     ["Client", (row) => clientName(row.name), "wrap"],
@@ -67,7 +113,7 @@ const TABLES = {
     ["", killClient, "press"],
   ] },
   statements: { empty: "No statements yet.", key: (row, index) => row.sql ?? index, columns: [
-    ["Statement", (row) => row.sql ?? HIDDEN_SQL, "code"],
+    ["Statement", (row) => row.sql ?? HIDDEN, "code"],
     minor(amount("Calls", "calls")), ["Mean", (row) => mean(row.seconds, row.calls), "number"],
     timing("Slowest", "slowest"), minor(timing("In all", "seconds")), minor(amount("Errors", "errors")),
   ] },
@@ -76,7 +122,7 @@ const TABLES = {
     ["State", connectionState],
     ["Client", (row) => row.client ?? "", "wrap"],
     timing("Held", "held_for"), minor(timing("Unused", "idle_for")), minor(timing("Age", "age")),
-    ["Statement", (row) => row.statement ?? (row.running ? HIDDEN_SQL : ""), "code"],
+    ["Statement", (row) => row.statement ?? (row.running ? HIDDEN : ""), "code"],
     ["", killConnection, "press"],
   ] },
   leaks: { empty: "No leaks.", key: (row) => `${row.worker} ${row.id} ${row.time}`, columns: [
@@ -96,7 +142,7 @@ const TABLES = {
 
 function writeCell(cell, value) {
   if (typeof value === "string") return write(cell, value);
-  if (!cell.firstElementChild) cell.append(element("button", { class: "danger" }, value.label));
+  if (!cell.firstElementChild) cell.append(element("button", { class: value.look }, value.label));
   cell.firstElementChild.setAttribute("aria-label", value.name);
   cell.firstElementChild.onclick = value.press;
 }
