@@ -1,4 +1,4 @@
-/* A kind of call: getting a connection as a lease. */
+/* A type of call: getting a connection as a lease. */
 #include "base/sized.h"
 #include "engine/checkout.h"
 #include "engine/dispatch.h"
@@ -56,14 +56,14 @@ static void release_untaken(cistern_call *call) {
     cistern_release(((acquisition *)call)->lease);
 }
 
-static const cs_call_kind acquire_kind = {CS_EXTENDS_CALLER, run, abandon, release_untaken};
+static const cs_call_type acquire_type = {CS_EXTENDS_CALLER, run, abandon, release_untaken};
 
 cistern_call *cistern_call_acquire(cistern_pool *pool, const cistern_view *view, cistern_error **error) {
     view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
     cs_lease *lease = cistern_pool_start(pool, error) ? cs_lease_new(pool, view, error) : NULL;
     if (!lease)
         return NULL;
-    acquisition *self = cs_call_new(&acquire_kind, pool, sizeof *self, cs_caller_measure(view), error);
+    acquisition *self = cs_call_new(&acquire_type, pool, sizeof *self, cs_caller_measure(view), error);
     if (!self) {
         cs_lease_free(lease);
         return NULL;
@@ -77,7 +77,7 @@ cistern_call *cistern_call_acquire(cistern_pool *pool, const cistern_view *view,
 }
 
 cistern_conn *cistern_call_take_conn(cistern_call *call) {
-    if (call->kind != &acquire_kind || !call->done)
+    if (call->type != &acquire_type || !call->done)
         return NULL;
     acquisition *self = (acquisition *)call;
     cs_lease *lease = self->lease;

@@ -8,10 +8,10 @@
 
 static void run(cs_source *source, unsigned causes) {
     cistern_call *call = CS_CONTAINER(source, cistern_call, source);
-    call->kind->run(call, causes);
+    call->type->run(call, causes);
 }
 
-void *cs_call_new(const cs_call_kind *kind, cistern_pool *pool, size_t size, size_t extra,
+void *cs_call_new(const cs_call_type *type, cistern_pool *pool, size_t size, size_t extra,
                   cistern_error **error) {
     cs_loop *loop = cs_loop_current(error);
     if (!loop)
@@ -23,7 +23,7 @@ void *cs_call_new(const cs_call_kind *kind, cistern_pool *pool, size_t size, siz
     }
     memset(call, 0, size);
     cs_source_add(loop, &call->source, run);
-    call->kind = kind;
+    call->type = type;
     call->pool = pool;
     call->epoch = cs_fork_epoch();
     cs_list_init(&call->link);
@@ -78,11 +78,11 @@ void cistern_call_free(cistern_call *call) {
         return;
     if (!call->done) {
         call->notify = NULL;
-        call->kind->abandon(call);
+        call->type->abandon(call);
         cs_loop_run_ready();
     }
-    if (call->kind->dispose)
-        call->kind->dispose(call);
+    if (call->type->dispose)
+        call->type->dispose(call);
     if (call->pool)
         cistern_pool_unpin(call->pool);
     cistern_error_free(call->error);

@@ -1,4 +1,4 @@
-/* What every call has in common. Each kind has a struct that starts with cistern_call, and a cs_call_kind.
+/* What every call has in common. Each type has a struct that starts with cistern_call, and a cs_call_type.
  *
  * A call belongs to the thread that started it, and runs in that thread's loop. Others can only wake it.
  */
@@ -18,10 +18,10 @@ typedef struct {
     void (*run)(cistern_call *call, unsigned causes); /* it was woken, or its time is up */
     void (*abandon)(cistern_call *call);              /* ends it early, and leaves it done */
     void (*dispose)(cistern_call *call);              /* or NULL: frees what else it owns once it is done */
-} cs_call_kind;
+} cs_call_type;
 
 struct cistern_call {
-    const cs_call_kind *kind;
+    const cs_call_type *type;
     cistern_pool *pool; /* pinned until the call is freed, or NULL */
     cs_source source;
     cs_link link; /* among the calls of whatever wakes it, under that one's lock */
@@ -37,8 +37,8 @@ static inline cistern_call *cs_call_at(cs_link *link) {
     return CS_CONTAINER(link, cistern_call, link);
 }
 
-/* A call in this thread's loop: `size` zeroed bytes for its kind's struct, and then `extra` more. */
-void *cs_call_new(const cs_call_kind *kind, cistern_pool *pool, size_t size, size_t extra,
+/* A call in this thread's loop: `size` zeroed bytes for its type's struct, and then `extra` more. */
+void *cs_call_new(const cs_call_type *type, cistern_pool *pool, size_t size, size_t extra,
                   cistern_error **error);
 /* Once no other thread can reach the call. It takes over `error`, which may be NULL. */
 void cs_call_finish(cistern_call *call, cistern_error *error);

@@ -39,13 +39,13 @@ typedef struct {
     bool lingers;        /* it counts among the pool's `lookups` */
 } cs_statement;
 
-/* These two give NULL for a call of another kind. */
+/* These two give NULL for a call of another type. */
 static inline cs_caller *cs_caller_of(const cistern_call *call) {
-    return call->kind->base >= CS_EXTENDS_CALLER ? (cs_caller *)call : NULL;
+    return call->type->base >= CS_EXTENDS_CALLER ? (cs_caller *)call : NULL;
 }
 
 static inline cs_statement *cs_statement_of(const cistern_call *call) {
-    return call->kind->base == CS_EXTENDS_STATEMENT ? (cs_statement *)call : NULL;
+    return call->type->base == CS_EXTENDS_STATEMENT ? (cs_statement *)call : NULL;
 }
 
 /* The bytes that a caller needs for its copy of the view's client and key. */

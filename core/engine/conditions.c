@@ -1,4 +1,4 @@
-/* Three kinds of call, which wait until the pool is ready, has closed, or has undone a lease's work. */
+/* Three types of call, which wait until the pool is ready, has closed, or has undone a lease's work. */
 #include "engine/closing.h"
 #include "engine/connection.h"
 #include "engine/dispatch.h"
@@ -15,7 +15,7 @@ typedef struct {
 
 static void end(cistern_call *call) {
     cs_lock(call->pool);
-    cistern_error *error = ((const cs_condition *)call->kind)->outcome_locked(call);
+    cistern_error *error = ((const cs_condition *)call->type)->outcome_locked(call);
     cs_list_remove(&call->link);
     cs_unlock(call->pool);
     cs_call_finish(call, error);
@@ -26,9 +26,9 @@ static void run(cistern_call *call, unsigned causes) {
     end(call);
 }
 
-static cistern_call *begin(const cs_condition *kind, cistern_pool *pool, uint64_t id, double timeout,
+static cistern_call *begin(const cs_condition *type, cistern_pool *pool, uint64_t id, double timeout,
                            cistern_error **error) {
-    pool_call *self = cs_call_new(&kind->call, pool, sizeof *self, 0, error);
+    pool_call *self = cs_call_new(&type->call, pool, sizeof *self, 0, error);
     if (!self)
         return NULL;
     cistern_call *call = &self->call;
@@ -62,14 +62,14 @@ static cistern_error *readiness_locked(const cistern_call *call) {
                              pool->name, (long long)stats.idle + stats.busy, (long long)stats.min);
 }
 
-static const cs_condition ready_kind = {
+static const cs_condition ready_type = {
     {CS_EXTENDS_CALL, run, end, NULL}, is_ready_or_closing_locked, readiness_locked};
 
 cistern_call *cistern_call_ready(cistern_pool *pool, double timeout, cistern_error **error) {
     if (!cistern_pool_start(pool, error))
         return NULL;
     if (pool->started)
-        return begin(&ready_kind, pool, 0, timeout, error);
+        return begin(&ready_type, pool, 0, timeout, error);
     /* With no threads it keeps no connection, so being able to open one is all that there is to know. */
     cistern_view view = CISTERN_INIT(cistern_view, .acquire_timeout = timeout, .internal = true);
     return cistern_call_pool(pool, &view, &CISTERN_INIT(cistern_request, .sql = ""), error);
@@ -108,12 +108,12 @@ static void run_close(cistern_call *call, unsigned causes) {
     cs_unlock_and_dispatch(call->pool);
 }
 
-static const cs_condition close_kind = {
+static const cs_condition close_type = {
     {CS_EXTENDS_CALL, run_close, end, NULL}, has_ended_locked, closure_locked};
 
 cistern_call *cistern_call_close(cistern_pool *pool, double timeout, cistern_error **error) {
     cs_begin_close(pool, cs_after(cs_now(), cs_from_seconds(timeout)));
-    return begin(&close_kind, pool, 0, timeout, error);
+    return begin(&close_type, pool, 0, timeout, error);
 }
 
 bool cistern_pool_close(cistern_pool *pool, double timeout, cistern_error **error) {
@@ -132,8 +132,8 @@ static cistern_error *undoing_locked(const cistern_call *call) {
     return cs_list_empty(&call->link) ? NULL : cistern_error_new(CISTERN_PENDING, "the rollback is not over");
 }
 
-static const cs_condition undone_kind = {{CS_EXTENDS_CALL, run, end, NULL}, is_undone_locked, undoing_locked};
+static const cs_condition undone_type = {{CS_EXTENDS_CALL, run, end, NULL}, is_undone_locked, undoing_locked};
 
 cistern_call *cistern_call_undone(cistern_pool *pool, uint64_t id, double timeout, cistern_error **error) {
-    return begin(&undone_kind, pool, id, timeout, error);
+    return begin(&undone_type, pool, id, timeout, error);
 }

@@ -34,7 +34,7 @@ static void carry_out_locked(cistern_pool *pool, const cs_effect *effect) {
 static void check_conditions_locked(cistern_pool *pool) {
     CS_EACH(link, &pool->conditions) {
         cistern_call *call = cs_call_at(link);
-        if (((const cs_condition *)call->kind)->holds_locked(call)) {
+        if (((const cs_condition *)call->type)->holds_locked(call)) {
             cs_list_remove(link);
             cs_wake_call_locked(call);
         }

@@ -5,10 +5,10 @@
 #include "engine/call.h"
 #include "engine/state.h"
 
-/* The kind of a call in the pool's `conditions`, which is taken out and woken after the change that makes it
+/* The type of a call in the pool's `conditions`, which is taken out and woken after the change that makes it
  * hold. */
 typedef struct {
-    cs_call_kind call;
+    cs_call_type call;
     bool (*holds_locked)(const cistern_call *call);
     cistern_error *(*outcome_locked)(const cistern_call *call); /* when it holds, or time is up */
 } cs_condition;

@@ -1,4 +1,4 @@
-/* A kind of call: one statement, or one step of a stream or a COPY, on a lease's connection. */
+/* A type of call: one statement, or one step of a stream or a COPY, on a lease's connection. */
 #include "base/error.h"
 #include "base/sized.h"
 #include "engine/lease.h"
@@ -82,7 +82,7 @@ static void abandon(cistern_call *call) {
         refuse(statement, error);
 }
 
-static const cs_call_kind lease_query_kind = {CS_EXTENDS_STATEMENT, run, abandon, NULL};
+static const cs_call_type lease_query_type = {CS_EXTENDS_STATEMENT, run, abandon, NULL};
 
 cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, const cistern_request *request,
                                 cistern_error **error) {
@@ -94,7 +94,7 @@ cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, co
     }
     view = cs_sized_read(view, &(cistern_view){0}, sizeof *view);
     request = cs_sized_read(request, &(cistern_request){0}, sizeof *request);
-    cs_statement *statement = cs_statement_new(&lease_query_kind, conn->pool, conn, view, request, error);
+    cs_statement *statement = cs_statement_new(&lease_query_type, conn->pool, conn, view, request, error);
     if (!statement)
         return NULL;
     statement->caller.waiter.internal |= conn->internal;

@@ -1,4 +1,4 @@
-/* A kind of call: one statement on any of the pool's connections, which it gives back as it ends. */
+/* A type of call: one statement on any of the pool's connections, which it gives back as it ends. */
 #include "base/error.h"
 #include "base/process.h"
 #include "base/sized.h"
@@ -59,7 +59,7 @@ static void end_lookup(cistern_call *call) {
     cs_loop_run_ready();
 }
 
-static const cs_call_kind query_kind = {CS_EXTENDS_STATEMENT, run, abandon, end_lookup};
+static const cs_call_type query_type = {CS_EXTENDS_STATEMENT, run, abandon, end_lookup};
 
 cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, const cistern_request *request,
                                 cistern_error **error) {
@@ -71,7 +71,7 @@ cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, co
     }
     if (!cistern_pool_start(pool, error))
         return NULL;
-    cs_statement *statement = cs_statement_new(&query_kind, pool, NULL, view, request, error);
+    cs_statement *statement = cs_statement_new(&query_type, pool, NULL, view, request, error);
     if (!statement)
         return NULL;
     const cs_pg_job *job = &statement->job;

@@ -4,7 +4,7 @@
 
 static void stop_call(cs_lease *lease) {
     if (lease->call)
-        lease->call->kind->abandon(lease->call);
+        lease->call->type->abandon(lease->call);
 }
 
 /* Gives up the lease's connection, if it has one. It is returned if this thread is to clean it first. */

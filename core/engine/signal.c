@@ -1,4 +1,4 @@
-/* A kind of call: a wait for a signal, by which any thread ends a wait in another's loop. */
+/* A type of call: a wait for a signal, by which any thread ends a wait in another's loop. */
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -81,10 +81,10 @@ static void run(cistern_call *call, unsigned causes) {
     end(call);
 }
 
-static const cs_call_kind signal_kind = {CS_EXTENDS_CALL, run, end, NULL};
+static const cs_call_type signal_type = {CS_EXTENDS_CALL, run, end, NULL};
 
 cistern_call *cistern_call_signal(cistern_signal *signal, double timeout, cistern_error **error) {
-    signal_call *self = cs_call_new(&signal_kind, NULL, sizeof *self, 0, error);
+    signal_call *self = cs_call_new(&signal_type, NULL, sizeof *self, 0, error);
     if (!self)
         return NULL;
     cistern_call *call = &self->call;

@@ -29,7 +29,7 @@ static bool check_settings(const cs_lease *lease, const cistern_view *view, size
            cs_fail(error, CISTERN_INVALID, "a lease keeps the settings that it was acquired with");
 }
 
-cs_statement *cs_statement_new(const cs_call_kind *kind, cistern_pool *pool, cs_lease *lease,
+cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_lease *lease,
                                const cistern_view *view, const cistern_request *request,
                                cistern_error **error) {
     size_t job_size, settings_size;
@@ -41,7 +41,7 @@ cs_statement *cs_statement_new(const cs_call_kind *kind, cistern_pool *pool, cs_
         return NULL;
     }
     cs_statement *statement =
-        cs_call_new(kind, pool, sizeof *statement, settings_size + job_size + cs_caller_measure(view), error);
+        cs_call_new(type, pool, sizeof *statement, settings_size + job_size + cs_caller_measure(view), error);
     if (!statement)
         return NULL;
     char *memory = (char *)(statement + 1) + settings_size;

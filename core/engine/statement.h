@@ -5,7 +5,7 @@
 #include "engine/caller.h"
 
 /* It has its own copy of the request and of the view's client. With no `lease` it copies the settings too. */
-cs_statement *cs_statement_new(const cs_call_kind *kind, cistern_pool *pool, cs_lease *lease,
+cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_lease *lease,
                                const cistern_view *view, const cistern_request *request,
                                cistern_error **error);
 /* Copies what it needs of the pool, just before it is sent. */

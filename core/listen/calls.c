@@ -1,4 +1,4 @@
-/* Two kinds of call, which wait until a listener has some channels, or has something to read. */
+/* Two types of call, which wait until a listener has some channels, or has something to read. */
 #include "base/error.h"
 #include "engine/call.h"
 #include "listen/state.h"
@@ -11,10 +11,10 @@ typedef struct {
 } listener_call;
 
 typedef struct {
-    cs_call_kind call;
+    cs_call_type call;
     /* Whether it has its outcome, as it must once it has `expired`. */
     bool (*is_over_locked)(const listener_call *self, bool expired, cistern_error **error);
-} listener_call_kind;
+} listener_call_type;
 
 /* A call that fails leaves the channels as they were. */
 static void leave_locked(listener_call *self, bool succeeded) {
@@ -30,7 +30,7 @@ static void run(cistern_call *call, unsigned causes) {
     cistern_error *error = NULL;
     cs_lock(call->pool);
     bool over =
-        ((const listener_call_kind *)call->kind)->is_over_locked(self, causes & CS_SOURCE_EXPIRED, &error);
+        ((const listener_call_type *)call->type)->is_over_locked(self, causes & CS_SOURCE_EXPIRED, &error);
     if (over)
         leave_locked(self, !error);
     cs_unlock(call->pool);
@@ -49,10 +49,10 @@ static void dispose(cistern_call *call) {
     cs_listener_unref(((listener_call *)call)->listener);
 }
 
-static listener_call *new_call(const listener_call_kind *kind, cistern_listener *listener, size_t channels,
+static listener_call *new_call(const listener_call_type *type, cistern_listener *listener, size_t channels,
                                cistern_error **error) {
     listener_call *self =
-        cs_call_new(&kind->call, listener->pool, sizeof *self, channels * sizeof(cs_channel *), error);
+        cs_call_new(&type->call, listener->pool, sizeof *self, channels * sizeof(cs_channel *), error);
     if (self) {
         self->listener = listener;
         listener->references++;
@@ -96,12 +96,12 @@ static bool is_subscribed_locked(const listener_call *self, bool expired, cister
     return all || *error;
 }
 
-static const listener_call_kind listen_kind = {{CS_EXTENDS_CALL, run, abandon, dispose},
+static const listener_call_type listen_type = {{CS_EXTENDS_CALL, run, abandon, dispose},
                                                is_subscribed_locked};
 
 cistern_call *cistern_call_listen(cistern_listener *listener, const char *const *channels, size_t count,
                                   double timeout, cistern_error **error) {
-    listener_call *self = new_call(&listen_kind, listener, count, error);
+    listener_call *self = new_call(&listen_type, listener, count, error);
     if (!self)
         return NULL;
     cistern_error *failure = NULL;
@@ -138,11 +138,11 @@ static bool is_readable_locked(const listener_call *self, bool expired, cistern_
     return readable || *error;
 }
 
-static const listener_call_kind notification_kind = {{CS_EXTENDS_CALL, run, abandon, dispose},
+static const listener_call_type notification_type = {{CS_EXTENDS_CALL, run, abandon, dispose},
                                                      is_readable_locked};
 
 cistern_call *cistern_call_notification(cistern_listener *listener, double timeout, cistern_error **error) {
-    listener_call *self = new_call(&notification_kind, listener, 0, error);
+    listener_call *self = new_call(&notification_type, listener, 0, error);
     if (!self)
         return NULL;
     cs_lock(listener->pool);
