@@ -16,10 +16,28 @@ local ITEMS, STOCK = 10000, 1000000
 local FIRST_ORDINARY, LAST_ORDINARY = 100, ITEMS - 100
 local CLIENT_CONNECTIONS = 32 -- for each worker, so that each is dealt about as many
 
--- An order holds its item's row for `order` seconds, and a page of the catalogue takes `page`.
+-- An order holds its item's row for `order` seconds, and a page of the catalogue takes `page`. It is
+-- one statement, or else a transaction that holds the row over a round trip more.
 local WORKLOADS = {
-  { word = "slow", hot_rows = 2, order = 0.05, page = 0.01, browsing = 120, ordinary = 20 },
-  { word = "quick", hot_rows = 4, order = 0.004, page = 0.002, browsing = 300, ordinary = 50 },
+  {
+    word = "slow",
+    hot_rows = 2,
+    order = 0.05,
+    page = 0.01,
+    browsing = 120,
+    ordinary = 20,
+    in_transaction = true,
+  },
+  { word = "quick", hot_rows = 3, order = 0.004, page = 0.002, browsing = 300, ordinary = 50 },
+  {
+    word = "quick-transactions",
+    hot_rows = 3,
+    order = 0.004,
+    page = 0.002,
+    browsing = 300,
+    ordinary = 50,
+    in_transaction = true,
+  },
 }
 
 local FLEETS = {
@@ -111,6 +129,7 @@ end
 local function with_shop(workload, fleet, side, visit)
   database:sql(SCHEMA:format(STOCK, ITEMS, workload.page, workload.order))
   local choice, bouncer = side.choose(fleet)
+  choice.in_transaction = workload.in_transaction
   local server = nginx.start {
     workers = fleet.workers,
     connections = 16384,
@@ -213,9 +232,9 @@ end
 local function compare(workload, fleet, sides)
   local most, rows, lag = capacity(workload), {}, 0
   print(
-    ("\n### %d %s rows that take %s orders a second, in %s with %d connections\n"):format(
-      workload.hot_rows,
+    ("\n### %s: %d rows that take %s orders a second, in %s with %d connections\n"):format(
       workload.word,
+      workload.hot_rows,
       bench.number(most),
       fleet.workers == 1 and "one process" or fleet.workers .. " processes",
       fleet.connections

@@ -9,10 +9,13 @@ local STATEMENT_TIMEOUT = 60 -- as cistern's default
 local BROWSE = "select id, price from catalogue where id >= $1 order by id limit " .. PAGE
 local TAKE_STOCK = "update stock set units = units - 1 where id = $1 and units > 0"
 local WRITE_ORDER = "insert into orders (item) values ($1) returning item"
+local WHOLE_ORDER = [[
+  with taken as (update stock set units = units - 1 where id = $1 and units > 0 returning id)
+  insert into orders (item) select id from taken returning item]]
 
--- A driver has browse(item) and order(item). Each returns rows, or nil if it was refused.
+-- A driver has query(sql, item, key) and order_in_transaction(item). Each returns rows, or nil if it was refused.
 local drivers = {}
-local driver
+local driver, in_transaction
 
 local REFUSED = { overloaded = true, timeout = true }
 
@@ -29,10 +32,10 @@ function drivers.cistern(choice)
     return choice.keys and key and pool:with { key = "item " .. key } or pool
   end
   return {
-    browse = function(item)
-      return rows_unless_refused(caller():query(BROWSE, item))
+    query = function(sql, item, key)
+      return rows_unless_refused(caller(key):query(sql, item))
     end,
-    order = function(item)
+    order_in_transaction = function(item)
       return rows_unless_refused(caller(item):transaction(function(conn)
         assert(assert(conn:query(TAKE_STOCK, item)).affected == 1, "no stock was taken")
         return conn:query(WRITE_ORDER, item)
@@ -58,11 +61,11 @@ local function pgmoon_driver(connect, was_refused)
     return rows and pg, rows
   end
   return {
-    browse = function(item)
-      local pg, rows = start(BROWSE, item)
+    query = function(sql, item)
+      local pg, rows = start(sql, item)
       return pg and assert(pg:keepalive()) and rows
     end,
-    order = function(item)
+    order_in_transaction = function(item)
       local pg = start("begin", item)
       if pg then
         assert(assert(query(pg, TAKE_STOCK, item)).affected_rows == 1, "no stock was taken")
@@ -103,10 +106,10 @@ function drivers.adapter(choice)
 end
 
 ---Call it from init_by_lua.
----@param json string the driver's name, its options, and the rest of what that driver reads
+---@param json string `in_transaction`, the driver's name, its options, and the rest of what that driver reads
 function app.init(json)
   local choice = cjson.decode(json)
-  driver = drivers[choice.driver](choice)
+  driver, in_transaction = drivers[choice.driver](choice), choice.in_transaction
 end
 
 local function reply(served)
@@ -116,7 +119,7 @@ end
 
 function app.browse()
   local first = tonumber(ngx.var.arg_item)
-  local rows = driver.browse(first)
+  local rows = driver.query(BROWSE, first)
   for index = 1, rows and PAGE or 0 do
     local id = first + index - 1
     assert(rows[index].id == id and rows[index].price == id % 97, "wrong rows")
@@ -126,7 +129,12 @@ end
 
 function app.order()
   local item = tonumber(ngx.var.arg_item)
-  local rows = driver.order(item)
+  local rows
+  if in_transaction then
+    rows = driver.order_in_transaction(item)
+  else
+    rows = driver.query(WHOLE_ORDER, item, item)
+  end
   assert(not rows or rows[1].item == item, "wrong order")
   reply(rows)
 end
