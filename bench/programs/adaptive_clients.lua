@@ -35,7 +35,7 @@ end
 
 if os.getenv "ADAPTIVE_TRACE" then
   adaptive:on("resize", function(event)
-    io.stderr:write(("%6.2f s: max %d, %s\n"):format(cistern.now() - start, event.max, event.reason))
+    io.stderr:write(("%6.2f s: %s\n"):format(cistern.now() - start, event.reason))
   end)
 end
 
@@ -71,7 +71,7 @@ loop:wrap(function()
     local from, done_before, sizes = cistern.now(), done, 0
     for part = 1, 20 do
       sleep_until(time + warm_up + measure * part / 20)
-      sizes = sizes + pool:stats().max
+      sizes = sizes + pool:stats().busy
     end
     print(("%d %f %f"):format(step, (done - done_before) / (cistern.now() - from), sizes / 20))
     time = time + warm_up + measure

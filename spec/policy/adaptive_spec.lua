@@ -57,6 +57,44 @@ describe("policy.adaptive, against a plain pool with the same bounds", function(
     assert.equal(0, assert_harmless(SLOW_CONNECTS, { pool = pool, kinds = { browse } }).refused)
   end)
 
+  local BROWSE = { name = "browse", hold = 0.01, rate = 120 }
+  local HOT =
+    { name = "order", hold = 0.05, network = 0.05, locked_network = 0.05, keys = 2, locks_row = true }
+  HOT.rate = { [0] = 10, [10] = 80 }
+
+  it("serves all browsing beside hot rows that are offered twice what they can take", function()
+    local adaptive = assert_harmless(SLOW_CONNECTS, { kinds = { BROWSE, HOT } })
+    assert.same({ 0, true }, { adaptive.kinds.browse.refused, adaptive.kinds.order.refused > 1000 })
+    assert.is_true(adaptive.kinds.browse.latency_p99 < 0.1)
+  end)
+
+  it("keeps the benefit of a client's cap", function()
+    local pool = { min = 2, max = 24, acquire_timeout = 1, clients = { orders = { max = 4 } } }
+    local kinds = { BROWSE, tables.merge(HOT, { client = "orders" }) }
+    local adaptive, plain = assert_harmless(SLOW_CONNECTS, { pool = pool, kinds = kinds })
+    assert.equal(plain.kinds.browse.latency_p99, adaptive.kinds.browse.latency_p99)
+  end)
+
+  for name, trouble in pairs {
+    ["work that is only slow"] = {
+      kinds = { { name = "page", hold = 0.2, rate = { [0] = 50, [10] = 500 } } },
+    },
+    ["a table lock"] = {
+      kinds = { { name = "page", hold = 0.02, rate = 500 } },
+      locks = { { at = 20, duration = 10, kinds = { "page" } } },
+    },
+    ["callers who wait for their keys"] = {
+      kinds = {
+        tables.merge(HOT, { contention = 0.3, passes_key = true, keys = 4, rate = { [0] = 5, [10] = 400 } }),
+      },
+    },
+  } do
+    it("tries no cap on " .. name, function()
+      local adaptive, plain = assert_harmless(SLOW_CONNECTS, trouble)
+      assert.same({ plain.refused, true }, { adaptive.refused, plain.refused > 1000 })
+    end)
+  end
+
   it("keeps the connections that bursts come back for, and that a step after a lull needs", function()
     for _, rate in ipairs {
       bursts(15, 500, 2, 60, 600),
@@ -65,6 +103,12 @@ describe("policy.adaptive, against a plain pool with the same bounds", function(
       local page = { name = "page", hold = 0.08, rate = rate }
       local adaptive, plain = assert_harmless(SLOW_CONNECTS, { duration = 600, kinds = { page } })
       assert.equal(plain.opened, adaptive.opened)
+    end
+  end)
+
+  it("does no harm on nights that nobody chose", function()
+    for _, seed in ipairs { 3, 5, 8, 13 } do
+      assert_harmless(workloads.draw(seed))
     end
   end)
 

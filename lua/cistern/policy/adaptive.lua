@@ -6,6 +6,7 @@ local caps = require "cistern.policy.caps"
 local new_contention = require "cistern.policy.contention"
 local options = require "cistern.policy.options"
 local sizing = require "cistern.policy.sizing"
+local tables = require "cistern.base.tables"
 
 local max, min = math.max, math.min
 
@@ -21,7 +22,7 @@ local STEP_CONNECTS = 3 -- connect times, for which callers wait when a step mee
 
 -- Shares of recent calls. Those that wait stay under the 1% that would move the p99, and those that are
 -- refused under 0.1%.
-local DELAYED_TO_RETIRE, DELAYED_TO_KEEP, MOST_REFUSED = 0.006, 0.008, 0.0005
+local DELAYED_TO_RETIRE, DELAYED_TO_KEEP, MOST_REFUSED = 0.006, 0.008, 0.0004
 
 local Adaptive = {}
 Adaptive.__index = Adaptive
@@ -39,43 +40,44 @@ end
 function Adaptive:can_retire(s)
   local ramp = s.connect_time * STEP_CONNECTS
   local would_refuse = ramp * 2 > (s.configured.acquire_timeout or math.huge)
-  local at_risk = self.peak_rate * ramp
+  local at_risk = max(self.peak_rate * ramp, 1)
   return self.delayed + at_risk < self.calls * (self.retiring and DELAYED_TO_KEEP or DELAYED_TO_RETIRE)
     and not (would_refuse and at_risk > self.calls * MOST_REFUSED)
 end
 
--- Returns the caps to put in force.
-function Adaptive:watch_kinds(s)
-  local kinds, wanted = s.kinds or {}, {}
-  for name, watched in pairs(self.kinds) do
-    if not kinds[name] then
-      self.kinds[name], self.reason = nil, watched.cap and name .. ": no cap, as it has ended" or self.reason
-    end
+function Adaptive:watch(name, kind, s)
+  local watched = self.kinds[name]
+    or caps.can_cap(name, s) and new_contention(name, self.recheck, self.allowance)
+  if watched then
+    watched:step(kind, s)
+    self.reason = watched.cap ~= self.caps[name] and watched.reason or self.reason
+    self.kinds[name], self.caps[name] = watched, watched.cap
   end
-  for name, kind in pairs(kinds) do
-    local watched = self.kinds[name] or caps.can_cap(name, s) and new_contention(name, self.recheck)
-    if watched then
-      local before = watched.cap
-      watched:step(kind, s, self.allowance)
-      self.kinds[name], wanted[name] = watched, watched.cap
-      self.reason = watched.cap ~= before and watched.reason or self.reason
-    end
-  end
-  return wanted
+end
+
+function Adaptive:forget(name, why)
+  self.reason = self.caps[name] and ("%s: no cap, as %s"):format(name, why) or self.reason
+  self.kinds[name], self.caps[name] = nil, nil
 end
 
 function Adaptive:step(s)
+  local trouble = s.down and "the database is down"
+    or (s.paused or s.overridden) and "an operator is in control"
+  local was_capped = next(self.caps)
   self:count_calls(s)
-  if s.down or s.paused or s.overridden then
-    self.reason = next(self.caps)
-        and "no caps, as " .. (s.down and "the database is down" or "an operator is in control")
-      or self.reason
-    self.kinds, self.caps = {}, {}
-  else
-    self.caps = self:watch_kinds(s)
+  for name in pairs(self.kinds) do
+    if trouble or not s.kinds[name] then
+      self:forget(name, trouble or "it has ended")
+    end
   end
-  local retiring = not next(self.caps) and self:can_retire(s)
-  if retiring ~= self.retiring and not next(self.caps) then
+  for _, name in ipairs(trouble and {} or tables.keys(s.kinds)) do
+    self:watch(name, s.kinds[name], s)
+  end
+
+  -- The connections that a cap leaves idle are needed the moment that it is lifted.
+  local is_capped = was_capped or next(self.caps)
+  local retiring = not is_capped and self:can_retire(s)
+  if retiring ~= self.retiring and not is_capped then
     self.reason = retiring and "hardly anyone waits, so idle connections are retired early"
       or "callers have had to wait, so idle connections are kept"
   end
@@ -111,7 +113,7 @@ return function(given)
     end
     last_run = s.time
     -- A sample that was written by hand may have only the sizes.
-    if s.delayed and interval > 0 then
+    if s.kinds and interval > 0 then
       state:step(s)
     end
     local idle_timeout = s.configured and s.configured.idle_timeout

@@ -10,6 +10,8 @@ local caps = {}
 
 ---@alias cistern.Caps table<string, integer> the most connections for each kind
 
+local UNNAMEABLE = { ["*"] = true, ["(other)"] = true, ["(unnamed)"] = true }
+
 -- For each table of rules that `apply` made: what it was given, and the rules that it added.
 local origins = setmetatable({}, { __mode = "k" })
 
@@ -28,7 +30,7 @@ end
 
 -- The rule to build on, or nothing if a rule by this name would free callers from a limit that they are under.
 local function rule_under(name, rules, s)
-  if name == "*" or is_range(name) or host.check_decision { clients = { [name] = {} } } then
+  if UNNAMEABLE[name] or is_range(name) or host.check_decision { clients = { [name] = {} } } then
     return nil
   elseif rules[name] then
     return rules[name]
@@ -105,11 +107,10 @@ end
 ---to stay as they are. The rules last until others are given, and the caps for that run only.
 ---@return fun(given: table?, wanted: cistern.Caps, s: cistern.Sample): table?
 function caps.tracker()
-  local rules, was_capped
+  local rules, has_capped
   return function(given, wanted, s)
-    local involves_caps = was_capped or next(wanted)
-    rules, was_capped = given or rules, next(wanted) ~= nil
-    return involves_caps and caps.apply(rules, wanted, s) or given
+    rules, has_capped = given or rules, has_capped or next(wanted)
+    return has_capped and caps.apply(rules, wanted, s) or given
   end
 end
 

@@ -1,21 +1,20 @@
--- Watches one kind of work for contention, and holds it to a cap for as long as that pays.
+-- Holds one kind of work to a cap for as long as that gets more of it done.
 --
--- Work that contends cannot be told from work that is only slow without cutting it, and a cut of slow work refuses
--- callers. So this file decides when a trial is justified, and search.lua what the trials show. Measurements end,
--- and searches start, on whole seconds of the wall clock, so that processes which share a database cut together.
+-- evidence.lua says when a trial is justified, and search.lua what trials show. Measurements end, and searches start,
+-- on whole seconds of the wall clock, so that processes which share a database cut together.
 local host = require "cistern.policy.host"
-local meter = require "cistern.policy.meter"
 local new_evidence = require "cistern.policy.evidence"
+local new_meter = require "cistern.policy.meter"
 local new_search = require "cistern.policy.search"
-local tables = require "cistern.base.tables"
 
-local abs, floor, log, min, sqrt = math.abs, math.floor, math.log, math.min, math.sqrt
+local abs, floor, log, max, min = math.abs, math.floor, math.log, math.max, math.min
 
-local CALLS = 20 -- the fewest in a measurement
-local CHANGED = log(1.5) -- in hold time
-local UNUSED, UNUSED_SECONDS = 0.75, 2 -- a cap is lifted once the kind holds less than this share of it
-local FIRST_PAUSE, LONGEST_PAUSE = 2, 1024 -- after a search that found nothing
-local CAPPED = "capped at %d, where it finishes %.0f calls a second against %.0f with no cap"
+local CALLS, SECONDS = 20, 0.4 -- the least in a measurement
+local PACE = 0.25 -- between samples of a busy kind, which would otherwise come more slowly as its hold time grew
+local CHANGED = log(1.5) -- in hold time, for the work to count as different
+local UNUSED, UNUSED_SECONDS = 0.75, 2 -- a cap is lifted once the kind has held less than this share of it
+local FIRST_PAUSE, LONGEST_PAUSE = 0.5, 1024 -- after a search that found nothing
+local AWAIT_PEERS = 8 -- seconds
 local CUT_EVERY = 4 -- checks of a cap, of which the others try a larger one
 
 ---@class cistern.Contention
@@ -23,153 +22,207 @@ local CUT_EVERY = 4 -- checks of a cap, of which the others try a larger one
 ---@field reason? string for the latest change of `cap`
 ---@field private name string
 ---@field private recheck number
----@field private meter cistern.Meter
----@field private settling number seconds until calls that began under another cap have ended
+---@field private allowance { calls: number } what trials may cost, shared with the other kinds
 ---@field private evidence cistern.Evidence
----@field private is_suspect? boolean
+---@field private meter cistern.Meter
+---@field private settled_at? number when the calls that began under another cap should have ended
+---@field private suspicion? cistern.Suspicion that awaits its trial
+---@field private tried? cistern.Suspicion the last that had one
 ---@field private search? cistern.Search the one that is running, or that found `cap`
----@field private uncapped? cistern.Meter before the latest search from no cap
----@field private unused number seconds
+---@field private searched number when it last took a step
 ---@field private pause number
----@field private resume number the time before which no search starts
----@field private checked number when the last search ended
+---@field private resume number the time before which the same work is not tried again
+---@field private unused number seconds
+---@field private stalled number seconds
 local Contention = {}
 Contention.__index = Contention
 
 -- The number of the wall clock's period of this length, now or `later`. Runs come a little early as often as late.
 local function period(s, length, later)
-  return floor((s.time + (later or 0) + min(s.interval / 2, 0.125)) / length)
+  return floor((s.time + (later or 0) + min(s.interval, PACE) / 2) / length)
 end
 
 local function ends_period(s, length)
   return period(s, length) ~= period(s, length, -s.interval)
 end
 
-function Contention:set_cap(cap, hold, format, ...)
+local function has_changed(before, now)
+  return abs(log(now:hold() / before:hold())) > CHANGED + now:noise(before)
+end
+
+function Contention:set_cap(cap, settled_at, format, ...)
   if cap ~= self.cap then
-    self.cap, self.settling, self.reason = cap, hold, ("%s: " .. format):format(self.name, ...)
+    self.cap, self.settled_at, self.reason = cap, settled_at, ("%s: " .. format):format(self.name, ...)
   end
-  self.meter, self.unused = meter(), 0
+  self.meter, self.unused, self.stalled = new_meter(), 0, 0
 end
 
 function Contention:lift(why)
-  self:set_cap(nil, 0, "no cap, as %s", why)
+  self:set_cap(nil, nil, "no cap, as %s", why)
   self.search = nil
 end
 
 -- Puts the search's next trial in force, or its result.
-function Contention:follow_search(s, last_hold)
-  local search, uncapped = assert(self.search), assert(self.uncapped)
-  if search.trial then
-    local best = search.size < search.most and ("%d"):format(search.size) or "none"
-    return self:set_cap(search.trial, last_hold, "trying a cap of %d against %s", search.trial, best)
+function Contention:follow(search, s, last)
+  -- Rows have queues of uneven length, so it takes more than a mean hold time for the calls under way to end.
+  local tried, settled_at = assert(self.tried), s.time + 2 * last:hold()
+  self.search, self.searched, self.evidence.has_contended = search, s.time, search.size < search.most
+  if search.trial and search.trial < search.most then
+    local format = "trying a cap of %d, as each call takes %.1f ms with %d at once"
+    self:set_cap(search.trial, settled_at, format, search.trial, search.measured:hold() * 1000, search.size)
+  elseif search.trial then
+    self:set_cap(nil, settled_at, "trying no cap, in place of %d", search.size)
+  elseif search.size < search.most then
+    local format = "capped at %d, where it finishes %.0f calls a second against %.0f with no cap"
+    local capped, uncapped = search.measured:throughput(), tried.measured:throughput()
+    self:set_cap(search.size, settled_at, format, search.size, capped, uncapped)
+    self.allowance.calls, tried.price, self.pause = self.allowance.calls + tried.price, 0, FIRST_PAUSE
+  else
+    self:lift "fewer connections get no more done"
+    self.pause = min(self.pause * (search.was_alone and not search.callers and 2 or 16), LONGEST_PAUSE)
+    self.resume = (period(s, self.pause) + 1) * self.pause
   end
-  self.checked, self.evidence.has_contended = s.time, search.size < search.most
-  if self.evidence.has_contended then
-    self.pause = FIRST_PAUSE
-    local rates = { search.measured:throughput(), uncapped:throughput() }
-    return self:set_cap(search.size, last_hold, CAPPED, search.size, rates[1], rates[2])
-  end
-  self:lift "more connections get more done"
-  self.resume, self.pause = (period(s, self.pause) + 2) * self.pause, min(self.pause * 8, LONGEST_PAUSE)
 end
 
-local function has_changed(before, now)
-  return abs(log(now:hold() / before:hold())) > CHANGED + sqrt(1 / now.calls + 1 / before.calls)
+-- Processes come to a suspicion at different times, and the more so the longer that took.
+local function is_time_to_try(suspicion, s)
+  local length = suspicion.callers and 1 or 2
+  while length < 16 and length < max(suspicion.measured.seconds, suspicion.lasted / 4) do
+    length = length * 2
+  end
+  return ends_period(s, length)
 end
 
-function Contention:watch(measured, s, allowance)
-  local trial = self.evidence:weigh(measured, s)
-  local is_paused = s.time + 1 < self.resume and not has_changed(self.uncapped, measured)
-  self.is_suspect = trial ~= nil and not is_paused
-  if trial and not is_paused and trial.price <= allowance.calls and ends_period(s, 2) then
-    local size = floor(measured:concurrency() + 0.5)
-    local search = new_search(tables.merge(trial, { size = size, most = size, measured = measured }))
+function Contention:try(suspicion, s)
+  local spare = self.allowance.calls
+  if suspicion.price <= max(spare, 0) or suspicion.is_strong and spare >= 0 then
+    local size = floor(suspicion.measured:concurrency() + 0.5)
+    local search = new_search(suspicion, size, size)
     if search.trial then
-      self.search, self.uncapped, allowance.calls = search, measured, allowance.calls - trial.price
-      self:follow_search(s, measured:hold())
+      self.suspicion, self.tried, self.allowance.calls = nil, suspicion, spare - suspicion.price
+      self:follow(search, s, suspicion.measured)
     end
   end
 end
 
 -- Work can stop contending with no change in its hold time under the cap, so only a trial can tell.
-function Contention:review(measured, s)
-  local last = assert(self.search)
+function Contention:review(last, measured, s)
   local every = self.recheck / (measured.refused > 0 and 2 or 1)
-  local is_due = every > 0 and period(s, every) * every > self.checked + 1
-  if is_due or has_changed(last.measured, measured) then
-    local cuts = is_due and period(s, every) % CUT_EVERY == 1 and last.size > 1
-    self.search = new_search {
-      size = last.size,
-      most = last.most,
-      thrifty = last.thrifty and measured.refused == 0,
+  local is_due = every > 0 and period(s, every) * every > self.searched + 1
+  local is_unfinished = last.has_won and last.stride < 1 and last:is_shared() and ends_period(s, 4)
+  local is_other_work = has_changed(last.measured, measured)
+    and abs((measured:against(last.measured))) < CHANGED / 2
+  if is_due or is_unfinished or is_other_work then
+    local cuts = last.size > 1 and is_due and period(s, every) % CUT_EVERY == 1
+    local start = {
       measured = measured,
-      stride = cuts and 0.7 or 2,
+      stride = is_unfinished and 0.5 or cuts and 0.7 or 2,
+      callers = measured.refused == 0 and last.callers or nil,
+      uncapped_peers = self.tried.measured.peers,
     }
-    self:follow_search(s, measured:hold())
+    self:follow(new_search(start, last.size, last.most), s, measured)
   end
 end
 
-function Contention:measure(kind, s, allowance)
+function Contention:measure(kind, s)
   local measured, search = self.meter, self.search
   measured:add(kind, s)
   if not search then
     self.evidence:add(kind, s)
   end
-  if not measured:has(CALLS) then
+  local is_over = ends_period(s, 1) and measured.seconds > SECONDS
+  if not (measured:has(CALLS) and (is_over or search and search.trial and search:is_clear(measured))) then
     return
   end
-  local is_clear = search and search.trial and search:is_clear(measured)
-  if not (is_clear or ends_period(s, 1) and measured.seconds > 0.4) then
-    return
-  end
-  self.meter = meter()
-  if search and search.trial then
+  self.meter = new_meter()
+  if not search then
+    local is_paused = s.time + 1 < self.resume and not has_changed(self.tried.measured, measured)
+    local suspicion = self.evidence:weigh(measured, s)
+    self.suspicion = not is_paused and suspicion or nil
+  elseif search.trial then
     search:judge(measured)
-    self:follow_search(s, measured:hold())
-  elseif search then
-    self:review(measured, s)
+    self:follow(search, s, measured)
   else
-    self:watch(measured, s, allowance)
+    self:review(search, measured, s)
+  end
+end
+
+-- One process's cut shows nothing until the others have followed, which in a closed loop it can afford to wait for.
+function Contention:awaits_peers(search, kind, s)
+  local before = search.measured
+  if not (search.callers and search.size == search.most and s.time < self.searched + AWAIT_PEERS) then
+    return false
+  end
+  before.peers = before.peers or s.peers
+  local is_no_quicker = kind.throughput * s.interval >= 2 * CALLS and kind.hold_mean > before:hold() * 0.85
+  local enough = is_no_quicker and 0.8 or math.sqrt(search.trial / search.size)
+  return search:is_shared() and (s.peers or math.huge) > before.peers * enough
+end
+
+function Contention:is_settling(kind, s)
+  return s.time - s.interval * 0.75 < self.settled_at
+    or kind.busy > (self.cap or math.huge)
+    or self.search and self:awaits_peers(self.search, kind, s)
+end
+
+function Contention:lift_if_pointless(search, kind, s)
+  local is_unused = kind.waiting == 0 and kind.concurrency < (self.cap or search.size) * UNUSED
+  self.unused = is_unused and self.unused + s.interval or 0
+  self.stalled = kind.throughput == 0 and self.stalled + s.interval or 0
+  if self.unused >= UNUSED_SECONDS then
+    self:lift "nobody waits"
+  elseif self.stalled >= max(UNUSED_SECONDS, 4 * search.measured:hold()) then
+    self:lift "nothing finishes"
+  elseif search.size == search.most and kind.busy + kind.waiting > (search.callers or math.huge) * 2.5 then
+    self:lift "its queue grows"
+    self.resume = s.time + LONGEST_PAUSE
+  end
+end
+
+-- The other processes are counted for the end of each measurement, and early in a trial, which may end at any sample.
+function Contention:ask_for_next_sample(kind, s)
+  local is_last = period(s, 1) ~= period(s, 1, s.interval)
+  local is_trial = self.search and self.search.trial and s.time < self.searched + 1
+  if is_trial or is_last and (self.search or self.suspicion or self.evidence.wants_peers) then
+    host.count_peers()
+  end
+  if kind.busy >= 4 and kind.throughput * PACE >= 4 then
+    host.wake_in((period(s, PACE) + 1) * PACE - s.time)
   end
 end
 
 ---@param kind cistern.KindSample
 ---@param s cistern.Sample
----@param allowance { calls: number } what trials may cost; each takes its price out
-function Contention:step(kind, s, allowance)
-  self.unused = self.cap
-      and kind.concurrency < self.cap * UNUSED
-      and kind.waiting == 0
-      and self.unused + s.interval
-    or 0
-  if self.unused >= UNUSED_SECONDS then
-    self:lift "nobody waits"
-  elseif self.settling > s.interval / 8 then
-    self.settling = self.settling - s.interval
-  else
-    self.settling = 0
-    self:measure(kind, s, allowance)
+function Contention:step(kind, s)
+  if self.search then
+    self:lift_if_pointless(self.search, kind, s)
   end
-  local search = self.search
-  if search and search.trial or (search or self.is_suspect) and period(s, 1) ~= period(s, 1, s.interval) then
-    host.count_peers()
+  if not (self.settled_at and self:is_settling(kind, s)) then
+    self.settled_at = nil
+    self:measure(kind, s)
   end
+  local suspicion = self.suspicion
+  if suspicion and (suspicion.callers or kind.waiting > 0) and is_time_to_try(suspicion, s) then
+    self:try(suspicion, s)
+  end
+  self:ask_for_next_sample(kind, s)
 end
 
 ---@param name string
 ---@param recheck number
+---@param allowance { calls: number }
 ---@return cistern.Contention
-return function(name, recheck)
+return function(name, recheck, allowance)
   return setmetatable({
     name = name,
     recheck = recheck,
-    meter = meter(),
+    allowance = allowance,
     evidence = new_evidence(),
-    settling = 0,
-    unused = 0,
+    meter = new_meter(),
+    searched = 0,
     pause = FIRST_PAUSE,
     resume = -math.huge,
-    checked = 0,
+    unused = 0,
+    stalled = 0,
   }, Contention)
 end

@@ -3,25 +3,33 @@
 -- Only a cut can tell work that contends from work that is merely slow. Callers in a closed loop, who each wait for
 -- their last answer, are only slowed by one. Others are refused, so for them a trial has a price, in calls, which
 -- falls as the signs of contention grow.
-local host = require "cistern.policy.host"
+local clamp = require("cistern.policy.sizing").clamp
+local loop = require "cistern.policy.loop"
 
 local abs, log, max, min, sqrt = math.abs, math.log, math.max, math.min, math.sqrt
 
 local USUAL_CALLS, USUAL_SECONDS = 200, 60 -- what is usual is a mean over the longer of these
 local FEW_CALLS, FEW_CONNECTIONS = 20, 4
-local RECENT, PACE = 10, 0.25 -- samples, and the seconds between them that are asked for under load
+local CROWD = 64 -- busy connections in all processes, which few servers are the better for
 local SLOWER, BUSIER = log(1.5), 1.25 -- than is usual, in hold time and in arrivals
-local UNSTEADY = log(1.3)
-local LONG_QUEUE = 8 -- seconds
+local UNSTEADY = log(1.3) -- in hold time, from one measurement to the next
+local LONG_QUEUE = 8 -- seconds, after which a queue is an overload though nobody is refused
 
----@class cistern.Trial
+-- The share of its connections that a first trial leaves a kind.
+local GENTLE, FIRM, DEEP, DEEPEST = 0.78, 1 / 2, 1 / 4, 1 / 32
+
+---@class cistern.Suspicion
+---@field measured cistern.Meter
 ---@field stride number the share of its connections to leave the kind
----@field price number the calls that might be refused for it
+---@field price number the calls that might be refused for that
+---@field is_strong? boolean throughput has been seen to fall, so a cut should win its price back
+---@field lasted number seconds
 ---@field least_hold? number
----@field thrifty? boolean
+---@field callers? integer of a closed loop
 
 ---@class cistern.Evidence
 ---@field has_contended boolean whether the last search found a cap
+---@field wants_peers? boolean
 ---@field private calls number this and the next two add up the time without a queue, and fade
 ---@field private seconds number
 ---@field private hold_seconds number
@@ -34,7 +42,7 @@ local Evidence = {}
 Evidence.__index = Evidence
 
 function Evidence:note_throughput(calls, seconds, concurrency, time)
-  local at_least = (calls - 1.5 * sqrt(calls)) / seconds
+  local at_least = (calls - 2 * sqrt(calls)) / seconds
   if not self.queued_since and (at_least > self.best.throughput or time > self.best.time + USUAL_SECONDS) then
     self.best = { throughput = at_least, concurrency = concurrency, time = time }
   end
@@ -53,11 +61,7 @@ function Evidence:add(kind, s)
     self.hold_seconds = self.hold_seconds * kept + held
   end
   self:note_throughput(calls, s.interval, kind.concurrency, s.time)
-  table.insert(self.recent, 1, kind)
-  self.recent[RECENT + 1] = nil
-  if kind.busy >= FEW_CONNECTIONS and kind.throughput * PACE >= 4 then
-    host.wake_in(PACE - (s.time + PACE / 4) % PACE + PACE / 4)
-  end
+  loop.note(self.recent, kind)
 end
 
 function Evidence:usual_hold()
@@ -65,88 +69,108 @@ function Evidence:usual_hold()
 end
 
 function Evidence:is_slower(now)
-  return log(now:hold() / self:usual_hold()) > SLOWER + 1 / sqrt(now.calls) + 1 / sqrt(self.calls)
+  return log(now:hold() / self:usual_hold()) > SLOWER + now:noise() + 1 / sqrt(self.calls)
 end
 
--- The standard deviation of a field's logarithm.
-local function spread(samples, field)
-  local sum, squares = 0, 0
-  for _, kind in ipairs(samples) do
-    local value = log(max(kind[field], 1e-9))
-    sum, squares = sum + value, squares + value ^ 2
-  end
-  return sqrt(max(squares / #samples - (sum / #samples) ^ 2, 0))
+-- The gentlest cut whose effect would stand out from the noise.
+local function gentle_stride(now)
+  return clamp(1 - 4 * now:noise(), FIRM, GENTLE)
 end
 
--- Where calls come whether or not others have been answered, the number of callers wanders by the root of the number
--- of calls, and concurrency follows hold time. In a closed loop it is throughput that gives way.
-function Evidence:weigh_closed_loop(now, s)
-  local fewest, most, shortest_queue, refused = math.huge, 0, math.huge, 0
-  for _, kind in ipairs(self.recent) do
-    fewest, most = min(fewest, kind.busy + kind.waiting), max(most, kind.busy + kind.waiting)
-    shortest_queue, refused = min(shortest_queue, kind.waiting), refused + kind.timeouts + kind.rejected
+function Evidence:loop_stride(found, now, s, is_steady)
+  local is_blocked = s.locks and s.locks.waiting >= FEW_CONNECTIONS
+  if found.is_fixed and (is_blocked or is_steady and self:is_slower(now)) then
+    return DEEPEST
+  elseif found.gives_way and now:concurrency() + (now.peers or 0) >= CROWD then
+    return DEEP
   end
-  local calls, range = now:throughput() * s.interval * RECENT, most - fewest
-  local has_time = most / now:throughput() * 8 < (s.configured.acquire_timeout or math.huge)
-  if #self.recent < RECENT or refused > 0 or not has_time or calls < most * 2 or range > sqrt(calls) / 2 then
+  return found.is_queued and is_steady and gentle_stride(now) or nil
+end
+
+function Evidence:weigh_loop(now, s, is_steady)
+  local found = loop.describe(self.recent, s.interval)
+  self.wants_peers = found ~= nil and (found.gives_way or found.is_queued)
+  local stride = found and now:concurrency() >= FEW_CONNECTIONS and self:loop_stride(found, now, s, is_steady)
+  if not (found and stride) then
     return nil
   end
-  local swing = spread(self.recent, "hold_mean")
-  local has_queue = shortest_queue >= max(range, FEW_CONNECTIONS)
-  local is_blocked = range <= most / 10 and (self:is_slower(now) or s.locks and s.locks.waiting > 0)
-  local gives_way = swing > 0.1 + 3 * sqrt(RECENT / calls)
-    and spread(self.recent, "concurrency") < swing * 0.7
-  if has_queue or now:concurrency() >= FEW_CONNECTIONS and (is_blocked or gives_way) then
-    return { stride = 0.25, price = 0, thrifty = true }
-  end
+  -- If the work is only slow, a cut lengthens its waits in proportion, and they must stay well within their time.
+  stride = max(stride, 2 * found.callers / now:throughput() / (s.configured.acquire_timeout or math.huge))
+  return stride <= GENTLE
+      and { measured = now, stride = stride, price = 0, lasted = 0, callers = found.callers }
+    or nil
+end
+
+function Evidence:has_fallen(now)
+  local margin = 1 + 2 * now:noise()
+  local one_would_do_more = now.peers
+    and now:hold() / (now:concurrency() + now.peers) > self:usual_hold() * 1.1 * margin
+  return one_would_do_more
+    or now.calls / now.seconds * margin < self.best.throughput
+      and now:concurrency() > self.best.concurrency * 1.3
 end
 
 function Evidence:weigh_overload(now, s)
-  local noise, seconds = 1 / sqrt(now.calls), now:hold() + max(PACE, FEW_CALLS / now:throughput())
-  local has_fallen = now.calls / now.seconds * (1 + 1.5 * noise) < self.best.throughput
-    and now:concurrency() > self.best.concurrency * 1.3
-  local one_does_more = now.peers
-    and now:hold() / (now:concurrency() + now.peers) > self:usual_hold() * (1.1 + 2 * noise)
-  -- A database that has gone slow by itself shows the same hold times, but no more arrivals.
-  local contends = (has_fallen or self:is_slower(now)) and (self.busier or self.has_contended)
-  if contends and (has_fallen or one_does_more or self.has_contended) then
-    return { stride = 0.5, price = 0, least_hold = self:usual_hold() }
+  local has_fallen, lasted = self:has_fallen(now), s.time - self.queued_since
+  local is_slower = has_fallen or self:is_slower(now)
+  if not is_slower and self.seconds > 2 then
+    return nil -- it is as quick as it was with no queue
   end
+  -- A database that has gone slow by itself shows the same hold times, but no more arrivals.
+  local contends = is_slower and (self.busier or self.has_contended)
+  local is_strong = contends and (has_fallen or self.has_contended)
+  local stride = is_strong and FIRM or gentle_stride(now)
   -- A cut loses the throughput of the connections that were not only waiting for each other. It also moves callers
   -- from the database to the queue, which refuses as many if the rush ends meanwhile.
+  local seconds = 2 * now:hold() + now.seconds
   local lost = now:throughput() * seconds * (contends and self:usual_hold() / now:hold() or 1)
-  local moved = now:concurrency() * min(1, seconds / (s.time - self.queued_since))
-  local stride = min(max(1 - 4 * noise, 0.5), 0.75)
+  local moved = now:concurrency() * min(1, seconds / lasted)
   return {
+    measured = now,
     stride = stride,
     price = (1 - stride) * (lost + moved),
+    is_strong = is_strong,
+    lasted = lasted,
     least_hold = contends and self:usual_hold() or nil,
   }
 end
 
 -- Calls that were held up by a lock, or by a stall, would make any trial after them look like a gain.
-local function is_steady(before, now)
-  local tolerance = UNSTEADY + sqrt(1 / before.calls + 1 / now.calls)
+local function are_alike(before, now)
+  local tolerance = UNSTEADY + now:noise(before)
   return abs(log(now:hold() / before:hold())) < tolerance
     and abs(log(now:throughput() * now.seconds / now.calls)) < tolerance
+end
+
+-- Callers who wait for their keys are held to a few connections already, and a cap would fall on the other keys.
+local function waits_for_keys(kind, s)
+  local waiting = 0
+  for _, key in ipairs(s.keys) do
+    waiting = waiting + key.waiting
+  end
+  return waiting * 2 > kind.waiting
 end
 
 ---Takes in a measurement from a time with no cap, and says what trial it calls for, if any.
 ---@param now cistern.Meter
 ---@param s cistern.Sample
----@return cistern.Trial?
+---@return cistern.Suspicion?
 function Evidence:weigh(now, s)
   local before = self.previous
   self:note_throughput(now.calls, now.seconds, now:concurrency(), s.time)
   self.previous, self.queued_since = now, now.queued and (self.queued_since or s.time - now.seconds) or nil
   self.busier = now.queued and (self.busier or now:arrival_rate() > self.calls / self.seconds * BUSIER)
-  if not (before and is_steady(before, now)) then
+  self.wants_peers = false
+  if not before or waits_for_keys(self.recent[1], s) then
     return nil
   end
+  local is_steady = are_alike(before, now)
   local is_overloaded = before.queued
     and now.queued
     and (now.refused > 0 or s.time - self.queued_since > LONG_QUEUE)
-  return self:weigh_closed_loop(now, s) or is_overloaded and self:weigh_overload(now, s) or nil
+  return self:weigh_loop(now, s, is_steady)
+    or is_steady and is_overloaded and self:weigh_overload(now, s)
+    or nil
 end
 
 ---@return cistern.Evidence

@@ -48,6 +48,13 @@ function Meter:throughput()
   return self:concurrency() / self:hold()
 end
 
+---The usual error in the logarithm of its hold time, or in how that differs from another's.
+---@param other? cistern.Meter
+---@return number
+function Meter:noise(other)
+  return math.sqrt(1 / self.calls + (other and 1 / other.calls or 0))
+end
+
 ---Whether it has this many calls, and a time for them. A lease that ends just as a sample is taken can leave its
 ---time in that one and its count in the next.
 ---@param calls number
@@ -61,12 +68,11 @@ end
 ---@param larger cistern.Meter
 ---@return number cut in busy connections
 ---@return number gain in throughput
----@return number noise the usual error in that
 function Meter:against(larger)
   local counted = self.peers and larger.peers
   local before = larger:concurrency() + (counted and larger.peers or 0)
   local cut = math.log(before / (self:concurrency() + (counted and self.peers or 0)))
-  return cut, math.log(larger:hold() / self:hold()) - cut, math.sqrt(1 / self.calls + 1 / larger.calls)
+  return cut, math.log(larger:hold() / self:hold()) - cut
 end
 
 ---@return cistern.Meter

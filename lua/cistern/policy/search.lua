@@ -1,25 +1,33 @@
 -- Finds the cap at which one kind of work gets most done, by trying caps in turn against the best so far.
 --
--- It goes on in one direction while that wins. Otherwise it turns, and then shortens its stride.
+-- It goes on in one direction, in longer strides, while that wins. Otherwise it turns, and then shortens its stride.
+local clamp = require("cistern.policy.sizing").clamp
+local tables = require "cistern.base.tables"
+
 local ceil, floor, max, min = math.ceil, math.floor, math.max, math.min
 
 local LONGEST_STRIDE, SHORTEST_STRIDE = 4, 1.3
-local LEAST_GAIN = 0.03
+local HEADROOM = 1.3 -- over the fewest connections that could do the work
+
+-- These are logarithms: 0.1 is about 10%.
+local LEAST_GAIN, CLEAR_GAIN = 0.03, 0.1 -- in throughput
+local OVERSHOT = 0.4 -- in hold time: a cut that lost though this fell so far only went too deep
 local LEAST_CUT = 0.15 -- in the connections of all processes, for a trial to show anything
-local CLEAR = 0.1
-local HEADROOM = 1.3
 
 ---@class cistern.SearchStart
----@field size integer the connections that the kind has
----@field measured cistern.Meter what it does with them
----@field most integer the size that is as good as no cap
+---@field measured cistern.Meter what the kind does at its present size
 ---@field stride number the factor to the first trial: below 1 for a cut
 ---@field least_hold? number its hold time without contention, if that is known
----@field thrifty? boolean of two sizes that do as well, take the smaller
+---@field callers? integer of a closed loop
+---@field uncapped_peers? number what the other processes held before they were capped
 
 ---@class cistern.Search: cistern.SearchStart
+---@field size integer the best so far
+---@field most integer the size that is as good as no cap
 ---@field trial? integer the size to try; none once it has ended
----@field package has_won? boolean until a trial has, it ends at the first that loses
+---@field was_alone? boolean too few other processes joined its last trial for that to show anything
+---@field has_won? boolean until a trial has, it ends at the first that loses
+---@field package has_lost? boolean
 ---@field package turned? boolean whether the other direction has lost at this stride
 local Search = {}
 Search.__index = Search
@@ -35,6 +43,12 @@ function Search:neighbor()
   return size * 1.2 <= self.size and size or nil
 end
 
+---Processes that cut by themselves would only mislead each other, so they take one step at a time, together.
+---@return boolean
+function Search:is_shared()
+  return (self.measured.peers or 0) > 0
+end
+
 function Search:turn()
   local stride = max(self.stride, 1 / self.stride)
   if self.turned then
@@ -45,17 +59,16 @@ function Search:turn()
 end
 
 function Search:plan()
-  self.trial = nil
-  while not self.trial and (max(self.stride, 1 / self.stride) >= SHORTEST_STRIDE or not self.has_won) do
+  while max(self.stride, 1 / self.stride) >= SHORTEST_STRIDE do
     self.trial = self:neighbor()
-    if not self.trial and not self.has_won then
+    if self.trial then
       return
-    elseif not self.trial then
-      self:turn()
     end
+    self:turn()
   end
 end
 
+-- The smaller size against the larger.
 function Search:compare(measured)
   if self.trial < self.size then
     return measured:against(self.measured)
@@ -67,46 +80,58 @@ end
 ---@param measured cistern.Meter
 ---@return boolean
 function Search:is_clear(measured)
-  local _, gain, noise = self:compare(measured)
-  return gain < -(2 * noise + CLEAR) or self.trial > self.size and gain > 2 * noise + CLEAR
+  local _, gain = self:compare(measured)
+  local margin = CLEAR_GAIN + 2 * measured:noise(self.measured)
+  return gain < -margin or self.trial > self.size and gain > margin
 end
 
-function Search:wins(measured)
-  local is_cut = self.trial < self.size
-  local cut, gain, noise = self:compare(measured)
-  local needed = self.thrifty and -LEAST_GAIN or is_cut and LEAST_GAIN + noise / 2 or 0
-  local smaller_wins = cut >= LEAST_CUT and gain > needed
-  return smaller_wins == is_cut
+function Search:move_to(size, measured)
+  if not self.has_lost then
+    self.stride = clamp(self.stride ^ 2, 1 / LONGEST_STRIDE, LONGEST_STRIDE)
+  end
+  self.size, self.measured, self.has_won, self.turned = size, measured, true, true
+  if size < self.most and measured.queued and (self.stride > 1 or not self:is_shared()) then
+    self:plan()
+  end
+end
+
+function Search:smaller_wins(measured, is_cut, gain)
+  if self.was_alone then
+    -- The trial has shown nothing, so the larger size has it, unless that would only take from peers who are capped.
+    return not is_cut and (measured.peers or math.huge) < (self.uncapped_peers or 0) / 2
+  elseif self.callers then
+    return gain > -LEAST_GAIN
+  end
+  -- A cap moves callers from the database to a queue that may refuse them, so it has to gain.
+  return gain > (is_cut and LEAST_GAIN + measured:noise(self.measured) / 2 or 0)
 end
 
 ---Takes in the trial's measurement, and chooses the next.
 ---@param measured cistern.Meter
 function Search:judge(measured)
-  local wins = self:wins(measured)
-  if self.trial < self.size then
-    self.least_hold = wins and self.least_hold or min(measured:hold(), self.least_hold or math.huge)
+  local size, is_cut = self.trial, self.trial < self.size
+  local cut, gain = self:compare(measured)
+  self.trial, self.was_alone = nil, cut < max(LEAST_CUT, math.abs(math.log(size / self.size)) / 3)
+  if self:smaller_wins(measured, is_cut, gain) == is_cut then
+    return self:move_to(size, measured)
   end
-  if wins then
-    if not self.has_won then
-      self.stride = self.stride > 1 and LONGEST_STRIDE or 1 / LONGEST_STRIDE
-    end
-    self.size, self.measured, self.has_won, self.turned = self.trial, measured, true, true
-  elseif not self.has_won then
-    self.trial = nil
-    return
-  else
+  self.has_lost = true
+  self.least_hold = is_cut and min(measured:hold(), self.least_hold or math.huge) or self.least_hold
+  if self.has_won and not self:is_shared() then
     self:turn()
+    self:plan()
+  elseif self.callers and is_cut and not self.was_alone and cut + gain > OVERSHOT then
+    local next_size = self:neighbor()
+    self.trial = next_size and next_size > size and next_size or nil
   end
-  if self.size < self.most and (measured.queued or not wins) then
-    return self:plan()
-  end
-  self.trial = nil
 end
 
----@param start cistern.SearchStart
+---@param start cistern.SearchStart|cistern.Suspicion
+---@param size integer the connections that the kind has
+---@param most integer
 ---@return cistern.Search
-return function(start)
-  local self = setmetatable(start, Search) --[[@as cistern.Search]]
-  self:plan()
+return function(start, size, most)
+  local self = setmetatable(tables.merge(start, { size = size, most = most }), Search)
+  self.trial = self:neighbor()
   return self
 end

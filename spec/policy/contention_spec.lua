@@ -1,0 +1,161 @@
+-- policy.adaptive under contention. Arrivals that do not wait run in the simulator, and closed loops on test pools.
+local night = require "spec.support.night"
+local policy = require "cistern.policy"
+local tables = require "cistern.base.tables"
+local testing = require "cistern.policy.testing"
+local workloads = require "spec.support.workloads"
+
+local function reasons(outcome, pattern)
+  local found = {}
+  for _, note in ipairs(outcome.notes) do
+    found[#found + 1] = note.text:find(pattern) and note or nil
+  end
+  return found
+end
+
+describe("policy.adaptive, when more calls come than a hot row can take", function()
+  local ORDER = { name = "order", hold = 0.004, keys = 1, locks_row = true, contention = 0.03 }
+  local function sale(rate, ...)
+    local kinds = { tables.merge(ORDER, { rate = rate }), { name = "browse", hold = 0.01, rate = 200 }, ... }
+    return { pool = { min = 2, max = 48, acquire_timeout = 1 }, kinds = kinds }
+  end
+
+  it("caps that kind alone, says why, and gets nearly as much done as the best cap", function()
+    local given = sale { [0] = 20, [5] = 500 }
+    local adaptive, plain = workloads.compare(given)
+    local best = night.run(given, { pool = tables.merge(given.pool, { clients = { order = { max = 1 } } }) })
+    assert.is_true(adaptive.kinds.order.served > best.kinds.order.served * 0.85)
+    assert.is_true(plain.kinds.order.served < best.kinds.order.served * 0.6)
+    assert.same({ 0, {} }, { adaptive.kinds.browse.refused, reasons(adaptive, "^browse") })
+    assert.is_truthy(
+      reasons(adaptive, "^order: capped at %d, where it finishes 2%d%d calls a second against %d+ ")[1]
+    )
+    assert.near(48, adaptive.periods[40].max, 1e-6)
+  end)
+
+  it("lifts the cap when the rush ends", function()
+    local changes = reasons(workloads.compare(sale { [0] = 20, [5] = 500, [30] = 20 }), "^order")
+    assert.matches("no cap", changes[#changes].text)
+    assert.near(33, changes[#changes].at, 2)
+  end)
+
+  it("lifts it when as many calls come, and are as quick under it, but no longer contend", function()
+    local spread = { name = "spread", work = "order", hold = 0.004, rate = { [30] = 3000 } }
+    local adaptive = workloads.compare(sale({ [0] = 20, [5] = 500, [30] = 0 }, spread))
+    assert.is_true(adaptive.periods[28].refused > 0)
+    for second = 38, 60 do
+      assert.equal(0, adaptive.periods[second].refused)
+    end
+  end)
+
+  it("lifts it while a table lock stops the work", function()
+    local given = sale { [0] = 20, [5] = 500 }
+    given.locks = { { at = 25, duration = 10, kinds = { "order" } } }
+    assert.near(27, reasons(workloads.compare(given), "order: no cap, as nothing finishes")[1].at, 1)
+  end)
+
+  it("tries no cap when the whole database has gone slow, with no more calls than before", function()
+    local quick = { name = "quick", work = "page", hold = 0.01, rate = { [0] = 400, [20] = 0 } }
+    local slow = { name = "slow", work = "page", hold = 0.3, rate = { [20] = 400 } }
+    local adaptive, plain = workloads.compare { pool = sale(0).pool, kinds = { quick, slow } }
+    assert.same({ plain.refused, true }, { adaptive.refused, plain.refused > 5000 })
+  end)
+end)
+
+describe("policy.adaptive, in a closed loop", function()
+  -- Throughput, for a number of busy connections in all processes.
+  local CURVES = {
+    hot_row = function(busy)
+      return 2800 * math.min(busy, 2) / 2 / (1 + 0.025 * busy)
+    end,
+    knee = function(busy)
+      return 4200 * math.min(busy / 21, (21 / busy) ^ 0.7)
+    end,
+    waiting = function(busy)
+      return busy * 100
+    end,
+  }
+
+  local function fleet(processes, options)
+    local pools = {}
+    for i = 1, processes do
+      pools[i] = assert(testing.pool(policy.adaptive(options), { interval = 0.25, max = 64 }))
+      pools[i].configured.acquire_timeout = 60
+    end
+    return pools
+  end
+
+  local function cap_of(pool)
+    return ((pool.settings.clients or {}).work or {}).max
+  end
+
+  -- Gives the mean throughput, as a share of the best, and the fewest connections that a process had.
+  local function run(pools, curve, seconds, callers, locks)
+    local done, best, fewest = 0, 0, callers
+    for size = 1, math.min(callers, 64) do
+      best = math.max(best, curve(size * #pools))
+    end
+    for _ = 1, seconds * 4 do
+      local busy, total = {}, 0
+      for i, pool in ipairs(pools) do
+        busy[i] = math.min(cap_of(pool) or pool.max, callers)
+        total, fewest = total + busy[i], math.min(fewest, busy[i])
+      end
+      for i, pool in ipairs(pools) do
+        local work = { concurrency = busy[i], hold_mean = total / curve(total), waiting = callers - busy[i] }
+        pool:step { kinds = { work = work }, peers = total - busy[i], locks = locks }
+      end
+      done = done + curve(total)
+    end
+    return done / (seconds * 4) / best, fewest
+  end
+
+  it("is within 85% of the best size 15 s after each change of work", function()
+    local pools = fleet(1)
+    for name in ("hot_row waiting knee hot_row knee waiting"):gmatch "%S+" do
+      run(pools, CURVES[name], 15, 256)
+      local share = run(pools, CURVES[name], 32, 256)
+      assert(share >= 0.85, ("%s: %.2f"):format(name, share))
+    end
+  end)
+
+  it(
+    "seeks the best for all of 8 processes, though each could gain by growing, and none has a queue",
+    function()
+      local pools = fleet(8)
+      for _, name in ipairs { "hot_row", "waiting", "hot_row" } do
+        local locks = name == "hot_row" and { waiting = 100 } or nil
+        run(pools, CURVES[name], 15, 32, locks)
+        local share = run(pools, CURVES[name], 32, 32, locks)
+        assert(share >= 0.85, ("%s: %.2f"):format(name, share))
+      end
+    end
+  )
+
+  it("leaves callers alone who all have a connection and show no sign of contention", function()
+    assert.same({ 1, 32 }, { run(fleet(1), CURVES.waiting, 120, 32) })
+  end)
+
+  it("tries a queue that shows no such sign only gently, and less and less often", function()
+    local share, fewest = run(fleet(1), CURVES.waiting, 300, 256)
+    assert.is_true(share > 0.999 and share < 1 and fewest >= 48, share)
+  end)
+
+  it("never checks a cap with recheck = 0", function()
+    local pools = fleet(1, { recheck = 0 })
+    run(pools, CURVES.knee, 20, 256)
+    local cap = assert(cap_of(pools[1]))
+    for _ = 1, 40 do
+      run(pools, CURVES.knee, 1, 256)
+      assert.equal(cap, cap_of(pools[1]))
+    end
+  end)
+
+  it("lifts its caps while an operator is in control", function()
+    local pools = fleet(1)
+    run(pools, CURVES.hot_row, 20, 256)
+    assert.is_number(cap_of(pools[1]))
+    assert.same({}, pools[1]:step({ overridden = true }).clients)
+    assert.equal("work: no cap, as an operator is in control", pools[1].reason)
+  end)
+end)
