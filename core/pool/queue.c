@@ -117,33 +117,32 @@ void cs_queue_rejoin_lanes(cs_pool *pool) {
 /* ---- Choosing ---- */
 
 typedef struct {
+    cs_line *line;
     int64_t held;
     uint64_t turn; /* the ticket since which it has waited without being served */
 } standing;
 
 /* The statements of a client, and the keys of a statement, stand together. */
-static standing standing_of(const cs_line *line, cs_time now) {
+static standing standing_of(const cs_work *work, cs_time now) {
+    cs_line *line = cs_work_first_line(work);
     const cs_waiter *head = cs_line_head(line);
     const cs_kind *kind = head->account.kind;
-    bool together = kind->is_client || line->work->of_key;
-    standing found = together ? (standing){kind->figures.busy, kind->served_turn}
-                              : (standing){line->work->busy, line->work->served_turn};
+    standing found = kind->is_client || work->of_key ? (standing){line, kind->figures.busy, kind->served_turn}
+                                                     : (standing){line, work->busy, work->served_turn};
     if (found.turn < head->ticket || kind->figures.waiting < CROWD)
         found.turn = head->ticket;
     /* A kind whose connections never come back must still get one now and then. */
-    if (now - line->moved_at >= cs_bearable_wait(head))
+    if (found.held > 0 && now - line->moved_at >= cs_bearable_wait(head))
         found.held = 0;
     return found;
 }
 
-static bool goes_before(const cs_line *a, const cs_line *b, cs_time now) {
-    if (a->merit != b->merit)
-        return a->merit > b->merit;
-    standing first = standing_of(a, now), second = standing_of(b, now);
-    if (first.held != second.held)
-        return first.held < second.held;
-    return first.turn != second.turn ? first.turn < second.turn
-                                     : cs_line_head(a)->ticket < cs_line_head(b)->ticket;
+static bool goes_before(standing a, standing b) {
+    if (a.line->merit != b.line->merit)
+        return a.line->merit > b.line->merit;
+    if (a.held != b.held)
+        return a.held < b.held;
+    return a.turn != b.turn ? a.turn < b.turn : cs_line_head(a.line)->ticket < cs_line_head(b.line)->ticket;
 }
 
 static bool is_restrained(cs_pool *pool, const cs_line *line) {
@@ -163,14 +162,23 @@ static cs_line *starving(cs_pool *pool, const cs_line *next) {
                                                                                                 : NULL;
 }
 
-cs_line *cs_queue_next(cs_pool *pool) {
-    cs_line *next = NULL;
-    pool->queue.room = 0;
+static cs_line *first_in_standing(cs_pool *pool, bool unless_restrained) {
+    standing first = {0};
     CS_EACH(link, &pool->queue.backlog) {
-        cs_line *line = cs_work_first_line(CS_CONTAINER(link, cs_work, backlog_link));
-        if ((!next || goes_before(line, next, pool->now)) && !is_restrained(pool, line))
-            next = line;
+        standing other = standing_of(CS_CONTAINER(link, cs_work, backlog_link), pool->now);
+        if ((!first.line || goes_before(other, first)) &&
+            !(unless_restrained && is_restrained(pool, other.line)))
+            first = other;
     }
+    return first.line;
+}
+
+/* A restraint costs more to find than a standing, and the first seldom has one. */
+cs_line *cs_queue_next(cs_pool *pool) {
+    pool->queue.room = 0;
+    cs_line *next = first_in_standing(pool, false);
+    if (next && is_restrained(pool, next))
+        next = first_in_standing(pool, true);
     cs_line *oldest = next ? starving(pool, next) : NULL;
     return oldest ? oldest : next;
 }
