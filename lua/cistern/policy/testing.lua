@@ -153,6 +153,9 @@ function Pool:sample(figures)
   for name in ZEROS:gmatch("%S+") do
     s[name] = 0
   end
+  if (figures.waiting or 0) > 0 or (figures.wait_p50 or 0) >= 0.001 then
+    s.delayed = math.ceil((figures.throughput or s.throughput) * self.interval)
+  end
   return tables.merge(s, figures)
 end
 

@@ -17,16 +17,17 @@
 #include "base/text.h"
 #include "base/time.h"
 
-#define SESSIONS                                                                                             \
-    "pg_catalog.pg_stat_get_activity(null) where datid ="                                                    \
-    " (select oid from pg_catalog.pg_database where datname = pg_catalog.current_database())"
+#define IN_DATABASE                                                                                          \
+    "datid = (select oid from pg_catalog.pg_database where datname = pg_catalog.current_database())"
 #define SAME_APPLICATION "application_name = pg_catalog.current_setting('application_name')"
 #define MS_SINCE(time) "(extract(epoch from pg_catalog.clock_timestamp() - " time ") * 1000)::bigint"
 
 // clang-format off
 static const char ANY_WAITS[] =
-    "select count(*) filter (where " CSL_MAY_WAIT_FOR_LOCK "), count(*) filter (where " SAME_APPLICATION ") "
-    "from " SESSIONS;
+    "select count(*) filter (where " IN_DATABASE " and " CSL_MAY_WAIT_FOR_LOCK "),"
+    " count(*) filter (where " IN_DATABASE " and " SAME_APPLICATION "), count(*) "
+    "from pg_catalog.pg_stat_get_activity(null)";
+enum { MAY_WAIT, OUR_SESSIONS, ALL_SESSIONS };
 
 /* Nobody waits for a lock on the fast path. One who waits for a row waits for a transaction, and only the
  * tuple lock that it holds meanwhile names the table. `is true` keeps the planner, which expects few rows, to a
@@ -34,7 +35,7 @@ static const char ANY_WAITS[] =
 static const char REQUESTS[] =
     "with sessions as materialized ("
     " select pid, " SAME_APPLICATION " and pg_catalog.pg_get_userbyid(usesysid) = session_user as ours"
-    " from " SESSIONS "), "
+    " from pg_catalog.pg_stat_get_activity(null) where " IN_DATABASE "), "
     "locks as materialized ("
     " select pg_catalog.concat_ws(' ', locktype, database, relation, page, tuple, virtualxid, transactionid,"
     "  classid, objid, objsubid) collate \"C\" as tag, pid, granted, mode, locktype, relation, waitstart"
@@ -331,22 +332,17 @@ static bool follow_chains(cistern_conn *conn, const cistern_view *view, const ci
 }
 
 bool csl_read_locks(cistern_conn *conn, const cistern_view *view, csl_locks *locks,
-                    csl_lock_reading_cost *cost, cistern_error **error) {
-    double began = cistern_now();
+                    csl_session_counts *sessions, cistern_error **error) {
     cistern_result *result = cistern_conn_query(conn, view, ANY_WAITS, NULL, 0, error);
     if (!result)
         return false;
-    bool any_waits = number_at(result, 0, 0) > 0;
+    bool any_waits = number_at(result, 0, MAY_WAIT) > 0;
     *locks = (csl_locks){.time = cs_unix_time()};
-    *cost = (csl_lock_reading_cost){.sessions = number_at(result, 0, 1)};
+    *sessions = (csl_session_counts){number_at(result, 0, ALL_SESSIONS), number_at(result, 0, OUR_SESSIONS)};
     cistern_result_free(result);
     if (!any_waits)
         return true;
-
-    /* The first statement took little more than the network's part of the second. */
-    double asked = cistern_now();
     result = cistern_conn_query(conn, view, REQUESTS, NULL, 0, error);
-    cost->seconds = fmax((cistern_now() - asked) - (asked - began), 0);
     bool ok = result && follow_chains(conn, view, result, locks, error);
     cistern_result_free(result);
     return ok;

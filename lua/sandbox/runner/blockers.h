@@ -9,12 +9,12 @@
     "(wait_event_type = 'Lock' or state is null and pg_catalog.pg_get_userbyid(usesysid) = session_user)"
 
 typedef struct {
-    double seconds;   /* about how long the server worked */
-    int64_t sessions; /* those with this pool's application_name, in all processes */
-} csl_lock_reading_cost;
+    int64_t all;
+    int64_t ours; /* with this pool's application_name, in any process */
+} csl_session_counts;
 
 /* It blocks. Each statement is run with `view`. */
 bool csl_read_locks(cistern_conn *conn, const cistern_view *view, csl_locks *locks,
-                    csl_lock_reading_cost *cost, cistern_error **error);
+                    csl_session_counts *sessions, cistern_error **error);
 
 #endif

@@ -14,13 +14,18 @@
 #define SLOW_WAIT 0.05
 
 #define SHORTEST_PAUSE 1.0
-#define QUIET_PAUSE 2.0 /* after a look that found no waits */
-#define LONGEST_PAUSE 8.0
-#define EARLY 0.1 /* polls may come a second apart, and one that is just too soon must not count for none */
-#define LIFE 15.0 /* of what a look found */
+#define QUIET_PAUSE 1.5 /* after a look that found no waits */
+#define LONGEST_BACKOFF 8.0
+#define LONGEST_PAUSE 30.0
+#define EARLY 0.1  /* polls may come a second apart, and one that is just too soon must not count for none */
+#define GRACE 12.0 /* for which what a look found outlasts the pause after it */
 /* The looks of all processes together may take this much of one of the server's cores. */
 #define SERVER_SHARE 0.2
-#define CONNECT_COST 0.005
+/* The server's processor time, in seconds. A look reads the activity of every session, and with waits its
+ * locks. */
+#define COST_PER_SESSION 6e-6
+#define FULL_COST_PER_SESSION 30e-6
+#define CONNECT_COST 0.02 /* with the catalogs that a new session must read */
 
 #define RELEASE_PATIENCE 0.1
 /* Under half a second, after which a budget's member would pass its share for housekeeping that waits. So a
@@ -55,26 +60,31 @@ static cistern_conn *acquire(const look *self, bool *was_stuck) {
     return conn;
 }
 
-static double pause_for_cost(cistern_pool *pool, csl_lock_reading_cost cost, bool was_stuck) {
+/* The cost is worked out, not timed: processes tend to notice a lock together, and then slow each other's
+ * looks. */
+static double pause_for_cost(cistern_pool *pool, csl_session_counts sessions, bool has_waits,
+                             bool was_stuck) {
     cistern_stats stats = {.size = sizeof stats};
     cistern_pool_stats(pool, &stats);
     double processes =
-        fmax((double)cost.sessions / fmax((double)stats.total, 1), (double)stats.fleet_members);
-    return (cost.seconds + (was_stuck ? CONNECT_COST : 0)) * processes / SERVER_SHARE;
+        fmax((double)sessions.ours / fmax((double)stats.total, 1), (double)stats.fleet_members);
+    double cost = (double)sessions.all * (has_waits ? FULL_COST_PER_SESSION : COST_PER_SESSION);
+    return (cost + (was_stuck ? CONNECT_COST : 0)) * processes / SERVER_SHARE;
 }
 
-/* NULL if they are no longer known. */
+/* From half of it to half as much again, so that those processes drift apart. */
+static double spread(double pause) {
+    return pause * (0.5 + (double)(cs_now() / 1000 % 1000) / 1000);
+}
+
 static void publish_locked(csl_runner *runner, const csl_locks *found) {
     csl_lock_watch *watch = &runner->lock_watch;
-    bool had_waits = watch->known_until > 0 && watch->found.waiting > 0;
-    watch->known_until = found ? cistern_now() + LIFE : 0;
-    if (!found)
-        return;
-    watch->found = *found;
-    if (had_waits != (found->waiting > 0)) {
+    if ((watch->found.waiting > 0) != (found->waiting > 0)) {
         watch->has_news = true;
         pthread_cond_signal(&runner->changed);
     }
+    watch->found = *found;
+    watch->known_until = cistern_now() + watch->pause + GRACE;
 }
 
 static void *run_look(void *argument) {
@@ -82,26 +92,28 @@ static void *run_look(void *argument) {
     cistern_view view =
         CISTERN_INIT(cistern_view, .internal = true, .no_cache = true, .query_timeout = CSL_SERVER_TIMEOUT);
     csl_locks found;
-    csl_lock_reading_cost cost = {0};
+    csl_session_counts sessions = {0};
     cistern_error *error = NULL;
     bool was_stuck = false;
     cistern_conn *conn = acquire(self, &was_stuck);
-    bool ok = conn && csl_read_locks(conn, &view, &found, &cost, &error);
+    bool ok = conn && csl_read_locks(conn, &view, &found, &sessions, &error);
+    bool has_waits = ok && found.waiting > 0;
     if (conn)
         cistern_release(conn);
-    double pause = pause_for_cost(self->pool, cost, was_stuck);
+    double least = pause_for_cost(self->pool, sessions, has_waits || !ok, was_stuck);
 
     csl_lock_watch *watch = &self->runner->lock_watch;
     pthread_mutex_lock(&csl_runners_lock);
-    if (ok && found.waiting > 0)
-        pause = fmax(pause, SHORTEST_PAUSE);
-    else /* and ever longer if that cost a connect, or the server did not answer */
-        pause = fmax(fmax(pause, QUIET_PAUSE), was_stuck || !ok ? 2 * watch->pause : 0);
-    watch->pause = fmin(pause, LONGEST_PAUSE);
+    if (!ok || (was_stuck && !has_waits))
+        least = fmax(least, fmin(2 * fmax(watch->pause, SHORTEST_PAUSE), LONGEST_BACKOFF));
+    watch->pause = fmax(spread(fmin(least, LONGEST_PAUSE)), has_waits ? SHORTEST_PAUSE : QUIET_PAUSE);
     watch->began = self->began;
     watch->refused_until = csl_server_refuses(error) ? cistern_now() + CSL_AFTER_REFUSAL : 0;
     watch->is_looking = false;
-    publish_locked(self->runner, ok ? &found : NULL);
+    if (ok)
+        publish_locked(self->runner, &found);
+    else if (watch->found.waiting == 0)
+        watch->known_until = 0; /* there is reason to doubt that now */
     pthread_mutex_unlock(&csl_runners_lock);
 
     cistern_error_free(error);
