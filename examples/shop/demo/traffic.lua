@@ -54,7 +54,7 @@ traffic.KINDS = {
   {
     name = "flash sale",
     evening = 0,
-    sale = 270,
+    sale = 250,
     request = function()
       return order(1, SALE_ITEMS)
     end,
