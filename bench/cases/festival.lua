@@ -9,7 +9,7 @@ local lookups = require "bench.harness.lookups"
 local nginx = require "spec.support.nginx"
 local pgbouncer = require "spec.support.pgbouncer"
 
-local SECONDS = tonumber(os.getenv "BENCH_SECONDS" or "") or 6
+local SECONDS = tonumber(os.getenv "BENCH_SECONDS" or "") or 5
 local CALM = 1.5 -- before the sale, unmeasured
 local PATIENCE = 1
 local ITEMS, STOCK = 10000, 1000000

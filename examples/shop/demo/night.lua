@@ -15,6 +15,7 @@ local SHOP = paths.root .. "/examples/shop/"
 local PERIODS, EVENING_PERIODS = 12, 3
 local PATIENCE = 1
 local LOOK_EVERY = 0.25
+local SALE_SECONDS = 7200 -- longer than any run
 
 ---@class demo.Run
 ---@field name string
@@ -78,7 +79,7 @@ function Night:start_policy(server)
   local opens = math.ceil(socket.gettime() + self.midnight)
   local text = replace(files.read(SHOP .. "festival.lua"), "timezone", "UTC")
   text = replace(text, "from", os.date("!%Y-%m-%d %H:%M:%S", opens))
-  text = replace(text, "to", os.date("!%Y-%m-%d %H:%M:%S", opens + math.ceil(self.seconds) + 7200))
+  text = replace(text, "to", os.date("!%Y-%m-%d %H:%M:%S", opens + SALE_SECONDS))
   files.write(server.prefix .. "/festival.lua", text)
   ask(server, "/demo/policy")
   process.sleep(math.max(0, opens - self.midnight - socket.gettime()))
@@ -101,7 +102,7 @@ end
 local function count_answer(period, kind, served, latency)
   period.answered[kind.name] = (period.answered[kind.name] or 0) + 1
   period.served[kind.name] = (period.served[kind.name] or 0) + (served and 1 or 0)
-  if served and kind == traffic.KINDS[1] then
+  if served and kind.name == "browsing" then
     period.slowest = math.max(period.slowest, latency)
   end
 end
@@ -159,8 +160,8 @@ function Night:play(store, run, show)
     self:start_policy(server)
   end
   local result = load.run(options) --[[@as demo.Result]]
-  result.confirmed, result.problem =
-    confirmed, server:problems()[1] or wrong or look(server, period).policy_error
+  result.confirmed = confirmed
+  result.problem = server:problems()[1] or wrong or look(server, period).policy_error
   server:stop "QUIT"
   return result
 end

@@ -64,7 +64,7 @@ local function open_store()
   if room < CONNECTIONS then
     error(("the demo needs %d connections, and the server has room for %d"):format(CONNECTIONS, room), 0)
   end
-  if store:move_away(NETWORK) then
+  if store:add_delays(NETWORK) then
     print "Network:  a proxy adds a round trip of 4 ms, and makes a connect take 90 to 150 ms."
   else
     print "Network:  your server's own. The demo adds delays only to one that it can reach on localhost."

@@ -42,7 +42,7 @@ end
 ---Puts a proxy with these delays in front of the server, and returns whether it could.
 ---@param delays table as for spec.support.proxy
 ---@return boolean
-function Store:move_away(delays)
+function Store:add_delays(delays)
   local port = loopback_port(self.url)
   if not port then
     return false
@@ -82,8 +82,8 @@ function Store:audit()
     select coalesce(sum(orders), 0)::int as orders, coalesce(sum(sold), 0)::int as units,
       count(*) filter (where opening_stock.units - stock.units <> coalesce(sold, 0)) as mismatched
     from opening_stock join stock using (item_id)
-    left join (select item_id, count(*) as orders, sum(quantity) as sold from stored_orders group by item_id) as sales
-      using (item_id)]])[1]
+    left join (select item_id, count(*) as orders, sum(quantity) as sold from stored_orders group by item_id)
+      as sales using (item_id)]])[1]
 end
 
 function Store:drop()
