@@ -2,38 +2,45 @@
 
 #include <stddef.h>
 
-/* Both are roots, and either may be NULL. */
-static inline cs_heap_node *meld(const cs_heap *heap, cs_heap_node *a, cs_heap_node *b) {
-    if (!a || !b)
-        return a ? a : b;
-    cs_heap_node *parent = heap->before(b, a) ? b : a, *child = parent == a ? b : a;
+/* Makes one a child of the other, and returns that other with its `prev` and `next` as they were. No branch
+ * depends on the keys, since none could be predicted. */
+static inline cs_heap_node *join(const cs_heap *heap, cs_heap_node *a, cs_heap_node *b) {
+    cs_heap_node *pair[] = {a, b};
+    bool b_first = heap->before(b, a);
+    cs_heap_node *parent = pair[b_first], *child = pair[!b_first];
+    cs_heap_node *behind[] = {child, parent->child};
+    behind[parent->child != NULL]->prev = child;
     child->prev = parent;
     child->next = parent->child;
-    if (child->next)
-        child->next->prev = child;
     parent->child = child;
     return parent;
 }
 
-static cs_heap_node *take_first(cs_heap_node **list) {
-    cs_heap_node *node = *list;
-    if (node) {
-        *list = node->next;
-        node->prev = node->next = NULL;
-    }
-    return node;
+/* Both are roots, and either may be NULL. */
+static cs_heap_node *meld(const cs_heap *heap, cs_heap_node *a, cs_heap_node *b) {
+    if (!a || !b)
+        return a ? a : b;
+    return join(heap, a, b);
 }
 
 static cs_heap_node *meld_siblings(const cs_heap *heap, cs_heap_node *siblings) {
-    cs_heap_node *pairs = NULL, *root = NULL;
+    cs_heap_node *pairs = NULL;
     while (siblings) {
-        cs_heap_node *first = take_first(&siblings);
-        cs_heap_node *pair = meld(heap, first, take_first(&siblings));
+        cs_heap_node *first = siblings, *second = first->next;
+        siblings = second ? second->next : NULL;
+        cs_heap_node *pair = second ? join(heap, first, second) : first;
         pair->next = pairs;
         pairs = pair;
     }
-    while (pairs)
-        root = meld(heap, root, take_first(&pairs));
+    cs_heap_node *root = pairs;
+    if (!root)
+        return NULL;
+    for (pairs = root->next; pairs;) {
+        cs_heap_node *pair = pairs;
+        pairs = pair->next;
+        root = join(heap, root, pair);
+    }
+    root->prev = root->next = NULL;
     return root;
 }
 
