@@ -2,6 +2,8 @@
 #include "base/text.h"
 #include "simulator/world.h"
 
+#include <math.h>
+
 #define FRESH_FOR CS_SECOND
 
 static bool models_locks(const csl_scenario *scenario) {
@@ -33,7 +35,8 @@ static void add_row_holder(csl_world *world, const csl_transaction *first_waiter
         return;
     blocker->pid = (int)(world->scenario->lock_count + 1) + (int)(row - world->database.rows.all);
     blocker->ours = true;
-    blocker->age = blocker->blocking_for = cs_to_seconds(world->now - row->locked_at);
+    blocker->age = cs_to_seconds(world->now - row->locked_at);
+    blocker->blocking_for = fmin(blocker->age, cs_to_seconds(world->now - first_waiter->blocked_at));
     cs_text_copy(blocker->lock, sizeof blocker->lock, "transactionid");
     cs_text_copy(blocker->mode, sizeof blocker->mode, "ExclusiveLock");
     cs_text_copy(blocker->relation, sizeof blocker->relation, first_waiter->kind->table);
@@ -41,15 +44,18 @@ static void add_row_holder(csl_world *world, const csl_transaction *first_waiter
 
 static void add_table_holder(csl_world *world, const csl_table_lock *lock) {
     int64_t blocked = 0;
+    cs_time first = world->now;
     CS_EACH(link, &world->database.blocked) {
         const csl_transaction *waiter = CS_CONTAINER(link, csl_transaction, blocked_link);
-        blocked += waiter->step == CSL_STEP_TABLE_LOCK && waiter->table_lock == lock;
+        if (waiter->step == CSL_STEP_TABLE_LOCK && waiter->table_lock == lock && blocked++ == 0)
+            first = waiter->blocked_at;
     }
     csl_blocker *blocker = blocked > 0 ? add_blocker(&world->locks, blocked) : NULL;
     if (!blocker)
         return;
     blocker->pid = (int)(lock - world->scenario->locks) + 1;
-    blocker->age = blocker->blocking_for = cs_to_seconds(world->now - world->origin - lock->from);
+    blocker->age = cs_to_seconds(world->now - world->origin - lock->from);
+    blocker->blocking_for = cs_to_seconds(world->now - first);
     cs_text_copy(blocker->lock, sizeof blocker->lock, "relation");
     cs_text_copy(blocker->mode, sizeof blocker->mode, "AccessExclusiveLock");
     cs_text_copy(blocker->relation, sizeof blocker->relation, lock->table ? lock->table : "");

@@ -227,6 +227,20 @@ describe("a simulated policy", function()
     assert.same({ "8 10", "5 true transactionid order 10", "3 false relation prices 4" }, logs(outcome))
   end)
 
+  it("is told how long a blocker's present waiters have waited, which query_timeout bounds", function()
+    local outcome = night.run {
+      duration = 11,
+      pool = { min = 32, max = 32, query_timeout = 2 },
+      kinds = { { name = "browse", rate = 10, hold = 0.01 } },
+      locks = { { at = 1, duration = 20, kinds = { "browse" } } },
+      policy_interval = 10,
+      policy = policy_of [[
+        local blocker = s.locks.blockers[1]
+        print(("%.0f %.0f"):format(blocker.age, math.ceil(blocker.blocking_for)))]],
+    }
+    assert.same({ "9 2" }, logs(outcome))
+  end)
+
   it("has each change of a rule or a setting noted, and no repetition", function()
     local outcome = night.run {
       duration = 9,
