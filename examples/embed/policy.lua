@@ -1,9 +1,8 @@
--- Room for 16 connections, and for 32 while callers are waiting.
+-- For a day when reports and shoppers meet: reports may use the whole pool, until anyone browses.
 return function(s)
-  if s.waiting > 0 and s.busy >= 16 then
-    return { max = 32, reason = "callers are waiting" }
+  local browse = s.kinds.browse
+  if browse and browse.arrival_rate > 0 then
+    return { max = 16, clients = { reports = { max = 2, acquire_timeout = "2m" } }, reason = "shoppers first" }
   end
-  if s.busy < 8 then
-    return { max = 16, reason = "quiet" }
-  end
+  return { max = 16, clients = {}, reason = "no shoppers" }
 end

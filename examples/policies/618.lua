@@ -1,17 +1,44 @@
--- 618: a campaign of eighteen days in June, with its peak on the last night.
+-- 618: a campaign of eighteen days in June, too long to forbid all changes to the database. Sooner or later a
+-- migration or a price import locks a table. A brief lock is best waited out. Behind a long one, shoppers who
+-- need that table should hear so at once, and an operator should see whose lock it is.
 local policy = require "cistern.policy"
 
-return policy.calendar {
-  timezone = "Asia/Shanghai",
-  warm_up = "10m",
-  cool_down = "20m",
-  default = policy.adaptive { min = 2, max = 16 },
+local LONG = 5 -- seconds
 
-  {
-    name = "618 peak",
-    from = "06-17 20:00",
-    to = "06-18 02:00",
-    use = policy.adaptive { min = 16, max = 64 },
-  },
-  { name = "618", from = "05-31 20:00", to = "06-18 24:00", use = policy.adaptive { min = 4, max = 32 } },
+local calendar = policy.calendar {
+  timezone = "Asia/Shanghai",
+  -- Work that takes longer, such as a report, sets a query_timeout in its view.
+  { name = "618", from = "05-31 20:00", to = "06-18 24:00", query_timeout = LONG },
 }
+
+-- query_timeout keeps each wait short, so the time is counted from when this backend was first seen.
+local pid, since
+local function long_blocker(s)
+  local blocker = s.locks and s.locks.blockers[1]
+  if not blocker or blocker.ours or blocker.blocked_ours == 0 then
+    pid = nil
+    return nil
+  elseif blocker.pid ~= pid then
+    pid, since = blocker.pid, s.time - blocker.blocking_for
+  end
+  return s.time - since >= LONG and blocker
+end
+
+local function stuck_kinds(s)
+  local rules = {}
+  for name, kind in pairs(s.kinds) do
+    if kind.concurrency > 0 and (kind.throughput == 0 or kind.hold_mean > LONG / 2) then
+      rules[name] = { max = 2, acquire_timeout = "250ms" }
+    end
+  end
+  return rules
+end
+
+return function(s)
+  local decision, blocker = calendar(s) or { reason = "no campaign" }, long_blocker(s)
+  decision.clients = blocker and stuck_kinds(s) or {}
+  if blocker then
+    decision.reason = ("backend %d has locked %s"):format(blocker.pid, blocker.relation or "a row")
+  end
+  return decision
+end

@@ -1,33 +1,31 @@
--- Double 11 (Singles' Day): pre-sales open in the evening, and the day itself at midnight.
+-- Double 11 (Singles' Day): traffic jumps within one second at midnight, and orders crowd onto a few items.
+-- The pool keeps browsing alive by itself. This adds what it cannot know: when the doors open, how long a shopper
+-- will wait, and which work matters least.
 local policy = require "cistern.policy"
+
+local function sale(name, from, to)
+  return {
+    name = name,
+    from = from,
+    to = to,
+    -- Connections are open before the crowd comes.
+    warm_up = "10m",
+    min = 32,
+    max = 48,
+    -- A shopper who cannot be served hears so in a second, and one who can waits behind no more than that.
+    acquire_timeout = "1s",
+    clients = {
+      -- More orders would only wait for the same rows. A priority here would starve browsing.
+      checkout = { max = 24 },
+      -- Reports take turns, and leave the server's cores to shoppers.
+      reports = { max = 1, acquire_timeout = "2m" },
+    },
+  }
+end
 
 return policy.calendar {
   timezone = "Asia/Shanghai",
   default = policy.adaptive { min = 2, max = 16 },
-
-  -- Where windows of the same kind overlap, the one listed first wins.
-  {
-    name = "double 11 midnight",
-    from = "11-10 23:50",
-    to = "11-11 02:00",
-    warm_up = "10m",
-    cool_down = "30m",
-    use = policy.adaptive { min = 16, max = 64 },
-    -- A shopper gives up quickly, so refuse early instead of queueing; reports can wait for the morning.
-    acquire_timeout = "1s",
-    clients = { checkout = { priority = 10, reserve = 4 }, reports = { deny = true } },
-  },
-  {
-    name = "double 11",
-    from = "11-11 00:00",
-    to = "11-12 00:30",
-    use = policy.adaptive { min = 8, max = 48 },
-  },
-  {
-    name = "pre-sale",
-    from = "10-31 19:50",
-    to = "10-31 23:00",
-    warm_up = "10m",
-    use = policy.adaptive { min = 8, max = 48 },
-  },
+  sale("double 11 midnight", "11-10 23:50", "11-11 02:00"),
+  sale("pre-sale", "10-31 19:50", "10-31 23:00"),
 }

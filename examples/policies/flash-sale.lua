@@ -1,28 +1,25 @@
--- A flash sale of one item, each Friday at noon. Every order updates the same row, so more connections only
--- lengthen the queue for its lock. Keep the pool small and warm, and turn the crowd away quickly.
+-- A flash sale of one item, each Friday at noon: far more orders come than its row can take.
+-- The application names the row, as in pool:with { client = "checkout", key = "sku " .. id }, so its buyers
+-- wait in the pool and other orders pass them. This keeps their queue short: the row sells as fast, and each
+-- buyer has an answer in half a second.
 local policy = require "cistern.policy"
 
 local calendar = policy.calendar {
   timezone = "Europe/London",
-  default = policy.adaptive { min = 2, max = 32 },
-
   {
     name = "flash sale",
     from = "Fri 12:00",
     to = "Fri 12:10",
     warm_up = "1m",
-    use = policy.adaptive { min = 4, max = 8 },
-    max_waiting = 500,
-    acquire_timeout = "500ms",
+    min = 10,
+    clients = { checkout = { acquire_timeout = "500ms" } },
   },
 }
 
--- pool:configure { policy_params = { max = 6 } } takes over by hand, and {} hands back.
+-- The dial. Each process sends max_per_key orders to the row at once, so in a fleet one is enough:
+-- policy_params = { per_key = 1 }.
 return function(s)
-  local decision = calendar(s)
-  if s.params.max then
-    decision.min, decision.max, decision.reason =
-      math.min(decision.min, s.params.max), s.params.max, "set by hand"
-  end
+  local decision = calendar(s) or { reason = "no sale" }
+  decision.max_per_key = s.params.per_key or s.configured.max_per_key
   return decision
 end

@@ -1,19 +1,15 @@
--- On weeknights the batch may take most of a larger pool. At other times the pool's own client rules hold.
+-- On weeknights a batch submits its jobs all at once, while a few shoppers are still about. Left alone it runs
+-- more at a time than the server has cores, and most of its jobs give up after the pool's acquire_timeout.
 local policy = require "cistern.policy"
 
 return policy.calendar {
   timezone = "Europe/Berlin",
-  default = policy.littles_law { min = 2, max = 16 },
-
   {
     name = "nightly batch",
     from = "23:30",
     to = "04:00",
     days = "Mon-Fri",
-    warm_up = "2m",
-    min = 8,
-    max = 24,
-    acquire_timeout = "30s",
-    clients = { batch = { max = 20, priority = -10 } },
+    -- It gets most of a server with 8 cores, and only its own jobs wait that long.
+    clients = { batch = { max = 7, acquire_timeout = "30m" } },
   },
 }

@@ -31,8 +31,8 @@ describe("cistern check", function()
     local output = check(EXAMPLES .. "double-11.lua", "--at", "2026-11-01 12:00", "--processes", "48").output
     local times = "Asia/Shanghai  2026-11-10 23:50  2026-11-11 02:00  2026-11-10 15:50  2026-11-10 18:00"
     assert.matches(times, output, 1, true)
-    assert.matches("double 11 midnight, idle +64 +64 +3072 +3072", output)
-    assert.matches("reach 3072 connections", output)
+    assert.matches("double 11 midnight, idle +32 +48 +1536 +2304", output)
+    assert.matches("reach 2304 connections", output)
   end)
 
   it("fails on a policy that does not load, that fails in one situation, or that takes too much", function()
