@@ -76,7 +76,11 @@ describe("the manual", function()
         if source:find "return policy%." or source:find "^return function" then
           local script = process.file("policy.lua", "local policy = require 'cistern.policy'\n" .. source)
           local pool = assert(testing.pool(script, { timezone = "Asia/Shanghai" }))
-          assert.is_true(pool:at("2026-11-11 00:30", { utilization = 1 }).max > 10)
+          pool:at("2026-11-11 00:30", { utilization = 1 })
+          assert(
+            pool.max > 10 or next(pool.settings.clients or {}),
+            "it neither grows the pool nor sets a rule"
+          )
           count = count + 1
         end
       end

@@ -26,7 +26,7 @@ describe("the guide", function()
       end
     end
     assert.equal(5, commands)
-    assert.matches("would set max to %d+", output)
+    assert.matches("would set .*max = %d+", output)
     assert.matches("double 11", files.read(directory .. "/rehearsal.html"))
   end)
 end)
