@@ -177,6 +177,13 @@ describe("a member of a budget", function()
       server:sql "create role app login password 'secret'"
     end)
 
+    -- A renewal takes its locks in another order, and the server may choose either side of that deadlock.
+    local function drop(what)
+      eventually(function()
+        return server:sql(("set client_min_messages = error; drop %s cascade"):format(what))
+      end)
+    end
+
     it("names a missing privilege, and joins once it has it", function()
       local pool = join(5, { url = server:url_with { user = "app", password = "secret" } })
       eventually(function()
@@ -190,7 +197,7 @@ describe("a member of a budget", function()
 
     it("makes a table again that was dropped", function()
       assert(join(6, { url = server.url }):wait_ready(20))
-      server:sql "set client_min_messages = error; drop table cistern.members_v1 cascade"
+      drop "table cistern.members_v1"
       eventually(function()
         assert.is_true(server:number "select count(*) from cistern.members_v1" > 0)
       end)
@@ -199,7 +206,7 @@ describe("a member of a budget", function()
     it("claims again from a server that has lost the claims", function()
       local first, second = join(6, { url = server.url, min = 6 }), join(6, { url = server.url, min = 6 })
       reach(first, { total = 3, fleet_members = 2 })
-      server:sql "drop schema cistern cascade"
+      drop "schema cistern"
       server:restart()
       eventually(function()
         assert.equal(6, server:number "select claimed from cistern.budgets_v1 where members = 2")
