@@ -116,7 +116,8 @@ size_t cs_pool_keys(cs_pool *pool, cistern_key_info *out, size_t capacity, cs_ti
                                  .acquired = key->acquired,
                                  .released = key->released,
                                  .refused = key->refused,
-                                 .hold_seconds = key->hold_seconds};
+                                 .hold_seconds = key->hold_seconds,
+                                 .is_full = key->busy >= pool->settings.max_per_key};
         memcpy(info.key, key->entry.name.text, info.key_length);
         cs_sized_store(out, capacity, i, &info, sizeof info);
     }

@@ -35,7 +35,10 @@ end
 describe("the diagnosis", function()
   local stuck, unused = { held_for = 5, idle_for = 0, running = true }, { held_for = 5, idle_for = 4 }
   local function work(name, busy, waiting)
-    return { name = name, key = name, busy = busy, waiting = waiting, throughput = 5, refusal_rate = 0 }
+    local figures =
+      { name = name, key = name, busy = busy, waiting = waiting, throughput = 5, refusal_rate = 0 }
+    figures.is_full = busy >= 2
+    return figures
   end
   local function locks(longest, blocker)
     blocker.pid, blocker.blocked, blocker.blocked_ours = 77, 4, blocker.blocked_ours or 4
@@ -74,7 +77,7 @@ describe("the diagnosis", function()
       "the key 'sku\\x1B[2J' is held to 2 connections by max_per_key",
     },
     {
-      { idle = 1, keys = { work(nil, 2, 4), work(nil, 1, 4) } },
+      { idle = 1, keys = { work(nil, 2, 4), work(nil, 2, 4) } },
       "warning",
       "key",
       "the token) and 1 more are",

@@ -98,6 +98,7 @@ typedef struct cistern_key_info {
     int64_t busy, waiting;
     uint64_t acquired, released, refused;
     double hold_seconds;
+    bool is_full; /* it holds max_per_key */
 } cistern_key_info;
 
 typedef struct cistern_connection_info {

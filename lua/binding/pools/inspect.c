@@ -154,6 +154,7 @@ static void fill_key(lua_State *L, const cistern_key_info *info) {
     INTEGER(info, acquired);
     INTEGER(info, released);
     INTEGER(info, refused);
+    BOOLEAN(info, is_full);
     NUMBER(info, hold_seconds);
 }
 

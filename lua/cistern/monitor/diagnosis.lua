@@ -91,12 +91,11 @@ local function describe_share(pool, waiting)
     or "most of the refusals"
 end
 
--- With no room in the pool, a key's callers may wait for a connection like any others.
+-- The callers of a key that is not full wait for a connection like any others.
 local function describe_keys(pool)
   local waiting, refused, busy, count, hottest = 0, 0, 0, 0, nil
-  local has_room = pool.idle > 0 or pool.total < pool.max
-  for _, key in ipairs(has_room and pool.keys or {}) do
-    if key.busy > 0 and key.waiting + key.refusal_rate > 0 then
+  for _, key in ipairs(pool.keys) do
+    if key.is_full and key.waiting + key.refusal_rate > 0 then
       waiting, refused, busy, count =
         waiting + key.waiting, refused + key.refusal_rate, busy + key.busy, count + 1
       hottest = hottest or key

@@ -7,6 +7,7 @@ local unicode = require "cistern.output.unicode"
 ---@field name? string a kind's
 ---@field is_client? boolean
 ---@field key? string
+---@field is_full? boolean it holds max_per_key, in some process
 ---@field busy integer
 ---@field waiting integer
 ---@field acquired integer since the pool began to follow it
@@ -100,7 +101,8 @@ function work.list(pool, memory, list)
   for id, now in pairs(read(pool, list)) do
     local after = last.before and last[list][id]
     local recent = after and rates(last.before[list][id], after, last.interval) or STILL
-    local entry = tables.merge(recent, tables.pick(now, { "busy", "waiting", "acquired", "is_client" }))
+    local entry =
+      tables.merge(recent, tables.pick(now, { "busy", "waiting", "acquired", "is_client", "is_full" }))
     entry[LISTS[list].id], entry.refused = unicode.valid(id), refusals(now)
     entries[#entries + 1] = entry
   end

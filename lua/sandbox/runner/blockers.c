@@ -286,6 +286,11 @@ static void read_blocker(const graph *g, const cistern_result *roots, int row, c
     cs_text_copy(blocker->relation, sizeof blocker->relation, text_at(roots, row, RELATION_NAME));
     cs_text_copy(blocker->application, sizeof blocker->application, text_at(roots, row, APPLICATION));
     cs_text_copy(blocker->user, sizeof blocker->user, text_at(roots, row, USER));
+    /* The holder of a hot row has often gone on to its next transaction since the locks were read. */
+    if (strcmp(blocker->lock, "transactionid") == 0 && held->pid && blocker->age < blocker->blocking_for) {
+        blocker->age = blocker->idle_for = -1;
+        return;
+    }
     cs_text_copy(blocker->state, sizeof blocker->state, held->pid ? text_at(roots, row, STATE) : "prepared");
     copy_without_literals(blocker->statement, text_at(roots, row, STATEMENT));
 }

@@ -73,7 +73,7 @@ function blockerSession({ pid, ours, application, user }) {
   return `${pid ?? "a prepared transaction"}${who && ` (${who})`}`;
 }
 
-const blockerState = ({ state, idle_for }) => (state ?? "not visible to this role") + (idle_for >= 1 ? ` for ${duration(idle_for)}` : "");
+const blockerState = ({ state, idle_for }) => (state ?? "not known") + (idle_for >= 1 ? ` for ${duration(idle_for)}` : "");
 
 const WORK = [
   amount("Busy", "busy"), amount("Waiting", "waiting"), minor(amount("Served/s", "throughput")), amount("Refused/s", "refusal_rate"),
