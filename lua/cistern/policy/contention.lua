@@ -62,11 +62,21 @@ function Contention:lift(why)
   self.search = nil
 end
 
+-- The caps may have cost more than their price.
+function Contention:give_up(search, last, s)
+  local tried = assert(self.tried)
+  local shortfall = (tried.measured:throughput() - last:throughput()) * (last.seconds + 2 * last:hold())
+  self.allowance.calls = self.allowance.calls - (tried.callers and 0 or max(shortfall - tried.price, 0))
+  self.pause = min(self.pause * (search.was_alone and not search.callers and 2 or 16), LONGEST_PAUSE)
+  self.resume, self.evidence.has_contended = (period(s, self.pause) + 1) * self.pause, false
+  self:lift "fewer connections get no more done"
+end
+
 -- Puts the search's next trial in force, or its result.
 function Contention:follow(search, s, last)
   -- Rows have queues of uneven length, so it takes more than a mean hold time for the calls under way to end.
   local tried, settled_at = assert(self.tried), s.time + 2 * last:hold()
-  self.search, self.searched, self.evidence.has_contended = search, s.time, search.size < search.most
+  self.search, self.searched = search, s.time
   if search.trial and search.trial < search.most then
     local format = "trying a cap of %d, as each call takes %.1f ms with %d at once"
     self:set_cap(search.trial, settled_at, format, search.trial, search.measured:hold() * 1000, search.size)
@@ -76,11 +86,10 @@ function Contention:follow(search, s, last)
     local format = "capped at %d, where it finishes %.0f calls a second against %.0f with no cap"
     local capped, uncapped = search.measured:throughput(), tried.measured:throughput()
     self:set_cap(search.size, settled_at, format, search.size, capped, uncapped)
-    self.allowance.calls, tried.price, self.pause = self.allowance.calls + tried.price, 0, FIRST_PAUSE
+    self.allowance.calls, tried.price = self.allowance.calls + tried.price, 0
+    self.pause, self.evidence.has_contended = FIRST_PAUSE, true
   else
-    self:lift "fewer connections get no more done"
-    self.pause = min(self.pause * (search.was_alone and not search.callers and 2 or 16), LONGEST_PAUSE)
-    self.resume = (period(s, self.pause) + 1) * self.pause
+    self:give_up(search, last, s)
   end
 end
 
@@ -107,6 +116,9 @@ end
 
 -- Work can stop contending with no change in its hold time under the cap, so only a trial can tell.
 function Contention:review(last, measured, s)
+  if measured.refused > 0 and measured:throughput() < self.tried.measured:throughput() then
+    return self:give_up(last, measured, s) -- as when other kinds have taken what it left
+  end
   local every = self.recheck / (measured.refused > 0 and 2 or 1)
   local is_due = every > 0 and period(s, every) * every > self.searched + 1
   local is_unfinished = last.has_won and last.stride < 1 and last:is_shared() and ends_period(s, 4)

@@ -115,6 +115,8 @@ function Evidence:weigh_overload(now, s)
   local is_slower = has_fallen or self:is_slower(now)
   if not is_slower and self.seconds > 2 then
     return nil -- it is as quick as it was with no queue
+  elseif now.others_queued then
+    return nil -- they would take whatever it left, and keep it
   end
   -- A database that has gone slow by itself shows the same hold times, but no more arrivals.
   local contends = is_slower and (self.busier or self.has_contended)

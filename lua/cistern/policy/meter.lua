@@ -5,6 +5,7 @@
 ---@field calls number that ended
 ---@field refused number
 ---@field queued boolean whether callers were waiting at every sample
+---@field others_queued boolean the same, of other kinds' callers
 ---@field peers? number the connections that other processes had busy with this kind, at the last count
 ---@field private arrivals number
 ---@field private busy_seconds number
@@ -22,6 +23,7 @@ function Meter:add(kind, s)
   self.hold_seconds = self.hold_seconds + kind.hold_mean * calls
   self.refused = self.refused + kind.timeouts + kind.rejected
   self.queued = self.queued and kind.waiting > 0
+  self.others_queued = self.others_queued and s.waiting > kind.waiting
   if s.peers and s.concurrency > 0 then
     self.peers = s.peers * kind.concurrency / s.concurrency -- taking their mix to be like this one's
   end
@@ -85,5 +87,6 @@ return function()
     busy_seconds = 0,
     hold_seconds = 0,
     queued = true,
+    others_queued = true,
   }, Meter)
 end

@@ -18,6 +18,7 @@ local LEAST_CUT = 0.15 -- in the connections of all processes, for a trial to sh
 ---@field measured cistern.Meter what the kind does at its present size
 ---@field stride number the factor to the first trial: below 1 for a cut
 ---@field least_hold? number its hold time without contention, if that is known
+---@field is_strong? boolean its throughput has been seen to fall as it took more connections
 ---@field callers? integer of a closed loop
 ---@field uncapped_peers? number what the other processes held before they were capped
 
@@ -39,7 +40,7 @@ function Search:neighbor()
     return size * 1.2 > self.most and self.most or size
   end
   local needed = self.measured:throughput() * (self.least_hold or 0)
-  local size = max(floor(self.size * self.stride + 0.25), floor(needed * HEADROOM + 0.5), 1)
+  local size = max(floor(self.size * self.stride + 0.5), floor(needed * HEADROOM + 0.5), 1)
   return size * 1.2 <= self.size and size or nil
 end
 
@@ -103,7 +104,8 @@ function Search:smaller_wins(measured, is_cut, gain)
     return gain > -LEAST_GAIN
   end
   -- A cap moves callers from the database to a queue that may refuse them, so it has to gain.
-  return gain > (is_cut and LEAST_GAIN + measured:noise(self.measured) / 2 or 0)
+  local doubt = not is_cut and 0 or self.is_strong and 1 / 3 or 1
+  return gain > LEAST_GAIN + doubt * measured:noise(self.measured)
 end
 
 ---Takes in the trial's measurement, and chooses the next.
