@@ -32,7 +32,7 @@ database:sql [[
 local policy = process.file("adaptive.lua", 'return require("cistern.policy").adaptive { min = 2, max = 64 }')
 
 -- Runs the steps, { work, size or "adaptive", seconds to warm up, seconds to measure }, in every process at once.
--- Gives each step its `rate` and its mean `size` in all.
+-- Gives each step its `rate` and its mean `size`: the busy connections in all.
 local function run(processes, steps)
   local children, start, words, seconds = {}, bench.now() + 1, {}, 0
   for i, step in ipairs(steps) do
