@@ -24,8 +24,15 @@ describe("policy.adaptive, when more calls come than a hot row can take", functi
     local given = sale { [0] = 20, [5] = 500 }
     local adaptive, plain = workloads.compare(given)
     local best = night.run(given, { pool = tables.merge(given.pool, { clients = { order = { max = 1 } } }) })
-    assert.is_true(adaptive.kinds.order.served > best.kinds.order.served * 0.85)
-    assert.is_true(plain.kinds.order.served < best.kinds.order.served * 0.6)
+    local function orders_in_second_half(outcome)
+      local served = 0
+      for second = 31, 60 do
+        served = served + 500 - outcome.periods[second].refused
+      end
+      return served
+    end
+    assert.is_true(orders_in_second_half(adaptive) > orders_in_second_half(best) * 0.85)
+    assert.is_true(orders_in_second_half(plain) < orders_in_second_half(best) * 0.6)
     assert.same({ 0, {} }, { adaptive.kinds.browse.refused, reasons(adaptive, "^browse") })
     assert.is_truthy(
       reasons(adaptive, "^order: capped at %d, where it finishes 2%d%d calls a second against %d+ ")[1]

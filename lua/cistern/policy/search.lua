@@ -99,7 +99,7 @@ end
 function Search:smaller_wins(measured, is_cut, gain)
   if self.was_alone then
     -- The trial has shown nothing, so the larger size has it, unless that would only take from peers who are capped.
-    return not is_cut and (measured.peers or math.huge) < (self.uncapped_peers or 0) / 2
+    return not is_cut and (measured.peers or math.huge) < max(self.uncapped_peers or 0, self.most) / 2
   elseif self.callers then
     return gain > -LEAST_GAIN
   end
