@@ -1,6 +1,7 @@
 -- 618: a campaign of eighteen days in June, too long to forbid all changes to the database. Sooner or later a
 -- migration or a price import locks a table. A brief lock is best waited out. Behind a long one, shoppers who
--- need that table should hear so at once, and an operator should see whose lock it is.
+-- need that table should hear so at once, and an operator should see whose lock it is. The price is that
+-- those who come in its last seconds are refused, though they could have waited.
 local policy = require "cistern.policy"
 
 local LONG = 5 -- seconds

@@ -8,7 +8,7 @@ local function sale(name, from, to)
     name = name,
     from = from,
     to = to,
-    -- Connections are open before the crowd comes.
+    -- Connections are open before the crowd comes. Sizes are for each process.
     warm_up = "10m",
     min = 32,
     max = 48,

@@ -10,14 +10,12 @@ local calendar = policy.calendar {
     name = "flash sale",
     from = "Fri 12:00",
     to = "Fri 12:10",
-    warm_up = "1m",
-    min = 10,
     clients = { checkout = { acquire_timeout = "500ms" } },
   },
 }
 
--- The dial. Each process sends max_per_key orders to the row at once, so in a fleet one is enough:
--- policy_params = { per_key = 1 }.
+-- The dial. Each process sends max_per_key orders to the row at once, so a fleet that keeps the row
+-- busy does as well with fewer sessions waiting on its lock: policy_params = { per_key = 1 }.
 return function(s)
   local decision = calendar(s) or { reason = "no sale" }
   decision.max_per_key = s.params.per_key or s.configured.max_per_key

@@ -20,7 +20,7 @@ local simulator = {}
 ---@field keys? integer each request is for one of the first so many rows of `table`, at random
 ---@field table? string by default its `name`. Kinds with one table share its rows
 ---@field passes_key? boolean the pool is given the key: `table`, a space and the row's number
----@field locks_row? boolean requests for one row take turns, and hold their connections meanwhile
+---@field locks_row? boolean requests for one row take turns, and hold their connections meanwhile. PostgreSQL's order is less fair, so its tail is longer
 ---@field contention? number each waiter for a row makes its holder slower by this share
 
 ---@class cistern.simulator.Kind: cistern.simulator.Work

@@ -107,6 +107,12 @@ describe("double-11.lua", function()
     end)
   end
 
+  it("sells more from rows that slow down as their waiters grow, with no keys", function()
+    local jammed = jam({}, { client = "checkout", contention = 0.01 })
+    jammed.pool = { min = 32, max = 48, acquire_timeout = 1 }
+    compare(night.run(jammed), night.run(jammed, policy(FILE)), { order = { served = 1.05 } }, {})
+  end)
+
   it("also beats a pool that keeps all of its connections open", function()
     local warm, promise = { pool = { min = 48, max = 48 } }, nights[FILE]
     local gains = tables.pick(promise.gains, { "browse", "sale order" })
