@@ -113,6 +113,24 @@ TEST(the_parameters_of_a_fleet_stand_in_for_its_own_while_it_is_a_member) {
     EVENTUALLY(stats().max == 5);
 }
 
+static bool sees_a_blocker(void) {
+    cistern_view view = CISTERN_INIT(cistern_view, .query_timeout = 0.5);
+    assert_null(cistern_query(pool, &view, "select pg_advisory_xact_lock(1)", NULL, 0, NULL));
+    return stats().max == 7;
+}
+
+TEST(a_script_sees_who_holds_a_lock_that_its_pool_waits_for) {
+    write_policy("return function(s)\n"
+                 "  local blocker = s.locks and s.locks.blockers[1]\n"
+                 "  return blocker and blocker.ours and blocker.lock == 'advisory' and { max = 7 }\n"
+                 "end");
+    assert_true(cistern_pool_set_policy(pool, SETTINGS(), NULL));
+    cistern_conn *holder = cistern_acquire(pool, NULL, NULL);
+    cistern_result_free(cistern_conn_query(holder, NULL, "select pg_advisory_lock(1)", NULL, 0, NULL));
+    EVENTUALLY(sees_a_blocker());
+    cistern_release(holder);
+}
+
 TEST(bad_settings_are_refused_with_their_cause) {
     write_policy("return function() end");
     assert_refused(SETTINGS(.params = "{ peak = }"), "parameters");
@@ -253,6 +271,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_A_POOL(a_script_sizes_the_pool_and_its_workers_until_it_is_removed),
         ON_A_POOL(the_parameters_of_a_fleet_stand_in_for_its_own_while_it_is_a_member),
+        ON_A_POOL(a_script_sees_who_holds_a_lock_that_its_pool_waits_for),
         ON_A_POOL(bad_settings_are_refused_with_their_cause),
         ON_A_POOL(the_load_that_was_accepted_is_the_one_that_runs),
         ON_A_POOL(only_the_latest_decisions_are_kept),
