@@ -27,7 +27,7 @@ local function observe(server, seconds)
   local after = server:json "/figures"
   assert(after.wrong == 0, server:problems()[1])
   assert(after.served > before.served, "nothing was served")
-  return (after.served - before.served) / (after.at - before.at), after.max
+  return (after.served - before.served) / (after.at - before.at), after.busy
 end
 
 local function measure_curve(network, rows)

@@ -97,8 +97,8 @@ end
 
 function app.figures()
   ngx.update_time()
-  local max = pool and pool:stats().max
-  ngx.print(cjson.encode { served = served, wrong = wrong, running = running, max = max, at = ngx.now() })
+  local busy = pool and pool:stats().busy
+  ngx.print(cjson.encode { served = served, wrong = wrong, running = running, busy = busy, at = ngx.now() })
 end
 
 return app

@@ -131,7 +131,7 @@ describe("policy.adaptive, in a closed loop", function()
     function()
       local pools = fleet(8)
       for _, name in ipairs { "hot_row", "waiting", "hot_row" } do
-        local locks = name == "hot_row" and { waiting = 100 } or nil
+        local locks = name == "hot_row" and { blockers = { { lock = "tuple", blocked = 100 } } } or nil
         run(pools, CURVES[name], 15, 32, locks)
         local share = run(pools, CURVES[name], 32, 32, locks)
         assert(share >= 0.85, ("%s: %.2f"):format(name, share))
@@ -140,7 +140,9 @@ describe("policy.adaptive, in a closed loop", function()
   )
 
   it("leaves callers alone who all have a connection and show no sign of contention", function()
-    assert.same({ 1, 32 }, { run(fleet(1), CURVES.waiting, 120, 32) })
+    local elsewhere =
+      { blockers = { { lock = "tuple", blocked = 100, blocked_ours = 0 }, { blocked = 100 } } }
+    assert.same({ 1, 32 }, { run(fleet(1), CURVES.waiting, 120, 32, elsewhere) })
   end)
 
   it("tries a queue that shows no such sign only gently, and less and less often", function()

@@ -30,6 +30,7 @@ local CUT_EVERY = 4 -- checks of a cap, of which the others try a larger one
 ---@field private tried? cistern.Suspicion the last that had one
 ---@field private search? cistern.Search the one that is running, or that found `cap`
 ---@field private searched number when it last took a step
+---@field private peers integer at the last count
 ---@field private pause number
 ---@field private resume number the time before which the same work is not tried again
 ---@field private unused number seconds
@@ -122,18 +123,31 @@ function Contention:review(last, measured, s)
   local every = self.recheck / (measured.refused > 0 and 2 or 1)
   local is_due = every > 0 and period(s, every) * every > self.searched + 1
   local is_unfinished = last.has_won and last.stride < 1 and last:is_shared() and ends_period(s, 4)
-  local is_other_work = has_changed(last.measured, measured)
-    and abs((measured:against(last.measured))) < CHANGED / 2
-  if is_due or is_unfinished or is_other_work then
-    local cuts = last.size > 1 and is_due and period(s, every) % CUT_EVERY == 1
+  -- Beside other processes, hold time moves with every trial of theirs.
+  local is_new_work = self.peers == 0 and has_changed(last.measured, measured)
+  if is_due or is_unfinished or is_new_work then
+    measured.peers = measured.peers or self.peers
+    local cuts = last.size > 1 and not is_new_work and period(s, every) % CUT_EVERY == 1
     local start = {
+      is_check = not is_new_work,
+      is_new_work = is_new_work,
       measured = measured,
-      stride = is_unfinished and 0.5 or cuts and 0.7 or 2,
+      stride = is_unfinished and 0.5 or is_due and cuts and 0.7 or 2,
       callers = measured.refused == 0 and last.callers or nil,
       uncapped_peers = self.tried.measured.peers,
     }
     self:follow(new_search(start, last.size, last.most), s, measured)
   end
+end
+
+function Contention:is_complete(measured, s)
+  local search = self.search
+  local is_over = ends_period(s, 1) and measured.seconds > SECONDS
+  if not (search and search.trial) then
+    return is_over
+  end
+  local lacks_peers = search:is_shared() and not measured.peers and measured.seconds < 3
+  return not lacks_peers and (is_over or search:is_clear(measured))
 end
 
 function Contention:measure(kind, s)
@@ -142,8 +156,7 @@ function Contention:measure(kind, s)
   if not search then
     self.evidence:add(kind, s)
   end
-  local is_over = ends_period(s, 1) and measured.seconds > SECONDS
-  if not (measured:has(CALLS) and (is_over or search and search.trial and search:is_clear(measured))) then
+  if not (measured:has(CALLS) and self:is_complete(measured, s)) then
     return
   end
   self.meter = new_meter()
@@ -151,6 +164,8 @@ function Contention:measure(kind, s)
     local is_paused = s.time + 1 < self.resume and not has_changed(self.tried.measured, measured)
     local suspicion = self.evidence:weigh(measured, s)
     self.suspicion = not is_paused and suspicion or nil
+  elseif measured:has_older_calls() then
+    return
   elseif search.trial then
     search:judge(measured)
     self:follow(search, s, measured)
@@ -165,10 +180,11 @@ function Contention:awaits_peers(search, kind, s)
   if not (search.callers and search.size == search.most and s.time < self.searched + AWAIT_PEERS) then
     return false
   end
+  -- A pool whose connections are all busy has none to count on, until the cut frees one.
   before.peers = before.peers or s.peers
   local is_no_quicker = kind.throughput * s.interval >= 2 * CALLS and kind.hold_mean > before:hold() * 0.85
   local enough = is_no_quicker and 0.8 or math.sqrt(search.trial / search.size)
-  return search:is_shared() and (s.peers or math.huge) > before.peers * enough
+  return self.peers > (before.peers or 0) * enough
 end
 
 function Contention:is_settling(kind, s)
@@ -194,8 +210,9 @@ end
 -- The other processes are counted for the end of each measurement, and early in a trial, which may end at any sample.
 function Contention:ask_for_next_sample(kind, s)
   local is_last = period(s, 1) ~= period(s, 1, s.interval)
-  local is_trial = self.search and self.search.trial and s.time < self.searched + 1
-  if is_trial or is_last and (self.search or self.suspicion or self.evidence.wants_peers) then
+  local is_trial = self.search and self.search.trial and s.time < self.searched + 2
+  local may_be_tried = self.suspicion or self.evidence.wants_peers and s.time + 2 > self.resume
+  if is_trial or is_last and (self.search or may_be_tried) then
     host.count_peers()
   end
   if kind.busy >= 4 and kind.throughput * PACE >= 4 then
@@ -206,6 +223,7 @@ end
 ---@param kind cistern.KindSample
 ---@param s cistern.Sample
 function Contention:step(kind, s)
+  self.peers = s.peers or self.peers
   if self.search then
     self:lift_if_pointless(self.search, kind, s)
   end
@@ -231,6 +249,7 @@ return function(name, recheck, allowance)
     allowance = allowance,
     evidence = new_evidence(),
     meter = new_meter(),
+    peers = 0,
     searched = 0,
     pause = FIRST_PAUSE,
     resume = -math.huge,

@@ -23,13 +23,13 @@ local GENTLE, FIRM, DEEP, DEEPEST = 0.78, 1 / 2, 1 / 4, 1 / 32
 ---@field stride number the share of its connections to leave the kind
 ---@field price number the calls that might be refused for that
 ---@field is_strong? boolean throughput has been seen to fall, so a cut should win its price back
----@field lasted number seconds
----@field least_hold? number
+---@field lasted number seconds for which callers have queued
+---@field least_hold? number the kind's hold time without contention
 ---@field callers? integer of a closed loop
 
 ---@class cistern.Evidence
 ---@field has_contended boolean whether the last search found a cap
----@field wants_peers? boolean
+---@field wants_peers? boolean whether a count of the other processes could decide it
 ---@field private calls number this and the next two add up the time without a queue, and fade
 ---@field private seconds number
 ---@field private hold_seconds number
@@ -77,9 +77,16 @@ local function gentle_stride(now)
   return clamp(1 - 4 * now:noise(), FIRM, GENTLE)
 end
 
+local function waits_for_rows(s)
+  local blocked = 0
+  for _, blocker in ipairs(s.locks and s.locks.blockers or {}) do
+    blocked = blocked + (blocker.lock ~= "relation" and blocker.blocked_ours or 0)
+  end
+  return blocked >= FEW_CONNECTIONS
+end
+
 function Evidence:loop_stride(found, now, s, is_steady)
-  local is_blocked = s.locks and s.locks.waiting >= FEW_CONNECTIONS
-  if found.is_fixed and (is_blocked or is_steady and self:is_slower(now)) then
+  if found.is_fixed and (waits_for_rows(s) or is_steady and self:is_slower(now)) then
     return DEEPEST
   elseif found.gives_way and now:concurrency() + (now.peers or 0) >= CROWD then
     return DEEP
@@ -96,9 +103,9 @@ function Evidence:weigh_loop(now, s, is_steady)
   end
   -- If the work is only slow, a cut lengthens its waits in proportion, and they must stay well within their time.
   stride = max(stride, 2 * found.callers / now:throughput() / (s.configured.acquire_timeout or math.huge))
-  return stride <= GENTLE
-      and { measured = now, stride = stride, price = 0, lasted = 0, callers = found.callers }
-    or nil
+  if stride <= GENTLE then
+    return { measured = now, stride = stride, price = 0, lasted = 0, callers = found.callers }
+  end
 end
 
 function Evidence:has_fallen(now)

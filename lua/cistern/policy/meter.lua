@@ -65,6 +65,12 @@ function Meter:has(calls)
   return self.calls >= calls and self.hold_seconds > 0 and self.busy_seconds > 0
 end
 
+---Whether its calls took much longer than its connections were busy, so that some began well before it.
+---@return boolean
+function Meter:has_older_calls()
+  return self.hold_seconds > self.busy_seconds * 1.25
+end
+
 ---How this differs from a measurement with more connections, in logarithms: 0.1 is about 10%. Other processes
 ---count if they were counted both times, since one process can gain at their expense while the total falls.
 ---@param larger cistern.Meter

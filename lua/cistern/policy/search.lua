@@ -12,13 +12,15 @@ local HEADROOM = 1.3 -- over the fewest connections that could do the work
 -- These are logarithms: 0.1 is about 10%.
 local LEAST_GAIN, CLEAR_GAIN = 0.03, 0.1 -- in throughput
 local OVERSHOT = 0.4 -- in hold time: a cut that lost though this fell so far only went too deep
-local LEAST_CUT = 0.15 -- in the connections of all processes, for a trial to show anything
+local LEAST_CUT, AMPLE_CUT = 0.15, 0.5 -- in the connections of all processes, for a trial to show anything
 
 ---@class cistern.SearchStart
 ---@field measured cistern.Meter what the kind does at its present size
 ---@field stride number the factor to the first trial: below 1 for a cut
 ---@field least_hold? number its hold time without contention, if that is known
 ---@field is_strong? boolean its throughput has been seen to fall as it took more connections
+---@field is_check? boolean of a cap that was found earlier, so a narrow win is no reason to go on
+---@field is_new_work? boolean so if a larger cap loses, a smaller one is worth a trial
 ---@field callers? integer of a closed loop
 ---@field uncapped_peers? number what the other processes held before they were capped
 
@@ -86,12 +88,13 @@ function Search:is_clear(measured)
   return gain < -margin or self.trial > self.size and gain > margin
 end
 
-function Search:move_to(size, measured)
+function Search:move_to(size, measured, is_narrow)
   if not self.has_lost then
     self.stride = clamp(self.stride ^ 2, 1 / LONGEST_STRIDE, LONGEST_STRIDE)
   end
   self.size, self.measured, self.has_won, self.turned = size, measured, true, true
-  if size < self.most and measured.queued and (self.stride > 1 or not self:is_shared()) then
+  local is_enough = is_narrow and self.is_check or self.stride < 1 and self:is_shared()
+  if size < self.most and measured.queued and not is_enough then
     self:plan()
   end
 end
@@ -113,15 +116,19 @@ end
 function Search:judge(measured)
   local size, is_cut = self.trial, self.trial < self.size
   local cut, gain = self:compare(measured)
-  self.trial, self.was_alone = nil, cut < max(LEAST_CUT, math.abs(math.log(size / self.size)) / 3)
+  self.trial, self.was_alone =
+    nil, cut < clamp(math.abs(math.log(size / self.size)) / 3, LEAST_CUT, AMPLE_CUT)
   if self:smaller_wins(measured, is_cut, gain) == is_cut then
-    return self:move_to(size, measured)
+    return self:move_to(size, measured, math.abs(gain) < cut / 2)
   end
   self.has_lost = true
   self.least_hold = is_cut and min(measured:hold(), self.least_hold or math.huge) or self.least_hold
   if self.has_won and not self:is_shared() then
     self:turn()
     self:plan()
+  elseif self.is_new_work and not is_cut then
+    self.stride, self.has_lost = 1 / self.stride, false
+    self.trial = self:neighbor()
   elseif self.callers and is_cut and not self.was_alone and cut + gain > OVERSHOT then
     local next_size = self:neighbor()
     self.trial = next_size and next_size > size and next_size or nil
