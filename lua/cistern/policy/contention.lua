@@ -118,7 +118,7 @@ end
 -- Work can stop contending with no change in its hold time under the cap, so only a trial can tell.
 function Contention:review(last, measured, s)
   if measured.refused > 0 and measured:throughput() < self.tried.measured:throughput() then
-    return self:give_up(last, measured, s) -- as when other kinds have taken what it left
+    return self:lift "it gets no more done than it did without"
   end
   local every = self.recheck / (measured.refused > 0 and 2 or 1)
   local is_due = every > 0 and period(s, every) * every > self.searched + 1
@@ -131,6 +131,7 @@ function Contention:review(last, measured, s)
     local start = {
       is_check = not is_new_work,
       is_new_work = is_new_work,
+      least_hold = not is_new_work and self.tried.least_hold or nil,
       measured = measured,
       stride = is_unfinished and 0.5 or is_due and cuts and 0.7 or 2,
       callers = measured.refused == 0 and last.callers or nil,

@@ -89,7 +89,7 @@ function Search:is_clear(measured)
 end
 
 function Search:move_to(size, measured, is_narrow)
-  if not self.has_lost then
+  if not (self.has_lost or self:is_shared()) then
     self.stride = clamp(self.stride ^ 2, 1 / LONGEST_STRIDE, LONGEST_STRIDE)
   end
   self.size, self.measured, self.has_won, self.turned = size, measured, true, true
