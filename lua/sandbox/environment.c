@@ -14,9 +14,10 @@
 /* clang-format off */
 #define MODULES(X)                                                                                           \
     X(base, dates) X(base, fail) X(base, schema) X(base, tables) X(base, zone)                               \
-    X(policy, adaptive) X(policy, calendar) X(policy, caps) X(policy, combine) X(policy, contention)         \
-    X(policy, demand) X(policy, evidence) X(policy, init) X(policy, loop) X(policy, meter)                   \
-    X(policy, options) X(policy, search) X(policy, sizing) X(policy, window)
+    X(policy, adaptive) X(policy, calendar) X(policy, caps) X(policy, closed_loop)                           \
+    X(policy, combine) X(policy, contention) X(policy, demand) X(policy, evidence)                           \
+    X(policy, init) X(policy, meter) X(policy, options) X(policy, search)                                    \
+    X(policy, sizing) X(policy, window)
 /* clang-format on */
 
 #define EMBED(name, path)                                                                                    \

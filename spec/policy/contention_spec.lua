@@ -160,6 +160,20 @@ describe("policy.adaptive, in a closed loop", function()
     end
   end)
 
+  for reason, figures in pairs {
+    ["the trial had no effect"] = { concurrency = 64, waiting = 192 },
+    ["its queue grows"] = { concurrency = 50, waiting = 900 },
+  } do
+    it("ends a trial when " .. reason, function()
+      local pools = fleet(1)
+      while not cap_of(pools[1]) do
+        assert(run(pools, CURVES.waiting, 0.25, 256) and #pools[1].decisions < 100)
+      end
+      pools[1]:run(30, { kinds = { work = figures }, delayed = 1000 })
+      assert.same({ "work: no cap, as " .. reason }, { pools[1].reason, cap_of(pools[1]) })
+    end)
+  end
+
   it("lifts its caps while an operator is in control", function()
     local pools = fleet(1)
     run(pools, CURVES.hot_row, 20, 256)

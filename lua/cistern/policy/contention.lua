@@ -63,7 +63,7 @@ function Contention:lift(why)
   self.search = nil
 end
 
--- The caps may have cost more than their price.
+-- A search that found nothing may have cost more than its price.
 function Contention:give_up(search, last, s)
   local tried = assert(self.tried)
   local shortfall = (tried.measured:throughput() - last:throughput()) * (last.seconds + 2 * last:hold())
@@ -127,13 +127,13 @@ function Contention:review(last, measured, s)
   local is_new_work = self.peers == 0 and has_changed(last.measured, measured)
   if is_due or is_unfinished or is_new_work then
     measured.peers = measured.peers or self.peers
-    local cuts = last.size > 1 and not is_new_work and period(s, every) % CUT_EVERY == 1
+    local cuts = is_due and not is_new_work and last.size > 1 and period(s, every) % CUT_EVERY == 1
     local start = {
       is_check = not is_new_work,
       is_new_work = is_new_work,
       least_hold = not is_new_work and self.tried.least_hold or nil,
       measured = measured,
-      stride = is_unfinished and 0.5 or is_due and cuts and 0.7 or 2,
+      stride = is_unfinished and 0.5 or cuts and 0.7 or 2,
       callers = measured.refused == 0 and last.callers or nil,
       uncapped_peers = self.tried.measured.peers,
     }
@@ -195,15 +195,19 @@ function Contention:is_settling(kind, s)
 end
 
 function Contention:lift_if_pointless(search, kind, s)
+  local hold = search.measured:hold()
   local is_unused = kind.waiting == 0 and kind.concurrency < (self.cap or search.size) * UNUSED
   self.unused = is_unused and self.unused + s.interval or 0
   self.stalled = kind.throughput == 0 and self.stalled + s.interval or 0
   if self.unused >= UNUSED_SECONDS then
     self:lift "nobody waits"
-  elseif self.stalled >= max(UNUSED_SECONDS, 4 * search.measured:hold()) then
+  elseif self.stalled >= max(UNUSED_SECONDS, 4 * hold) then
     self:lift "nothing finishes"
   elseif search.size == search.most and kind.busy + kind.waiting > (search.callers or math.huge) * 2.5 then
     self:lift "its queue grows"
+    self.resume = s.time + LONGEST_PAUSE
+  elseif search.trial and s.time > self.searched + 2 * AWAIT_PEERS + 8 * (hold + search.measured.seconds) then
+    self:lift "the trial had no effect" -- as in a dry run, or under a window's rule that leaves no way to cap it
     self.resume = s.time + LONGEST_PAUSE
   end
 end

@@ -4,7 +4,7 @@
 -- their last answer, are only slowed by one. Others are refused, so for them a trial has a price, in calls, which
 -- falls as the signs of contention grow.
 local clamp = require("cistern.policy.sizing").clamp
-local loop = require "cistern.policy.loop"
+local closed_loop = require "cistern.policy.closed_loop"
 
 local abs, log, max, min, sqrt = math.abs, math.log, math.max, math.min, math.sqrt
 
@@ -61,7 +61,7 @@ function Evidence:add(kind, s)
     self.hold_seconds = self.hold_seconds * kept + held
   end
   self:note_throughput(calls, s.interval, kind.concurrency, s.time)
-  loop.note(self.recent, kind)
+  closed_loop.note(self.recent, kind)
 end
 
 function Evidence:usual_hold()
@@ -85,7 +85,7 @@ local function waits_for_rows(s)
   return blocked >= FEW_CONNECTIONS
 end
 
-function Evidence:loop_stride(found, now, s, is_steady)
+function Evidence:closed_loop_stride(found, now, s, is_steady)
   if found.is_fixed and (waits_for_rows(s) or is_steady and self:is_slower(now)) then
     return DEEPEST
   elseif found.gives_way and now:concurrency() + (now.peers or 0) >= CROWD then
@@ -94,10 +94,12 @@ function Evidence:loop_stride(found, now, s, is_steady)
   return found.is_queued and is_steady and gentle_stride(now) or nil
 end
 
-function Evidence:weigh_loop(now, s, is_steady)
-  local found = loop.describe(self.recent, s.interval)
+function Evidence:weigh_closed_loop(now, s, is_steady)
+  local found = closed_loop.describe(self.recent, s.interval)
   self.wants_peers = found ~= nil and (found.gives_way or found.is_queued)
-  local stride = found and now:concurrency() >= FEW_CONNECTIONS and self:loop_stride(found, now, s, is_steady)
+  local stride = found
+    and now:concurrency() >= FEW_CONNECTIONS
+    and self:closed_loop_stride(found, now, s, is_steady)
   if not (found and stride) then
     return nil
   end
@@ -177,7 +179,7 @@ function Evidence:weigh(now, s)
   local is_overloaded = before.queued
     and now.queued
     and (now.refused > 0 or s.time - self.queued_since > LONG_QUEUE)
-  return self:weigh_loop(now, s, is_steady)
+  return self:weigh_closed_loop(now, s, is_steady)
     or is_steady and is_overloaded and self:weigh_overload(now, s)
     or nil
 end

@@ -5,18 +5,18 @@ local log, max, min, sqrt = math.log, math.max, math.min, math.sqrt
 local SAMPLES = 10
 local FEW = 4 -- callers
 
----@class cistern.Loop
+---@class cistern.ClosedLoop
 ---@field callers integer
 ---@field is_fixed boolean their number stays put. Calls that came regardless would move it by the root of theirs
 ---@field is_queued boolean and some of them always wait for a connection
 ---@field gives_way boolean calls come less often whenever they take longer, so something is saturated
 
-local loop = {}
+local closed_loop = {}
 
 ---Adds a sample to the latest.
 ---@param samples cistern.KindSample[]
 ---@param kind cistern.KindSample
-function loop.note(samples, kind)
+function closed_loop.note(samples, kind)
   table.insert(samples, 1, kind)
   samples[SAMPLES + 1] = nil
 end
@@ -49,8 +49,8 @@ end
 
 ---@param samples cistern.KindSample[]
 ---@param interval number of each
----@return cistern.Loop? loop nothing if the samples are too few, or cannot be of one
-function loop.describe(samples, interval)
+---@return cistern.ClosedLoop? found nothing if the samples are too few, or cannot be of one
+function closed_loop.describe(samples, interval)
   local fewest, most, queue, calls = math.huge, 0, math.huge, 0
   for _, kind in ipairs(samples) do
     if kind.timeouts + kind.rejected > 0 or kind.throughput == 0 then
@@ -73,4 +73,4 @@ function loop.describe(samples, interval)
   }
 end
 
-return loop
+return closed_loop
