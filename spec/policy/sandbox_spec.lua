@@ -168,7 +168,10 @@ describe("a decision", function()
       end
     end
     table.sort(allowed)
-    assert.same({ "acquire_timeout", "max", "max_waiting", "min", "pipeline" }, allowed)
+    assert.same(
+      "acquire_timeout idle_timeout max max_per_key max_waiting min pipeline query_timeout",
+      table.concat(allowed, " ")
+    )
   end)
 
   for value, cause in pairs {
