@@ -14,6 +14,7 @@ local PACE = 0.25 -- between samples of a busy kind, which would otherwise come 
 local CHANGED = log(1.5) -- in hold time, for the work to count as different
 local UNUSED, UNUSED_SECONDS = 0.75, 2 -- a cap is lifted once the kind has held less than this share of it
 local FIRST_PAUSE, LONGEST_PAUSE = 0.5, 1024 -- after a search that found nothing
+local PROVEN = 1.2 -- throughput over that with no cap, at which a search has won its price back
 local AWAIT_PEERS = 8 -- seconds
 local CUT_EVERY = 4 -- checks of a cap, of which the others try a larger one
 
@@ -87,8 +88,6 @@ function Contention:follow(search, s, last)
     local format = "capped at %d, where it finishes %.0f calls a second against %.0f with no cap"
     local capped, uncapped = search.measured:throughput(), tried.measured:throughput()
     self:set_cap(search.size, settled_at, format, search.size, capped, uncapped)
-    self.allowance.calls, tried.price = self.allowance.calls + tried.price, 0
-    self.pause, self.evidence.has_contended = FIRST_PAUSE, true
   else
     self:give_up(search, last, s)
   end
@@ -117,8 +116,15 @@ end
 
 -- Work can stop contending with no change in its hold time under the cap, so only a trial can tell.
 function Contention:review(last, measured, s)
-  if measured.refused > 0 and measured:throughput() < self.tried.measured:throughput() then
+  local tried = assert(self.tried)
+  local ratio = measured:throughput() / tried.measured:throughput()
+  if ratio > PROVEN + measured:noise(tried.measured) then
+    self.allowance.calls, tried.price = self.allowance.calls + tried.price, 0
+    self.pause, self.evidence.has_contended = FIRST_PAUSE, true
+  elseif ratio < 1 and measured.refused > 0 and self.evidence.has_contended then
     return self:lift "it gets no more done than it did without"
+  elseif ratio < 1 and measured.refused > 0 then
+    return self:give_up(last, measured, s)
   end
   local every = self.recheck / (measured.refused > 0 and 2 or 1)
   local is_due = every > 0 and period(s, every) * every > self.searched + 1
@@ -131,11 +137,11 @@ function Contention:review(last, measured, s)
     local start = {
       is_check = not is_new_work,
       is_new_work = is_new_work,
-      least_hold = not is_new_work and self.tried.least_hold or nil,
+      least_hold = not is_new_work and tried.least_hold or nil,
       measured = measured,
       stride = is_unfinished and 0.5 or cuts and 0.7 or 2,
       callers = measured.refused == 0 and last.callers or nil,
-      uncapped_peers = self.tried.measured.peers,
+      uncapped_peers = tried.measured.peers,
     }
     self:follow(new_search(start, last.size, last.most), s, measured)
   end

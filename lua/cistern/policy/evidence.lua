@@ -14,6 +14,8 @@ local CROWD = 64 -- busy connections in all processes, which few servers are the
 local SLOWER, BUSIER = log(1.5), 1.25 -- than is usual, in hold time and in arrivals
 local UNSTEADY = log(1.3) -- in hold time, from one measurement to the next
 local LONG_QUEUE = 8 -- seconds, after which a queue is an overload though nobody is refused
+-- Beside other processes, throughput also moves with their share, and a trial is wasted unless they join it.
+local SHARED_MARGIN, SHARED_PRICE = 1.3, 3
 
 -- The share of its connections that a first trial leaves a kind.
 local GENTLE, FIRM, DEEP, DEEPEST = 0.78, 1 / 2, 1 / 4, 1 / 32
@@ -28,7 +30,7 @@ local GENTLE, FIRM, DEEP, DEEPEST = 0.78, 1 / 2, 1 / 4, 1 / 32
 ---@field callers? integer of a closed loop
 
 ---@class cistern.Evidence
----@field has_contended boolean whether the last search found a cap
+---@field has_contended boolean whether the last search found a cap that paid
 ---@field wants_peers? boolean whether a count of the other processes could decide it
 ---@field private calls number this and the next two add up the time without a queue, and fade
 ---@field private seconds number
@@ -111,7 +113,7 @@ function Evidence:weigh_closed_loop(now, s, is_steady)
 end
 
 function Evidence:has_fallen(now)
-  local margin = 1 + 2 * now:noise()
+  local margin = (1 + 2 * now:noise()) * (now.peers == 0 and 1 or SHARED_MARGIN)
   local one_would_do_more = now.peers
     and now:hold() / (now:concurrency() + now.peers) > self:usual_hold() * 1.1 * margin
   return one_would_do_more
@@ -139,7 +141,7 @@ function Evidence:weigh_overload(now, s)
   return {
     measured = now,
     stride = stride,
-    price = (1 - stride) * (lost + moved),
+    price = (1 - stride) * (lost + moved) * (now.peers == 0 and 1 or SHARED_PRICE),
     is_strong = is_strong,
     lasted = lasted,
     least_hold = contends and self:usual_hold() or nil,
