@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "engine/events.h"
-#include "pg/shape.h"
 
 enum {
     KNOWN_SHAPES = 64
@@ -44,23 +43,29 @@ void cs_caller_init(cs_caller *caller, const cistern_view *view, char *memory) {
         caller->waiter.client = memcpy(memory + key_size(view), view->client, client_size(view));
 }
 
-void cs_caller_name_statement(cs_caller *caller, const char *sql, uint64_t hash) {
+const cs_shape *cs_shape_of(const char *sql, uint64_t hash) {
     static _Thread_local struct {
         uint64_t hash;
-        char shape[CISTERN_NAME_SIZE];
+        cs_shape shape;
     } known[KNOWN_SHAPES];
     size_t index = hash % KNOWN_SHAPES;
     if (known[index].hash != hash) {
         known[index].hash = hash;
-        cs_sql_shape(sql, known[index].shape);
+        cs_sql_shape(sql, &known[index].shape);
     }
-    memcpy(caller->work, known[index].shape, sizeof caller->work);
+    return &known[index].shape;
+}
+
+void cs_caller_name_statement(cs_caller *caller, const cs_shape *shape) {
+    memcpy(caller->work, shape->name, sizeof caller->work);
+    caller->waiter.tables = shape->tables ? shape->tables : CS_NO_TABLES;
 }
 
 /* A place goes by its file's name alone, which a rule can give wherever the program is installed. */
 void cs_caller_name_lease(cs_caller *caller, const cistern_view *view) {
     if (view->statement && !cs_sql_only_begins(view->statement)) {
-        cs_sql_shape(view->statement, caller->work);
+        cs_caller_name_statement(
+            caller, cs_shape_of(view->statement, cs_text_hash(view->statement, strlen(view->statement) + 1)));
         return;
     }
     const char *where = view->where ? view->where : "", *slash = strrchr(where, '/');

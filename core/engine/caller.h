@@ -4,6 +4,10 @@
 
 #include "engine/call.h"
 #include "engine/connection.h"
+#include "pg/shape.h"
+
+/* The `tables` of a statement that names none, since 0 is for work that is not known. */
+#define CS_NO_TABLES UINT64_C(1)
 
 typedef enum {
     CS_CALLER_NEW,
@@ -51,8 +55,10 @@ static inline cs_statement *cs_statement_of(const cistern_call *call) {
 /* The bytes that a caller needs for its copy of the view's client and key. */
 size_t cs_caller_measure(const cistern_view *view);
 void cs_caller_init(cs_caller *caller, const cistern_view *view, char *memory);
-/* These two name its work, before it asks for a connection. `hash` stands for the whole of `sql`. */
-void cs_caller_name_statement(cs_caller *caller, const char *sql, uint64_t hash);
+/* It lasts until this thread asks again. `hash` stands for the whole of `sql`. */
+const cs_shape *cs_shape_of(const char *sql, uint64_t hash);
+/* These two name its work, before it asks for a connection. */
+void cs_caller_name_statement(cs_caller *caller, const cs_shape *shape);
 void cs_caller_name_lease(cs_caller *caller, const cistern_view *view);
 /* Its waiter has left the queue, with a slot or an error. */
 void cs_take_answer_locked(cs_caller *caller);

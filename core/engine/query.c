@@ -7,7 +7,6 @@
 #include "engine/dispatch.h"
 #include "engine/sharing.h"
 #include "engine/statement.h"
-#include "pg/atomic.h"
 
 static void send_once_served(cs_statement *statement) {
     cs_caller *caller = &statement->caller;
@@ -74,9 +73,6 @@ cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, co
     cs_statement *statement = cs_statement_new(&query_type, pool, NULL, view, request, error);
     if (!statement)
         return NULL;
-    const cs_pg_job *job = &statement->job;
-    cs_caller_name_statement(&statement->caller, job->atomic ? cs_part_sql(job->atomic->parts) : job->sql,
-                             job->hash);
     statement->looks_up_types = request->flags & CISTERN_LOOKS_UP_TYPES;
     send_once_served(statement);
     cs_loop_run_ready();

@@ -54,6 +54,11 @@ cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_
         cs_fail_with(error, cs_error_set(failure, "outcome", "not_sent"));
         return NULL;
     }
+    const cs_pg_job *job = &statement->job;
+    if (job->sql)
+        cs_caller_name_statement(
+            &statement->caller,
+            cs_shape_of(job->atomic ? cs_part_sql(job->atomic->parts) : job->sql, job->hash));
     statement->job.overrides = lease ? lease->overrides : cs_overrides_init(view, statement + 1);
     statement->job.on_lease = lease != NULL;
     statement->job.uncached = view->no_cache;
@@ -65,6 +70,8 @@ cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_
 void cs_statement_prepare_locked(cs_statement *statement) {
     const cistern_pool *pool = statement->caller.call.pool;
     statement->limits = cs_session_limits_locked(pool);
+    if (statement->lease && statement->caller.waiter.tables != CS_NO_TABLES)
+        cs_pool_note_tables(&statement->lease->connection->slot, statement->caller.waiter.tables);
     if (!statement->query_timeout)
         statement->query_timeout = pool->settings->query_timeout;
     /* What is learnt of a statement lasts a second, so one that comes less often would only pay for it. */
@@ -225,7 +232,7 @@ static void give_back_locked(cs_statement *statement, cs_connection *connection,
         CS_EMIT(pool, CISTERN_EVENT_RELEASE, CS_NUMBER("id", connection->slot.id),
                 CS_TEXT("client", caller->waiter.client), CS_NUMBER("hold", cs_to_seconds(held)));
     if (connection->caller_count > 0)
-        cs_pool_unshare(pool->logic, &connection->slot, held, now);
+        cs_pool_unshare(pool->logic, &statement->caller.waiter, held, now);
     else
         cs_return_locked(connection, now);
 }

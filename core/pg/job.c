@@ -26,6 +26,8 @@ static bool check_shape(const cistern_request *request, cistern_error **error) {
     if (request->count > CISTERN_MAX_PARAMETERS)
         return cs_fail(error, CISTERN_INVALID, "%zu parameters: PostgreSQL takes at most %d", request->count,
                        CISTERN_MAX_PARAMETERS);
+    if (request->count > 0 && !request->params)
+        return cs_fail(error, CISTERN_INVALID, "the request has a count of parameters, but they are NULL");
     if (verb == CISTERN_SCRIPT && request->count > 0)
         return cs_fail(error, CISTERN_INVALID, "a script takes no parameters");
     if (verb == CISTERN_PUT && (request->count != 1 || !request->params[0].data))

@@ -54,7 +54,33 @@ static bool is_sign(cs_token token, cs_token previous, const cs_scanner *scanner
            cs_peek(*scanner).kind == CISTERN_TOKEN_NUMBER;
 }
 
-void cs_sql_shape(const char *sql, char name[CISTERN_NAME_SIZE]) {
+static uint64_t bit_of(cs_token token, bool written) {
+    char name[CS_NAME_SIZE];
+    cs_token_name(token, name);
+    return UINT64_C(2) << (cs_text_hash(name, strlen(name)) + written) % 63;
+}
+
+typedef struct {
+    uint64_t tables, functions;
+    bool is_due, is_written; /* the next name is a table's */
+} names;
+
+static void note_name(names *found, cs_token token, cs_token previous, const cs_scanner *scanner) {
+    if (token.kind != CISTERN_TOKEN_WORD && token.kind != CISTERN_TOKEN_NAME) {
+        found->is_due &= cs_token_is_symbol(token, ".");
+    } else if (cs_token_is(token, "from join into update ") && !cs_token_is(previous, "for do ")) {
+        found->is_due = true;
+        found->is_written = cs_token_is(token, "into update ") || cs_token_is(previous, "delete ");
+    } else if (found->is_due && *scanner->at != '.' && !cs_token_is(token, "only lateral ")) {
+        found->tables |= bit_of(token, found->is_written);
+        found->is_due = false;
+    } else if (!found->tables && *scanner->at == '(') {
+        found->functions |= bit_of(token, false);
+    }
+}
+
+void cs_sql_shape(const char *sql, cs_shape *found) {
+    names seen = {0};
     shape out;
     out.length = 0;
     cs_scanner scanner = {.at = sql};
@@ -79,9 +105,12 @@ void cs_sql_shape(const char *sql, char name[CISTERN_NAME_SIZE]) {
             if (cs_token_is_symbol(token, ")"))
                 drop_repeat(&out, bracketed_length(&out));
         }
+        note_name(&seen, token, previous, &scanner);
         previous = token;
     }
     out.text[out.length] = '\0';
+    found->tables = seen.tables ? seen.tables : seen.functions;
+    char *name = found->name;
     bool fits = out.length < CISTERN_NAME_SIZE;
     cs_text_copy(name, fits ? CISTERN_NAME_SIZE : CISTERN_NAME_SIZE - HASH_LENGTH, out.text);
     if (!fits)

@@ -4,9 +4,17 @@
 
 #include "cistern.h"
 
-/* Each literal becomes `?`, and a list of them, or of like rows, becomes one. Comments go, and blanks become
- * one space. A shape that is too long is cut, and ends in a hash of the rest. */
-void cs_sql_shape(const char *sql, char name[CISTERN_NAME_SIZE]);
+typedef struct {
+    /* Each literal becomes `?`, and a list of them, or of like rows, becomes one. Comments go, and blanks
+     * become one space. A name that is too long is cut, and ends in a hash of the whole. */
+    char name[CISTERN_NAME_SIZE];
+    /* A bit for each table that it seems to read, and another for each that it seems to write; or with no
+     * table, for each function. It is a guess at which statements one lock would stop. The lowest is never
+     * set. */
+    uint64_t tables;
+} cs_shape;
+
+void cs_sql_shape(const char *sql, cs_shape *found);
 /* Whether it opens a transaction and does nothing else, and so says nothing of the work that follows. */
 bool cs_sql_only_begins(const char *sql);
 

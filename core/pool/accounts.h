@@ -54,18 +54,28 @@ typedef struct {
     cs_table table;
 } cs_kinds;
 
+/* Why work was last held back. It is zeroed when the work may go on. */
+typedef struct {
+    int64_t free, room;
+    cs_time until;
+    bool as_suspect, though_sound;
+} cs_last_restraint;
+
 /* Calls that can be expected to take alike: one statement or place, for one client or hot key or for all the
  * rest. */
 struct cs_work {
     cs_entry entry;
-    uint64_t statement; /* the same in all the parts of one statement or place */
-    cs_group *group;    /* of the rule that has its name, or NULL */
+    uint64_t statement;             /* the same in all the parts of one statement or place */
+    cs_group *group;                /* of the rule that has its name, or NULL */
+    uint64_t tables, latest_tables; /* of all its statements, and of the last that was sent; see cs_waiter */
     /* Its connections. */
     int64_t busy;
     int64_t taken;      /* since it last released one */
     uint64_t since_sum; /* of their `since`, modulo 2^64 */
     cs_time hold;       /* a moving average, or a guess until `released_at` is set */
+    cs_time best_hold;  /* the same, but quick to fall and very slow to rise */
     cs_time released_at;
+    cs_time overloaded_until;
     /* Its callers, since it was last silent for long. */
     int64_t arrivals, priority;
     double recent; /* their count, fading with time */
@@ -75,26 +85,26 @@ struct cs_work {
     cs_heap lines; /* those that no cap holds back, the most deserving first */
     cs_link backlog_link;
     uint64_t served_turn; /* as a kind's */
-    struct {
-        int64_t free, room;
-        cs_time until;
-    } restraint; /* the last answer that held it back */
-    bool of_client, of_key;
+    cs_last_restraint restraint;
+    bool of_key;
+    bool shares; /* its last caller could share a connection */
 };
 
 typedef struct {
     cs_work others;
     cs_time slow_release_at; /* when slow work last gave a connection back */
+    cs_time first_hold;      /* of the statement or place that was new last */
+    cs_time guess;           /* at the hold of the next */
     cs_table table;
 } cs_works;
 
 struct cs_key {
     cs_entry entry;
     int64_t busy;
-    int64_t admitted; /* its waiters that have gone on to wait for a connection */
+    int64_t admitted; /* its waiters that have gone on to wait for a connection, and hold a place */
     cs_line line;     /* the others */
     cs_link hot_link; /* among the hot keys, which each hold a reference */
-    cs_time since, hot_until;
+    cs_time since, crowded_until;
     uint64_t acquired, released, refused;
     double hold_seconds;
 };
@@ -161,6 +171,14 @@ void cs_keys_init(cs_keys *keys);
 /* A new reference, or NULL. */
 cs_key *cs_key_find(cs_pool *pool, const char *text, size_t length, cistern_error **error);
 void cs_key_drop(cs_pool *pool, cs_key *key);
-bool cs_key_is_hot(const cs_key *key, cs_time now);
+
+static inline bool cs_key_is_crowded(const cs_key *key, cs_time now) {
+    return now < key->crowded_until || key->line.waiting > 0;
+}
+
+/* Whether it is among the few crowded keys that are kept, and known each by itself. */
+static inline bool cs_key_is_hot(const cs_key *key) {
+    return !cs_list_empty(&key->hot_link);
+}
 
 #endif

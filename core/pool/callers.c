@@ -3,7 +3,7 @@
 #include "metrics/histogram.h"
 #include "pool/state.h"
 
-static void count_grant(cs_pool *pool, cs_waiter *waiter, cs_slot *slot) {
+void cs_count_grant(cs_pool *pool, cs_waiter *waiter, cs_slot *slot) {
     const cs_account *account = &waiter->account;
     waiter->slot = slot;
     slot->uses++;
@@ -20,7 +20,7 @@ static void count_grant(cs_pool *pool, cs_waiter *waiter, cs_slot *slot) {
         account->key->acquired++;
 }
 
-static void count_release(cs_pool *pool, const cs_account *account, cs_time held) {
+void cs_count_release(cs_pool *pool, const cs_account *account, cs_time held) {
     double seconds = (double)held * 1e-9;
     pool->stats.released++;
     cs_histogram_add(&pool->stats.hold, held);
@@ -56,8 +56,9 @@ static void lend(cs_pool *pool, cs_slot *slot, cs_waiter *waiter) {
         waiter->slot = slot;
         return;
     }
-    count_grant(pool, waiter, slot);
+    cs_count_grant(pool, waiter, slot);
     cs_work_take(slot->account.work, slot);
+    cs_pool_note_tables(slot, waiter->tables);
     count_busy(pool, &slot->account, 1);
     cs_queue_admit_next(pool, slot->account.key);
 }
@@ -94,9 +95,11 @@ void cs_serve_internal(cs_pool *pool) {
 void cs_serve(cs_pool *pool) {
     pool->queue.room = 0;
     while (!pool->paused && pool->counts[CS_SLOT_IDLE] > 0) {
-        const cs_line *line = cs_queue_next(pool);
+        const cs_line *line = cs_queue_next(pool, false);
         cs_waiter *head = line ? cs_line_head(line) : NULL;
-        if (!head || cs_lane_crowded(pool, head->account.lane) || !serve_one(pool, head))
+        if (!head || cs_lane_crowded(pool, head->account.lane))
+            return;
+        if (!cs_queue_send_back(pool, head) && !serve_one(pool, head))
             return;
     }
 }
@@ -159,7 +162,8 @@ bool cs_pool_acquire(cs_pool *pool, cs_waiter *waiter, cs_time now) {
     waiter->slot = NULL;
     waiter->error = NULL;
     waiter->line = NULL;
-    waiter->queued = waiter->retried = false;
+    cs_list_init(&waiter->line_link);
+    waiter->queued = waiter->retried = waiter->holds_place = false;
     waiter->ticket = pool->queue.tickets++;
     pool->stats.arrivals += !waiter->internal;
 
@@ -231,7 +235,7 @@ static bool is_calm(const cs_pool *pool) {
 void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now) {
     cs_advance(pool, now);
     if (!slot->internal)
-        count_release(pool, &slot->account, pool->now - slot->since);
+        cs_count_release(pool, &slot->account, pool->now - slot->since);
     cs_account account = end_lease(pool, slot);
     cs_queue_admit_next(pool, account.key);
     cs_account_close(pool, &account);
@@ -243,47 +247,11 @@ void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now) {
         cs_rebalance(pool);
 }
 
-/* For a lane whose waiters can have no connection of their own. */
-static const cs_line *oldest_line(const cs_lane *lane) {
-    const cs_line *oldest = NULL;
-    CS_EACH(link, &lane->lines) {
-        const cs_line *line = CS_CONTAINER(link, cs_line, link);
-        if (!oldest || cs_line_head(line)->ticket < cs_line_head(oldest)->ticket)
-            oldest = line;
+void cs_pool_note_tables(cs_slot *slot, uint64_t tables) {
+    if (slot->account.work && tables) {
+        slot->account.work->tables |= tables;
+        slot->account.work->latest_tables = tables;
     }
-    return oldest;
-}
-
-cs_waiter *cs_pool_next_sharer(cs_pool *pool, cs_slot *slot, cs_time now) {
-    cs_advance(pool, now);
-    if (pool->queue.waiting == 0 || pool->queue.internal_waiting > 0 || pool->paused || slot->internal ||
-        !slot->share_key || slot->revoked)
-        return NULL;
-    const cs_lane *lane = slot->account.lane;
-    const cs_line *next = cs_queue_next(pool), *line = next ? next : oldest_line(lane);
-    cs_waiter *waiter = line ? cs_line_head(line) : NULL;
-    if (!waiter || waiter->share_key != slot->share_key || waiter->account.lane != lane ||
-        waiter->account.client != slot->account.client)
-        return NULL;
-    bool may_get_its_own =
-        next && !cs_lane_crowded(pool, lane) &&
-        (pool->counts[CS_SLOT_IDLE] > 0 || (cs_total(pool) < pool->settings.max && !pool->growth.failing));
-    if (may_get_its_own || cs_open(pool) > pool->settings.max || cs_slot_spent(pool, slot))
-        return NULL;
-    cs_queue_remove(pool, waiter, true);
-    count_grant(pool, waiter, slot);
-    cs_account_close(pool, &waiter->account);
-    pool->stats.shared++;
-    return waiter;
-}
-
-void cs_pool_unshare(cs_pool *pool, cs_slot *slot, cs_time held, cs_time now) {
-    cs_advance(pool, now);
-    count_release(pool, &slot->account, held);
-    cs_work_return(slot->account.work, slot);
-    /* Or the last caller would be charged for the whole time that the slot was shared. */
-    slot->since = cs_most(slot->since, pool->now - held);
-    cs_work_take(slot->account.work, slot);
 }
 
 cs_time cs_pool_hold_limit(const cs_pool *pool, const cs_slot *slot, cs_time by_default) {

@@ -6,7 +6,7 @@
 #include "base/sized.h"
 #include "pool/state.h"
 
-#define STAYS_HOT (10 * CS_SECOND)
+#define STAYS_CROWDED (10 * CS_SECOND)
 /* Keys that are all crowded must not take each other's places in turn. */
 #define KEEPS_ITS_PLACE CS_SECOND
 enum {
@@ -26,12 +26,8 @@ void cs_key_drop(cs_pool *pool, cs_key *key) {
         cs_table_remove(&pool->keys.table, &key->entry);
 }
 
-bool cs_key_is_hot(const cs_key *key, cs_time now) {
-    return !cs_list_empty(&key->hot_link) && (now < key->hot_until || key->line.waiting > 0);
-}
-
 static int64_t callers_of(const cs_key *key) {
-    return key->busy + key->admitted + key->line.waiting;
+    return key->entry.references - cs_key_is_hot(key);
 }
 
 /* The connections that it holds already would make the other keys' work look stuck. */
@@ -47,26 +43,30 @@ static void set_apart(cs_pool *pool, cs_key *key) {
     }
 }
 
-static void note_crowd(cs_pool *pool, cs_key *key) {
+static void make_hot(cs_pool *pool, cs_key *key) {
     cs_keys *keys = &pool->keys;
-    bool was_hot = cs_key_is_hot(key, pool->now);
-    key->hot_until = pool->now + STAYS_HOT;
-    if (cs_list_empty(&key->hot_link) && keys->hot_count == CISTERN_MAX_HOT_KEYS) {
+    if (!cs_key_is_hot(key) && keys->hot_count == CISTERN_MAX_HOT_KEYS) {
         cs_key *coolest = HOT_KEY_OF(keys->hot.next);
-        if (coolest->hot_until + KEEPS_ITS_PLACE > key->hot_until &&
+        if (coolest->crowded_until + KEEPS_ITS_PLACE > key->crowded_until &&
             callers_of(key) <= 2 * callers_of(coolest))
             return;
         cs_list_remove(&coolest->hot_link);
         keys->hot_count--;
         cs_key_drop(pool, coolest);
     }
-    if (cs_list_empty(&key->hot_link)) {
+    if (!cs_key_is_hot(key)) {
         key->entry.references++;
         keys->hot_count++;
     }
     cs_list_remove(&key->hot_link);
     cs_list_push_back(&keys->hot, &key->hot_link);
-    if (!was_hot)
+}
+
+static void note_crowd(cs_pool *pool, cs_key *key) {
+    bool was_crowded = cs_key_is_crowded(key, pool->now);
+    key->crowded_until = pool->now + STAYS_CROWDED;
+    make_hot(pool, key);
+    if (!was_crowded)
         set_apart(pool, key);
 }
 
@@ -79,7 +79,7 @@ cs_key *cs_key_find(cs_pool *pool, const char *text, size_t length, cistern_erro
     cs_name name = cs_name_of(text, length);
     cs_key *key = cs_table_find(&pool->keys.table, name);
     if (key) {
-        if (callers_of(key) >= cs_least(CROWD - 1, pool->settings.max_per_key))
+        if (callers_of(key) > cs_least(CROWD - 1, pool->settings.max_per_key))
             note_crowd(pool, key);
     } else if ((key = cs_table_add(&pool->keys.table, name, sizeof *key))) {
         key->since = pool->now;
@@ -95,7 +95,7 @@ static int hotter_first(const void *a, const void *b) {
     const cs_key *first = *(const cs_key *const *)a, *second = *(const cs_key *const *)b;
     int64_t more = callers_of(first) - callers_of(second);
     if (more == 0)
-        more = first->hot_until - second->hot_until;
+        more = first->crowded_until - second->crowded_until;
     return (more < 0) - (more > 0);
 }
 
@@ -104,7 +104,7 @@ size_t cs_pool_keys(cs_pool *pool, cistern_key_info *out, size_t capacity, cs_ti
     const cs_key *hot[CISTERN_MAX_HOT_KEYS];
     size_t count = 0;
     CS_EACH(link, &pool->keys.hot)
-        if (cs_key_is_hot(HOT_KEY_OF(link), pool->now))
+        if (cs_key_is_crowded(HOT_KEY_OF(link), pool->now))
             hot[count++] = HOT_KEY_OF(link);
     qsort((void *)hot, count, sizeof(const cs_key *), hotter_first);
     for (size_t i = 0; i < count && i < capacity; i++) {
@@ -112,7 +112,7 @@ size_t cs_pool_keys(cs_pool *pool, cistern_key_info *out, size_t capacity, cs_ti
         cistern_key_info info = {.key_length = key->entry.name.length,
                                  .since = cs_to_seconds(key->since),
                                  .busy = key->busy,
-                                 .waiting = key->admitted + key->line.waiting,
+                                 .waiting = callers_of(key) - key->busy,
                                  .acquired = key->acquired,
                                  .released = key->released,
                                  .refused = key->refused,

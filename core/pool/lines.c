@@ -158,9 +158,9 @@ double cs_line_rate(const cs_line *line, cs_time now) {
 
 /* ---- Joining and leaving ---- */
 
-void cs_waiter_insert(cs_link *list, cs_waiter *waiter, size_t offset) {
+void cs_waiter_insert(cs_link *list, cs_waiter *waiter, size_t offset, bool is_returning) {
     cs_link *before = list;
-    if (waiter->retried) /* its place is near the front */
+    if (is_returning) /* its place is near the front */
         for (before = list->next; before != list; before = before->next)
             if (((cs_waiter *)(void *)((char *)before - offset))->ticket > waiter->ticket)
                 break;
@@ -170,9 +170,12 @@ void cs_waiter_insert(cs_link *list, cs_waiter *waiter, size_t offset) {
 void cs_line_join(cs_pool *pool, cs_line *line, cs_waiter *waiter) {
     cs_lane *lane = waiter->account.lane;
     waiter->line = line;
+    bool is_returning = waiter->retried;
+    if (!line->work && line->waiting > 0)
+        is_returning = waiter->ticket < CS_CONTAINER(line->waiters.prev, cs_waiter, line_link)->ticket;
     if (line->waiting++ == 0)
         cs_line_restart_clock(line, pool->now);
-    cs_waiter_insert(&line->waiters, waiter, offsetof(cs_waiter, line_link));
+    cs_waiter_insert(&line->waiters, waiter, offsetof(cs_waiter, line_link), is_returning);
     if (!line->work)
         line->merit = merit_of(lane);
     reorder(&pool->queue, line);

@@ -57,15 +57,19 @@ typedef struct cs_slot {
     double lifetime_share;
     cs_account account;
     const void *share_key;
+    cs_link sharers; /* waiters, by their `line_link` */
 } cs_slot;
 
-/* A caller. The driver owns its memory, which must stay until it has an answer or is withdrawn. */
+/* A caller. The driver owns its memory, which must stay until it has an answer or is withdrawn, and for a
+ * sharer until it has finished. */
 typedef struct cs_waiter {
     /* Set by the driver. */
     const char *client; /* NULL if it has no name */
     const char *work;   /* its statement without literals, or its place, within CISTERN_NAME_SIZE; or NULL */
     uint64_t variant;   /* tells apart work of one name */
-    const char *key;    /* what it contends for, or NULL */
+    /* A bit for each table that it is known to read, and another for each that it writes; or 0. */
+    uint64_t tables;
+    const char *key; /* what it contends for, or NULL */
     size_t key_length;
     cs_time timeout; /* how long it may wait; with 0, as its rule or the pool says */
     /* When it must have ended. cs_pool_acquire brings that forward to the end of its wait, at which the
@@ -85,6 +89,7 @@ typedef struct cs_waiter {
     cs_account account;
     uint64_t ticket;
     bool queued, retried;
+    bool holds_place; /* among its key's `admitted` */
 } cs_waiter;
 
 typedef enum {
@@ -186,7 +191,9 @@ bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, cs_time now);
  * client, nothing free, no room to open more, not paused, and the slot not due to close. Else NULL. */
 cs_waiter *cs_pool_next_sharer(cs_pool *pool, cs_slot *slot, cs_time now);
 /* One of several callers on a shared slot has finished, after `held`. The last one releases it instead. */
-void cs_pool_unshare(cs_pool *pool, cs_slot *slot, cs_time held, cs_time now);
+void cs_pool_unshare(cs_pool *pool, cs_waiter *waiter, cs_time held, cs_time now);
+/* A statement on these tables is being sent on a busy slot. */
+void cs_pool_note_tables(cs_slot *slot, uint64_t tables);
 /* Ends a lease. If `clean`, the slot is lent again or retired. Otherwise it is CS_SLOT_CLEANING until the
  * driver calls cs_pool_restored. */
 void cs_pool_release(cs_pool *pool, cs_slot *slot, bool clean, cs_time now);

@@ -1,6 +1,6 @@
 /* Who is next.
  *
- * A key admits its waiters in order, one at a time, while it holds fewer than max_per_key. Among the
+ * A key admits its waiters in order, while it has fewer than max_per_key admitted or served. Among the
  * admitted, a lane with an unused reserve goes first, then the higher priority, then the kind that holds
  * least, then the one that has gone longest unserved. A lane at its cap, or work that fairness.c restrains,
  * holds up nobody.
@@ -23,7 +23,7 @@ void cs_queue_init(cs_queue *queue) {
 /* ---- Keys ---- */
 
 static bool has_place(const cs_pool *pool, const cs_key *key) {
-    return key->admitted == 0 && key->busy < pool->settings.max_per_key;
+    return key->busy + key->admitted < pool->settings.max_per_key;
 }
 
 bool cs_queue_key_is_open(const cs_pool *pool, const cs_key *key) {
@@ -31,24 +31,42 @@ bool cs_queue_key_is_open(const cs_pool *pool, const cs_key *key) {
 }
 
 void cs_queue_note_arrival(cs_pool *pool, cs_account *account) {
-    if (account->key && cs_key_is_hot(account->key, pool->now))
+    if (account->key && cs_key_is_crowded(account->key, pool->now))
         account->work = cs_work_part(pool, account->work, NULL, account->key);
     cs_work_arrive(pool, account->work, account->lane->rule->priority);
 }
 
+/* One that its rule holds back takes no place from the others. */
 static void admit(cs_pool *pool, cs_waiter *waiter) {
-    if (waiter->account.key)
+    waiter->holds_place = waiter->account.key && !cs_lane_capped(waiter->account.lane);
+    if (waiter->holds_place)
         waiter->account.key->admitted++;
     cs_line_join(pool, cs_line_for(&pool->queue, &waiter->account), waiter);
 }
 
+static void leave_line(cs_pool *pool, cs_waiter *waiter, bool served) {
+    if (waiter->holds_place)
+        waiter->account.key->admitted--;
+    waiter->holds_place = false;
+    cs_line_leave(pool, waiter, served);
+}
+
 void cs_queue_admit_next(cs_pool *pool, cs_key *key) {
-    if (!key || key->line.waiting == 0 || !has_place(pool, key))
-        return;
-    cs_waiter *waiter = cs_line_head(&key->line);
-    cs_line_leave(pool, waiter, true);
-    cs_queue_note_arrival(pool, &waiter->account);
-    admit(pool, waiter);
+    while (key && key->line.waiting > 0 && has_place(pool, key)) {
+        cs_waiter *waiter = cs_line_head(&key->line);
+        cs_line_leave(pool, waiter, true);
+        cs_queue_note_arrival(pool, &waiter->account);
+        admit(pool, waiter);
+    }
+}
+
+bool cs_queue_send_back(cs_pool *pool, cs_waiter *waiter) {
+    cs_key *key = waiter->account.key;
+    if (!key || key->busy < pool->settings.max_per_key)
+        return false;
+    leave_line(pool, waiter, false);
+    cs_line_join(pool, &key->line, waiter);
+    return true;
 }
 
 /* ---- Joining and leaving ---- */
@@ -64,7 +82,7 @@ void cs_queue_add(cs_pool *pool, cs_waiter *waiter, bool admitted) {
     cs_queue *queue = &pool->queue;
     waiter->queued = true;
     cs_waiter_insert(waiter->internal ? &queue->internal : &queue->arrivals, waiter,
-                     offsetof(cs_waiter, link));
+                     offsetof(cs_waiter, link), waiter->retried);
     if (waiter->internal) {
         queue->internal_waiting++;
         return;
@@ -89,9 +107,7 @@ void cs_queue_remove(cs_pool *pool, cs_waiter *waiter, bool served) {
             queue->by_age.root == &waiter->line->by_age ? 0 : (int)cs_least(queue->passed_over + 1, TURN);
         waiter->account.kind->served_turn = waiter->account.work->served_turn = queue->tickets++;
     }
-    if (waiter->account.key && waiter->line->work)
-        waiter->account.key->admitted--;
-    cs_line_leave(pool, waiter, served);
+    leave_line(pool, waiter, served);
     count_waiting(queue, &waiter->account, -1);
     if (!served)
         cs_queue_admit_next(pool, waiter->account.key);
@@ -123,7 +139,7 @@ typedef struct {
 } standing;
 
 /* The statements of a client, and the keys of a statement, stand together. */
-static standing standing_of(const cs_work *work, cs_time now) {
+static standing standing_of(const cs_pool *pool, const cs_work *work) {
     cs_line *line = cs_work_first_line(work);
     const cs_waiter *head = cs_line_head(line);
     const cs_kind *kind = head->account.kind;
@@ -131,8 +147,12 @@ static standing standing_of(const cs_work *work, cs_time now) {
                                                      : (standing){line, work->busy, work->served_turn};
     if (found.turn < head->ticket || kind->figures.waiting < CROWD)
         found.turn = head->ticket;
+    /* Of connections that are shared, one kind holds no more than another. Nor does a kind with a few of its
+     * own. */
+    if (pool->settings.pipeline > 1 && (head->share_key || 4 * found.held <= cs_open(pool)))
+        found.held = 0;
     /* A kind whose connections never come back must still get one now and then. */
-    if (found.held > 0 && now - line->moved_at >= cs_bearable_wait(head))
+    if (found.held > 0 && pool->now - line->moved_at >= cs_bearable_wait(head))
         found.held = 0;
     return found;
 }
@@ -145,41 +165,44 @@ static bool goes_before(standing a, standing b) {
     return a.turn != b.turn ? a.turn < b.turn : cs_line_head(a.line)->ticket < cs_line_head(b.line)->ticket;
 }
 
-static bool is_restrained(cs_pool *pool, const cs_line *line) {
-    int64_t room = cs_restraint(pool, cs_line_head(line));
+/* To share a connection takes none from the room, so then only work that may be stuck is held back. */
+static bool is_restrained(cs_pool *pool, const cs_line *line, bool to_share) {
+    const cs_waiter *head = cs_line_head(line);
+    int64_t room = cs_restraint(pool, head);
     pool->queue.room = cs_most(pool->queue.room, room);
-    return room > 0;
+    return room > 0 && !(to_share && head->share_key && line->work->restraint.though_sound);
 }
 
 /* The oldest line, if its turn has come although its rule puts it after `next`. */
-static cs_line *starving(cs_pool *pool, const cs_line *next) {
+static cs_line *starving(cs_pool *pool, const cs_line *next, bool to_share) {
     if (pool->queue.passed_over < TURN - 1)
         return NULL;
     cs_line *oldest = CS_CONTAINER(pool->queue.by_age.root, cs_line, by_age);
     const cs_waiter *head = cs_line_head(oldest);
     bool is_due = oldest->merit < next->merit && pool->now - head->arrived >= cs_bearable_wait(head);
-    return is_due && !cs_lane_crowded(pool, head->account.lane) && !is_restrained(pool, oldest) ? oldest
-                                                                                                : NULL;
+    return is_due && !cs_lane_crowded(pool, head->account.lane) && !is_restrained(pool, oldest, to_share)
+               ? oldest
+               : NULL;
 }
 
-static cs_line *first_in_standing(cs_pool *pool, bool unless_restrained) {
+static cs_line *first_in_standing(cs_pool *pool, bool unless_restrained, bool to_share) {
     standing first = {0};
     CS_EACH(link, &pool->queue.backlog) {
-        standing other = standing_of(CS_CONTAINER(link, cs_work, backlog_link), pool->now);
+        standing other = standing_of(pool, CS_CONTAINER(link, cs_work, backlog_link));
         if ((!first.line || goes_before(other, first)) &&
-            !(unless_restrained && is_restrained(pool, other.line)))
+            !(unless_restrained && is_restrained(pool, other.line, to_share)))
             first = other;
     }
     return first.line;
 }
 
 /* A restraint costs more to find than a standing, and the first seldom has one. */
-cs_line *cs_queue_next(cs_pool *pool) {
+cs_line *cs_queue_next(cs_pool *pool, bool to_share) {
     pool->queue.room = 0;
-    cs_line *next = first_in_standing(pool, false);
-    if (next && is_restrained(pool, next))
-        next = first_in_standing(pool, true);
-    cs_line *oldest = next ? starving(pool, next) : NULL;
+    cs_line *next = first_in_standing(pool, false, to_share);
+    if (next && is_restrained(pool, next, to_share))
+        next = first_in_standing(pool, true, to_share);
+    cs_line *oldest = next ? starving(pool, next, to_share) : NULL;
     return oldest ? oldest : next;
 }
 

@@ -91,8 +91,8 @@ void cs_line_leave(cs_pool *pool, cs_waiter *waiter, bool served);
 void cs_line_restart_clock(cs_line *line, cs_time now);
 /* Callers served a second while it has been backed up, or 0 if too few were to tell. */
 double cs_line_rate(const cs_line *line, cs_time now);
-/* Puts a waiter last in a list, or back in its place if it is asking again. `offset` is of its link. */
-void cs_waiter_insert(cs_link *list, cs_waiter *waiter, size_t offset);
+/* Puts a waiter last in a list, or back in its place. `offset` is of its link. */
+void cs_waiter_insert(cs_link *list, cs_waiter *waiter, size_t offset, bool is_returning);
 
 /* queue.c */
 void cs_queue_init(cs_queue *queue);
@@ -103,13 +103,15 @@ void cs_queue_note_arrival(cs_pool *pool, cs_account *account);
 /* Follows cs_lines_reserve. */
 void cs_queue_add(cs_pool *pool, cs_waiter *waiter, bool admitted);
 void cs_queue_remove(cs_pool *pool, cs_waiter *waiter, bool served);
-/* Lets the first in the key's line go on, if it may. Must follow each change of the key's counts. */
+/* Lets those in the key's line go on that may. Must follow each change of the key's counts. */
 void cs_queue_admit_next(cs_pool *pool, cs_key *key);
+/* Returns an admitted waiter to its key's line, if the key has all its connections by now. */
+bool cs_queue_send_back(cs_pool *pool, cs_waiter *waiter);
 /* Takes every waiter out of its lane, and puts it back once the lanes have been made anew. */
 void cs_queue_leave_lanes(cs_pool *pool);
 void cs_queue_rejoin_lanes(cs_pool *pool);
-/* The line whose turn it is, or NULL. Its lane may be crowded. */
-cs_line *cs_queue_next(cs_pool *pool);
+/* The line whose turn it is to take a connection, or to share one; or NULL. Its lane may be crowded. */
+cs_line *cs_queue_next(cs_pool *pool, bool to_share);
 /* The line that should lose a waiter to make room for one in `line`, or NULL. */
 cs_line *cs_queue_victim(const cs_queue *queue, const cs_line *line);
 

@@ -37,6 +37,7 @@ cs_slot *cs_slot_open(cs_pool *pool) {
         return NULL;
     cs_list_init(&slot->link);
     cs_list_init(&slot->effect);
+    cs_list_init(&slot->sharers);
     slot->id = ++pool->last_id;
     slot->born = slot->since = pool->now;
     slot->lifetime_share = 1 - LIFETIME_JITTER * cs_random(pool);
@@ -251,7 +252,7 @@ int64_t cs_slots_check(cs_pool *pool) {
         cs_wake_at(pool, pool->sweep_at);
         /* With a lendable one left, the waiters are held by a reserve and a check would not help them. */
         if (cs_demand(pool) > prompt && !cs_slots_lendable(pool)) {
-            const cs_line *next = cs_queue_next(pool);
+            const cs_line *next = cs_queue_next(pool, false);
             bool held = !next || cs_lane_crowded(pool, cs_line_head(next)->account.lane);
             start_checks(pool, (held ? pool->queue.internal_waiting : cs_demand(pool)) - prompt);
         }

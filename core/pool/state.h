@@ -5,10 +5,11 @@
  *   slots.c    a connection's states, checks and retirement
  *   growth.c   when to connect, backoff, and whether the database is down
  *   callers.c  acquiring and releasing
+ *   sharers.c  several statements on one connection
  *   admit.c    who is refused, and in what words
  *   queue.c    who is next
  *   lines.c    the lanes and lines that waiters stand in
- *   fairness.c how many connections slow work leaves to the rest
+ *   fairness.c how many connections slow work leaves to the rest, by its symptoms.c
  *   accounts.c what a caller is counted under: clients.c, kinds.c, work.c and keys.c, each in a table.c
  *   deadlock.c whether the queue can move at all
  *   stats.c    readings
@@ -188,6 +189,8 @@ void cs_growth_retry(cs_pool *pool);
 bool cs_growth_fails_fast(const cs_pool *pool);
 
 /* callers.c */
+void cs_count_grant(cs_pool *pool, cs_waiter *waiter, cs_slot *slot);
+void cs_count_release(cs_pool *pool, const cs_account *account, cs_time held);
 void cs_serve_internal(cs_pool *pool);
 void cs_serve(cs_pool *pool);
 

@@ -1,9 +1,12 @@
 /* What the pool has learnt of each work: how often it comes, and how long it keeps a connection. */
+#include <math.h>
+
 #include "pool/state.h"
 
 #define RATE_MEMORY CS_SECOND
 /* After this much silence, work is as good as new. */
 #define FORGOTTEN (30 * CS_SECOND)
+#define BEST_HOLD_MEMORY (300 * CS_SECOND)
 #define STEADY_AFTER CS_SECOND
 #define SHORTEST_SILENCE (50 * CS_MILLISECOND)
 enum {
@@ -14,7 +17,7 @@ enum {
 
 void cs_works_init(cs_works *works) {
     works->others = (cs_work){.entry.name.text = ""};
-    works->slow_release_at = 0;
+    works->slow_release_at = works->first_hold = works->guess = 0;
     cs_work_init_lines(&works->others);
     cs_table_init(&works->table);
 }
@@ -27,6 +30,7 @@ static cs_work *add(cs_pool *pool, cs_name name) {
     if (work) {
         work->statement = name.hash;
         work->group = group;
+        work->hold = pool->works.guess;
         cs_work_init_lines(work);
     }
     return work;
@@ -42,12 +46,16 @@ cs_work *cs_work_find(cs_pool *pool, cs_name name) {
 
 cs_work *cs_work_part(cs_pool *pool, cs_work *whole, const cs_client *client, const cs_key *key) {
     cs_name name = whole->entry.name;
-    name.hash = whole->statement ^ (key ? ~key->entry.name.hash : client->entry.name.hash);
+    /* The crowded keys that are not hot have one part between them. */
+    name.hash = whole->statement ^ (!key                 ? client->entry.name.hash
+                                    : cs_key_is_hot(key) ? ~key->entry.name.hash
+                                                         : 1);
     cs_work *part = cs_table_find(&pool->works.table, name);
     if (!part && pool->works.table.count <= MOST_WORKS && (part = add(pool, name))) {
         part->statement = whole->statement;
+        part->tables = whole->tables;
+        part->latest_tables = whole->latest_tables;
         part->hold = cs_work_pace(pool, whole);
-        part->of_client = client != NULL;
         part->of_key = key != NULL;
     }
     if (!part)
@@ -110,10 +118,41 @@ void cs_work_return(cs_work *work, const cs_slot *slot) {
     work->since_sum -= (uint64_t)slot->since;
 }
 
+static bool is_whole(const cs_work *work) {
+    return work->statement == work->entry.name.hash;
+}
+
+/* New work tends to come in families, such as a page of reports. After two that were slow, the next is taken
+ * to be. */
+static void learn_of_new_work(cs_works *works, cs_time held) {
+    cs_time guess = cs_earlier(held, works->first_hold), earlier = works->guess;
+    works->first_hold = held;
+    works->guess = guess >= CS_SLOW ? guess : 0;
+    if (works->guess == earlier)
+        return;
+    CS_EACH(link, &works->table.all) {
+        cs_work *work = CS_ENTRY_OF(link, cs_work);
+        if (!work->released_at && work->busy == 0 && is_whole(work))
+            work->hold = works->guess;
+    }
+}
+
+static void follow_best_hold(cs_work *work, cs_time now) {
+    double weight = fmin((double)(now - work->released_at) / (double)BEST_HOLD_MEMORY, 1);
+    if (!work->released_at)
+        weight = 1;
+    else if (work->hold < work->best_hold)
+        weight = 1.0 / 16;
+    work->best_hold += (cs_time)(weight * (double)(work->hold - work->best_hold));
+}
+
 void cs_work_note_hold(cs_pool *pool, cs_work *work, cs_time held) {
+    if (!work->released_at && is_whole(work))
+        learn_of_new_work(&pool->works, held);
     /* One call that was held up by chance must not make quick work look slow. */
     cs_time believed = cs_earlier(held, 8 * work->hold + CS_SLOW);
     work->hold = work->released_at ? work->hold + (believed - work->hold) / 8 : held;
+    follow_best_hold(work, pool->now);
     work->released_at = pool->now;
     if (work->hold >= CS_SLOW)
         pool->works.slow_release_at = pool->now;

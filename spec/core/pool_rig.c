@@ -109,7 +109,6 @@ void rig_make(const char *text, uint64_t seed) {
                            rig.now, NULL);
     cistern_options_free(options);
     assert_non_null(rig.pool);
-    rig.most_per_key = cs_pool_settings(rig.pool)->max_per_key;
 }
 
 void rig_start(const char *options) {
@@ -172,6 +171,8 @@ static void check_slots(const cs_pool *pool) {
 /* What is counted for kinds, work and keys is what the slots and the queue hold, and nothing else is kept. */
 static void check_accounts(const cs_pool *pool) {
     int64_t lent = pool->counts[CS_SLOT_BUSY] - pool->internal_busy, callers = lent + pool->queue.waiting;
+    CS_EACH(link, &pool->slots[CS_SLOT_BUSY])
+        callers += SLOT(link)->users - 1;
     int64_t busy = pool->kinds.others.figures.busy, waiting = pool->kinds.others.figures.waiting;
     int64_t working = pool->works.others.busy, references = pool->works.others.entry.references;
     CS_EACH(link, &pool->kinds.table.all) {
@@ -183,11 +184,15 @@ static void check_accounts(const cs_pool *pool) {
         references += CS_ENTRY_OF(link, cs_entry)->references;
     }
     RULE(busy == lent && working == lent && waiting == pool->queue.waiting && references == callers);
+    int64_t keyed = 0;
+    CS_EACH(link, &rig.callers)
+        keyed += CALLER(link)->waiter.key && !CALLER(link)->waiter.internal;
     CS_EACH(link, &pool->keys.table.all) {
         const cs_key *key = CS_ENTRY_OF(link, cs_key);
-        RULE(key->entry.references ==
-             key->busy + key->admitted + key->line.waiting + !cs_list_empty(&key->hot_link));
+        RULE(key->entry.references >= key->busy + key->admitted + key->line.waiting + cs_key_is_hot(key));
+        keyed -= key->entry.references - cs_key_is_hot(key);
     }
+    RULE(keyed == 0);
     RULE(pool->queue.line_count >= pool->queue.waiting && pool->queue.line_count <= pool->queue.waiting + 8);
 }
 
@@ -205,8 +210,7 @@ static void check_callers(cs_pool *pool) {
         waiting += !waiter->internal;
         internal += waiter->internal;
         if (!waiter->internal && !waiter->line->work) {
-            RULE(waiter->line == &key->line &&
-                 (key->admitted > 0 || key->busy >= pool->settings.max_per_key));
+            RULE(waiter->line == &key->line && key->busy + key->admitted >= pool->settings.max_per_key);
             continue;
         }
         uncapped += !waiter->internal && !cs_lane_capped(lane);
@@ -265,7 +269,7 @@ static void take_answer(rig_caller *caller) {
     rig_slot *slot = (rig_slot *)waiter->slot;
     RULE(slot->users++ == 0 || waiter->share_key);
     RULE(waiter->internal || (!rig.pool->paused && !slot->slot.account.lane->rule->deny) || waiter->retried);
-    RULE(!waiter->key || waiter->internal || slot->slot.account.key->busy <= rig.most_per_key);
+    RULE(!waiter->key || waiter->internal || slot->slot.account.key->busy <= rig.pool->settings.max_per_key);
     RULE(waiter->internal || slot->users > 1 ||
          slot->slot.account.lane->busy <= slot->slot.account.lane->cap);
     caller->state = CALLER_HOLDING;
@@ -277,7 +281,7 @@ static void take_answer(rig_caller *caller) {
 static void release(rig_caller *caller) {
     rig_slot *slot = (rig_slot *)caller->waiter.slot;
     if (--slot->users > 0) {
-        cs_pool_unshare(rig.pool, &slot->slot, rig.now - caller->answered, rig.now);
+        cs_pool_unshare(rig.pool, &caller->waiter, rig.now - caller->answered, rig.now);
     } else {
         if (slot->dead)
             cs_pool_condemn(rig.pool, &slot->slot, CISTERN_CLOSE_BROKEN, rig.now);
@@ -323,8 +327,6 @@ static void carry_out(const cs_effect *effect) {
 
 void rig_settle(void) {
     cs_effect effect;
-    /* A waiter that was admitted under a higher max_per_key is still served. */
-    rig.most_per_key = cs_most(rig.most_per_key, cs_pool_settings(rig.pool)->max_per_key);
     while (cs_pool_next_effect(rig.pool, &effect))
         carry_out(&effect);
     CS_EACH(link, &rig.pool->slots[CS_SLOT_BUSY]) {

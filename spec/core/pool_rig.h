@@ -60,7 +60,7 @@ typedef struct {
     bool sees_death; /* a dead connection is noticed at checkout */
     /* What was seen. */
     int connects, checks, ticks;
-    int64_t most_total, most_per_key, served, refused[CISTERN_NO_RESOURCES + 1];
+    int64_t most_total, served, refused[CISTERN_NO_RESOURCES + 1];
     int events[32];
     char last_event[32][512]; /* as "name=value name=value " */
     cs_link callers, finished;

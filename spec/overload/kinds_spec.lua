@@ -96,10 +96,16 @@ describe("a kind that is stuck on a lock", function()
     browse_through_a_lock(browse, function(pool)
       return session(pool, write)
     end)
-    browse_through_a_lock(browse, function(pool)
-      return session(pool, function(pg)
-        return pg:query "BEGIN" and write(pg) and pg:query "COMMIT"
-      end)
+    -- Called in the tail, it has only its argument to be known by.
+    local function transact(pool, body)
+      local pg = pgmoon.new { pool = pool }
+      return pg:connect() and pg:query "BEGIN" and body(pg, 1) and pg:query "COMMIT", pg:keepalive()
+    end
+    local function either(pool, n)
+      return transact(pool, n and read or write)
+    end
+    browse_through_a_lock(either, function(pool)
+      return either(pool)
     end)
   end)
 end)

@@ -11,7 +11,8 @@ enum {
     PREPARE_FLAG = 0x100,
     CHECKED_FLAG = 0x200, /* the Lua layer has cleared the suspects among the parameters */
     FRAMES_SEARCHED = 16,
-    FRAMES_OF_VARIANT = 3
+    FRAMES_OF_VARIANT = 3,
+    ARGUMENTS_OF_VARIANT = 3
 };
 
 static int started(lua_State *L, const csl_call *call, cistern_error *error) {
@@ -126,6 +127,23 @@ static void mix_in(cistern_view *view, const lua_Debug *frame, int line) {
         31 * view->variant + cs_text_hash(frame->short_src, strlen(frame->short_src)) + (uint64_t)line;
 }
 
+/* Mixes in the function on top, and pops it. */
+static void mix_in_function(lua_State *L, cistern_view *view) {
+    lua_Debug function;
+    lua_getinfo(L, ">S", &function);
+    mix_in(view, &function, function.linedefined);
+}
+
+/* A function that is called in the tail has no line above it to go by, but may have been given its work. */
+static void mix_in_arguments(lua_State *L, cistern_view *view, lua_Debug *frame) {
+    for (int n = 1; n <= ARGUMENTS_OF_VARIANT && lua_getlocal(L, frame, n); n++) {
+        if (lua_isfunction(L, -1))
+            mix_in_function(L, view);
+        else
+            lua_pop(L, 1);
+    }
+}
+
 /* The place is the nearest line of Lua that is neither the `library`'s nor Lapis's. Where a program takes all
  * its leases through a function of its own, the lines above that tell its work apart. */
 static void find_place(lua_State *L, const char *library, cistern_view *view, char where[CISTERN_TEXT_SIZE]) {
@@ -143,6 +161,7 @@ static void find_place(lua_State *L, const char *library, cistern_view *view, ch
         } else {
             snprintf(where, CISTERN_TEXT_SIZE, "%s:%d", file, frame.currentline);
             view->where = where;
+            mix_in_arguments(L, view, &frame);
         }
     }
 }
@@ -156,10 +175,8 @@ static int acquire(lua_State *L) {
     if (lua_type(L, 5) == LUA_TSTRING) {
         view.statement = lua_tostring(L, 5);
     } else if (lua_isfunction(L, 5)) {
-        lua_Debug body;
         lua_pushvalue(L, 5);
-        lua_getinfo(L, ">S", &body);
-        mix_in(&view, &body, body.linedefined);
+        mix_in_function(L, &view);
     }
     csl_call *call = csl_new_call(L);
     cistern_error *error = NULL;
