@@ -3,6 +3,9 @@
  * Serving the kind that holds least is enough while connections keep coming back. Work that is slow or stuck
  * gives none back in time, so it leaves room beforehand: what quicker or lighter work is expected to need.
  * With no such work there is none to leave, and a reserve or a higher priority is not asked to.
+ *
+ * An answer has three steps: symptoms.c judges the waiter's work, a survey adds up the work that it should
+ * leave room for, and each symptom then asks for so much room, of which the most counts.
  */
 #include <math.h>
 
@@ -66,15 +69,20 @@ static bool may_have_room(const cs_pool *pool, const request *self, const cs_wor
 static bool is_quicker(const request *self, const cs_work *work, cs_time pace) {
     if (self->shows.pace >= CS_SLOW && CS_FAR * pace <= self->shows.pace)
         return true;
-    bool may_stall = self->shows.is_piling_up || (self->work->of_key && !work->of_key);
-    if (self->work->of_key && !work->of_key && work->statement == self->work->statement)
+    bool is_hotter = self->work->of_key && !work->of_key;
+    if (is_hotter && work->statement == self->work->statement)
         return !cs_is_overdue(work, pace);
+    bool may_stall = self->shows.is_piling_up || is_hotter;
     return (self->shows.is_suspect || (may_stall && work->hold < CS_SLOW)) && !cs_is_late(work, pace);
 }
 
 /* How many of its calls one connection serves at once. */
 static double depth_of(const cs_pool *pool, const cs_work *work) {
     return work->shares ? (double)pool->settings.pipeline : 1;
+}
+
+static double load_of(const cs_pool *pool, const cs_work *work, cs_time pace) {
+    return cs_work_rate(work, pool->now) * cs_to_seconds(pace) / depth_of(pool, work);
 }
 
 static void add_to_rest(survey *sum, const cs_work *work, cs_time pace, double load) {
@@ -85,15 +93,14 @@ static void add_to_rest(survey *sum, const cs_work *work, cs_time pace, double l
 
 static void weigh(const cs_pool *pool, const request *self, const cs_work *work, survey *sum) {
     cs_time pace = cs_work_pace(pool, work);
-    double rate = cs_work_rate(work, pool->now), load = rate * cs_to_seconds(pace) / depth_of(pool, work),
-           busy = (double)work->busy;
+    double load = load_of(pool, work, pace), busy = (double)work->busy;
     bool quicker = is_quicker(self, work, pace);
     bool lighter = work->busy < self->work->busy && 2 * load <= (double)self->work->busy;
     bool moving = self->shows.is_piling_up && !cs_is_late(work, pace) && !work->lines.root;
     bool has_room = (quicker || lighter || moving) && may_have_room(pool, self, work, pace, load);
     if (has_room) {
         sum->count++;
-        sum->rate += rate;
+        sum->rate += cs_work_rate(work, pool->now);
         sum->moving += work->taken < 2 ? work->busy : 0;
     }
     if (!has_room || !(quicker || lighter)) {
@@ -113,9 +120,7 @@ static void weigh(const cs_pool *pool, const request *self, const cs_work *work,
 
 static survey survey_for(const cs_pool *pool, const request *self) {
     survey sum = {0};
-    cs_time pace = self->shows.pace;
-    add_to_rest(&sum, self->work, pace,
-                cs_work_rate(self->work, pool->now) * cs_to_seconds(pace) / depth_of(pool, self->work));
+    add_to_rest(&sum, self->work, self->shows.pace, load_of(pool, self->work, self->shows.pace));
     const cs_work *recent[CS_MOST_WEIGHED];
     for (size_t i = 0, count = cs_list_recent(pool, self->work, recent); i < count; i++)
         weigh(pool, self, recent[i], &sum);
@@ -200,13 +205,13 @@ int64_t cs_restraint(cs_pool *pool, const cs_waiter *waiter) {
     int64_t open = cs_open(pool) - cs_kept(pool), free = cs_most(open - pool->counts[CS_SLOT_BUSY], 1);
     cs_time patience = cs_bearable_wait(waiter);
     if (pool->now >= work->restraint.until || free > work->restraint.free) {
-        request self = {work,
-                        cs_symptoms_of(pool, work, open, free),
-                        open,
-                        free,
-                        lane->rule->priority,
-                        waiter->arrived,
-                        patience};
+        request self = {.work = work,
+                        .shows = cs_symptoms_of(pool, work, open, free),
+                        .open = open,
+                        .free = free,
+                        .priority = lane->rule->priority,
+                        .arrived = waiter->arrived,
+                        .patience = patience};
         int64_t room = room_to_leave(pool, &self);
         work->restraint = (cs_last_restraint){0};
         if (free > room)
