@@ -15,10 +15,12 @@ NEEDS_fuzz := $(NEEDS_test)
 NEEDS_chaos := $(NEEDS_test)
 NEEDS_test-newest := $(NEEDS_test) conda
 NEEDS_lint := $(NEEDS_build) lint
+NEEDS_ci-packages := $(NEEDS_test) $(NEEDS_lint) rock
 NEEDS_format := lint
 NEEDS_rock := rock
 
-.PHONY: packages
+.PHONY: packages ci-packages
+ci-packages: packages lint-tools
 packages:
 	@CC='$(firstword $(CC))' scripts/setup $(foreach goal,$(or $(MAKECMDGOALS),build),$(NEEDS_$(goal)))
 
