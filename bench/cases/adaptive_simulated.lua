@@ -18,7 +18,7 @@ for seed = FIRST, FIRST + NIGHTS - 1 do
   harmed[#harmed + 1] = (refused > MOST_REFUSED or p99 > MOST_P99) and seed or nil
 end
 print(("\nThe adaptive policy against a plain pool, on %d random nights\n"):format(NIGHTS))
-bench.table({ "Figure", "" }, {
+bench.table({ "Figure", "Value" }, {
   { "Nights with over 0.1% more refused, or over 1.3 times the p99", #harmed },
   { "Nights with over 0.1% fewer refused", better },
   { "The most that it refused beyond the plain pool", ("%.3f%%"):format(worst_refused * 100) },
@@ -41,10 +41,10 @@ for _, processes in ipairs { 1, 8 } do
   local plain, adaptive = simulate("function() end", processes), simulate("policy.adaptive()", processes)
   rows[#rows + 1] = {
     processes,
-    ("%d, %d"):format(plain.refused, adaptive.refused),
-    ("%s, %s"):format(bench.time(plain.wait_p99), bench.time(adaptive.wait_p99)),
-    ("%s, %s"):format(bench.number(plain.opened), bench.number(adaptive.opened)),
-    ("%.0f, %.0f"):format(plain.connection_seconds / 3600, adaptive.connection_seconds / 3600),
+    ("%s; %s"):format(bench.number(plain.refused), bench.number(adaptive.refused)),
+    ("%s; %s"):format(bench.time(plain.wait_p99), bench.time(adaptive.wait_p99)),
+    ("%s; %s"):format(bench.number(plain.opened), bench.number(adaptive.opened)),
+    ("%.0f; %.0f"):format(plain.connection_seconds / 3600, adaptive.connection_seconds / 3600),
     bench.percent(adaptive.connection_seconds, plain.connection_seconds),
   }
 end

@@ -18,6 +18,7 @@ local OPTIONS = {
 }
 
 local MEMORY = 600 -- seconds, over which calls are counted
+local ALLOWANCE_MEMORY = 3600 -- and over which they pay for trials, which are rare and dear
 local STEP_CONNECTS = 3 -- connect times, for which callers wait when a step meets a pool that is cold
 
 -- Shares of recent calls. Those that wait stay under the 1% that would move the p99, and those that are
@@ -31,7 +32,8 @@ function Adaptive:count_calls(s)
   local kept = math.exp(-s.interval / MEMORY)
   self.calls = self.calls * kept + s.arrival_rate * s.interval
   self.delayed = self.delayed * kept + s.delayed + s.timeouts + s.rejected
-  self.allowance.calls = self.allowance.calls * kept + s.arrival_rate * s.interval * MOST_REFUSED
+  self.allowance.calls = self.allowance.calls * math.exp(-s.interval / ALLOWANCE_MEMORY)
+    + s.arrival_rate * s.interval * MOST_REFUSED
   self.peak_rate = max(self.peak_rate * kept, s.arrival_rate)
 end
 
