@@ -15,7 +15,7 @@ NEEDS_fuzz := $(NEEDS_test)
 NEEDS_chaos := $(NEEDS_test)
 NEEDS_test-newest := $(NEEDS_test) conda
 NEEDS_lint := $(NEEDS_build) lint
-NEEDS_ci-packages := $(NEEDS_test) $(NEEDS_lint) rock
+NEEDS_ci-packages := $(NEEDS_test) $(NEEDS_lint)
 NEEDS_format := lint
 NEEDS_rock := rock
 
