@@ -143,6 +143,8 @@ static standing standing_of(const cs_pool *pool, const cs_work *work) {
     cs_line *line = cs_work_first_line(work);
     const cs_waiter *head = cs_line_head(line);
     const cs_kind *kind = head->account.kind;
+    if (kind == &pool->kinds.others) /* they are many, and must not have one share between them */
+        return (standing){line, 0, head->ticket};
     standing found = kind->is_client || work->of_key ? (standing){line, kind->figures.busy, kind->served_turn}
                                                      : (standing){line, work->busy, work->served_turn};
     if (found.turn < head->ticket || kind->figures.waiting < CROWD)

@@ -417,17 +417,20 @@ TEST(counts_each_kind) {
 
 TEST(keeps_a_bounded_number_of_kinds_and_the_rule_of_one_past_them) {
     rig_start("max=1 banned:deny=true");
-    for (int i = 0; i < 1000; i++) {
+    FLOW(all, .count = 0);
+    for (; all.count < 1000; all.count++) {
         char work[32];
-        (void)snprintf(work, sizeof work, "statement %d", i);
-        call(NULL, work, NULL, MS);
+        (void)snprintf(work, sizeof work, "statement %d", all.count);
+        all.callers[all.count] = call(NULL, work, NULL, MS);
     }
     assert_int_equal(cs_pool_kinds(rig.pool, NULL, 0, rig.now), CISTERN_MAX_KINDS);
     assert_in_range(rig.pool->works.table.count, 1, 256);
     assert_int_equal(kind_named("(other)").waiting, 1000 - (CISTERN_MAX_KINDS - 1));
     assert_int_equal(call(NULL, "banned", NULL, MS)->code, CISTERN_DENIED);
+    all.callers[all.count++] = call(NULL, "statement 5", NULL, MS);
     rig_run(2 * SECOND);
-    assert_int_equal(rig.served, 1000);
+    assert_int_equal(rig.served, 1001);
+    assert_served_in_order(&all);
     call(NULL, "new", NULL, MS);
     assert_int_equal(kind_named("new").busy, 1);
 }
