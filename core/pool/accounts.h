@@ -34,6 +34,7 @@ struct cs_client {
 typedef struct {
     cs_rulebook book;
     int64_t reserved; /* the sum of the reserves */
+    bool has_ranks;   /* some rule has a reserve or a priority */
     size_t tracked;
     cs_client unnamed;
     cistern_client_info others;

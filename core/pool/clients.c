@@ -53,10 +53,12 @@ static void bind_all(cs_pool *pool) {
     cs_clients *clients = &pool->clients;
     const cs_rules *rules = &clients->book.rules;
     pool->queue.unmet = 0;
+    clients->has_ranks = false;
     for (size_t i = 0; i <= rules->count; i++) {
         cs_group *group = &clients->book.groups[i];
         cs_lane_init(&group->lane, group, i < rules->count ? rules->items[i] : &no_rule);
         cs_lane_update(&pool->queue, &group->lane);
+        clients->has_ranks |= group->lane.rule->reserve > 0 || group->lane.rule->priority != 0;
     }
     clients->reserved = pool->queue.unmet;
     bind_rule(clients, &clients->unnamed);

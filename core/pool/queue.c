@@ -198,10 +198,20 @@ static cs_line *first_in_standing(cs_pool *pool, bool unless_restrained, bool to
     return first.line;
 }
 
+/* Among many kinds the oldest waiter's seldom holds any, and then no other need be looked at. */
+static cs_line *plainly_first(const cs_pool *pool) {
+    if (pool->clients.has_ranks || !pool->queue.by_age.root)
+        return NULL;
+    standing oldest = standing_of(pool, CS_CONTAINER(pool->queue.by_age.root, cs_line, by_age)->work);
+    return oldest.held == 0 && oldest.turn == cs_line_head(oldest.line)->ticket ? oldest.line : NULL;
+}
+
 /* A restraint costs more to find than a standing, and the first seldom has one. */
 cs_line *cs_queue_next(cs_pool *pool, bool to_share) {
     pool->queue.room = 0;
-    cs_line *next = first_in_standing(pool, false, to_share);
+    cs_line *next = plainly_first(pool);
+    if (!next)
+        next = first_in_standing(pool, false, to_share);
     if (next && is_restrained(pool, next, to_share))
         next = first_in_standing(pool, true, to_share);
     cs_line *oldest = next ? starving(pool, next, to_share) : NULL;
