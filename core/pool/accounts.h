@@ -57,7 +57,8 @@ typedef struct {
 
 /* Why work was last held back. It is zeroed when the work may go on. */
 typedef struct {
-    int64_t free, room;
+    int64_t room;
+    int64_t free, lane_busy; /* as they were then */
     cs_time until;
     bool as_suspect, though_sound;
 } cs_last_restraint;
@@ -79,7 +80,8 @@ struct cs_work {
     cs_time overloaded_until;
     /* Its callers, since it was last silent for long. */
     int64_t arrivals, priority;
-    double recent; /* their count, fading with time */
+    const cs_lane *lane; /* the last one's. It is only compared, as it may be gone */
+    double recent;       /* their count, fading with time */
     cs_time first_at, last_at, longest_gap;
     cs_time overlapped_at; /* when one last came while a connection was lent */
     /* Its place in the queue. */
@@ -154,7 +156,7 @@ void cs_works_init(cs_works *works);
 cs_work *cs_work_find(cs_pool *pool, cs_name name);
 /* Exchanges a reference to `whole` for one to the part of it that is a client's or a key's. */
 cs_work *cs_work_part(cs_pool *pool, cs_work *whole, const cs_client *client, const cs_key *key);
-void cs_work_arrive(cs_pool *pool, cs_work *work, int64_t priority);
+void cs_work_arrive(cs_pool *pool, cs_work *work, const cs_lane *lane);
 void cs_work_take(cs_work *work, const cs_slot *slot);
 /* Undoes cs_work_take, before the slot's `since` changes. */
 void cs_work_return(cs_work *work, const cs_slot *slot);

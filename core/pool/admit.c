@@ -53,6 +53,8 @@ cistern_error *cs_error_timeout(cs_pool *pool, const cs_waiter *waiter) {
                        pool->settings.max_per_key);
     } else if (pool->growth.down) {
         return cs_error_unavailable(pool);
+    } else if (key && waiter->line == &key->line && cs_in_use(pool) > 0) {
+        (void)snprintf(cause, sizeof cause, "; earlier callers with its key were waiting too");
     } else if (pool->settings.max == 0 && *pool->layers.fleet.problem) {
         return cistern_error_new(CISTERN_UNAVAILABLE, "pool \"%s\": %s", pool->settings.name,
                                  pool->layers.fleet.problem);

@@ -27,7 +27,8 @@
 typedef struct {
     cs_work *work;
     cs_symptoms shows;
-    int64_t open, free, priority;
+    const cs_lane *within; /* if those are the places under its cap, and not the pool's */
+    int64_t open, free, most, priority;
     cs_time arrived, patience;
 } request;
 
@@ -56,11 +57,11 @@ static bool may_have_room(const cs_pool *pool, const request *self, const cs_wor
     /* Of two that have not run since a stall began, the more frequent is tried first. */
     bool is_in_doubt = self->shows.is_suspect && pool->now - work->released_at > self->shows.pace &&
                        cs_work_rate(work, pool->now) <= cs_work_rate(self->work, pool->now);
-    bool is_held_back = work->restraint.as_suspect && work->lines.root && !self->shows.is_stalled;
+    bool is_waiting_its_turn = work->restraint.as_suspect && work->lines.root && !self->shows.is_stalled;
     /* No room would be enough for that, and it has had its share. */
     bool is_overloaded =
         work->busy > self->work->busy && cs_is_jammed(work, pace) && 4 * load > 3 * (double)self->open;
-    return work->priority >= self->priority && !is_in_doubt && !is_held_back && !is_overloaded &&
+    return work->priority >= self->priority && !is_in_doubt && !is_waiting_its_turn && !is_overloaded &&
            cs_work_is_expected(work, self->patience, pool->now);
 }
 
@@ -123,7 +124,8 @@ static survey survey_for(const cs_pool *pool, const request *self) {
     add_to_rest(&sum, self->work, self->shows.pace, load_of(pool, self->work, self->shows.pace));
     const cs_work *recent[CS_MOST_WEIGHED];
     for (size_t i = 0, count = cs_list_recent(pool, self->work, recent); i < count; i++)
-        weigh(pool, self, recent[i], &sum);
+        if (!self->within || recent[i]->lane == self->within)
+            weigh(pool, self, recent[i], &sum);
     return sum;
 }
 
@@ -169,7 +171,7 @@ static bool is_starving(const cs_pool *pool, const request *self, const survey *
 static bool has_given_way_enough(const cs_pool *pool, const request *self, const survey *sum) {
     cs_work *work = self->work;
     cs_time waited = pool->now - self->arrived, pace = self->shows.pace;
-    bool fits = sum->load + sum->rest_load <= OVERLOAD * (double)pool->settings.max;
+    bool fits = sum->load + sum->rest_load <= OVERLOAD * (double)self->most;
     if (!fits && waited >= self->patience)
         work->overloaded_until = pool->now + cs_most(STAYS_OVERLOADED, 2 * pace);
     if (!fits || !self->shows.is_sound || pool->now < work->overloaded_until)
@@ -196,6 +198,32 @@ static int64_t room_to_leave(const cs_pool *pool, const request *self) {
     return cs_least(need, shows->is_dominant || release_gap(&sum, self) > tolerable);
 }
 
+/* Asks, and keeps the answer if it holds the work back. */
+static bool is_held_back(const cs_pool *pool, request *self) {
+    self->shows = cs_symptoms_of(pool, self->work, self->open, self->free);
+    int64_t room = room_to_leave(pool, self);
+    if (self->free > room)
+        return false;
+    self->work->restraint =
+        (cs_last_restraint){.room = room,
+                            .until = pool->now + cs_earlier(ANSWER_LASTS, self->patience / 2),
+                            .as_suspect = self->shows.is_suspect,
+                            .though_sound = self->shows.is_sound};
+    return true;
+}
+
+/* To the work under it, a cap is a pool of its own. Work that many clients have in common is under no one
+ * cap. */
+static bool is_held_back_within_cap(const cs_pool *pool, const cs_account *account, request *self) {
+    const cs_lane *lane = account->lane;
+    if (lane->cap >= pool->settings.max || (lane != &lane->group->lane && !account->kind->is_client))
+        return false;
+    self->within = lane;
+    self->open = self->most = lane->cap;
+    self->free = cs_most(lane->cap - lane->busy, 1);
+    return is_held_back(pool, self);
+}
+
 int64_t cs_restraint(cs_pool *pool, const cs_waiter *waiter) {
     cs_work *work = waiter->account.work;
     const cs_lane *lane = waiter->account.lane;
@@ -204,20 +232,20 @@ int64_t cs_restraint(cs_pool *pool, const cs_waiter *waiter) {
     /* With none free, the question is whether it could have the next. */
     int64_t open = cs_open(pool) - cs_kept(pool), free = cs_most(open - pool->counts[CS_SLOT_BUSY], 1);
     cs_time patience = cs_bearable_wait(waiter);
-    if (pool->now >= work->restraint.until || free > work->restraint.free) {
+    if (pool->now >= work->restraint.until || free > work->restraint.free ||
+        lane->busy < work->restraint.lane_busy) {
         request self = {.work = work,
-                        .shows = cs_symptoms_of(pool, work, open, free),
                         .open = open,
                         .free = free,
+                        .most = pool->settings.max,
                         .priority = lane->rule->priority,
                         .arrived = waiter->arrived,
                         .patience = patience};
-        int64_t room = room_to_leave(pool, &self);
         work->restraint = (cs_last_restraint){0};
-        if (free > room)
+        if (!is_held_back(pool, &self) && !is_held_back_within_cap(pool, &waiter->account, &self))
             return 0;
-        work->restraint = (cs_last_restraint){free, room, pool->now + cs_earlier(ANSWER_LASTS, patience / 2),
-                                              self.shows.is_suspect, self.shows.is_sound};
+        work->restraint.free = free;
+        work->restraint.lane_busy = self.within ? lane->busy : 0;
     }
     cs_wake_at(pool, pool->now + cs_most(cs_earlier(LOOK_AGAIN, patience / 2), CS_MILLISECOND));
     return work->restraint.room;

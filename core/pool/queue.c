@@ -33,7 +33,7 @@ bool cs_queue_key_is_open(const cs_pool *pool, const cs_key *key) {
 void cs_queue_note_arrival(cs_pool *pool, cs_account *account) {
     if (account->key && cs_key_is_crowded(account->key, pool->now))
         account->work = cs_work_part(pool, account->work, NULL, account->key);
-    cs_work_arrive(pool, account->work, account->lane->rule->priority);
+    cs_work_arrive(pool, account->work, account->lane);
 }
 
 /* One that its rule holds back takes no place from the others. */

@@ -70,7 +70,7 @@ static double faded(double count, cs_time age) {
     return count * (double)RATE_MEMORY / (double)(RATE_MEMORY + age);
 }
 
-void cs_work_arrive(cs_pool *pool, cs_work *work, int64_t priority) {
+void cs_work_arrive(cs_pool *pool, cs_work *work, const cs_lane *lane) {
     cs_time gap = pool->now - work->last_at;
     if (work->arrivals == 0 || gap >= FORGOTTEN) {
         work->arrivals = work->longest_gap = gap = 0;
@@ -78,7 +78,8 @@ void cs_work_arrive(cs_pool *pool, cs_work *work, int64_t priority) {
         work->first_at = pool->now;
     }
     work->arrivals++;
-    work->priority = priority;
+    work->lane = lane;
+    work->priority = lane->rule->priority;
     work->recent = faded(work->recent, gap) + 1;
     work->longest_gap = cs_most(gap, work->longest_gap - work->longest_gap / 64);
     work->last_at = pool->now;

@@ -130,6 +130,12 @@ TEST(does_so_for_two_statements_of_one_client) {
     browse_through_a_lock("acquire_timeout=1 max=4", &browse, &order);
 }
 
+TEST(does_so_within_a_clients_cap) {
+    FLOW(browse, .client = "shop", .work = "browse", .gap = 9 * MS, .hold = 2 * MS);
+    FLOW(order, .client = "shop", .work = "order", .gap = 13 * MS, .hold = 3 * MS);
+    browse_through_a_lock("acquire_timeout=1 min=8 max=24 shop:max=4", &browse, &order);
+}
+
 TEST(does_so_when_the_lock_stops_that_statement_for_each_of_several_tenants) {
     static const char *const tenants[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
     rig_start("acquire_timeout=1 min=6 max=6");
@@ -547,6 +553,7 @@ int main(void) {
         RIG_TEST(does_so_when_every_caller_has_another_name),
         RIG_TEST(does_so_for_two_clients_of_one_statement),
         RIG_TEST(does_so_for_two_statements_of_one_client),
+        RIG_TEST(does_so_within_a_clients_cap),
         RIG_TEST(does_so_when_the_lock_stops_that_statement_for_each_of_several_tenants),
         RIG_TEST(does_so_when_the_lock_stops_more_statements_than_there_are_connections),
         RIG_TEST(serves_a_kind_that_first_comes_while_others_are_stuck),
