@@ -76,10 +76,11 @@ describe("the manual", function()
         if source:find "return policy%." or source:find "^return function" then
           local script = process.file("policy.lua", "local policy = require 'cistern.policy'\n" .. source)
           local pool = assert(testing.pool(script, { timezone = "Asia/Shanghai" }))
-          pool:at("2026-11-11 00:30", { utilization = 1 })
+          local locks = { waiting = 8, blockers = { { blocked = 8, blocked_ours = 8, blocking_for = 5 } } }
+          pool:at("2026-11-11 00:30", { utilization = 1, locks = locks })
           assert(
-            pool.max > 10 or next(pool.settings.clients or {}),
-            "it neither grows the pool nor sets a rule"
+            pool.max > 10 or next(pool.settings.clients or {}) or (pool.settings.query_timeout or 60) < 60,
+            "it neither grows the pool, nor sets a rule or a shorter timeout"
           )
           count = count + 1
         end
