@@ -145,6 +145,27 @@ describe("policy.adaptive, in a closed loop", function()
     assert.same({ 1, 32 }, { run(fleet(1), CURVES.waiting, 120, 32, elsewhere) })
   end)
 
+  it("takes sessions that wait for rows as evidence only against a kind that must be among them", function()
+    local function capped(processes, hot, healthy, counts_peers)
+      local pool, names = fleet(1)[1], {}
+      for _ = 1, 40 do
+        pool:step {
+          kinds = { hot = { busy = hot, hold_mean = 0.1 }, healthy = { busy = healthy, hold_mean = 0.1 } },
+          locks = { blockers = { { lock = "tuple", blocked = processes * hot - 1 } } },
+          peers = counts_peers and (processes - 1) * (hot + healthy) or nil,
+        }
+        names = tables.merge(names, pool.settings.clients or {})
+      end
+      return tables.keys(names)
+    end
+    for _, processes in ipairs { 1, 8 } do
+      assert.same({}, capped(processes, 6, 24, true))
+      assert.same({}, capped(processes, 6, 24, false))
+      assert.same({ "hot" }, capped(processes, 32, 8, true))
+      assert.same({ "hot" }, capped(processes, 32, 0, false))
+    end
+  end)
+
   it("tries a queue that shows no such sign only gently, and less and less often", function()
     local share, fewest = run(fleet(1), CURVES.waiting, 300, 256)
     assert.is_true(share > 0.999 and share < 1 and fewest >= 48, share)

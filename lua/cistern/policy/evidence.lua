@@ -11,6 +11,8 @@ local abs, log, max, min, sqrt = math.abs, math.log, math.max, math.min, math.sq
 local USUAL_CALLS, USUAL_SECONDS = 200, 60 -- what is usual is a mean over the longer of these
 local FEW_CALLS, FEW_CONNECTIONS = 20, 4
 local CROWD = 64 -- busy connections in all processes, which few servers are the better for
+local BLOCKED = 1 / 3 -- the share of a kind's connections that must be known to wait for rows
+local ALONE = 0.05 -- other kinds' connections over its own, below which they hardly matter
 local SLOWER, BUSIER = log(1.5), 1.25 -- than is usual, in hold time and in arrivals
 local UNSTEADY = log(1.3) -- in hold time, from one measurement to the next
 local LONG_QUEUE = 8 -- seconds, after which a queue is an overload though nobody is refused
@@ -79,16 +81,35 @@ local function gentle_stride(now)
   return clamp(1 - 4 * now:noise(), FIRM, GENTLE)
 end
 
-local function waits_for_rows(s)
+-- Calls that were held up by a lock, or by a stall, would make any trial after them look like a gain.
+local function are_alike(before, now)
+  local tolerance = UNSTEADY + now:noise(before)
+  return abs(log(now:hold() / before:hold())) < tolerance
+    and abs(log(now:throughput() * now.seconds / now.calls)) < tolerance
+end
+
+local function sessions_behind_rows(s)
   local blocked = 0
   for _, blocker in ipairs(s.locks and s.locks.blockers or {}) do
     blocked = blocked + (blocker.lock ~= "relation" and blocker.blocked_ours or 0)
   end
-  return blocked >= FEW_CONNECTIONS
+  return blocked
 end
 
-function Evidence:closed_loop_stride(found, now, s, is_steady)
-  if found.is_fixed and (waits_for_rows(s) or is_steady and self:is_slower(now)) then
+-- The server does not say whose work a waiting session does, so only those that the other kinds cannot account for
+-- are this one's. It counts the sessions of all processes, and its answer may be a measurement old.
+local function waits_for_rows(before, now, s)
+  local others_share = max(before.others_busy, now.others_busy) / now:concurrency()
+  if not now.peers and others_share > ALONE then
+    return false
+  end
+  local own = now:concurrency() + (now.peers or 0)
+  return sessions_behind_rows(s) - own * others_share >= max(FEW_CONNECTIONS, own * BLOCKED)
+end
+
+function Evidence:closed_loop_stride(found, before, now, s)
+  local is_steady = are_alike(before, now)
+  if found.is_fixed and (waits_for_rows(before, now, s) or is_steady and self:is_slower(now)) then
     return DEEPEST
   elseif found.gives_way and now:concurrency() + (now.peers or 0) >= CROWD then
     return DEEP
@@ -96,12 +117,13 @@ function Evidence:closed_loop_stride(found, now, s, is_steady)
   return found.is_queued and is_steady and gentle_stride(now) or nil
 end
 
-function Evidence:weigh_closed_loop(now, s, is_steady)
+function Evidence:weigh_closed_loop(before, now, s)
   local found = closed_loop.describe(self.recent, s.interval)
-  self.wants_peers = found ~= nil and (found.gives_way or found.is_queued)
+  self.wants_peers = found ~= nil
+    and (found.gives_way or found.is_queued or found.is_fixed and sessions_behind_rows(s) >= FEW_CONNECTIONS)
   local stride = found
     and now:concurrency() >= FEW_CONNECTIONS
-    and self:closed_loop_stride(found, now, s, is_steady)
+    and self:closed_loop_stride(found, before, now, s)
   if not (found and stride) then
     return nil
   end
@@ -148,13 +170,6 @@ function Evidence:weigh_overload(now, s)
   }
 end
 
--- Calls that were held up by a lock, or by a stall, would make any trial after them look like a gain.
-local function are_alike(before, now)
-  local tolerance = UNSTEADY + now:noise(before)
-  return abs(log(now:hold() / before:hold())) < tolerance
-    and abs(log(now:throughput() * now.seconds / now.calls)) < tolerance
-end
-
 -- Callers who wait for their keys are held to a few connections already, and a cap would fall on the other keys.
 local function waits_for_keys(kind, s)
   local waiting = 0
@@ -177,12 +192,11 @@ function Evidence:weigh(now, s)
   if not before or waits_for_keys(self.recent[1], s) then
     return nil
   end
-  local is_steady = are_alike(before, now)
   local is_overloaded = before.queued
     and now.queued
     and (now.refused > 0 or s.time - self.queued_since > LONG_QUEUE)
-  return self:weigh_closed_loop(now, s, is_steady)
-    or is_steady and is_overloaded and self:weigh_overload(now, s)
+  return self:weigh_closed_loop(before, now, s)
+    or is_overloaded and are_alike(before, now) and self:weigh_overload(now, s)
     or nil
 end
 

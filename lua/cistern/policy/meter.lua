@@ -6,6 +6,7 @@
 ---@field refused number
 ---@field queued boolean whether callers were waiting at every sample
 ---@field others_queued boolean the same, of other kinds' callers
+---@field others_busy number the most connections that other kinds held in any sample
 ---@field peers? number the connections that other processes had busy with this kind, at the last count
 ---@field private arrivals number
 ---@field private busy_seconds number
@@ -24,6 +25,7 @@ function Meter:add(kind, s)
   self.refused = self.refused + kind.timeouts + kind.rejected
   self.queued = self.queued and kind.waiting > 0
   self.others_queued = self.others_queued and s.waiting > kind.waiting
+  self.others_busy = math.max(self.others_busy, s.concurrency - kind.concurrency, s.busy - kind.busy)
   if s.peers and s.concurrency > 0 then
     self.peers = s.peers * kind.concurrency / s.concurrency -- taking their mix to be like this one's
   end
@@ -94,5 +96,6 @@ return function()
     hold_seconds = 0,
     queued = true,
     others_queued = true,
+    others_busy = 0,
   }, Meter)
 end
