@@ -208,6 +208,15 @@ describe("policy.calendar", function()
     assert.same({ 20, 20 }, { pool:step().min, pool.max })
   end)
 
+  it("warms up to the limit for a policy that is given no max", function()
+    local window = { from = "12:00", to = "14:00", warm_up = "10m", use = policy.adaptive { min = 24 } }
+    local pool = pool_of({ window }, { limit = 40 })
+    assert.equal(24, pool:at("2026-01-01 11:59").min)
+    assert.equal(40, pool:run(55).min)
+    assert.equal(40, pool:run("10m").min)
+    assert.equal(24, pool:run("6m").min)
+  end)
+
   for _, name in ipairs { "adaptive", "littles_law", "utilization" } do
     it(("keeps what it warmed up for %s open until the rush has had time to come"):format(name), function()
       local use = policy[name] { min = 8, max = 48 }

@@ -170,10 +170,10 @@ local function consult(policy, s, held, wanted, sizes)
   overlay(held, layer)
 end
 
--- All the connections that a window's ready-made policy may use, if it is given a bound.
-local function peak_size(w)
+-- All the connections that a window's ready-made policy may use.
+local function peak_size(w, s)
   local bounds = w.use and sizing.bounds[w.use]
-  local size = bounds and (bounds.max or w.max)
+  local size = bounds and (bounds.max or w.max or s.limit)
   return size and sizing.clamp(size, w.min, w.max)
 end
 
@@ -194,7 +194,7 @@ local function apply_ramps(decision, ramps, s)
     local top = not ramp.warming and w.last_sizes or opening_sizes(w, s)
     local ramp_min = math.ceil(min + ((top.min or min) - min) * ramp.height)
     if ramp.warming then
-      ramp_min = math.ceil(ramp_min + ((peak_size(w) or ramp_min) - ramp_min) * ramp.peak_height)
+      ramp_min = math.ceil(ramp_min + ((peak_size(w, s) or ramp_min) - ramp_min) * ramp.peak_height)
     end
     local ramp_max = math.ceil(max + ((top.max or max) - max) * ramp.height)
     if ramp_min > decision.min or ramp_max > decision.max then
@@ -213,7 +213,7 @@ local function apply_window(decision, w, s, held, wanted)
     overlay(decision, w, { idle_timeout = true })
     -- Beside a policy, the window's own sizes are its bounds.
     local is_warm = w.warm_up > 0 and s.time < w.ahead.found.from + PEAK_AFTER
-    local least = is_warm and peak_size(w) or w.min
+    local least = is_warm and peak_size(w, s) or w.min
     decision.max = sizing.clamp(decision.max, least, w.max)
     decision.min = sizing.clamp(decision.min, least, decision.max)
   end
