@@ -131,6 +131,7 @@ void csl_push_sample(lua_State *L, const csl_observation *seen) {
     cistern_sample_between(&before->pool, &after->pool, &sample);
     lua_createtable(L, 0, 34);
     csl_set_number(L, "time", seen->time);
+    csl_set_boolean(L, "failed", seen->failed);
     set_pool_figures(L, &before->pool, &after->pool, &sample);
 
     csl_push_settings(L, seen->configured);

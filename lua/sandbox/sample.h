@@ -27,6 +27,7 @@ typedef struct {
     int64_t room;           /* how many more connections the server would accept, or CSL_UNKNOWN */
     int64_t peers;          /* the busy connections of the other processes, or CSL_UNKNOWN */
     const csl_locks *locks; /* NULL if they are unknown */
+    bool failed;            /* the previous run did, or its decision was refused */
 } csl_observation;
 
 /* Pushes the sample, without its `params`. */

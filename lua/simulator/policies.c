@@ -109,6 +109,7 @@ static bool run_script(csl_process *process, const csl_reading *now, cistern_err
         .room = scenario->max_connections > 0 ? scenario->max_connections - world->sessions : CSL_UNKNOWN,
         .locks = csl_world_locks(process->world),
         .peers = process->schedule.wants_peers ? count_peers(process) : CSL_UNKNOWN,
+        .failed = process->failed,
     };
     csl_decision decision;
     csl_output output;
@@ -138,7 +139,8 @@ void csl_process_poll(csl_process *process) {
     }
     world->out_of_memory |= !read_lists(process, &now.lists);
     cistern_error *error = NULL;
-    if (!run_script(process, &now, &error)) {
+    process->failed = !run_script(process, &now, &error);
+    if (process->failed) {
         world->outcome->policy_errors++;
         cs_pool_counters(process->pool)->policy_errors++;
         csl_record_note(process, CSL_NOTE_ERROR, cistern_error_message(error));

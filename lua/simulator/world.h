@@ -23,6 +23,7 @@ typedef struct {
     csl_reading at_last_run;
     double was_busy;      /* connections, on average, in the interval that ended then */
     uint64_t fingerprint; /* of what it last decided beside sizes */
+    bool failed;          /* that run did, or its decision was refused */
     cs_time next_run, next_poll;
 
     cs_fleet fleet;

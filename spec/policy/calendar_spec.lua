@@ -157,6 +157,23 @@ describe("policy.calendar", function()
     assert.equal(12, pool:step().max)
   end)
 
+  it("repeats a revert until a run has succeeded", function()
+    local calendar = policy.calendar {
+      { name = "sale", from = "12:00", to = "13:00", clients = { reports = { deny = true } } },
+    }
+    local pool = assert(testing.pool(function(s)
+      local decision = calendar(s)
+      return s.params.is_bad and { max_per_key = 0 } or decision
+    end))
+    pool:at("2026-01-01 12:59:59").params = { is_bad = true }
+    for _ = 1, 3 do
+      assert.is_false((pcall(pool.step, pool)))
+    end
+    pool.params = {}
+    assert.same({ {}, "sale ended" }, { pool:step().clients, pool.reason })
+    assert.is_nil(pool:step())
+  end)
+
   it("gives the pool back to a default that builds on the size it sees", function()
     local pool = pool_of {
       default = function(s)

@@ -268,12 +268,13 @@ return function(given)
   local default_policy = type(calendar.default) == "function" and calendar.default
   local by_default = not default_policy and calendar.default or {}
   local by_window, touched, with_caps = {}, {}, caps.tracker()
-  local was_open, covered, last
+  local was_open, ended, covered, last, has_decided
 
   return function(s)
     local configured = s.configured or s
     local open, ramps = survey(windows, s.time)
-    local ended = was_open ~= open and was_open
+    local was_lost = has_decided and s.failed
+    ended = was_open ~= open and was_open or was_lost and ended
     if open ~= was_open then
       by_window, was_open = {}, open
     end
@@ -302,7 +303,8 @@ return function(given)
     local unchanged = same(decision, last or { min = s.min, max = s.max })
     last = tables.copy(decision)
     -- With nothing to say it decides nothing, so that policy.first can go on to another policy.
-    if unchanged and not (open or ramps[1] or ended or next(by_default)) then
+    has_decided = was_lost or not unchanged or open or ramps[1] or ended or next(by_default)
+    if not has_decided then
       return nil
     end
     if ended and not (open or ramps[1]) then

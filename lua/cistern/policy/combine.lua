@@ -33,8 +33,10 @@ end
 ---@return cistern.Policy
 function combine.first(...)
   local policies = members("policy.first", ...)
-  local clients, idle_set_by = caps.tracker(), 0
+  local clients, idle_set_by, applied_idle_set_by = caps.tracker(), 0, 0
   return function(s)
+    idle_set_by = s.failed and applied_idle_set_by or idle_set_by
+    applied_idle_set_by = idle_set_by
     for position, policy in ipairs(policies) do
       local proposal = policy(s)
       if proposal then

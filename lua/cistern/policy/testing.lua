@@ -25,6 +25,7 @@ local testing = {}
 ---@field hash? string of the script
 ---@field package script? cistern.core.Script
 ---@field package policy? cistern.Policy
+---@field private failed boolean
 ---@field private timezone string
 local Pool = {}
 Pool.__index = Pool
@@ -140,6 +141,7 @@ function Pool:sample(figures)
     down = false,
     paused = false,
     overridden = false,
+    failed = self.failed,
     concurrency = busy,
     utilization = busy / self.max,
     throughput = hold > 0 and busy / hold or 0,
@@ -196,6 +198,7 @@ function Pool:step(figures)
   self.time = self.time + self.interval
   local decision, problem =
     self:consult(self:sample(type(figures) == "function" and figures(self) or figures or {}))
+  self.failed = problem ~= nil
   if problem then
     error(problem, 0)
   elseif decision then
@@ -276,6 +279,7 @@ function testing.pool(policy, given)
     params = o.params,
     configured = configured,
     settings = tables.copy(configured),
+    failed = false,
     decisions = {},
     log = {},
   }, Pool)

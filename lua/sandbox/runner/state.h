@@ -66,6 +66,7 @@ typedef struct {
 
     bool is_fresh;        /* the script has not yet had a decision applied */
     uint64_t fingerprint; /* of the latest decision */
+    bool failed;          /* the latest run did, or its decision was refused */
     bool has_shown_keys;  /* to a script */
 
     struct {

@@ -76,6 +76,7 @@ static void run_script(csl_thread *thread, double time) {
         .params = thread->params.configured,
         .fleet_params = thread->params.fleet,
         .server_params = thread->params.server,
+        .failed = thread->failed,
     };
     csl_server_fill_in(thread, &seen);
     thread->has_shown_keys |= thread->after.lists.key_count > 0;
@@ -92,6 +93,7 @@ static void run_script(csl_thread *thread, double time) {
     if (ran && !csl_apply_decision(thread, &decision, time, &refusal))
         cs_fail(&error, CISTERN_INVALID, "%s: bad decision: %s", csl_policy_script(thread->policy)->path,
                 cistern_error_message(refusal));
+    thread->failed = error != NULL;
     if (error)
         csl_thread_report(thread, cistern_error_message(error));
     else
