@@ -25,20 +25,33 @@ local function long_blocker(s)
   return s.time - since >= LONG and blocker
 end
 
+-- A kind is stuck if it is quick when there is no lock, and has now been busy for a while with no quick call.
+local known = {}
 local function stuck_kinds(s)
-  local rules = {}
+  local kinds, rules = {}, {}
   for name, kind in pairs(s.kinds) do
-    if kind.concurrency > 0 and (kind.throughput == 0 or kind.hold_mean > LONG / 2) then
-      rules[name] = { max = 2, acquire_timeout = "250ms" }
+    local k = known[name] or { slow_for = 0 }
+    if kind.throughput > 0 and not pid then
+      k.usual = 0.8 * (k.usual or kind.hold_mean) + 0.2 * kind.hold_mean
+    end
+    local is_slow = kind.concurrency > 0 and (kind.throughput == 0 or kind.hold_mean > LONG / 2)
+    kinds[name], k.slow_for = k, is_slow and k.slow_for + s.interval or 0
+    local rule = k.slow_for > LONG / 2 and (k.usual or LONG) < LONG / 10 and policy.capped_rule(s, name, 2)
+    if rule then -- it keeps what s.configured.clients says, such as a reserve
+      rule.acquire_timeout = math.min(rule.acquire_timeout or s.configured.acquire_timeout, 0.25)
+      rules[name] = rule
     end
   end
+  known = kinds
   return rules
 end
 
 return function(s)
   local decision, blocker = calendar(s) or { reason = "no campaign" }, long_blocker(s)
-  decision.clients = blocker and stuck_kinds(s) or {}
-  if blocker then
+  local stuck = stuck_kinds(s)
+  decision.clients = {}
+  if blocker and decision.reason == "618" then
+    decision.clients = stuck
     decision.reason = ("backend %d has locked %s"):format(blocker.pid, blocker.relation or "a row")
   end
   return decision

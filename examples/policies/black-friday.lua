@@ -31,7 +31,7 @@ local calendar = policy.calendar {
 -- The dial, for a day that outgrows the plan: policy_params = { essentials_only = true }.
 return function(s)
   local decision = calendar(s)
-  if s.params.essentials_only then
+  if s.params.essentials_only == true then
     decision.clients, decision.reason = ESSENTIALS_ONLY, "essentials only"
   end
   return decision

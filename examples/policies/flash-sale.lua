@@ -18,6 +18,7 @@ local calendar = policy.calendar {
 -- busy does as well with fewer sessions waiting on its lock: policy_params = { per_key = 1 }.
 return function(s)
   local decision = calendar(s) or { reason = "no sale" }
-  decision.max_per_key = s.params.per_key or s.configured.max_per_key
+  local dial = tonumber(s.params.per_key) or 0 -- one bad value would have the whole decision refused
+  decision.max_per_key = dial >= 1 and dial <= s.limit and math.floor(dial) or s.configured.max_per_key
   return decision
 end

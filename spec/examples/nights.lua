@@ -89,7 +89,7 @@ return {
         reports(0.4),
       },
     },
-    gains = { browse = { latency_p50 = 2, latency_p99 = 2 }, order = { latency_p99 = 1.25 } },
+    gains = { browse = { latency_p50 = 2, latency_p99 = 2 }, order = { latency_p99 = 1.2 } },
     costs = { recommendations = { served = 1.7 } },
   },
 

@@ -148,6 +148,15 @@ describe("the dial", function()
     assert.is_true(times_better("latency_p99", before.kinds.browse, after.kinds.browse) > 1.1)
   end)
 
+  it("is ignored when it is out of range, so that the rest of the decision holds", function()
+    local source = files.read(paths.root .. "/docs/guide.md"):match "```lua\n(%-%- festival%.lua\n.-)```"
+    for _, path in ipairs { policy("policies/flash-sale.lua").policy, process.file("festival.lua", source) } do
+      for _, value in ipairs { 0, -1, 0.5, 1e300, "many", true, {} } do
+        assert.equal(2, assert(testing.pool(path, { params = { per_key = value } })):step().max_per_key)
+      end
+    end
+  end)
+
   it("is undone when it is unset, in a sale or not", function()
     local function settings_after(file, params, time)
       local pool = assert(testing.pool(policy(file).policy, { params = params }))
@@ -176,11 +185,55 @@ describe("618.lua", function()
     assert.equal("backend 1 has locked prices", long.notes[2].text)
     assert.equal("618", long.notes[#long.notes].text)
   end)
+
+  it("caps only work that the lock has stopped, within its configured rule and in the campaign", function()
+    local function rules_at(time)
+      local pool = assert(testing.pool(policy(FILE).policy, { time = time }))
+      pool.configured.clients = { checkout = { reserve = 3 }, cart = { max = 1, acquire_timeout = 0.1 } }
+      local quick, stopped = { busy = 1 }, { busy = 4, hold_mean = 0 }
+      pool:run(
+        5,
+        { kinds = { checkout = quick, cart = quick, page = quick, report = { busy = 4, hold_mean = 4 } } }
+      )
+      local kinds = { checkout = stopped, cart = stopped, page = quick, report = stopped }
+      local locks = { blockers = { { blocked = 8 } } }
+      pool:run(8, { kinds = kinds, locks = locks })
+      return pool:step({ kinds = tables.merge(kinds, { page = stopped }), locks = locks }).clients
+    end
+    local rules = rules_at "2026-06-10 12:00"
+    assert.same({ "cart", "checkout" }, tables.keys(rules))
+    assert.same(
+      { 3, 3, 0.25 },
+      { rules.checkout.reserve, rules.checkout.max, rules.checkout.acquire_timeout }
+    )
+    assert.same({ max = 1, acquire_timeout = 0.1 }, rules.cart)
+    assert.same({}, rules_at "2026-07-10 12:00")
+  end)
 end)
 
 describe("by-hand.lua", function()
   it("lifts its cap when the query is quick again", function()
     local notes = night.run(nights["policies/by-hand.lua"].night, policy "policies/by-hand.lua").notes
     assert.same({ "slow work is capped", "all is well", 2 }, { notes[1].text, notes[2].text, #notes })
+  end)
+
+  local function rule_for_slow_search(configured, browse_hold)
+    local pool = assert(testing.pool(policy("policies/by-hand.lua").policy))
+    pool.configured.clients = configured
+    pool:run(5, { kinds = { browse = { throughput = 100 }, search = { throughput = 40 } } })
+    local browse = { throughput = 100, hold_mean = browse_hold }
+    pool:run(5, { kinds = { browse = browse, search = { throughput = 40, hold_mean = 1 } } })
+    return pool.settings.clients.search
+  end
+
+  it("leaves slow work alone while it slows no other", function()
+    assert.same({ max = 4 }, rule_for_slow_search(nil, 0.03))
+    assert.is_nil(rule_for_slow_search(nil, 0.01))
+  end)
+
+  it("loosens no configured rule", function()
+    assert.is_nil(rule_for_slow_search({ ["*"] = { max = 1 } }, 0.03))
+    assert.same({ max = 1 }, rule_for_slow_search({ search = { max = 1 } }, 0.03))
+    assert.same({ max = 6, reserve = 6 }, rule_for_slow_search({ search = { reserve = 6 } }, 0.03))
   end)
 end)

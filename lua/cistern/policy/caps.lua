@@ -60,12 +60,22 @@ local function configured_rules(s)
   return s.configured and s.configured.clients or {}
 end
 
+---The rule that holds a kind to `most` connections and keeps all that the configured rules say of its callers, or
+---nothing if there can be none.
+---@param s cistern.Sample
+---@param name string
+---@param most integer
+---@return table?
+function caps.rule(s, name, most)
+  return capped_rule(name, most, configured_rules(s), s)
+end
+
 ---Whether the configured rules leave a way to cap this kind.
 ---@param name string
 ---@param s cistern.Sample
 ---@return boolean
 function caps.can_cap(name, s)
-  return capped_rule(name, 1, configured_rules(s), s) ~= nil
+  return caps.rule(s, name, 1) ~= nil
 end
 
 ---The `clients` of a decision.

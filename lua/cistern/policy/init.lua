@@ -1,4 +1,5 @@
 -- Ready-made policies. Each is a function from a sample to a decision, like one written by hand.
+local caps = require "cistern.policy.caps"
 local combine = require "cistern.policy.combine"
 local demand = require "cistern.policy.demand"
 local host = require "cistern.policy.host"
@@ -59,6 +60,7 @@ local host = require "cistern.policy.host"
 ---@field down boolean
 ---@field paused boolean
 ---@field overridden boolean
+---@field failed boolean the previous run did, or its decision was refused
 ---@field arrival_rate number
 ---@field throughput number
 ---@field utilization number
@@ -114,6 +116,7 @@ return {
   cooldown = combine.cooldown,
   step_limit = combine.step_limit,
 
+  capped_rule = caps.rule,
   log = host.log,
   wake_in = host.wake_in,
   count_peers = host.count_peers,
