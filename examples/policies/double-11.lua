@@ -15,8 +15,9 @@ local function sale(name, from, to)
     -- A shopper who cannot be served hears so in a second, and one who can waits behind no more than that.
     acquire_timeout = "1s",
     clients = {
-      -- More orders would only wait for the same rows. A priority here would starve browsing.
-      checkout = { max = 24 },
+      -- Two for each item that may be hot: more would only wait for the same rows, and fewer would leave some
+      -- idle. A priority here would starve browsing.
+      checkout = { max = 32 },
       -- Reports take turns, and leave the server's cores to shoppers.
       reports = { max = 1, acquire_timeout = "2m" },
     },
