@@ -42,8 +42,8 @@ bool cs_account_open(cs_pool *pool, cs_waiter *waiter, cistern_error **error) {
     cs_name work = waiter->work ? cs_name_of(waiter->work, strlen(waiter->work)) : (cs_name){"", 0, 0};
     bool by_name = counts_by_name(pool, client);
     account->kind = cs_kind_find(pool, by_name ? client->entry.name : work, by_name);
-    account->kind->figures.arrivals++;
     work.hash ^= waiter->variant;
+    cs_kind_arrive(account->kind, work.hash, pool->now);
     account->work = cs_work_find(pool, work);
     /* A name that is seen once may be one of many. */
     if (by_name && (client->has_called || client->has_own_rule))

@@ -47,6 +47,8 @@ struct cs_kind {
     bool is_client;
     uint64_t served_turn; /* a ticket, drawn when it was last served from the queue */
     cs_time counted_at;   /* the time up to which `figures.busy_seconds` goes */
+    uint64_t last_work;   /* the hash of its latest caller's statement or place */
+    cs_time mixed_until;
     cistern_kind_info figures;
 };
 
@@ -148,6 +150,7 @@ void cs_client_drop(cs_pool *pool, cs_client *client);
 void cs_kinds_init(cs_kinds *kinds);
 /* A new reference. Without room, it is to the kind that stands for all others. */
 cs_kind *cs_kind_find(cs_pool *pool, cs_name name, bool is_client);
+void cs_kind_arrive(cs_kind *kind, uint64_t work, cs_time now);
 void cs_kind_add_busy(cs_kind *kind, int change, cs_time now);
 
 /* work.c */

@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "pool/state.h"
 
+#define STAYS_MIXED (10 * CS_SECOND)
+
 void cs_kinds_init(cs_kinds *kinds) {
     kinds->others = (cs_kind){.figures.name = CS_OTHERS};
     cs_table_init(&kinds->table);
@@ -25,6 +27,13 @@ cs_kind *cs_kind_find(cs_pool *pool, cs_name name, bool is_client) {
     return kind;
 }
 
+void cs_kind_arrive(cs_kind *kind, uint64_t work, cs_time now) {
+    if (kind->is_client && kind->figures.arrivals > 0 && work != kind->last_work)
+        kind->mixed_until = now + STAYS_MIXED;
+    kind->last_work = work;
+    kind->figures.arrivals++;
+}
+
 static double busy_seconds(const cs_kind *kind, cs_time now) {
     return kind->figures.busy_seconds + (double)(kind->figures.busy * (now - kind->counted_at)) * 1e-9;
 }
@@ -41,6 +50,7 @@ static void store(const cs_pool *pool, const cs_kind *kind, cistern_kind_info *o
         return;
     cistern_kind_info info = kind->figures;
     info.is_client = kind->is_client;
+    info.is_mixed = pool->now < kind->mixed_until;
     info.busy_seconds = busy_seconds(kind, pool->now);
     cs_sized_store(out, capacity, index, &info, sizeof info);
 }

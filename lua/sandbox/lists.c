@@ -64,7 +64,8 @@ static const cistern_kind_info *earlier_kind(const csl_lists *before, const cist
 
 static void push_kind(lua_State *L, const cistern_kind_info *then, const cistern_kind_info *now,
                       double interval) {
-    lua_createtable(L, 0, 9);
+    lua_createtable(L, 0, 10);
+    csl_set_boolean(L, "mixed", now->is_mixed);
     csl_set_integer(L, "busy", now->busy);
     csl_set_integer(L, "waiting", now->waiting);
     set_ratio(L, "arrival_rate", INCREASE(arrivals), interval);

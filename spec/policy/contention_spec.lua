@@ -40,6 +40,14 @@ describe("policy.adaptive, when more calls come than a hot row can take", functi
     assert.near(48, adaptive.periods[40].max, 1e-6)
   end)
 
+  it("caps a client that only orders, and not one that also browses", function()
+    local given = sale { [0] = 20, [5] = 500 }
+    given.duration, given.kinds[1].client = 20, "shop"
+    assert.is_truthy(reasons(workloads.compare(given), "^shop: capped")[1])
+    given.kinds[2].client, given.kinds[2].rate = "shop", 20
+    assert.same({}, reasons(workloads.compare(given), "^shop"))
+  end)
+
   it("lifts the cap when the rush ends", function()
     local changes = reasons(workloads.compare(sale { [0] = 20, [5] = 500, [30] = 20 }), "^order")
     assert.matches("no cap", changes[#changes].text)

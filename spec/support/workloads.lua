@@ -84,7 +84,8 @@ local function draw_kind(dice, name, connections, duration)
   return kind, peak
 end
 
----From calm to three times overloaded, with up to four kinds, hot rows, a table lock, 8 processes and a budget.
+---From calm to three times overloaded, with up to four kinds, which may share a client, hot rows, a table lock,
+---8 processes and a budget.
 ---@param seed integer
 ---@return spec.Night
 function workloads.draw(seed)
@@ -118,6 +119,9 @@ function workloads.draw(seed)
   if dice:chance(0.15) then
     local at = drawn.duration * dice:between(0.1, 0.7)
     drawn.locks[1] = { at = at, duration = dice:between(1, 20), kinds = { "kind 1" } }
+  end
+  for _, kind in ipairs(dice:chance(0.2) and drawn.kinds or {}) do
+    kind.client = dice:chance(0.8) and "shop" or kind.client
   end
   return drawn
 end

@@ -88,6 +88,7 @@ typedef struct cistern_kind_info {
     double hold_seconds; /* of those released */
     double busy_seconds; /* the integral of `busy` */
     cistern_histogram wait;
+    bool is_mixed; /* a client that has called with more than one statement or place in the last 10 s */
 } cistern_kind_info;
 
 typedef struct cistern_key_info {

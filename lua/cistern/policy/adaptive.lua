@@ -47,7 +47,11 @@ function Adaptive:can_retire(s)
     and not (would_refuse and at_risk > self.calls * MOST_REFUSED)
 end
 
+-- A cap on a client would also hold back its healthy statements, which the pool by itself lets pass.
 function Adaptive:watch(name, kind, s)
+  if kind.mixed then
+    return self:forget(name, "it does several kinds of work")
+  end
   local watched = self.kinds[name]
     or caps.can_cap(name, s) and new_contention(name, self.recheck, self.allowance)
   if watched then

@@ -14,6 +14,7 @@ local host = require "cistern.policy.host"
 ---@field wait_p99 number
 ---@field timeouts integer
 ---@field rejected integer
+---@field mixed boolean it is a client that has lately called with several statements or places
 
 ---@class cistern.KeySample
 ---@field key string

@@ -67,7 +67,14 @@ end
 
 local function complete_kind(given)
   return complete_work(given, function(busy, offered)
-    return { concurrency = busy, arrival_rate = offered, wait_p99 = 0, timeouts = 0, rejected = 0 }
+    return {
+      concurrency = busy,
+      arrival_rate = offered,
+      wait_p99 = 0,
+      timeouts = 0,
+      rejected = 0,
+      mixed = false,
+    }
   end)
 end
 
