@@ -101,6 +101,17 @@ describe("caps and an idle_timeout", function()
     assert.equal(3600, pool_of(policy.calendar { window }):step().idle_timeout)
   end)
 
+  it("are taken back by policy.first again if its decision is refused", function()
+    local function earlier(s)
+      return s.params.max and { max = s.params.max }
+    end
+    local pool = pool_of(policy.first { earlier, capping { orders = 3 } })
+    pool:run(1).params = { max = "all" }
+    assert.is_false((pcall(pool.step, pool)))
+    pool.params = { max = 8 }
+    assert.same({ {}, 600 }, { pool:step().clients, pool.settings.idle_timeout })
+  end)
+
   for _, name in ipairs { "first", "largest" } do
     it(("keep the rules that another policy in %s gave earlier"):format(name), function()
       local wanted = { orders = 3 }

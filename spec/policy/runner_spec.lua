@@ -163,6 +163,13 @@ describe("a pool's policy", function()
     end)
   end
 
+  it("is told that its previous decision was refused, and only then", function()
+    start [[
+      runs, seen = (runs or 0) + 1, (seen or "") .. tostring(s.failed) .. " "
+      return { max_per_key = runs == 1 and 0 or 1, max = seen:find "^false true false" and 7 or 5 }]]
+    reaches("max", 7)
+  end)
+
   it("is noticed when it sticks in a C function, and can be replaced", function()
     -- In a process of its own, since the stuck thread cannot be ended.
     local stuck = process.file("stuck.lua", source "return ('a'):rep(40):find(('a*'):rep(40) .. 'b')")
