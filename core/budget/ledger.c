@@ -296,10 +296,11 @@ bool cs_ledger_is_crowded(cistern_conn *conn, const cs_renewal *renewal, int64_t
     return true;
 }
 
-bool cs_ledger_take_params(cistern_conn *conn, const cs_renewal *renewal, char **json,
+bool cs_ledger_read_params(cistern_conn *conn, const cs_renewal *renewal, char **json, int64_t *order,
                            cistern_error **error) {
     params list = {0};
     *json = NULL;
+    *order = 0;
     cistern_result *result =
         run(conn, "select where to_regclass('cistern.params_v1') is not null", &list, error);
     if (!result || row_count(result) == 0)
@@ -307,14 +308,24 @@ bool cs_ledger_take_params(cistern_conn *conn, const cs_renewal *renewal, char *
     cistern_result_free(result);
 
     add_text(&list, renewal->budget);
-    add_number(&list, renewal->member.id);
-    result = run(conn, cs_budget_take_params, &list, error);
+    result = run(conn, cs_budget_read_params, &list, error);
     if (!result)
         return false;
     const char *text = row_count(result) > 0 ? text_at(result, 0, "params") : "";
+    if (row_count(result) > 0)
+        *order = number_at(result, 0, "last_order");
     bool ok = !*text || (*json = strdup(text)) || cs_fail_memory(error);
     cistern_result_free(result);
     return ok;
+}
+
+bool cs_ledger_confirm_params(cistern_conn *conn, const cs_renewal *renewal, int64_t order,
+                              cistern_error **error) {
+    params list = {0};
+    add_text(&list, renewal->budget);
+    add_number(&list, renewal->member.id);
+    add_number(&list, order);
+    return succeeded(run(conn, cs_budget_confirm_params, &list, error));
 }
 
 bool cs_ledger_unlist(cs_target *target, int64_t id, cs_patience patience) {

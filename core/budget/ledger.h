@@ -52,9 +52,13 @@ bool cs_ledger_borrow(cistern_conn *conn, const cs_renewal *renewal, cs_time age
 /* Whether it is only for members that drain that `total` does not reach this one. */
 bool cs_ledger_is_crowded(cistern_conn *conn, const cs_renewal *renewal, int64_t total, bool *crowded,
                           cistern_error **error);
-/* Reads the fleet's policy parameters, and notes that this member has them. `json` gets a JSON object, which
- * the caller frees, or NULL if there are none. */
-bool cs_ledger_take_params(cistern_conn *conn, const cs_renewal *renewal, char **json, cistern_error **error);
+/* Reads the fleet's policy parameters. `json` gets a JSON object, which the caller frees, or NULL, and
+ * `order` the latest that changed them, or 0. */
+bool cs_ledger_read_params(cistern_conn *conn, const cs_renewal *renewal, char **json, int64_t *order,
+                           cistern_error **error);
+/* Notes that this member has applied them, up to that order. */
+bool cs_ledger_confirm_params(cistern_conn *conn, const cs_renewal *renewal, int64_t order,
+                              cistern_error **error);
 /* Takes a member's backends off the ledger at `target`, on a session of its own. */
 bool cs_ledger_unlist(cs_target *target, int64_t id, cs_patience patience);
 

@@ -303,20 +303,30 @@ void cs_member_set_params(cs_member *member, char *json) {
     pthread_mutex_unlock(&member->pool->control);
 }
 
+/* False as well if the policy cannot use one of them. It says why, and takes the others. */
+static bool take_params(cs_member *member, cistern_conn *conn, cistern_error **error) {
+    char *json;
+    int64_t order;
+    if (!cs_ledger_read_params(conn, &member->claim, &json, &order, error))
+        return false;
+    pthread_mutex_lock(&member->pool->control);
+    cs_set_fleet_params(member->pool, json);
+    bool accepts = cs_accepts_fleet_params(member->pool);
+    pthread_mutex_unlock(&member->pool->control);
+    return accepts && (order == 0 || cs_ledger_confirm_params(conn, &member->claim, order, error));
+}
+
 /* A member that cannot read them keeps those that it has, and its share. */
 static void follow_params(cs_member *member, cistern_conn *conn) {
     bool is_news = member->params.order != member->standing.orders.last;
     if (!is_news && (member->params.are_taken || cs_now() < member->params.retry_at))
         return;
     bool is_first_try = is_news || member->params.retry_at == 0;
-    char *json;
     cistern_error *error = NULL;
-    member->params.are_taken = cs_ledger_take_params(conn, &member->claim, &json, &error);
+    member->params.are_taken = take_params(member, conn, &error);
     member->params.order = member->standing.orders.last;
     member->params.retry_at = cs_now() + PARAMS_RETRY;
-    if (member->params.are_taken) {
-        cs_member_set_params(member, json);
-    } else if (is_first_try && is_refusal(error)) {
+    if (error && is_first_try && is_refusal(error)) {
         char problem[2 * CISTERN_TEXT_SIZE];
         (void)snprintf(problem, sizeof problem,
                        "the policy parameters of budget \"%s\" cannot be read: %.300s", member->budget,

@@ -132,15 +132,16 @@ const char cs_budget_crowded[] =
 
 /* The tables are made by the first order that needs them: see lua/cistern/fleet.lua. A member that knows nothing
  * of parameters still reports an order's number in its row, so those that take them say so here. */
-const char cs_budget_take_params[] =
-    "with found as materialized (select * from cistern.params_v1 where budget = $1),\n"
-    "taken as (\n"
-    "  insert into cistern.params_taken_v1 select budget, $2::bigint, last_order from found\n"
+const char cs_budget_read_params[] =
+    "select last_order, nullif(params, '{}')::text as params from cistern.params_v1 where budget = $1";
+const char cs_budget_confirm_params[] =
+    "with taken as (\n"
+    "  insert into cistern.params_taken_v1 values ($1, $2::bigint, $3::bigint)\n"
     "  on conflict (budget, member) do update set last_order = excluded.last_order),\n"
     "departed as (\n"
     "  delete from cistern.params_taken_v1 where budget = $1 and member = any (array(\n"
     "    select member from cistern.params_taken_v1 where budget = $1 and member <> $2::bigint\n"
     "      and (member in (select id from cistern.members_v1 where budget = $1)) is false\n"
     "    for update skip locked)))\n"
-    "select nullif(params, '{}')::text as params, set_config('synchronous_commit', 'off', true) from found";
+    "select set_config('synchronous_commit', 'off', true)";
 // clang-format on

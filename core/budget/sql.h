@@ -5,7 +5,7 @@
 /* Makes the tables and functions that are missing. Any number of members may run it at once. */
 extern const char cs_budget_schema[];
 extern const char cs_budget_renew[], cs_budget_silent[], cs_budget_check_silent[], cs_budget_borrow[],
-    cs_budget_crowded[], cs_budget_take_params[];
+    cs_budget_crowded[], cs_budget_read_params[], cs_budget_confirm_params[];
 /* Follows cs_budget_check_silent, which alone ends no session. */
 extern const char cs_budget_terminate_frozen[];
 

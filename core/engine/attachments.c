@@ -57,6 +57,14 @@ void cs_set_fleet_params(cistern_pool *pool, char *params) {
             at->attachment.params_changed(at->attachment.context);
 }
 
+bool cs_accepts_fleet_params(cistern_pool *pool) {
+    bool accepts = true;
+    for (cs_attached *at = pool->attached; accepts && at < pool->attached + CS_MAX_ATTACHMENTS; at++)
+        if (pool->fleet_params && at->attachment.accepts_params)
+            accepts = at->attachment.accepts_params(at->attachment.context, pool->fleet_params);
+    return accepts;
+}
+
 bool cs_attach(cistern_pool *pool, const cistern_attachment *attachment, cistern_error **error) {
     if (pool->closing)
         return cs_fail(error, CISTERN_CLOSED, "pool '%s' is closed", pool->name);

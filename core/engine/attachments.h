@@ -12,5 +12,7 @@ void cs_start_attachments(cistern_pool *pool);
 void cs_stop_attachments(cistern_pool *pool);
 /* Takes over the text, which may be NULL, and tells the attachments if it differs. */
 void cs_set_fleet_params(cistern_pool *pool, char *params);
+/* Whether every attachment can use those. The caller holds `control`. */
+bool cs_accepts_fleet_params(cistern_pool *pool);
 
 #endif

@@ -2,7 +2,6 @@
  *
  * A call has three steps, of which only the middle one runs the script's code and may be left behind. They
  * pass values in the registry: "script" is the script's function, and "value" its argument, then its result.
- * "literal" makes the configured parameters, and "set" has those that stand in for them.
  */
 #include "sandbox/policy.h"
 
@@ -13,7 +12,7 @@
 
 #include "base/error.h"
 #include "base/time.h"
-#include "common/json.h"
+#include "sandbox/params.h"
 
 struct csl_policy {
     csl_script *script;
@@ -103,45 +102,12 @@ csl_script *csl_policy_script(const csl_policy *policy) {
 
 /* ---- Calls ---- */
 
-/* Copies the fields of the table on top of the stack into the one below it, and pops it. */
-static void lay_over(lua_State *L) {
-    for (lua_pushnil(L); lua_next(L, -2);) {
-        lua_pushvalue(L, -2);
-        lua_insert(L, -2);
-        lua_rawset(L, -5);
-    }
-    lua_pop(L, 1);
-}
-
-static void lay_json_over(lua_State *L, const char *json) {
-    if (!json)
-        return;
-    lua_pushcfunction(L, csl_decode_json);
-    lua_pushstring(L, json);
-    lua_call(L, 1, 1);
-    if (!lua_istable(L, -1))
-        luaL_error(L, "the parameters that were set are not a JSON object");
-    lay_over(L);
-}
-
-/* Compiles a table constructor, which is evaluated with the script's code: it could loop as well. */
 static int push_input(lua_State *L) {
     const csl_observation *seen = lua_touserdata(L, 1);
     if (!seen)
         return 0;
-    const char *literal = seen->sample ? seen->sample : seen->params;
-    const char *source = lua_pushfstring(L, "return %s", literal ? literal : "{}");
-    lua_getfield(L, LUA_REGISTRYINDEX, "source");
-    if (!lua_rawequal(L, -1, -2)) {
-        load_text(L, source, strlen(source), "=params");
-        lua_setfield(L, LUA_REGISTRYINDEX, "literal");
-        lua_pop(L, 1);
-        lua_setfield(L, LUA_REGISTRYINDEX, "source");
-    }
-    lua_newtable(L);
-    lay_json_over(L, seen->fleet_params);
-    lay_json_over(L, seen->server_params);
-    lua_setfield(L, LUA_REGISTRYINDEX, "set");
+    csl_params_prepare(L, seen->sample ? seen->sample : seen->params, seen->fleet_params,
+                       seen->server_params);
     if (seen->after)
         csl_push_sample(L, seen);
     else
@@ -153,12 +119,7 @@ static int push_input(lua_State *L) {
 static int call_script(lua_State *L) {
     lua_getfield(L, LUA_REGISTRYINDEX, "script");
     lua_getfield(L, LUA_REGISTRYINDEX, "value");
-    lua_getfield(L, LUA_REGISTRYINDEX, "literal");
-    lua_call(L, 0, 1);
-    if (lua_istable(L, -1)) {
-        lua_getfield(L, LUA_REGISTRYINDEX, "set");
-        lay_over(L);
-    }
+    csl_params_push(L);
     if (lua_istable(L, -2))
         lua_setfield(L, -2, "params");
     else
@@ -218,21 +179,6 @@ bool csl_policy_run(csl_policy *policy, const csl_observation *seen, csl_decisio
     cistern_options_free(decision->options);
     *decision = CSL_NO_DECISION;
     return false;
-}
-
-static int evaluate_params(lua_State *L) {
-    lua_getfield(L, LUA_REGISTRYINDEX, "literal");
-    lua_call(L, 0, 1);
-    return lua_istable(L, -1) ? 0 : luaL_error(L, "they must be a table, such as { peak = 32 }");
-}
-
-bool csl_policy_check_params(const char *params, cistern_error **error) {
-    const char *name = "the policy's parameters";
-    csl_sandbox *box = csl_sandbox_new(0, error);
-    bool ok = box && csl_sandbox_do(box, push_input, &(csl_observation){.params = params}, name, error) &&
-              csl_sandbox_supervise(box, evaluate_params, name, error);
-    csl_sandbox_free(box);
-    return ok;
 }
 
 /* ---- Calendar windows ---- */

@@ -38,7 +38,4 @@ bool csl_policy_run(csl_policy *policy, const csl_observation *seen, csl_decisio
 /* The windows that are open or to come, soonest first. Each is listed once before any is listed again. */
 bool csl_policy_windows(csl_policy *policy, double time, csl_windows *windows, cistern_error **error);
 
-/* Whether the text is a table constructor that can be evaluated. */
-bool csl_policy_check_params(const char *params, cistern_error **error);
-
 #endif

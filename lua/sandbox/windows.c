@@ -31,6 +31,7 @@ int csl_read_windows(lua_State *L) {
         if (!lua_istable(L, -1))
             break;
         csl_window *window = &windows->list[windows->count++];
+        window->is_private = false;
         for (size_t i = 0; i < CS_COUNT(texts); i++, lua_pop(L, 1)) {
             push_raw(L, texts[i]);
             csl_copy_line(window->texts[i], CISTERN_NAME_SIZE, lua_tostring(L, -1));
@@ -55,6 +56,8 @@ void csl_push_windows(lua_State *L, const csl_windows *windows) {
         for (size_t i = 0; i < CS_COUNT(sizes); i++)
             if (window->sizes[i] >= 0)
                 csl_set_integer(L, sizes[i], window->sizes[i]);
+        if (window->is_private)
+            csl_set_boolean(L, "is_private", true);
         lua_rawseti(L, -2, (int)n + 1);
     }
 }

@@ -6,7 +6,8 @@
 #include "common/compat.h"
 
 enum {
-    CSL_WINDOWS = 32
+    CSL_WINDOWS = 32,
+    CSL_WINDOW_NAME = 0 /* among its texts */
 };
 
 /* One occurrence of a window. windows.c names the fields. */
@@ -14,6 +15,7 @@ typedef struct {
     char texts[2][CISTERN_NAME_SIZE];
     double times[6];
     int64_t sizes[2]; /* -1 if the window states none */
+    bool is_private;  /* as a decision may be */
 } csl_window;
 
 typedef struct {

@@ -93,6 +93,22 @@ describe("a fleet's policy parameters", function()
     await_progress(pool, set, 2, 1)
   end)
 
+  it("are ignored by a member that has another type configured, which says so and does not count", function()
+    local member, sender = join(), open { budget = { name = "it's a dial", total = 100 } }
+    assert(member:wait_ready(20) and sender:wait_ready(20))
+    local order = assert(fleet.set_params(sender, { max = "high", queues = { 1, 60 } }))
+    pools.reach(member, {
+      max = 5,
+      max_waiting = 60,
+      policy_error = "the fleet's parameter max is ignored: it must be a number, as configured, or false; it is a string",
+    })
+    assert.same({ max = 5, queues = { 1, 60 } }, member:params())
+    await_progress(sender, order, 2, 1)
+
+    assert(member:configure { policy_params = { max = false, queues = {} } })
+    assert.equal("high", member:params().max)
+  end)
+
   it("are refused whole, with the cause and without the value", function()
     local pool, loop = join(), {}
     loop.self = loop

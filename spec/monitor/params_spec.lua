@@ -1,4 +1,5 @@
 local cjson = require "cjson"
+local eventually = require "spec.support.eventually"
 local monitor = require "cistern.monitor"
 local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
@@ -90,6 +91,60 @@ describe("a policy's parameters, through the monitor", function()
     assert.not_matches("plan%-", public)
     assert.not_matches("hunter2", public)
     assert.equal('"plan-c"', monitor.status({ reveal = true }).pools[1].params[2].value)
+  end)
+
+  it("do not show through the policy's words, even after they have changed", function()
+    local pool = open {
+      policy_interval = "10ms",
+      policy_params = { plan = "calm", code = { 48213 }, size = 5, folder = "words" },
+      policy = process.file(
+        "words.lua",
+        [[local policy, first, calendar = require "cistern.policy"
+        return function(s)
+          local p = s.params
+          first = first or p.code[1]
+          calendar = calendar or policy.calendar { { name = "for " .. first, from = "00:00", to = "00:01", max = 4 } }
+          assert(p.size ~= 9, "out of order")
+          return ({
+            [5] = { max = 5, reason = p.plan == "calm" and "calm at 5" },
+            [6] = { max = 6, reason = "was " .. first },
+            [7] = { max = 7, reason = p.plan:upper(), clients = {} },
+            [8] = { max = 8, clients = { [p.plan] = { max = 1 } } },
+          })[p.size] or { max_per_key = p.plan }
+        end]]
+      ),
+    }
+    pools.reach(pool, { max = 5 })
+    for size = 6, 8 do
+      assert(monitor.act("set_params", { params = { size = size, code = { 1 }, plan = "hunter2" } }))
+      pools.reach(pool, { max = size })
+    end
+    local function await_error(size, pattern)
+      assert(monitor.act("set_params", { name = "size", value = size }))
+      eventually(function()
+        assert.matches(pattern, pool:stats().policy_error or "")
+      end)
+    end
+    await_error(10, "hunter2")
+    local public, shown = status():lower() .. monitor.prometheus(), status(AUTHORIZED)
+    for _, words in ipairs { "was 48213", "for 48213", "HUNTER2", "clients.hunter2", 'not \\"hunter2' } do
+      assert.matches(words, shown, 1, true)
+      assert.not_matches(words:lower(), public, 1, true)
+    end
+    assert.matches("calm at 5", public)
+    await_error(9, "out of order")
+    assert.matches("out of order", status())
+  end)
+
+  it("give way to a configured value of another type that comes later", function()
+    local pool = open { policy = POLICY, policy_interval = "10ms" }
+    assert(monitor.act("set_params", { name = "max", value = "high" }))
+    assert(pool:configure { policy_params = { max = 6 } })
+    pools.reach(pool, { max = 6 })
+    assert.same({ max = 6 }, pool:params())
+    eventually(function()
+      assert.matches("the server's parameter max is ignored", status())
+    end)
   end)
 
   it("are refused whole, with the cause", function()

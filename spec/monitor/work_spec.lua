@@ -106,6 +106,45 @@ describe("the status", function()
     assert.matches("clients.web.max = 1", public())
   end)
 
+  it("keeps them for the token if they name a blocker that has gone", function()
+    local path = process.file(
+      "p.lua",
+      [[return function(s)
+        local blocker = s.locks and s.locks.blockers[1]
+        last = blocker or last
+        return blocker and { max = 6 }
+          or last and { max = s.params.max, reason = "freed " .. (last[s.params.field] or "at last"):upper() }
+      end]]
+    )
+    local pool = open { policy = path, policy_interval = "10ms", policy_params = { max = 7 } }
+    local blocker = database:connect()
+    blocker:sql "set application_name = private_job; begin; lock private_stock"
+    pools.many(2, function(index)
+      if index == 1 then
+        return assert(pool:with({ client = "web" }):query "select n from private_stock")
+      end
+      -- A pool that has had a slow statement looks again as soon as that is over.
+      local ok, problem = pcall(soon, function()
+        local status = shown()
+        return status.max == 6 and (status.connections[1].held_for or 0) > 0.3
+      end)
+      blocker:close()
+      assert(ok, problem)
+    end)
+    soon(function()
+      return shown().max == 7
+    end)
+    for max, field in pairs { [8] = "relation", [9] = "application" } do
+      assert(pool:configure { policy_params = { max = max, field = field } })
+      soon(function()
+        return shown().decisions[1].max == max
+      end)
+      assert.matches("freed PRIVATE_", shown().decisions[1].reason)
+    end
+    assert.not_matches("PRIVATE_", public())
+    assert.matches("freed AT LAST", public())
+  end)
+
   it("adds kinds up over processes, and gives the mean times of all their callers", function()
     local function kind(name, waiting, throughput, concurrency)
       local rates =

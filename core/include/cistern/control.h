@@ -46,6 +46,9 @@ typedef struct cistern_attachment {
     void (*stop)(void *context, bool started);
     /* Or NULL: cistern_pool_fleet_params has changed. It must not wait for long. */
     void (*params_changed)(void *context);
+    /* Or NULL: whether it can use all of these. Until it can, the pool does not count as having applied them,
+     * and it is asked again. It must not wait for long. */
+    bool (*accepts_params)(void *context, const char *params);
 } cistern_attachment;
 
 /* Replaces any attachment of the same kind; one with no `start` only removes it. On failure `stop` is not

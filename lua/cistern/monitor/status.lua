@@ -114,6 +114,9 @@ local function conceal_work(pool)
       decision.reason, decision.settings = HIDDEN, nil
     end
   end
+  for _, window in ipairs(pool.windows) do
+    window.name = window.is_private and HIDDEN or window.name
+  end
   if pool.policy and pool.policy.error_is_private then
     pool.policy.error = HIDDEN
   end

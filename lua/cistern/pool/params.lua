@@ -16,6 +16,22 @@ local LONGEST_NAME = 255
 ---The lowest first.
 params.LAYERS = { "configured", "fleet", "server" }
 
+-- The rule is also that of lua/sandbox/params.c.
+local function fits(value, configured)
+  return not (configured and value) or type(value) == type(configured)
+end
+
+local function read_layer(text, configured)
+  local values = json.decode(text or "{}")
+  for name, value in pairs(values) do
+    if not fits(value, configured[name]) then
+      values[name] = nil
+    end
+  end
+  return values
+end
+
+---Without what the policy ignores for its type: the sender of a value may have another configuration.
 ---@param pool? cistern.Pool
 ---@return { configured: table, fleet: table, server: table }
 function params.layers(pool)
@@ -23,11 +39,8 @@ function params.layers(pool)
   if pool then
     configured, fleet, server = core.policy_params(pool.handle)
   end
-  return {
-    configured = assert(load("return " .. (configured or "{}"), "=policy_params", "t", {}))(),
-    fleet = json.decode(fleet or "{}"),
-    server = json.decode(server or "{}"),
-  }
+  local base = assert(load("return " .. (configured or "{}"), "=policy_params", "t", {}))()
+  return { configured = base, fleet = read_layer(fleet, base), server = read_layer(server, base) }
 end
 
 ---What the script sees.
@@ -99,7 +112,7 @@ function params.check(layers, given)
     local configured = layers.configured[params.check_name(name)]
     if value == core.null then
       table.insert(change.reset, name)
-    elseif configured and value and type(value) ~= type(configured) then
+    elseif not fits(value, configured) then
       throw("%s must be a %s, as configured, or false; it is a %s", name, type(configured), type(value))
     else
       change.set[name] = value

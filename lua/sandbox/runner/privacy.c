@@ -1,17 +1,43 @@
 /* Whether a script's words may hold what is as private as statement text: a key, a kind that is a statement
- * or a place, or a name from another session. Only now, beside the sample, can that be told. It errs toward
- * yes.
+ * or a place, a name from another session, or a parameter's value. A script keeps state, so all that it has
+ * been shown counts until it is replaced. It errs toward yes.
  */
 #include <string.h>
 
 #include "sandbox/runner/state.h"
 
-enum {
-    TELLING_LENGTH = 16 /* a script may cut a name short, and so may the room for its words */
-};
+static bool script_has(const csl_thread *thread, const char *word) {
+    const csl_script *script = csl_policy_script(thread->policy);
+    return script && strstr(script->text, word);
+}
+
+void csl_note_shown(csl_thread *thread, const csl_observation *seen) {
+    const csl_lists *lists = &seen->after->lists;
+    thread->shown.keys |= lists->key_count > 0;
+    for (size_t i = 0; i < lists->kind_count; i++)
+        if (!lists->kinds[i].is_client)
+            csl_phrases_add(&thread->shown.names, lists->kinds[i].name);
+    int count = seen->locks && script_has(thread, "blockers") ? seen->locks->blocker_count : 0;
+    for (int i = 0; i < count; i++) {
+        const csl_blocker *blocker = &seen->locks->blockers[i];
+        const char *without_schema = strrchr(blocker->relation, '.');
+        csl_phrases_add(&thread->shown.names, without_schema ? without_schema + 1 : "");
+        csl_phrases_add(&thread->shown.names, blocker->relation);
+        csl_phrases_add(&thread->shown.names, blocker->statement);
+        csl_phrases_add(&thread->shown.names, blocker->application);
+        csl_phrases_add(&thread->shown.names, blocker->user);
+    }
+}
+
+/* A key that the script spells is the name of a field, and not data. */
+void csl_note_param(void *context, const char *text, bool is_key) {
+    csl_thread *thread = context;
+    if (!is_key || !script_has(thread, text))
+        csl_phrases_add(&thread->shown.values, text);
+}
 
 static bool mentions(const char *text, const char *name) {
-    size_t length = strnlen(name, TELLING_LENGTH);
+    size_t length = strnlen(name, CSL_TELLING_LENGTH);
     return length > 0 && memmem(text, strlen(text), name, length);
 }
 
@@ -34,12 +60,29 @@ static bool mentions_blocker(const char *text, csl_runner *runner) {
     return found;
 }
 
+static bool mentions_param(const csl_thread *thread, const char *text, const char *except) {
+    return script_has(thread, "params") &&
+           (!thread->shown.has_all_values || csl_phrases_occur(&thread->shown.values, text, except));
+}
+
+static bool mentions_work(const csl_thread *thread, const char *text) {
+    /* A script that reads keys may spell one otherwise, and they are too many to remember. */
+    return (thread->shown.keys && script_has(thread, "keys")) ||
+           mentions_listed(text, &thread->before.lists) || mentions_listed(text, &thread->after.lists) ||
+           mentions_blocker(text, thread->runner) || csl_phrases_occur(&thread->shown.names, text, NULL);
+}
+
+/* A word that the script spells is its own, even if a parameter chooses it. */
 bool csl_text_is_private(const csl_thread *thread, const char *text) {
-    /* A script that reads keys may spell one otherwise, or remember it after it has left the sample. */
+    return *text && (mentions_work(thread, text) ||
+                     mentions_param(thread, text, csl_policy_script(thread->policy)->text));
+}
+
+bool csl_problem_is_private(const csl_thread *thread, const char *problem) {
     const csl_script *script = csl_policy_script(thread->policy);
-    return *text && ((thread->has_shown_keys && script && strstr(script->text, "keys")) ||
-                     mentions_listed(text, &thread->before.lists) ||
-                     mentions_listed(text, &thread->after.lists) || mentions_blocker(text, thread->runner));
+    if (script && strncmp(problem, script->path, strlen(script->path)) == 0)
+        problem += strlen(script->path);
+    return *problem && (mentions_work(thread, problem) || mentions_param(thread, problem, NULL));
 }
 
 bool csl_rule_is_private(const csl_thread *thread, const char *name) {
@@ -48,5 +91,7 @@ bool csl_rule_is_private(const csl_thread *thread, const char *name) {
         if (strcmp(lists->clients[i].name, name) == 0)
             return false;
     /* It may be for a statement or a place that has not yet had a caller. */
-    return strpbrk(name, " :") || mentions_listed(name, lists);
+    return strpbrk(name, " :") || mentions_listed(name, lists) ||
+           csl_phrases_occur(&thread->shown.names, name, NULL) ||
+           mentions_param(thread, name, csl_policy_script(thread->policy)->text);
 }

@@ -10,6 +10,7 @@
 #include "base/sized.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "sandbox/params.h"
 #include "sandbox/runner/state.h"
 
 #define KIND "policy"
@@ -56,6 +57,18 @@ static void params_changed(void *context) {
     pthread_mutex_unlock(&csl_runners_lock);
 }
 
+static bool accepts_params(void *context, const char *json) {
+    csl_runner *runner = context;
+    pthread_mutex_lock(&csl_runners_lock);
+    bool is_configured = runner->params != NULL;
+    char *configured = is_configured ? strdup(runner->params) : NULL;
+    pthread_mutex_unlock(&csl_runners_lock);
+    csl_params_survey survey = {.configured = configured, .fleet = json};
+    bool accepts = !is_configured || (configured && csl_params_evaluate(&survey, NULL) && !survey.misfit[0]);
+    free(configured);
+    return accepts;
+}
+
 static void take_reference(void *context, void *argument) {
     csl_runner *runner = *(csl_runner **)argument = context;
     atomic_fetch_add(&runner->references, 1);
@@ -75,7 +88,7 @@ static csl_runner *attach(cistern_pool *pool, cistern_error **error) {
     runner->decided_min = runner->decided_max = CISTERN_KEEP;
     cistern_attachment attachment =
         CISTERN_INIT(cistern_attachment, .kind = KIND, .context = runner, .start = start, .stop = stop,
-                     .params_changed = params_changed);
+                     .params_changed = params_changed, .accepts_params = accepts_params);
     if (cistern_pool_attach(pool, &attachment, error))
         return runner;
     free(runner);
@@ -166,7 +179,7 @@ bool cistern_pool_set_policy(cistern_pool *pool, const cistern_policy_settings *
     if (settings->interval != 0 &&
         !(settings->interval >= SHORTEST_INTERVAL && settings->interval <= LONGEST_INTERVAL))
         return cs_fail(error, CISTERN_INVALID, "a policy's interval must be 0, or from 1 ms to a day");
-    if (settings->params && !csl_policy_check_params(settings->params, error))
+    if (settings->params && !csl_params_evaluate(&(csl_params_survey){.configured = settings->params}, error))
         return false;
     cistern_error *problem = NULL;
     csl_policy *policy =

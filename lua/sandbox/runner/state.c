@@ -68,7 +68,7 @@ void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *m
 
 void csl_thread_show_problem(const csl_thread *thread, const char *problem) {
     csl_runner *runner = thread->runner;
-    bool is_private = csl_text_is_private(thread, problem);
+    bool is_private = csl_problem_is_private(thread, problem);
     pthread_mutex_lock(&csl_runners_lock);
     if (thread->version == runner->version) {
         cs_text_copy(runner->status.error, sizeof runner->status.error, problem);

@@ -7,6 +7,7 @@
 #define CSL_RUNNER_STATE_H
 
 #include "sandbox/runner/params.h"
+#include "sandbox/runner/phrases.h"
 #include "sandbox/schedule.h"
 
 #define CSL_SERVER_TIMEOUT 1.0 /* for each question to the server */
@@ -67,7 +68,15 @@ typedef struct {
     bool is_fresh;        /* the script has not yet had a decision applied */
     uint64_t fingerprint; /* of the latest decision */
     bool failed;          /* the latest run did, or its decision was refused */
-    bool has_shown_keys;  /* to a script */
+    char misfit[sizeof((cistern_policy_status *)NULL)->error]; /* why a parameter is ignored, or empty */
+
+    /* What the script has been shown. */
+    struct {
+        bool keys;
+        csl_phrases names;  /* of kinds and of blockers */
+        csl_phrases values; /* of parameters */
+        bool has_all_values;
+    } shown;
 
     struct {
         uint64_t seen, acted_on; /* hashes of what it read as, or of why it could not be read */
@@ -121,6 +130,11 @@ cistern_connection_info *csl_server_list_connections(cistern_pool *pool, const c
                                                      size_t *count);
 
 /* privacy.c */
+void csl_note_shown(csl_thread *thread, const csl_observation *seen);
+/* The `visit` of a survey, whose context is the thread. */
+void csl_note_param(void *context, const char *text, bool is_key);
+bool csl_problem_is_private(const csl_thread *thread, const char *problem);
+/* These two need a script. */
 bool csl_text_is_private(const csl_thread *thread, const char *text);
 bool csl_rule_is_private(const csl_thread *thread, const char *name);
 

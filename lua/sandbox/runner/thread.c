@@ -5,7 +5,9 @@
 #include <sys/param.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "base/thread.h"
+#include "sandbox/params.h"
 #include "sandbox/runner/state.h"
 
 #define WINDOWS_EVERY 30.0
@@ -27,6 +29,7 @@ static void replace_policy(csl_thread *thread, csl_policy *policy) {
     thread->is_fresh = true;
     thread->fingerprint = thread->file.acted_on = 0;
     thread->file.problem[0] = '\0';
+    memset(&thread->shown, 0, sizeof thread->shown);
     csl_schedule_restart(&thread->schedule);
 }
 
@@ -62,7 +65,20 @@ static void take_reading(const csl_thread *thread, csl_reading *into) {
     read_lists(thread->pool, &into->lists);
 }
 
+static void survey_params(csl_thread *thread) {
+    const csl_params *params = &thread->params;
+    csl_params_survey survey = {params->configured, params->fleet, params->server, csl_note_param,
+                                .context = thread};
+    bool has_any = params->configured || params->fleet || params->server;
+    thread->shown.has_all_values = !has_any || csl_params_evaluate(&survey, NULL);
+    if (survey.misfit[0] && strcmp(survey.misfit, thread->misfit) != 0)
+        csl_emit_message(thread->pool, CISTERN_EVENT_POLICY_ERROR, survey.misfit);
+    cs_text_copy(thread->misfit, sizeof thread->misfit, survey.misfit);
+}
+
 static void run_script(csl_thread *thread, double time) {
+    if (!thread->shown.has_all_values)
+        survey_params(thread);
     cistern_options *configured = cistern_pool_configured(thread->pool);
     cistern_workers_settings workers = {.size = sizeof workers};
     if (thread->workers)
@@ -79,9 +95,9 @@ static void run_script(csl_thread *thread, double time) {
         .failed = thread->failed,
     };
     csl_server_fill_in(thread, &seen);
-    thread->has_shown_keys |= thread->after.lists.key_count > 0;
     csl_locks locks;
     seen.locks = csl_lock_watch_read(thread->runner, &locks) ? &locks : NULL;
+    csl_note_shown(thread, &seen);
 
     csl_decision decision;
     csl_output output;
@@ -97,7 +113,7 @@ static void run_script(csl_thread *thread, double time) {
     if (error)
         csl_thread_report(thread, cistern_error_message(error));
     else
-        csl_thread_show_problem(thread, thread->file.problem);
+        csl_thread_show_problem(thread, thread->file.problem[0] ? thread->file.problem : thread->misfit);
     cistern_error_free(error);
     cistern_error_free(refusal);
     cistern_options_free(decision.options);
@@ -108,6 +124,8 @@ static void refresh_windows(csl_thread *thread, double time) {
     csl_windows windows;
     if (!csl_policy_windows(thread->policy, time, &windows, NULL))
         return;
+    for (csl_window *window = windows.list; window < windows.list + windows.count; window++)
+        window->is_private = csl_text_is_private(thread, window->texts[CSL_WINDOW_NAME]);
     pthread_mutex_lock(&csl_runners_lock);
     if (thread->version == thread->runner->version)
         thread->runner->windows = windows;
@@ -200,6 +218,7 @@ static void take_settings(csl_thread *thread) {
     if (csl_params_copy(&params, runner, thread->pool)) {
         csl_params_clear(&thread->params);
         thread->params = params;
+        thread->shown.has_all_values = false;
     }
     if (!script) {
         csl_policy_free(incoming);
