@@ -60,7 +60,8 @@ local MISCOUNTED = [[
   select count(*) from stock left join (select item as id, count(*) as sold from orders group by item) as sales
   using (id) where units + coalesce(sold, 0) <> %d]]
 
-local database = bench.postgres()
+-- A peer that closes connections and opens others can be ahead of the backends that are to end.
+local database = bench.postgres { max_connections = 1000 }
 
 local function on_cistern(fields)
   return function(fleet)
