@@ -210,6 +210,7 @@ static void close_connection(cs_connection *connection) {
     const cistern_error *failure = cs_session_failure(connection->session);
     cistern_error *cause = failure ? cs_error_copy(failure) : NULL;
     cs_end_session(pool, connection->session, &connection->backend);
+    cs_polled_clear(&connection->polled);
     cs_lock(pool);
     cs_time now = cs_now();
     cs_slot *slot = &connection->slot;

@@ -49,7 +49,8 @@ typedef struct cs_connection {
     cs_time last_reply; /* when a job last ended */
     size_t sent;        /* statements in flight */
     cs_source source;   /* in the callers' loop while `sent` is not 0 */
-    cs_link shareable;  /* in that loop's list while others may join */
+    cs_polled polled;
+    cs_link shareable; /* in that loop's list while others may join */
 } cs_connection;
 
 static inline cs_connection *cs_connection_of(cs_slot *slot) {

@@ -141,11 +141,10 @@ static void drive(cs_connection *connection, bool readable) {
     cs_list_init(&ended);
     for (bool again = readable;; readable = false) {
         cs_wait wait = cs_session_advance(session, readable, &ended);
-        int failure =
-            wait == CS_WAIT_NOTHING || !cs_session_is_running(session)
-                ? 0
-                : cs_source_watch(&connection->source, cs_session_fd(session), cs_session_serial(session),
-                                  wait == CS_WAIT_OUTPUT, again || wait != CS_WAIT_REPLY);
+        int failure = wait == CS_WAIT_NOTHING || !cs_session_is_running(session)
+                          ? 0
+                          : cs_source_watch(&connection->source, cs_session_fd(session), &connection->polled,
+                                            wait == CS_WAIT_OUTPUT, again || wait != CS_WAIT_REPLY);
         if (!failure)
             break;
         cistern_error *error;

@@ -1,8 +1,8 @@
 /* A loop waits in one of two ways. Until its descriptor is asked for, it calls ppoll on the few sockets in
  * hand, which costs nothing when connections move between threads. After that it keeps them in a poller,
  * and leaves them there between statements so that a query needs no call to add or remove one. Such a socket
- * may meanwhile be in use by another thread: the poller reports only changes, so it cannot spin on it, and
- * the first stray report drops it.
+ * may meanwhile be another thread's to use or close, so the loop never touches it for a stray report. The
+ * poller reports only changes, and so cannot spin on it; another loop that gets the socket takes it out.
  */
 #include "loop/loop.h"
 
@@ -24,12 +24,12 @@ enum {
 
 typedef struct {
     cs_source *source;
-    uint64_t serial; /* of the socket that the poller holds under this number, or 0 */
     bool writing;
+    bool missed; /* a report came while it had no source */
 } watch;
 
 struct cs_loop {
-    atomic_int references; /* the thread's, and one for each wake-up under way */
+    atomic_int references; /* the thread's, and one for each wake-up under way and socket in the poller */
     int bell;
 
     pthread_mutex_t posted_lock; /* the last lock in every order */
@@ -227,8 +227,18 @@ static bool reserve_watch(cs_loop *loop, size_t fd) {
     return true;
 }
 
-int cs_source_watch(cs_source *source, int fd, uint64_t serial, bool writing, bool again) {
+void cs_polled_clear(cs_polled *polled) {
+    if (polled->loop)
+        unref(polled->loop);
+    polled->loop = NULL;
+}
+
+int cs_source_watch(cs_source *source, int fd, cs_polled *polled, bool writing, bool again) {
     cs_loop *loop = source->loop;
+    if (polled->loop && polled->loop != loop) {
+        cs_poller_forget(polled->loop->poller, fd);
+        cs_polled_clear(polled);
+    }
     if (source->fd != fd) {
         unwatch(source);
         int failure = loop->poller < 0 && loop->sockets == FEW_SOCKETS ? open_poller(loop) : 0;
@@ -245,14 +255,18 @@ int cs_source_watch(cs_source *source, int fd, uint64_t serial, bool writing, bo
     if (!reserve_watch(loop, (size_t)fd))
         return ENOMEM;
     watch *entry = &loop->watches[fd];
-    bool known = entry->serial == serial;
+    bool known = polled->loop == loop;
     entry->source = source;
-    if (known && !again && !writing && !entry->writing)
+    if (known && !again && !writing && !entry->writing && !entry->missed)
         return 0;
     int failure =
         cs_poller_watch(loop->poller, fd, writing ? CS_POLL_BOTH : CS_POLL_INPUT, (uint64_t)fd, known);
-    entry->serial = failure ? 0 : serial;
     entry->writing = writing;
+    entry->missed = failure != 0;
+    if (!known && !failure) {
+        atomic_fetch_add(&loop->references, 1);
+        polled->loop = loop;
+    }
     return failure;
 }
 
@@ -325,8 +339,7 @@ static void wait_in_poller(cs_loop *loop, bool block) {
             /* So that a connection which this frees is at work again before the next reply is read. */
             run_ready(loop);
         } else if (entry) {
-            cs_poller_forget(loop->poller, fd);
-            entry->serial = 0;
+            entry->missed = true;
         }
     }
 }

@@ -1,7 +1,7 @@
 /* One loop for each calling thread: its busy sockets, its deadlines, and wake-ups from other threads.
  *
  * A host's event loop watches the one descriptor from cistern_loop_fd. A thread with no event loop waits in
- * cs_loop_turn. Everything here runs on the loop's own thread, except cs_source_post and cs_loop_wake.
+ * cs_loop_turn. Everything here runs on the loop's own thread, unless it says otherwise.
  */
 #ifndef CS_LOOP_LOOP_H
 #define CS_LOOP_LOOP_H
@@ -34,6 +34,11 @@ typedef struct cs_source {
     bool writing;
 } cs_source;
 
+/* Which loop's poller holds a socket. It starts as zero, and goes with the socket from thread to thread. */
+typedef struct {
+    cs_loop *loop;
+} cs_polled;
+
 /* This thread's loop, made on first use. */
 cs_loop *cs_loop_current(cistern_error **error);
 /* Runs whatever is due, after waiting for something if `block`. */
@@ -47,10 +52,11 @@ void cs_source_add(cs_loop *loop, cs_source *source, void (*run)(cs_source *, un
 /* No other thread may still be able to post it. */
 void cs_source_remove(cs_source *source);
 void cs_source_expire_at(cs_source *source, cs_time deadline);
-/* Runs the source when `fd` gets input, or has room if `writing`. `serial` tells sockets with the same number
- * apart. The first watch after a send may only report new input; `again` also reports what is unread.
- * Returns 0 or an errno value. */
-int cs_source_watch(cs_source *source, int fd, uint64_t serial, bool writing, bool again);
+/* Runs the source when `fd` gets input, or has room if `writing`. The first watch after a send may only
+ * report new input; `again` also reports what is unread. Returns 0 or an errno value. */
+int cs_source_watch(cs_source *source, int fd, cs_polled *polled, bool writing, bool again);
+/* For whichever thread closes the socket. */
+void cs_polled_clear(cs_polled *polled);
 
 /* From any thread, which must know that the source stays in its loop meanwhile. It does no I/O: if it returns
  * a loop, pass that to cs_loop_wake once no lock is held. */

@@ -100,7 +100,6 @@ struct cs_session {
     /* What its server must keep: the target's role, or a standby's where one was preferred and found. */
     cs_role role;
     uint32_t fallback;
-    uint64_t serial;
     uint32_t database, origin; /* stand for the first; the second also for the pool's way to it */
     int backend_pid;
     cs_time round_trip;

@@ -50,14 +50,13 @@ cs_session *cs_session_new(PGconn *conn, cs_target *target) {
         return NULL;
     }
     session->conn = conn;
-    session->serial = atomic_fetch_add(&serials, 1) + 1;
     session->backend_pid = PQbackendPID(conn);
     session->ssl = PQsslStruct(conn, "OpenSSL");
     session->target = cs_target_ref(target);
     session->role = target->role;
     session->meter_start = -1;
     session->limits.result_bytes = INT64_MAX;
-    int64_t unique[] = {(int64_t)session->serial, session->backend_pid, getpid(), cs_now()};
+    int64_t unique[] = {(int64_t)atomic_fetch_add(&serials, 1), session->backend_pid, getpid(), cs_now()};
     cs_cache_init(&session->cache, cs_text_hash((const char *)unique, sizeof unique));
     PQsetNoticeReceiver(conn, receive_notice, session);
     PQsetnonblocking(conn, 1);
@@ -84,10 +83,6 @@ void cs_session_set_handlers(cs_session *session, const cs_session_handlers *han
 
 int cs_session_fd(const cs_session *session) {
     return PQsocket(session->conn);
-}
-
-uint64_t cs_session_serial(const cs_session *session) {
-    return session->serial;
 }
 
 int cs_session_backend_pid(const cs_session *session) {

@@ -79,8 +79,6 @@ bool cs_session_has_role(const cs_session *session);
 bool cs_session_look(cs_session *session);
 
 int cs_session_fd(const cs_session *session);
-/* Unique in this process, and never 0. */
-uint64_t cs_session_serial(const cs_session *session);
 int cs_session_backend_pid(const cs_session *session);
 /* The server's own backend, also behind a pooler. Its pid is 0 if each transaction may have another. */
 cistern_backend cs_session_backend(const cs_session *session);
