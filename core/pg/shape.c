@@ -54,6 +54,22 @@ static bool is_sign(cs_token token, cs_token previous, const cs_scanner *scanner
            cs_peek(*scanner).kind == CISTERN_TOKEN_NUMBER;
 }
 
+/* The text does not say whether backslashes escape, so after a string that ends elsewhere if they do, no
+ * token can be told from a string's own text. An unclosed comment comes as one long symbol. */
+static bool hides_the_rest(cs_token token) {
+    if (token.kind == CISTERN_TOKEN_STRING)
+        return cs_peek((cs_scanner){.at = token.start, .backslashes = true}).length != token.length;
+    return cs_token_is_symbol(token, "/") && token.length > 1;
+}
+
+/* The scanner ends a number as servers before 16 do, which leaves a tail of 0x1F and 1_000. */
+static cs_token with_tail(cs_token number, cs_scanner *scanner) {
+    for (cs_token next; (next = cs_peek(*scanner)).start == scanner->at &&
+                        (next.kind == CISTERN_TOKEN_WORD || next.kind == CISTERN_TOKEN_NUMBER);)
+        number.length += cs_scan(scanner).length;
+    return number;
+}
+
 static uint64_t bit_of(cs_token token, bool written) {
     char name[CS_NAME_SIZE];
     cs_token_name(token, name);
@@ -79,37 +95,55 @@ static void note_name(names *found, cs_token token, cs_token previous, const cs_
     }
 }
 
-void cs_sql_shape(const char *sql, cs_shape *found) {
+/* Returns its tables. */
+static uint64_t read_shape(const char *sql, shape *out) {
     names seen = {0};
-    shape out;
-    out.length = 0;
+    out->length = 0;
     cs_scanner scanner = {.at = sql};
     cs_token previous = {.start = sql};
     bool in_list = false; /* after IN, where the number of parameters varies as that of literals does */
-    for (int left = MOST_TOKENS; left > 0 && out.length < LONGEST_SHAPE; left--) {
+    for (int left = MOST_TOKENS; left > 0 && out->length < LONGEST_SHAPE; left--) {
         cs_token token = cs_scan(&scanner);
         if (token.kind == CISTERN_TOKEN_END ||
             (cs_token_is_symbol(token, ";") && cs_peek(scanner).kind == CISTERN_TOKEN_END))
             break;
-        if (out.length > 0 && token.start > previous.start + previous.length)
-            append(&out, " ", 1);
+        if (out->length > 0 && token.start > previous.start + previous.length)
+            append(out, " ", 1);
+        if (hides_the_rest(token)) {
+            append(out, "...", 3);
+            break;
+        }
         if (is_sign(token, previous, &scanner))
             token = cs_scan(&scanner);
+        if (token.kind == CISTERN_TOKEN_NUMBER)
+            token = with_tail(token, &scanner);
         if (is_literal(token, previous) || (in_list && token.kind == CISTERN_TOKEN_PARAMETER)) {
-            append(&out, "?", 1);
-            drop_repeat(&out, 1);
+            append(out, "?", 1);
+            drop_repeat(out, 1);
         } else {
-            append(&out, token.start, token.length);
+            append(out, token.start, token.length);
             in_list = cs_token_is_symbol(token, "(") ? cs_token_is(previous, "in ")
                                                      : in_list && cs_token_is_symbol(token, ",");
             if (cs_token_is_symbol(token, ")"))
-                drop_repeat(&out, bracketed_length(&out));
+                drop_repeat(out, bracketed_length(out));
         }
         note_name(&seen, token, previous, &scanner);
         previous = token;
     }
-    out.text[out.length] = '\0';
-    found->tables = seen.tables ? seen.tables : seen.functions;
+    out->text[out->length] = '\0';
+    return seen.tables ? seen.tables : seen.functions;
+}
+
+void cistern_sql_shape(const char *sql, char *text, size_t size) {
+    shape out;
+    read_shape(sql, &out);
+    if (size > 0)
+        cs_text_copy(text, size, out.text);
+}
+
+void cs_sql_shape(const char *sql, cs_shape *found) {
+    shape out;
+    found->tables = read_shape(sql, &out);
     char *name = found->name;
     bool fits = out.length < CISTERN_NAME_SIZE;
     cs_text_copy(name, fits ? CISTERN_NAME_SIZE : CISTERN_NAME_SIZE - HASH_LENGTH, out.text);

@@ -5,8 +5,7 @@
 #include "cistern.h"
 
 typedef struct {
-    /* Each literal becomes `?`, and a list of them, or of like rows, becomes one. Comments go, and blanks
-     * become one space. A name that is too long is cut, and ends in a hash of the whole. */
+    /* The text of cistern_sql_shape. One that is too long is cut, and ends in a hash of the whole. */
     char name[CISTERN_NAME_SIZE];
     /* A bit for each table that it seems to read, and another for each that it seems to write; or with no
      * table, for each function. It is a guess at which statements one lock would stop. The lowest is never

@@ -50,8 +50,7 @@ bool cs_account_open(cs_pool *pool, cs_waiter *waiter, cistern_error **error) {
         account->work = cs_work_part(pool, account->work, client, NULL);
     client->has_called = true;
     account->work->shares = waiter->share_key != NULL;
-    if (waiter->tables)
-        account->work->tables |= waiter->tables;
+    account->work->tables |= waiter->tables;
     cs_account_bind(account);
     if (waiter->key)
         account->key = cs_key_find(pool, waiter->key, waiter->key_length, error);

@@ -1,4 +1,4 @@
-/* Which statements the shape takes for those that one lock would stop. */
+/* What a shape keeps of a statement, and which statements it takes for those that one lock would stop. */
 #include "pool_rig.h"
 
 #include "pg/shape.h"
@@ -34,11 +34,47 @@ TEST(goes_by_functions_where_there_is_no_table) {
     assert_int_equal(tables_of("select 1"), 0);
 }
 
+static void assert_shape(const char *sql, const char *wanted) {
+    char text[CISTERN_TEXT_SIZE];
+    cistern_sql_shape(sql, text, sizeof text);
+    assert_string_equal(text, wanted);
+    cs_shape shape;
+    cs_sql_shape(sql, &shape);
+    assert_string_equal(shape.name, wanted);
+}
+
+TEST(keeps_no_part_of_a_number) {
+    assert_shape("select 0x1F, 0o17, 0b11, -0XdeadBEEF from t", "select ? from t");
+    assert_shape("select * from cards where n = 4111_1111_1111.5_5 limit 1_0",
+                 "select * from cards where n = ? limit ?");
+    assert_shape("select t1.c2+3e-4 from t1", "select t1.c2+? from t1");
+}
+
+TEST(keeps_no_part_of_a_string_however_backslashes_are_read) {
+    assert_shape("select 1 from t where a = 'it\\'s secret' and b = 'more'", "select ? from t where a = ...");
+    assert_shape("select 1 from t where a = 'C:\\' and b = 'secret'", "select ? from t where a = ...");
+    assert_shape("select N'it\\'s secret'", "select ...");
+    assert_shape("select E'it\\'s secret' ~ '\\d+\\\\', $$\\$$ from t", "select ? ~ ? from t");
+    assert_shape("select 'cut short by the serv", "select ?");
+    assert_shape("select 4/2 /* secret */ /* secret, cut short", "select ?/? ...");
+}
+
+TEST(cuts_a_shape_between_characters) {
+    char text[10] = "untouched";
+    cistern_sql_shape("select 1", text, 0);
+    assert_string_equal(text, "untouched");
+    cistern_sql_shape("select a\xC3\xA9", text, sizeof text);
+    assert_string_equal(text, "select a");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(finds_one_table_however_it_is_written),
         cmocka_unit_test(finds_every_table_of_a_statement),
         cmocka_unit_test(goes_by_functions_where_there_is_no_table),
+        cmocka_unit_test(keeps_no_part_of_a_number),
+        cmocka_unit_test(keeps_no_part_of_a_string_however_backslashes_are_read),
+        cmocka_unit_test(cuts_a_shape_between_characters),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -149,7 +149,7 @@ describe("the lock waits in a policy's sample", function()
     local reader =
       session [[begin; select 'se''cret', $x$secret$x$, /* secret */ 42.5e3, stock."id" from stock, other o2
       where o2.id is null -- secret
-      and E'secret\\' <> 'secret']]
+      and E'secret\\' <> 'secret\' and 'secret' <> '']]
     session "begin; select pg_advisory_lock(8)"
     local own = assert(others:acquire())
     local writer = pools.value(own, "select pg_backend_pid()")
@@ -174,7 +174,7 @@ describe("the lock waits in a policy's sample", function()
         { first.pid, first.blocked, first.ours, first.mode, first.relation }
       )
       assert.equal(
-        'begin; select ?, ?, ?, stock."id" from stock, other o2 where o2.id is null and ...',
+        'begin; select ?, stock."id" from stock, other o2 where o2.id is null and ? <> ...',
         first.statement
       )
       assert.same(

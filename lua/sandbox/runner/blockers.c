@@ -240,36 +240,6 @@ static char *list_roots(const graph *g, size_t *length) {
 
 /* ---- The blockers ---- */
 
-/* Another session may read backslashes otherwise, so after one in a string nothing can be told from the
- * string's own text. A comment that the server cut short comes as one long symbol. */
-static bool hides_the_rest(cistern_token token) {
-    return (token.kind == CISTERN_TOKEN_STRING && memchr(token.start, '\\', token.length)) ||
-           (token.kind == CISTERN_TOKEN_SYMBOL && strncmp(token.start, "/*", 2) == 0);
-}
-
-static void copy_without_literals(char to[CISTERN_TEXT_SIZE], const char *sql) {
-    char text[2 * CISTERN_TEXT_SIZE] = "";
-    bool in_number = false;
-    for (size_t used = 0; used < CISTERN_TEXT_SIZE; used = strlen(text)) {
-        cistern_token token = cistern_sql_token(sql);
-        const char *gap = used > 0 && token.start > sql ? " " : "";
-        if (token.kind == CISTERN_TOKEN_END)
-            break;
-        if (hides_the_rest(token)) {
-            (void)snprintf(text + used, sizeof text - used, "%s...", gap);
-            break;
-        }
-        bool goes_on = in_number && !*gap && token.kind != CISTERN_TOKEN_SYMBOL; /* as in 0x1F and 1_000 */
-        in_number = goes_on || token.kind == CISTERN_TOKEN_NUMBER;
-        bool is_literal = in_number || token.kind == CISTERN_TOKEN_STRING;
-        if (!goes_on)
-            (void)snprintf(text + used, sizeof text - used, "%s%.*s", gap, is_literal ? 1 : (int)token.length,
-                           is_literal ? "?" : token.start);
-        sql = token.start + token.length;
-    }
-    cs_text_copy(to, CISTERN_TEXT_SIZE, text);
-}
-
 static void read_blocker(const graph *g, const cistern_result *roots, int row, csl_blocker *blocker) {
     const request *held = &g->requests[index_at(roots, row, PLACE, g->count)];
     *blocker = (csl_blocker){
@@ -292,7 +262,7 @@ static void read_blocker(const graph *g, const cistern_result *roots, int row, c
         return;
     }
     cs_text_copy(blocker->state, sizeof blocker->state, held->pid ? text_at(roots, row, STATE) : "prepared");
-    copy_without_literals(blocker->statement, text_at(roots, row, STATEMENT));
+    cistern_sql_shape(text_at(roots, row, STATEMENT), blocker->statement, sizeof blocker->statement);
 }
 
 static bool read_blockers(cistern_conn *conn, const cistern_view *view, const graph *g, csl_locks *locks,
