@@ -1,41 +1,20 @@
 local cjson = require "cjson"
 local eventually = require "spec.support.eventually"
+local kit = require "spec.monitor.kit"
 local monitor = require "cistern.monitor"
 local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 
-local AUTHORIZED = { authorization = "bearer sesame" }
+local AUTHORIZED, post = kit.AUTHORIZED, kit.post
 local POLICY = process.file("dial.lua", "return function(s) return { max = s.params.max } end")
 
-local function post(path, body)
-  local code, _, answer = monitor.handle { method = "POST", path = path, body = body, headers = AUTHORIZED }
-  return code, cjson.decode(answer)
-end
-
 local function status(headers)
-  return (select(3, monitor.handle { path = "/status", headers = headers }))
+  return (select(2, kit.ask { path = "/status", headers = headers }))
 end
 
 describe("a policy's parameters, through the monitor", function()
-  local opener, opened = pools.opener(postgres.shared()), 0
-  local log
-
-  -- Orders outlive a pool, and go by its name.
-  local function open(options)
-    opened = opened + 1
-    options.name = "pool-" .. opened
-    return opener(options)
-  end
-
-  before_each(function()
-    assert(monitor.configure { token = "sesame" })
-    log = stub(require "cistern.monitor.logger", "action")
-  end)
-
-  after_each(function()
-    log:revert()
-  end)
+  local open = kit.opener(postgres.shared())
 
   it("change one at a time, at once, over whatever is configured, until they are reset", function()
     local pool = open { policy = POLICY, policy_params = { max = 5, label = "calm" } }
@@ -170,7 +149,7 @@ describe("a policy's parameters, through the monitor", function()
     pools.fails("invalid", "256 kB", monitor.act("set_params", { name = "b", value = ("x"):rep(100000) }))
     assert(monitor.act("reset_params", { name = "a" }))
     assert.same({ max = 5 }, pool:params())
-    assert.stub(log).was_called(2)
+    assert.stub(kit.log).was_called(2)
 
     assert(pool:configure { policy = false })
     pools.fails("invalid", "has no policy", monitor.act("set_params", { name = "max", value = 1 }))

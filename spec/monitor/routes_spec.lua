@@ -2,6 +2,7 @@ local cistern = require "cistern"
 local cjson = require "cjson"
 local eventually = require "spec.support.eventually"
 local files = require "spec.support.files"
+local kit = require "spec.monitor.kit"
 local metrics = require "spec.support.metrics"
 local monitor = require "cistern.monitor"
 local paths = require "spec.support.paths"
@@ -9,40 +10,12 @@ local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 
-local AUTHORIZED = { authorization = "bearer sesame" }
+local AUTHORIZED, ask, post = kit.AUTHORIZED, kit.ask, kit.post
 local ALERTS = paths.root .. "/examples/prometheus/"
-
-local function ask(request)
-  local code, _, body = monitor.handle(request)
-  return code, body
-end
-
-local function post(path, body, headers)
-  local code, answer = ask { method = "POST", path = path, body = body, headers = headers or AUTHORIZED }
-  return code, cjson.decode(answer)
-end
 
 describe("the monitor outside nginx", function()
   local database = postgres.shared()
-  local opener, opened = pools.opener(database), 0
-  local log
-
-  -- Orders outlive a pool, and go by its name.
-  local function open(options)
-    opened = opened + 1
-    options = options or {}
-    options.name = options.name or "pool-" .. opened
-    return opener(options)
-  end
-
-  before_each(function()
-    assert(monitor.configure { token = "sesame" })
-    log = stub(require "cistern.monitor.logger", "action")
-  end)
-
-  after_each(function()
-    log:revert()
-  end)
+  local open = kit.opener(database)
 
   it("exports every pool and worker pool, with any name, in a form that promtool accepts", function()
     local odd, plain = open { name = 'a"b\\c' }, open { name = "plain" }
@@ -164,7 +137,7 @@ describe("the monitor outside nginx", function()
     assert.equal(400, (ask { path = "/status?since=nan" }))
     assert.equal(400, (ask { path = "/metrics?wroker=1" }))
     assert.same({ 4, false }, { pool:stats().max, pool:stats().paused })
-    assert.stub(log).was_not_called()
+    assert.stub(kit.log).was_not_called()
   end)
 
   it("steers the pool that is named, and tells its hooks", function()
@@ -177,7 +150,7 @@ describe("the monitor outside nginx", function()
     assert.equal(1, assert(monitor.act("override", { pool = pool.name, max = 20, duration = "1m" })).applied)
     assert.same({ 20, 10 }, { pool:stats().max, other:stats().max })
     assert.same({ "override max 20 for 60 s" }, heard)
-    assert.stub(log).was_called(1)
+    assert.stub(kit.log).was_called(1)
   end)
 
   it("kills a client by the name that it showed", function()
