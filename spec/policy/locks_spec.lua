@@ -143,6 +143,59 @@ describe("the lock waits in a policy's sample", function()
     assert.equal(1, watchers.plain:stats().total)
   end)
 
+  it("are followed to their end by a pool that did not suffer, or are unknown if it cannot ask", function()
+    local others = open {}
+    local following
+    session "begin; lock stock"
+    while_stuck({ { others, "select from stock" } }, function()
+      -- It counts the runs that are shown a blocker while the pool has no connection.
+      local emptied = open {
+        min = 1,
+        policy_interval = "20ms",
+        policy = process.file(
+          "emptied.lua",
+          [[local runs = 0
+          return function(s)
+            local is_blocked = s.locks and s.locks.waiting > 0
+            runs = runs + (is_blocked and s.total == 0 and 1 or 0)
+            return { max_waiting = is_blocked and 1000 or 100 + runs }
+          end]]
+        ),
+      }
+      pools.reach(emptied, { max_waiting = 1000 })
+      assert(emptied:configure { min = 0, idle_timeout = "1ms" })
+      soon(function()
+        return emptied:stats().max_waiting < 1000
+      end)
+      assert.is_true(emptied:stats().max_waiting < 110)
+      soon(function()
+        return core.server_locks(emptied.handle, false) == nil
+      end)
+      following = watcher { min = 1 }
+      locks_of(following, 1)
+    end)
+    assert.same({}, locks_of(following, 0).blockers)
+  end)
+
+  it("are read on the first connection that a pool at its limit gets back", function()
+    local full = watcher { min = 1, max = 1, limit = 1 }
+    locks_of(full, 0)
+    local pid = session "begin; lock stock"
+    session "select pg_advisory_lock(9)"
+    local release = sessions[#sessions]
+    while_stuck({
+      { open {}, "select from stock" },
+      { full, "select pg_advisory_xact_lock(9)" },
+    }, function()
+      soon(function()
+        return core.server_locks(full.handle, false) == nil
+      end)
+      release:sql "select pg_advisory_unlock(9)"
+      assert.equal(pid, locks_of(full, 1).blockers[1].pid)
+      assert.equal(1, full:stats().opened)
+    end)
+  end)
+
   it("lead through every chain to its root, the worst first, and show no literal", function()
     local shop = database:url_with { application_name = "shop" }
     local others = open { url = shop }

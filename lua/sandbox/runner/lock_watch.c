@@ -2,6 +2,8 @@
  *
  * A look can take seconds to get a connection just when the script is most needed, so each has a thread of
  * its own. A healthy pool makes none: it learns that nobody waits when it asks for the server's room.
+ *
+ * Waits that were found are followed until they end. They become unknown once no look can vouch for them.
  */
 #include <math.h>
 #include <stdlib.h>
@@ -17,8 +19,15 @@
 #define QUIET_PAUSE 1.5 /* after a look that found no waits */
 #define LONGEST_BACKOFF 8.0
 #define LONGEST_PAUSE 30.0
-#define EARLY 0.1  /* polls may come a second apart, and one that is just too soon must not count for none */
-#define GRACE 12.0 /* for which what a look found outlasts the pause after it */
+#define EARLY 0.1 /* polls may come a second apart, and one that is just too soon must not count for none */
+/* For which what a look found outlasts the pause after it. A policy acts on waits, so those go sooner. */
+#define GRACE 12.0
+#define WAITS_GRACE 3.0
+/* A pool with no symptoms follows waits while it is in use. It pauses for a part of their age, and spends
+ * less of the server's time, but asks no less often than for the server's room. */
+#define FOLLOW_FOR 12.0
+#define CALM_PAUSE_PER_AGE 0.1
+#define CALM_THRIFT 10.0
 /* The looks of all processes together may take this much of one of the server's cores. */
 #define SERVER_SHARE 0.2
 /* The server's processor time, in seconds. A look reads the activity of every session, and with waits its
@@ -44,16 +53,16 @@ typedef struct {
 
 /* ---- A look's thread ---- */
 
-static cistern_conn *acquire(const look *self, bool *was_stuck) {
+static cistern_conn *acquire(const look *self, bool *was_stuck, bool *timed_out) {
     cistern_conn *conn = NULL;
-    bool timed_out = true;
-    for (int step = 0; step <= ACQUIRE_STEPS && timed_out; step++) {
+    *timed_out = true;
+    for (int step = 0; step <= ACQUIRE_STEPS && *timed_out; step++) {
         cistern_view view =
             CISTERN_INIT(cistern_view, .internal = true, .past_max = self->may_open && step == 1,
                          .acquire_timeout = step == 0 ? RELEASE_PATIENCE : ACQUIRE_STEP);
         cistern_error *error = NULL;
         conn = cistern_acquire(self->pool, &view, &error);
-        timed_out = cistern_error_code(error) == CISTERN_TIMEOUT;
+        *timed_out = cistern_error_code(error) == CISTERN_TIMEOUT;
         cistern_error_free(error);
         *was_stuck = step > 0;
     }
@@ -77,14 +86,22 @@ static double spread(double pause) {
     return pause * (0.5 + (double)(cs_now() / 1000 % 1000) / 1000);
 }
 
-static void publish_locked(csl_runner *runner, const csl_locks *found) {
+static void publish_locked(csl_runner *runner, const csl_locks *found, double lasts) {
     csl_lock_watch *watch = &runner->lock_watch;
     if ((watch->found.waiting > 0) != (found->waiting > 0)) {
         watch->has_news = true;
         pthread_cond_signal(&runner->changed);
     }
     watch->found = *found;
-    watch->known_until = cistern_now() + watch->pause + GRACE;
+    watch->known_until = cistern_now() + lasts;
+}
+
+static void forget_locked(csl_runner *runner) {
+    publish_locked(runner, &(csl_locks){0}, -INFINITY);
+}
+
+static double time_to_last(const csl_lock_watch *watch, bool has_waits) {
+    return has_waits ? fmax(watch->pause, watch->calm_pause) + WAITS_GRACE : watch->pause + GRACE;
 }
 
 static void *run_look(void *argument) {
@@ -94,26 +111,33 @@ static void *run_look(void *argument) {
     csl_locks found;
     csl_session_counts sessions = {0};
     cistern_error *error = NULL;
-    bool was_stuck = false;
-    cistern_conn *conn = acquire(self, &was_stuck);
+    bool was_stuck = false, timed_out = false;
+    cistern_conn *conn = acquire(self, &was_stuck, &timed_out);
     bool ok = conn && csl_read_locks(conn, &view, &found, &sessions, &error);
     bool has_waits = ok && found.waiting > 0;
     if (conn)
         cistern_release(conn);
-    double least = pause_for_cost(self->pool, sessions, has_waits || !ok, was_stuck);
+    double for_cost = pause_for_cost(self->pool, sessions, has_waits || !ok, was_stuck);
 
     csl_lock_watch *watch = &self->runner->lock_watch;
     pthread_mutex_lock(&csl_runners_lock);
-    if (!ok || (was_stuck && !has_waits))
-        least = fmax(least, fmin(2 * fmax(watch->pause, SHORTEST_PAUSE), LONGEST_BACKOFF));
-    watch->pause = fmax(spread(fmin(least, LONGEST_PAUSE)), has_waits ? SHORTEST_PAUSE : QUIET_PAUSE);
-    watch->began = self->began;
+    /* One that only queued has cost the server nothing, so the next is ready for the first release. */
+    if (!timed_out || self->may_open) {
+        bool backs_off = !ok || (was_stuck && !has_waits);
+        double backoff = backs_off ? fmin(2 * fmax(watch->pause, SHORTEST_PAUSE), LONGEST_BACKOFF) : 0;
+        double least = fmin(fmax(for_cost, backoff), LONGEST_PAUSE);
+        watch->pause = fmax(spread(least), has_waits ? SHORTEST_PAUSE : QUIET_PAUSE);
+        watch->began = self->began;
+    }
+    if (has_waits)
+        watch->calm_pause =
+            fmin(fmax(CALM_THRIFT * for_cost, CALM_PAUSE_PER_AGE * found.longest), CSL_ROOM_EVERY);
     watch->refused_until = csl_server_refuses(error) ? cistern_now() + CSL_AFTER_REFUSAL : 0;
     watch->is_looking = false;
     if (ok)
-        publish_locked(self->runner, &found);
+        publish_locked(self->runner, &found, time_to_last(watch, has_waits));
     else if (watch->found.waiting == 0)
-        watch->known_until = 0; /* there is reason to doubt that now */
+        forget_locked(self->runner); /* there is reason to doubt that now */
     pthread_mutex_unlock(&csl_runners_lock);
 
     cistern_error_free(error);
@@ -175,34 +199,52 @@ static bool has_symptoms(csl_thread *thread, const cistern_stats *stats) {
             has_slow_statement(thread->pool, stats));
 }
 
+/* For a pool with no symptoms, which opens no connection to look on. */
+static void follow_waits(csl_thread *thread, const cistern_stats *stats) {
+    csl_lock_watch *watch = &thread->runner->lock_watch;
+    bool can_follow = stats->at < thread->server.followed_until && stats->total > 0 && !stats->down;
+    pthread_mutex_lock(&csl_runners_lock);
+    /* The end of its symptoms is likely the end of the lock, however long a pause that had called for. */
+    if (stats->at >= thread->server.recovered_at) {
+        thread->server.recovered_at = INFINITY;
+        watch->pause = watch->calm_pause = 0;
+    }
+    if (watch->found.waiting > 0 && !can_follow)
+        forget_locked(thread->runner);
+    bool is_time = watch->found.waiting > 0 && stats->at >= watch->began + watch->calm_pause - EARLY;
+    pthread_mutex_unlock(&csl_runners_lock);
+    if (is_time && stats->idle + stats->busy > 0 && !stats->paused)
+        look_if_due(thread, stats, false);
+}
+
 void csl_lock_watch_poll(csl_thread *thread, const cistern_stats *stats) {
     csl_lock_watch *watch = &thread->runner->lock_watch;
     pthread_mutex_lock(&csl_runners_lock);
+    if (watch->found.waiting > 0 && stats->at >= watch->known_until)
+        forget_locked(thread->runner); /* so that the script hears of it */
     bool is_wanted = thread->policy || stats->at < watch->wanted_until;
-    bool is_looking = watch->is_looking, had_waits = watch->found.waiting > 0;
+    bool is_looking = watch->is_looking;
     pthread_mutex_unlock(&csl_runners_lock);
     if (!is_wanted || is_looking)
         return;
     if (has_symptoms(thread, stats)) {
         thread->server.recovered_at = stats->at + SHORTEST_PAUSE - EARLY;
+        thread->server.followed_until = stats->at + FOLLOW_FOR;
         look_if_due(thread, stats, has_room(thread, stats));
-    } else if (stats->at >= thread->server.recovered_at) {
-        thread->server.recovered_at = INFINITY;
-        pthread_mutex_lock(&csl_runners_lock);
-        watch->pause = 0;
-        pthread_mutex_unlock(&csl_runners_lock);
-        if (had_waits && stats->idle + stats->busy > 0)
-            look_if_due(thread, stats, false);
+    } else {
+        follow_waits(thread, stats);
     }
 }
 
 void csl_lock_watch_note(csl_thread *thread, const cistern_stats *stats, bool may_have_waits) {
     if (may_have_waits) {
+        thread->server.followed_until = stats->at + FOLLOW_FOR;
         look_if_due(thread, stats, false);
         return;
     }
+    csl_runner *runner = thread->runner;
     pthread_mutex_lock(&csl_runners_lock);
-    publish_locked(thread->runner, &(csl_locks){.time = cs_unix_time()});
+    publish_locked(runner, &(csl_locks){.time = cs_unix_time()}, time_to_last(&runner->lock_watch, false));
     pthread_mutex_unlock(&csl_runners_lock);
 }
 

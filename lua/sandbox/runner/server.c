@@ -7,7 +7,6 @@
 #include "sandbox/runner/blockers.h"
 #include "sandbox/runner/state.h"
 
-#define EVERY 5.0
 #define ALONE_FOR 2.0 /* how long a count of no peers is trusted */
 #define ACQUIRE_TIMEOUT 0.1
 
@@ -68,7 +67,7 @@ void csl_server_measure_room(csl_thread *thread) {
     bool unused = thread->server.is_measured && stats->acquired == thread->server.acquired;
     if (stats->at < thread->server.next || unused || !can_ask(thread, stats))
         return;
-    thread->server.next = stats->at + EVERY;
+    thread->server.next = stats->at + CSL_ROOM_EVERY;
     int64_t answers[2];
     if (!ask(thread, ROOM, NULL, answers, 2))
         return;

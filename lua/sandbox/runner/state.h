@@ -11,6 +11,7 @@
 #include "sandbox/schedule.h"
 
 #define CSL_SERVER_TIMEOUT 1.0 /* for each question to the server */
+#define CSL_ROOM_EVERY 5.0
 #define CSL_AFTER_REFUSAL 300.0
 
 /* Times are on the cistern_now clock. */
@@ -20,6 +21,7 @@ typedef struct {
     bool has_news; /* for the thread: waits have begun or ended */
     bool is_looking;
     double began, pause; /* the latest look, and the time from that to the next */
+    double calm_pause;   /* the least of that for a pool with no symptoms, after one that found waits */
     double refused_until;
     double wanted_until; /* by a caller, whether or not there is a script */
 } csl_lock_watch;
@@ -91,8 +93,9 @@ typedef struct {
         uint64_t acquired; /* the pool's count of leases when that was measured */
         int64_t peers;     /* counted since the latest run, or CSL_UNKNOWN */
         double next, refused_until, alone_until;
-        uint64_t failures;   /* the pool's refusals and timeouts, when lock waits were last considered */
-        double recovered_at; /* when it will count as over its symptoms of them, or INFINITY */
+        uint64_t failures;     /* the pool's refusals and timeouts, when lock waits were last considered */
+        double recovered_at;   /* when it will count as over its symptoms of them, or INFINITY */
+        double followed_until; /* after which it is too idle to follow them */
     } server;
 } csl_thread;
 
