@@ -3,6 +3,20 @@
 -- will wait, and which work matters least.
 local policy = require "cistern.policy"
 
+-- capped_rule keeps what the configured rules say, such as a reserve. It gives nil where a rule would loosen them.
+local function shoppers_first(s)
+  -- Reports take turns, and leave the server's cores to shoppers.
+  local reports = policy.capped_rule(s, "reports", 1)
+  if reports then
+    reports.acquire_timeout = reports.acquire_timeout or "2m"
+  end
+  -- Orders that pass no key pile up on the hot rows. If those are few, more sessions only slow them. If they are
+  -- many, a cap would leave some idle. A priority for checkout would starve browsing.
+  local few_rows_jam = s.locks and s.locks.waiting >= 16 and #s.locks.blockers <= 4
+  local checkout = few_rows_jam and policy.capped_rule(s, "checkout", 32) or nil
+  return { clients = { reports = reports, checkout = checkout } }
+end
+
 local function sale(name, from, to)
   return {
     name = name,
@@ -14,13 +28,7 @@ local function sale(name, from, to)
     max = 48,
     -- A shopper who cannot be served hears so in a second, and one who can waits behind no more than that.
     acquire_timeout = "1s",
-    clients = {
-      -- Two for each item that may be hot: more would only wait for the same rows, and fewer would leave some
-      -- idle. A priority here would starve browsing.
-      checkout = { max = 32 },
-      -- Reports take turns, and leave the server's cores to shoppers.
-      reports = { max = 1, acquire_timeout = "2m" },
-    },
+    use = shoppers_first,
   }
 end
 

@@ -113,11 +113,58 @@ describe("double-11.lua", function()
     compare(night.run(jammed), night.run(jammed, policy(FILE)), { order = { served = 1.05 } }, {})
   end)
 
+  it("sells as many as no policy, however many items are hot", function()
+    for _, items in ipairs { 1, 3, 15, 50 } do
+      for _, passes_key in ipairs { true, false } do
+        local jammed = jam(
+          {},
+          { client = "checkout", keys = items, rate = 30 * items, passes_key = passes_key }
+        )
+        -- With a longer timeout, a pool goes on selling from its queue after the night has ended.
+        jammed.pool = { min = 32, max = 48, acquire_timeout = 1 }
+        jammed.duration = items < 15 and 30 or 8
+        local plain, steered = night.run(jammed).kinds.order, night.run(jammed, policy(FILE)).kinds.order
+        assert(
+          steered.served > 0.97 * plain.served,
+          ("%d items: %d of %d"):format(items, steered.served, plain.served)
+        )
+      end
+    end
+  end)
+
   it("also beats a pool that keeps all of its connections open", function()
     local warm, promise = { pool = { min = 48, max = 48 } }, nights[FILE]
     local gains = tables.pick(promise.gains, { "browse", "sale order" })
     compare(night.run(promise.night, warm), night.run(promise.night, policy(FILE)), gains, promise.costs)
   end)
+end)
+
+describe("an example's caps", function()
+  local JAM = { locks = { blockers = { { blocked = 30, lock = "transactionid" } } } }
+
+  for file, sale in pairs {
+    ["policies/double-11.lua"] = { time = "2026-11-10 16:30", client = "checkout", max = 32 },
+    ["policies/black-friday.lua"] = { time = "2026-11-27 16:30", client = "recommendations", max = 2 },
+  } do
+    local function pool_with(configured)
+      local pool = assert(testing.pool(policy(file).policy))
+      pool.configured.clients = configured
+      pool:at(sale.time, JAM)
+      return pool
+    end
+
+    it("keep what the configured rules say, and end with the sale: " .. file, function()
+      local pool = pool_with {
+        [sale.client] = { reserve = 2, max_hold = 5, acquire_timeout = 3 },
+        reports = { deny = true },
+      }
+      local rule = pool.settings.clients[sale.client]
+      assert.same({ sale.max, 2, 5, 3 }, { rule.max, rule.reserve, rule.max_hold, rule.acquire_timeout })
+      assert.is_nil(pool.settings.clients.reports)
+      assert.same({}, pool:at("2026-12-24 12:00").settings.clients)
+      assert.same({}, pool_with({ ["*"] = { deny = true } }).settings.clients)
+    end)
+  end
 end)
 
 describe("the guide's policy", function()
