@@ -72,6 +72,14 @@ describe("a policy's parameters, through the monitor", function()
     assert.equal('"plan-c"', monitor.status({ reveal = true }).pools[1].params[2].value)
   end)
 
+  it("do not show a password that is all digits", function()
+    open { policy = POLICY, policy_params = { max = 5, tokens = 50 } }
+    assert.equal(200, (post("/set_params", "name=feed_password&value=90417733")))
+    local shown = cjson.decode(status(AUTHORIZED)).pools[1]
+    assert.same({ '"(not shown)"', "50" }, { shown.params[1].value, shown.params[3].value })
+    assert.not_matches("90417733", shown.actions[1].values)
+  end)
+
   it("do not show through the policy's words, even after they have changed", function()
     local pool = open {
       policy_interval = "10ms",
@@ -137,6 +145,7 @@ describe("a policy's parameters, through the monitor", function()
       { "/set_params", '{"params": {"a": 1, "max": "9"}}', "max must be a number, as configured" },
       { "/set_params", '{"params": {"a": [1, null]}}', "policy_params.a.2 is a userdata" },
       { "/set_params", "name=max&value=1e999", "max must be a number" },
+      { "/set_params", '{"params": {"a": [1e19]}}', "policy_params.a.1 would be read back as text" },
       { "/set_params", "name=a&value=[1,", "the value of a is not JSON" },
       { "/set_params", "name=a&value=%00", "zero byte" },
       { "/reset_params", "name=", "name must be text" },

@@ -94,11 +94,14 @@ local function may_be_secret(name, text)
       return true
     end
   end
-  return text:find "://.*@" or text:lower():find "password%s*="
+  local scheme_end = text:find("://", 1, true) -- as one pattern, a long list of URLs would take seconds
+  return scheme_end and text:find("@", scheme_end, true) or text:lower():find "password%s*="
 end
 
 local function without_secrets(value, path)
-  if type(value) == "string" and may_be_secret(path, value) then
+  -- A form's digits are read as a number.
+  local is_telling = type(value) == "string" or type(value) == "number" and math.abs(value) >= 1000
+  if is_telling and may_be_secret(path, tostring(value)) then
     return "(not shown)"
   elseif type(value) ~= "table" then
     return value

@@ -61,12 +61,19 @@ local function check_plain(values)
   return text or throw("%s", problem)
 end
 
+-- JSON's reader keeps the digits of an id that this Lua cannot hold, and jsonb spells a float of that size out.
+local function reads_as_text(number)
+  return math.abs(number) < 1e20 and type(json.decode(("%.0f"):format(number))) == "string"
+end
+
 -- It must come back from JSON as it went in.
 local function check_value(value, path)
   if type(value) == "string" then
     check_text(value, path)
   elseif type(value) == "number" and value - value ~= 0 then
     throw("%s must be a finite number", path)
+  elseif type(value) == "number" and reads_as_text(value) then
+    throw("%s would be read back as text, for its size; give it as text", path)
   elseif type(value) == "table" then
     local count, names = 0, 0
     for key, item in pairs(value) do
