@@ -23,12 +23,15 @@ static bool counts_by_name(const cs_pool *pool, cs_client *client) {
            (pool->clients.tracked <= FEW_NAMES && client->figures == &client->own_figures);
 }
 
-/* "*" gives way to a rule for the statement or place, unless it shuts the client out. */
+/* "*" gives way to a rule for the statement or place, and any rule to one that denies it. A client that is
+ * shut out stays so. */
 void cs_account_bind(cs_account *account) {
     cs_lane *lane = account->client->lane;
     const cs_rule *rule = lane->rule;
-    bool gives_way = account->work->group && !rule->deny && (!*rule->name || strcmp(rule->name, "*") == 0);
-    account->lane = gives_way ? &account->work->group->lane : lane;
+    cs_group *own = account->work->group;
+    bool gives_way =
+        own && !rule->deny && (own->lane.rule->deny || !*rule->name || strcmp(rule->name, "*") == 0);
+    account->lane = gives_way ? &own->lane : lane;
 }
 
 bool cs_account_open(cs_pool *pool, cs_waiter *waiter, cistern_error **error) {

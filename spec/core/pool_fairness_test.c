@@ -390,6 +390,9 @@ TEST(applies_a_rule_that_names_a_statement_to_those_with_no_rule_of_their_own) {
     assert_int_equal(holding(&vip), 3);
     assert_true(rig_decide("order:max=2 *:deny=true"));
     assert_int_equal(call("stranger", "order", NULL, MS)->code, CISTERN_DENIED);
+    assert_true(rig_decide("order:deny=true"));
+    assert_int_equal(call("vip", "order", NULL, MS)->code, CISTERN_DENIED);
+    assert_int_not_equal(call("vip", "browse", NULL, MS)->code, CISTERN_DENIED);
 }
 
 TEST(takes_the_timeout_of_the_view_then_the_rule_then_the_pool) {

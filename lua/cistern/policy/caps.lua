@@ -28,6 +28,20 @@ local function has_range(rules)
   return false
 end
 
+local function is_statement_or_place(name)
+  return name:find "%s" or name:find ":%d+$" and not name:find "^[%x.:]+$"
+end
+
+-- A client's rule would come before those.
+local function limits_statement_or_place(rules)
+  for name, rule in pairs(rules) do
+    if (rule.max or rule.max_waiting) and is_statement_or_place(name) then
+      return true
+    end
+  end
+  return false
+end
+
 -- The rule to build on, or nothing if a rule by this name would free callers from a limit that they are under.
 local function rule_under(name, rules, s)
   if UNNAMEABLE[name] or is_range(name) or host.check_decision { clients = { [name] = {} } } then
@@ -35,6 +49,8 @@ local function rule_under(name, rules, s)
   elseif rules[name] then
     return rules[name]
   elseif name:find "^[%x.:]+$" and has_range(rules) then
+    return nil
+  elseif (s.clients[name] or not is_statement_or_place(name)) and limits_statement_or_place(rules) then
     return nil
   end
   local any = rules["*"] or {}
@@ -50,7 +66,11 @@ local function capped_rule(name, most, rules, s)
   if not rule or rule.deny then
     return nil
   elseif not rule.max then
-    return tables.merge(rule, { max = math.max(most, rule.reserve or 0), on_violation = "wait", log = false })
+    local cap = { max = math.max(most, rule.reserve or 0), on_violation = "wait" }
+    if not rule.max_waiting then -- to wait for a cap is no violation, and it has nothing else to report
+      cap.log = false
+    end
+    return tables.merge(rule, cap)
   elseif (rule.on_violation or "wait") == "wait" then -- any other action is meant for the rule's own max
     return tables.merge(rule, { max = math.min(math.max(most, rule.reserve or 0), tonumber(rule.max)) })
   end
