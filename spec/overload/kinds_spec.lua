@@ -84,6 +84,19 @@ describe("a kind that is stuck on a lock", function()
     end)
   end)
 
+  it("does so through a function that is called in the tail, and given statements", function()
+    local function transact(pool, statements)
+      local conn = assert(pool:acquire())
+      return conn:query(statements[1][1]), conn:release()
+    end
+    local function either(pool, n)
+      return transact(pool, { { n and "select " .. n or "update stock set n = n + 1 where id = 1" } })
+    end
+    browse_through_a_lock(either, function(pool)
+      return either(pool)
+    end)
+  end)
+
   it("does so through the adapter, for a statement and for a transaction", function()
     local function session(pool, body, ...)
       local pg = pgmoon.new { pool = pool }

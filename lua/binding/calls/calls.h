@@ -112,6 +112,14 @@ void csl_release_leases(lua_State *L);
 /* Takes over the error of a call, and gives it or a better one. */
 cistern_error *csl_explain_timeout(lua_State *L, csl_call *call, cistern_error *error);
 
+/* ---- places.c ---- */
+
+/* The place is the nearest line of Lua that is neither the `library`'s nor Lapis's. Where a program takes all
+ * its leases through a function of its own, the lines above that tell its work apart. */
+void csl_find_place(lua_State *L, const char *library, cistern_view *view, char where[CISTERN_TEXT_SIZE]);
+/* Mixes the function on top into the view's variant, and pops it. */
+void csl_mix_in_function(lua_State *L, cistern_view *view);
+
 /* ---- signals.c ---- */
 
 /* A signal is a userdata with the methods raise and lower. `loops.wait_signal` waits for one. */

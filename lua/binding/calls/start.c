@@ -1,18 +1,11 @@
 /* Starting a pool's calls. Each function gives the call, and waiting for it is the Lua layer's. */
-#include <stdio.h>
-#include <string.h>
-
-#include "base/text.h"
 #include "binding/calls/calls.h"
 #include "binding/values/params.h"
 #include "binding/values/steps.h"
 
 enum {
     PREPARE_FLAG = 0x100,
-    CHECKED_FLAG = 0x200, /* the Lua layer has cleared the suspects among the parameters */
-    FRAMES_SEARCHED = 16,
-    FRAMES_OF_VARIANT = 3,
-    ARGUMENTS_OF_VARIANT = 3
+    CHECKED_FLAG = 0x200 /* the Lua layer has cleared the suspects among the parameters */
 };
 
 static int started(lua_State *L, const csl_call *call, cistern_error *error) {
@@ -122,61 +115,17 @@ static int send_atomic(lua_State *L) {
     return 2;
 }
 
-static void mix_in(cistern_view *view, const lua_Debug *frame, int line) {
-    view->variant =
-        31 * view->variant + cs_text_hash(frame->short_src, strlen(frame->short_src)) + (uint64_t)line;
-}
-
-/* Mixes in the function on top, and pops it. */
-static void mix_in_function(lua_State *L, cistern_view *view) {
-    lua_Debug function;
-    lua_getinfo(L, ">S", &function);
-    mix_in(view, &function, function.linedefined);
-}
-
-/* A function that is called in the tail has no line above it to go by, but may have been given its work. */
-static void mix_in_arguments(lua_State *L, cistern_view *view, lua_Debug *frame) {
-    for (int n = 1; n <= ARGUMENTS_OF_VARIANT && lua_getlocal(L, frame, n); n++) {
-        if (lua_isfunction(L, -1))
-            mix_in_function(L, view);
-        else
-            lua_pop(L, 1);
-    }
-}
-
-/* The place is the nearest line of Lua that is neither the `library`'s nor Lapis's. Where a program takes all
- * its leases through a function of its own, the lines above that tell its work apart. */
-static void find_place(lua_State *L, const char *library, cistern_view *view, char where[CISTERN_TEXT_SIZE]) {
-    lua_Debug frame;
-    int found = 0;
-    for (int level = 1;
-         level <= FRAMES_SEARCHED && found < FRAMES_OF_VARIANT && lua_getstack(L, level, &frame); level++) {
-        lua_getinfo(L, "Sl", &frame);
-        const char *file = *frame.source == '@' ? frame.source + 1 : frame.short_src;
-        if (frame.currentline <= 0 || strncmp(frame.source, library, strlen(library)) == 0 ||
-            strstr(file, "/lapis/db"))
-            continue;
-        if (found++ > 0) {
-            mix_in(view, &frame, frame.currentline);
-        } else {
-            snprintf(where, CISTERN_TEXT_SIZE, "%s:%d", file, frame.currentline);
-            view->where = where;
-            mix_in_arguments(L, view, &frame);
-        }
-    }
-}
-
 /* (pool, view, deadline, library, purpose). The purpose, if it is known, is a statement or a function. */
 static int acquire(lua_State *L) {
     cistern_pool *pool = csl_check_pool(L, 1);
     cistern_view view = read_view(L);
     char where[CISTERN_TEXT_SIZE];
-    find_place(L, luaL_checkstring(L, 4), &view, where);
+    csl_find_place(L, luaL_checkstring(L, 4), &view, where);
     if (lua_type(L, 5) == LUA_TSTRING) {
         view.statement = lua_tostring(L, 5);
     } else if (lua_isfunction(L, 5)) {
         lua_pushvalue(L, 5);
-        mix_in_function(L, &view);
+        csl_mix_in_function(L, &view);
     }
     csl_call *call = csl_new_call(L);
     cistern_error *error = NULL;
