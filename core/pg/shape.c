@@ -54,11 +54,21 @@ static bool is_sign(cs_token token, cs_token previous, const cs_scanner *scanner
            cs_peek(*scanner).kind == CISTERN_TOKEN_NUMBER;
 }
 
-/* The text does not say whether backslashes escape, so after a string that ends elsewhere if they do, no
- * token can be told from a string's own text. An unclosed comment comes as one long symbol. */
+/* In an encoding such as SJIS, the byte of a backslash can end a character, and then escapes nothing. */
+static bool may_have_false_escape(cs_token token) {
+    for (size_t at = 1; at + 1 < token.length; at++)
+        if (token.start[at] == '\\' && (token.start[at - 1] & 0x80) && strchr("\\'", token.start[at + 1]))
+            return true;
+    return false;
+}
+
+/* The text does not say how it is read, so after a string that might end elsewhere, no token can be told from
+ * a string's own text. An unclosed comment comes as one long symbol. */
 static bool hides_the_rest(cs_token token) {
     if (token.kind == CISTERN_TOKEN_STRING)
-        return cs_peek((cs_scanner){.at = token.start, .backslashes = true}).length != token.length;
+        return *token.start != '$' &&
+               (may_have_false_escape(token) ||
+                cs_peek((cs_scanner){.at = token.start, .backslashes = true}).length != token.length);
     return cs_token_is_symbol(token, "/") && token.length > 1;
 }
 

@@ -55,6 +55,8 @@ TEST(keeps_no_part_of_a_string_however_backslashes_are_read) {
     assert_shape("select 1 from t where a = 'C:\\' and b = 'secret'", "select ? from t where a = ...");
     assert_shape("select N'it\\'s secret'", "select ...");
     assert_shape("select E'it\\'s secret' ~ '\\d+\\\\', $$\\$$ from t", "select ? ~ ? from t");
+    assert_shape("select E'\x95\x5C' as a, 'secret' as b", "select ..."); /* one character in SJIS */
+    assert_shape("select E'\xC3\xA9\\n' as a, 'secret' as b", "select ? as a, ? as b");
     assert_shape("select 'cut short by the serv", "select ?");
     assert_shape("select 4/2 /* secret */ /* secret, cut short", "select ?/? ...");
 }
