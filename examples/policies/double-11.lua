@@ -3,6 +3,8 @@
 -- will wait, and which work matters least.
 local policy = require "cistern.policy"
 
+local capped_until = -math.huge
+
 -- capped_rule keeps what the configured rules say, such as a reserve. It gives nil where a rule would loosen them.
 local function shoppers_first(s)
   -- Reports take turns, and leave the server's cores to shoppers.
@@ -12,8 +14,10 @@ local function shoppers_first(s)
   end
   -- Orders that pass no key pile up on the hot rows. If those are few, more sessions only slow them. If they are
   -- many, a cap would leave some idle. A priority for checkout would starve browsing.
-  local few_rows_jam = s.locks and s.locks.waiting >= 16 and #s.locks.blockers <= 4
-  local checkout = few_rows_jam and policy.capped_rule(s, "checkout", 32) or nil
+  if s.locks and s.locks.waiting >= 16 then
+    capped_until = #s.locks.blockers <= 4 and s.time + 5 or -math.huge -- it outlasts a lull
+  end
+  local checkout = s.time < capped_until and policy.capped_rule(s, "checkout", 32) or nil
   return { clients = { reports = reports, checkout = checkout } }
 end
 

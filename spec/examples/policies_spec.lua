@@ -165,6 +165,15 @@ describe("an example's caps", function()
       assert.same({}, pool_with({ ["*"] = { deny = true } }).settings.clients)
     end)
   end
+
+  it("outlast a lull in the waits, and no more", function()
+    local pool = assert(testing.pool(policy("policies/double-11.lua").policy))
+    pool:at("2026-11-10 16:30:00", JAM)
+    pool:at("2026-11-10 16:30:02", { locks = { blockers = {} } })
+    assert.equal(32, pool.settings.clients.checkout.max)
+    pool:at("2026-11-10 16:30:06", { locks = { blockers = {} } })
+    assert.is_nil(pool.settings.clients.checkout)
+  end)
 end)
 
 describe("the guide's policy", function()

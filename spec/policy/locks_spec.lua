@@ -171,6 +171,14 @@ describe("the lock waits in a policy's sample", function()
       soon(function()
         return core.server_locks(emptied.handle, false) == nil
       end)
+      local leased = watcher { min = 1 }
+      locks_of(leased, 1)
+      local lease = assert(leased:acquire())
+      soon(function()
+        return core.server_locks(leased.handle, false) == nil
+      end)
+      assert.equal(1, leased:stats().opened)
+      lease:release()
       following = watcher { min = 1 }
       locks_of(following, 1)
     end)

@@ -7,6 +7,7 @@
  */
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/thread.h"
 #include "sandbox/runner/blockers.h"
@@ -17,6 +18,8 @@
 
 #define SHORTEST_PAUSE 1.0
 #define QUIET_PAUSE 1.5 /* after a look that found no waits */
+#define TIME_TO_QUEUE 0.01
+#define READS_AGAIN 2
 #define LONGEST_BACKOFF 8.0
 #define LONGEST_PAUSE 30.0
 #define EARLY 0.1 /* polls may come a second apart, and one that is just too soon must not count for none */
@@ -49,6 +52,7 @@ typedef struct {
     cistern_pool *pool;
     double began;
     bool may_open; /* one connection past `max` */
+    int waited;    /* sessions, at the last look */
 } look;
 
 /* ---- A look's thread ---- */
@@ -86,6 +90,23 @@ static double spread(double pause) {
     return pause * (0.5 + (double)(cs_now() / 1000 % 1000) / 1000);
 }
 
+/* A look tends to get its connection at a commit, which wakes all who waited for that row until they queue
+ * again. So a sharp fall is believed only if it lasts. */
+static bool read_steadily(const look *self, cistern_conn *conn, csl_locks *found,
+                          csl_session_counts *sessions, cistern_error **error) {
+    cistern_view view =
+        CISTERN_INIT(cistern_view, .internal = true, .no_cache = true, .query_timeout = CSL_SERVER_TIMEOUT);
+    bool ok = csl_read_locks(conn, &view, found, sessions, error);
+    for (int i = 0; ok && i < READS_AGAIN && 2 * found->waiting < self->waited; i++) {
+        csl_locks again;
+        usleep((useconds_t)(spread(TIME_TO_QUEUE) * 1e6));
+        ok = csl_read_locks(conn, &view, &again, sessions, error);
+        if (ok && again.waiting > found->waiting)
+            *found = again;
+    }
+    return ok;
+}
+
 static void publish_locked(csl_runner *runner, const csl_locks *found, double lasts) {
     csl_lock_watch *watch = &runner->lock_watch;
     if ((watch->found.waiting > 0) != (found->waiting > 0)) {
@@ -106,14 +127,12 @@ static double time_to_last(const csl_lock_watch *watch, bool has_waits) {
 
 static void *run_look(void *argument) {
     look *self = argument;
-    cistern_view view =
-        CISTERN_INIT(cistern_view, .internal = true, .no_cache = true, .query_timeout = CSL_SERVER_TIMEOUT);
     csl_locks found;
     csl_session_counts sessions = {0};
     cistern_error *error = NULL;
     bool was_stuck = false, timed_out = false;
     cistern_conn *conn = acquire(self, &was_stuck, &timed_out);
-    bool ok = conn && csl_read_locks(conn, &view, &found, &sessions, &error);
+    bool ok = conn && read_steadily(self, conn, &found, &sessions, &error);
     bool has_waits = ok && found.waiting > 0;
     if (conn)
         cistern_release(conn);
@@ -159,10 +178,11 @@ static void look_if_due(csl_thread *thread, const cistern_stats *stats, bool may
     bool is_due = is_due_locked(&runner->lock_watch, stats->at);
     look *self = is_due ? malloc(sizeof *self) : NULL;
     runner->lock_watch.is_looking |= self != NULL;
+    int waited = runner->lock_watch.found.waiting;
     pthread_mutex_unlock(&csl_runners_lock);
     if (!self)
         return;
-    *self = (look){runner, thread->pool, stats->at, may_open};
+    *self = (look){runner, thread->pool, stats->at, may_open, waited};
     atomic_fetch_add(&runner->references, 1);
     cistern_pool_pin(thread->pool);
     if (cs_thread_start("cistern-locks", run_look, self, NULL))
@@ -213,7 +233,7 @@ static void follow_waits(csl_thread *thread, const cistern_stats *stats) {
         forget_locked(thread->runner);
     bool is_time = watch->found.waiting > 0 && stats->at >= watch->began + watch->calm_pause - EARLY;
     pthread_mutex_unlock(&csl_runners_lock);
-    if (is_time && stats->idle + stats->busy > 0 && !stats->paused)
+    if (is_time && !csl_server_would_open(stats) && !stats->paused)
         look_if_due(thread, stats, false);
 }
 
@@ -237,15 +257,18 @@ void csl_lock_watch_poll(csl_thread *thread, const cistern_stats *stats) {
 }
 
 void csl_lock_watch_note(csl_thread *thread, const cistern_stats *stats, bool may_have_waits) {
+    csl_runner *runner = thread->runner;
+    pthread_mutex_lock(&csl_runners_lock);
+    /* It takes a look to say that known waits have ended. */
+    may_have_waits |= runner->lock_watch.found.waiting > 0;
+    if (!may_have_waits)
+        publish_locked(runner, &(csl_locks){.time = cs_unix_time()},
+                       time_to_last(&runner->lock_watch, false));
+    pthread_mutex_unlock(&csl_runners_lock);
     if (may_have_waits) {
         thread->server.followed_until = stats->at + FOLLOW_FOR;
         look_if_due(thread, stats, false);
-        return;
     }
-    csl_runner *runner = thread->runner;
-    pthread_mutex_lock(&csl_runners_lock);
-    publish_locked(runner, &(csl_locks){.time = cs_unix_time()}, time_to_last(&runner->lock_watch, false));
-    pthread_mutex_unlock(&csl_runners_lock);
 }
 
 bool csl_lock_watch_read(csl_runner *runner, csl_locks *locks) {

@@ -31,9 +31,13 @@ static const char PEERS[] =
     " and datid = (select oid from pg_catalog.pg_database where datname = pg_catalog.current_database())"
     " and query <> '' and (state <> 'idle' or state_change > pg_catalog.now() - interval '250 ms')";
 
+bool csl_server_would_open(const cistern_stats *stats) {
+    return stats->idle == 0 && (stats->busy == 0 || stats->total < stats->max);
+}
+
 static bool can_ask(const csl_thread *thread, const cistern_stats *stats) {
-    bool would_open = stats->idle == 0 && (stats->busy == 0 || stats->total < stats->max);
-    return stats->at >= thread->server.refused_until && !would_open && !stats->down && !stats->paused;
+    return stats->at >= thread->server.refused_until && !csl_server_would_open(stats) && !stats->down &&
+           !stats->paused;
 }
 
 bool csl_server_refuses(const cistern_error *error) {

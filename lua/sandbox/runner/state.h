@@ -128,6 +128,8 @@ void csl_server_count_peers(csl_thread *thread);
 void csl_server_fill_in(csl_thread *thread, csl_observation *seen);
 /* Whether the server does not have what a question reads, or forbids it. */
 bool csl_server_refuses(const cistern_error *error);
+/* Whether a question would make the pool open a connection. */
+bool csl_server_would_open(const cistern_stats *stats);
 /* The caller frees the list. */
 cistern_connection_info *csl_server_list_connections(cistern_pool *pool, const cistern_stats *stats,
                                                      size_t *count);
