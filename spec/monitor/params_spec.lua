@@ -134,6 +134,13 @@ describe("a policy's parameters, through the monitor", function()
     end)
   end)
 
+  it("may be the largest integer that the runtime holds", function()
+    local pool = open { policy = POLICY }
+    local largest = rawget(math, "maxinteger") or 2 ^ 53 - 1
+    assert.equal(200, (post("/set_params", ("name=id&value=%d"):format(largest))))
+    assert.equal(largest, pool:params().id)
+  end)
+
   it("are refused whole, with the cause", function()
     local pool = open { policy = POLICY, policy_params = { max = 5 } }
     for _, case in ipairs {

@@ -63,7 +63,8 @@ end
 
 -- JSON's reader keeps the digits of an id that this Lua cannot hold, and jsonb spells a float of that size out.
 local function reads_as_text(number)
-  return math.abs(number) < 1e20 and type(json.decode(("%.0f"):format(number))) == "string"
+  local digits = tostring(number):match "^%-?%d+$" or ("%.0f"):format(number)
+  return math.abs(number) < 1e20 and type(json.decode(digits)) == "string"
 end
 
 -- It must come back from JSON as it went in.
