@@ -51,8 +51,8 @@ typedef struct {
     csl_runner *runner;
     cistern_pool *pool;
     double began;
-    bool may_open; /* one connection past `max` */
-    int waited;    /* sessions, at the last look */
+    bool may_open;  /* one connection past `max` */
+    int64_t waited; /* sessions, at the last look */
 } look;
 
 /* ---- A look's thread ---- */
@@ -178,7 +178,7 @@ static void look_if_due(csl_thread *thread, const cistern_stats *stats, bool may
     bool is_due = is_due_locked(&runner->lock_watch, stats->at);
     look *self = is_due ? malloc(sizeof *self) : NULL;
     runner->lock_watch.is_looking |= self != NULL;
-    int waited = runner->lock_watch.found.waiting;
+    int64_t waited = runner->lock_watch.found.waiting;
     pthread_mutex_unlock(&csl_runners_lock);
     if (!self)
         return;
