@@ -112,6 +112,33 @@ describe("policy.adaptive, against a plain pool with the same bounds", function(
     end
   end)
 
+  it(
+    "adds little, and once, to a queue that stands because calls come at just the pool's capacity",
+    function()
+      for rate, trials in pairs { [{ [0] = 400, [10] = 1600, [11] = 804 }] = 1, [{ [0] = 796 }] = 0 } do
+        local pool = { min = 40, max = 40, acquire_timeout = 30 }
+        local adaptive =
+          assert_harmless { pool = pool, kinds = { { name = "page", hold = 0.05, rate = rate } } }
+        for _, note in ipairs(adaptive.notes) do
+          trials = trials - (note.text:find "trying" and 1 or 0)
+        end
+        assert.equal(0, trials)
+      end
+    end
+  )
+
+  for name, seed in pairs {
+    ["makes no trial until it can pay for all the callers whom that would queue"] = 9325,
+    ["makes no trial as a rush is ending"] = 454,
+    ["makes no trial in a fleet whose calls are too few for its processes to cut together"] = 1196,
+    ["keeps the connections of a pool that has run out of them"] = 9051,
+  } do
+    it(name, function()
+      local adaptive, plain = assert_harmless(workloads.draw(seed))
+      assert.same({ plain.refused, true }, { adaptive.refused, plain.refused > 0 })
+    end)
+  end
+
   it("retires the connections of a peak that has passed", function()
     local page = { name = "page", hold = 0.1, rate = {} }
     for second = 0, 599 do

@@ -69,6 +69,23 @@ describe("policy.adaptive, when more calls come than a hot row can take", functi
     assert.near(27, reasons(workloads.compare(given), "order: no cap, as nothing finishes")[1].at, 1)
   end)
 
+  it("takes two low measurements in a row for a fall in throughput, and not one", function()
+    local function is_tried(throughputs)
+      local pool = assert(testing.pool(policy.adaptive(), { interval = 1, max = 40 }))
+      pool:run(5, { kinds = { work = { concurrency = 10, hold_mean = 0.01 } }, peers = 0 })
+      for second = 1, 12 do
+        local hold = 40 / throughputs[second % #throughputs + 1]
+        local work =
+          { concurrency = 40, hold_mean = hold, arrival_rate = 2000, waiting = 1000, timeouts = 1000 }
+        if next(pool:step({ kinds = { work = work }, peers = 0 }).clients or {}) then
+          return true
+        end
+      end
+      return false
+    end
+    assert.same({ false, true }, { is_tried { 980, 980, 820 }, is_tried { 980, 820, 820 } })
+  end)
+
   it("tries no cap when the whole database has gone slow, with no more calls than before", function()
     local quick = { name = "quick", work = "page", hold = 0.01, rate = { [0] = 400, [20] = 0 } }
     local slow = { name = "slow", work = "page", hold = 0.3, rate = { [20] = 400 } }
@@ -179,6 +196,47 @@ describe("policy.adaptive, in a closed loop", function()
     assert.is_true(share > 0.999 and share < 1 and fewest >= 48, share)
   end)
 
+  describe("with 1,000 callers, of whom a varying number are outside the pool", function()
+    local function cap_after_12_seconds(acquire_timeout, curve, beside)
+      local pool = assert(testing.pool(policy.adaptive(), { interval = 0.25, max = 200, limit = 200 }))
+      pool.configured.acquire_timeout = acquire_timeout
+      for step = 1, 48 do
+        local busy = cap_of(pool) or 200
+        local work =
+          { concurrency = busy, hold_mean = busy / curve(busy), waiting = 1000 - busy - step * 37 % 50 }
+        local other = beside == "other work" and { concurrency = 20, hold_mean = 0.1 } or nil
+        pool:step { kinds = { work = work, other = other }, peers = beside == "other processes" and 20 or 0 }
+        assert(not (beside and cap_of(pool)), "it tried a cap")
+      end
+      return cap_of(pool)
+    end
+
+    local function short_of_cpu(busy)
+      return math.min(busy * 160, 1200 / busy ^ 0.1)
+    end
+
+    it("finds a cap", function()
+      assert.is_true(short_of_cpu(assert(cap_after_12_seconds(60, short_of_cpu))) > short_of_cpu(7) * 0.9)
+    end)
+
+    it("goes on past a first cut that loses a little", function()
+      local cap = cap_after_12_seconds(60, function(busy)
+        return busy == 200 and 800 or short_of_cpu(busy)
+      end)
+      assert.is_true(assert(cap) < 20)
+    end)
+
+    for _, beside in ipairs { "other processes", "other work" } do
+      it("tries none beside " .. beside, function()
+        assert.is_nil(cap_after_12_seconds(60, short_of_cpu, beside))
+      end)
+    end
+
+    it("tries none if that could bring their waits near the timeout", function()
+      assert.is_nil(cap_after_12_seconds(3, short_of_cpu))
+    end)
+  end)
+
   it("never checks a cap with recheck = 0", function()
     local pools = fleet(1, { recheck = 0 })
     run(pools, CURVES.knee, 20, 256)
@@ -202,6 +260,20 @@ describe("policy.adaptive, in a closed loop", function()
       assert.same({ "work: no cap, as " .. reason }, { pools[1].reason, cap_of(pools[1]) })
     end)
   end
+
+  it("does not judge a trial by a sample of a moment", function()
+    local pools = fleet(1)
+    while not cap_of(pools[1]) do
+      assert(run(pools, CURVES.waiting, 0.25, 256) and #pools[1].decisions < 100)
+    end
+    local cap = cap_of(pools[1])
+    pools[1].interval = 0.1
+    pools[1]:step {
+      kinds = { work = { concurrency = cap, hold_mean = 0.015, waiting = 256 - cap } },
+      peers = 0,
+    }
+    assert.equal(cap, cap_of(pools[1]))
+  end)
 
   it("lifts its caps while an operator is in control", function()
     local pools = fleet(1)

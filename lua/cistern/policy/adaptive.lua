@@ -34,16 +34,20 @@ function Adaptive:count_calls(s)
   self.delayed = self.delayed * kept + s.delayed + s.timeouts + s.rejected
   self.allowance.calls = self.allowance.calls * math.exp(-s.interval / ALLOWANCE_MEMORY)
     + s.arrival_rate * s.interval * MOST_REFUSED
+  self.exhausted_at = self.was_at_max and s.total >= s.max and s.delayed > 0 and s.time or self.exhausted_at
+  self.was_at_max = s.total >= s.max
   self.peak_rate = max(self.peak_rate * kept, s.arrival_rate)
 end
 
 -- A plain pool would still have its connections if the busiest recent moment came back. So they are retired only
--- if the callers who would then wait, and those who already have, are too few to matter.
+-- if the callers who would then wait, and those who already have, are too few to matter. A pool that has
+-- run out of connections has none to spare, and there the least delay can tip it into overload.
 function Adaptive:can_retire(s)
   local ramp = s.connect_time * STEP_CONNECTS
   local would_refuse = ramp * 2 > (s.configured.acquire_timeout or math.huge)
   local at_risk = max(self.peak_rate * ramp, 1)
-  return self.delayed + at_risk < self.calls * (self.retiring and DELAYED_TO_KEEP or DELAYED_TO_RETIRE)
+  return s.time > self.exhausted_at + MEMORY
+    and self.delayed + at_risk < self.calls * (self.retiring and DELAYED_TO_KEEP or DELAYED_TO_RETIRE)
     and not (would_refuse and at_risk > self.calls * MOST_REFUSED)
 end
 
@@ -98,6 +102,7 @@ local function new_state(o)
     delayed = 0,
     allowance = { calls = 0 },
     peak_rate = 0,
+    exhausted_at = -math.huge,
     retiring = false,
     kinds = {},
     caps = {},

@@ -8,7 +8,8 @@ local FEW = 4 -- callers
 ---@class cistern.ClosedLoop
 ---@field callers integer
 ---@field is_fixed boolean their number stays put. Calls that came regardless would move it by the root of theirs
----@field is_queued boolean and some of them always wait for a connection
+---@field is_queued boolean some always wait, and their number moves little. In a process that is short of CPU it is
+---not fixed, as some are on their way to the pool. But calls that come regardless, at just its capacity, look the same
 ---@field gives_way boolean calls come less often whenever they take longer, so something is saturated
 
 local closed_loop = {}
@@ -59,17 +60,16 @@ function closed_loop.describe(samples, interval)
     fewest, most = min(fewest, kind.busy + kind.waiting), max(most, kind.busy + kind.waiting)
     queue, calls = min(queue, kind.waiting), calls + kind.throughput * interval
   end
-  if #samples < SAMPLES or most < FEW or calls < most * 2 then
+  if #samples < SAMPLES or most < FEW then
     return nil
   end
-  local range = most - fewest
-  local is_still = range <= sqrt(calls) / 3
-  local is_queued = is_still and queue >= max(range, FEW) and calls >= 200
+  local range, has_turned_over = most - fewest, calls >= most * 2
+  local is_queued = range <= sqrt(calls) * 1.25 and queue >= max(range, FEW) and calls >= 200
   return {
     callers = most,
-    is_fixed = is_queued or is_still and range <= most / 10,
+    is_fixed = has_turned_over and range <= sqrt(calls) / 3 and (is_queued or range <= most / 10),
     is_queued = is_queued,
-    gives_way = gives_way(samples, calls),
+    gives_way = has_turned_over and gives_way(samples, calls),
   }
 end
 

@@ -109,6 +109,7 @@ function Contention:try(suspicion, s)
     local search = new_search(suspicion, size, size)
     if search.trial then
       self.suspicion, self.tried, self.allowance.calls = nil, suspicion, spare - suspicion.price
+      self.evidence.tried_at = s.time
       self:follow(search, s, suspicion.measured)
     end
   end
@@ -154,7 +155,8 @@ function Contention:is_complete(measured, s)
     return is_over
   end
   local lacks_peers = search:is_shared() and not measured.peers and measured.seconds < 3
-  return not lacks_peers and (is_over or search:is_clear(measured))
+  -- A run can come early, and a moment's calls say little however many they are.
+  return not lacks_peers and (is_over or measured.seconds > PACE / 2 and search:is_clear(measured))
 end
 
 function Contention:measure(kind, s)
@@ -209,7 +211,7 @@ function Contention:lift_if_pointless(search, kind, s)
     self:lift "nobody waits"
   elseif self.stalled >= max(UNUSED_SECONDS, 4 * hold) then
     self:lift "nothing finishes"
-  elseif search.size == search.most and kind.busy + kind.waiting > (search.callers or math.huge) * 2.5 then
+  elseif search.size == search.most and kind.busy + kind.waiting > (search.callers or math.huge) then
     self:lift "its queue grows"
     self.resume = s.time + LONGEST_PAUSE
   elseif search.trial and s.time > self.searched + 2 * AWAIT_PEERS + 8 * (hold + search.measured.seconds) then

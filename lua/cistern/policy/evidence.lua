@@ -16,8 +16,10 @@ local ALONE = 0.05 -- other kinds' connections over its own, below which they ha
 local SLOWER, BUSIER = log(1.5), 1.25 -- than is usual, in hold time and in arrivals
 local UNSTEADY = log(1.3) -- in hold time, from one measurement to the next
 local LONG_QUEUE = 8 -- seconds, after which a queue is an overload though nobody is refused
+local SURE_GROWTH, UNSURE_GROWTH = 2.5, 1.12 -- in callers during a trial, which shows that their loop is not closed
 -- Beside other processes, throughput also moves with their share, and a trial is wasted unless they join it.
 local SHARED_MARGIN, SHARED_PRICE = 1.3, 3
+local SHARED_RATE = 64 -- calls a second
 
 -- The share of its connections that a first trial leaves a kind.
 local GENTLE, FIRM, DEEP, DEEPEST = 0.78, 1 / 2, 1 / 4, 1 / 32
@@ -29,10 +31,11 @@ local GENTLE, FIRM, DEEP, DEEPEST = 0.78, 1 / 2, 1 / 4, 1 / 32
 ---@field is_strong? boolean throughput has been seen to fall, so a cut should win its price back
 ---@field lasted number seconds for which callers have queued
 ---@field least_hold? number the kind's hold time without contention
----@field callers? integer of a closed loop
+---@field callers? number the most that there can be, if they are taken for a closed loop
 
 ---@class cistern.Evidence
 ---@field has_contended boolean whether the last search found a cap that paid
+---@field tried_at number when a suspicion last had a trial
 ---@field wants_peers? boolean whether a count of the other processes could decide it
 ---@field private calls number this and the next two add up the time without a queue, and fade
 ---@field private seconds number
@@ -107,44 +110,63 @@ local function waits_for_rows(before, now, s)
   return sessions_behind_rows(s) - own * others_share >= max(FEW_CONNECTIONS, own * BLOCKED)
 end
 
-function Evidence:closed_loop_stride(found, before, now, s)
-  local is_steady = are_alike(before, now)
+-- Gives the first trial's stride, and the factor by which the callers may grow before it is ended.
+function Evidence:closed_loop_trial(found, before, now, s)
+  local is_steady, stride = are_alike(before, now), gentle_stride(now)
   if found.is_fixed and (waits_for_rows(before, now, s) or is_steady and self:is_slower(now)) then
-    return DEEPEST
+    return DEEPEST, SURE_GROWTH
   elseif found.gives_way and now:concurrency() + (now.peers or 0) >= CROWD then
-    return DEEP
+    return DEEP, SURE_GROWTH
+  elseif not (found.is_queued and is_steady) then
+    return nil
+  elseif found.is_fixed then
+    return stride, SURE_GROWTH
   end
-  return found.is_queued and is_steady and gentle_stride(now) or nil
+  -- If these callers come regardless, what a cut adds to their queue stays. So a queue has one, which must add little
+  -- before the next sample can end it. It cannot wait for peers to join it, or win back what other kinds take.
+  local is_first = self.queued_since and self.tried_at < self.queued_since
+  local is_slight = (1 - stride) * now:throughput() * s.interval < found.callers / 10
+  local is_alone = now.peers == 0 and now.others_busy <= now:concurrency() * ALONE
+  if is_first and is_slight and is_alone then
+    return stride, UNSURE_GROWTH
+  end
 end
 
 function Evidence:weigh_closed_loop(before, now, s)
   local found = closed_loop.describe(self.recent, s.interval)
   self.wants_peers = found ~= nil
     and (found.gives_way or found.is_queued or found.is_fixed and sessions_behind_rows(s) >= FEW_CONNECTIONS)
-  local stride = found
-    and now:concurrency() >= FEW_CONNECTIONS
-    and self:closed_loop_stride(found, before, now, s)
-  if not (found and stride) then
+  if not found or now:concurrency() < FEW_CONNECTIONS then
+    return nil
+  end
+  local stride, growth = self:closed_loop_trial(found, before, now, s)
+  if not stride then
     return nil
   end
   -- If the work is only slow, a cut lengthens its waits in proportion, and they must stay well within their time.
   stride = max(stride, 2 * found.callers / now:throughput() / (s.configured.acquire_timeout or math.huge))
   if stride <= GENTLE then
-    return { measured = now, stride = stride, price = 0, lasted = 0, callers = found.callers }
+    return { measured = now, stride = stride, price = 0, lasted = 0, callers = found.callers * growth }
   end
 end
 
-function Evidence:has_fallen(now)
-  local margin = (1 + 2 * now:noise()) * (now.peers == 0 and 1 or SHARED_MARGIN)
-  local one_would_do_more = now.peers
-    and now:hold() / (now:concurrency() + now.peers) > self:usual_hold() * 1.1 * margin
+function Evidence:has_fallen(now, peers)
+  local margin = (1 + 2 * now:noise()) * (peers == 0 and 1 or SHARED_MARGIN)
+  local one_would_do_more = peers
+    and now:hold() / (now:concurrency() + peers) > self:usual_hold() * 1.1 * margin
   return one_would_do_more
     or now.calls / now.seconds * margin < self.best.throughput
       and now:concurrency() > self.best.concurrency * 1.3
 end
 
-function Evidence:weigh_overload(now, s)
-  local has_fallen, lasted = self:has_fallen(now), s.time - self.queued_since
+-- A rush that is ending has nothing left to win. Processes with few calls see a fall at different times, and cut alone.
+local function can_win(now)
+  return now:arrival_rate() > now:throughput() * BUSIER
+    and (now.peers == 0 or now:throughput() >= SHARED_RATE)
+end
+
+function Evidence:weigh_overload(before, now, s)
+  local has_fallen = self:has_fallen(now, now.peers)
   local is_slower = has_fallen or self:is_slower(now)
   if not is_slower and self.seconds > 2 then
     return nil -- it is as quick as it was with no queue
@@ -153,19 +175,21 @@ function Evidence:weigh_overload(now, s)
   end
   -- A database that has gone slow by itself shows the same hold times, but no more arrivals.
   local contends = is_slower and (self.busier or self.has_contended)
-  local is_strong = contends and (has_fallen or self.has_contended)
+  -- One low measurement comes by chance sooner or later.
+  local is_strong = contends
+    and (has_fallen and self:has_fallen(before, now.peers) or self.has_contended)
+    and can_win(now)
   local stride = is_strong and FIRM or gentle_stride(now)
-  -- A cut loses the throughput of the connections that were not only waiting for each other. It also moves callers
-  -- from the database to the queue, which refuses as many if the rush ends meanwhile.
-  local seconds = 2 * now:hold() + now.seconds
-  local lost = now:throughput() * seconds * (contends and self:usual_hold() / now:hold() or 1)
-  local moved = now:concurrency() * min(1, seconds / lasted)
+  -- A cut may lose its share of the throughput, unless those connections are known to wait only for each other.
+  -- The callers whom it moves from the database to the queue are refused if the rush ends meanwhile.
+  local useful = is_strong and self:usual_hold() / now:hold() or 1
+  local at_stake = now:throughput() * (2 * now:hold() + now.seconds) * useful + now:concurrency()
   return {
     measured = now,
     stride = stride,
-    price = (1 - stride) * (lost + moved) * (now.peers == 0 and 1 or SHARED_PRICE),
+    price = (1 - stride) * at_stake * (now.peers == 0 and 1 or SHARED_PRICE),
     is_strong = is_strong,
-    lasted = lasted,
+    lasted = s.time - self.queued_since,
     least_hold = contends and self:usual_hold() or nil,
   }
 end
@@ -196,7 +220,7 @@ function Evidence:weigh(now, s)
     and now.queued
     and (now.refused > 0 or s.time - self.queued_since > LONG_QUEUE)
   return self:weigh_closed_loop(before, now, s)
-    or is_overloaded and are_alike(before, now) and self:weigh_overload(now, s)
+    or is_overloaded and are_alike(before, now) and self:weigh_overload(before, now, s)
     or nil
 end
 
@@ -204,6 +228,7 @@ end
 return function()
   return setmetatable({
     has_contended = false,
+    tried_at = -math.huge,
     calls = 0,
     seconds = 0,
     hold_seconds = 0,

@@ -21,7 +21,7 @@ local LEAST_CUT, AMPLE_CUT = 0.15, 0.5 -- in the connections of all processes, f
 ---@field is_strong? boolean its throughput has been seen to fall as it took more connections
 ---@field is_check? boolean of a cap that was found earlier, so a narrow win is no reason to go on
 ---@field is_new_work? boolean so if a larger cap loses, a smaller one is worth a trial
----@field callers? integer of a closed loop
+---@field callers? number the most that there can be, if they are taken for a closed loop
 ---@field uncapped_peers? number what the other processes held before they were capped
 
 ---@class cistern.Search: cistern.SearchStart
@@ -104,7 +104,9 @@ function Search:smaller_wins(measured, is_cut, gain)
     -- The trial has shown nothing, so the larger size has it, unless that would only take from peers who are capped.
     return not is_cut and (measured.peers or math.huge) < max(self.uncapped_peers or 0, self.most) / 2
   elseif self.callers then
-    return gain > -LEAST_GAIN
+    -- Where throughput is level, noise would end a descent before the deeper cuts that show more.
+    local is_descending = is_cut and not (self.has_lost or self.is_check)
+    return gain > -(is_descending and CLEAR_GAIN or LEAST_GAIN)
   end
   -- A cap moves callers from the database to a queue that may refuse them, so it has to gain.
   local doubt = not is_cut and 0 or self.is_strong and 1 / 3 or 1
