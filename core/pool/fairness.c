@@ -181,6 +181,16 @@ static bool has_given_way_enough(const cs_pool *pool, const request *self, const
                                     waited >= cs_earlier(self->patience / 2, 4 * pace / (work->busy + 1)));
 }
 
+/* A member of a fleet sees only its own part of a jam, so its slow work can look sound, take the last
+ * connection of its share, and keep it behind everyone else's. A short wait shows the jam, or gets it a
+ * larger share. */
+static bool spares_last_of_share(const cs_pool *pool, const request *self, const survey *sum) {
+    int64_t max = pool->settings.max;
+    bool fills_share = pool->layers.fleet.members > 1 && max < pool->layers.asked_max && self->open >= max;
+    return fills_share && self->shows.pace >= CS_SLOW && sum->rate >= FREQUENT &&
+           pool->now - self->arrived < self->patience / 2;
+}
+
 static int64_t room_to_leave(const cs_pool *pool, const request *self) {
     const cs_symptoms *shows = &self->shows;
     if (shows->pace < CS_SLOW && !shows->is_suspect && !shows->is_piling_up && !shows->is_dominant &&
@@ -192,10 +202,11 @@ static int64_t room_to_leave(const cs_pool *pool, const request *self) {
         is_starving(pool, self, &sum))
         return 0;
     int64_t need = need_of(&sum, self);
-    if (!has_given_way_enough(pool, self, &sum))
-        return need;
-    cs_time tolerable = sum.rate < FREQUENT ? self->patience / 2 : TOLERABLE_GAP;
-    return cs_least(need, shows->is_dominant || release_gap(&sum, self) > tolerable);
+    if (has_given_way_enough(pool, self, &sum)) {
+        cs_time tolerable = sum.rate < FREQUENT ? self->patience / 2 : TOLERABLE_GAP;
+        need = cs_least(need, shows->is_dominant || release_gap(&sum, self) > tolerable);
+    }
+    return cs_most(need, spares_last_of_share(pool, self, &sum));
 }
 
 /* Asks, and keeps the answer if it holds the work back. */

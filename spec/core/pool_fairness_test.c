@@ -101,6 +101,37 @@ static void browse_through_a_lock(const char *options, flow *browse, flow *order
     rig_stop(NULL);
 }
 
+static void join_fleet(int64_t share) {
+    rig_start("min=8 max=24 acquire_timeout=1");
+    cs_pool_set_fleet(rig.pool, &(cs_fleet){.members = 8, .share = share}, "share", rig.now);
+    rig_settle();
+}
+
+TEST(keeps_the_last_of_a_share_from_orders_that_other_members_have_begun_to_block) {
+    for (int64_t share = 3; share <= 6; share++) {
+        FLOW(browse, .work = "browse", .gap = 60 * MS, .hold = 10 * MS);
+        FLOW(order, .work = "order", .gap = 300 * MS, .hold = 50 * MS);
+        join_fleet(share);
+        OFFER(2050 * MS, &browse, &order);
+        order.next = rig.now;
+        order.gap = 8 * MS;
+        order.hold = FOREVER;
+        OFFER(SECOND, &browse, &order);
+        assert_all_served_within(&browse, 10 * MS);
+        assert_int_equal(holding(&order), share - 1);
+        rig_stop(NULL);
+    }
+}
+
+TEST(refuses_no_slow_work_that_needs_the_last_of_a_share) {
+    FLOW(browse, .work = "browse", .gap = 60 * MS, .hold = 2 * MS);
+    FLOW(order, .work = "order", .gap = 20 * MS, .hold = 50 * MS);
+    join_fleet(3);
+    OFFER(20 * SECOND, &browse, &order);
+    assert_all_served_within(&order, 500 * MS);
+    assert_all_served_within(&browse, 50 * MS);
+}
+
 TEST(keeps_serving_one_statement_while_a_lock_stops_another) {
     static const char *const pools[] = {"min=2 max=2", "min=3 max=3", "max=10", "min=24 max=24"};
     for (size_t i = 0; i < CS_COUNT(pools); i++) {
@@ -553,6 +584,8 @@ TEST(keeps_nothing_of_keys_but_the_few_that_were_hot) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(keeps_serving_one_statement_while_a_lock_stops_another),
+        RIG_TEST(keeps_the_last_of_a_share_from_orders_that_other_members_have_begun_to_block),
+        RIG_TEST(refuses_no_slow_work_that_needs_the_last_of_a_share),
         RIG_TEST(does_so_when_every_caller_has_another_name),
         RIG_TEST(does_so_for_two_clients_of_one_statement),
         RIG_TEST(does_so_for_two_statements_of_one_client),
