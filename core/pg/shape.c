@@ -65,11 +65,12 @@ static bool may_have_false_escape(cs_token token) {
 /* The text does not say how it is read, so after a string that might end elsewhere, no token can be told from
  * a string's own text. An unclosed comment comes as one long symbol. */
 static bool hides_the_rest(cs_token token) {
-    if (token.kind == CISTERN_TOKEN_STRING)
-        return *token.start != '$' &&
-               (may_have_false_escape(token) ||
-                cs_peek((cs_scanner){.at = token.start, .backslashes = true}).length != token.length);
-    return cs_token_is_symbol(token, "/") && token.length > 1;
+    if (token.kind != CISTERN_TOKEN_STRING)
+        return cs_token_is_symbol(token, "/") && token.length > 1;
+    if (*token.start == '$' || !memchr(token.start, '\\', token.length))
+        return false;
+    return may_have_false_escape(token) ||
+           cs_peek((cs_scanner){.at = token.start, .backslashes = true}).length != token.length;
 }
 
 /* The scanner ends a number as servers before 16 do, which leaves a tail of 0x1F and 1_000. */
