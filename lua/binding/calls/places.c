@@ -15,15 +15,14 @@ enum {
     LONGEST_OPENING = 128
 };
 
-static void mix_in(cistern_view *view, const lua_Debug *frame, int line) {
-    view->variant =
-        31 * view->variant + cs_text_hash(frame->short_src, strlen(frame->short_src)) + (uint64_t)line;
+static void mix_in(cistern_view *view, const char *text, int line) {
+    view->variant = 31 * view->variant + cs_text_hash(text, strlen(text)) + (uint64_t)line;
 }
 
 void csl_mix_in_function(lua_State *L, cistern_view *view) {
     lua_Debug function;
     lua_getinfo(L, ">S", &function);
-    mix_in(view, &function, function.linedefined);
+    mix_in(view, function.short_src, function.linedefined);
 }
 
 static bool is_statement(const char *text) {
@@ -48,7 +47,8 @@ static void mix_in_statement(lua_State *L, cistern_view *view) {
     if (is_statement(text)) {
         char opening[LONGEST_OPENING];
         cs_text_copy(opening, sizeof opening, text);
-        view->variant = 31 * view->variant + cs_text_hash(opening, strcspn(opening, "'$-/0123456789"));
+        opening[strcspn(opening, "'$-/0123456789")] = '\0';
+        mix_in(view, opening, 0);
     }
     lua_pop(L, 1);
 }
@@ -74,7 +74,7 @@ void csl_find_place(lua_State *L, const char *library, cistern_view *view, char 
             strstr(file, "/lapis/db"))
             continue;
         if (found++ > 0) {
-            mix_in(view, &frame, frame.currentline);
+            mix_in(view, frame.short_src, frame.currentline);
         } else {
             snprintf(where, CISTERN_TEXT_SIZE, "%s:%d", file, frame.currentline);
             view->where = where;

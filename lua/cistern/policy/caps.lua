@@ -15,6 +15,10 @@ local UNNAMEABLE = { ["*"] = true, ["(other)"] = true, ["(unnamed)"] = true }
 -- For each table of rules that `apply` made: what it was given, and the rules that it added.
 local origins = setmetatable({}, { __mode = "k" })
 
+local function is_address(name)
+  return name:find "^[%x.:]+$" ~= nil
+end
+
 local function is_range(name)
   return name:find "^[%x.:]+/%d+$" ~= nil
 end
@@ -29,7 +33,7 @@ local function has_range(rules)
 end
 
 local function is_statement_or_place(name)
-  return name:find "%s" or name:find ":%d+$" and not name:find "^[%x.:]+$"
+  return name:find "%s" or name:find ":%d+$" and not is_address(name)
 end
 
 -- A client's rule would come before those.
@@ -48,7 +52,7 @@ local function rule_under(name, rules, s)
     return nil
   elseif rules[name] then
     return rules[name]
-  elseif name:find "^[%x.:]+$" and has_range(rules) then
+  elseif is_address(name) and has_range(rules) then
     return nil
   elseif (s.clients[name] or not is_statement_or_place(name)) and limits_statement_or_place(rules) then
     return nil

@@ -107,22 +107,21 @@ static bool read_steadily(const look *self, cistern_conn *conn, csl_locks *found
     return ok;
 }
 
-static void publish_locked(csl_runner *runner, const csl_locks *found, double lasts) {
+static void publish_locked(csl_runner *runner, const csl_locks *found) {
     csl_lock_watch *watch = &runner->lock_watch;
     if ((watch->found.waiting > 0) != (found->waiting > 0)) {
         watch->has_news = true;
         pthread_cond_signal(&runner->changed);
     }
     watch->found = *found;
+    double lasts =
+        found->waiting > 0 ? fmax(watch->pause, watch->calm_pause) + WAITS_GRACE : watch->pause + GRACE;
     watch->known_until = cistern_now() + lasts;
 }
 
 static void forget_locked(csl_runner *runner) {
-    publish_locked(runner, &(csl_locks){0}, -INFINITY);
-}
-
-static double time_to_last(const csl_lock_watch *watch, bool has_waits) {
-    return has_waits ? fmax(watch->pause, watch->calm_pause) + WAITS_GRACE : watch->pause + GRACE;
+    publish_locked(runner, &(csl_locks){0});
+    runner->lock_watch.known_until = -INFINITY;
 }
 
 static void *run_look(void *argument) {
@@ -154,7 +153,7 @@ static void *run_look(void *argument) {
     watch->refused_until = csl_server_refuses(error) ? cistern_now() + CSL_AFTER_REFUSAL : 0;
     watch->is_looking = false;
     if (ok)
-        publish_locked(self->runner, &found, time_to_last(watch, has_waits));
+        publish_locked(self->runner, &found);
     else if (watch->found.waiting == 0)
         forget_locked(self->runner); /* there is reason to doubt that now */
     pthread_mutex_unlock(&csl_runners_lock);
@@ -262,8 +261,7 @@ void csl_lock_watch_note(csl_thread *thread, const cistern_stats *stats, bool ma
     /* It takes a look to say that known waits have ended. */
     may_have_waits |= runner->lock_watch.found.waiting > 0;
     if (!may_have_waits)
-        publish_locked(runner, &(csl_locks){.time = cs_unix_time()},
-                       time_to_last(&runner->lock_watch, false));
+        publish_locked(runner, &(csl_locks){.time = cs_unix_time()});
     pthread_mutex_unlock(&csl_runners_lock);
     if (may_have_waits) {
         thread->server.followed_until = stats->at + FOLLOW_FOR;
