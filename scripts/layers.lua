@@ -17,7 +17,8 @@ core/listen         loop engine
 core/budget/share
 core/budget/demand  share
 core/budget         options pg engine share demand
-core/cistern        engine budget
+core/record         options metrics loop pool engine
+core/cistern        engine budget record
 lua/common
 lua/sandbox         common
 lua/simulator       options metrics pool demand common sandbox
@@ -39,6 +40,7 @@ lua/cistern/values
 lua/cistern/loops
 lua/cistern/policy
 lua/cistern/trace
+lua/cistern/recording
 lua/cistern/guard
 lua/cistern/query     values loops
 lua/cistern/pool      output values loops policy query
@@ -49,8 +51,10 @@ lua/cistern/init      values loops pool workers monitor
 lua/cistern/pgmoon    values loops query pool init
 lua/cistern/top       output monitor
 lua/cistern/simulate  simulator output html policy
+lua/cistern/review    output html recording
+lua/cistern/fit       output trace recording simulate
 lua/cistern/tune      simulator output html init
-lua/cistern/cli       simulator output policy trace guard pool init top simulate tune
+lua/cistern/cli       simulator output policy trace guard pool init top simulate tune recording review fit
 ]]
 
 local INCLUDE_PATH = { "core/include/", "core/", "lua/", "lua/sandbox/include/" }

@@ -12,9 +12,9 @@ local report = require "cistern.simulate.report"
 local schema = require "cistern.base.schema"
 local simulate = require "cistern.simulate"
 local summary = require "cistern.simulate.summary"
-local tables = require "cistern.base.tables"
 local times = require "cistern.trace.times"
 local trace = require "cistern.trace"
+local trace_flags = require "cistern.cli.trace_flags"
 local zones = require "cistern.base.zone"
 
 local throw, try = exceptions.throw, exceptions.try
@@ -57,22 +57,9 @@ function command.define(parser)
   local duration, number, text, whole = flag.duration, flag.number, flag.text, flag.whole
   parser:usage("Usage: cistern simulate FILE --trace CSV [OPTIONS]")
   parser:argument("file", "The policy script."):argname("FILE")
+  trace_flags.define(parser)
   parser:group(
     "Traffic",
-    text("--trace", "A column of times and a column of counts; - reads standard input.", "CSV"):count(1),
-    text("--column", "The column of counts, by header or number, if there are several.", "NAME"),
-    duration(
-      "--per",
-      "The values are rates per this time, such as 1s, and not counts per row.",
-      0.001,
-      nil,
-      "at least 1ms"
-    ),
-    parser:option("--decimal", "The decimal mark, if the file leaves it open."):choices { "point", "comma" },
-    parser:option("--date-order", "How to read 01/02/2026."):choices { "dmy", "mdy", "ymd" },
-    parser
-      :option("--gaps", "What missing rows mean. Short gaps are interpolated.")
-      :choices { "interpolate", "zero" },
     text("--timezone", "For times that state no zone, and for the output (UTC).", "ZONE"),
     number("--scale", "Multiply the traffic.", 1e-9, 1e9),
     number("--peak", "Scale the traffic so that its peak is this many requests a second.", 1e-9, 1e9),
@@ -125,11 +112,7 @@ function command.define(parser)
 end
 
 local function read_trace(args, zone)
-  local options = tables.pick(args, { "column", "decimal", "date_order", "gaps", "per" })
-  function options.to_utc(wall)
-    return zone:to_unix(wall)
-  end
-  local traffic = try(trace.read(args.trace, options))
+  local traffic = trace_flags.read(args, zone)
   if args.peak and traffic.peak == 0 then
     throw "--peak cannot scale a trace that has no requests"
   end
