@@ -40,7 +40,7 @@ lua/cistern/values
 lua/cistern/loops
 lua/cistern/policy
 lua/cistern/trace
-lua/cistern/recording
+lua/cistern/recording simulator output
 lua/cistern/guard
 lua/cistern/query     values loops
 lua/cistern/pool      output values loops policy query

@@ -123,6 +123,11 @@ function simulator.simulate(scenario) end
 ---@return boolean
 function simulator.stderr_is_terminal() end
 
+---@param path string
+---@return string[]? paths of what it holds, sorted. Those of folders end in a slash
+---@return string? message
+function simulator.list_folder(path) end
+
 ---@class cistern.tune.Slice
 ---@field elapsed number
 ---@field completed number

@@ -1,4 +1,4 @@
-/* The module `cistern.simulator`, which only the commands `simulate` and `tune` load.
+/* The module `cistern.simulator`, which only the `cistern` command loads.
  *
  * It has its own copy of the pool's logic and of the sandbox, which keep no state for the process. For real
  * pools and for threads it calls the public API in `cistern.core`, so that there is one engine.
@@ -20,5 +20,6 @@ CISTERN_API int luaopen_cistern_simulator(lua_State *L) {
     lua_setfield(L, -2, "stderr_is_terminal");
     csl_open_simulate(L);
     csl_open_load(L);
+    csl_open_folders(L);
     return 1;
 }

@@ -6,5 +6,6 @@
 
 void csl_open_simulate(lua_State *L);
 void csl_open_load(lua_State *L);
+void csl_open_folders(lua_State *L);
 
 #endif

@@ -32,7 +32,7 @@ function json.encode(value)
   return (cjson.encode(value):gsub('([%w_]":){}', "%1[]"))
 end
 
----@param value string|boolean
+---@param value string|number|boolean
 ---@return string
 function json.scalar(value)
   return (cjson.encode(value):gsub("\\/", "/"))
