@@ -13,7 +13,7 @@ function trace_flags.define(parser)
   local duration, text = flag.duration, flag.text
   parser:group(
     "A trace",
-    text("--trace", "A column of times and a column of counts; - reads standard input.", "CSV"):count(1),
+    text("--trace", "A column of times and a column of counts; - reads standard input.", "FILE"),
     text("--column", "The column of counts, by header or number, if there are several.", "NAME"),
     duration(
       "--per",
