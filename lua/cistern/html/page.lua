@@ -39,7 +39,8 @@ function page.table(rows, class)
   for r, row in ipairs(rows) do
     local cells = {}
     for c, cell in ipairs(row) do
-      cells[c] = (r == 1 and "<th>%s</th>" or "<td>%s</td>"):format(escape(cell))
+      cells[c] = r == 1 and ("<th>%s</th>"):format(escape(cell))
+        or ('<td data-label="%s">%s</td>'):format(escape(rows[1][c]), escape(cell))
     end
     lines[r] = "<tr>" .. table.concat(cells) .. "</tr>"
   end

@@ -1,5 +1,6 @@
 -- Draws every plot, as HTML that needs no script and fits any width. It is also well-formed XML.
 
+local dates = require "cistern.base.dates"
 local html = require "cistern.html"
 
 local escape = html.escape
@@ -9,6 +10,10 @@ local plot = {}
 local WIDTH, HEIGHT = 1000, 200 -- of the box that the lines are drawn in, and which is stretched to the plot
 local COLORS = { "blue", "orange", "green", "violet", "red", "olive" }
 local MAX_SERIES = 16
+local MINUTE, HOUR, DAY = 60, 3600, dates.DAY
+local MAX_TICKS = 8
+local TICK_STEPS =
+  { 1, 5, 15, 30, 60, 300, 900, 1800, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 7 * DAY }
 local FIGURE = [[
 <figure><h2>{title}</h2><p class="hint">{hint}</p><div class="legend">{legend}</div>
 <svg xmlns="http://www.w3.org/2000/svg" class="plot" role="img" aria-label="{title}">{axes}
@@ -137,6 +142,28 @@ function plot.html(figure)
     lines = table.concat(lines, "\n"),
     marks = table.concat(marks, "\n"),
   })
+end
+
+---Ticks at round times of the clock.
+---@param start number Unix time
+---@param duration number
+---@param zone cistern.Zone
+---@return {x: number, label: string}[]
+function plot.time_ticks(start, duration, zone)
+  local step
+  for _, candidate in ipairs(TICK_STEPS) do
+    step = step or (duration / candidate <= MAX_TICKS and candidate or nil)
+  end
+  step = step or math.ceil(duration / MAX_TICKS / (7 * DAY)) * 7 * DAY
+  local format = step >= DAY and "%b %d"
+    or duration > DAY and "%a %H:%M"
+    or step >= MINUTE and "%H:%M"
+    or "%H:%M:%S"
+  local ticks = {}
+  for offset = -zone:to_wall(start) % math.min(step, DAY), duration, step do
+    ticks[#ticks + 1] = { x = offset / duration, label = dates.format(zone:to_wall(start + offset), format) }
+  end
+  return ticks
 end
 
 ---@param index integer of a series among its like

@@ -7,28 +7,9 @@ local summary = require "cistern.simulate.summary"
 
 local report = {}
 
-local DAY = 86400
-local TICK_STEPS =
-  { 1, 5, 15, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, DAY, 2 * DAY, 7 * DAY, 14 * DAY }
 local MAX_MARKS, MAX_ROWS = 360, 2000
 local COLUMNS = "Refused: timed out or turned away. Conn-hours: open connections × hours. Waits: for a connection, "
   .. "of the requests that got one. Peak: the most connections open at once. Opened: connects."
-
-local function time_ticks(plan)
-  local duration, step = plan.trace.duration, nil
-  for _, candidate in ipairs(TICK_STEPS) do
-    step = step or (duration / candidate <= 8 and candidate or nil)
-  end
-  local format = step >= DAY and "%b %d"
-    or duration > DAY and "%a %H:%M"
-    or step >= 60 and "%H:%M"
-    or "%H:%M:%S"
-  local ticks = {}
-  for offset = -plan.zone:to_wall(plan.trace.start) % math.min(step, DAY), duration, step do
-    ticks[#ticks + 1] = { x = offset / duration, label = summary.clock(plan, offset, format) }
-  end
-  return ticks
-end
 
 local function points_of(run, field, divisor)
   local points = {}
@@ -145,8 +126,10 @@ function report.html(rehearsal)
   parts[#parts + 1] = page.facts(summary.setting(rehearsal.plan))
   parts[#parts + 1] = page.table(summary.rows(rehearsal), "figures")
   parts[#parts + 1] = page.paragraph(COLUMNS, "hint")
+  local plan = rehearsal.plan
+  local ticks = plot.time_ticks(plan.trace.start, plan.trace.duration, plan.zone)
   for _, figure in ipairs(plots_of(rehearsal)) do
-    figure.ticks, figure.format = time_ticks(rehearsal.plan), figure.format or figures.number
+    figure.ticks, figure.format = ticks, figure.format or figures.number
     parts[#parts + 1] = plot.html(figure)
   end
   parts[#parts + 1] = notes_table(rehearsal, "error", "Errors", "Message")
