@@ -11,6 +11,13 @@ cistern_options *cistern_pool_configured(cistern_pool *pool) {
     return options;
 }
 
+cistern_options *cistern_pool_overriding(cistern_pool *pool) {
+    cs_lock(pool);
+    cistern_options *options = cs_pool_overriding(pool->logic);
+    cs_unlock(pool);
+    return options;
+}
+
 void cistern_pool_connects_with(cistern_pool *pool, const char *keyword, char *out, size_t size) {
     cs_lock(pool);
     const char *value = cs_keyword_is_secret(keyword) ? "" : cs_target_get(pool->targets.current, keyword);

@@ -273,6 +273,10 @@ cistern_options *cs_pool_configured(const cs_pool *pool) {
     return cs_options_merge(pool->layers.configured, NULL);
 }
 
+cistern_options *cs_pool_overriding(const cs_pool *pool) {
+    return pool->layers.override ? cs_options_merge(pool->layers.override, NULL) : NULL;
+}
+
 void cs_layers_free(cs_layers *layers) {
     cistern_options_free(layers->given);
     cistern_options_free(layers->configured);

@@ -140,6 +140,7 @@ cs_time cs_pool_next_tick(const cs_pool *pool);
  */
 const cs_settings *cs_pool_settings(const cs_pool *pool);
 cistern_options *cs_pool_configured(const cs_pool *pool);
+cistern_options *cs_pool_overriding(const cs_pool *pool);
 /* These three follow the public functions of the same names. */
 bool cs_pool_configure(cs_pool *pool, const cistern_options *options, cs_time now, cistern_error **error);
 bool cs_pool_decide(cs_pool *pool, const cistern_options *decision, const char *reason, cs_time now,

@@ -129,6 +129,9 @@ static int policy_status(lua_State *L) {
     csl_set_text(L, "hash", status.hash);
     csl_set_text(L, "error", status.error);
     csl_set_boolean(L, "error_is_private", status.error_is_private);
+    csl_set_boolean(L, "edit_failed", status.edit_failed);
+    csl_set_text(L, "window", status.window);
+    csl_set_boolean(L, "window_is_private", status.window_is_private);
     csl_set_number(L, "loaded_at", status.loaded_at);
     csl_set_number(L, "interval", status.interval);
     csl_set_integer(L, "runs", (int64_t)status.runs);
@@ -148,7 +151,10 @@ static int policy_decisions(lua_State *L) {
         csl_set_integer(L, "max", list[i].max);
         csl_set_integer(L, "old_min", list[i].old_min);
         csl_set_integer(L, "old_max", list[i].old_max);
+        csl_set_integer(L, "new_min", list[i].new_min);
+        csl_set_integer(L, "new_max", list[i].new_max);
         csl_set_boolean(L, "applied", list[i].applied);
+        csl_set_boolean(L, "overridden", list[i].overridden);
         csl_set_boolean(L, "is_private", list[i].is_private);
         csl_set_text(L, "reason", list[i].reason);
         csl_set_text(L, "settings", list[i].settings);

@@ -65,6 +65,14 @@ static int count_peers(lua_State *L) {
     return 0;
 }
 
+static int follow_window(lua_State *L) {
+    csl_output *output = &csl_sandbox_of(L)->output;
+    const char *name = luaL_checkstring(L, 1);
+    if (!output->window[0])
+        csl_copy_line(output->window, sizeof output->window, name);
+    return 0;
+}
+
 static int log_line(lua_State *L) {
     csl_output *output = &csl_sandbox_of(L)->output;
     const char *line = luaL_checkstring(L, 1);
@@ -96,13 +104,8 @@ static const luaL_Reg libraries[] = {
 };
 
 static const luaL_Reg host[] = {
-    {"find_module", find_module},
-    {"now", now},
-    {"count_peers", count_peers},
-    {"wake_in", wake_in},
-    {"log", log_line},
-    {"duration", duration},
-    {NULL, NULL},
+    {"find_module", find_module},     {"now", now},      {"count_peers", count_peers}, {"wake_in", wake_in},
+    {"follow_window", follow_window}, {"log", log_line}, {"duration", duration},       {NULL, NULL},
 };
 
 int csl_environment_open(lua_State *L) {

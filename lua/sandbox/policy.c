@@ -152,6 +152,7 @@ static bool run_steps(csl_policy *policy, double time, const steps *s, csl_outpu
         box->time = time;
         box->output.wake = INFINITY;
         box->output.wants_peers = false;
+        box->output.window[0] = '\0';
         ok = (policy->setup.supervise ? csl_sandbox_supervise(box, s->call, path, error)
                                       : csl_sandbox_do(box, s->call, NULL, path, error)) &&
              csl_sandbox_do(box, s->take, s->result, path, error);
@@ -173,6 +174,7 @@ bool csl_policy_run(csl_policy *policy, const csl_observation *seen, csl_decisio
                     csl_output *output, cistern_error **error) {
     *decision = CSL_NO_DECISION;
     output->log_count = 0;
+    output->window[0] = '\0';
     steps s = {seen, call_script, take_decision, decision};
     if (run_steps(policy, seen->time, &s, output, error))
         return true;

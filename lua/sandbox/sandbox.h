@@ -23,7 +23,8 @@ enum {
 typedef struct {
     double wake; /* the earliest time that it asked to run at, or INFINITY */
     bool wants_peers;
-    int log_count; /* the lines of a load wait for the first run */
+    char window[CISTERN_NAME_SIZE]; /* that the first calendar to have one open followed, or empty */
+    int log_count;                  /* the lines of a load wait for the first run */
     char log[CSL_LOG_LINES][CISTERN_TEXT_SIZE];
 } csl_output;
 

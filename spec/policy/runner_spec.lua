@@ -141,6 +141,28 @@ describe("a pool's policy", function()
     reaches("max", 20)
   end)
 
+  it("marks a decision as not applied only if an override holds some of it back", function()
+    start("return s.params.decision", { limit = 30 })
+    for count, case in ipairs {
+      { { max = 12 }, { max = 20 }, false, 12 },
+      { { max = 12 }, { max = 12 }, true, 12 },
+      { { max = 12 }, { min = 14, max_waiting = 7 }, false, 12 },
+      { { max = 12 }, { clients = { batch = { max = 2 } } }, true, 12 },
+      { { min = 6 }, { min = 6, max = 40 }, true, 30 },
+      { { min = 6 }, { max = 4 }, false, 6 },
+    } do
+      assert(pool:override(case[1], "1m"))
+      assert(pool:configure { policy_params = { decision = case[2] } })
+      local decision = soon(function()
+        return pool:decisions()[count] or false
+      end)
+      assert.same(
+        { case[3], not case[3], case[4] },
+        { decision.applied, decision.overridden, decision.new_max }
+      )
+    end
+  end)
+
   for cause, body in pairs {
     ["policy.lua:2: boom"] = "error('boom')",
     ["instructions"] = "while true do end",
@@ -157,6 +179,7 @@ describe("a pool's policy", function()
       local stats = pool:stats()
       assert.is_true(stats.max == 7 and stats.policy_errors > 0)
       assert.matches(cause, stats.policy_error)
+      assert.is_false(stats.policy_edit_failed)
       assert.equal(1, assert(pool:query "select 1 as n")[1].n)
       assert(pool:configure { policy_params = {} })
       reaches("policy_error", nil)
@@ -195,8 +218,10 @@ describe("a pool's policy", function()
     reports("policy_error", "policy.lua:1:")
     runs_again()
     assert.same({ hash, 5, 1 }, { pool:stats().policy_hash, pool:stats().max, pool:stats().policy_errors })
+    assert.is_true(pool:stats().policy_edit_failed)
     files.write(path, source "return { min = 3 }")
     reaches("min", 3)
+    assert.is_false(pool:stats().policy_edit_failed)
     local stats = pool:stats()
     assert.same({ 5, 4096 }, { stats.max, stats.max_waiting })
     assert.are_not.equal(hash, stats.policy_hash)
@@ -269,7 +294,9 @@ describe("a pool's policy", function()
     start("", { policy = process.file("calendar.lua", calendar), policy_interval = "auto" })
     local window = pool:windows()[1]
     assert.same({ "soon", now + 2, 4 }, { window.name, window.from, window.min })
+    assert.is_nil(pool:stats().policy_window)
     assert.is_true(reports("resize", "soon").time >= now + 2)
+    reaches("policy_window", "soon")
     assert.equal("open", pool:windows()[1].state)
   end)
 

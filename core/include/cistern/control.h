@@ -14,6 +14,8 @@ CISTERN_API bool cistern_pool_decide(cistern_pool *pool, const cistern_options *
 /* An operator's decision: outranks the policy for `duration`. NULL ends it. */
 CISTERN_API bool cistern_pool_override(cistern_pool *pool, const cistern_options *sizes, double duration,
                                        const char *reason, cistern_error **error);
+/* A copy of what the override sets, or NULL if there is none. */
+CISTERN_API cistern_options *cistern_pool_overriding(cistern_pool *pool);
 /* While paused, callers queue. Leases that are out go on. */
 CISTERN_API void cistern_pool_pause(cistern_pool *pool, bool paused);
 

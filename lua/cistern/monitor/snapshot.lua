@@ -116,6 +116,9 @@ local function read_pool(pool, new_interval)
       hash = stats.policy_hash,
       error = stats.policy_error,
       error_is_private = stats.policy_error_is_private,
+      edit_failed = stats.policy_edit_failed,
+      window = stats.policy_window,
+      window_is_private = stats.policy_window_is_private,
       loaded_at = stats.policy_loaded_at,
       dry_run = stats.dry_run,
     }

@@ -120,6 +120,9 @@ local function conceal_work(pool)
   if pool.policy and pool.policy.error_is_private then
     pool.policy.error = HIDDEN
   end
+  if pool.policy and pool.policy.window_is_private then
+    pool.policy.window = HIDDEN
+  end
 end
 
 -- A parameter may be a secret of any kind, so a server that has no token shows none either.

@@ -273,6 +273,7 @@ return function(given)
   return function(s)
     local configured = s.configured or s
     local open, ramps = survey(windows, s.time)
+    host.follow_window(open and open.name or "")
     local was_lost = has_decided and s.failed
     ended = was_open ~= open and was_open or was_lost and ended
     if open ~= was_open then

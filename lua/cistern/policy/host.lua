@@ -7,5 +7,6 @@ local host = { check_decision = core.check_decision, pool_options = core.pool_op
 local function ignore(...) end -- luacheck: no unused
 
 host.log, host.wake_in, host.count_peers, host.announce = ignore, ignore, ignore, ignore
+host.follow_window = ignore
 
 return host

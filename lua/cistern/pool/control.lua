@@ -24,6 +24,8 @@ function Pool:stats()
   if policy and policy.path then
     stats.policy, stats.policy_hash, stats.policy_error = policy.path, policy.hash, policy.error
     stats.policy_error_is_private = policy.error_is_private or nil
+    stats.policy_edit_failed, stats.policy_window = policy.edit_failed, policy.window
+    stats.policy_window_is_private = policy.window and policy.window_is_private or nil
     stats.policy_loaded_at = policy.hash and policy.loaded_at
     stats.policy_interval, stats.policy_runs, stats.dry_run = policy.interval, policy.runs, policy.dry_run
   end

@@ -44,6 +44,9 @@ typedef struct cistern_policy_status {
     uint64_t runs;
     bool dry_run, fallback;
     bool error_is_private; /* as a decision may be */
+    bool edit_failed;      /* the file does not load, so the script that was loaded before goes on */
+    bool window_is_private;
+    char window[CISTERN_NAME_SIZE]; /* the calendar window that the latest run followed, or empty */
 } cistern_policy_status;
 
 /* False if the pool was never given policy settings. */
@@ -57,10 +60,12 @@ typedef struct cistern_policy_decision {
     double time;              /* Unix time */
     int64_t min, max;         /* as the script asked, before `limit`; the pool's own where it named none */
     int64_t old_min, old_max; /* the pool's at the time */
-    bool applied;             /* false in a dry run */
+    bool applied;             /* false in a dry run, or if it is overridden */
     char reason[CISTERN_TEXT_SIZE];
     char settings[CISTERN_TEXT_SIZE]; /* all that it set, such as "max = 12, pipeline = 4"; cut to fit */
     bool is_private; /* its text may name a key, a statement, a place or something of another session's */
+    bool overridden; /* an override held some of it back, until that ended */
+    int64_t new_min, new_max; /* the pool's just after it */
 } cistern_policy_decision;
 
 /* Fills in up to `capacity` of the latest decisions, oldest first, and returns how many it filled. Set `size`

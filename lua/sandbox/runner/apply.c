@@ -1,5 +1,6 @@
 /* Applies a script's decision to the pool and its workers, and records it if it differs from the last. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -12,6 +13,11 @@ typedef struct {
     const csl_thread *thread;
     bool is_private;
 } summary;
+
+typedef struct {
+    const cistern_options *override;
+    bool found;
+} conflict;
 
 /* The fingerprint is a sum, since the order of a Lua table's keys means nothing. */
 static void add_setting(void *context, const char *client, const char *name, const char *value) {
@@ -65,6 +71,36 @@ static bool apply_to_pool(csl_thread *thread, csl_decision *decision, cistern_er
     return true;
 }
 
+static void find_conflict(void *context, const char *client, const char *name, const char *value) {
+    conflict *search = context;
+    const char *held = client ? NULL : cistern_options_get(search->override, name);
+    search->found |= held && strcmp(held, value) != 0;
+}
+
+/* An override outranks only what it names, and the size that this pushes out of its way. */
+static bool is_overridden(cistern_pool *pool, const csl_decision *decision) {
+    cistern_options *override = decision->options ? cistern_pool_overriding(pool) : NULL;
+    if (!override)
+        return false;
+    const char *min = cistern_options_get(override, "min"), *max = cistern_options_get(override, "max");
+    conflict search = {override,
+                       (min && decision->max != CISTERN_KEEP && strtol(min, NULL, 10) > decision->max) ||
+                           (max && decision->min != CISTERN_KEEP && strtol(max, NULL, 10) < decision->min)};
+    cistern_options_each(decision->options, find_conflict, &search);
+    cistern_options_free(override);
+    return search.found;
+}
+
+static void note_effect(const csl_thread *thread, const csl_decision *decision,
+                        cistern_policy_decision *record) {
+    cistern_stats stats = {.size = sizeof stats};
+    cistern_pool_stats(thread->pool, &stats);
+    record->new_min = stats.min;
+    record->new_max = stats.max;
+    record->overridden = !thread->dry_run && is_overridden(thread->pool, decision);
+    record->applied = !thread->dry_run && !record->overridden;
+}
+
 bool csl_apply_decision(csl_thread *thread, csl_decision *decision, double time, cistern_error **error) {
     const cistern_stats *now = &thread->after.pool;
     cistern_policy_decision record = {
@@ -73,7 +109,6 @@ bool csl_apply_decision(csl_thread *thread, csl_decision *decision, double time,
         .max = decision->max != CISTERN_KEEP ? decision->max : now->max,
         .old_min = now->min,
         .old_max = now->max,
-        .applied = !thread->dry_run,
     };
     summary sum = {.text = record.settings, .fingerprint = decision->options != NULL, .thread = thread};
     if (decision->options)
@@ -93,6 +128,7 @@ bool csl_apply_decision(csl_thread *thread, csl_decision *decision, double time,
                                 decision->reason, error))
         return false;
     thread->fingerprint = sum.fingerprint;
+    note_effect(thread, decision, &record);
     cs_text_copy(record.reason, sizeof record.reason, decision->reason);
     record.is_private = sum.is_private || csl_text_is_private(thread, record.reason);
     pthread_mutex_lock(&csl_runners_lock);

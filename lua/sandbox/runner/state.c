@@ -39,8 +39,8 @@ void csl_runner_use_locked(csl_runner *runner, csl_script *script, const csl_win
     csl_script_unref(runner->script);
     runner->script = csl_script_ref(script);
     runner->windows = *windows;
-    runner->status.error[0] = '\0';
-    runner->status.error_is_private = false;
+    runner->status.error[0] = runner->status.window[0] = '\0';
+    runner->status.error_is_private = runner->status.edit_failed = false;
     cs_text_copy(runner->status.hash, sizeof runner->status.hash, script ? script->hash : NULL);
     if (script)
         runner->status.loaded_at = cs_unix_time();
@@ -69,10 +69,14 @@ void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *m
 void csl_thread_show_problem(const csl_thread *thread, const char *problem) {
     csl_runner *runner = thread->runner;
     bool is_private = csl_problem_is_private(thread, problem);
+    bool window_is_private = thread->policy && csl_text_is_private(thread, thread->window);
     pthread_mutex_lock(&csl_runners_lock);
     if (thread->version == runner->version) {
         cs_text_copy(runner->status.error, sizeof runner->status.error, problem);
         runner->status.error_is_private = is_private;
+        runner->status.edit_failed = thread->policy && thread->file.problem[0];
+        cs_text_copy(runner->status.window, sizeof runner->status.window, thread->window);
+        runner->status.window_is_private = window_is_private;
     }
     pthread_mutex_unlock(&csl_runners_lock);
 }

@@ -67,9 +67,10 @@ typedef struct {
     csl_reading before, after;
     double next_run, next_poll, next_count, next_windows;
 
-    bool is_fresh;        /* the script has not yet had a decision applied */
-    uint64_t fingerprint; /* of the latest decision */
-    bool failed;          /* the latest run did, or its decision was refused */
+    bool is_fresh;                  /* the script has not yet had a decision applied */
+    uint64_t fingerprint;           /* of the latest decision */
+    bool failed;                    /* the latest run did, or its decision was refused */
+    char window[CISTERN_NAME_SIZE]; /* that the latest run followed, or empty */
     char misfit[sizeof((cistern_policy_status *)NULL)->error]; /* why a parameter is ignored, or empty */
 
     /* What the script has been shown. */
@@ -107,7 +108,7 @@ void csl_runner_use_locked(csl_runner *runner, csl_script *script, const csl_win
 /* `runner` may be NULL. False if there is no memory, and then `params` is empty. */
 bool csl_params_copy(csl_params *params, csl_runner *runner, cistern_pool *pool);
 void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *message);
-/* Puts it in the status; empty for none. */
+/* Puts it in the status, with the state of the file and the open window; empty for none. */
 void csl_thread_show_problem(const csl_thread *thread, const char *problem);
 /* The same, with a `policy_error` event. */
 void csl_thread_report(const csl_thread *thread, const char *problem);

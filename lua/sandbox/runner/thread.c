@@ -28,7 +28,7 @@ static void replace_policy(csl_thread *thread, csl_policy *policy) {
     thread->policy = policy;
     thread->is_fresh = true;
     thread->fingerprint = thread->file.acted_on = 0;
-    thread->file.problem[0] = '\0';
+    thread->file.problem[0] = thread->window[0] = '\0';
     memset(&thread->shown, 0, sizeof thread->shown);
     csl_schedule_restart(&thread->schedule);
 }
@@ -104,6 +104,7 @@ static void run_script(csl_thread *thread, double time) {
     cistern_error *error = NULL, *refusal = NULL;
     bool ran = csl_policy_run(thread->policy, &seen, &decision, &output, &error);
     csl_schedule_note_run(&thread->schedule, &seen, ran ? &output : NULL);
+    cs_text_copy(thread->window, sizeof thread->window, output.window);
     for (int i = 0; i < output.log_count; i++)
         csl_emit_message(thread->pool, CISTERN_EVENT_POLICY_LOG, output.log[i]);
     if (ran && !csl_apply_decision(thread, &decision, time, &refusal))
