@@ -151,7 +151,8 @@ describe("a pool's policy", function()
       { { min = 6 }, { min = 6, max = 40 }, true, 30 },
       { { min = 6 }, { max = 4 }, false, 6 },
     } do
-      assert(pool:override(case[1], "1m"))
+      case[1].duration = "1m"
+      assert(pool:override(case[1]))
       assert(pool:configure { policy_params = { decision = case[2] } })
       local decision = soon(function()
         return pool:decisions()[count] or false
