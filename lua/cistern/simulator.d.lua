@@ -4,15 +4,18 @@
 
 local simulator = {}
 
----One kind of modelled work. The pool tells its own kinds by `client` and `work`, so two of these can be one to it,
----as orders for a sale's item and for any other are. Times are seconds.
+---One kind of modelled work, or a part of one, such as the orders for a sale's item beside all other orders. The pool
+---tells its own kinds by `client` and `work`. Times are seconds.
 ---@class cistern.simulator.Work
----@field name string under which the outcome has it
+---@field name string under which the outcome has it. Parts with one name are added up
 ---@field client? string
 ---@field numbers_clients? boolean each caller has a name of its own: `client`, a space and a number
 ---@field work? string its statement without literals, or its place
 ---@field acquire_timeout? number as a view's
 ---@field query_timeout? number as a view's, for the whole of a request's hold; `math.huge` for none
+---@field retries? integer how many more attempts a caller makes when one fails
+---@field backoff? number the mean pause before the first of them. Each is from half to one and a half of its mean
+---@field backoff_factor? number by which the mean grows with each; 1 by default
 ---@field hold? number a mean request's, alone on the database; by default `holds[1]`
 ---@field variation? number of the hold: standard deviation over mean
 ---@field network? number the part of `hold` that takes none of the server's capacity
@@ -31,18 +34,27 @@ local simulator = {}
 ---@class cistern.simulator.Lock
 ---@field at number seconds into the trace
 ---@field duration number
----@field kinds string[] by name
----@field table? string its `relation` in a policy's `s.locks`
+---@field kinds? string[] by name. Without them the whole database stalls
+---@field table? string its `relation` in a policy's `s.locks`. A stall with no table leaves `s.locks` nil
+
+---While it lasts, requests make progress `factor` times as slowly. Those that overlap multiply.
+---@class cistern.simulator.Slowdown
+---@field at number seconds into the trace
+---@field duration number
+---@field factor number
+---@field kinds? string[] by name; all by default
 
 ---@class cistern.simulator.Scenario
----@field kinds cistern.simulator.Kind[] at most 256
+---@field kinds cistern.simulator.Kind[] at most 1,024
 ---@field locks? cistern.simulator.Lock[]
+---@field slowdowns? cistern.simulator.Slowdown[]
 ---@field start number the Unix time at which the trace starts
 ---@field seed integer
 ---@field holds number[] the time of a request while n run, for each n up to the sum of the pools' limits. Every kind slows in that proportion
 ---@field connect_time number also that of a cancel
 ---@field max_connections? integer the server's room
 ---@field processes integer
+---@field process_weights? number[] one for each, in proportion to which they get the requests
 ---@field options table<string, string> each pool's
 ---@field clients? table<string, table<string, string>> and its rules
 ---@field policy? string a path
@@ -54,7 +66,7 @@ local simulator = {}
 ---Sizes are means over the period, and add up all the processes.
 ---@class cistern.simulate.Period
 ---@field arrivals number
----@field refused number
+---@field refused number the requests that failed, for any cause
 ---@field open number
 ---@field busy number
 ---@field max number
@@ -68,15 +80,16 @@ local simulator = {}
 ---@field max integer
 ---@field text string
 
----Each request is served, is refused or passes its query_timeout.
+---Each request is served, is refused or passes its query_timeout, as its last attempt did.
 ---@class cistern.simulate.Tally
 ---@field requests integer
+---@field attempts integer
 ---@field served integer
 ---@field refused integer `timeouts` and `rejected` together
 ---@field timeouts integer
----@field rejected integer
+---@field rejected integer turned away, or revoked
 ---@field query_timeouts integer
----@field wait_mean number for a connection, of the requests that got one
+---@field wait_mean number for a connection, of the requests that got one. Refused attempts and their pauses are part of it
 ---@field wait_p50 number
 ---@field wait_p99 number
 ---@field wait_max number
@@ -87,6 +100,8 @@ local simulator = {}
 ---@field failure_p50 number how long the others took to fail
 ---@field failure_p99 number
 ---@field lock_seconds number connection-seconds spent waiting for locks
+---@field busy_seconds number and spent in all
+---@field by_period table<"arrivals"|"refused"|"wait_p99", number[]>
 
 ---@class cistern.simulate.Outcome: cistern.simulate.Tally
 ---@field kinds table<string, cistern.simulate.KindOutcome>

@@ -62,3 +62,8 @@ void csl_capacity_cancel(csl_capacity *capacity, csl_running *request, cs_time n
     capacity->count--;
     plan_next_end(capacity);
 }
+
+void csl_capacity_stretch(csl_capacity *capacity, csl_running *request, double factor, cs_time now) {
+    csl_capacity_cancel(capacity, request, now);
+    csl_capacity_start(capacity, request, (request->ends_at - capacity->work) * factor, now);
+}

@@ -29,6 +29,8 @@ bool csl_capacity_init(csl_capacity *capacity, const csl_scenario *scenario);
 void csl_capacity_start(csl_capacity *capacity, csl_running *request, double work, cs_time now);
 /* Ends the request that is due at `next_end`, and returns it. */
 csl_running *csl_capacity_finish(csl_capacity *capacity);
+/* Multiplies the work that a request has left. */
+void csl_capacity_stretch(csl_capacity *capacity, csl_running *request, double factor, cs_time now);
 void csl_capacity_cancel(csl_capacity *capacity, csl_running *request, cs_time now);
 
 #endif

@@ -10,16 +10,26 @@ static bool is_due_before(const cs_heap_node *a, const cs_heap_node *b) {
     return timer_owner(a)->due < timer_owner(b)->due;
 }
 
+static void plan_next_timer(csl_database *database) {
+    cs_time due = database->timers.root ? timer_owner(database->timers.root)->due : CS_NEVER;
+    database->next_timer = cs_earlier(due, database->incidents.next_change);
+}
+
 bool csl_database_init(csl_database *database, const csl_scenario *scenario, cs_time origin) {
-    *database = (csl_database){.timers.before = is_due_before, .next_timer = CS_NEVER, .origin = origin};
+    *database = (csl_database){.timers.before = is_due_before};
+    cs_list_init(&database->active);
     cs_list_init(&database->blocked);
-    return csl_capacity_init(&database->capacity, scenario) &&
-           csl_rows_init(&database->rows, scenario->hold_count);
+    bool ok = csl_capacity_init(&database->capacity, scenario) &&
+              csl_rows_init(&database->rows, scenario->hold_count) &&
+              csl_incidents_init(&database->incidents, scenario, origin);
+    plan_next_timer(database);
+    return ok;
 }
 
 void csl_database_free(csl_database *database) {
     free(database->capacity.speeds);
     csl_rows_free(&database->rows);
+    csl_incidents_free(&database->incidents);
 }
 
 static void move_timer(csl_database *database, csl_transaction *transaction, cs_time due) {
@@ -27,7 +37,7 @@ static void move_timer(csl_database *database, csl_transaction *transaction, cs_
     transaction->due = due;
     if (due < CS_NEVER)
         cs_heap_insert(&database->timers, &transaction->timer);
-    database->next_timer = database->timers.root ? timer_owner(database->timers.root)->due : CS_NEVER;
+    plan_next_timer(database);
 }
 
 static inline void set_timer(csl_database *database, csl_transaction *transaction, cs_time due) {
@@ -38,6 +48,7 @@ static inline void set_timer(csl_database *database, csl_transaction *transactio
 /* `until` is CS_NEVER for a step that something other than the clock ends. */
 static inline void enter(csl_database *database, csl_transaction *transaction, csl_step step, cs_time until) {
     transaction->step = step;
+    transaction->until = until;
     set_timer(database, transaction, cs_earlier(until, transaction->deadline));
 }
 
@@ -56,7 +67,7 @@ static void end_lock_wait(csl_transaction *transaction, cs_time now) {
 static void enter_network(csl_database *database, csl_transaction *transaction, csl_step step, cs_time mean,
                           cs_time now) {
     enter(database, transaction, step,
-          cs_after(now, cs_from_seconds(cs_to_seconds(mean) * transaction->size)));
+          cs_after(now, cs_from_seconds(cs_to_seconds(mean) * transaction->size * transaction->slowed)));
 }
 
 static inline void run(csl_database *database, csl_transaction *transaction, cs_time now) {
@@ -66,18 +77,16 @@ static inline void run(csl_database *database, csl_transaction *transaction, cs_
     }
     enter(database, transaction, CSL_STEP_RUNNING, CS_NEVER);
     csl_capacity_start(&database->capacity, &transaction->running,
-                       transaction->kind->cost * transaction->size, now);
+                       transaction->kind->cost * transaction->size * transaction->slowed, now);
 }
 
 static inline void take_locks(csl_database *database, csl_transaction *transaction, cs_time now) {
     const csl_kind *kind = transaction->kind;
-    for (size_t i = 0; i < kind->lock_count; i++) {
-        const csl_table_lock *lock = kind->locks[i];
-        if (database->origin + lock->from <= now && now < database->origin + lock->to) {
-            transaction->table_lock = lock;
-            begin_lock_wait(database, transaction, CSL_STEP_TABLE_LOCK, now, database->origin + lock->to);
-            return;
-        }
+    const csl_incident *lock = transaction->table_lock = csl_incidents_lock(&database->incidents, kind, now);
+    if (lock) {
+        begin_lock_wait(database, transaction, CSL_STEP_TABLE_LOCK, now,
+                        database->incidents.origin + lock->to);
+        return;
     }
     if (!kind->locks_row ||
         csl_rows_lock(&database->rows, (uint64_t)kind->table_number << 32 | transaction->key,
@@ -88,7 +97,10 @@ static inline void take_locks(csl_database *database, csl_transaction *transacti
 }
 
 void csl_database_begin(csl_database *database, csl_transaction *transaction, cs_time now) {
-    transaction->cancelled = false;
+    cs_list_push_back(&database->active, &transaction->link);
+    transaction->slowed = csl_incidents_factor(&database->incidents, transaction->kind);
+    transaction->cancelled = transaction->revoked = false;
+    transaction->began = now;
     transaction->lock_wait = 0;
     transaction->row = NULL;
     transaction->due = CS_NEVER;
@@ -98,7 +110,14 @@ void csl_database_begin(csl_database *database, csl_transaction *transaction, cs
         take_locks(database, transaction, now);
 }
 
+void csl_database_revoke(csl_database *database, csl_transaction *transaction, cs_time now) {
+    transaction->revoked = true;
+    transaction->deadline = now;
+    set_timer(database, transaction, now);
+}
+
 static inline csl_transaction *end(csl_database *database, csl_transaction *transaction, cs_time now) {
+    cs_list_remove(&transaction->link);
     set_timer(database, transaction, CS_NEVER);
     cs_link *link = transaction->row ? csl_rows_unlock(&database->rows, transaction->row) : NULL;
     if (link) {
@@ -134,9 +153,32 @@ static csl_transaction *on_timer(csl_database *database, csl_transaction *transa
     return NULL;
 }
 
+/* A slowdown acts on what is left of the requests that are under way as it starts and as it ends. */
+static void take_changes(csl_database *database, cs_time now) {
+    csl_incidents_advance(&database->incidents);
+    CS_EACH(link, &database->active) {
+        csl_transaction *transaction = CS_CONTAINER(link, csl_transaction, link);
+        double slowed = csl_incidents_factor(&database->incidents, transaction->kind);
+        if (slowed == transaction->slowed)
+            continue;
+        double change = slowed / transaction->slowed;
+        transaction->slowed = slowed;
+        if (transaction->step == CSL_STEP_RUNNING)
+            csl_capacity_stretch(&database->capacity, &transaction->running, change, now);
+        else if (transaction->step == CSL_STEP_NETWORK || transaction->step == CSL_STEP_LOCKED_NETWORK)
+            enter(database, transaction, transaction->step,
+                  cs_after(now, cs_from_seconds(cs_to_seconds(transaction->until - now) * change)));
+    }
+    plan_next_timer(database);
+}
+
 csl_transaction *csl_database_step(csl_database *database, cs_time now) {
-    if (database->next_timer < database->capacity.next_end)
-        return on_timer(database, timer_owner(database->timers.root), now);
+    if (database->next_timer < database->capacity.next_end) {
+        if (database->next_timer < database->incidents.next_change)
+            return on_timer(database, timer_owner(database->timers.root), now);
+        take_changes(database, now);
+        return NULL;
+    }
     csl_transaction *transaction =
         CS_CONTAINER(csl_capacity_finish(&database->capacity), csl_transaction, running);
     if (transaction->kind->locked_network == 0)

@@ -3,6 +3,7 @@
 #define CSL_SIMULATOR_DATABASE_H
 
 #include "simulator/capacity.h"
+#include "simulator/incidents.h"
 #include "simulator/rows.h"
 
 /* In this order. Only a running transaction takes any of the server's capacity. */
@@ -21,13 +22,17 @@ typedef struct {
     uint32_t key;
     cs_time deadline; /* when it is cancelled, or CS_NEVER */
     /* Set by the database. */
-    bool cancelled;
-    cs_time lock_wait;
+    bool cancelled; /* at its deadline, or because it was */
+    bool revoked;
+    cs_time began, lock_wait;
     /* The rest is the database's own. */
+    cs_link link;  /* among the `active` */
+    double slowed; /* by this factor */
     csl_step step;
+    cs_time until;      /* the end of its step, or CS_NEVER */
     cs_time blocked_at; /* when its present wait for a lock began */
     cs_link blocked_link;
-    const csl_table_lock *table_lock; /* that it waits for, in that step */
+    const csl_incident *table_lock; /* that it waits for, in that step */
     csl_running running;
     csl_row *row; /* that it has locked or waits for, or NULL */
     cs_link row_link;
@@ -38,16 +43,19 @@ typedef struct {
 typedef struct {
     csl_capacity capacity;
     csl_rows rows;
+    csl_incidents incidents;
+    cs_link active;
     cs_link blocked; /* the transactions that wait for a lock, the longest first */
     cs_heap timers;
-    cs_time next_timer; /* CS_NEVER if there is none */
-    cs_time origin;     /* of the trace */
+    cs_time next_timer; /* or the incidents' next change; CS_NEVER if there is neither */
 } csl_database;
 
 /* It has room for `hold_count` transactions. Call csl_database_free after a failure too. */
 bool csl_database_init(csl_database *database, const csl_scenario *scenario, cs_time origin);
 void csl_database_free(csl_database *database);
 void csl_database_begin(csl_database *database, csl_transaction *transaction, cs_time now);
+/* The transaction is cancelled as an event of this instant. */
+void csl_database_revoke(csl_database *database, csl_transaction *transaction, cs_time now);
 
 static inline cs_time csl_database_next_event(const csl_database *database) {
     return cs_earlier(database->capacity.next_end, database->next_timer);

@@ -6,13 +6,6 @@
 
 #define FRESH_FOR CS_SECOND
 
-static bool models_locks(const csl_scenario *scenario) {
-    bool any = scenario->lock_count > 0;
-    for (size_t i = 0; i < scenario->kind_count && !any; i++)
-        any = scenario->kinds[i].locks_row;
-    return any;
-}
-
 /* Returns its place among the blockers, filled with zeros, or NULL if enough others block as many. */
 static csl_blocker *add_blocker(csl_locks *locks, int64_t blocked) {
     int at = locks->blocker_count;
@@ -33,7 +26,7 @@ static void add_row_holder(csl_world *world, const csl_transaction *first_waiter
     csl_blocker *blocker = add_blocker(&world->locks, (int64_t)row->waiting);
     if (!blocker)
         return;
-    blocker->pid = (int)(world->scenario->lock_count + 1) + (int)(row - world->database.rows.all);
+    blocker->pid = (int)(world->scenario->incident_count + 1) + (int)(row - world->database.rows.all);
     blocker->ours = true;
     blocker->age = cs_to_seconds(world->now - row->locked_at);
     blocker->blocking_for = fmin(blocker->age, cs_to_seconds(world->now - first_waiter->blocked_at));
@@ -42,42 +35,63 @@ static void add_row_holder(csl_world *world, const csl_transaction *first_waiter
     cs_text_copy(blocker->relation, sizeof blocker->relation, first_waiter->kind->table);
 }
 
-static void add_table_holder(csl_world *world, const csl_table_lock *lock) {
-    int64_t blocked = 0;
-    cs_time first = world->now;
-    CS_EACH(link, &world->database.blocked) {
-        const csl_transaction *waiter = CS_CONTAINER(link, csl_transaction, blocked_link);
-        if (waiter->step == CSL_STEP_TABLE_LOCK && waiter->table_lock == lock && blocked++ == 0)
-            first = waiter->blocked_at;
-    }
-    csl_blocker *blocker = blocked > 0 ? add_blocker(&world->locks, blocked) : NULL;
+static int64_t *blocked_by(const csl_world *world, const csl_transaction *waiter) {
+    return &world->blocked_by[waiter->table_lock - world->scenario->incidents];
+}
+
+static void add_table_holder(csl_world *world, const csl_transaction *first_waiter) {
+    const csl_incident *lock = first_waiter->table_lock;
+    csl_blocker *blocker = add_blocker(&world->locks, *blocked_by(world, first_waiter));
+    *blocked_by(world, first_waiter) = 0;
     if (!blocker)
         return;
-    blocker->pid = (int)(lock - world->scenario->locks) + 1;
+    blocker->pid = (int)(lock - world->scenario->incidents) + 1;
     blocker->age = cs_to_seconds(world->now - world->origin - lock->from);
-    blocker->blocking_for = cs_to_seconds(world->now - first);
+    blocker->blocking_for = cs_to_seconds(world->now - first_waiter->blocked_at);
     cs_text_copy(blocker->lock, sizeof blocker->lock, "relation");
     cs_text_copy(blocker->mode, sizeof blocker->mode, "AccessExclusiveLock");
     cs_text_copy(blocker->relation, sizeof blocker->relation, lock->table ? lock->table : "");
 }
 
-const csl_locks *csl_world_locks(csl_world *world) {
-    const csl_scenario *scenario = world->scenario;
+static void read_locks(csl_world *world) {
     csl_locks *locks = &world->locks;
-    if (!models_locks(scenario))
-        return NULL;
-    if (world->now < world->locks_stale_at)
-        return locks;
-    world->locks_stale_at = world->now + FRESH_FOR;
-    *locks = (csl_locks){.time = scenario->start + cs_to_seconds(world->now - world->origin)};
+    *locks = (csl_locks){.time = world->scenario->start + cs_to_seconds(world->now - world->origin)};
     CS_EACH(link, &world->database.blocked) {
         const csl_transaction *waiter = CS_CONTAINER(link, csl_transaction, blocked_link);
         if (locks->waiting++ == 0)
             locks->longest = cs_to_seconds(world->now - waiter->blocked_at);
-        if (waiter->step == CSL_STEP_ROW_LOCK && waiter->row->waiters.next == &waiter->row_link)
+        if (waiter->step == CSL_STEP_TABLE_LOCK)
+            ++*blocked_by(world, waiter);
+        else if (waiter->row->waiters.next == &waiter->row_link)
             add_row_holder(world, waiter);
     }
-    for (size_t i = 0; i < scenario->lock_count; i++)
-        add_table_holder(world, &scenario->locks[i]);
-    return locks;
+    CS_EACH(link, &world->database.blocked) {
+        const csl_transaction *waiter = CS_CONTAINER(link, csl_transaction, blocked_link);
+        if (waiter->step == CSL_STEP_TABLE_LOCK && *blocked_by(world, waiter) > 0)
+            add_table_holder(world, waiter);
+    }
+}
+
+/* The question needs a server that answers, and a connection: one that is free, one that comes back while it
+ * waits, or room for one more. */
+static bool can_ask(const csl_process *process, const cistern_stats *stats) {
+    const csl_world *world = process->world;
+    const csl_incident *stall = world->database.incidents.all.lock;
+    if (stall && !stall->table && world->now < world->origin + stall->to)
+        return false;
+    int64_t room = world->scenario->max_connections;
+    return stats->idle > 0 || world->now - process->released_at < FRESH_FOR ||
+           (stats->total < stats->limit && (stats->fleet_total == 0 || stats->total < stats->fleet_share) &&
+            (room == 0 || world->sessions < room));
+}
+
+const csl_locks *csl_process_locks(csl_process *process, const cistern_stats *stats) {
+    csl_world *world = process->world;
+    if (!world->scenario->models_locks || !can_ask(process, stats))
+        return NULL;
+    if (world->now >= world->locks_stale_at) {
+        world->locks_stale_at = world->now + FRESH_FOR;
+        read_locks(world);
+    }
+    return &world->locks;
 }

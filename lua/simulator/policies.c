@@ -107,7 +107,7 @@ static bool run_script(csl_process *process, const csl_reading *now, cistern_err
         .workers = scenario->workers > 0 ? &workers : NULL,
         .params = scenario->params,
         .room = scenario->max_connections > 0 ? scenario->max_connections - world->sessions : CSL_UNKNOWN,
-        .locks = csl_world_locks(process->world),
+        .locks = csl_process_locks(process, &now->pool),
         .peers = process->schedule.wants_peers ? count_peers(process) : CSL_UNKNOWN,
         .failed = process->failed,
     };

@@ -1,4 +1,4 @@
-/* Reads the pools' own statistics into the outcome, period by period. */
+/* Reads the pools' own statistics, and the kinds', into the outcome, period by period. */
 #include "base/text.h"
 #include "simulator/world.h"
 
@@ -15,21 +15,28 @@ static void add_histogram(cistern_histogram *to, const cistern_histogram *from) 
         to->buckets[i] += from->buckets[i];
 }
 
+void csl_add_outcome(csl_kind_outcome *to, const csl_kind_outcome *from) {
+    to->requests += from->requests;
+    to->attempts += from->attempts;
+    to->timeouts += from->timeouts;
+    to->rejected += from->rejected;
+    to->query_timeouts += from->query_timeouts;
+    add_histogram(&to->wait.histogram, &from->wait.histogram);
+    if (from->wait.longest > to->wait.longest)
+        to->wait.longest = from->wait.longest;
+}
+
 cistern_stats csl_record_totals(csl_world *world) {
     cistern_stats totals = {0};
     for (size_t i = 0; i < world->scenario->processes; i++) {
         cistern_stats stats = {.size = sizeof stats};
         cs_pool_stats(world->processes[i].pool, &stats, world->now);
-        totals.arrivals += stats.arrivals;
-        totals.timeouts += stats.timeouts;
-        totals.rejected += stats.rejected;
         totals.opened += stats.opened;
         totals.connect_errors += stats.connect_errors;
         totals.resizes += stats.resizes;
         totals.open_seconds += stats.open_seconds;
         totals.busy_seconds += stats.busy_seconds;
         totals.max_seconds += stats.max_seconds;
-        add_histogram(&totals.wait, &stats.wait);
     }
     return totals;
 }
@@ -45,23 +52,47 @@ static void begin_period(csl_world *world, const cistern_stats *totals) {
 bool csl_record_start(csl_world *world) {
     cistern_stats totals = csl_record_totals(world);
     begin_period(world, &totals);
-    world->outcome->periods = calloc(world->scenario->period_count, sizeof(csl_period));
-    return world->outcome->periods != NULL;
+    size_t periods = world->scenario->period_count, names = world->scenario->name_count;
+    world->outcome->periods = calloc(periods, sizeof(csl_period));
+    world->outcome->kind_periods = calloc(periods * names, sizeof(csl_kind_period));
+    world->kinds_at_period_start = calloc(names, sizeof(csl_kind_outcome));
+    return world->outcome->periods && world->outcome->kind_periods && world->kinds_at_period_start;
+}
+
+static csl_kind_period between(const csl_kind_outcome *then, const csl_kind_outcome *now) {
+    return (csl_kind_period){
+        .arrivals = (double)(now->requests - then->requests),
+        .refused = (double)(now->timeouts + now->rejected + now->query_timeouts - then->timeouts -
+                            then->rejected - then->query_timeouts),
+        .wait_p99 = cistern_histogram_quantile_between(&then->wait.histogram, &now->wait.histogram, 0.99),
+    };
 }
 
 void csl_record_period(csl_world *world) {
+    csl_outcome *outcome = world->outcome;
+    csl_kind_outcome before = {0}, after = {0};
+    for (size_t i = 0; i < world->scenario->name_count; i++) {
+        csl_kind_outcome *kind = &world->kinds_at_period_start[i];
+        outcome->kind_periods[i * world->scenario->period_count + world->period] =
+            between(kind, &outcome->kinds[i]);
+        csl_add_outcome(&before, kind);
+        *kind = outcome->kinds[i];
+        csl_add_outcome(&after, kind);
+    }
+    csl_kind_period all = between(&before, &after);
+
     cistern_stats now = csl_record_totals(world);
     const cistern_stats *then = &world->at_period_start;
     double length = cs_to_seconds(world->now - world->period_start);
-    world->outcome->connection_seconds += now.open_seconds - then->open_seconds;
-    world->outcome->periods[world->period++] = (csl_period){
-        .arrivals = (double)(now.arrivals - then->arrivals),
-        .refused = (double)(now.timeouts + now.rejected - then->timeouts - then->rejected),
+    outcome->connection_seconds += now.open_seconds - then->open_seconds;
+    outcome->periods[world->period++] = (csl_period){
+        .arrivals = all.arrivals,
+        .refused = all.refused,
         .open = (now.open_seconds - then->open_seconds) / length,
         .busy = (now.busy_seconds - then->busy_seconds) / length,
         .max = (now.max_seconds - then->max_seconds) / length,
-        .wait_p50 = cistern_histogram_quantile_between(&then->wait, &now.wait, 0.5),
-        .wait_p99 = cistern_histogram_quantile_between(&then->wait, &now.wait, 0.99),
+        .wait_p50 = cistern_histogram_quantile_between(&before.wait.histogram, &after.wait.histogram, 0.5),
+        .wait_p99 = all.wait_p99,
     };
     begin_period(world, &now);
 }

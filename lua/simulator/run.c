@@ -7,12 +7,6 @@
 /* Pools open their `min` before the trace starts, as they would have in a running service. */
 #define LEAD_IN (30 * CS_SECOND)
 
-typedef struct {
-    cs_slot slot;
-    cs_link link; /* while it connects, or a cancel is on its way */
-    cs_time ready_at;
-} connection;
-
 void csl_process_wake_by(csl_process *process, cs_time time) {
     if (time < process->due) {
         process->due = time;
@@ -20,13 +14,13 @@ void csl_process_wake_by(csl_process *process, cs_time time) {
     }
 }
 
-static void begin_connect(csl_process *process, connection *conn) {
+static void begin_connect(csl_process *process, csl_connection *conn) {
     conn->ready_at = cs_after(process->world->now, process->world->scenario->connect_time);
     cs_list_push_back(&process->connecting, &conn->link);
     csl_process_wake_by(process, conn->ready_at);
 }
 
-static void end_connect(csl_process *process, connection *conn) {
+static void end_connect(csl_process *process, csl_connection *conn) {
     csl_world *world = process->world;
     int64_t room = world->scenario->max_connections;
     bool refused = room > 0 && world->sessions >= room;
@@ -34,6 +28,11 @@ static void end_connect(csl_process *process, connection *conn) {
         world->outcome->peak_open = world->sessions;
     cs_pool_connected(process->pool, &conn->slot, refused ? "sorry, too many clients already" : NULL,
                       world->now);
+}
+
+static void take_back(csl_world *world, const csl_connection *conn) {
+    if (conn->holder)
+        csl_database_revoke(&world->database, conn->holder, world->now);
 }
 
 void csl_process_run_effects(csl_process *process) {
@@ -45,7 +44,7 @@ void csl_process_run_effects(csl_process *process) {
             csl_requests_answer(world, effect.waiter);
             break;
         case CS_EFFECT_CONNECT:
-            begin_connect(process, CS_CONTAINER(effect.slot, connection, slot));
+            begin_connect(process, CS_CONTAINER(effect.slot, csl_connection, slot));
             break;
         case CS_EFFECT_CHECK:
             cs_pool_restored(process->pool, effect.slot, true, world->now);
@@ -54,35 +53,40 @@ void csl_process_run_effects(csl_process *process) {
             world->sessions--;
             cs_pool_closed(process->pool, effect.slot, world->now);
             break;
-        case CS_EFFECT_REVOKE: /* a modelled request always ends by itself */
+        case CS_EFFECT_REVOKE:
+            take_back(world, CS_CONTAINER(effect.slot, csl_connection, slot));
             break;
         }
     }
     csl_process_wake_by(process, cs_pool_next_tick(process->pool));
 }
 
-void csl_process_release(csl_process *process, cs_slot *slot, bool cancelled) {
+void csl_process_release(csl_process *process, cs_slot *slot) {
+    csl_connection *conn = CS_CONTAINER(slot, csl_connection, slot);
+    bool cancelled = conn->holder->cancelled;
     cistern_stats *counters = cs_pool_counters(process->pool);
     counters->queries++;
     if (cancelled) {
         counters->errors++;
-        counters->query_timeouts++;
+        counters->query_timeouts += !conn->holder->revoked;
     }
+    conn->holder = NULL;
+    process->released_at = process->world->now;
     cs_pool_release(process->pool, slot, !cancelled, process->world->now);
     if (cancelled) /* a cancel travels on a connection of its own */
-        begin_connect(process, CS_CONTAINER(slot, connection, slot));
+        begin_connect(process, conn);
     csl_process_run_effects(process);
 }
 
 static cs_time next_connect(const csl_process *process) {
     const cs_link *list = &process->connecting;
-    return cs_list_empty(list) ? CS_NEVER : CS_CONTAINER(list->next, connection, link)->ready_at;
+    return cs_list_empty(list) ? CS_NEVER : CS_CONTAINER(list->next, csl_connection, link)->ready_at;
 }
 
 static void run_process_timers(csl_process *process) {
     csl_world *world = process->world;
     while (next_connect(process) <= world->now) {
-        connection *conn = CS_CONTAINER(cs_list_pop_front(&process->connecting), connection, link);
+        csl_connection *conn = CS_CONTAINER(cs_list_pop_front(&process->connecting), csl_connection, link);
         if (conn->slot.state == CS_SLOT_CLEANING)
             cs_pool_restored(process->pool, &conn->slot, true, world->now);
         else
@@ -119,19 +123,21 @@ static void run_timers(csl_world *world) {
 
 static bool is_over(const csl_world *world) {
     return world->period == world->scenario->period_count && world->traffic.next->at == CS_NEVER &&
-           world->waiting == 0;
+           world->waiting == 0 && world->next_retry == CS_NEVER;
 }
 
-/* Runs arrivals and the database's events until a timer is due. */
+/* Runs arrivals, retries and the database's events until a timer is due. */
 static void run_requests(csl_world *world) {
     for (;;) {
         cs_time event = csl_database_next_event(&world->database);
-        cs_time next = cs_earlier(world->traffic.next->at, event);
+        cs_time next = cs_earlier(cs_earlier(world->traffic.next->at, world->next_retry), event);
         if (next >= world->due)
             return;
         world->now = next > world->now ? next : world->now;
         if (next == event)
             csl_requests_proceed(world);
+        else if (next == world->next_retry)
+            csl_requests_retry(world);
         else
             csl_requests_arrive(world);
     }
@@ -152,13 +158,11 @@ static bool open_pools(csl_world *world, cistern_error **error) {
     const csl_scenario *scenario = world->scenario;
     for (size_t i = 0; i < scenario->processes; i++) {
         csl_process *process = &world->processes[i];
-        *process = (csl_process){.world = world, .next_poll = CS_NEVER};
-        process->waiting = &world->queues[i * scenario->kind_count];
-        for (size_t k = 0; k < scenario->kind_count; k++)
-            cs_list_init(&process->waiting[k]);
+        process->world = world;
+        process->next_poll = CS_NEVER;
         cs_list_init(&process->connecting);
         process->pool =
-            cs_pool_new(scenario->options, sizeof(connection), NULL, scenario->seed + i, 0, error);
+            cs_pool_new(scenario->options, sizeof(csl_connection), NULL, scenario->seed + i, 0, error);
         if (!process->pool)
             return false;
         process->settings = cs_pool_settings(process->pool);
@@ -193,8 +197,9 @@ static void free_world(csl_world *world) {
     csl_requests_free(world);
     cistern_options_free(world->configured);
     csl_database_free(&world->database);
-    free(world->traffic.streams);
-    free(world->queues);
+    csl_traffic_free(&world->traffic);
+    free(world->blocked_by);
+    free(world->kinds_at_period_start);
     free(world->processes);
     free(world->members);
     free(world);
@@ -212,12 +217,12 @@ bool csl_simulate(const csl_scenario *scenario, csl_outcome *outcome, csl_progre
     world->period_end = CS_NEVER;
     world->processes = calloc(scenario->processes, sizeof(csl_process));
     world->members = calloc(scenario->processes, sizeof(cs_budget_member));
-    world->queues = calloc(scenario->processes * scenario->kind_count, sizeof(cs_link));
-    outcome->kinds = calloc(scenario->kind_count, sizeof(csl_kind_outcome));
-    cs_list_init(&world->spare);
+    world->blocked_by = calloc(scenario->incident_count + 1, sizeof(int64_t));
+    outcome->kinds = calloc(scenario->name_count, sizeof(csl_kind_outcome));
+    csl_requests_init(world);
 
     bool ok = false;
-    if (!world->processes || !world->members || !world->queues || !outcome->kinds ||
+    if (!world->processes || !world->members || !world->blocked_by || !outcome->kinds ||
         !csl_traffic_start(&world->traffic, scenario, world->origin) ||
         !csl_database_init(&world->database, scenario, world->origin)) {
         cs_fail_memory(error);

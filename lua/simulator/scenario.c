@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+
 enum {
-    MOST_KINDS = 256,
-    MOST_LOCKS = 1024
+    MOST_KINDS = 1024,
+    MOST_INCIDENTS = 100000
 };
 
 /* A table on the stack, and what an error calls it. */
@@ -110,6 +112,9 @@ static void read_caller(source from, csl_kind *kind) {
         expect_name(from, kind->work, "work");
     kind->acquire_timeout = time_field(from, "acquire_timeout", 1e9);
     kind->query_timeout = time_field(from, "query_timeout", INFINITY);
+    kind->retries = (int)number_field(from, "retries", 0, 100);
+    kind->backoff = number_field(from, "backoff", 0, 3600);
+    kind->backoff_factor = fmax(number_field(from, "backoff_factor", 0, 100), 1);
 }
 
 static void read_hold(source from, csl_kind *kind, double unit) {
@@ -123,6 +128,11 @@ static void read_hold(source from, csl_kind *kind, double unit) {
     kind->variation = number_field(from, "variation", 0, 100);
 }
 
+/* As the pool is told of a statement's tables: a read and a write of one table are different bits. */
+static uint64_t table_bit(const char *name, bool written) {
+    return UINT64_C(2) << (cs_text_hash(name, strlen(name)) + written) % 63;
+}
+
 static void read_keys(source from, csl_kind *kind) {
     kind->keys = (uint32_t)number_field(from, "keys", 0, 1e9);
     kind->passes_key = flag_field(from, "passes_key");
@@ -132,21 +142,22 @@ static void read_keys(source from, csl_kind *kind) {
     kind->table = text_field(from, "table");
     kind->table = kind->table ? kind->table : need(from.L, strdup(kind->name));
     expect_name(from, kind->table, "table");
+    kind->tables = table_bit(kind->table, kind->locks_row);
 }
 
-/* The first with that name, or NULL. */
-static csl_kind *find_kind(const csl_scenario *scenario, const char *name) {
-    for (size_t i = 0; name && i < scenario->kind_count && scenario->kinds[i].name; i++) {
-        if (strcmp(scenario->kinds[i].name, name) == 0)
-            return &scenario->kinds[i];
-    }
-    return NULL;
+/* Its place among the names, or their count if it is not one. */
+static size_t find_name(const csl_scenario *scenario, const char *name) {
+    size_t i = 0;
+    while (i < scenario->name_count && !(name && strcmp(scenario->names[i], name) == 0))
+        i++;
+    return i;
 }
 
 static void read_kinds(source from, csl_scenario *scenario) {
     lua_State *L = from.L;
     size_t count = push_list(from, "kinds");
-    expect(from, count <= MOST_KINDS, "kinds", "at most 256");
+    expect(from, count <= MOST_KINDS, "kinds", "at most 1024");
+    scenario->names = need(L, calloc(count, sizeof(char *)));
     scenario->kinds = need(L, calloc(count, sizeof(csl_kind)));
     scenario->kind_count = count;
     for (size_t i = 0; i < count; i++, lua_pop(L, 2)) {
@@ -154,12 +165,15 @@ static void read_kinds(source from, csl_scenario *scenario) {
         csl_kind *kind = &scenario->kinds[i];
         kind->name = text_field(item, "name");
         expect_name(item, kind->name, "name");
-        expect(item, find_kind(scenario, kind->name) == kind, "name", "its own");
+        kind->number = find_name(scenario, kind->name);
+        if (kind->number == scenario->name_count)
+            scenario->names[scenario->name_count++] = kind->name;
         item.owner = kind->name;
         read_spans(item, kind);
         read_caller(item, kind);
         read_hold(item, kind, scenario->holds[0]);
         read_keys(item, kind);
+        scenario->models_locks |= kind->locks_row;
         while (strcmp(scenario->kinds[kind->table_number].table, kind->table) != 0)
             kind->table_number++;
         if (kind->spans[kind->span_count - 1].end > scenario->duration)
@@ -168,31 +182,74 @@ static void read_kinds(source from, csl_scenario *scenario) {
     lua_pop(L, 1);
 }
 
-static void read_lock(source from, csl_scenario *scenario, csl_table_lock *lock) {
+/* Pushes a list that may be left out, and returns its length. */
+static size_t push_optional_list(source from, const char *field) {
+    lua_getfield(from.L, from.index, field);
+    expect(from, lua_isnil(from.L, -1) || lua_istable(from.L, -1), field, "a list");
+    return lua_rawlen(from.L, -1);
+}
+
+static void read_incident(source from, const csl_scenario *scenario, csl_incident *incident) {
     lua_State *L = from.L;
-    lock->from = time_field(from, "at", 1e9);
-    lock->to = lock->from + cs_from_seconds(number_field(from, "duration", 1e-3, 1e9));
-    lock->table = text_field(from, "table");
-    for (size_t i = 0, count = push_list(from, "kinds"); i < count; i++, lua_pop(L, 1)) {
+    incident->from = time_field(from, "at", 1e9);
+    incident->to = incident->from + cs_from_seconds(number_field(from, "duration", 1e-3, 1e9));
+    if (incident->is_lock)
+        incident->table = text_field(from, "table");
+    else
+        incident->factor = number_field(from, "factor", 1e-3, 1e6);
+    incident->kind_count = push_optional_list(from, "kinds");
+    expect(from, lua_isnil(L, -1) || incident->kind_count > 0, "kinds", "a list that is not empty");
+    incident->kinds = need(L, calloc(incident->kind_count + 1, sizeof(size_t)));
+    for (size_t i = 0; i < incident->kind_count; i++, lua_pop(L, 1)) {
         lua_rawgeti(L, -1, (int)i + 1);
-        csl_kind *kind = find_kind(scenario, lua_tostring(L, -1));
-        expect(from, kind != NULL, "each of kinds", "a kind's name");
-        kind->locks = need(L, reallocarray(kind->locks, kind->lock_count + 1, sizeof(csl_table_lock *)));
-        kind->locks[kind->lock_count++] = lock;
+        incident->kinds[i] = find_name(scenario, lua_tostring(L, -1));
+        expect(from, incident->kinds[i] < scenario->name_count, "each of kinds", "a kind's name");
     }
     lua_pop(L, 1);
 }
 
-static void read_locks(source from, csl_scenario *scenario) {
+static void read_incidents(source from, csl_scenario *scenario, bool are_locks) {
     lua_State *L = from.L;
-    lua_getfield(L, from.index, "locks");
-    expect(from, lua_isnil(L, -1) || lua_istable(L, -1), "locks", "a list");
-    size_t count = lua_rawlen(L, -1);
-    expect(from, count <= MOST_LOCKS, "locks", "at most 1024");
-    scenario->locks = need(L, calloc(count + 1, sizeof(csl_table_lock)));
-    scenario->lock_count = count;
-    for (size_t i = 0; i < count; i++, lua_pop(L, 2))
-        read_lock(push_item(L, i, "lock"), scenario, &scenario->locks[i]);
+    const char *field = are_locks ? "locks" : "slowdowns";
+    size_t count = push_optional_list(from, field);
+    expect(from, count <= MOST_INCIDENTS, field, "at most 100000");
+    scenario->incidents = need(
+        L, reallocarray(scenario->incidents, scenario->incident_count + count + 1, sizeof(csl_incident)));
+    for (size_t i = 0; i < count; i++, lua_pop(L, 2)) {
+        csl_incident *incident = &scenario->incidents[scenario->incident_count++];
+        *incident = (csl_incident){.is_lock = are_locks};
+        read_incident(push_item(L, i, are_locks ? "lock" : "slowdown"), scenario, incident);
+        scenario->models_locks |= are_locks;
+    }
+    lua_pop(L, 1);
+}
+
+/* Kinds that one lock stops must all use its table. */
+static void add_locked_tables(csl_scenario *scenario) {
+    uint64_t tables[MOST_KINDS] = {0};
+    for (size_t i = 0; i < scenario->incident_count; i++) {
+        const csl_incident *lock = &scenario->incidents[i];
+        for (size_t k = 0; lock->is_lock && k < lock->kind_count; k++)
+            tables[lock->kinds[k]] |= table_bit(lock->table ? lock->table : "", false);
+    }
+    for (size_t i = 0; i < scenario->kind_count; i++)
+        scenario->kinds[i].tables |= tables[scenario->kinds[i].number];
+}
+
+static void read_process_weights(source from, csl_scenario *scenario) {
+    lua_State *L = from.L;
+    size_t count = push_optional_list(from, "process_weights");
+    if (!lua_isnil(L, -1)) {
+        expect(from, count == scenario->processes, "process_weights", "as many as processes");
+        double *bounds = scenario->process_bounds = need(L, calloc(count, sizeof(double))), sum = 0;
+        for (size_t i = 0; i < count; i++) {
+            lua_rawgeti(L, -1, (int)i + 1);
+            bounds[i] = sum += pop_number(from, "each of process_weights", 0, 1e15);
+        }
+        expect(from, sum > 0, "process_weights", "more than 0 together");
+        for (size_t i = 0; i < count; i++)
+            bounds[i] /= sum;
+    }
     lua_pop(L, 1);
 }
 
@@ -255,7 +312,10 @@ bool csl_read_scenario(lua_State *L, csl_scenario *scenario, cistern_error **err
     scenario->params = text_field(from, "params");
     read_holds(from, scenario);
     read_kinds(from, scenario);
-    read_locks(from, scenario);
+    read_incidents(from, scenario, true);
+    read_incidents(from, scenario, false);
+    add_locked_tables(scenario);
+    read_process_weights(from, scenario);
     if (!read_options(from, scenario, error))
         return false;
     lua_getfield(L, 1, "policy");
@@ -270,11 +330,14 @@ void csl_scenario_free(csl_scenario *scenario) {
         free(kind->client);
         free(kind->work);
         free(kind->table);
-        free(kind->locks);
     }
-    for (size_t i = 0; i < scenario->lock_count; i++)
-        free(scenario->locks[i].table);
-    free(scenario->locks);
+    for (size_t i = 0; i < scenario->incident_count; i++) {
+        free(scenario->incidents[i].table);
+        free(scenario->incidents[i].kinds);
+    }
+    free(scenario->incidents);
+    free(scenario->process_bounds);
+    free(scenario->names);
     free(scenario->kinds);
     free(scenario->holds);
     free(scenario->params);

@@ -15,16 +15,21 @@ typedef struct {
     uint64_t requests;
 } csl_span;
 
-/* Another session's lock on a table, between two times from the start of the trace. */
+/* Another session's lock, or a slowdown, between two times from the start of the trace. */
 typedef struct {
     cs_time from, to;
-    char *table; /* may be NULL */
-} csl_table_lock;
+    bool is_lock;
+    char *table;       /* a lock's; may be NULL */
+    double factor;     /* a slowdown's */
+    size_t *kinds;     /* by their `number` */
+    size_t kind_count; /* 0: the whole database */
+} csl_incident;
 
-/* One kind of modelled work. The pool tells its own kinds by `client` and `work`, so two of these can be one
- * to it, as orders for a sale's item and for any other are. */
+/* One kind of modelled work, or a part of one: those with one name have one outcome. The pool tells its own
+ * kinds by `client` and `work`. */
 typedef struct {
     char *name;
+    size_t number; /* of its name, among the scenario's `names` */
     csl_span *spans;
     size_t span_count;
 
@@ -34,6 +39,12 @@ typedef struct {
     char *work;              /* may be NULL */
     cs_time acquire_timeout; /* 0: as its rule or the pool says */
     cs_time query_timeout;   /* 0: the pool's */
+    uint64_t tables;         /* as a cs_waiter has them */
+
+    /* A caller whose attempt fails makes up to `retries` more, each after a random pause. The mean pause
+     * starts at `backoff` seconds, and grows by `backoff_factor`. */
+    int retries;
+    double backoff, backoff_factor;
 
     /* A mean request. */
     double cost;            /* units of the server's work */
@@ -47,16 +58,16 @@ typedef struct {
     uint32_t table_number; /* the same for all kinds with that table */
     bool passes_key, locks_row;
     double contention; /* each waiter for a row makes its holder this much slower */
-
-    const csl_table_lock **locks; /* those that keep its requests from starting */
-    size_t lock_count;
 } csl_kind;
 
 typedef struct {
     csl_kind *kinds;
     size_t kind_count;
-    csl_table_lock *locks;
-    size_t lock_count;
+    const char **names; /* of the kinds, each once */
+    size_t name_count;
+    csl_incident *incidents;
+    size_t incident_count;
+    bool models_locks;
     cs_time duration; /* of the longest kind's spans */
     double start;     /* Unix time */
     uint64_t seed;
@@ -67,6 +78,7 @@ typedef struct {
     int64_t max_connections; /* 0: no bound */
 
     size_t processes;
+    double *process_bounds; /* [i]: the share of the requests that go to processes 0 to i; NULL if even */
     cistern_options *options;
     csl_script *script;     /* NULL for no policy */
     char *params;           /* may be NULL */
@@ -100,17 +112,24 @@ typedef struct {
     cs_time longest;
 } csl_durations;
 
-/* The requests that none of the next three counts were served. */
 typedef struct {
-    uint64_t requests, timeouts, rejected, query_timeouts;
-    csl_durations wait;    /* for a connection, of those that got one */
+    double arrivals, refused, wait_p99;
+} csl_kind_period;
+
+/* A request counts by its last attempt. Those that are not `timeouts`, `rejected` or `query_timeouts` were
+ * served. */
+typedef struct {
+    uint64_t requests, attempts, timeouts, rejected, query_timeouts;
+    csl_durations wait;    /* for a connection, of those that got one; refused attempts are part of it */
     csl_durations latency; /* from arrival to the end, of those that were served */
     csl_durations failure; /* the same, of all the others */
     double lock_seconds;   /* that its requests held connections while they waited for locks */
+    double busy_seconds;   /* that they held them in all */
 } csl_kind_outcome;
 
 typedef struct {
-    csl_kind_outcome *kinds; /* in the scenario's order */
+    csl_kind_outcome *kinds;       /* in the order of the scenario's `names` */
+    csl_kind_period *kind_periods; /* all of the first kind's, then the second's, and so on */
     uint64_t policy_errors;
     int64_t peak_open;
     double connection_seconds;
@@ -120,13 +139,16 @@ typedef struct {
     size_t note_count;
 } csl_outcome;
 
+/* Adds the counts and the waits of `from`. */
+void csl_add_outcome(csl_kind_outcome *to, const csl_kind_outcome *from);
+
 /* How another thread follows a run, and stops it. */
 typedef struct {
     _Atomic cs_time reached;
     atomic_bool stop;
 } csl_progress;
 
-/* `outcome` starts zeroed. The caller frees its three arrays, after a failure too. */
+/* `outcome` starts zeroed. The caller frees its four arrays, after a failure too. */
 bool csl_simulate(const csl_scenario *scenario, csl_outcome *outcome, csl_progress *progress,
                   cistern_error **error);
 

@@ -27,6 +27,7 @@ static void unref(simulation *run) {
         return;
     csl_scenario_free(&run->scenario);
     free(run->outcome.kinds);
+    free(run->outcome.kind_periods);
     free(run->outcome.periods);
     free(run->outcome.notes);
     cistern_error_free(run->error);
@@ -97,6 +98,7 @@ static double quantile(const csl_durations *durations, double share) {
 static void set_counts(lua_State *L, const csl_kind_outcome *kind) {
     uint64_t refused = kind->timeouts + kind->rejected;
     csl_set_integer(L, "requests", (int64_t)kind->requests);
+    csl_set_integer(L, "attempts", (int64_t)kind->attempts);
     csl_set_integer(L, "served", (int64_t)(kind->requests - refused - kind->query_timeouts));
     csl_set_integer(L, "refused", (int64_t)refused);
     csl_set_integer(L, "timeouts", (int64_t)kind->timeouts);
@@ -121,22 +123,37 @@ static void push_kind(lua_State *L, const csl_kind_outcome *kind) {
     csl_set_number(L, "failure_p50", quantile(&kind->failure, 0.5));
     csl_set_number(L, "failure_p99", quantile(&kind->failure, 0.99));
     csl_set_number(L, "lock_seconds", kind->lock_seconds);
+    csl_set_number(L, "busy_seconds", kind->busy_seconds);
+}
+
+/* A list for each figure, since a table for each period of each kind would take ten times the memory. */
+static void set_kind_periods(lua_State *L, const csl_kind_period *periods, int count) {
+    lua_createtable(L, 0, 3);
+    for (int figure = 0; figure < 3; figure++)
+        lua_createtable(L, count, 0);
+    for (int i = 0; i < count; i++) {
+        lua_pushnumber(L, periods[i].arrivals);
+        lua_rawseti(L, -4, i + 1);
+        lua_pushnumber(L, periods[i].refused);
+        lua_rawseti(L, -3, i + 1);
+        lua_pushnumber(L, periods[i].wait_p99);
+        lua_rawseti(L, -2, i + 1);
+    }
+    lua_setfield(L, -4, "wait_p99");
+    lua_setfield(L, -3, "refused");
+    lua_setfield(L, -2, "arrivals");
+    lua_setfield(L, -2, "by_period");
 }
 
 /* Sets `kinds`, and the same figures for all of them together. */
 static void set_kinds(lua_State *L, const csl_outcome *outcome, const csl_scenario *scenario) {
-    csl_kind_outcome all = {.wait.histogram = outcome->totals.wait};
-    lua_createtable(L, 0, (int)scenario->kind_count);
-    for (size_t i = 0; i < scenario->kind_count; i++) {
-        const csl_kind_outcome *kind = &outcome->kinds[i];
-        push_kind(L, kind);
-        lua_setfield(L, -2, scenario->kinds[i].name);
-        all.requests += kind->requests;
-        all.timeouts += kind->timeouts;
-        all.rejected += kind->rejected;
-        all.query_timeouts += kind->query_timeouts;
-        if (kind->wait.longest > all.wait.longest)
-            all.wait.longest = kind->wait.longest;
+    csl_kind_outcome all = {0};
+    lua_createtable(L, 0, (int)scenario->name_count);
+    for (size_t i = 0; i < scenario->name_count; i++) {
+        push_kind(L, &outcome->kinds[i]);
+        set_kind_periods(L, &outcome->kind_periods[i * scenario->period_count], (int)scenario->period_count);
+        lua_setfield(L, -2, scenario->names[i]);
+        csl_add_outcome(&all, &outcome->kinds[i]);
     }
     lua_setfield(L, -2, "kinds");
     set_counts(L, &all);

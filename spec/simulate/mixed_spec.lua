@@ -38,6 +38,47 @@ describe("simulated kinds", function()
     near(100, outcome.periods[30].arrivals, 0.3)
   end)
 
+  it("add up the parts that have one name, percentiles included, and a lock stops them all", function()
+    local kinds = {}
+    for i = 1, 1000 do
+      kinds[i] = { name = "order", rate = 0.1, hold = i <= 900 and 0.01 or 0.1, variation = 0 }
+    end
+    local order = night.run({ pool = ROOMY, kinds = kinds }).kinds.order
+    assert.same({ 6000, 6000 }, { order.requests, order.served })
+    near(0.01, order.latency_p50, 0.25)
+    near(0.1, order.latency_p99)
+    near(6000 * 0.019, order.busy_seconds)
+    local locks = { { at = 0, duration = 60, kinds = { "order" } } }
+    assert.is_true(night.run({ pool = NO_QUEUE, kinds = kinds, locks = locks, duration = 50 }).served <= 8)
+  end)
+
+  it("go to the processes by their weights", function()
+    local outcome = night.run {
+      duration = 11,
+      processes = 3,
+      process_weights = { 8, 0, 2 },
+      kinds = { { name = "browse", rate = 1000, hold = 0.001 } },
+      policy_interval = 10,
+      policy = policy_of "print(s.arrival_rate)",
+    }
+    near(800, tonumber(logs(outcome)[1]))
+  end)
+
+  it("lose their connections to a rule that says to revoke", function()
+    local function reports(action)
+      return night.run({
+        duration = 10,
+        pool = { clients = { reports = { max = 1, on_violation = action } } },
+        kinds = { { name = "report", client = "reports", rate = 1, hold = 40, variation = 0 } },
+      }).kinds.report
+    end
+    near(40, reports("refuse").busy_seconds)
+    assert.equal(0, reports("refuse").failure_p99)
+    local revoked = reports "revoke"
+    assert.same({ 1, 9 }, { revoked.served, revoked.rejected }) -- nobody follows the last
+    assert.is_true(revoked.latency_p50 > 30 and revoked.failure_p99 < 10)
+  end)
+
   it("give the same outcome for the same seed", function()
     local busy = {
       pool = { max = 8, query_timeout = 1 },
@@ -99,7 +140,8 @@ describe("simulated kinds", function()
     refuses("order: keys must be at least 1", { locks_row = true })
     refuses("order: client must be a name", { numbers_clients = true })
     refuses("kind 1: name must be a name of 1 to 63 bytes", { name = ("x"):rep(64) })
-    refuses("kind 2: name must be its own", {}, { kinds = { BROWSE, BROWSE } })
+    refuses("slowdown 1: factor must be", {}, { slowdowns = { { duration = 1 } } })
+    refuses("process_weights must be as many as processes", {}, { process_weights = { 1, 2 } })
     refuses(
       "lock 1: each of kinds must be a kind's name",
       {},
@@ -173,6 +215,60 @@ describe("a simulated table lock", function()
       near(0.5, order.failure_p99)
       assert.equal(64, outcome.opened)
     end
+  end)
+end)
+
+describe("a simulated database", function()
+  local KINDS = {
+    { name = "order", rate = 20, hold = 0.01, variation = 0 },
+    { name = "browse", rate = 20, hold = 0.01, network = 0.005, variation = 0 },
+  }
+
+  it("stalls for every kind under a lock that names none", function()
+    local outcome = night.run { pool = NO_QUEUE, kinds = KINDS, locks = { { at = 10, duration = 30 } } }
+    near(600, outcome.kinds.order.refused, 0.1)
+    near(600, outcome.kinds.browse.refused, 0.1)
+  end)
+
+  it("slows the kinds that a slowdown names, by the product of those in force", function()
+    local slowdowns = { { at = 0, duration = 30, factor = 3, kinds = { "browse" } } }
+    for i = 0, 599 do
+      slowdowns[#slowdowns + 1] = { at = i / 10, duration = 0.1, factor = 2 }
+    end
+    local kinds = night.run({ pool = ROOMY, kinds = KINDS, slowdowns = slowdowns }).kinds
+    near(1200 * 0.02, kinds.order.busy_seconds)
+    near(600 * 0.06 + 600 * 0.02, kinds.browse.busy_seconds, 0.05)
+  end)
+
+  it("slows what is under way, and lets it go on at full speed afterwards", function()
+    for _, network in ipairs { 0, 10 } do
+      local kind = { name = "scan", rate = { [0] = 1, [1] = 0 }, hold = 10, network = network, variation = 0 }
+      local slowdowns = { { at = 2, duration = 20, factor = 1000 } }
+      near(29.98, night.run({ kinds = { kind }, slowdowns = slowdowns }).kinds.scan.busy_seconds, 0.001)
+    end
+  end)
+end)
+
+describe("simulated callers that retry", function()
+  local function orders(retries, backoff_factor)
+    local order = { name = "order", rate = { [10] = 100, [11] = 0 }, hold = 0.001, variation = 0 }
+    return night.run({
+      pool = NO_QUEUE,
+      kinds = { tables.merge(order, { retries = retries, backoff = 1, backoff_factor = backoff_factor }) },
+      locks = { { at = 10, duration = 6 } },
+    }).kinds.order
+  end
+
+  it("count once, by their last attempt", function()
+    local order = orders(3)
+    assert.same({ 100, 8, 92, 100 + 3 * 92 }, { order.requests, order.served, order.refused, order.attempts })
+    near(3, order.failure_p50, 0.2)
+  end)
+
+  it("outlast a stall by backing off, which is part of their wait", function()
+    local order = orders(3, 4)
+    assert.same({ 100, 0 }, { order.served, order.refused })
+    assert.is_true(order.wait_p50 > 5 and order.latency_p50 > 5)
   end)
 end)
 
@@ -263,6 +359,23 @@ describe("a simulated policy", function()
     end)
     assert.same({ 2, 4, 6, 7 }, times)
   end)
+
+  it(
+    "is told nothing of locks while it has no connection to ask on, or the server does not answer",
+    function()
+      local function locks(limit, kinds)
+        return logs(night.run {
+          duration = 11,
+          pool = { max = 4, limit = limit },
+          kinds = { { name = "browse", rate = 10, hold = 0.01 } },
+          locks = { { at = 1, duration = 20, kinds = kinds } },
+          policy_interval = 10,
+          policy = policy_of "print(s.locks ~= nil)",
+        })[1]
+      end
+      assert.same({ "true", "false", "false" }, { locks(5, { "browse" }), locks(4, { "browse" }), locks(5) })
+    end
+  )
 
   it("is not told that nobody waits for a lock when the model has none", function()
     local kinds = { { name = "browse", rate = 1 } }

@@ -18,9 +18,11 @@ local night = {}
 ---@field timezone? string of that time
 ---@field kinds? spec.NightKind[]
 ---@field locks? cistern.simulator.Lock[]
+---@field slowdowns? cistern.simulator.Slowdown[]
 ---@field database? table what differs from cistern.simulate.model.DEFAULT
 ---@field pool? table its options, `clients` among them
 ---@field processes? integer
+---@field process_weights? number[]
 ---@field budget? integer
 ---@field policy? string a path
 ---@field params? table
@@ -39,12 +41,13 @@ end
 
 local read_night = reader_of(
   "night.run",
-  "duration at timezone kinds locks database pool processes budget policy params policy_interval seed"
+  [[duration at timezone kinds locks slowdowns database pool processes process_weights budget policy params
+    policy_interval seed]]
 )
 local read_kind = reader_of(
   "a kind",
   [[name rate client numbers_clients work acquire_timeout query_timeout hold variation network locked_network
-    keys table passes_key locks_row contention]]
+    keys table passes_key locks_row contention retries backoff backoff_factor]]
 )
 
 local function spans_of(rate, duration)

@@ -1,28 +1,26 @@
 -- `cistern simulate`: turns the flags into a plan, rehearses it and writes the results.
 
-local dates = require "cistern.base.dates"
 local exceptions = require "cistern.base.exceptions"
 local exit_status = require "cistern.cli.exit_status"
 local files = require "cistern.base.files"
 local flags = require "cistern.cli.flags"
-local model = require "cistern.simulate.model"
-local pool_options = require "cistern.pool.options"
 local progress = require "cistern.cli.progress"
+local recording_flags = require "cistern.cli.recording_flags"
 local report = require "cistern.simulate.report"
 local schema = require "cistern.base.schema"
 local simulate = require "cistern.simulate"
+local simulate_setting = require "cistern.cli.simulate_setting"
 local summary = require "cistern.simulate.summary"
+local tables = require "cistern.base.tables"
 local times = require "cistern.trace.times"
-local trace = require "cistern.trace"
 local trace_flags = require "cistern.cli.trace_flags"
 local zones = require "cistern.base.zone"
 
-local throw, try = exceptions.throw, exceptions.try
+local try = exceptions.try
 
 local command = {}
 
 local MAX_FIXED = 8
-local CURVE_FLAGS = { service_time = true, capacity = true, contention = true }
 
 local function sizes(_, text)
   local list = {}
@@ -55,11 +53,17 @@ end
 function command.define(parser)
   local flag = flags.of(parser)
   local duration, number, text, whole = flag.duration, flag.number, flag.text, flag.whole
-  parser:usage("Usage: cistern simulate FILE --trace CSV [OPTIONS]")
+  parser:usage("Usage: cistern simulate FILE (--trace FILE | --recording DIR) [OPTIONS]")
   parser:argument("file", "The policy script."):argname("FILE")
   trace_flags.define(parser)
+  recording_flags.define(parser)
   parser:group(
     "Traffic",
+    text(
+      "--recording",
+      "Take the traffic, the database and the pools from a recording. Repeat it for more folders.",
+      "DIR"
+    ):count "*",
     text("--timezone", "For times that state no zone, and for the output (UTC).", "ZONE"),
     number("--scale", "Multiply the traffic.", 1e-9, 1e9),
     number("--peak", "Scale the traffic so that its peak is this many requests a second.", 1e-9, 1e9),
@@ -111,77 +115,19 @@ function command.define(parser)
   )
 end
 
-local function read_trace(args, zone)
-  local traffic = trace_flags.read(args, zone)
-  if args.peak and traffic.peak == 0 then
-    throw "--peak cannot scale a trace that has no requests"
-  end
-  trace.scale(traffic, args.peak and args.peak / traffic.peak or args.scale or 1)
-
-  local target = args.date or args.peak_at
-  if target then
-    local offset = args.peak_at and traffic.peak_offset or 0
-    local wall = target.time + (target.day_only and zone:to_wall(traffic.start + offset) % dates.DAY or 0)
-    traffic.start = (target.zoned and wall or zone:to_unix(wall)) - offset
-  elseif not traffic.dated then
-    table.insert(traffic.notes, "the trace has no dates, so it runs on 1970-01-01; --date moves it")
-  end
-  return traffic
-end
-
-local function read_model(args)
-  local base = args.model and model.read(args.model) or model.DEFAULT
-  local result = { curve = base.curve, max_connections = args.max_connections or base.max_connections }
-  for name in pairs(model.DEFAULT) do
-    if base.curve and CURVE_FLAGS[name] and args[name] then
-      throw("--%s cannot change the measured curve of --model", (name:gsub("_", "-")))
-    end
-    result[name] = args[name] or base[name]
-  end
-  return result
-end
-
-local function read_options(args)
-  local options = {}
-  for _, option in ipairs(args.set) do
-    if option.name ~= "policy_interval" and pool_options.OWN[option.name] then
-      throw("--set cannot set %s", option.name)
-    end
-    options[option.name] = option.value
-  end
-  for _, name in ipairs { "min", "max", "limit" } do
-    options[name] = args[name] and ("%d"):format(args[name]) or options[name]
-  end
-  local interval = options.policy_interval or "auto"
-  options.policy_interval = nil
-  local read = schema.duration_within(0.01, nil, "auto, or at least 10ms")
-  return options, interval ~= "auto" and try(read("policy_interval", interval)) or nil
-end
-
 local function read_plan(args)
-  if args.scale and args.peak then
-    throw "give either --scale or --peak"
-  elseif args.date and args.peak_at then
-    throw "give either --date or --peak-at"
-  end
-  local options, interval = read_options(args)
   local zone = try(zones.find(args.timezone or "UTC"))
+  local setting = simulate_setting.read(args, zone)
   local objectives = args.max_refused or {}
   objectives.wait_p99 = args.max_wait_p99
   objectives.connection_hours = args.max_connection_hours
   objectives.peak_connections = args.max_peak_connections
-  return {
+  local plan = tables.merge(setting, {
     policy = args.file,
-    model = read_model(args),
-    trace = read_trace(args, zone),
     zone = zone,
-    options = options,
-    policy_interval = interval,
     params = flags.params(args.param),
     client = args.client,
     workers = args.workers,
-    processes = args.processes or 1,
-    budget = args.budget,
     seed = args.seed or 1,
     compare = not args.no_compare,
     fixed = args.fixed,
@@ -189,7 +135,9 @@ local function read_plan(args)
     progress = function(fraction)
       progress.show(fraction, ("%.0f%%"):format(math.min(fraction, 1) * 100))
     end,
-  }
+  })
+  plan.caveats = setting.caveats and setting.caveats(plan) or {}
+  return plan
 end
 
 ---@param args table

@@ -13,6 +13,9 @@ local simulate = {}
 ---@class cistern.simulate.Plan: cistern.simulate.Setting
 ---@field policy string a path
 ---@field zone cistern.Zone for showing times
+---@field scale number by which the traffic was multiplied
+---@field origin? string where the traffic came from
+---@field caveats string[] what a reader must know before trusting the results
 ---@field compare boolean
 ---@field fixed? integer[] sizes to compare with, instead of the one for the mean load
 ---@field objectives table<string, number> the most that is allowed, by the name of a run's figure
@@ -83,14 +86,20 @@ local function judge(limits, run)
   return objectives, passed
 end
 
+-- To its caller, a request that was cancelled is as lost as one that got no connection.
+local function add_shares(tally)
+  tally.refused = tally.requests - tally.served
+  tally.refused_share = tally.refused / math.max(tally.requests, 1)
+  tally.served_share = 1 - tally.refused_share
+end
+
 ---Throws if the plan cannot be run.
 ---@param plan cistern.simulate.Plan
 ---@return cistern.simulate.Rehearsal
 function simulate.rehearse(plan)
   check_size(plan)
   local pools = { { name = "policy", kind = "policy", policy = plan.policy } }
-  -- An empty moment shows a bad policy or option before any long run.
-  try(runs.all(plan, pools, { { offset = 0, duration = 0.001, rate = 0 } }))
+  try(runs.check(plan, plan.policy))
   if plan.compare then
     add_comparisons(plan, pools)
   end
@@ -98,7 +107,10 @@ function simulate.rehearse(plan)
   local list = try(runs.all(plan, pools)) --[[@as cistern.simulate.Run[] ]]
   for i, outcome in ipairs(list) do
     local run = tables.merge(outcome, pools[i])
-    run.refused_share = run.refused / math.max(run.requests, 1)
+    add_shares(run)
+    for _, kind in pairs(run.kinds) do
+      add_shares(kind)
+    end
     run.connection_hours = run.connection_seconds / 3600
     list[i] = run
   end

@@ -28,6 +28,9 @@ local MAX_BYTES = 1024 * 1024
 model.DEFAULT =
   { service_time = 0.01, capacity = 48, contention = 0.01, variation = 0.5, connect_time = 0.02 }
 
+---The fields that a curve stands in for.
+model.FORMULA = { "service_time", "capacity", "contention" }
+
 local function measured_hold(curve, n)
   local above = 1
   while curve[above + 1] and curve[above].connections < n do
@@ -51,6 +54,34 @@ function model.hold(self, n)
   end
   local excess = math.max(n - self.capacity, 0)
   return self.service_time * math.max(n / self.capacity, 1) * (1 + self.contention * excess)
+end
+
+---A copy with those fields of `changes` that a model has. One of the formula's puts it in the place of a curve.
+---@param self cistern.Model
+---@param changes table
+---@return cistern.Model
+function model.changed(self, changes)
+  local result = tables.copy(self)
+  if self.curve and next(tables.pick(changes, model.FORMULA)) then
+    result.curve, result.service_time = nil, model.hold(self, 1)
+    result.capacity, result.contention = model.parallelism(self), model.DEFAULT.contention
+  end
+  for name in pairs(model.DEFAULT) do
+    result[name] = changes[name] or result[name]
+  end
+  result.max_connections = changes.max_connections or self.max_connections
+  return result
+end
+
+---Its best throughput, as a multiple of one connection's.
+---@param self cistern.Model
+---@return number
+function model.parallelism(self)
+  local best = 0
+  for _, point in ipairs(self.curve or {}) do
+    best = math.max(best, point.throughput * model.hold(self, 1))
+  end
+  return self.curve and best or self.capacity
 end
 
 ---@param self cistern.Model

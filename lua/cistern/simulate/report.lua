@@ -120,6 +120,9 @@ end
 ---@return string html
 function report.html(rehearsal)
   local parts = { page.paragraph(summary.verdict(rehearsal), "lead") }
+  for _, caveat in ipairs(rehearsal.plan.caveats) do
+    parts[#parts + 1] = page.paragraph(caveat, "missed")
+  end
   for _, check in ipairs(summary.checks(rehearsal)) do
     parts[#parts + 1] = page.paragraph(check.text, check.met and "met" or "missed")
   end

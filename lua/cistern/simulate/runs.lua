@@ -8,7 +8,7 @@ local tables = require "cistern.base.tables"
 local runs = { STUCK_AFTER = 10 }
 
 ---@class cistern.simulate.Kind: cistern.simulator.Work
----@field spans? cistern.TraceSpan[] its traffic; by default the trace's
+---@field spans? cistern.simulate.Spans its traffic; by default the trace's
 
 ---What every pool in a comparison meets.
 ---@class cistern.simulate.Setting
@@ -16,9 +16,11 @@ local runs = { STUCK_AFTER = 10 }
 ---@field model cistern.Model
 ---@field kinds? cistern.simulate.Kind[] by default one, as the model and `client` describe it
 ---@field locks? cistern.simulator.Lock[]
+---@field slowdowns? cistern.simulator.Slowdown[]
 ---@field options table<string, string> the pool's options, as text
 ---@field clients? table<string, table<string, string>> and its rules
 ---@field processes integer
+---@field process_weights? number[] their shares of the requests; even by default
 ---@field seed integer
 ---@field budget? integer
 ---@field client? string
@@ -37,12 +39,57 @@ local runs = { STUCK_AFTER = 10 }
 local PERIODS = 720
 local DEFAULT_LIMIT = 64
 local POLL = 0.1
+local SHORTEST = 0.001
+local NO_TRAFFIC = { ends = { SHORTEST }, counts = { 0 } }
 
 ---The most connections that one process may hold.
 ---@param options table<string, string>
 ---@return integer
 function runs.limit(options)
   return math.floor(tonumber(options.limit) or math.max(tonumber(options.max) or 0, DEFAULT_LIMIT))
+end
+
+---Lays options over a setting's own. A size that it had gives way to one that is given.
+---@param setting cistern.simulate.Setting
+---@param given table<string, string>
+---@param processes? integer
+---@param budget? integer
+function runs.change_pools(setting, given, processes, budget)
+  local options, sizes = tables.merge(setting.options, given), { "min", "max", "limit" }
+  for i, name in ipairs(sizes) do
+    for k, other in ipairs(sizes) do
+      local size, inherited = tonumber(given[name]), not given[other] and tonumber(options[other])
+      if size and inherited and (inherited - size) * (k - i) < 0 then
+        options[other] = given[name]
+      end
+    end
+  end
+  if processes and processes ~= setting.processes then
+    setting.processes, setting.process_weights = processes, nil
+  end
+  setting.options, setting.budget = options, budget or setting.budget
+end
+
+---Its kinds, each with its traffic and its variation.
+---@param setting cistern.simulate.Setting
+---@return cistern.simulate.Kind[]
+function runs.kinds(setting)
+  -- A trace does not say how many statements a request has, so no query_timeout can be applied to it.
+  local only = { name = "all", work = "requests", client = setting.client, query_timeout = math.huge }
+  return tables.map(setting.kinds or { only }, function(kind)
+    return tables.merge({ spans = setting.trace.spans, variation = setting.model.variation }, kind)
+  end)
+end
+
+---The names of its kinds, each once and in order.
+---@param setting cistern.simulate.Setting
+---@return string[]
+function runs.names(setting)
+  local names, seen = {}, {}
+  for _, kind in ipairs(setting.kinds or { { name = "all" } }) do
+    names[#names + 1], seen[kind.name] = not seen[kind.name] and kind.name or nil, true
+  end
+  return names
 end
 
 local function options_of(setting, pool)
@@ -57,23 +104,25 @@ local function options_of(setting, pool)
   return options
 end
 
-local function kind_with_traffic(kind, spans)
+local function with_counts(kind)
   local ends, counts = {}, {}
   local exact, given, time = 0, 0, 0
-  for i, span in ipairs(kind.spans or spans) do
+  for _, span in ipairs(kind.spans) do
     -- Fractions of a request carry over, so a thin or scaled trace keeps its total.
     exact, time = exact + span.rate * span.duration, time + span.duration
-    ends[i], counts[i] = time, math.floor(exact + 0.5) - given
-    given = given + counts[i]
+    local count = math.floor(exact + 0.5) - given
+    local i = count == 0 and counts[#counts] == 0 and #counts or #counts + 1
+    ends[i], counts[i], given = math.max(time, SHORTEST), count, given + count
   end
-  return tables.merge(kind, { ends = ends, counts = counts }), time
+  return tables.merge(kind, #ends > 0 and { ends = ends, counts = counts } or NO_TRAFFIC)
 end
 
-local function start(setting, pool, spans)
+local function start(setting, pool, kinds)
   local scenario = {
     start = setting.trace.start,
     seed = setting.seed,
     processes = setting.processes,
+    process_weights = setting.process_weights,
     workers = setting.workers,
     options = options_of(setting, pool),
     clients = setting.clients,
@@ -83,17 +132,13 @@ local function start(setting, pool, spans)
     connect_time = setting.model.connect_time,
     max_connections = setting.model.max_connections,
     locks = setting.locks,
-    kinds = {},
+    slowdowns = setting.slowdowns,
+    kinds = kinds,
     holds = {},
     periods = 1,
   }
-  -- A trace does not say how many statements a request has, so no query_timeout can be applied to it.
-  local only = { name = "all", work = "requests", client = setting.client, query_timeout = math.huge }
-  for i, kind in ipairs(setting.kinds or { only }) do
-    local duration
-    scenario.kinds[i], duration = kind_with_traffic(kind, spans)
-    scenario.kinds[i].variation = kind.variation or setting.model.variation
-    scenario.periods = math.max(math.min(PERIODS, math.floor(duration)), scenario.periods)
+  for _, kind in ipairs(kinds) do
+    scenario.periods = math.max(math.min(PERIODS, math.floor(kind.ends[#kind.ends])), scenario.periods)
   end
   for n = 1, runs.limit(scenario.options) * setting.processes do
     scenario.holds[n] = model.hold(setting.model, n)
@@ -117,23 +162,23 @@ end
 
 ---@param setting cistern.simulate.Setting
 ---@param pools cistern.simulate.Pool[]
----@param excerpt? cistern.TraceSpan[] to replay instead of the whole trace
 ---@return cistern.simulate.Outcome[]? outcomes
 ---@return string? message
-function runs.all(setting, pools, excerpt)
+function runs.all(setting, pools)
+  local kinds = tables.map(runs.kinds(setting), with_counts)
   local simulations, outcomes, message = {}, {}, nil
   local function on_poll()
     local reached = 0
     for _, simulation in ipairs(simulations) do
       reached = reached + simulation:reached()
     end
-    if setting.progress and not excerpt then
+    if setting.progress then
       setting.progress(reached / #pools / setting.trace.duration)
     end
   end
   for i, pool in ipairs(pools) do
     if not message then
-      simulations[i], message = start(setting, pool, excerpt or setting.trace.spans)
+      simulations[i], message = start(setting, pool, kinds)
     end
   end
   for i, simulation in ipairs(simulations) do
@@ -145,6 +190,19 @@ function runs.all(setting, pools, excerpt)
     simulation:close()
   end
   return not message and outcomes or nil, message
+end
+
+---Shows a bad option, rule or policy in an empty moment, before any long run.
+---@param setting cistern.simulate.Setting
+---@param policy? string a path
+---@return boolean? ok
+---@return string? message
+function runs.check(setting, policy)
+  local moment =
+    tables.merge(setting, { kinds = { { name = "none", spans = {} } }, locks = {}, slowdowns = {} })
+  moment.progress = nil
+  local outcomes, message = runs.all(moment, { { name = "policy", kind = "policy", policy = policy } })
+  return outcomes and true, message
 end
 
 return runs

@@ -11,9 +11,13 @@ local summary = {}
 
 local count, duration, number, percent = figures.count, figures.duration, figures.number, figures.percent
 local JSON_VERSION = 1
-local RUN_FIELDS =
-  [[name kind min max carries_peak requests served refused timeouts rejected wait_mean wait_p50
-  wait_p99 wait_max connection_seconds connection_hours peak_connections opened connect_errors resizes policy_errors]]
+local TALLY_FIELDS =
+  [[requests attempts served refused served_share refused_share timeouts rejected query_timeouts
+  wait_mean wait_p50 wait_p99 wait_max ]]
+local RUN_FIELDS = TALLY_FIELDS
+  .. [[name kind min max carries_peak connection_seconds connection_hours peak_connections opened connect_errors
+  resizes policy_errors]]
+local KIND_FIELDS = TALLY_FIELDS .. "latency_p50 latency_p99 busy_seconds lock_seconds"
 
 local OBJECTIVES = {
   wait_p99 = { "p99 wait", duration },
@@ -44,12 +48,13 @@ function summary.setting(plan)
     { "Policy", plan.policy },
     {
       "Traffic",
-      ("%s requests in %s from %s %s, peak %s a second"):format(
+      ("%s requests in %s from %s %s, peak %s a second%s"):format(
         count(trace.requests),
         duration(trace.duration),
         summary.clock(plan, 0, "%Y-%m-%d %H:%M"),
         plan.zone.name,
-        number(trace.peak)
+        number(trace.peak),
+        plan.origin and ", from " .. plan.origin or ""
       ),
     },
     { "Database", model.describe(plan.model) },
@@ -165,6 +170,9 @@ function summary.text(rehearsal)
   end
   local comparison = table.concat(terminal.columns(summary.rows(rehearsal), "<>"), "\n")
   lines[#lines + 1] = ("\n%s\n\n%s"):format(comparison, summary.verdict(rehearsal))
+  for _, caveat in ipairs(rehearsal.plan.caveats) do
+    lines[#lines + 1] = "Note: " .. terminal.printable(caveat)
+  end
   for _, check in ipairs(summary.checks(rehearsal)) do
     lines[#lines + 1] = terminal.printable(check.text)
   end
@@ -180,20 +188,31 @@ local function json_notes(rehearsal, kind, text_key)
   return list
 end
 
+local function picked(from, fields)
+  local values = {}
+  for field in fields:gmatch "%S+" do
+    values[field] = from[field]
+  end
+  return values
+end
+
 ---Results alone: the same trace and seed give the same text, however the file was spelled or named.
 ---@param rehearsal cistern.simulate.Rehearsal
 ---@return string
 function summary.json(rehearsal)
   local plan, runs = rehearsal.plan, {}
   for i, run in ipairs(rehearsal.runs) do
-    runs[i] = {}
-    for field in RUN_FIELDS:gmatch("%S+") do
-      runs[i][field] = run[field]
+    runs[i] = picked(run, RUN_FIELDS)
+    runs[i].kinds = {}
+    for name, kind in pairs(run.kinds) do
+      runs[i].kinds[name] = picked(kind, KIND_FIELDS)
     end
   end
   return json.document {
     version = JSON_VERSION,
     passed = rehearsal.passed,
+    caveats = plan.caveats,
+    scale = plan.scale,
     seed = plan.seed,
     processes = plan.processes,
     budget = plan.budget,
