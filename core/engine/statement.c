@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "engine/closing.h"
 #include "engine/dispatch.h"
 #include "engine/events.h"
@@ -192,6 +193,8 @@ static void count_locked(cistern_pool *pool, cs_statement *statement, cs_time no
     const cs_pg_job *job = &statement->job;
     cistern_stats *counters = pool->counters;
     counters->errors += job->error != NULL;
+    if (job->error)
+        cs_text_copy(counters->last_failure, sizeof counters->last_failure, cistern_error_name(job->error));
     counters->query_timeouts += cistern_error_code(job->error) == CISTERN_QUERY_TIMEOUT;
     if (!statement->sent || !job->sql || job->verb == CISTERN_PUT_END)
         return;

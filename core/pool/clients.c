@@ -2,7 +2,8 @@
  *
  * Names come from requests, so memory must not follow their number. The first MOST_TRACKED names keep an
  * entry and figures of their own, as do names that have a rule. Any other has an entry only while it holds
- * or waits for a connection, and is counted under one shared name. Its rule applies all the same.
+ * or waits for a connection, and is counted under one shared name. Its rule applies all the same. A name
+ * that is too long to list is counted under its start.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -103,11 +104,44 @@ void cs_clients_install(cs_pool *pool, const cs_rulebook *book) {
 }
 
 static bool deserves_figures(const cs_clients *clients, const cs_client *client) {
-    if (client->entry.name.length >= CISTERN_NAME_SIZE || strcmp(client->entry.name.text, CS_OTHERS) == 0)
+    if (strcmp(client->entry.name.text, CS_OTHERS) == 0)
         return false;
     if (client->has_own_rule)
         return clients->tracked < MOST_TRACKED + CS_MOST_RULES;
     return clients->tracked < MOST_TRACKED && !client->lane->rule->deny;
+}
+
+static cs_client *add(cs_clients *clients, cs_name name) {
+    cs_client *client = cs_table_add(&clients->table, name, sizeof *client);
+    if (!client)
+        return NULL;
+    client->figures = &clients->others;
+    bind_rule(clients, client);
+    return client;
+}
+
+static void track(cs_clients *clients, cs_client *client) {
+    clients->tracked++;
+    client->figures = &client->own_figures;
+    cs_text_copy(client->figures->name, sizeof client->figures->name, client->entry.name.text);
+}
+
+/* An entry with figures of its own is never removed, so others can point to them. */
+static void count_under_start(cs_pool *pool, cs_client *client) {
+    cs_clients *clients = &pool->clients;
+    char text[CISTERN_NAME_SIZE];
+    cs_text_copy(text, sizeof text, client->entry.name.text);
+    cs_name name = cs_name_of(text, strlen(text));
+    if (name.length == 0 || strcmp(text, CS_OTHERS) == 0)
+        return;
+    cs_client *start = cs_table_find(&clients->table, name);
+    if (!start && !(start = add(clients, name)))
+        return;
+    bool is_counted = start->figures == &start->own_figures;
+    if (!is_counted && start->entry.references == 1 && deserves_figures(clients, client))
+        track(clients, start);
+    client->figures = start->figures;
+    cs_client_drop(pool, start);
 }
 
 cs_client *cs_client_find(cs_pool *pool, const char *name, cistern_error **error) {
@@ -125,18 +159,15 @@ cs_client *cs_client_find(cs_pool *pool, const char *name, cistern_error **error
     cs_client *client = cs_table_find(&clients->table, whole);
     if (client)
         return client;
-    client = cs_table_add(&clients->table, whole, sizeof *client);
+    client = add(clients, whole);
     if (!client) {
         cs_fail_memory(error);
         return NULL;
     }
-    client->figures = &clients->others;
-    bind_rule(clients, client);
-    if (deserves_figures(clients, client)) {
-        clients->tracked++;
-        client->figures = &client->own_figures;
-        cs_text_copy(client->figures->name, sizeof client->figures->name, name);
-    }
+    if (length >= CISTERN_NAME_SIZE)
+        count_under_start(pool, client);
+    else if (deserves_figures(clients, client))
+        track(clients, client);
     return client;
 }
 
@@ -152,8 +183,9 @@ size_t cs_pool_clients(const cs_pool *pool, cistern_client_info *out, size_t cap
         if (client->figures == &client->own_figures)
             cs_sized_store(out, capacity, count++, &client->own_figures, sizeof *out);
     }
-    const cistern_client_info *others = &pool->clients.others;
-    if (others->acquired || others->rejected || others->timeouts || others->waiting)
-        cs_sized_store(out, capacity, count++, others, sizeof *out);
+    const cistern_client_info *rest[] = {&pool->clients.unnamed.own_figures, &pool->clients.others};
+    for (size_t i = 0; i < CS_COUNT(rest); i++)
+        if (rest[i]->acquired || rest[i]->rejected || rest[i]->timeouts || rest[i]->waiting)
+            cs_sized_store(out, capacity, count++, rest[i], sizeof *out);
     return count;
 }

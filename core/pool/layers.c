@@ -200,7 +200,8 @@ bool cs_pool_override(cs_pool *pool, const cistern_options *sizes, cs_time durat
         return cs_fail_memory(error);
     replace(&pool->layers.override, override);
     pool->layers.override_end = cs_after(pool->now, duration);
-    cs_layers_apply(pool, "override", reason, false);
+    cs_layers_apply(pool, "override", sizes || (reason && *reason) ? reason : "the override was ended",
+                    false);
     return true;
 }
 

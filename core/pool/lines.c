@@ -81,6 +81,7 @@ static void share_in(int64_t *sum, int64_t *part, int64_t value) {
 void cs_lane_update(cs_queue *queue, cs_lane *lane) {
     share_in(&queue->unmet, &lane->unmet, cs_most(lane->rule->reserve - lane->busy, 0));
     share_in(&queue->demand, &lane->demand, cs_most(cs_least(lane->admitted, lane->cap - lane->busy), 0));
+    share_in(&queue->capped, &lane->capped, lane->admitted - lane->demand);
     share_in(&queue->claiming, &lane->claiming, cs_least(lane->admitted, lane->unmet));
     if (lane->admitted == 0 || lane->merit == merit_of(lane))
         return;

@@ -18,7 +18,7 @@ struct cs_lane {
     cs_link lines;
     int64_t merit; /* as its lines have it */
     /* What this lane last added to the queue's sums. */
-    int64_t demand, unmet, claiming;
+    int64_t demand, capped, unmet, claiming;
 };
 
 /* First come, first served. */
@@ -47,6 +47,7 @@ typedef struct {
     cs_link internal;
     int64_t waiting, internal_waiting;
     int64_t demand;    /* waiters that no cap or key holds back */
+    int64_t capped;    /* those that a cap does */
     int64_t unmet;     /* reserved connections that their clients are not using */
     int64_t claiming;  /* waiters that those are for */
     int64_t room;      /* connections that waiters were last told to leave to other work */

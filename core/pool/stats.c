@@ -64,6 +64,11 @@ void cs_pool_stats(cs_pool *pool, cistern_stats *stats, cs_time now) {
     stats->connecting = pool->counts[CS_SLOT_CONNECTING];
     stats->closing = pool->counts[CS_SLOT_CLOSING];
     stats->waiting = pool->queue.waiting;
+    stats->asked_max = layers->asked_max;
+    stats->reserved = cs_kept(pool);
+    stats->room = pool->queue.demand > 0 ? pool->queue.room : 0;
+    stats->waiting_at_cap = pool->queue.capped;
+    stats->waiting_for_key = pool->queue.waiting - pool->queue.demand - pool->queue.capped;
     stats->paused = pool->paused;
     stats->down = pool->growth.down;
     stats->is_closed = pool->closing;

@@ -101,6 +101,8 @@ static void push_key(lua_State *L, const cistern_key_info *then, const cistern_k
 void csl_set_lists(lua_State *L, const csl_lists *before, const csl_lists *after, double interval) {
     lua_createtable(L, 0, (int)after->client_count);
     for (size_t i = 0, next = 0; i < after->client_count; i++) {
+        if (!after->clients[i].name[0]) /* no rule can name the unnamed, whose work is among the kinds */
+            continue;
         push_client(L, earlier_client(before, &after->clients[i], &next), &after->clients[i], interval);
         lua_setfield(L, -2, after->clients[i].name);
     }

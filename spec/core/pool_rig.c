@@ -219,6 +219,7 @@ static void check_callers(cs_pool *pool) {
                                          !cs_lane_crowded(pool, lane) && !is_restrained);
     }
     RULE(waiting == pool->queue.waiting && internal == pool->queue.internal_waiting);
+    RULE(pool->queue.capped >= 0 && pool->queue.demand + pool->queue.capped <= waiting);
     RULE(pool->queue.demand <= waiting && (pool->queue.demand > 0) == (uncapped > 0));
     /* The look for a sharer may find that a restraint has ended, a moment before the tick does. */
     RULE(servable == 0 || !cs_slots_lendable(pool) ||

@@ -135,6 +135,19 @@ describe("client rules", function()
     assert(as(pool, "spam"):query "select 1")
   end)
 
+  it("count unnamed callers, and long names under their start", function()
+    local pool, start = open {}, ("n"):rep(63)
+    local held = { assert(pool:acquire()), assert(as(pool, start .. "a"):acquire()) }
+    assert(as(pool, start .. "b"):acquire()):release()
+    local clients = pool:stats().clients
+    assert.same({ 1, 1, 2 }, { clients[""].busy, clients[start].busy, clients[start].acquired })
+    assert.is_nil(clients["(other)"])
+    for _, conn in ipairs(held) do
+      conn:release()
+    end
+    assert.equal(0, pool:stats().clients[start].busy)
+  end)
+
   it("keep figures for a bounded number of names", function()
     local pool, count = open { clients = { ["*"] = { max = 1 } } }, 0
     for index = 1, 3000 do

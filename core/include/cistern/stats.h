@@ -51,6 +51,13 @@ typedef struct cistern_stats {
     /* Under a budget; otherwise 0. */
     int64_t fleet_members, fleet_total, fleet_share;
     int64_t leaked; /* a gauge: leases that were reported as leaks, and still lie unused */
+    /* Gauges of what keeps callers from connections. */
+    int64_t asked_max;       /* `max` before `limit` and a budget cut it */
+    int64_t reserved;        /* connections kept for clients with a reserve, which are not using them */
+    int64_t room;            /* connections that the waiters must leave to other work */
+    int64_t waiting_at_cap;  /* callers that a client rule's `max` holds back */
+    int64_t waiting_for_key; /* and those that max_per_key does */
+    char last_failure[24];   /* the cistern_error_name of the latest statement that failed */
 } cistern_stats;
 
 CISTERN_API void cistern_pool_stats(cistern_pool *pool, cistern_stats *stats);

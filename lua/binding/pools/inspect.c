@@ -26,6 +26,12 @@ static void set_gauges(lua_State *L, const cistern_stats *stats) {
     NUMBER(stats, oldest_wait);
     NUMBER(stats, override_left);
     TEXT(stats, last_error);
+    TEXT(stats, last_failure);
+    INTEGER(stats, asked_max);
+    INTEGER(stats, reserved);
+    INTEGER(stats, room);
+    INTEGER(stats, waiting_at_cap);
+    INTEGER(stats, waiting_for_key);
     if (stats->fleet_total > 0) {
         lua_createtable(L, 0, 3);
         csl_set_integer(L, "members", stats->fleet_members);
