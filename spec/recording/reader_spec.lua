@@ -39,6 +39,19 @@ local function edit(path, change)
 end
 
 describe("reading a recording", function()
+  it("gives a second of some processes alone, and stops when its visitor has had enough", function()
+    local folder = steady { process = "00000000000000aa" }
+    steady({ folder = folder }, { arrivals = 7 })
+    local seen = {}
+    recording.open({ folder }):read {
+      second = function(second, among)
+        seen[#seen + 1] = { second.processes, among({ ["00000000000000aa"] = true }).kinds.browse.arrivals }
+        return #seen == 2
+      end,
+    }
+    assert.same({ { 2, 100 }, { 2, 100 } }, seen)
+  end)
+
   it("gives each field back, within the format's precision", function()
     -- stylua: ignore
     local written = {

@@ -22,8 +22,11 @@ local REPEATED = { settings = true, policy = true }
 ---@field from? number Unix time
 ---@field to? number
 
+---The second that is being visited, of only some processes, by their ids.
+---@alias cistern.recording.Among fun(processes: table<string, any>): cistern.recording.Second
+
 ---@class cistern.recording.Visitor
----@field second? fun(second: cistern.recording.Second) not called for one that no process recorded
+---@field second? fun(second: cistern.recording.Second, among: cistern.recording.Among): boolean? not called for one that no process recorded. `true` ends the reading
 ---@field event? fun(event: cistern.recording.Event)
 
 ---@class cistern.recording.Source
@@ -175,18 +178,31 @@ function Source:read(visitor)
   local from, to = self.options.from or -math.huge, self.options.to or math.huge
   local waiting, cursors, pass_on = self:waiting_files(), {}, event_filter(visitor.event, from, to)
   local time = waiting[#waiting].time
+  local function among(processes)
+    local second = packed.new_second(time)
+    for _, cursor in ipairs(cursors) do
+      if cursor.time == time and (not processes or processes[cursor.header.process]) then
+        cursor:add_to(second)
+      end
+    end
+    return second
+  end
   while time < to do
     while waiting[1] and waiting[#waiting].time <= time do
       cursors[#cursors + 1] = open_file(table.remove(waiting).header, pass_on)
     end
-    local second = visitor.second and time >= from and packed.new_second(time)
-    local going, next_time = {}, waiting[1] and waiting[#waiting].time or math.huge
     for _, cursor in ipairs(cursors) do
       if cursor.time == time then
         pass_on(cursor.events)
-        if second then
-          cursor:add_to(second)
-        end
+      end
+    end
+    local second = visitor.second and time >= from and among()
+    if second and second.processes > 0 and visitor.second(second, among) == true then
+      to = time
+    end
+    local going, next_time = {}, waiting[1] and waiting[#waiting].time or math.huge
+    for _, cursor in ipairs(cursors) do
+      if cursor.time == time then
         cursor:advance()
       end
       if cursor.time then
@@ -197,9 +213,6 @@ function Source:read(visitor)
           self:note(cursor.header.path, (": %s, so it was read up to there"):format(cursor.problem))
         end
       end
-    end
-    if second and second.processes > 0 then
-      visitor.second(second)
     end
     cursors, time = going, next_time
   end
