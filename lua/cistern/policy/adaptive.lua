@@ -60,13 +60,13 @@ function Adaptive:watch(name, kind, s)
     or caps.can_cap(name, s) and new_contention(name, self.recheck, self.allowance)
   if watched then
     watched:step(kind, s)
-    self.reason = watched.cap ~= self.caps[name] and watched.reason or self.reason
+    self.changes[#self.changes + 1] = watched.cap ~= self.caps[name] and watched.reason or nil
     self.kinds[name], self.caps[name] = watched, watched.cap
   end
 end
 
 function Adaptive:forget(name, why)
-  self.reason = self.caps[name] and ("%s: no cap, as %s"):format(name, why) or self.reason
+  self.changes[#self.changes + 1] = self.caps[name] and ("%s: no cap, as %s"):format(name, why)
   self.kinds[name], self.caps[name] = nil, nil
 end
 
@@ -88,7 +88,8 @@ function Adaptive:step(s)
   local is_capped = was_capped or next(self.caps)
   local retiring = not is_capped and self:can_retire(s)
   if retiring ~= self.retiring and not is_capped then
-    self.reason = retiring and "hardly anyone waits, so idle connections are retired early"
+    self.changes[#self.changes + 1] = retiring
+        and "hardly anyone waits, so idle connections are retired early"
       or "callers have had to wait, so idle connections are kept"
   end
   self.retiring = retiring
@@ -123,6 +124,12 @@ return function(given)
       state = new_state(o)
     end
     last_run = s.time
+    local warm, _, most = sizing.range(o, s)
+    local is_moved = state.most and (warm ~= state.warm or most ~= state.most)
+    local is_cut = not state.most and (most < (s.max or 0) or warm < (s.min or 0))
+    -- The reason for each thing that this run changes.
+    state.changes = { (is_moved or is_cut) and sizing.by_bounds(warm, most) or nil }
+    state.warm, state.most = warm, most
     -- A sample that was written by hand may have only the sizes.
     if s.kinds and interval > 0 then
       state:step(s)
@@ -131,7 +138,7 @@ return function(given)
     if state.retiring then
       idle_timeout = min(max(o.shrink_after, 0.001), idle_timeout or math.huge)
     end
-    local warm, _, most = sizing.range(o, s)
+    state.reason = state.changes[1] and table.concat(state.changes, "; ") or state.reason
     return {
       min = warm,
       max = most,

@@ -206,6 +206,7 @@ local function apply_ramps(decision, ramps, s)
 end
 
 local function apply_window(decision, w, s, held, wanted)
+  local reason
   overlay(decision, w, SETTINGS)
   if w.use then
     consult(w.use, s, held, wanted)
@@ -214,10 +215,13 @@ local function apply_window(decision, w, s, held, wanted)
     -- Beside a policy, the window's own sizes are its bounds.
     local is_warm = w.warm_up > 0 and s.time < w.ahead.found.from + PEAK_AFTER
     local least = is_warm and peak_size(w, s) or w.min
+    reason = w.warm_size and least ~= w.warm_size and "the connections for its start may now go"
+      or held.reason
+    w.warm_size = is_warm and least
     decision.max = sizing.clamp(decision.max, least, w.max)
     decision.min = sizing.clamp(decision.min, least, decision.max)
   end
-  decision.reason = held.reason and ("%s: %s"):format(w.name, held.reason) or w.name
+  decision.reason = reason and ("%s: %s"):format(w.name, reason) or w.name
   w.last_sizes = { min = decision.min, max = decision.max }
 end
 

@@ -53,18 +53,22 @@ function combine.first(...)
   end
 end
 
----The largest `min` and `max` among the policies that decide, with the reason of the largest `max`. Any other
----setting comes from the first policy that gives it, and caps from them all.
+---The largest `min` and `max` among the policies that decide, with the reason of the largest `max`, or of
+---the policy that moves `min` or a cap while `max` stays. Any other setting comes from the first policy that gives it,
+---and caps from them all.
 ---@param ... cistern.Policy|cistern.Policy[]
 ---@return cistern.Policy
 function combine.largest(...)
   local policies = members("policy.largest", ...)
-  local clients = caps.tracker()
+  local clients, last, reasons = caps.tracker(), {}, {}
   return function(s)
-    local wanted, merged, rules = {}, nil, nil
-    for _, policy in ipairs(policies) do
+    local wanted, merged, rules, for_min, for_caps = {}, nil, nil, nil, nil
+    for position, policy in ipairs(policies) do
       local decision = policy(s)
       if decision then
+        for_caps = for_caps or decision.clients and decision.reason ~= reasons[position] and decision.reason
+        for_min = (decision.min or -1) > (merged and merged.min or -1) and decision.reason or for_min
+        reasons[position] = decision.reason
         local own_rules = caps.remove(decision.clients, wanted)
         merged, rules = merged or {}, rules or own_rules
         if (decision.max or decision.min or 0) > (merged.max or merged.min or 0) then
@@ -80,6 +84,10 @@ function combine.largest(...)
     if merged then
       merged.max = merged.max and math.max(merged.max, merged.min or 0)
       merged.clients = clients(rules, wanted, s)
+      if merged.max == last.max then
+        merged.reason = merged.min ~= last.min and for_min or for_caps or merged.reason
+      end
+      last = { min = merged.min, max = merged.max }
     end
     return merged
   end
@@ -97,6 +105,9 @@ function combine.bounds(policy, given)
     local decision = tables.copy(proposal or { reason = "bounds" }) ---@type table<string, any>
     for _, key in ipairs { "min", "max" } do
       local size = sizing.clamp(decision[key] or s[key], bounds.min, bounds.max)
+      if proposal and proposal.reason and size ~= (decision[key] or s[key]) then
+        decision.reason = proposal.reason .. "; kept within bounds"
+      end
       if decision[key] or size ~= s[key] then
         decision[key] = size
       end

@@ -54,7 +54,9 @@ function demand.utilization(given)
       size, below = math.max(math.floor(size * SHRINK_TO), ceil(size * s.utilization / o.high)), 0
     end
     size = clamp(size, floor, ceiling)
-    if size ~= s.max then
+    if s.max ~= clamp(s.max, floor, ceiling) and size == clamp(s.max, floor, ceiling) then
+      reason = sizing.by_bounds(min, ceiling)
+    elseif size ~= s.max then
       local queue = use > o.high and s.utilization <= o.high and ", but callers wait" or ""
       reason = ("utilization %.0f%%%s"):format(s.utilization * 100, queue)
     end
@@ -112,10 +114,17 @@ function demand.littles_law(given)
     local wanted = hold and (rate * o.headroom + waiting / math.max(1, hold)) * hold + withheld
       or waiting > 0 and s.max
       or 0
-    local target = clamp(ceil(peak(wanted, interval) - 1e-9), floor, ceiling)
+    local needed = ceil(peak(wanted, interval) - 1e-9)
+    local target = clamp(needed, floor, ceiling)
     if not size or target > size or target <= size * 0.9 or target == floor then
+      local load = ("%.0f a second, held %.3g ms each"):format(rate, (hold or 0) * 1000)
       size = target
-      reason = ("%.0f a second, held %.3g ms each"):format(rate, (hold or 0) * 1000)
+      reason = needed > ceil(wanted) and ("at most %.0f were needed lately"):format(needed)
+        or waiting > 0 and ("%s, and %.0f waiting"):format(load, waiting)
+        or load
+    end
+    if s.max > ceiling and size >= ceiling then
+      reason = sizing.by_bounds(min, ceiling)
     end
     return { min = min, max = clamp(size, floor, ceiling), reason = reason }
   end

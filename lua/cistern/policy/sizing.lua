@@ -21,6 +21,14 @@ function sizing.range(settings, s)
   return min, math.max(min, 1), ceiling
 end
 
+---The reason for a size that the bounds chose, and not the load.
+---@param min integer
+---@param max integer
+---@return string
+function sizing.by_bounds(min, max)
+  return ("keeping to its bounds, %.0f to %.0f"):format(min, max)
+end
+
 ---The bounds that ready-made policies were given, from which a calendar knows what to warm up.
 ---@type table<function, { min?: integer, max?: integer }>
 sizing.bounds = setmetatable({}, { __mode = "k" })
