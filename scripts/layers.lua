@@ -39,7 +39,7 @@ lua/cistern/html
 lua/cistern/values
 lua/cistern/loops
 lua/cistern/policy
-lua/cistern/trace
+lua/cistern/trace     output
 lua/cistern/recording simulator output
 lua/cistern/guard
 lua/cistern/query     values loops
