@@ -63,7 +63,7 @@ describe("a trace", function()
     ["a BOM and no header"] = "\239\187\191" .. rows(ISO),
     ["no last newline"] = CLEAN:sub(1, -2),
     ["tabs"] = CLEAN:gsub(",", "\t"),
-    ["quotes"] = '"Time","sum(rate(""x"", y))"\n' .. rows(ISO, '"%s","%s"'),
+    ["quotes"] = '"Time","sum(count(""x"", y))"\n' .. rows(ISO, '"%s","%s"'),
     ["semicolons and decimal commas"] = "Zeit;Anfragen\n" .. rows(ISO, "%s;%s"):gsub("%.", ","),
     ["quoted decimal commas"] = "t,n\n" .. rows(ISO, '%s,"%s"'):gsub("%.", ","),
     ["thousands separators"] = rows(ISO, '%s,"%s"', { "600", "1,234.5", "30", "12,000" }),

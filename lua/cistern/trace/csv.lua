@@ -61,6 +61,9 @@ end
 function csv.rows(text, max_rows)
   text = text:gsub("^\239\187\191", ""):gsub("\r\n?", "\n"):gsub("\194\160", " "):gsub("\226\128\175", " ")
     .. "\n"
+  if not text:find "[\t;|,]" then -- as awk prints them: the last word is the count
+    text = text:gsub(" ([^ \n]+) *\n", "\t%1\n")
+  end
   local separator = find_separator(text)
   local cell_end = "[\n" .. separator .. "]"
   local rows, row, line, at = {}, { line = 1 }, 1, 1

@@ -1,4 +1,4 @@
--- Finds the table inside an export: which columns hold the time and the count, and which rows are data.
+-- Finds the table inside an export: which columns hold the time, the counts and labels, and which rows are data.
 
 local exceptions = require "cistern.base.exceptions"
 local numbers = require "cistern.trace.numbers"
@@ -11,6 +11,13 @@ local layout = {}
 local SAMPLE_ROWS = 200
 local UNITS = { ms = 0.001, millisecond = 0.001, min = 60, minute = 60, hour = 3600, day = 86400 }
 local SUMMARIES = { total = true, totals = true, sum = true, grand = true, average = true, mean = true }
+-- Headers of columns that name a row's series, even where the names are numbers.
+local SERIES_HEADERS = {}
+for word in
+  ("series metric host hostname instance server pod node status code port shard worker"):gmatch "%a+"
+do
+  SERIES_HEADERS[word] = true
+end
 
 ---@return string?
 local function time_kind(text)
@@ -31,7 +38,7 @@ local function survey(rows)
       columns[c] = column
       local kind, number = time_kind(text), numbers.plausible(text)
       if kind and number and not text:find("%d%.%d+%.%d") then
-        kind = #text:match("%d+") == 5 and "serial" or "epoch"
+        kind = ({ [5] = "serial", [8] = "date" })[#text:match("%d+")] or "epoch"
       elseif kind then
         kind, number = kind == "clock" and "clock" or "date", false
       end
@@ -93,7 +100,7 @@ local function counts_elapsed_time(rows)
 end
 
 local function elapsed_unit(header)
-  for word in (header and header[1] or ""):lower():gmatch("%a+") do
+  for word in (header[1] or ""):lower():gmatch("%a+") do
     if UNITS[word] or UNITS[word:sub(1, -2)] then
       return UNITS[word] or UNITS[word:sub(1, -2)]
     end
@@ -111,38 +118,76 @@ local function is_row_number(rows, first, c)
   return true
 end
 
-local function count_column(rows, first, columns, time, wanted)
-  local header, candidates, names = rows[first - 1] or {}, {}, {}
-  for c, column in ipairs(columns) do
-    if
-      c ~= time
-      and column.number * 3 >= math.max(column.filled, 1)
-      and not (c < time and is_row_number(rows, first, c))
-    then
-      if wanted and (wanted == tostring(c) or wanted:lower() == (header[c] or ""):lower()) then
-        return c
-      end
-      candidates[#candidates + 1] = c
-      names[#names + 1] = header[c] and ("%d '%s'"):format(c, header[c]:sub(1, 40)) or tostring(c)
+local function names_series(name)
+  return SERIES_HEADERS[name:lower():match "(%a+)%A*$" or ""] == true
+end
+
+---@param columns cistern.trace.Column[]
+---@return string list for a message
+function layout.describe(columns)
+  local names = {}
+  for i, column in ipairs(columns) do
+    names[i] = column.name ~= "" and ("%d '%s'"):format(column.index, column.name:sub(1, 40)) or column.index
+  end
+  return table.concat(names, ", ")
+end
+
+-- The survey can miss a series that lived for a few rows.
+local function holds_a_number(rows, first, c)
+  for i = first, #rows do
+    if rows[i][c] and rows[i][c] ~= "" and numbers.plausible(rows[i][c]) then
+      return true
     end
   end
-  local line, list = rows[first].line, table.concat(names, ", ")
-  if #candidates == 0 then
-    throw("line %d: found a time, but no column of counts beside it", line)
-  elseif wanted then
-    throw("line %d: no column of counts is called '%s'; there are: %s", line, wanted, list)
-  elseif #candidates == 1 then
-    return candidates[1]
-  elseif header.line and candidates[#candidates] > #header then
-    local c = candidates[#candidates]
-    while not rows[first][c] and rows[first + 1] do
+  return false
+end
+
+-- Returns the columns of counts, and the others that are no part of the time.
+local function sort_columns(rows, first, surveyed, header, of_time, wanted)
+  local numeric, counts, labels, rare = {}, {}, {}, {}
+  for c = 1, math.max(#surveyed, #header) do
+    local seen, name = surveyed[c] or { number = 0, filled = 0 }, header[c] or ""
+    local column = { index = c, name = name, names_series = names_series(name) }
+    if seen.number * 3 < math.max(seen.filled, 1) then
+      table.insert(of_time[c] and {} or seen.filled <= 1 and rare or labels, column)
+    elseif not of_time[c] and not (c < of_time.column and is_row_number(rows, first, c)) then
+      numeric[#numeric + 1] = column
+    end
+  end
+  for _, column in ipairs(numeric) do
+    local is_count = not column.names_series or #numeric == 1
+    if wanted then
+      is_count = not counts[1] and (wanted == tostring(column.index) or wanted:lower() == column.name:lower())
+    end
+    table.insert(is_count and counts or column.names_series and labels or {}, column)
+  end
+  local line = rows[first].line
+  if #numeric == 0 then
+    throw(
+      "line %d: found a time, but no column of counts beside it; if each row is one request, pass --format log",
+      line
+    )
+  elseif wanted and not counts[1] then
+    throw(
+      "line %d: no column of counts is called '%s'; there are: %s",
+      line,
+      wanted,
+      layout.describe(numeric)
+    )
+  elseif not counts[1] then
+    return numeric, {}
+  elseif #counts > 1 and header.line and counts[#counts].index > #header then
+    while not rows[first][counts[#counts].index] and rows[first + 1] do
       first = first + 1
     end
     local message =
       "line %d: more cells than the header has; quote a number that holds a comma, or pass --column"
     throw(message, rows[first].line)
   end
-  throw("line %d: several columns hold numbers (%s); choose one with --column", line, list)
+  for _, column in ipairs(#counts > 1 and rare or {}) do
+    counts[#counts + 1] = holds_a_number(rows, first, column.index) and column or nil
+  end
+  return counts, labels
 end
 
 local function has_number(row, except)
@@ -168,7 +213,7 @@ end
 
 local function is_repeat(row, header)
   for c, text in ipairs(row) do
-    if not header or text ~= header[c] then
+    if text ~= header[c] then
       return false
     end
   end
@@ -179,11 +224,71 @@ local function is_summary(row)
   return SUMMARIES[(table.concat(row, " "):match("%a+") or ""):lower()] == true
 end
 
+-- The header, which may have a total or a row of units under it.
+local function header_row(rows, first, time)
+  local above = rows[first - 1]
+  local is_extra = above
+    and ((above[time] or "") == "" or is_summary { above[time] } and has_number(above, time))
+  return is_extra and rows[first - 2] and #rows[first - 2] >= #rows[first] and first - 2 or first - 1
+end
+
+-- A date may leave its hour, its minute and its offset to other columns.
+local function time_parts(header, row, time, clock)
+  local parts = { column = time, clock = clock, [time] = true, [clock or time] = true }
+  local day_only = not clock
+    and time_kind(row[time]) == "local"
+    and not row[time]:find ":"
+    and not row[time]:find "^%d%d%d%d%d%d%d%d%d"
+  for c, name in ipairs(header) do
+    local word, text = name:lower():gsub("%A", ""), row[c] or ""
+    if
+      day_only
+      and c ~= time
+      and (word == "hour" or word == "hourofday" or word == "minute")
+      and text:find "^%d%d?$"
+    then
+      parts[word == "minute" and "minute" or "hour"], parts[c] = c, true
+    elseif (word:find "zone$" or word:find "offset$" or word == "tz") and text:find "^[%a+-]" then
+      if time_kind(row[time] .. " " .. (clock and row[clock] or "") .. " " .. text) == "utc" then
+        parts.zone, parts[c] = c, true
+      end
+    end
+  end
+  return parts
+end
+
+local function time_text(row, parts)
+  local text = (row[parts.column] or "") .. (parts.clock and " " .. (row[parts.clock] or "") or "")
+  if parts.hour then
+    text = ("%s %s:%s"):format(text, row[parts.hour] or "", ("0" .. (row[parts.minute] or "0")):sub(-2))
+  end
+  return parts.zone and text .. " " .. (row[parts.zone] or "") or text
+end
+
+-- The cells over a column, nearest first; and titles, unless the header says that it counts.
+local function texts_above(rows, first, column)
+  local texts, counts = {}, column.name:lower():find "count" or column.name:lower():find "sum"
+  for i = first - 1, math.max(first - 10, 1), -1 do
+    texts[#texts + 1] = rows[i][column.index] or #rows[i] == 1 and not counts and rows[i][1] or nil
+  end
+  return texts
+end
+
+---@class cistern.trace.Column
+---@field index integer
+---@field name string its header, or empty
+---@field names_series boolean
+---@field above? string[] of a column of counts: what stands over it
+
 ---@class cistern.trace.Cells
----@field lines integer[]
----@field times string[]
+---@field rows cistern.trace.Row[] those with data
+---@field lines integer[] the line of each
+---@field times string[] the time of each
+---@field time_header string
 ---@field unit? number set if the times count from the start, in this many seconds
----@field counts string[] empty where a row has none
+---@field counts cistern.trace.Column[]
+---@field labels cistern.trace.Column[]
+---@field total? cistern.trace.Row a last row with a number, but no time and no word for what it is
 
 ---@param rows cistern.trace.Row[]
 ---@param wanted? string the count column's header, or its number from 1
@@ -201,30 +306,34 @@ function layout.cells(rows, wanted)
       .. "or 1794355500, and a column of counts"
     throw(message, row.line, table.concat(row, ","):sub(1, 60))
   end
-  local count = count_column(rows, first, columns, time, wanted)
+  local header = rows[header_row(rows, first, time)] or {}
+  local parts = time_parts(header, rows[first], time, clock)
+  local cells = { rows = {}, lines = {}, times = {}, time_header = header[time] or "" }
+  cells.unit = elapsed and elapsed_unit(header) or nil
+  cells.counts, cells.labels = sort_columns(rows, first, columns, header, parts, wanted)
+  local count, widest = cells.counts[1].index, math.max(time, #header)
+  for _, column in ipairs(cells.counts) do
+    column.above, widest = texts_above(rows, first, column), math.max(widest, column.index)
+  end
 
   local last = #rows
   while last > first and not is_time(rows[last][time]) do
     local row = rows[last]
     if not is_summary(row) and ((row[time] or ""):find("^%d+%p") or numbers.plausible(row[count])) then
-      break
+      if cells.total or (row[time] or ""):find "%d" then
+        break
+      end
+      cells.total = row
     end
     last = last - 1 -- a total or a note under the table
   end
 
-  local cells, header = { lines = {}, times = {}, counts = {} }, rows[first - 1]
-  cells.unit = elapsed and elapsed_unit(header) or nil
   for i = first, last do
-    local row, n = rows[i], #cells.lines + 1
-    if
-      not wanted
-      and #row > math.max(count, time, header and #header or 0)
-      and numbers.plausible(row[count + 1])
-    then
+    local row, n = rows[i], #cells.rows + 1
+    if not wanted and #row > widest and numbers.plausible(row[cells.counts[#cells.counts].index + 1]) then
       throw("line %d: more cells than the header has; quote a number that holds a comma", row.line)
     elseif not is_repeat(row, header) then
-      cells.lines[n], cells.counts[n] = row.line, row[count] or ""
-      cells.times[n] = (row[time] or "") .. (clock and " " .. (row[clock] or "") or "")
+      cells.rows[n], cells.lines[n], cells.times[n] = row, row.line, time_text(row, parts)
     end
   end
   return cells

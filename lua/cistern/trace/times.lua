@@ -5,12 +5,18 @@ local times = { FIRST_SERIAL = 20000 }
 
 local DAY = dates.DAY
 local LONGEST = 80
+local BEFORE_BARE_HOUR = { "^%d%d%d%d[/-]?%d%d[/-]?%d%d[t _-]%d%d$", "^%d%d/%a%a%a/%d%d%d%d:%d%d$" }
 local MONTH_NAMES = "january february march april may june july august september october november december"
 local MONTHS, numbered = { sept = 9 }, 0
 for name in MONTH_NAMES:gmatch "%a+" do
   numbered = numbered + 1
   MONTHS[name], MONTHS[name:sub(1, 3)] = numbered, numbered
 end
+
+-- Hours east of UTC, for the abbreviations that have one meaning in practice. CST, IST and BST have several.
+local ZONES =
+  { wet = 0, west = 1, cet = 1, cest = 2, eet = 2, eest = 3, jst = 9, kst = 9, aest = 10, aedt = 11 }
+ZONES.est, ZONES.edt, ZONES.mst, ZONES.mdt, ZONES.pst, ZONES.pdt = -5, -4, -7, -6, -8, -7
 
 local function midnight(year_text, month, day)
   local year = tonumber(year_text, 10)
@@ -53,11 +59,11 @@ end
 
 -- Returns the offset from UTC, false if the text states none, or nil if it is something else.
 local function read_offset(text)
-  local rest = text:gsub("%b()", ""):gsub("%s", "")
+  local rest = text:gsub("%b()", ""):gsub("[%s%]]", "")
   if rest == "" then
     return false
   end
-  return dates.offset((rest:gsub("utc$", "")))
+  return ZONES[rest] and ZONES[rest] * 3600 or dates.offset((rest:gsub("utc$", ""):gsub("(%d)%a+$", "%1")))
 end
 
 -- Returns the seconds since midnight and the text that follows.
@@ -101,18 +107,20 @@ function times.parse(text, order)
   if #text > LONGEST then
     return nil
   end
-  text = text:lower():gsub("^'", "")
+  text = text:lower():gsub("^['%[]", "")
   if text:find("^%d+[.,]?%d*$") or text:find("^%d[.,]%d+e%+?%d%d?$") then
-    local year, rest = text:match("^([12][09]%d%d)([01]%d[0-3]%d%d*)$")
-    local compact = year and (#rest == 8 or #rest == 10) and year .. rest:sub(1, 4) .. "t" .. rest:sub(5)
-    if not compact then
+    local day, clock = text:gsub("[.,]0*$", ""):match("^([12][09]%d%d[01]%d[0-3]%d)(%d*)$")
+    if not day or not (clock == "" or #clock == 4 or #clock == 6) then
       return read_number(tonumber((text:gsub(",", "."))))
     end
-    text = compact
+    text = clock == "" and day or day .. "t" .. clock
   end
-  text = text:gsub("^(%d%d%d%d%d%d%d%d)t(%d%d)(%d%d)(%d?%d?)", function(date, hour, minute, second)
+  text = text:gsub("^(%d%d%d%d%d%d%d%d)[t _-](%d%d)(%d%d)(%d?%d?)", function(date, hour, minute, second)
     return ("%s %s:%s:%s"):format(date, hour, minute, second == "" and "00" or second)
   end)
+  for _, date in ipairs(BEFORE_BARE_HOUR) do
+    text = text:find(date) and text:sub(1, -4) .. " " .. text:sub(-2) .. ":00" or text
+  end
 
   local date, hour, minute, rest = text:match("^(.-)t?%f[%d](%d%d?):(%d%d)(.*)$")
   if not date then
@@ -130,6 +138,15 @@ function times.parse(text, order)
   if day then
     return day + clock - (offset or 0), offset and "utc" or "local"
   end
+end
+
+---Ten digits are Unix time to `parse`, since only their column can tell.
+---@param text string
+---@return string? time such as "2025-11-27 00:00", if the text can be read as 2025112700
+function times.compact_hour(text)
+  local year, month, day, hour = text:match("^'?([12][09]%d%d)(%d%d)(%d%d)([012]%d)%.?0?$")
+  local spelled = year and ("%s-%s-%s %s:00"):format(year, month, day, hour)
+  return spelled and times.parse(spelled, "ymd") and spelled or nil
 end
 
 return times

@@ -1,0 +1,157 @@
+-- Reads a table, as monitoring tools and spreadsheets export it: series side by side, or named in a column.
+local clocks = require "cistern.trace.clocks"
+local csv = require "cistern.trace.csv"
+local exceptions = require "cistern.base.exceptions"
+local layout = require "cistern.trace.layout"
+local numbers = require "cistern.trace.numbers"
+local points = require "cistern.trace.points"
+local series = require "cistern.trace.series"
+local tables = require "cistern.base.tables"
+local timeline = require "cistern.trace.timeline"
+
+local throw = exceptions.throw
+
+local sheet = {}
+
+local MAX_CELLS = 4 * points.MAX_ROWS
+
+local function columns_to_read(cells, options)
+  local columns = cells.counts
+  if #columns > 1 and not (options.series or options.sum or series.related(columns)) then
+    local message =
+      "line %d: several columns hold numbers (%s); choose one with --column, or add them with --sum"
+    throw(message, cells.lines[1], layout.describe(columns))
+  end
+  columns = #columns > 1 and series.chosen(columns, options) or columns
+  if #columns * #cells.rows > MAX_CELLS then
+    throw("line %d: more than %d numbers; export fewer series, or a coarser step", cells.lines[1], MAX_CELLS)
+  end
+  return columns
+end
+
+-- A last row with no time is the total or the mean; anything less is a row that has lost its time.
+local function check_total(values, cells, note)
+  local sum, count, largest = 0, 0, 0
+  for i = 1, #cells.rows do
+    local value = values[i]
+    sum, count, largest = sum + (value or 0), count + (value and 1 or 0), math.max(largest, value or 0)
+  end
+  local total, line = values[#cells.rows + 1], cells.total.line
+  if not total or math.abs(total - sum) <= sum / 200 then
+    return
+  elseif total <= largest and math.abs(total * count - sum) > sum / 200 then
+    throw("line %d: this row has no time, and is not the total of the others", line)
+  end
+  note("line %d has no time and was left out as a summary, though the rows add up to %.0f", line, sum)
+end
+
+-- Returns the values by row, with holes, and the seconds that they are per if the cells say so.
+local function read_values(cells, column, separator, options, note)
+  local texts, lines, rows, values = {}, {}, {}, {}
+  for i = 1, #cells.rows + (cells.total and 1 or 0) do
+    local row = cells.rows[i] or cells.total
+    if not numbers.missing(row[column.index]) then
+      texts[#texts + 1], lines[#lines + 1], rows[#rows + 1] = row[column.index], row.line, i
+    end
+  end
+  local read, period =
+    numbers.column(texts, lines, separator, ({ point = ".", comma = "," })[options.decimal])
+  for k, i in ipairs(rows) do
+    values[i] = read[k]
+  end
+  if cells.total then
+    check_total(values, cells, note)
+  end
+  return values, period
+end
+
+-- The columns that tell apart rows with one time, or that are headed as the names of series.
+local function naming_columns(cells, times)
+  local naming = {}
+  for _, column in ipairs(cells.labels) do
+    local at_time, seen, distinct, clashes = {}, {}, 0, 0
+    for i, row in ipairs(cells.rows) do
+      local text = row[column.index] or ""
+      at_time[times[i]] = at_time[times[i]] or text
+      clashes = clashes + (at_time[times[i]] ~= text and 1 or 0)
+      distinct, seen[text] = distinct + (seen[text] and 0 or 1), (seen[text] or 0) + 1
+    end
+    local others = #cells.rows
+    for _, count in pairs(seen) do
+      others = math.min(others, #cells.rows - count)
+    end
+    if distinct > 1 and distinct * 1.5 <= #cells.rows and (column.names_series or clashes * 4 >= others) then
+      naming[#naming + 1] = column.index
+    end
+  end
+  return naming
+end
+
+local function cells_of(row, columns)
+  return tables.map(columns, function(column)
+    return row[column] or ""
+  end)
+end
+
+-- What may state the unit: the header, the row's other cells, and the rows above the table.
+local function about(cells, column, row)
+  local texts = { column.name }
+  for _, label in ipairs(cells.labels) do
+    texts[#texts + 1] = row[label.index]
+  end
+  for _, text in ipairs(column.above) do
+    texts[#texts + 1] = text
+  end
+  return texts
+end
+
+---@param text string
+---@param options cistern.TraceOptions
+---@param note cistern.trace.Note
+---@return cistern.trace.Reading
+function sheet.read(text, options, note)
+  local rows, separator = csv.rows(text, points.MAX_ROWS)
+  if #rows == 0 then
+    throw "line 1: the file is empty"
+  end
+  local cells = layout.cells(rows, options.column)
+  local columns = columns_to_read(cells, options)
+  local line = timeline.read(cells, options.date_order, note)
+  local naming = naming_columns(cells, line.times)
+  if naming[1] and #columns > 1 then
+    throw(
+      "line %d: several columns hold numbers (%s); choose one with --column",
+      cells.lines[1],
+      layout.describe(columns)
+    )
+  end
+
+  local list, unplaced = {}, false
+  for _, column in ipairs(columns) do
+    local values, period = read_values(cells, column, separator, options, note)
+    local by_name = {}
+    for i, row in ipairs(cells.rows) do
+      local name = naming[1] and table.concat(cells_of(row, naming), " ") or column.name
+      local one = by_name[name]
+      if not one then
+        one = { name = name, about = about(cells, column, row), per = period, points = {}, unzoned = {} }
+        list[#list + 1], by_name[name] = one, one
+      end
+      local point = { time = line.times[i], value = values[i], line = row.line }
+      one.points[#one.points + 1] = point
+      one.unzoned[#one.unzoned + 1] = line.kinds[i] and line.kinds[i] ~= "utc" and point or nil
+    end
+  end
+  for _, one in ipairs(list) do
+    if line.kinds[1] == "clock" then
+      timeline.follow_midnights(one.points)
+    end
+    if options.to_utc then
+      clocks.place_rows(one.unzoned, options.to_utc, note)
+    end
+    unplaced = unplaced or line.dated and not options.to_utc and #one.unzoned > 0
+  end
+  return { series = list, dated = line.dated, unplaced = unplaced, columns = #columns > 1 }
+end
+
+return sheet

@@ -1,0 +1,197 @@
+-- Tells counts from rates and from running totals, by what a series is called and how its values move.
+local exceptions = require "cistern.base.exceptions"
+local points = require "cistern.trace.points"
+
+local throw = exceptions.throw
+
+local units = {}
+
+local SECONDS = {}
+for seconds, words in pairs {
+  [1] = "s sec secs second seconds sek sekunde seconde segundo",
+  [60] = "m min mins minute minutes minuto",
+  [3600] = "h hr hour hours stunde heure hora",
+  [86400] = "d day days",
+} do
+  for word in words:gmatch "%a+" do
+    SECONDS[word] = seconds
+  end
+end
+local ABBREVIATIONS =
+  { rps = 1, qps = 1, tps = 1, reqps = 1, persec = 1, rpm = 60, qpm = 60, tpm = 60, reqpm = 60, rph = 3600 }
+local CHINESE = { ["每秒"] = 1, ["/秒"] = 1, ["每分"] = 60, ["/分"] = 60 }
+
+local function length_of(count, unit)
+  local seconds = SECONDS[unit] and (tonumber(count) or 1) * SECONDS[unit]
+  return seconds and seconds > 0 and seconds or nil
+end
+
+-- Of a PromQL expression or the name of a recording rule.
+local function query_period(text)
+  local factor = tonumber(text:match "%*%s*(%d+)" or text:match "(%d+)%s*%*" or "")
+  if text:find "%f[%a]i?rate%s*%(" or text:find "[:_]i?rate_?%d+[smh]" or text:find ":[%w_]*rate$" then
+    return factor and factor > 0 and factor % 60 == 0 and factor or 1
+  end
+  local window = text:match "increase%s*%(.-%[(%d+%a)[%]:]" or text:match "[:_]increase_?(%d+%a)"
+  local seconds = window and length_of(window:match "(%d+)(%a)")
+  local divisor = tonumber(text:match "%)%s*/%s*(%d+)%s*$" or "") or 1
+  return seconds and divisor > 0 and seconds / divisor or nil
+end
+
+-- Lower case, without labels and paths, whose words say nothing about the unit.
+local function plain(text)
+  return (" " .. text:sub(1, 400)):gsub("%b{}", ""):gsub("%s/%a%S*/%S*", ""):gsub("(%l)(%u)", "%1 %2"):lower()
+end
+
+---@param text string a header, a label or a query
+---@return number? period the seconds that it says its values are per
+function units.period(text)
+  text = plain(text)
+  local period = query_period(text)
+  text = text:gsub("[_-]", " ")
+  for _, pattern in ipairs { "%f[%a]p[aeor][ro]%s+(%d*)%s*(%a+)", "[%w%s]/%s*(%d*)%s*(%a+)%f[^%w/]" } do
+    for count, unit in text:gmatch(pattern) do
+      period = period or length_of(count, unit)
+    end
+  end
+  for word in text:gmatch "%a+" do
+    period = period or ABBREVIATIONS[word]
+  end
+  for word, seconds in pairs(CHINESE) do
+    period = period or text:find(word, 1, true) and seconds
+  end
+  return period
+end
+
+local function named_as_counter(name)
+  name = plain(name)
+  return not name:find "rate%s*%("
+    and not name:find "increase%s*%("
+    and (
+      name:find "%w_total%f[%W]"
+      or name:find "%w_%w+_count%f[%W]"
+      or name:find "%w_bucket%f[%W]"
+      or name:find "cumulative"
+      or name:find "running total"
+      or name:find "%f[%a]counter%f[%A]"
+    )
+end
+
+-- Whether the values never fall but for a rare restart; and whether they could hardly be anything but a counter.
+local function movement(known)
+  local rises, restarts, largest, whole = 0, 0, 0, true
+  for i = 2, #known do
+    local before, value = known[i - 1].value, known[i].value
+    if value < before and value > before / 2 and value > 2 * largest then
+      return false, false
+    end
+    rises, restarts = rises + (value > before and 1 or 0), restarts + (value < before and 1 or 0)
+    largest, whole = math.max(largest, value - before), whole and value % 1 == 0
+  end
+  local rising = rises > restarts and restarts <= 1 + #known / 20
+  return rising, rising and whole and #known >= 10 and rises >= 0.8 * #known and known[1].value > 50 * largest
+end
+
+-- A counter says how many came between two readings, however far apart, so it leaves no gap.
+local function differences(series, note)
+  local known, rates, step = points.known(series.points), {}, points.usual_step { series.points }
+  local fastest = 0
+  for i = 2, #known do
+    fastest = math.max(fastest, (known[i].value - known[i - 1].value) / (known[i].time - known[i - 1].time))
+  end
+  for i = 2, #known do
+    local from, to = known[i - 1], known[i]
+    local length = to.time - from.time
+    local rate, rows = (to.value - from.value) / length, math.max(math.floor(length / step + 0.5), 1)
+    if rate < 0 and to.value / length > 10 * fastest and to.value > 100 then
+      local message = "%s: the counter falls, but not to zero, as a sum of counters does when one restarts; "
+        .. "export sum(rate(...)) and pass --per 1s"
+      throw(message, points.place(to))
+    elseif rate < 0 then
+      rate = to.value / length
+      note "a counter restarted, and what it counted just before that is not in the file"
+    end
+    if #rates + rows > points.MAX_ROWS then
+      throw("%s: the gap after it makes more than %d rows", points.place(from), points.MAX_ROWS)
+    end
+    for k = 0, rows - 1 do
+      rates[#rates + 1] = { time = from.time + k * length / rows, value = rate, line = from.line }
+    end
+  end
+  series.points, series.per = rates, 1
+end
+
+local function stated_period(series, note)
+  for _, text in ipairs { series.name, (table.unpack or unpack)(series.about or {}) } do
+    local period = units.period(text)
+    if period then
+      note("the values were read as rates per %g s, as '%s' says", period, text:gsub("%b{}", ""):sub(1, 60))
+      return period
+    end
+  end
+end
+
+-- Counters are judged together, as an idle one looks like nothing.
+local function are_counters(list, reading, options, note)
+  local named, rising, falling, evident = true, false, false, false
+  for _, series in ipairs(list) do
+    local known = points.known(series.points)
+    local rises, surely = movement(known)
+    local flat = true
+    for _, point in ipairs(known) do
+      flat = flat and point.value == known[1].value
+    end
+    local name = series.name .. " " .. (series.about and series.about[1] or "")
+    named = named and not series.per and named_as_counter(name) and not units.period(name)
+    rising, falling, evident = rising or rises, falling or not (rises or flat), evident or surely
+  end
+  if named and (reading.any_unit or rising and not falling and not options.per) then
+    return true
+  elseif evident and not falling and reading.any_unit and not options.per then
+    return true
+  elseif evident and not falling then
+    note "the values only rise; if they are a running total, pass --values counter"
+  end
+  return false
+end
+
+---Sets each series' `per`, and turns a counter into rates.
+---@param list cistern.trace.Series[] with their points in order
+---@param reading cistern.trace.Reading
+---@param options cistern.TraceOptions
+---@param note cistern.trace.Note
+function units.settle(list, reading, options, note)
+  local counters = options.values == "counter"
+  if options.values and options.per then
+    throw "give either --per or --values"
+  elseif not options.values and not reading.step and are_counters(list, reading, options, note) then
+    counters = true
+    note "the values were read as a counter's running total; --values counts reads them as they are"
+  end
+  for _, series in ipairs(list) do
+    if counters then
+      differences(series, note)
+    elseif options.values then
+      series.per = nil
+    else
+      series.per = options.per or series.per or stated_period(series, note)
+      local first = series.points[1] and points.place(series.points[1]) or "line 1"
+      local name = series.name .. " " .. (series.about and series.about[1] or "")
+      if not series.per and reading.any_unit then
+        throw(
+          "the reply does not say what its values are; pass --per 1s for a rate(), --per 5m for an "
+            .. "increase(...[5m]), --values counter for a counter, or --values counts for requests in each step"
+        )
+      elseif
+        not series.per
+        and plain(name):find "%f[%a]rate%f[%A]"
+        and points.usual_step { series.points } ~= 1
+      then
+        local message = "%s: '%s' is a rate, but per what time? Pass --per 1s or --per 1m, or --values counts"
+        throw(message, first, name:sub(1, 60):match "^%s*(.-)%s*$")
+      end
+    end
+  end
+end
+
+return units
