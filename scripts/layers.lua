@@ -35,7 +35,7 @@ lua/cistern/core *
 lua/cistern/base *
 lua/cistern/simulator
 lua/cistern/output
-lua/cistern/html
+lua/cistern/html      output
 lua/cistern/values
 lua/cistern/loops
 lua/cistern/policy

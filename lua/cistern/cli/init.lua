@@ -15,6 +15,7 @@ local cli = {}
 local COMMANDS = {
   { name = "check", summary = "Load a policy, try it on samples and list its next windows." },
   { name = "simulate", summary = "Replay a traffic trace against a policy, in virtual time." },
+  { name = "review", summary = "Tell from a recording when callers suffered, and why." },
   { name = "tune", summary = "Measure throughput against pool size on a real database." },
   { name = "top", summary = "Watch running pools." },
   { name = "guard", summary = "Watch a database's sessions and enforce limits on them." },

@@ -32,15 +32,18 @@ function page.facts(facts)
 end
 
 ---@param rows string[][] the first is the header
----@param class "figures"|"events"|"plain"
+---@param class string such as "figures", "events" or "plain"
+---@param links? table<integer, string> for some rows, the id of the element that their last cell leads to
 ---@return string
-function page.table(rows, class)
+function page.table(rows, class, links)
   local lines = {}
   for r, row in ipairs(rows) do
     local cells = {}
     for c, cell in ipairs(row) do
-      cells[c] = r == 1 and ("<th>%s</th>"):format(escape(cell))
-        or ('<td data-label="%s">%s</td>'):format(escape(rows[1][c]), escape(cell))
+      local link = c == #row and links and links[r]
+      local content = link and ('<a href="#%s">%s</a>'):format(escape(link), escape(cell)) or escape(cell)
+      cells[c] = r == 1 and ("<th>%s</th>"):format(content)
+        or ('<td data-label="%s">%s</td>'):format(escape(rows[1][c]), content)
     end
     lines[r] = "<tr>" .. table.concat(cells) .. "</tr>"
   end
@@ -51,13 +54,14 @@ end
 
 ---@param title string
 ---@param parts string[] HTML
+---@param style? string more CSS
 ---@return string
-function page.document(title, parts)
+function page.document(title, parts, style)
   return table.concat({
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
     '<meta name="viewport" content="width=device-width, initial-scale=1">',
     ("<title>%s</title>"):format(escape(title)),
-    "<style>\n" .. plot.style() .. html.read "html/page.css" .. "</style></head><body>",
+    "<style>\n" .. plot.style() .. html.read "html/page.css" .. (style or "") .. "</style></head><body>",
     ("<h1>%s</h1>"):format(escape(title)),
     table.concat(parts, "\n"),
     "</body></html>\n",

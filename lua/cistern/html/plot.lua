@@ -23,6 +23,7 @@ local LEVEL = [[<line x2="100%" y1="{y}" y2="{y}"/><text class="y" x="-6" y="{y}
 local TICK =
   [[<line x1="{x}" x2="{x}" y2="100%"/><text class="{class}" x="{x}" y="100%" dy="15">{label}</text>]]
 local MARK = [[<svg class="mark" x="{x}"><path d="M0 -4l-4 -8h8z"/><title>{label}</title></svg>]]
+local BAND = [[<rect class="band" x="{x}" width="{width}" height="100%"/>]]
 local LINE = [[<path class="series n{index} {style}" style="--color:var(--{color})" d="{steps}"/>]]
 local LEGEND_ENTRY = [[
 <label style="--color:var(--{color})"><input type="checkbox" class="n{index}" checked=""/><i class="{style}"></i>{name}
@@ -32,7 +33,7 @@ local LEGEND_ENTRY = [[
 ---@field name string
 ---@field color string one of plot.css's
 ---@field style? "main"|"dashed"|"area"|"dots"
----@field points? number[][] pairs of x, from 0 to 1, and a value
+---@field points? number[][] pairs of x, from 0 to 1, and a value. The line breaks before one with `after_gap`
 
 ---@class cistern.html.Plot
 ---@field title string
@@ -42,6 +43,7 @@ local LEGEND_ENTRY = [[
 ---@field format fun(value: number): string
 ---@field max_steps? integer between the levels of an even scale; 5
 ---@field log_from? number makes the scale logarithmic; smaller values lie on the axis
+---@field bands? {from: number, to: number}[] stretches of x to shade
 ---@field marks? {x: number, label: string}[]
 
 local function fill(template, values)
@@ -101,21 +103,29 @@ local function axes_of(figure, levels, height_of)
     local class = (i - 1) % every == 0 and "x" or "x minor"
     parts[#parts + 1] = fill(TICK, { x = percent(tick.x), class = class, label = escape(tick.label) })
   end
+  for _, band in ipairs(figure.bands or {}) do
+    parts[#parts + 1] =
+      fill(BAND, { x = percent(band.from), width = percent(math.max(band.to - band.from, 0.001)) })
+  end
   return table.concat(parts)
 end
 
 local function steps_of(series, height_of)
-  local places = {}
-  for i, point in ipairs(series.points or {}) do
-    places[i] = ("%.1f %.1f"):format(point[1] * WIDTH, (1 - height_of(point[2])) * HEIGHT)
+  local points, steps, left = series.points or {}, {}, 0
+  for i, point in ipairs(points) do
+    local is_first = i == 1 or point.after_gap or series.style == "dots"
+    local is_last = i == #points or points[i + 1].after_gap
+    left = is_first and point[1] * WIDTH or left
+    steps[i] = ("%s%.1f %.1f%s"):format(
+      is_first and "M" or "L",
+      point[1] * WIDTH,
+      (1 - height_of(point[2])) * HEIGHT,
+      series.style == "dots" and "h0"
+        or series.style == "area" and is_last and ("V%dH%.1fZ"):format(HEIGHT, left)
+        or ""
+    )
   end
-  if #places == 0 then
-    return ""
-  elseif series.style == "dots" then
-    return "M" .. table.concat(places, "h0M") .. "h0"
-  end
-  local line = "M" .. table.concat(places, "L")
-  return series.style == "area" and ("%sV%dH%.1fZ"):format(line, HEIGHT, series.points[1][1] * WIDTH) or line
+  return table.concat(steps)
 end
 
 ---@param figure cistern.html.Plot

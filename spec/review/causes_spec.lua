@@ -1,0 +1,325 @@
+local recording = require "cistern.recording"
+local recordings = require "spec.support.recordings"
+local review = require "cistern.review"
+local tables = require "cistern.base.tables"
+
+local START = recordings.START
+local BROWSE, ORDER = { arrivals = 100, hold = 0.002 }, { arrivals = 20, hold = 0.025 }
+local CALM = { kinds = { browse = BROWSE, order = ORDER } }
+
+local function during(fields, browse, order)
+  return tables.merge(fields, { kinds = { browse = browse or BROWSE, order = order or ORDER } })
+end
+
+-- A minute, with trouble from 20 s to 30 s. `after` is the second in which it clears.
+local function night(trouble, plan, after)
+  return recordings.write(tables.merge({
+    seconds = 60,
+    second = function(t)
+      return t >= 20 and t < 30 and trouble or t == 30 and after or CALM
+    end,
+  }, plan or {}))
+end
+
+local function episodes_of(folder)
+  return review.run(recording.open { folder }).episodes
+end
+
+local function expect(causes, folder)
+  local episodes = episodes_of(folder)
+  assert.equal(1, #episodes)
+  local found = tables.map(episodes[1].causes, function(cause)
+    return cause.cause
+  end)
+  assert.equal(causes, table.concat(found, " "))
+  return episodes[1].causes[1], episodes[1]
+end
+
+local function says(text, ...)
+  for _, part in ipairs { ... } do
+    assert.matches(part, text, 1, true)
+  end
+end
+
+local REFUSED = { arrivals = 100, rejected = 100 }
+local STUCK = { arrivals = 20, released = 0, busy_seconds = 5, busy = 5, waiting = 40, timeouts = 15 }
+local FREED =
+  { arrivals = 20, released = 65, hold = 0.8, busy_seconds = 2, busy = 1, wait = 2, longest_wait = 4 }
+local RUSH = during({}, { arrivals = 2000, hold = 0.002, wait = 0.2 }, {
+  arrivals = 400,
+  rejected = 160,
+  hold = 0.025,
+  wait = 2,
+  waiting = 500,
+})
+local JAMMED = { arrivals = 80, rejected = 40, hold = 0.2, least_hold = 0.03, wait = 3, waiting = 120 }
+
+describe("a review's cause", function()
+  it("is the database, when it is down", function()
+    local down = during(
+      { down = true, open = 0, connect_errors = 2 },
+      REFUSED,
+      { arrivals = 20, rejected = 20 }
+    )
+    local cause, episode =
+      expect("down", night(down, { events = { { at = 20, type = "down", cause = "refused" } } }))
+    says(cause.evidence, "10 s (refused)")
+    assert.same({ START + 20, START + 30, 1200 }, { episode.from, episode.to, episode.total.refused })
+  end)
+
+  it("is a pause, also during an outage, and the queue that it leaves is not called traffic", function()
+    local paused = during({ paused = true, down = true }, { arrivals = 100, timeouts = 100, waiting = 500 })
+    local drained = during({ open = 10 }, { arrivals = 100, released = 4600, hold = 0.002, wait = 2.5 })
+    says(expect("pause", night(paused, {}, drained)).evidence, "could not be reached during the pause")
+  end)
+
+  it("is a stall of some kinds, while others go on", function()
+    local cause, episode = expect("stall", night(during({}, nil, STUCK), {}, during({}, nil, FREED)))
+    assert.equal("'order' stalled", cause.title)
+    says(cause.evidence, "5 of the 10 connections for 10 s", "'browse' went on", "in statements")
+    assert.same({ "order" }, { episode.kinds[1].name, episode.kinds[2] })
+  end)
+
+  it("is a stall of all work", function()
+    assert.equal(
+      "All work stalled",
+      expect("stall", night(during({}, STUCK, STUCK), {}, during({}, FREED, FREED))).title
+    )
+  end)
+
+  it("is a stall even if nobody queued, or if each statement timed out", function()
+    expect("stall", night(during({}, nil, { released = 0, busy_seconds = 3, busy = 3 })))
+    expect("stall", night(during({}, nil, { arrivals = 5, hold = 1, errors = 5, query_timeouts = 5 })))
+  end)
+
+  it("is not put on the database while the stuck connections have not come back", function()
+    says(expect("stall", night(during({}, nil, STUCK))).doubt, "whether statements hung or leases lay unused")
+  end)
+
+  it("is idle leases, if they come back with no statement having run", function()
+    local freed = during({}, nil, tables.merge(FREED, { outside = 0.97 }))
+    says(expect("idle", night(during({}, nil, STUCK), {}, freed)).title, "'order' held connections without")
+    says(expect("idle", night(during({}, nil, tables.merge(JAMMED, { outside = 0.9 })))).evidence, "90%")
+  end)
+
+  it("is a leak, from before it was reported", function()
+    local folder = recordings.write {
+      seconds = 60,
+      second = function(t)
+        return t < 20 and CALM or during({ leaked = t >= 50 and 5 or 0 }, nil, STUCK)
+      end,
+    }
+    local cause, episode = expect("leak", folder)
+    says(cause.evidence, "5 of the 10", "'order'")
+    assert.is_true(episode.ongoing)
+  end)
+
+  it("is a slower database, if every kind slowed", function()
+    local slow = during(
+      {},
+      { arrivals = 100, hold = 0.05, wait = 0.3 },
+      tables.merge(JAMMED, { hold = 0.12 })
+    )
+    says(expect("slow", night(slow)).evidence, "slowed together")
+  end)
+
+  it("is like hot rows, if one kind slowed as it got busy, and says that no key proves it", function()
+    local cause = expect("slow_kind", night(during({}, nil, JAMMED)))
+    says(cause.title, "'order'", "hot rows")
+    says(cause.doubt, "no key")
+  end)
+
+  it("is left open between hot rows and the database, if there is one kind only", function()
+    local folder = recordings.write {
+      seconds = 40,
+      second = function(t)
+        return { kinds = { order = t < 20 and ORDER or tables.merge(JAMMED, { hold = 0.25 }) } }
+      end,
+    }
+    says(expect("slow_kind", folder).doubt, "cannot tell hot rows from a slower database")
+  end)
+
+  it("is hot keys, with max_per_key or without", function()
+    local keyed = tables.merge(JAMMED, { keyed = 1, hot = 1, hot_keys = 2 })
+    local bound = during({}, nil, tables.merge(keyed, { hold = 0.1 }))
+    says(expect("hot_keys", night(bound)).evidence, "about 2 keys", "max_per_key")
+    expect("hot_keys", night(during({}, nil, keyed), { options = { max = "10", max_per_key = "false" } }))
+  end)
+
+  it("is not keys that are merely frequent in a full pool", function()
+    local rush =
+      during({}, RUSH.kinds.browse, tables.merge(RUSH.kinds.order, { keyed = 1, hot = 0.5, hot_keys = 3 }))
+    expect("traffic", night(rush))
+  end)
+
+  it("is one kind, if it holds the connections with few of the calls", function()
+    local kinds =
+      { browse = { arrivals = 100, hold = 0.002, wait = 0.3 }, report = { arrivals = 5, hold = 1.9 } }
+    local cause = expect("kind", night { kinds = kinds })
+    says(cause.title, "'report'")
+    says(cause.doubt, "cannot tell")
+  end)
+
+  it("is traffic, if all grew and nothing slowed", function()
+    says(
+      expect("traffic", night(RUSH)).evidence,
+      "2,400 calls came a second, against 120",
+      "the configured max"
+    )
+  end)
+
+  it("is the budget, the policy or an override, if that made the pool smaller", function()
+    local options = { max = "20", ["budget.total"] = "40" }
+    says(
+      expect("budget", night(tables.merge(RUSH, { fleet_share = 10 }), { options = options })).evidence,
+      "40",
+      "20"
+    )
+    local decision = { at = 19, type = "decision", options = { max = "10" } }
+    expect("policy_cut", night(RUSH, { options = { max = "20" }, events = { decision } }))
+    local override = { at = 19, type = "action", action = "override", options = { max = "10" } }
+    local plan = { options = { max = "20" }, events = { decision, override } }
+    expect("override_cut", night(tables.merge(RUSH, { overridden = true }), plan))
+  end)
+
+  it("is not a budget that cut nothing, a policy that raised the max, or a cut during a stall", function()
+    expect(
+      "traffic",
+      night(tables.merge(RUSH, { fleet_share = 11 }), { options = { max = "10", ["budget.total"] = "40" } })
+    )
+    local events = { { at = 19, type = "decision", options = { max = "10" } } }
+    says(
+      expect("traffic", night(RUSH, { options = { max = "4" }, events = events })).evidence,
+      "the policy set"
+    )
+    expect("stall", night(during({}, STUCK, STUCK), { options = { max = "20" }, events = events }))
+  end)
+
+  it("is a rule's cap or deny, and says whose", function()
+    local capped = during({}, nil, { arrivals = 80, rejected = 40, hold = 0.025, wait = 3, waiting = 120 })
+    says(
+      expect("cap", night(capped, { clients = { order = { max = "1" } } })).title,
+      "A client rule capped 'order'"
+    )
+    expect("cap", night(capped, { clients = { ["*"] = { max = "1" } } }))
+    local events = { { at = 19, type = "decision", clients = { order = { max = "1" } } } }
+    says(expect("cap", night(capped, { events = events })).title, "The policy's rule")
+    expect("deny", night(during({}, REFUSED), { clients = { browse = { deny = "true" } } }))
+    says(
+      expect("deny", night(during({}, REFUSED), { clients = { ["10.0.0.0/8"] = { deny = "true" } } })).doubt,
+      "inferred"
+    )
+  end)
+
+  it("is not a cap that was not reached, or that only logs", function()
+    expect(
+      "traffic",
+      night(RUSH, { clients = { order = { max = "9" }, browse = { max = "4", on_violation = "log" } } })
+    )
+  end)
+
+  it("is a reserve that nobody used", function()
+    local short = during(
+      { open = 10 },
+      nil,
+      { arrivals = 200, rejected = 50, hold = 0.025, wait = 1, waiting = 100 }
+    )
+    says(expect("reserve", night(short, { clients = { admin = { reserve = "6" } } })).evidence, "'admin'")
+  end)
+
+  it("is connects that are slow or fail", function()
+    local waiting = { arrivals = 100, hold = 0.002, wait = 0.5, longest_wait = 0.9 }
+    says(
+      expect("connects", night(during({ opened = 2, connect_time = 0.9 }, waiting))).evidence,
+      "a connect took"
+    )
+    expect("connect_errors", night(during({ connect_errors = 3 }, waiting)))
+  end)
+
+  it("is statements that fail", function()
+    local cause, episode = expect("errors", night(during({}, nil, tables.merge(ORDER, { errors = 10 }))))
+    says(cause.evidence, "50% of the calls of 'order'")
+    assert.equal(100, episode.total.failed)
+  end)
+
+  it("is a frozen process, or a dead one", function()
+    local folder = night(CALM)
+    recordings.write {
+      folder = folder,
+      seconds = 60,
+      second = function(t)
+        return t == 20 and during { late = 9 } or (t < 20 or t >= 30) and CALM or nil
+      end,
+    }
+    assert.equal(1, #select(2, expect("frozen", folder)).only)
+    local _, death = expect("dead", night(CALM, { folder = night(CALM), seconds = 20, killed = true }))
+    assert.equal(START + 20, death.from)
+  end)
+
+  it("names the one process that suffered, which the sums of all would hide", function()
+    local folder = night(RUSH, { process = "0000000000000abc" })
+    for _ = 1, 7 do
+      night(CALM, { folder = folder })
+    end
+    local cause, episode = expect("traffic", folder)
+    says(cause.title, "Uneven")
+    assert.same({ "pid 3748 on host 0badcafe" }, episode.only)
+  end)
+
+  it("is not the whole database, if the other processes stayed quick", function()
+    local slow = during(
+      {},
+      { arrivals = 100, hold = 0.05, wait = 0.3 },
+      tables.merge(JAMMED, { hold = 0.12 })
+    )
+    local cause = expect("slow", night(slow, { folder = night(CALM) }))
+    assert.equal("Every kind was slower", cause.title)
+    says(cause.doubt, "host")
+  end)
+
+  it("is each of two that follow one another", function()
+    local folder = recordings.write {
+      seconds = 60,
+      second = function(t)
+        return t < 20 and CALM or t < 30 and during({ down = true }, REFUSED) or RUSH
+      end,
+    }
+    expect("traffic down", folder)
+  end)
+
+  it("is unknown, if nothing accounts for it", function()
+    expect("unknown", night(during({ open = 10 }, { arrivals = 100, timeouts = 30, hold = 0.002 })))
+  end)
+
+  it("learns what is usual from the calm that follows, if the recording begins with its trouble", function()
+    local folder = recordings.write {
+      seconds = 40,
+      second = function(t)
+        return t < 10 and during({}, nil, JAMMED) or CALM
+      end,
+    }
+    expect("slow_kind", folder)
+  end)
+end)
+
+describe("a review finds no episode in", function()
+  it("a few errors, short waits, slow work, a long lease, or an outage with no callers", function()
+    assert.same(
+      {},
+      episodes_of(night(during({}, tables.merge(BROWSE, { errors = 2, wait = 0.02, longest_wait = 0.2 }))))
+    )
+    assert.same({}, episodes_of(night { kinds = { browse = BROWSE, report = { arrivals = 3, hold = 2 } } }))
+    assert.same(
+      {},
+      episodes_of(night { kinds = { browse = BROWSE, leader = { busy_seconds = 1, busy = 1 } } })
+    )
+    assert.same({}, episodes_of(night { down = true, open = 0, connect_errors = 1 }))
+  end)
+
+  it("a process that is still running, and a little behind with its writing", function()
+    assert.same(
+      {},
+      episodes_of(night(CALM, { folder = night(CALM, { killed = true }), seconds = 56, killed = true }))
+    )
+  end)
+end)
