@@ -32,6 +32,7 @@ void cs_caller_init(cs_caller *caller, const cistern_view *view, char *memory) {
     /* The shortest wait must not round to 0, which is the pool's. */
     caller->waiter.timeout =
         view->acquire_timeout > 0 ? cs_after(1, cs_from_seconds(view->acquire_timeout)) : 0;
+    caller->waiter.query_timeout = cs_from_seconds(view->query_timeout);
     caller->past_max = view->internal && view->past_max;
     caller->waiter.internal = view->internal;
     caller->waiter.work = caller->work;

@@ -47,6 +47,7 @@ const char *cistern_event_name(int type) {
         [CISTERN_EVENT_CONNECT_ERROR] = "connect_error",
         [CISTERN_EVENT_VIOLATION] = "violation",
         [CISTERN_EVENT_ACTION] = "action",
+        [CISTERN_EVENT_RECORD_ERROR] = "record_error",
     };
     return type >= 0 && (size_t)type < CS_COUNT(names) ? names[type] : NULL;
 }
@@ -99,6 +100,8 @@ static void clear(cistern_events *events) {
 
 void cs_emit_locked(void *context, cistern_event_type type, const cistern_field *fields, size_t count) {
     cistern_pool *pool = context;
+    if (pool->witness && (pool->witness->hooks->events & (1U << type)))
+        pool->witness->hooks->event_locked(pool->witness, type, fields, count);
     CS_EACH(link, &pool->subscribers) {
         cistern_events *events = CS_CONTAINER(link, cistern_events, link);
         if ((events->mask & (1U << type)) && !push(events, type, fields, count))
@@ -132,13 +135,22 @@ cistern_events *cistern_pool_subscribe(cistern_pool *pool) {
     return events;
 }
 
+static void update_mask_locked(cistern_pool *pool) {
+    pool->event_mask = pool->witness ? pool->witness->hooks->events : 0;
+    CS_EACH(link, &pool->subscribers)
+        pool->event_mask |= CS_CONTAINER(link, cistern_events, link)->mask;
+}
+
+void cs_set_witness_locked(cistern_pool *pool, cs_witness *witness) {
+    pool->witness = witness;
+    update_mask_locked(pool);
+}
+
 void cistern_events_select(cistern_events *events, uint32_t mask) {
     cistern_pool *pool = events->pool;
     cs_lock(pool);
     events->mask = mask;
-    pool->event_mask = 0;
-    CS_EACH(link, &pool->subscribers)
-        pool->event_mask |= CS_CONTAINER(link, cistern_events, link)->mask;
+    update_mask_locked(pool);
     if (cs_wants(pool, CISTERN_EVENT_SAMPLE))
         cs_wake_manager_locked(pool, 0);
     cs_unlock(pool);

@@ -4,6 +4,7 @@
 #define CS_ENGINE_EVENTS_H
 
 #include "engine/state.h"
+#include "engine/witness.h"
 #include "metrics/events.h"
 
 static inline bool cs_wants(const cistern_pool *pool, cistern_event_type type) {
@@ -14,5 +15,7 @@ static inline bool cs_wants(const cistern_pool *pool, cistern_event_type type) {
 void cs_emit_locked(void *context, cistern_event_type type, const cistern_field *fields, size_t count);
 void cs_emit_sample_locked(cistern_pool *pool, const cistern_stats *before, const cistern_stats *after);
 void cs_forget_events_locked(cistern_pool *pool);
+/* NULL removes it. */
+void cs_set_witness_locked(cistern_pool *pool, cs_witness *witness);
 
 #endif

@@ -99,6 +99,7 @@ static void start_afresh(cistern_pool *pool) {
     cs_pool_forget(pool->logic, cs_fresh_seed(pool), now);
     cs_pool_set_transient(pool->logic, true, now);
     cs_forget_events_locked(pool);
+    cs_set_witness_locked(pool, NULL);
     for (size_t i = 0; i < CS_MAX_ATTACHMENTS; i++)
         pool->attached[i].started = false;
 }

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "engine/dispatch.h"
 #include "engine/lease.h"
+#include "engine/witness.h"
 
 typedef struct {
     const char *client, *where, *statement; /* each may be NULL */
@@ -135,6 +136,8 @@ size_t cistern_pool_kill(cistern_pool *pool, const cistern_kill *which) {
         else
             cs_pool_condemn(pool->logic, &picked->slot, CISTERN_CLOSE_KILLED, now);
     }
+    CS_WITNESS(pool, action_locked,
+               &(cs_action){"kill", .count = count, .is_part = which->id && which->holder});
     cs_unlock_and_dispatch(pool);
     cs_loop_run_ready();
     return count;

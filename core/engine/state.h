@@ -76,6 +76,11 @@ typedef struct {
     bool started;
 } cs_attached;
 
+/* See cistern_pool_record_policy. Each is empty if there is none. */
+typedef struct {
+    char file[CISTERN_TEXT_SIZE], hash[CISTERN_NAME_SIZE + 1], window[CISTERN_TEXT_SIZE];
+} cs_policy_label;
+
 struct cistern_pool {
     /* Constant. The two functions are how the engine calls upward. */
     char *name;
@@ -115,7 +120,9 @@ struct cistern_pool {
     cs_link addons;     /* see cs_addon */
     cs_link subscribers;
     uint32_t event_mask;
+    struct cs_witness *witness; /* or NULL */
     bool has_policy;
+    cs_policy_label policy;
     char *fleet_params;
 };
 

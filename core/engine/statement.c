@@ -11,6 +11,7 @@
 #include "engine/sharing.h"
 #include "metrics/histogram.h"
 #include "pg/atomic.h"
+#include "pool/tallies.h"
 
 #define FIRST_PAUSE (2 * CS_MILLISECOND)
 #define LONGEST_PAUSE (250 * CS_MILLISECOND)
@@ -187,11 +188,35 @@ static void refuse_open_transaction(cs_statement *statement) {
     }
 }
 
+/* An error of these classes shows that the server understood the statement, and ran it. */
+static cs_verdict verdict_on(const cs_statement *statement) {
+    const cistern_error *error = statement->job.error;
+    if (!error)
+        return statement->sent ? CS_VERDICT_VALID : CS_VERDICT_NONE;
+    static const char *const ran[] = {"21", "22", "23", "40", "P0"};
+    const char *state = cistern_error_detail(error, "sqlstate");
+    for (size_t i = 0; state && i < CS_COUNT(ran); i++)
+        if (strncmp(state, ran[i], 2) == 0)
+            return CS_VERDICT_VALID;
+    return state && strncmp(state, "42", 2) == 0 ? CS_VERDICT_INVALID : CS_VERDICT_NONE;
+}
+
+static void tally_locked(cs_statement *statement, cs_time now) {
+    cs_caller *caller = &statement->caller;
+    cs_ending ending = {.shape = caller->work,
+                        .verdict = verdict_on(statement),
+                        .code = statement->job.error ? cistern_error_code(statement->job.error) : CISTERN_OK,
+                        .duration = statement->sent ? now - statement->sent_at : 0};
+    cs_tally_statement(&caller->connection->slot, statement->lease ? NULL : &caller->waiter, &ending);
+}
+
 static void count_locked(cistern_pool *pool, cs_statement *statement, cs_time now) {
     cs_connection *connection = statement->caller.connection;
     cs_lease *lease = statement->lease;
     const cs_pg_job *job = &statement->job;
     cistern_stats *counters = pool->counters;
+    if (pool->witness)
+        tally_locked(statement, now);
     counters->errors += job->error != NULL;
     if (job->error)
         cs_text_copy(counters->last_failure, sizeof counters->last_failure, cistern_error_name(job->error));

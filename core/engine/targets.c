@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "engine/dispatch.h"
 #include "engine/outbox.h"
+#include "engine/witness.h"
 #include "options/options.h"
 
 #define PROBE_INTERVAL (2 * CS_SECOND)
@@ -80,6 +81,10 @@ static bool configure_locked(cistern_pool *pool, const cistern_options *options,
     if (!old_sql)
         return cs_fail_memory(error);
     bool ok = apply_locked(pool, options, NULL, error);
+    if (ok && options && pool->witness)
+        pool->witness->hooks->settings_locked(pool->witness);
+    if (ok && options && pool->started)
+        pool->follow_settings_locked(pool);
     if (ok && target)
         propose_locked(pool, target, cs_now());
     if (ok && strcmp(old_sql, pool->settings->init_sql ? pool->settings->init_sql : "") != 0)

@@ -1,10 +1,12 @@
 /* The table of options, and sets of them. A set keeps each value both as its text and parsed. */
 #include "options/options.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/list.h"
@@ -14,7 +16,9 @@
 
 enum {
     MOST_CONNECTIONS = 100000,
-    LONGEST_TEXT = 1 << 20
+    LONGEST_TEXT = 1 << 20,
+    LONGEST_FOLDER = 4000,
+    LEAST_RECORDING = 16384
 };
 
 /* A row's flags, beside CS_MAY_BE_OFF. */
@@ -22,7 +26,8 @@ enum {
     SECRET = 2,
     TARGET = 4,    /* it says where to connect, or as whom */
     DECIDABLE = 8, /* a policy or an override may set it; it is a number */
-    VISIBLE = 16   /* a policy is shown it, as it is any that it may set */
+    VISIBLE = 16,  /* a policy is shown it, as it is any that it may set */
+    FOLDER = 32
 };
 
 static const char *const resets[] = {"auto", "always", "never", NULL};
@@ -72,6 +77,8 @@ static const cs_value_spec table[] = {
     COUNT(pipeline, DECIDABLE, "1", 1, 1024),
     BYTES(max_result_size, CS_MAY_BE_OFF, "268435456"),
     {FIELD(reset), CS_VALUE_CHOICE, 0, "auto", 0, 0, resets},
+    {FIELD(record), CS_VALUE_TEXT, CS_MAY_BE_OFF | FOLDER, NULL, 1, LONGEST_FOLDER, NULL},
+    {FIELD(record_size), CS_VALUE_BYTES, 0, "1073741824", LEAST_RECORDING, INT64_MAX, NULL},
     {"budget.name", offsetof(cs_settings, budget_name), CS_VALUE_TEXT, CS_MAY_BE_OFF, NULL, 1,
      CISTERN_NAME_SIZE - 1, NULL},
     {"budget.total", offsetof(cs_settings, budget_total), CS_VALUE_COUNT, DECIDABLE, NULL, 1, 1000000, NULL},
@@ -161,6 +168,21 @@ static bool refuse_unknown(const char *name, cistern_error **error) {
                    cs_value_shown(name), nearest);
 }
 
+/* It stays the same folder if the process changes its directory. */
+static bool store_folder(cistern_options *options, const cs_value_spec *spec, const char *path,
+                         cistern_error **error) {
+    if (path && (strcmp(path, "true") == 0 || strstr(path, "://")))
+        return cs_fail(error, CISTERN_INVALID, "%s must be the path of a folder, or false", spec->name);
+    if (!path || !*path || *path == '/' || strcmp(path, "false") == 0)
+        return store(options, spec, path, error);
+    char whole[2 * LONGEST_FOLDER];
+    if (!getcwd(whole, LONGEST_FOLDER))
+        return cs_fail_system(error, "find the current directory", errno);
+    size_t length = strlen(whole);
+    (void)snprintf(whole + length, sizeof whole - length, "%s%s", length > 1 ? "/" : "", path);
+    return store(options, spec, whole, error);
+}
+
 bool cistern_options_set(cistern_options *options, const char *name, const char *value,
                          cistern_error **error) {
     if (value && strcmp(name, "budget") == 0 && strcmp(value, "false") == 0)
@@ -172,7 +194,7 @@ bool cistern_options_set(cistern_options *options, const char *name, const char 
     bool names_server = (spec->flags & (TARGET | SECRET)) == TARGET;
     if (names_server && value && (strstr(value, "://") || strstr(value, "password=")))
         return cs_fail(error, CISTERN_INVALID, "%s holds a connection string, which belongs in url", name);
-    return store(options, spec, value, error);
+    return (spec->flags & FOLDER ? store_folder : store)(options, spec, value, error);
 }
 
 static void unset(cistern_options *options, const cs_value_spec *spec) {
@@ -345,6 +367,10 @@ const char *cs_options_undecidable(const cistern_options *options) {
         if (options->text[i] && !(table[i].flags & DECIDABLE) && &table[i] != find("budget.name"))
             return table[i].name;
     return NULL;
+}
+
+bool cs_option_is_figure(const char *name) {
+    return find(name)->kind != CS_VALUE_TEXT && !(find(name)->flags & TARGET);
 }
 
 bool cs_settings_same_decidables(const cs_settings *a, const cs_settings *b) {

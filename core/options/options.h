@@ -21,6 +21,8 @@ bool cs_options_set_count(cistern_options *options, const char *name, int64_t co
 const cs_rules *cs_options_rules(const cistern_options *options);
 /* The first option that a policy or an override may not set, or NULL. */
 const char *cs_options_undecidable(const cistern_options *options);
+/* Whether the option, which exists, holds a number or a choice that says nothing of the server. */
+bool cs_option_is_figure(const char *name);
 /* Whether they agree on all that a policy may set. */
 bool cs_settings_same_decidables(const cs_settings *a, const cs_settings *b);
 /* Copies into `settings` the numbers that `layer` sets. If that leaves `min` above `max`, the one that the

@@ -5,6 +5,7 @@
 
 #include "pool/queue.h"
 #include "pool/table.h"
+#include "pool/tallies.h"
 
 /* A rule in force. */
 struct cs_group {
@@ -50,10 +51,15 @@ struct cs_kind {
     uint64_t last_work;   /* the hash of its latest caller's statement or place */
     cs_time mixed_until;
     cistern_kind_info figures;
+    cs_tally tally;
+    cs_habits habits;
+    cs_verdict verdict;
+    struct cs_recent_keys *recent_keys; /* or NULL; only while the pool tallies */
 };
 
 typedef struct {
     cs_kind others;
+    bool tallies; /* see cs_pool_tally */
     cs_table table;
 } cs_kinds;
 
@@ -152,6 +158,12 @@ void cs_kinds_init(cs_kinds *kinds);
 cs_kind *cs_kind_find(cs_pool *pool, cs_name name, bool is_client);
 void cs_kind_arrive(cs_kind *kind, uint64_t work, cs_time now);
 void cs_kind_add_busy(cs_kind *kind, int change, cs_time now);
+
+/* tallies.c */
+void cs_tally_arrival(cs_pool *pool, const cs_waiter *waiter);
+/* The kind is about to be forgotten, so what it has had since the last reading goes to the others. */
+void cs_tally_evict(cs_pool *pool, cs_kind *kind);
+void cs_tallies_free(cs_kinds *kinds);
 
 /* work.c */
 void cs_works_init(cs_works *works);

@@ -114,6 +114,7 @@ void cs_note_refusal(cs_pool *pool, cs_waiter *waiter, cistern_error *error) {
     (account->client ? account->client->figures : &pool->clients.others)->rejected++;
     if (account->kind)
         account->kind->figures.rejected++;
+    (account->kind ? account->kind : &pool->kinds.others)->tally.rejected++;
     if (account->key)
         account->key->refused++;
     CS_EMIT(pool, CISTERN_EVENT_REJECTED, CS_TEXT("code", cistern_error_name(error)),

@@ -16,6 +16,7 @@ void cs_count_grant(cs_pool *pool, cs_waiter *waiter, cs_slot *slot) {
     account->client->figures->wait_seconds += (double)waited * 1e-9;
     account->kind->figures.acquired++;
     cs_histogram_add(&account->kind->figures.wait, waited);
+    cs_tally_wait(&account->kind->tally, waited);
     if (account->key)
         account->key->acquired++;
 }
@@ -27,6 +28,7 @@ void cs_count_release(cs_pool *pool, const cs_account *account, cs_time held) {
     account->client->figures->hold_seconds += seconds;
     account->kind->figures.released++;
     account->kind->figures.hold_seconds += seconds;
+    cs_tally_hold(&account->kind->tally, held, account->service);
     cs_work_note_hold(pool, account->work, held);
     if (account->key) {
         account->key->released++;
@@ -132,7 +134,10 @@ static bool join(cs_pool *pool, cs_waiter *waiter, bool admitted) {
 /* NULL, or the refusal. */
 static cistern_error *receive(cs_pool *pool, cs_waiter *waiter) {
     cistern_error *error = NULL;
-    if (!cs_account_open(pool, waiter, &error))
+    bool is_open = cs_account_open(pool, waiter, &error);
+    if (pool->kinds.tallies && !waiter->internal)
+        cs_tally_arrival(pool, waiter);
+    if (!is_open)
         return error;
     if (pool->closing && !(waiter->internal && pool->lingering))
         return cs_error_closed(pool);
@@ -192,6 +197,7 @@ static void count_timeout(cs_pool *pool, const cs_waiter *waiter) {
     pool->stats.timeouts++;
     account->client->figures->timeouts++;
     account->kind->figures.timeouts++;
+    account->kind->tally.timeouts++;
     if (account->key)
         account->key->refused++;
     CS_EMIT(pool, CISTERN_EVENT_TIMEOUT, CS_TEXT("code", cistern_error_name(waiter->error)),

@@ -91,6 +91,12 @@ cs_key *cs_key_find(cs_pool *pool, const char *text, size_t length, cistern_erro
     return key;
 }
 
+void cs_pool_each_hot_key(const cs_pool *pool, void (*visit)(void *context, const char *key, size_t length),
+                          void *context) {
+    CS_EACH(link, &pool->keys.hot)
+        visit(context, HOT_KEY_OF(link)->entry.name.text, HOT_KEY_OF(link)->entry.name.length);
+}
+
 static int hotter_first(const void *a, const void *b) {
     const cs_key *first = *(const cs_key *const *)a, *second = *(const cs_key *const *)b;
     int64_t more = callers_of(first) - callers_of(second);

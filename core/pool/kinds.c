@@ -7,7 +7,20 @@
 
 void cs_kinds_init(cs_kinds *kinds) {
     kinds->others = (cs_kind){.figures.name = CS_OTHERS};
+    kinds->tallies = false;
     cs_table_init(&kinds->table);
+}
+
+static bool make_room(cs_pool *pool) {
+    cs_table *table = &pool->kinds.table;
+    if (table->count < CISTERN_MAX_KINDS - 1)
+        return true;
+    cs_kind *unused = cs_table_first_unused(table);
+    if (unused) {
+        cs_tally_evict(pool, unused);
+        cs_table_remove(table, &unused->entry);
+    }
+    return unused != NULL;
 }
 
 cs_kind *cs_kind_find(cs_pool *pool, cs_name name, bool is_client) {
@@ -15,8 +28,7 @@ cs_kind *cs_kind_find(cs_pool *pool, cs_name name, bool is_client) {
     cs_kind *kind = cs_table_find(table, name);
     if (kind) {
         cs_table_touch(table, &kind->entry);
-    } else if (cs_table_make_room(table, CISTERN_MAX_KINDS - 1) &&
-               (kind = cs_table_add(table, name, sizeof *kind))) {
+    } else if (make_room(pool) && (kind = cs_table_add(table, name, sizeof *kind))) {
         kind->is_client = is_client;
         kind->figures.since = cs_to_seconds(pool->now);
         cs_text_copy(kind->figures.name, sizeof kind->figures.name, name.length ? name.text : CS_UNNAMED);
@@ -39,6 +51,7 @@ static double busy_seconds(const cs_kind *kind, cs_time now) {
 }
 
 void cs_kind_add_busy(cs_kind *kind, int change, cs_time now) {
+    kind->tally.busy_seconds += (double)(kind->figures.busy * (now - kind->counted_at)) * 1e-9;
     kind->figures.busy_seconds = busy_seconds(kind, now);
     kind->figures.busy += change;
     kind->counted_at = now;

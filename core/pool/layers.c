@@ -278,6 +278,19 @@ cistern_options *cs_pool_overriding(const cs_pool *pool) {
     return pool->layers.override ? cs_options_merge(pool->layers.override, NULL) : NULL;
 }
 
+const cistern_options *cs_pool_decided(const cs_pool *pool) {
+    return pool->layers.decided;
+}
+
+bool cs_pool_is_outranked(const cs_pool *pool) {
+    cs_settings asked = *cs_options_values(pool->layers.configured);
+    cs_options_overlay(&asked, pool->layers.decided);
+    cs_options_overlay(&asked, pool->layers.override);
+    cs_settings decided = asked;
+    cs_options_overlay(&decided, pool->layers.decided);
+    return !cs_settings_same_decidables(&asked, &decided);
+}
+
 void cs_layers_free(cs_layers *layers) {
     cistern_options_free(layers->given);
     cistern_options_free(layers->configured);

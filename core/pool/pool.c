@@ -53,6 +53,7 @@ cs_pool *cs_pool_new(const cistern_options *options, size_t slot_size, const cs_
 static void free_accounts(cs_pool *pool) {
     cs_lines_free(&pool->queue);
     cs_table_free(&pool->clients.table);
+    cs_tallies_free(&pool->kinds);
     cs_table_free(&pool->kinds.table);
     cs_table_free(&pool->works.table);
     cs_table_free(&pool->keys.table);

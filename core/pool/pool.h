@@ -25,6 +25,7 @@ typedef struct {
     cs_work *work;
     cs_key *key; /* or NULL */
     cs_lane *lane;
+    cs_time service; /* for how long its statements have run */
 } cs_account;
 
 typedef enum {
@@ -71,7 +72,8 @@ typedef struct cs_waiter {
     uint64_t tables;
     const char *key; /* what it contends for, or NULL */
     size_t key_length;
-    cs_time timeout; /* how long it may wait; with 0, as its rule or the pool says */
+    cs_time query_timeout; /* its own, or 0. It is only tallied */
+    cs_time timeout;       /* how long it may wait; with 0, as its rule or the pool says */
     /* When it must have ended. cs_pool_acquire brings that forward to the end of its wait, at which the
      * driver calls cs_pool_withdraw. */
     cs_time deadline;
@@ -141,6 +143,10 @@ cs_time cs_pool_next_tick(const cs_pool *pool);
 const cs_settings *cs_pool_settings(const cs_pool *pool);
 cistern_options *cs_pool_configured(const cs_pool *pool);
 cistern_options *cs_pool_overriding(const cs_pool *pool);
+/* What the policy's decisions add up to, or NULL. It lasts until the next one. */
+const cistern_options *cs_pool_decided(const cs_pool *pool);
+/* Whether an override keeps any of that from taking effect. */
+bool cs_pool_is_outranked(const cs_pool *pool);
 /* These three follow the public functions of the same names. */
 bool cs_pool_configure(cs_pool *pool, const cistern_options *options, cs_time now, cistern_error **error);
 bool cs_pool_decide(cs_pool *pool, const cistern_options *decision, const char *reason, cs_time now,
@@ -244,5 +250,8 @@ void cs_pool_stats(cs_pool *pool, cistern_stats *stats, cs_time now);
 size_t cs_pool_clients(const cs_pool *pool, cistern_client_info *out, size_t capacity);
 size_t cs_pool_kinds(cs_pool *pool, cistern_kind_info *out, size_t capacity, cs_time now);
 size_t cs_pool_keys(cs_pool *pool, cistern_key_info *out, size_t capacity, cs_time now);
+/* Visits every key that cs_pool_keys could list. */
+void cs_pool_each_hot_key(const cs_pool *pool, void (*visit)(void *context, const char *key, size_t length),
+                          void *context);
 
 #endif

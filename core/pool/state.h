@@ -12,7 +12,7 @@
  *   fairness.c how many connections slow work leaves to the rest, by its symptoms.c
  *   accounts.c what a caller is counted under: clients.c, kinds.c, work.c and keys.c, each in a table.c
  *   deadlock.c whether the queue can move at all
- *   stats.c    readings
+ *   stats.c    readings, and tallies.c those that a recording takes
  */
 #ifndef CS_POOL_STATE_H
 #define CS_POOL_STATE_H
@@ -25,7 +25,6 @@
 
 /* Work that keeps a connection this long is slow. */
 #define CS_SLOW (25 * CS_MILLISECOND)
-#define CS_OTHERS "(other)"
 #define CS_UNNAMED "(unnamed)"
 
 typedef struct {

@@ -56,12 +56,15 @@ void cs_table_remove(cs_table *table, cs_entry *entry) {
     free(entry);
 }
 
-bool cs_table_make_room(cs_table *table, size_t most) {
-    CS_EACH(link, &table->all) {
-        if (table->count < most)
-            break;
+void *cs_table_first_unused(cs_table *table) {
+    CS_EACH(link, &table->all)
         if (CS_ENTRY_OF(link, cs_entry)->references == 0)
-            cs_table_remove(table, CS_ENTRY_OF(link, cs_entry));
-    }
+            return CS_ENTRY_OF(link, cs_entry);
+    return NULL;
+}
+
+bool cs_table_make_room(cs_table *table, size_t most) {
+    for (cs_entry *unused; table->count >= most && (unused = cs_table_first_unused(table));)
+        cs_table_remove(table, unused);
     return table->count < most;
 }

@@ -41,6 +41,8 @@ void *cs_table_find(cs_table *table, cs_name name);
 void *cs_table_add(cs_table *table, cs_name name, size_t size);
 /* Frees the entry. */
 void cs_table_remove(cs_table *table, cs_entry *entry);
+/* The one with no reference that was added or touched longest ago, or NULL. */
+void *cs_table_first_unused(cs_table *table);
 /* Whether there are fewer than `most`, once the first with no reference has been removed if need be. */
 bool cs_table_make_room(cs_table *table, size_t most);
 

@@ -32,6 +32,7 @@ static void set_gauges(lua_State *L, const cistern_stats *stats) {
     INTEGER(stats, room);
     INTEGER(stats, waiting_at_cap);
     INTEGER(stats, waiting_for_key);
+    TEXT(stats, record_error);
     if (stats->fleet_total > 0) {
         lua_createtable(L, 0, 3);
         csl_set_integer(L, "members", stats->fleet_members);
