@@ -28,7 +28,7 @@ void cs_count_release(cs_pool *pool, const cs_account *account, cs_time held) {
     account->client->figures->hold_seconds += seconds;
     account->kind->figures.released++;
     account->kind->figures.hold_seconds += seconds;
-    cs_tally_hold(&account->kind->tally, held, account->service);
+    cs_tally_hold(&account->kind->tally, held, account);
     cs_work_note_hold(pool, account->work, held);
     if (account->key) {
         account->key->released++;
@@ -61,6 +61,7 @@ static void lend(cs_pool *pool, cs_slot *slot, cs_waiter *waiter) {
     cs_count_grant(pool, waiter, slot);
     cs_work_take(slot->account.work, slot);
     cs_pool_note_tables(slot, waiter->tables);
+    slot->account.company = slot->account.key ? slot->account.key->busy : slot->account.kind->figures.busy;
     count_busy(pool, &slot->account, 1);
     cs_queue_admit_next(pool, slot->account.key);
 }

@@ -26,6 +26,7 @@ typedef struct {
     cs_key *key; /* or NULL */
     cs_lane *lane;
     cs_time service; /* for how long its statements have run */
+    int64_t company; /* the connections that its key, or else its kind, held when it got its own */
 } cs_account;
 
 typedef enum {

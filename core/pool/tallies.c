@@ -85,6 +85,9 @@ void cs_tally_add(cs_tally *sum, const cs_tally *more) {
     sum->hold_seconds += more->hold_seconds;
     sum->hold_squares += more->hold_squares;
     sum->service_seconds += more->service_seconds;
+    sum->company += more->company;
+    sum->company_squares += more->company_squares;
+    sum->company_holds += more->company_holds;
     sum->busy_seconds += more->busy_seconds;
     sum->wait_seconds += more->wait_seconds;
 }

@@ -10,6 +10,7 @@ typedef struct {
     uint64_t arrivals, released, timeouts, rejected, errors, query_timeouts, keyed;
     int64_t busy, waiting;                              /* at the reading */
     double hold_seconds, hold_squares, service_seconds; /* of those released */
+    double company, company_squares, company_holds;     /* of those too: see cs_account */
     double busy_seconds, wait_seconds;
     cs_time least_hold, longest_wait;
     double hot;      /* arrivals for a key that occurs often among the kind's latest */
@@ -64,12 +65,15 @@ static inline void cs_tally_wait(cs_tally *tally, cs_time waited) {
     tally->longest_wait = waited > tally->longest_wait ? waited : tally->longest_wait;
 }
 
-static inline void cs_tally_hold(cs_tally *tally, cs_time held, cs_time service) {
-    double seconds = (double)held * 1e-9;
+static inline void cs_tally_hold(cs_tally *tally, cs_time held, const cs_account *account) {
+    double seconds = (double)held * 1e-9, company = (double)account->company;
     tally->least_hold = tally->released++ > 0 ? cs_earlier(tally->least_hold, held) : held;
     tally->hold_seconds += seconds;
     tally->hold_squares += seconds * seconds;
-    tally->service_seconds += (double)cs_earlier(service, held) * 1e-9;
+    tally->service_seconds += (double)cs_earlier(account->service, held) * 1e-9;
+    tally->company += company;
+    tally->company_squares += company * company;
+    tally->company_holds += company * seconds;
 }
 
 #endif

@@ -164,6 +164,10 @@ static void pack_pool(const cs_second *second, cs_lines *out) {
 }
 
 static void pack_kind(size_t id, const cs_tally *tally, cs_lines *out) {
+    double count = fmax((double)tally->released, 1), company = tally->company / count;
+    double spread = sqrt(fmax(tally->company_squares / count - company * company, 0));
+    double both_spreads = spread * variation_of(tally) * tally->hold_seconds;
+    double correlation = (tally->company_holds - company * tally->hold_seconds) / fmax(both_spreads, 1e-12);
     uint64_t hot = of_share(tally->hot, (double)tally->arrivals);
     const uint64_t numbers[] = {
         id,
@@ -173,6 +177,9 @@ static void pack_kind(size_t id, const cs_tally *tally, cs_lines *out) {
         of_ratio(variation_of(tally)),
         of_seconds(cs_to_seconds(tally->least_hold)),
         of_seconds(tally->busy_seconds),
+        of_ratio(company),
+        of_ratio(spread),
+        of_ratio(spread) ? of_share(fmin(fmax(1 + correlation, 0), 2), 2) : 0,
         of_share(tally->hold_seconds - tally->service_seconds, tally->hold_seconds),
         (uint64_t)tally->busy,
         (uint64_t)tally->waiting,

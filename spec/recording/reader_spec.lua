@@ -57,13 +57,15 @@ describe("reading a recording", function()
     local written = {
       arrivals = 126000, released = 100000, hold = 0.02, variation = 0.5, least_hold = 0.004, busy_seconds = 9,
       outside = 1 / 3, busy = 8, waiting = 70, wait = 0.3, longest_wait = 1, timeouts = 20, rejected = 6, errors = 3,
-      query_timeouts = 2, keyed = 2 / 3, hot = 1 / 3, hot_keys = 2.5,
+      query_timeouts = 2, keyed = 2 / 3, hot = 1 / 3, hot_keys = 2.5, company = 3, company_deviation = 2,
+      correlation = 0.75,
     }
     -- stylua: ignore
     local expected = {
       arrivals = 126000, released = 100000, hold_seconds = 2000, hold_squares = 50, least_hold = 0.004,
       service_seconds = 1333, busy_seconds = 9, busy = 8, waiting = 70, wait_seconds = 30000, longest_wait = 1,
       timeouts = 20, rejected = 6, errors = 3, query_timeouts = 2, keyed = 84000, hot = 42000, hot_keys = 2.5,
+      company = 300000, company_squares = 1300000, company_holds = 7500,
     }
     for name, value in pairs(read((steady({}, written))).seconds[1].kinds.browse) do
       assert.near(expected[name], value, value * 0.023, name)

@@ -34,10 +34,11 @@ local function kind_group(id, k)
   -- stylua: ignore
   return group({
     id, k.arrivals, released, seconds(held), 16 * (k.variation or 0), seconds(released > 0 and (k.least_hold or k.hold)),
-    seconds(k.busy_seconds or held), 63 * (k.outside or 0), k.busy or held, k.waiting, seconds(released * (k.wait or 0)),
+    seconds(k.busy_seconds or held), 16 * (k.company or 0), 16 * (k.company_deviation or 0),
+    k.correlation and 31.5 * (1 + k.correlation) or 32, 63 * (k.outside or 0), k.busy or held, k.waiting, seconds(released * (k.wait or 0)),
     seconds(k.longest_wait or k.wait), k.timeouts, k.rejected, k.errors, k.query_timeouts, 63 * (k.keyed or 0),
     63 * (k.hot or 0), 16 * (k.hot_keys or 0),
-  }, 19), k.busy or held
+  }, 22), k.busy or held
 end
 
 local function pool_group(time, s, busy, waiting)

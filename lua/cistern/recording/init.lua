@@ -34,8 +34,8 @@ local REPEATED = { settings = true, policy = true }
 ---@field pool? string nil if there are several, and none was chosen
 ---@field pools string[] all that were found
 ---@field notes string[] on what could not be read. They are complete after a read
----@field private options cistern.recording.Options
----@field private headers cistern.recording.Header[]
+---@field package options cistern.recording.Options
+---@field package headers cistern.recording.Header[]
 ---@field private noted table<string, true>
 ---@field private problems integer
 local Source = {}
@@ -71,9 +71,10 @@ function Source:note(path, problem)
 end
 
 -- A file that was copied twice counts once, by its longer copy.
----@private
+---@package
 function Source:find_headers()
-  local found, headers = { entries = 0 }, {}
+  local headers = {}
+  local found = { entries = 0 } ---@type { entries: integer, [integer]: string }
   for _, path in ipairs(self.paths) do
     local stream, message = io.open(path .. "/.")
     if stream then

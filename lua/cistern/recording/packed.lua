@@ -5,7 +5,7 @@ local packed = {}
 local byte, floor = string.byte, math.floor
 local SPACE, FINAL, LEADING, LAST = byte(" #cz", 1, 4)
 local LONGEST = 7000 -- bytes that string.byte can return at once, on LuaJIT
-local POOL_FIELDS, KIND_FIELDS = 14, 19
+local POOL_FIELDS, KIND_FIELDS = 14, 22
 
 local SECONDS = { [0] = 0 }
 for code = 1, 1535 do
@@ -19,6 +19,9 @@ end
 ---@field hold_squares number the sum of their squares
 ---@field least_hold number the shortest of them, or 0 if there is none
 ---@field service_seconds number the part of `hold_seconds` in which a statement ran
+---@field company number the sum, over them, of the calls of their key or else their kind that were out when they began
+---@field company_squares number
+---@field company_holds number the sum of each one's company times its hold
 ---@field busy_seconds number
 ---@field busy number at the second's end
 ---@field waiting number at the second's end
@@ -101,7 +104,7 @@ end
 function packed.is_sound(numbers, count, names)
   for at = POOL_FIELDS, count - 1, KIND_FIELDS do
     local longest =
-      math.max(numbers[at + 4], numbers[at + 6], numbers[at + 7], numbers[at + 11], numbers[at + 12])
+      math.max(numbers[at + 4], numbers[at + 6], numbers[at + 7], numbers[at + 14], numbers[at + 15])
     if not names[numbers[at + 1]] or longest > #SECONDS then
       return false
     end
@@ -121,12 +124,13 @@ function packed.new_second(time)
 end
 
 ---@return cistern.recording.Kind
-local function new_kind()
+function packed.new_kind()
   -- stylua: ignore
   return {
     arrivals = 0, released = 0, hold_seconds = 0, hold_squares = 0, least_hold = 0, service_seconds = 0,
     busy_seconds = 0, busy = 0, waiting = 0, wait_seconds = 0, longest_wait = 0, timeouts = 0, rejected = 0,
-    errors = 0, query_timeouts = 0, keyed = 0, hot = 0, hot_keys = 0,
+    errors = 0, query_timeouts = 0, keyed = 0, hot = 0, hot_keys = 0, company = 0, company_squares = 0,
+    company_holds = 0,
   }
 end
 
@@ -138,36 +142,42 @@ local function add_holds(kind, n, at, part)
   kind.released = kind.released + released * part
   kind.hold_seconds = kind.hold_seconds + held * part
   kind.hold_squares = kind.hold_squares + held * held / released * (1 + (n[at + 5] / 16) ^ 2) * part
-  kind.service_seconds = kind.service_seconds + held * (1 - n[at + 8] / 63) * part
+  kind.service_seconds = kind.service_seconds + held * (1 - n[at + 11] / 63) * part
+  if n[at + 8] + n[at + 9] > 0 then
+    local company, spread, correlation = n[at + 8] / 16, n[at + 9] / 16, n[at + 10] / 31.5 - 1
+    kind.company = kind.company + company * released * part
+    kind.company_squares = kind.company_squares + (company ^ 2 + spread ^ 2) * released * part
+    kind.company_holds = kind.company_holds + (company + correlation * spread * n[at + 5] / 16) * held * part
+  end
 end
 
 -- The processes are taken to see the same hot keys.
 local function add_keys(kind, n, at, arrivals)
-  local hot = arrivals * n[at + 18] / 63
+  local hot = arrivals * n[at + 21] / 63
   if hot > 0 then
-    kind.hot_keys = (kind.hot_keys * kind.hot + n[at + 19] / 16 * hot) / (kind.hot + hot)
+    kind.hot_keys = (kind.hot_keys * kind.hot + n[at + 22] / 16 * hot) / (kind.hot + hot)
   end
-  kind.keyed, kind.hot = kind.keyed + arrivals * n[at + 17] / 63, kind.hot + hot
+  kind.keyed, kind.hot = kind.keyed + arrivals * n[at + 20] / 63, kind.hot + hot
 end
 
 local function add_kind(kind, n, at, part)
   local arrivals = n[at + 2] * part
   kind.arrivals = kind.arrivals + arrivals
   kind.busy_seconds = kind.busy_seconds + SECONDS[n[at + 7]] * part
-  kind.busy, kind.waiting = kind.busy + n[at + 9], kind.waiting + n[at + 10]
+  kind.busy, kind.waiting = kind.busy + n[at + 12], kind.waiting + n[at + 13]
   if n[at + 3] > 0 then
     add_holds(kind, n, at, part)
   end
-  if n[at + 11] > 0 then
-    kind.wait_seconds = kind.wait_seconds + SECONDS[n[at + 11]] * part
-    kind.longest_wait = math.max(kind.longest_wait, SECONDS[n[at + 12]])
+  if n[at + 14] > 0 then
+    kind.wait_seconds = kind.wait_seconds + SECONDS[n[at + 14]] * part
+    kind.longest_wait = math.max(kind.longest_wait, SECONDS[n[at + 15]])
   end
-  if n[at + 13] + n[at + 14] + n[at + 15] + n[at + 16] > 0 then
-    kind.timeouts, kind.rejected = kind.timeouts + n[at + 13] * part, kind.rejected + n[at + 14] * part
+  if n[at + 16] + n[at + 17] + n[at + 18] + n[at + 19] > 0 then
+    kind.timeouts, kind.rejected = kind.timeouts + n[at + 16] * part, kind.rejected + n[at + 17] * part
     kind.errors, kind.query_timeouts =
-      kind.errors + n[at + 15] * part, kind.query_timeouts + n[at + 16] * part
+      kind.errors + n[at + 18] * part, kind.query_timeouts + n[at + 19] * part
   end
-  if n[at + 17] > 0 then
+  if n[at + 20] > 0 then
     add_keys(kind, n, at, arrivals)
   end
   return arrivals
@@ -194,7 +204,7 @@ function packed.add(second, n, count, names, process)
   local kinds, arrivals = second.kinds, second.arrivals_by_process[process] or 0
   for at = POOL_FIELDS, count - 1, KIND_FIELDS do
     local name = names[n[at + 1]]
-    kinds[name] = kinds[name] or new_kind()
+    kinds[name] = kinds[name] or packed.new_kind()
     arrivals = arrivals + add_kind(kinds[name], n, at, part)
   end
   second.arrivals_by_process[process] = arrivals
