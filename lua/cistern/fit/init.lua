@@ -1,0 +1,105 @@
+-- Turns a recording into what the simulator needs: the traffic by kind, a model of the database, and the pools.
+-- docs/simulate.md has the method.
+
+local caveats = require "cistern.fit.caveats"
+local contention = require "cistern.fit.contention"
+local kinds = require "cistern.fit.kinds"
+local model = require "cistern.simulate.model"
+local parts = require "cistern.fit.parts"
+local server = require "cistern.fit.server"
+local survey = require "cistern.fit.survey"
+local tables = require "cistern.base.tables"
+
+local fit = {}
+
+local UNBOUNDED = 1e6
+
+---@class cistern.fit.Setting
+---@field trace cistern.Trace of all kinds together
+---@field kinds cistern.simulate.Kind[]
+---@field locks cistern.simulator.Lock[]
+---@field slowdowns cistern.simulator.Slowdown[]
+---@field model cistern.Model
+---@field options table<string, string>
+---@field clients? table<string, table<string, string>>
+---@field processes integer
+---@field process_weights number[]
+---@field budget? integer
+---@field caveats fun(plan: cistern.simulate.Plan): string[]
+
+local function trace_of(night, list, notes)
+  local trace = { start = night.start, dated = true, step = 1, duration = night.duration, notes = notes }
+  local rates, spans = {}, {}
+  for _, kind in ipairs(list) do
+    for _, stretch in ipairs(kind.stretches) do
+      for i = 1, stretch.seconds do
+        local rate = stretch.rates and stretch.rates[i] or stretch.arrivals / stretch.seconds
+        rates[stretch.from + i] = (rates[stretch.from + i] or 0) + rate
+      end
+    end
+  end
+  trace.spans, trace.requests, trace.peak, trace.peak_offset = spans, 0, 0, 0
+  for i, rate in ipairs(rates) do
+    if rate ~= rates[i - 1] then
+      spans[#spans + 1] = { offset = i - 1, duration = 0, rate = rate }
+    end
+    spans[#spans].duration, trace.requests = spans[#spans].duration + 1, trace.requests + rate
+    if rate > trace.peak then
+      trace.peak, trace.peak_offset = rate, i - 1
+    end
+  end
+  return trace
+end
+
+local function mean_call(list, arrivals)
+  local count, hold, variation = 0, 0, 0
+  for _, kind in ipairs(list) do
+    local weight = arrivals[kind.name] or 0
+    count, hold, variation = count + weight, hold + weight * kind.hold, variation + weight * kind.variation
+  end
+  return hold / count, variation / count
+end
+
+---Throws if the recording has nothing to replay, or too much.
+---@param source cistern.recording.Source
+---@return cistern.fit.Setting
+function fit.setting(source)
+  local night = survey.of(source)
+  local list = kinds.of(source, night)
+  local database = server.of(list)
+  local settings = night.settings[1] or { options = {} }
+  local hold, variation = mean_call(list, night.arrivals_by_kind)
+  local budget = tonumber(settings.options["budget.total"])
+  local setting = {
+    trace = trace_of(night, list, source.notes),
+    kinds = {},
+    locks = {},
+    slowdowns = {},
+    model = {
+      service_time = hold,
+      capacity = database.capacity or UNBOUNDED,
+      contention = 0,
+      variation = variation,
+      connect_time = night.connect_time or model.DEFAULT.connect_time,
+    },
+    options = tables.copy(settings.options),
+    clients = settings.clients,
+    processes = #night.weights,
+    process_weights = night.weights,
+    budget = budget and budget > 0 and math.floor(budget) or nil,
+    caveats = function(plan)
+      return caveats.of(night, list, database, plan)
+    end,
+  }
+  setting.options["budget.total"] = nil
+  local function slowness(stretch)
+    return server.slowness(database, stretch)
+  end
+  for _, kind in ipairs(list) do
+    kind.lock_time = contention.lock_time(kind, slowness)
+    parts.add(setting, kind, night.declared[kind.name] or {}, slowness)
+  end
+  return setting
+end
+
+return fit
