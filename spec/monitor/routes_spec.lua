@@ -40,6 +40,15 @@ describe("the monitor outside nginx", function()
     assert.equal(1, samples['workers_submitted_total{workers="jobs"}'])
   end)
 
+  it("sends a browser on to the console's slash, and still refuses a program's mistyped route", function()
+    local code, headers = monitor.handle { path = "/ops/pools?x=1", headers = { Accept = "text/html" } }
+    assert.same({ 302, "pools/" }, { code, headers.Location })
+    assert.equal(302, (ask { path = "/cistern" }))
+    assert.equal(404, (ask { path = "/cistern/metric" }))
+    assert.equal(404, (ask { path = "/cistern", method = "POST" }))
+    assert.equal(404, (ask { path = "/https:elsewhere", headers = { accept = "text/html" } }))
+  end)
+
   it("has alert rules that fire, on metrics that exist and are documented", function()
     process.check { "promtool", "check", "rules", ALERTS .. "alerts.yml" }
     process.check { "promtool", "test", "rules", ALERTS .. "alerts_test.yml" }

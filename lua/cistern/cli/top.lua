@@ -42,7 +42,7 @@ local function print_once(servers, args)
   end
   for _, name in ipairs(args.pool and { args.pool } or names) do
     lines[#lines + 1] = lines[1] and { text = "" }
-    screen.add_pool(lines, servers, name, PAGE_WIDTH, #lines + PAGE_HEIGHT)
+    screen.add_pool(lines, servers, name, PAGE_WIDTH, #lines + PAGE_HEIGHT, true)
   end
   for _, line in ipairs(lines[1] and lines or { { text = "No pool is open." } }) do
     print(screen.render(line, line.style and math.huge or PAGE_WIDTH, false))

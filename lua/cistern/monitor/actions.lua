@@ -9,10 +9,10 @@ local loops = require "cistern.loops"
 local order_log = require "cistern.monitor.order_log"
 local params = require "cistern.monitor.params"
 local pools = require "cistern.pool"
+local progress = require "cistern.monitor.progress"
 local schema = require "cistern.base.schema"
 local store = require "cistern.monitor.store"
 local tables = require "cistern.base.tables"
-local totals = require "cistern.monitor.totals"
 local unicode = require "cistern.output.unicode"
 
 local throw, try = exceptions.throw, exceptions.try
@@ -23,7 +23,6 @@ local LONGEST_OVERRIDE = 7 * 86400
 local LONGEST_TEXT = 255
 local MOST_NAMED = 8
 local HOLDER = ("%x"):rep(13)
-local PROGRESS_INTERVAL, PROGRESS_LIFE = 1, 3600
 
 local ngx = rawget(_G, "ngx")
 
@@ -77,14 +76,6 @@ actions.FIELDS = {
   reload_policy = { pool = words, reason = words },
 }
 
-local function own_pool(name)
-  for _, pool in pairs(pools.open) do
-    if unicode.valid(pool.name) == name then
-      return pool
-    end
-  end
-end
-
 -- Any worker can take the request, and after a reload, or where pools are made on demand, it may lack the pool.
 local function find_pool(name, snapshots)
   local owners = {}
@@ -104,10 +95,6 @@ local function find_pool(name, snapshots)
     throw("%s: the open ones are %s", problem, names[1] and table.concat(names, ", ") or "none")
   end
   return chosen, owners[chosen]
-end
-
-local function count_holders(order)
-  return #tables.keys(order_log.holders(order))
 end
 
 -- Each throws if something is wrong with an order.
@@ -173,7 +160,10 @@ local function summarize(order, change)
   parts[#parts + 1] = change and name_params(change)
   parts[#parts + 1] = order.client and ("client '%s'"):format(order.client)
   parts[#parts + 1] = order.holder
-    and (count_holders(order) == 1 and "as listed" or ("%d as listed"):format(count_holders(order)))
+    and (
+      order_log.count_holders(order) == 1 and "as listed"
+      or ("%d as listed"):format(order_log.count_holders(order))
+    )
   parts[#parts + 1] = order.duration and ("for %g s"):format(order.duration)
   return table.concat(parts, " ")
 end
@@ -189,7 +179,8 @@ local function read_order(action, fields, snapshots)
   elseif CHECKS[action] then
     CHECKS[action](order, owner.stats, snapshots)
   end
-  local change = order_log.KINDS[action] == "params" and params.read_change(action, order, own_pool(name))
+  local change = order_log.KINDS[action] == "params"
+      and params.read_change(action, order, order_log.own_pool(name))
     or nil
   order.params, order.name, order.value = nil, nil, nil
   order.values = change and next(change.set) and params.show(change.set, "") or nil
@@ -220,62 +211,6 @@ local function send_to_fleet(pool, order, change)
   return fleet.override(pool, sizes, order.duration, order.reason)
 end
 
-local function count_members(_, pool, order)
-  local progress = fleet.progress(pool, order.fleet_order)
-  if progress then
-    store.set(("progress:%d"):format(order.number), progress, PROGRESS_LIFE)
-  end
-end
-
----Asks the database how far a fleet's order has come. In nginx the answer is for the next look, so that a
----slow database cannot hold up the console.
----@param order cistern.Order
-function actions.follow_up(order)
-  local pool = own_pool(order.pool)
-  if pool and store.claim(("counting:%d"):format(order.number), PROGRESS_INTERVAL) then
-    if loops.in_nginx and not ngx.worker.exiting() then
-      ngx.timer.at(0, count_members, pool, order)
-    elseif not loops.in_nginx and not pool:stats().down then
-      count_members(false, pool, order)
-    end
-  end
-end
-
----An order and what has come of it: `applied` of `members` have carried it out.
----@param order cistern.Order
----@param snapshots cistern.Snapshot[]
----@return table
-function actions.report(order, snapshots)
-  local key = ("%d"):format(order.number)
-  local report = totals.add({}, order)
-  report.at, report.asked_at, report.announcer, report.fleet_order, report.holder = nil, nil, nil, nil, nil
-  if order.scope == "fleet" then
-    return totals.add(report, store.read("progress:" .. key))
-  end
-  local members = 0
-  for _, snapshot in ipairs(snapshots) do
-    local outcome = (snapshot.state ~= "gone" or order.action == "kill") and snapshot.outcomes[key]
-    local processes = outcome and outcome.processes or 1
-    if outcome then
-      totals.add(report, { killed = outcome.killed, spared = outcome.spared, error = outcome.error })
-      totals.add(report, { applied = outcome.error and 0 or processes })
-    end
-    -- A worker that started later owes nothing to an order that did not stand.
-    local is_behind = snapshot.state ~= "gone"
-      and snapshot.at < order.at
-      and snapshot.gauges.pools[order.pool]
-    members = members + ((outcome or is_behind) and processes or 0)
-  end
-  report.members, report.applied = members, report.applied or 0
-  if order.holder and report.applied == members then
-    totals.add(report, { killed = 0, spared = 0 })
-    -- What nobody found has ended only if every worker that could have it has looked.
-    local all_looked = not loops.in_nginx or store.is_shared() or order.worker
-    report[all_looked and "ended" or "unseen"] = count_holders(order) - report.killed - report.spared
-  end
-  return report
-end
-
 ---@param action string
 ---@param fields table
 ---@param by? string who asked
@@ -295,7 +230,7 @@ function actions.run(action, fields, by)
     return fail("invalid", "%s", problem)
   end
   local order, change = request.order, request.change
-  local pool = own_pool(order.pool)
+  local pool = order_log.own_pool(order.pool)
   order.by, order.asked_at = by and unicode.valid(by), asked_at
   if order.scope == "fleet" then
     local code
@@ -316,9 +251,9 @@ function actions.run(action, fields, by)
   end
   logger.action(order)
   if order.scope == "fleet" then
-    count_members(false, pool, order)
+    progress.await(pool, order)
   end
-  local report = actions.report(order, agent.gather())
+  local report = progress.report(order, agent.gather())
   if report.error then
     return nil, report.error, "invalid", report
   end

@@ -2,6 +2,7 @@
 -- another process asks. In nginx a timer drives it. Elsewhere it runs only when somebody looks.
 local core = require "cistern.core"
 local history = require "cistern.monitor.history"
+local journal = require "cistern.monitor.journal"
 local loops = require "cistern.loops"
 local order_log = require "cistern.monitor.order_log"
 local pools = require "cistern.pool"
@@ -40,8 +41,16 @@ local function publish()
   local taken = totals.add(snapshot.take(new_second), this)
   taken.at, taken.outcomes = core.now(), order_log.outcomes
   store.set("process:" .. this.id, taken)
+  snapshot.save_journal(function(own)
+    return journal.write(this.id, own)
+  end)
   if asked_lists ~= listed then
-    store.set("lists:" .. this.id, snapshot.lists(), LISTS_LIFE)
+    -- With the gauges of the same moment, to which the rows add up.
+    store.set(
+      "lists:" .. this.id,
+      { at = taken.at, gauges = taken.gauges, pools = snapshot.lists() },
+      LISTS_LIFE
+    )
   end
   -- By slot, so that neither a reload nor a crash during an outage makes the server unready.
   warmed = warmed or is_warm(taken.gauges) and store.set("warmed:" .. this.slot, true)
@@ -117,7 +126,7 @@ function agent.gather(with_lists)
   if with_lists then
     store.count "asked for lists"
   end
-  local asked = store.count "asked"
+  local asked, asked_at = store.count "asked", core.now()
   publish()
   local ids = store.list "answered:"
   store.await(ANSWER_TIMEOUT, function()
@@ -126,7 +135,11 @@ function agent.gather(with_lists)
     end
     return not ids[1]
   end)
-  return processes.read()
+  local snapshots, has_waited = processes.read(), core.now() - asked_at >= ANSWER_TIMEOUT
+  for _, one in ipairs(snapshots) do
+    one.is_silent = has_waited and one.current and one.at < asked_at
+  end
+  return snapshots
 end
 
 ---@return integer warm how many workers have warmed up at least once

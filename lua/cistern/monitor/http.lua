@@ -85,11 +85,16 @@ local function read_body(body, fields)
   return fields
 end
 
-local function given_token(request)
+local function headers_of(request)
   local found = {}
   for name, value in pairs(request.headers or {}) do
     found[name:lower()] = type(value) == "table" and table.concat(value, ",") or value
   end
+  return found
+end
+
+local function given_token(request)
+  local found = headers_of(request)
   local scheme, credentials = (found.authorization or ""):match "^(%a+) +(%S+)"
   return found["x-cistern-token"] or scheme and scheme:lower() == "bearer" and credentials or nil
 end
@@ -154,6 +159,14 @@ local function act(action, request, query, has_token)
   return refuse(code == "invalid" and 400 or 503, message)
 end
 
+-- Nothing tells the console's own address from a route that is mistyped, but a browser wants the console either way.
+-- Its page asks for the routes beside it, so it needs the slash.
+local function lacks_slash(request, route)
+  local is_read = (request.method or "GET") == "GET" or request.method == "HEAD"
+  local wants_page = route == "cistern" or (headers_of(request).accept or ""):find("text/html", 1, true)
+  return is_read and wants_page and not request.route and route:find "^[%w_~%%-][%w_~%%.-]*$"
+end
+
 -- Throws for a request that is malformed.
 local function answer(request)
   local target, method = request.path or "/", request.method or "GET"
@@ -164,7 +177,10 @@ local function answer(request)
   local route = request.route or ("/" .. path):match "^.*/(.*)$"
   route = route == "" and "console" or route
   local is_action = actions.FIELDS[route] ~= nil
-  if not READS[route] and not is_action then
+  local is_known = is_action or READS[route]
+  if not is_known and lacks_slash(request, route) then
+    return respond(302, "text/plain", ("The console is at %s/\n"):format(route), { Location = route .. "/" })
+  elseif not is_known then
     local reads, changes =
       table.concat(tables.keys(READS), ", "), table.concat(tables.keys(actions.FIELDS), ", ")
     return refuse(404, ("there is no route '%s': GET %s, or POST %s"):format(route, reads, changes))

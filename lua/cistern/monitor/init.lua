@@ -108,6 +108,7 @@ function monitor.serve(route)
     path = ngx.var.request_uri,
     route = route,
     headers = {
+      accept = ngx.var.http_accept,
       authorization = ngx.var.http_authorization,
       ["x-cistern-token"] = ngx.var.http_x_cistern_token,
     },

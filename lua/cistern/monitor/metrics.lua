@@ -69,7 +69,10 @@ metrics.POOL = {
   { "hold_duration_seconds", "hold", "The time that callers held a connection." },
   { "query_duration_seconds", "query", "The time that statements took." },
   { "connect_duration_seconds", "connect", "The time that connects took." },
-  unexported = { gauge = { "total", "down", "last_error" }, counter = { "closed" } },
+  unexported = {
+    gauge = { "total", "down", "last_error", "asked_max", "reserved", "record_error" },
+    counter = { "closed" },
+  },
 }
 
 metrics.CLIENT = {

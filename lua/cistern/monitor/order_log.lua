@@ -6,6 +6,7 @@ local params = require "cistern.monitor.params"
 local pools = require "cistern.pool"
 local snapshot = require "cistern.monitor.snapshot"
 local store = require "cistern.monitor.store"
+local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
 local unicode = require "cistern.output.unicode"
 
@@ -47,7 +48,7 @@ order_log.KINDS = {
 }
 
 ---What came of the listed orders in this process, by their number.
----@type table<string, { killed?: integer, spared?: integer, error?: string }>
+---@type table<string, { killed?: integer, spared?: integer, error?: string, is_late?: boolean }>
 order_log.outcomes = {}
 
 ---Oldest first.
@@ -81,6 +82,9 @@ function order_log.add(order, change)
     local stands = standing(list)
     for index, listed in ipairs(list) do
       kept[#kept + 1] = (index > #list - KEPT or stands[listed]) and listed or nil
+      if kept[#kept] ~= listed then
+        store.set(("progress:%d"):format(listed.number), nil)
+      end
     end
     return store.set("orders", kept)
   end
@@ -126,6 +130,22 @@ function order_log.holders(order)
     holders[holder] = true
   end
   return holders
+end
+
+---@param order cistern.Order
+---@return integer
+function order_log.count_holders(order)
+  return #tables.keys(order_log.holders(order))
+end
+
+---@param name string as an order has it
+---@return cistern.Pool? pool if this process has it open
+function order_log.own_pool(name)
+  for _, pool in pairs(pools.open) do
+    if unicode.valid(pool.name) == name then
+      return pool
+    end
+  end
 end
 
 -- An order can arrive late, so it passes over whatever was opened or lent after it was asked for. A holder that
@@ -174,7 +194,24 @@ end
 -- For a pool that is first seen. An order that only ends another would undo what its own program has set.
 local function catch_up(pool, order, pid)
   local is_in_force = order.action == "pause" or order.duration and order.at + order.duration > core.now()
-  return is_in_force and carry_out(pool, order, pid) or {}
+  return totals.add({ is_late = true }, is_in_force and carry_out(pool, order, pid) or nil)
+end
+
+---What a process did about an order, in a form that adds up. One that started later has no part in it.
+---@param order cistern.Order
+---@param process cistern.Snapshot
+---@return { processes: integer, failed?: integer, killed?: integer, spared?: integer, error?: string }?
+function order_log.part_of(order, process)
+  local outcome = process.outcomes[("%d"):format(order.number)]
+  if not process.id then -- the departed, whose parts have been added up
+    return outcome
+  elseif outcome then
+    local is_counted = not outcome.is_late or outcome.error
+    return is_counted and totals.add({ processes = 1, failed = outcome.error and 1 }, outcome) or nil
+  end
+  local has_left = process.state == "gone" and not process.crashed
+  local is_behind = not has_left and process.at < order.at and process.gauges.pools[order.pool]
+  return order.scope == "server" and is_behind and { processes = 1, failed = 1 } or nil
 end
 
 ---Carries out the orders that this process has not seen.
@@ -183,9 +220,9 @@ function order_log.follow(pid)
   local list, outcomes = order_log.list(), {}
   local stands = standing(list)
   for _, order in ipairs(list) do
-    -- What was killed stays so, though its pool is closed.
+    -- What was done stays so, though its pool is closed.
     local key = ("%d"):format(order.number)
-    outcomes[key] = order.action == "kill" and order_log.outcomes[key] or nil
+    outcomes[key] = order_log.outcomes[key]
   end
   for name, pool in pairs(pools.open) do
     local memory = snapshot.memory_of(pool)
@@ -193,9 +230,11 @@ function order_log.follow(pid)
       local key, is_new = ("%d"):format(order.number), memory.order and order.number > memory.order
       if order.pool == unicode.valid(name) and order.scope == "server" then
         outcomes[key] = is_new and totals.add(outcomes[key] or {}, carry_out(pool, order, pid))
-          or not memory.order and stands[order] and catch_up(pool, order, pid)
           or outcomes[key]
-          or order_log.outcomes[key]
+        if not memory.order and stands[order] then
+          local late = catch_up(pool, order, pid)
+          outcomes[key] = outcomes[key] or late
+        end
       elseif is_new and order.holder then
         local outcome = kill(pool, order, pid)
         outcomes[key] = outcome.spared > 0 and totals.add(outcomes[key] or {}, outcome) or outcomes[key]

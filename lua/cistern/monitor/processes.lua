@@ -1,6 +1,7 @@
 -- The snapshots of a server's processes. When a process has ended, its counters move into one record of
 -- all the departed, so that totals never fall and reloads leave nothing behind.
 local core = require "cistern.core"
+local journal = require "cistern.monitor.journal"
 local loops = require "cistern.loops"
 local order_log = require "cistern.monitor.order_log"
 local store = require "cistern.monitor.store"
@@ -35,23 +36,19 @@ local function bound_clients(pool, known)
   local room, clients = MOST_CLIENTS - #tables.keys(known), pool.clients
   for _, name in ipairs(tables.keys(clients)) do
     room = room - (known[name] and 0 or 1)
-    if room < 0 and not known[name] and name ~= "(other)" then
-      clients["(other)"] = totals.add(clients["(other)"] or {}, clients[name])
+    if room < 0 and not known[name] and name ~= totals.OTHERS then
+      clients[totals.OTHERS] = totals.add(clients[totals.OTHERS] or {}, clients[name])
       clients[name] = nil
     end
   end
 end
 
--- A kill often frees the last request of an old worker, which then exits before anyone has read its answer.
-local function keep_kills(departed, last)
+local function keep_outcomes(departed, last)
   local kept = {}
   for _, order in ipairs(order_log.list()) do
     local key = ("%d"):format(order.number)
-    local before, own = (departed.outcomes or {})[key], last.outcomes[key]
-    if order.action == "kill" and (before or own) then
-      kept[key] =
-        totals.add(before or {}, own and { killed = own.killed, spared = own.spared, processes = 1 })
-    end
+    local before, own = (departed.outcomes or {})[key], order_log.part_of(order, last)
+    kept[key] = (before or own) and totals.add(before or {}, own)
   end
   departed.outcomes = kept
 end
@@ -63,7 +60,7 @@ local function retire(id)
       bound_clients(pool, (departed.counters.pools[name] or {}).clients or {})
     end
     totals.add(departed.counters, last.counters)
-    keep_kills(departed, last)
+    keep_outcomes(departed, last)
     for other, since in pairs(departed.ids) do
       departed.ids[other] = now - since < REMEMBERED_FOR and since or nil
     end
@@ -71,6 +68,7 @@ local function retire(id)
     if not store.set("departed", departed) then
       return false
     end
+    journal.retire(last)
   end
   return store.set("process:" .. id, nil)
 end
@@ -87,7 +85,7 @@ function processes.read()
   local departed, snapshots = read_departed(), {}
   for _, snapshot in ipairs(found) do
     if store.is_shared() and has_ended(snapshot.pid) then
-      snapshot.state = "gone"
+      snapshot.state, snapshot.crashed = "gone", snapshot.state ~= "gone"
       store.exclusively("departed", function()
         return retire(snapshot.id)
       end)

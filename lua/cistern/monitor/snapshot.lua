@@ -5,6 +5,7 @@ local loops = require "cistern.loops"
 local metrics = require "cistern.monitor.metrics"
 local params = require "cistern.monitor.params"
 local pools = require "cistern.pool"
+local symptoms = require "cistern.monitor.symptoms"
 local totals = require "cistern.monitor.totals"
 local unicode = require "cistern.output.unicode"
 local work = require "cistern.monitor.work"
@@ -18,6 +19,8 @@ local worker_pools = require "cistern.workers"
 ---@field slot? integer nginx's number for the worker
 ---@field state? "running"|"draining"|"stalled"|"gone"
 ---@field at? number when it was taken, on the monotonic clock
+---@field is_silent? boolean it did not answer this look in time
+---@field crashed? boolean it is gone, and never said so
 ---@field current? boolean whether the gauges still hold
 ---@field outcomes? table<string, table> what came of recent orders, by their number
 
@@ -46,8 +49,9 @@ end
 
 ---@class cistern.PoolMemory what is remembered of one pool between snapshots
 ---@field events cistern.core.Events
----@field leak table[]
----@field resize table[]
+---@field journal { decisions: table[], recent_leaks: table[] } oldest first
+---@field decided_at? number the time of the policy's latest decision in it
+---@field marks table[] see symptoms.lua
 ---@field before? table the statistics at the start of this interval
 ---@field before_at? number
 ---@field recent? table
@@ -66,22 +70,46 @@ function snapshot.memory_of(pool)
     local events = core.subscribe(pool.handle)
     events:select("leak", true)
     events:select("resize", true)
-    memories[pool] = { events = events, leak = {}, resize = {} }
+    memories[pool] = { events = events, journal = { decisions = {}, recent_leaks = {} }, marks = {} }
   end
   return memories[pool]
 end
 
-local function read_events(memory)
+local own_journal, has_news = {}, false
+
+local function note(list, entry)
+  list[#list + 1], has_news = json.tidy(entry), true
+  if #list > KEPT_EVENTS then
+    table.remove(list, 1)
+  end
+end
+
+local function update_journal(pool, memory)
+  local journal, decisions = memory.journal, pool:decisions()
+  local seen = #decisions
+  while seen > 0 and decisions[seen].time ~= memory.decided_at do
+    seen = seen - 1
+  end
+  for index = seen + 1, #decisions do
+    decisions[index].source, memory.decided_at = "policy", decisions[index].time
+    note(journal.decisions, decisions[index])
+  end
   for name, event in memory.events.next, memory.events do
-    -- The policy keeps a list of its own, which also has the decisions of a dry run.
-    if event.source ~= "policy" then
-      local list = memory[name]
-      list[#list + 1] = event
-      if #list > KEPT_EVENTS then
-        table.remove(list, 1)
-      end
+    if name == "leak" then
+      note(journal.recent_leaks, event)
+    elseif event.source ~= "policy" or event.reason == "the policy was removed" then
+      -- The policy's own list has the rest, with the decisions that changed nothing.
+      note(journal.decisions, event)
     end
   end
+  local name = unicode.valid(pool.name)
+  has_news, own_journal[name] = has_news or own_journal[name] ~= journal, journal
+end
+
+---Has `write` store this process's journal, if the snapshots have added to it since that last succeeded.
+---@param write fun(journal: cistern.Journal): boolean
+function snapshot.save_journal(write)
+  has_news = has_news and not write(own_journal)
 end
 
 local function between(before, after, interval)
@@ -94,20 +122,26 @@ local function between(before, after, interval)
       recent[name][index] = math.max(0, count - (before[name].buckets[index] or 0))
     end
   end
+  local by_rules = symptoms.refused_by_rules(before, after, interval)
+  recent.by_rules = by_rules and json.tidy(by_rules)
   return recent
 end
 
 local function read_pool(pool, new_interval)
   local memory, stats, now = snapshot.memory_of(pool), pool:stats(), core.now()
-  read_events(memory)
+  update_journal(pool, memory)
   if not memory.before or new_interval and now - memory.before_at >= SHORTEST_INTERVAL then
     memory.recent = between(memory.before or stats, stats, memory.before and now - memory.before_at or 1)
     memory.work = work.end_interval(pool, memory, stats, now)
+    symptoms.mark(memory.marks, stats, now)
     memory.before, memory.before_at = stats, now
   end
 
   local gauges, counters = pick(stats, GAUGES), pick(stats, COUNTERS)
   gauges.recent, gauges.cold, gauges.processes = memory.recent, not stats.warmed, 1
+  gauges.waiting_for, gauges.refused_for =
+    symptoms.waiting_for(stats), symptoms.refused_for(stats, memory.recent)
+  gauges.lately = symptoms.lately(memory.marks, stats)
   gauges.fleet = stats.fleet
     and { members = stats.fleet.members, budget = stats.fleet.total, share = stats.fleet.share }
   gauges.policy = stats.policy
@@ -165,30 +199,23 @@ function snapshot.take(new_interval)
     gauges.worker_pools[name] = pick(stats, WORKER_GAUGES)
     counters.worker_pools[name] = pick(stats, WORKER_COUNTERS)
   end
+  for name in pairs(own_journal) do
+    own_journal[name] = gauges.pools[name] and own_journal[name]
+  end
   return { gauges = gauges, counters = counters }
 end
 
 local function notable_statements(pool)
   local all, chosen, list = pool:statements(), {}, {}
-  for _, field in ipairs { "seconds", "slowest", "calls" } do
+  for _, field in ipairs { "seconds", "slowest", "calls", "errors" } do
     totals.top(all, #all, field)
     for index = 1, math.min(#all, KEPT_STATEMENTS) do
-      list[#list + 1] = not chosen[all[index]] and all[index] or nil
+      local is_notable = field ~= "errors" or all[index].errors > 0
+      list[#list + 1] = is_notable and not chosen[all[index]] and all[index] or nil
       chosen[all[index]] = true
     end
   end
   return list
-end
-
-local function decisions(pool, memory)
-  local list = pool:decisions()
-  for _, decision in ipairs(list) do
-    decision.source = "policy"
-  end
-  for _, resize in ipairs(memory.resize) do
-    list[#list + 1] = resize
-  end
-  return totals.top(list, KEPT_EVENTS, "time")
 end
 
 -- A pool with no policy gets a thread to watch the server's locks only once somebody sees it in trouble.
@@ -213,8 +240,6 @@ function snapshot.lists()
       keys = work.list(pool, memory, "keys"),
       connections = totals.top(connections, KEPT_CONNECTIONS, "held_for", "id"),
       statements = notable_statements(pool),
-      decisions = decisions(pool, memory),
-      recent_leaks = memory.leak,
       windows = pool:windows(),
       params = params.list(pool),
     }

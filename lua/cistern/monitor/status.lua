@@ -1,14 +1,14 @@
 -- The status document, which the console and `cistern top` show, and the readiness report.
 local access = require "cistern.monitor.access"
-local actions = require "cistern.monitor.actions"
 local agent = require "cistern.monitor.agent"
 local core = require "cistern.core"
 local diagnose = require "cistern.monitor.diagnosis"
 local exceptions = require "cistern.base.exceptions"
 local history = require "cistern.monitor.history"
+local journal = require "cistern.monitor.journal"
 local loops = require "cistern.loops"
 local metrics = require "cistern.monitor.metrics"
-local order_log = require "cistern.monitor.order_log"
+local progress = require "cistern.monitor.progress"
 local store = require "cistern.monitor.store"
 local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
@@ -19,7 +19,8 @@ local status = {}
 local VERSION = 1
 local HIDDEN = "(needs the token)"
 local HISTOGRAMS = metrics.fields(metrics.POOL, "histogram")
-local MOST = { clients = 100, connections = 256, statements = 100, decisions = 128, recent_leaks = 32 }
+local MOST = { clients = 100, connections = 256, statements = 100 }
+local LISTS_STAND_FOR = 1.5
 
 ---@class cistern.MonitorView
 ---@field worker? integer the pid of the one worker to show
@@ -55,32 +56,64 @@ end
 
 local function add_lists(pool, lists_by_worker, draining)
   local statements, parts = {}, {}
-  pool.connections, pool.decisions, pool.recent_leaks, pool.windows = {}, {}, {}, {}
+  pool.connections, pool.windows = {}, {}
   for pid, by_pool in pairs(lists_by_worker) do
     local lists = by_pool[pool.name] or {}
-    for _, name in ipairs { "connections", "decisions", "recent_leaks" } do
-      for _, entry in ipairs(lists[name] or {}) do
-        entry.worker, entry.draining = pid, draining[pid]
-        table.insert(pool[name], entry)
-      end
+    for _, entry in ipairs(lists.connections or {}) do
+      entry.worker, entry.draining = pid, draining[pid]
+      table.insert(pool.connections, entry)
     end
     for _, statement in ipairs(lists.statements or {}) do
       statements[statement.sql] = totals.add(statements[statement.sql] or {}, statement)
     end
-    pool.windows = pool.windows[1] and pool.windows or lists.windows or {}
     if lists.locks and not (pool.locks and pool.locks.time >= lists.locks.time) then
       pool.locks = lists.locks
     end
     parts[#parts + 1] = lists
     -- A worker from before a reload has what was configured then.
+    pool.windows = draining[pid] and pool.windows[1] and pool.windows or lists.windows or pool.windows
     pool.params = draining[pid] and pool.params or lists.params or pool.params
   end
   pool.params, pool.kinds, pool.keys =
     pool.params or {}, work.add_up(parts, "kinds"), work.add_up(parts, "keys")
   pool.statements = totals.top(tables.values(statements), MOST.statements, "seconds")
   totals.top(pool.connections, MOST.connections, "held_for", "worker", "id")
-  totals.top(pool.decisions, MOST.decisions, "time", "worker")
-  totals.top(pool.recent_leaks, MOST.recent_leaks, "time", "worker", "id")
+end
+
+-- What each list's rows lack of the pool's figures: connections that are being checked or cleaned, or that cistern
+-- itself uses, and for the keys all the work that has no hot one.
+local function unlisted(pool)
+  local rests = {}
+  for _, list in ipairs { "kinds", "clients", "keys" } do
+    local busy, waiting = pool.busy, pool.waiting
+    for _, row in ipairs(pool[list]) do
+      busy, waiting = busy - row.busy, waiting - row.waiting
+    end
+    rests[list] = { busy = math.max(busy, 0), waiting = math.max(waiting, 0) }
+  end
+  return rests
+end
+
+-- Those from before a reload may well have another script.
+local function count_scripts(name, snapshots)
+  local hashes = {}
+  for _, snapshot in ipairs(snapshots) do
+    local pool = snapshot.state == "running" and snapshot.gauges.pools[name]
+    if pool then
+      hashes[pool.policy and pool.policy.hash or ""] = true
+    end
+  end
+  return #tables.keys(hashes)
+end
+
+local function silent_workers(name, snapshots)
+  local list = {}
+  for _, snapshot in ipairs(snapshots) do
+    if (snapshot.state == "stalled" or snapshot.is_silent) and snapshot.gauges.pools[name] then
+      list[#list + 1] = { pid = snapshot.pid, state = snapshot.state, silent_for = core.now() - snapshot.at }
+    end
+  end
+  return list
 end
 
 local function conceal(fields)
@@ -98,7 +131,7 @@ end
 -- statement text.
 local function conceal_work(pool)
   for _, kind in ipairs(pool.kinds) do
-    kind.name = kind.is_client and kind.name or nil
+    kind.name = (kind.is_client or kind.name == totals.OTHERS) and kind.name or nil
   end
   for _, key in ipairs(pool.keys) do
     key.key = nil
@@ -135,20 +168,6 @@ local function conceal_params(pool)
   end
 end
 
-local function list_actions(name, snapshots)
-  local listed, list, followed = order_log.list(), {}, {}
-  for _, order in ipairs(totals.top(listed, #listed, "number")) do
-    if order.pool == name then
-      if order.scope == "fleet" and not followed[order_log.KINDS[order.action]] then
-        followed[order_log.KINDS[order.action]] = true
-        actions.follow_up(order)
-      end
-      list[#list + 1] = actions.report(order, snapshots)
-    end
-  end
-  return list
-end
-
 local function list_workers(snapshots)
   local list = {}
   for _, snapshot in ipairs(snapshots) do
@@ -175,20 +194,32 @@ function status.document(view)
   local now, lists, draining = store.time(), {}, {}
   for _, snapshot in ipairs(snapshots) do
     if snapshot.current then
-      lists[snapshot.pid] = store.read("lists:" .. snapshot.id)
+      local listed = store.read("lists:" .. snapshot.id) or {}
+      lists[snapshot.pid] = listed.pools
+      snapshot.gauges = listed.at and snapshot.at - listed.at < LISTS_STAND_FOR and listed.gauges
+        or snapshot.gauges
       draining[snapshot.pid] = snapshot.state == "draining" or nil
     end
   end
+  local journals = journal.read(snapshots)
   local past = view.since and not view.worker and history.read(view.since)
 
   local pools, worker_pools = totals.of(snapshots, "pools"), totals.of(snapshots, "worker_pools")
   for name, pool in pairs(pools) do
     pool.name, pool.warmed, pool.cold = name, not pool.cold, nil
+    local by_rules = pool.recent.by_rules
+    pool.refused_client = by_rules and by_rules.client
     pool.recent = totals.point(pool, math.floor(now))
     pool.clients = tables.values(status.clients(pool, view.reveal))
-    totals.top(pool.clients, MOST.clients, "busy", "waiting", "hold_seconds", "name")
+    totals.top(pool.clients, #pool.clients, "busy", "waiting", "hold_seconds", "name")
+    pool.clients = totals.fold(pool.clients, MOST.clients)
     add_lists(pool, lists, draining)
-    pool.actions = list_actions(name, all)
+    local own = journals[name] or { decisions = {}, recent_leaks = {} }
+    pool.decisions, pool.recent_leaks = own.decisions, own.recent_leaks
+    pool.unlisted, pool.actions = unlisted(pool), progress.list(name, all)
+    if pool.policy then
+      pool.policy.workers_differ = count_scripts(name, snapshots) > 1
+    end
     if not view.trusted then
       conceal_params(pool)
     end
@@ -197,7 +228,7 @@ function status.document(view)
       conceal(pool)
       pool.name = name
     end
-    pool.diagnosis = diagnose(pool)
+    pool.diagnosis = diagnose(pool, silent_workers(name, snapshots))
     for _, kind in ipairs(HISTOGRAMS) do
       local times = pool[kind]
       times.p50, times.p99 = totals.quantile(times.buckets, 0.5), totals.quantile(times.buckets, 0.99)

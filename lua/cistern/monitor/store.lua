@@ -157,10 +157,15 @@ end
 ---Waits for other processes to make `done` true, if this code can wait.
 ---@param timeout number
 ---@param done fun(): any
+---@param every? number the seconds between two tries
 ---@return any
-function store.await(timeout, done)
+function store.await(timeout, done, every)
   local deadline, result = core.now() + timeout, done()
-  while not result and core.now() < deadline and select(3, loops.wait_signal(nil, 0.02)) == "pending" do
+  while
+    not result
+    and core.now() < deadline
+    and select(3, loops.wait_signal(nil, every or 0.02)) == "pending"
+  do
     result = done()
   end
   return result

@@ -3,7 +3,7 @@ local core = require "cistern.core"
 local metrics = require "cistern.monitor.metrics"
 local tables = require "cistern.base.tables"
 
-local totals = {}
+local totals = { OTHERS = "(other)" }
 
 ---Adds `figures` to `sum`, at every depth. A flag is set if any sets it, and the first text stays.
 ---@param sum table
@@ -106,6 +106,27 @@ function totals.top(list, count, ...)
     list[index] = nil
   end
   return list
+end
+
+---Keeps at most `count` named rows, of which the last then adds up all the others.
+---@param list table[] in order
+---@param count integer
+---@return table[] list
+function totals.fold(list, count)
+  if #list <= count then
+    return list
+  end
+  local kept, others = {}, { name = totals.OTHERS }
+  for _, row in ipairs(list) do
+    if #kept < count - 1 and row.name ~= totals.OTHERS then
+      kept[#kept + 1] = row
+    else
+      totals.add(others, row)
+    end
+  end
+  others.is_client = nil
+  kept[count] = others
+  return kept
 end
 
 return totals

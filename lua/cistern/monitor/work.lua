@@ -25,22 +25,26 @@ local work = {}
 local LISTS = { kinds = { id = "name", most = 32 }, keys = { id = "key", most = 10 } }
 
 local function top(entries, list)
-  return totals.top(
+  local id, most = LISTS[list].id, LISTS[list].most
+  totals.top(
     entries,
-    LISTS[list].most,
+    list == "keys" and most or #entries,
     "waiting",
     "refusal_rate",
     "busy",
     "concurrency",
     "acquired",
-    LISTS[list].id
+    id
   )
+  return list == "kinds" and totals.fold(entries, most) or entries
 end
 
 local function read(pool, list)
   local by_id = {}
   for _, entry in ipairs(pool[list](pool)) do
-    by_id[entry[LISTS[list].id]] = entry
+    -- Names that were cut to fit may be the same.
+    local id = entry[LISTS[list].id]
+    by_id[id] = by_id[id] and totals.add(by_id[id], entry) or entry
   end
   return by_id
 end
@@ -129,11 +133,12 @@ function work.add_up(parts, list)
       sums[id] = totals.add(sums[id] or {}, entry)
     end
   end
-  for _, sum in pairs(sums) do
+  local kept = top(tables.values(sums), list)
+  for _, sum in ipairs(kept) do
     sum.hold_mean = work.time_in(sum.concurrency, sum)
     sum.wait_mean = sum.queue_length and work.time_in(sum.queue_length, sum)
   end
-  return top(tables.values(sums), list)
+  return kept
 end
 
 ---@param blocker cistern.Blocker

@@ -38,6 +38,23 @@ function terminal.cut(text, most)
   return text, used
 end
 
+---Breaks printable text at its spaces. A word that is wider than `most` has a line to itself.
+---@param text string
+---@param most number
+---@return string[]
+function terminal.wrap(text, most)
+  local lines, used = {}, 0
+  for word in text:gmatch "[^ ]+" do
+    local _, width = terminal.cut(word, math.huge)
+    if lines[1] and used + 1 + width <= most then
+      lines[#lines], used = lines[#lines] .. " " .. word, used + 1 + width
+    else
+      lines[#lines + 1], used = word, width
+    end
+  end
+  return lines
+end
+
 ---A line for each row. A last column that is aligned to the left takes whatever room it needs.
 ---@param rows any[][]
 ---@param alignment string "<" or ">" for each column; the last one goes for the rest

@@ -14,6 +14,8 @@ local screen = {}
 local BARS = { "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" }
 local STYLES = { heading = "1", faint = "2", ok = "32", warning = "33", critical = "1;31" }
 local WIDEST_NAME = 32
+local REST = "(the rest)"
+local OUTCOMES = { incomplete = "so far: ", no_effect = "no effect: ", failed = "failed: " }
 
 local unpack = table.unpack or rawget(_G, "unpack")
 local count, printable = figures.short_number, terminal.printable
@@ -119,16 +121,29 @@ local function sparkline(plot, parts, length)
   return { text = ("%-9s %s peak %s"):format(plot.label, table.concat(bars), plot.format(peak)) }
 end
 
-local function remarks(parts)
+local function describe_policy(policy)
+  local facts = { policy.path:match "[^/]*$" }
+  facts[2] = policy.hash
+      and ("hash %s, loaded %s"):format(policy.hash, os.date("%m-%d %H:%M:%S", math.floor(policy.loaded_at)))
+    or "not loaded"
+  facts[#facts + 1] = policy.dry_run and "as a dry run" or nil
+  facts[#facts + 1] = policy.workers_differ and "not the same in every worker" or nil
+  return "Policy " .. table.concat(facts, ", ")
+end
+
+local function remarks(parts, width)
   local lines = {}
   local function add(style, format, ...)
-    lines[#lines + 1] = { text = printable(format:format(...)), style = style }
+    for _, text in ipairs(terminal.wrap(printable(format:format(...)), width)) do
+      lines[#lines + 1] = { text = text, style = style }
+    end
   end
   for _, part in ipairs(parts) do
     local pool, label = part.pool, #parts > 1 and part.server.label .. ": " or ""
-    local diagnosis = pool.diagnosis
-    if diagnosis.level ~= "ok" then
-      add(diagnosis.level, "%s[%s] %s", label, diagnosis.cause, diagnosis.message)
+    for _, finding in ipairs { pool.diagnosis, unpack(pool.diagnosis.also or {}) } do
+      if finding.level ~= "ok" then
+        add(finding.level, "%s[%s] %s", label, finding.cause, finding.message)
+      end
     end
     if pool.override_left > 0 then
       add("warning", "%sAn override outranks the policy for another %s.", label, duration(pool.override_left))
@@ -137,7 +152,18 @@ local function remarks(parts)
   if not lines[1] then
     add("ok", "%s", parts[1].pool.diagnosis.message)
   end
+  local last
+  for _, part in ipairs(parts) do
+    local policy = part.pool.policy
+    if policy and not (last and policy.hash == last.hash and not policy.workers_differ) then
+      add("faint", "%s%s", last and part.server.label .. ": " or "", describe_policy(policy))
+      last = policy
+    end
+  end
   local window = parts[1].pool.windows[1]
+  for _, other in ipairs(parts[1].pool.windows) do
+    window = other.state == "open" and other.name == (parts[1].pool.policy or {}).window and other or window
+  end
   if window then
     local from, to = os.date("%m-%d %H:%M", window.from), os.date("%m-%d %H:%M %Z", window.to)
     add(nil, "Window '%s' is %s: %s to %s", tostring(window.name), window.state, from, to)
@@ -150,7 +176,7 @@ local function guarded(text)
 end
 
 local function place(entry)
-  return ("%s%d%s"):format(entry.place, entry.worker, entry.draining and " (old)" or "")
+  return ("%s%d%s"):format(entry.place, entry.worker, (entry.draining or entry.exited) and " (old)" or "")
 end
 
 local function work_list(list, key, heading)
@@ -160,6 +186,9 @@ local function work_list(list, key, heading)
     order = { "waiting", "busy", "throughput" },
     headings = { "BUSY", "WAITING", "OK/S", "REFUSED/S", "MEAN HOLD", heading },
     alignment = ">>>>><",
+    rest = function(busy, waiting)
+      return { busy, waiting, "", "", "", REST }
+    end,
     row = function(entry)
       local busy, waiting, hold =
         count(entry.busy), count(entry.waiting), duration(work.time_in(entry.concurrency, entry))
@@ -169,7 +198,8 @@ local function work_list(list, key, heading)
   }
 end
 
--- Each has the list of the status that it shows, the key by which servers add up, and the order.
+-- Each has the list of the status that it shows, the key by which servers add up, and the order. One with a
+-- `rest` has a last row for what the others lack of the pool's busy connections and waiters.
 local LISTS = {
   {
     within = "locks",
@@ -198,9 +228,12 @@ local LISTS = {
   {
     list = "clients",
     key = "name",
-    order = { "busy" },
+    order = { "busy", "waiting", "acquired" },
     headings = { "CLIENT", "BUSY", "WAITING", "SERVED", "REFUSED", "MEAN HOLD" },
     alignment = "<>>>>>",
+    rest = function(busy, waiting)
+      return { REST, busy, waiting, "", "", "" }
+    end,
     row = function(client)
       local name, refused =
         client.name == "" and "(unnamed)" or client.name, client.timeouts + client.rejected
@@ -214,8 +247,30 @@ local LISTS = {
     headings = { "DECIDED", "WORKER", "MIN-MAX", "REASON" },
     alignment = "<<><",
     row = function(decision)
-      local reason = (decision.applied == false and "(dry run) " or "") .. (decision.reason or "")
-      return { clock(decision.time), place(decision), ("%d-%d"):format(decision.min, decision.max), reason }
+      local min, max, note = decision.new_min or decision.min, decision.new_max or decision.max, ""
+      local asked = decision.asked_max or decision.max
+      if decision.applied == false then
+        min, max = decision.min, decision.max
+        note = ("(not applied: %s) "):format(decision.overridden and "overridden" or "dry run")
+      elseif asked > max then
+        note = ("(asked for %d) "):format(asked)
+      end
+      return {
+        clock(decision.time),
+        place(decision),
+        ("%d-%d"):format(min, max),
+        note .. (decision.reason or ""),
+      }
+    end,
+  },
+  {
+    list = "actions",
+    order = { "time" },
+    headings = { "ACTED", "ACTION", "OUTCOME" },
+    alignment = "<",
+    row = function(action)
+      local result = (OUTCOMES[action.state] or "") .. (action.result or "")
+      return { clock(action.time), action.place .. action.summary, result }
     end,
   },
   {
@@ -237,6 +292,7 @@ local LISTS = {
     list = "recent_leaks",
     order = { "time" },
     headings = { "LEAKED", "WORKER", "CLIENT", "ACTION", "ACQUIRED AT" },
+    alignment = "<",
     row = function(leak)
       local where = (leak.where or ""):gsub("^.+(/[^/]*/[^/]*)$", "…%1")
       return { clock(leak.time), place(leak), leak.client or "", leak.action, where }
@@ -263,6 +319,27 @@ local function append(lines, more)
   end
 end
 
+local function choose_rows(list, entries, parts, most)
+  local function rest(field)
+    local left = 0
+    for _, part in ipairs(parts) do
+      left = left + part.pool[field]
+    end
+    for _, entry in ipairs(entries) do
+      left = left - entry[field]
+    end
+    return math.max(left, 0)
+  end
+  totals.top(entries, most, unpack(list.order))
+  if not list.rest or rest "busy" + rest "waiting" == 0 then
+    return tables.map(entries, list.row)
+  end
+  entries[most] = nil
+  local rows = tables.map(entries, list.row)
+  rows[#rows + 1] = list.rest(count(rest "busy"), count(rest "waiting"))
+  return rows
+end
+
 -- The lists share the room that is left, and what a short one does not need goes to the next.
 local function add_lists(lines, parts, height)
   local filled = {}
@@ -275,8 +352,10 @@ local function add_lists(lines, parts, height)
     local rows = math.min(room - 2, math.max(2, math.floor(room / (#filled - index + 1)) - 2))
     if rows > 0 then
       lines[#lines + 1] = { text = "" }
-      local entries = totals.top(one.entries, rows, unpack(one.list.order))
-      append(lines, tabulate(one.list.headings, one.list.alignment, tables.map(entries, one.list.row)))
+      append(
+        lines,
+        tabulate(one.list.headings, one.list.alignment, choose_rows(one.list, one.entries, parts, rows))
+      )
     end
   end
 end
@@ -313,14 +392,15 @@ end
 ---@param name string
 ---@param width integer
 ---@param height integer
-function screen.add_pool(lines, servers, name, width, height)
+---@param is_page? boolean it is printed, so its sentences can be of any length
+function screen.add_pool(lines, servers, name, width, height, is_page)
   local parts = parts_by_name(servers)[name]
   lines[#lines + 1] = { text = "Pool " .. printable(name), style = "heading" }
   if not parts then
     lines[#lines + 1] = { text = "No server that answers has this pool.", style = "warning" }
     return
   end
-  append(lines, remarks(parts))
+  append(lines, remarks(parts, is_page and math.huge or width))
   append(lines, overview(parts))
   for _, plot in ipairs(PLOTS) do
     lines[#lines + 1] = sparkline(plot, parts, math.max(10, width - 23))

@@ -129,6 +129,44 @@ describe("an action in nginx", function()
     later:stop "QUIT"
   end)
 
+  it("is kept through reloads with what came of it, as are the decisions", function()
+    local server = kit.start { workers = 2, pool = "policy = 'p.lua'", files = { ["p.lua"] = policy(4) } }
+    server:reach { max = 8 }
+    server:act("override", "max=7&duration=10m&reason=crowd")
+    server:act "end_override"
+    assert.equal("no_effect", server:act("kill", "client=nobody").state)
+    files.write(server.prefix .. "/p.lua", "return function(")
+    server:act "reload_policy"
+    local before = server:pool()
+    assert.equal("the override was ended", before.decisions[1].reason)
+    for _ = 1, 2 do
+      reload(server)
+    end
+    local pool, results = server:pool(), {}
+    for index, action in ipairs(pool.actions) do
+      results[index] = ("%s %d/%d"):format(action.state, action.applied, action.members)
+    end
+    assert.same({ "failed 0/2", "no_effect 2/2", "done 2/2", "done 2/2" }, results)
+    assert.same(before.actions, pool.actions)
+    for index, decision in ipairs(before.decisions) do
+      decision.exited = true
+      assert.same(decision, pool.decisions[#pool.decisions - #before.decisions + index])
+    end
+    assert.equal(6, #before.decisions)
+  end)
+
+  it("is answered under a budget once the members have it", function()
+    local server = kit.start { workers = 2, pool = "min = 1, max = 3, budget = { name = 'few', total = 40 }" }
+    eventually(function()
+      assert.equal(2, server:pool().fleet.members)
+    end)
+    for _, action in ipairs { "pause", "resume" } do
+      local report = server:act(action)
+      assert.same({ 2, 2, "done" }, { report.applied, report.members, report.state })
+    end
+    assert.equal("2 of 2 members of the fleet", server:pool().actions[2].result)
+  end)
+
   it("sets a policy's parameters in every worker, through a reload, over those of the fleet", function()
     local server = kit.start {
       workers = 2,

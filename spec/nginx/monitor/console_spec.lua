@@ -1,5 +1,6 @@
 local browser = require "spec.support.browser"
 local eventually = require "spec.support.eventually"
+local files = require "spec.support.files"
 local kit = require "spec.nginx.monitor.kit"
 local socket = require "socket"
 local urls = require "socket.url"
@@ -129,6 +130,48 @@ describe("the console", function()
       assert.equal(1, #select(2, server:pool()).workers)
     end)
   end
+
+  it("opens without its slash, keeps a good token, and tells what became of a policy and a kill", function()
+    page:open(server.url .. "/cistern")
+    page:await("#contact", "^Live")
+    unlock()
+    page:type("#token", "mistyped" .. browser.ENTER)
+    page:await("#outcome", "^Refused: the token is wrong. The earlier one is still in use")
+    reopen()
+    page:await("#access", "^Accepted")
+
+    local hash = page:await("#policy", "^p.lua, hash (%x+), loaded ")
+    page:type("#override [name=max]", "3" .. browser.ENTER)
+    page:await("#outcome.ok", "^Done: override")
+    files.write(server.prefix .. "/p.lua", "return function(")
+    page:await("#diagnosis", "^Policy .*the old script still runs.*p.lua:1")
+    page:await("#policy", hash .. ".*still running")
+    local reason = ("a long reason "):rep(12) .. "to its end"
+    files.write(
+      server.prefix .. "/p.lua",
+      ("return function() return { max = 5, reason = %q } end"):format(reason)
+    )
+    page:await("#decisions", "not applied %(overridden%): min 1, max 3 → 5")
+    assert.not_matches(hash, page:text "#policy")
+
+    page:run "act('kill', 'shop', { client: 'nobody' })"
+    page:await("#outcome.warning", "^Nothing was killed in pool shop: 0 killed")
+    page:await("#actions tr.warning", "No effect")
+
+    local finish = server:hold ""
+    page:await("#clients tbody", "^%(unnamed%)%s+1%s")
+    page:resize(375, 700)
+    page:await("#decisions", "to its end")
+    local cut_off = [[
+      return [...document.querySelectorAll("td:not(:empty), .hint, dd")].filter((node) => node.closest("[hidden]") === null
+        && (!node.checkVisibility() || node.getBoundingClientRect().right > 375 || node.scrollWidth > node.clientWidth + 1))
+        .map((node) => node.textContent).join("|");
+    ]]
+    assert.equal("", page:run(cut_off))
+    assert.equal("ok", finish())
+    page:click "#lock"
+    page:await("#access", "^Actions need it")
+  end)
 
   it("kills only the lease that was shown, though its connection changes hands meanwhile", function()
     use_one_worker()

@@ -47,7 +47,7 @@ function monitored.start(options)
   options.files["pools.lua"] = list_pools(options.pools or { "shop" })
   options.init_worker = options.init_worker or "assert(cistern.start())"
   options.http = options.http or "lua_shared_dict cistern 4m;"
-  options.server = "location /cistern/ { content_by_lua_block { require('cistern.monitor').serve() } }"
+  options.server = "location /cistern { content_by_lua_block { require('cistern.monitor').serve() } }"
   options.locations = options.locations or {}
   options.locations["/query"] = QUERY
   options.locations["/hold"], options.locations["/let_go"] =

@@ -116,3 +116,57 @@ describe("cistern top", function()
     await "^restored"
   end)
 end)
+
+describe("the screen of cistern top", function()
+  local screen = require "cistern.top.screen"
+
+  after_each(kit.stop)
+
+  it("has the policy, decisions and actions as they were, rows that add up, and whole sentences", function()
+    local server = kit.start {
+      pool = "max = 6, limit = 9, pipeline = 1, policy = 'p.lua', policy_interval = 0.05, leak_after = 0.1",
+      files = {
+        ["p.lua"] = "return function(s) return { max = s.overridden and 7 or 50, reason = 'why' } end",
+      },
+    }
+    server:reach { max = 9 }
+    server:act("override", "max=6&duration=1m")
+    server:act("kill", "client=nobody")
+    local holds = {}
+    for index, client in ipairs { "", "a", "b", "c" } do
+      holds[index] = server:hold(client)
+    end
+    for _ = 1, 3 do
+      server:text "/query?sql=select+from+missing"
+    end
+    server:reach { leaked = 4 }
+    local pool, status = server:pool()
+    for _, finish in ipairs(holds) do
+      assert.equal("ok", finish())
+    end
+    local function draw(width, height)
+      local lines = {}
+      screen.add_pool(
+        lines,
+        { { label = "app", status = status, history = { shop = {} } } },
+        "shop",
+        width,
+        height
+      )
+      for index, line in ipairs(lines) do
+        lines[index] = screen.render(line, width, false)
+      end
+      return table.concat(lines, "\n")
+    end
+    local page = draw(120, 80)
+    assert.matches("Policy p.lua, hash " .. pool.policy.hash .. ", loaded ", page, 1, true)
+    assert.matches("%-7 +%(not applied: overridden%) why", page)
+    assert.matches("%-9 +%(asked for 50%) why", page)
+    assert.matches("kill client 'nobody' +no effect: 0 killed; 1 of 1", page)
+    assert.matches("\n%(unnamed%) +1 ", page)
+    assert.matches("%[client%] Leaked leases hold 4.*\nLEAKED[^\n]*\n[^\n]* reported ", page)
+    local small = draw(50, 29)
+    assert.matches("statements failed.*42P01, a missing table%.", (small:gsub("\n", " ")))
+    assert.matches("CLIENT[^\n]*\n[^\n]* 1 [^\n]*\n%(the rest%) +3 ", small)
+  end)
+end)

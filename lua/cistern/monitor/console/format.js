@@ -34,15 +34,19 @@ function keyText(text) {
 }
 
 const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
-const moment = (time) =>
+const moment = (time, second) =>
   new Date(time * 1000).toLocaleString("en-GB", {
-    month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", timeZoneName: "short",
+    month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second, timeZoneName: "short",
   });
 
+// A policy's decision has the sizes that it asked for, and those that came of it. A resize has the latter.
 function sizeChange(decision) {
   const change = (name) => {
-    const [before, after] = [decision["old_" + name], decision[name]];
-    return before === after ? `${name} ${after}` : `${name} ${before} → ${after}`;
+    const before = decision["old_" + name], asked = decision["asked_" + name] ?? decision[name];
+    const after = decision.applied === false ? asked : decision["new_" + name] ?? decision[name];
+    const cut = name === "max" && asked > after ? ` of the ${asked} asked for` : "";
+    return (before === after ? `${name} ${after}` : `${name} ${before} → ${after}`) + cut;
   };
-  return `${change("min")}, ${change("max")}` + (decision.applied === false ? " (dry run)" : "");
+  const held = decision.applied === false ? `not applied (${decision.overridden ? "overridden" : "dry run"}): ` : "";
+  return `${held}${change("min")}, ${change("max")}`;
 }

@@ -1,9 +1,17 @@
 // Polls the server, shows what it says, and sends the operator's actions.
 
 const INTERVAL = 1000, PATIENCE = 3000, ACTION_PATIENCE = 20000, HISTORY = 600;
-const CAUSES = { database: "Database", client: "Client", kind: "Kind of work", key: "Hot key", pool: "Pool", policy: "Policy", operator: "Paused" };
+const CAUSES = {
+  database: "Database", client: "Client", kind: "Kind of work", key: "Hot key", rule: "Client rule", reserve: "Reserve", pool: "Pool",
+  recovered: "Recovering", statement: "Failing statements", worker: "Worker", policy: "Policy", recording: "Recording", operator: "Paused",
+};
+const WRONG_TOKEN = "the token is wrong";
 
-let token = sessionStorage.getItem("cistern token") ?? "";
+// Two consoles behind one address may have different tokens.
+const TOKEN = `cistern token ${location.pathname}`;
+let token = sessionStorage.getItem(TOKEN) ?? "";
+// The action that the outcome is about, while some have yet to take it.
+let awaited = null;
 let latest = null, heardAt = null, histories = new Map(), timer, polls = 0;
 // Only the operator changes this, once it is set: no action may fall to another pool.
 const CHOICE = `cistern pool ${location.pathname}`;
@@ -18,19 +26,20 @@ function choosePool(name) {
 }
 
 function say(level, message) {
+  awaited = null;
   Object.assign(byId("outcome"), { className: level, textContent: message, hidden: false });
 }
 
 function setToken(value) {
   token = value;
-  sessionStorage.setItem("cistern token", value);
+  sessionStorage.setItem(TOKEN, value);
 }
 
-async function request(path, options, patience) {
+async function request(path, options, patience, sent = token) {
   // A page opened as user:password@host may not fetch from an address that still has them.
   const response = await fetch(new URL(path, location.origin + location.pathname), {
     ...options,
-    headers: token ? { "X-Cistern-Token": token } : {},
+    headers: sent ? { "X-Cistern-Token": sent } : {},
     signal: AbortSignal.timeout(patience),
   });
   const body = await response.json().catch(() => ({ error: `the answer is not cistern's (status ${response.status})` }));
@@ -47,21 +56,25 @@ function offer(select, options, chosen = select.value) {
 
 function notes(pool) {
   const others = latest.pools.filter((other) => other !== pool && other.diagnosis.level !== "ok");
-  const stalled = latest.workers.filter((worker) => worker.state === "stalled");
+  // The diagnosis names those that have this pool, unless it is of one worker.
+  const isNamed = (worker) => !byId("worker").value && worker.pools.some(({ name }) => name === pool?.name);
+  const stalled = latest.workers.filter((worker) => worker.state === "stalled" && !isNamed(worker));
   return [
+    ...(pool?.diagnosis.also ?? []).map((finding) => finding.message),
     latest.partial && "This is one worker alone. Add lua_shared_dict cistern 4m to nginx.conf to see them all.",
     ...stalled.map((worker) => `Worker ${worker.pid} has not answered for ${duration(worker.silent_for)}; its connections are left out.`),
-    pool.override_left > 0 && `An override outranks the policy for another ${duration(pool.override_left)}.`,
-    pool.policy?.error && pool.diagnosis.cause !== "policy" && `The policy fails: ${pool.policy.error}`,
+    pool?.override_left > 0 && `An override outranks the policy for another ${duration(pool.override_left)}.`,
     ...others.map((other) => `Pool ${other.name}: ${other.diagnosis.message}`),
   ].filter(Boolean);
 }
 
 function figures(pool) {
   const recent = pool.recent, refused = recent.rejection_rate + recent.timeout_rate;
+  const failed = recent.error_rate > 0 ? `, ${count(recent.error_rate)} failed` : "";
+  const isFailing = [pool.diagnosis, ...(pool.diagnosis.also ?? [])].some(({ cause }) => cause === "statement");
   const budget = pool.fleet ? `, budget ${count(pool.fleet.budget)}` : "";
   return [
-    ["Served a second", count(recent.throughput), `${count(recent.query_rate)} statements`],
+    ["Served a second", count(recent.throughput), `${count(recent.query_rate)} statements${failed}`, isFailing && "warning"],
     ["Busy of open", `${pool.busy} / ${pool.total}`, `max ${pool.max}, limit ${pool.limit}${budget}`],
     ["Waiting", count(pool.waiting), `longest ${duration(pool.oldest_wait)}`, pool.oldest_wait >= 0.1 && "warning"],
     ["Wait p99", duration(recent.wait_p99), `p50 ${duration(recent.wait_p50)}`, recent.wait_p99 >= 0.1 && "warning"],
@@ -71,11 +84,20 @@ function figures(pool) {
     element("div", { class: level || "" }, element("dt", {}, name), element("dd", {}, value, element("small", {}, detail))));
 }
 
-function describeWindow(window) {
+function describePolicy(policy) {
+  if (!policy) return "no policy";
+  const version = policy.hash ? `hash ${policy.hash}, loaded ${moment(policy.loaded_at, "2-digit")}` : "not loaded";
+  return [
+    policy.path.split("/").pop(), version, policy.dry_run && "as a dry run",
+    policy.edit_failed && "still running though its file has changed", policy.workers_differ && "not the same in every worker",
+  ].filter(Boolean).join(", ");
+}
+
+function describeWindow(window, policy) {
   const when = {
     upcoming: `Next window: ${window.name}, in ${duration(Math.max(0, window.from - latest.time))}`,
     warming: `Warming up for the window ${window.name}`,
-    open: `In the window ${window.name}`,
+    open: policy?.window && policy.window !== window.name ? `Open, but not followed: the window ${window.name}` : `In the window ${window.name}`,
     cooling: `Cooling down after the window ${window.name}`,
   };
   return `${when[window.state]} (${moment(window.from)} to ${moment(window.to)}).`;
@@ -97,6 +119,7 @@ function describeLocks(locks) {
 function showActions(pool) {
   const access = { off: "Actions are off: the server has no token.", locked: "Actions need it.", allowed: "Accepted." };
   write(byId("access"), access[latest.actions]);
+  byId("lock").hidden = !token;
   write(byId("scope"), pool.fleet
     ? `on pool ${pool.name}; overrides, pauses and parameters reach all ${pool.fleet.members} members of the budget`
     : `on pool ${pool.name}, for every worker, on this server only`);
@@ -133,19 +156,20 @@ function show() {
   offer(byId("worker"), [["", `all (${answering.length})`], ...answering.map(({ pid, state }) => [String(pid), workerName(pid, state === "draining")])]);
   const pool = currentPool();
   if (!pool) showNoPool();
+  byId("notes").replaceChildren(...notes(pool).map((note) => element("li", {}, note)));
+  const report = latest.pools.flatMap(({ actions }) => actions).find(({ number }) => number === awaited);
+  if (report) sayAnswer(report);
   byId("threads").parentNode.hidden = latest.worker_pools.length === 0;
   drawTable("threads", latest.worker_pools);
   if (!pool) return;
 
   showDiagnosis(pool.diagnosis);
-  byId("notes").replaceChildren(...notes(pool).map((note) => element("li", {}, note)));
   byId("figures").replaceChildren(...figures(pool));
   updatePlots({ points: histories.get(pool.name) ?? [], decisions: pool.decisions, now: latest.time, span: Number(byId("span").value) });
 
-  const policy = pool.policy;
-  write(byId("policy"), policy ? policy.path.split("/").pop() + (policy.dry_run ? ", as a dry run" : "") : "no policy");
+  write(byId("policy"), describePolicy(pool.policy));
   const next = pool.windows.findIndex((window) => window.state === "upcoming");
-  write(byId("window"), pool.windows.slice(0, next < 0 ? undefined : next + 1).map(describeWindow).join(" "));
+  write(byId("window"), pool.windows.slice(0, next < 0 ? undefined : next + 1).map((window) => describeWindow(window, pool.policy)).join(" "));
   byId("window").hidden = pool.windows.length === 0;
   write(byId("listed"), pool.connections.length < pool.total ? `the ${pool.connections.length} held longest, of ${pool.total}` : "");
   for (const name of ["params", "actions", "decisions", "kinds", "keys", "clients", "statements", "connections"]) drawTable(name, pool[name], pool);
@@ -183,7 +207,7 @@ async function poll() {
     .catch((error) => ({ body: { error: error.name === "TimeoutError" ? "it does not answer" : "it cannot be reached" } }));
   if (number !== polls) return;
   timer = setTimeout(poll, INTERVAL - (Date.now() - started));
-  if (code === 401 && token) {
+  if (code === 401 && token && body.error === WRONG_TOKEN) {
     setToken("");
     say("critical", `Refused: ${body.error}.`);
     poll();
@@ -205,10 +229,24 @@ function changeWorker() {
 }
 
 function sayAnswer(report) {
-  const done = `${report.summary}, in pool ${report.pool}. ${reach(report)}.`;
-  if (report.action !== "kill" || report.killed > 0) say("ok", `Done: ${done}`);
-  else if (report.applied < report.members) say("warning", `Not yet done, since a worker has not answered: ${done}`);
-  else say("warning", `Nothing was killed in pool ${report.pool}: what was shown had already ended, or others have joined its connection.`);
+  const done = `${report.summary}, in pool ${report.pool}. ${report.result}.`;
+  const missed = report.spared > 0 || report.unseen > 0 || !report.ended ? `${report.result}.` : "what was shown had already ended, or others have joined its connection.";
+  say(OUTCOMES[report.state][0], {
+    done: `Done: ${done}`,
+    incomplete: `Not yet done everywhere: ${done}`,
+    no_effect: report.action === "kill" ? `Nothing was killed in pool ${report.pool}: ${missed}` : `No effect: ${done}`,
+    failed: `Failed: ${done}`,
+  }[report.state]);
+  if (report.state === "incomplete") awaited = report.number;
+}
+
+// The one in use is given up only for one that the server accepts.
+async function tryToken(entered) {
+  const { code, body } = await request("status", {}, PATIENCE, entered).catch(() => ({ body: { error: "the server does not answer" } }));
+  if (code !== 200) return say("critical", `Refused: ${body.error}.${token ? " The earlier one is still in use." : ""}`);
+  setToken(entered);
+  byId("outcome").hidden = true;
+  poll();
 }
 
 async function act(action, pool, fields, question) {
@@ -219,7 +257,7 @@ async function act(action, pool, fields, question) {
   say("", `Sending to pool ${pool}…`);
   try {
     const answer = await request(action, { method: "POST", body }, ACTION_PATIENCE);
-    if (answer.code === 200) sayAnswer(answer.body);
+    if (answer.body.state) sayAnswer(answer.body);
     else say("critical", `Refused: ${answer.code === 401 ? "enter the token first" : answer.body.error} (pool ${pool}).`);
     if (answer.code === 401) byId("token").focus();
   } catch {
@@ -232,10 +270,12 @@ async function act(action, pool, fields, question) {
 byId("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
   const entered = byId("token").value.trim();
-  if (!/^[!-~]*$/.test(entered)) return say("critical", "A token is ASCII, with no space.");
-  setToken(entered);
+  if (!/^[!-~]+$/.test(entered)) return say("critical", "A token is ASCII, with no space.");
   byId("token").value = "";
-  byId("outcome").hidden = true;
+  tryToken(entered);
+});
+byId("lock").addEventListener("click", () => {
+  setToken("");
   poll();
 });
 byId("override").addEventListener("submit", (event) => {

@@ -8,6 +8,7 @@ let cursor = null;
 const shareOf = (time) => Math.min(1, 1 - (plotted.now - time) / plotted.span);
 const timeAt = (share) => plotted.now - (1 - share) * plotted.span;
 const visible = (entry) => shareOf(entry.time) >= 0;
+const tookEffect = (one) => one.applied !== false || one.new_min !== one.old_min || one.new_max !== one.old_max;
 const describe = (decision) => `${clock(decision.time)} ${sizeChange(decision)}: ${decision.reason ?? decision.source}`;
 
 // A distant series far above the others would flatten them, so then it stays off the scale.
@@ -32,7 +33,7 @@ function stepsOf(points, field, top, { width, height }) {
 
 function updatePlot(plot) {
   const all = (selector) => plot.figure.querySelectorAll(selector);
-  const points = plotted.points.filter(visible), decisions = plot.marked ? plotted.decisions.filter(visible) : [];
+  const points = plotted.points.filter(visible), decisions = plot.marked ? plotted.decisions.filter((one) => visible(one) && tookEffect(one)) : [];
   const top = scaleTop(plot, points), format = { count, duration }[plot.unit];
   const pointed = cursor === null ? undefined : nearest(points, cursor), read = pointed ?? points.at(-1);
 

@@ -1,25 +1,15 @@
 // The tables. A column is [heading, cell, class]. A cell gives text, or { label, name, look, press } for a button.
+// A table may have a `look` for each row, and a name for the `rest` of the pool's figures, which none of its rows has.
 
 const HIDDEN = "(needs the token)";
 const clientName = (name) => name || "(unnamed)";
 const mean = (sum, number) => (number > 0 ? duration(sum / number) : "");
 const amount = (heading, field) => [heading, (row) => count(row[field]), "number"];
 const timing = (heading, field) => [heading, (row) => (row[field] > 0 ? duration(row[field]) : ""), "number"];
-// A phone leaves a minor column out.
-const minor = ([heading, cell, look]) => [heading, cell, `${look ?? ""} minor`];
 const WHEN = ["Time", (row) => clock(row.time)];
 const workerName = (pid, draining) => (draining ? `${pid} (old)` : String(pid));
-const WORKER = ["Worker", (row) => workerName(row.worker, row.draining)];
+const WORKER = ["Worker", (row) => workerName(row.worker, row.draining || row.exited)];
 const plural = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
-
-function reach(action) {
-  const taken = action.members === undefined ? "sent" : `${action.applied} of ${action.members}`;
-  const place = action.scope === "fleet" ? `${taken} members of the fleet` : `${taken} workers, this server only`;
-  const ended = action.ended > 0 ? `, ${action.ended} had already ended` : "";
-  const spared = action.spared > 0 ? `, ${action.spared} spared` : "";
-  const unseen = action.unseen > 0 ? `, ${action.unseen} not found in this worker` : "";
-  return (action.killed === undefined ? "" : `${action.killed} killed${ended}${spared}${unseen}; `) + place + (action.error ? `: ${action.error}` : "");
-}
 
 // A kill names the holders that were drawn, so it cannot hit whoever has their connections by now.
 function killButton(pool, what, connections, fields) {
@@ -55,6 +45,9 @@ function otherSettings({ settings = "" }) {
   return others && ` (${others})`;
 }
 
+// The look and the first words of each state of an action.
+const OUTCOMES = { done: ["ok", ""], incomplete: ["warning", "So far: "], no_effect: ["warning", "No effect: "], failed: ["critical", "Failed: "] };
+
 const SOURCES = { configured: "configuration", fleet: "fleet", server: "this server" };
 
 function resetButton({ name, source }, pool) {
@@ -75,62 +68,63 @@ function blockerSession({ pid, ours, application, user }) {
 
 const blockerState = ({ state, idle_for }) => (state ?? "not known") + (idle_for >= 1 ? ` for ${duration(idle_for)}` : "");
 
+const UPKEEP = "(checks, cleaning and cistern's own work)";
 const WORK = [
-  amount("Busy", "busy"), amount("Waiting", "waiting"), minor(amount("Served/s", "throughput")), amount("Refused/s", "refusal_rate"),
-  minor(timing("Mean hold", "hold_mean")),
+  amount("Busy", "busy"), amount("Waiting", "waiting"), amount("Served/s", "throughput"), amount("Refused/s", "refusal_rate"),
+  timing("Mean hold", "hold_mean"),
 ];
 
 const TABLES = {
   params: { empty: "The policy has no parameters.", key: (row) => row.name, columns: [
     ["Parameter", (row) => row.name, "wrap"], ["Value", (row) => row.value ?? HIDDEN, "code"],
-    minor(["Configured", (row) => row.configured ?? "", "code"]), minor(["From", (row) => SOURCES[row.source]]), ["", resetButton, "press"],
+    ["Configured", (row) => row.configured ?? "", "code"], ["From", (row) => SOURCES[row.source]], ["", resetButton, "press"],
   ] },
-  kinds: { empty: "No callers lately.", key: (row, index) => index, columns: [
-    ["Kind", (row) => (row.name === undefined ? HIDDEN : clientName(row.name)), "wrap"], ...WORK, minor(timing("Mean wait", "wait_mean")),
+  kinds: { empty: "No callers lately.", rest: UPKEEP, key: (row, index) => index, columns: [
+    ["Kind", (row) => (row.name === undefined ? HIDDEN : clientName(row.name)), "wrap"], ...WORK, timing("Mean wait", "wait_mean"),
   ] },
-  keys: { empty: "No key is crowded.", key: (row, index) => index, columns: [
+  keys: { empty: "No key is crowded.", rest: "(other keys, or none)", key: (row, index) => index, columns: [
     ["Key", (row) => (row.key === undefined ? HIDDEN : keyText(row.key)), "wrap"], ...WORK,
   ] },
   blockers: { empty: "", key: (row, index) => index, columns: [
-    ["Backend", blockerSession, "wrap"], amount("Blocks", "blocked"), ["Holds", heldLock, "wrap"], minor(["State", blockerState, "wrap"]),
-    timing("For", "blocking_for"), minor(timing("Transaction", "age")),
-    minor(["Latest statement", (row) => row.statement ?? (row.state && !latest.revealed ? HIDDEN : ""), "code"]),
+    ["Backend", blockerSession, "wrap"], amount("Blocks", "blocked"), ["Holds", heldLock, "wrap"], ["State", blockerState, "wrap"],
+    timing("For", "blocking_for"), timing("Transaction", "age"),
+    ["Latest statement", (row) => row.statement ?? (row.state && !latest.revealed ? HIDDEN : ""), "code"],
   ] },
-  actions: { empty: "No actions yet.", key: (row) => row.number, columns: [
+  actions: { empty: "No actions yet.", look: (row) => (row.state === "done" ? "" : OUTCOMES[row.state][0]), key: (row) => row.number, columns: [
     WHEN,
     ["Action", (row) => row.summary + (row.values ? ` ${row.values}` : "") + (row.reason ? `: ${row.reason}` : ""), "wrap"],
-    ["Taken by", reach, "wrap"],
+    ["Outcome", (row) => OUTCOMES[row.state][1] + row.result, "wrap"],
   ] },
-  decisions: { empty: "No decision yet.", key: (row) => `${row.worker} ${row.time}`, columns: [
-    WHEN, minor(WORKER), ["Size", sizeChange],
+  decisions: { empty: "No decision yet.", look: (row) => (row.applied === false ? "unapplied" : ""), key: (row) => `${row.worker} ${row.time}`, columns: [
+    WHEN, WORKER, ["Size", sizeChange, "wrap"],
     ["Reason", (row) => (row.source === "policy" || row.source === row.reason ? "" : `${row.source}: `) + (row.reason ?? "") + otherSettings(row), "wrap"],
   ] },
-  clients: { empty: "No callers yet.", key: (row) => row.name, columns: [
+  clients: { empty: "No callers yet.", rest: UPKEEP, key: (row) => row.name, columns: [
     ["Client", (row) => clientName(row.name), "wrap"],
-    amount("Busy", "busy"), amount("Waiting", "waiting"), minor(amount("Served", "acquired")),
+    amount("Busy", "busy"), amount("Waiting", "waiting"), amount("Served", "acquired"),
     ["Refused", (row) => count(row.rejected + row.timeouts), "number"],
-    minor(["Mean hold", (row) => mean(row.hold_seconds, row.acquired), "number"]),
+    ["Mean hold", (row) => mean(row.hold_seconds, row.acquired), "number"],
     ["", killClient, "press"],
   ] },
   statements: { empty: "No statements yet.", key: (row, index) => row.sql ?? index, columns: [
     ["Statement", (row) => row.sql ?? HIDDEN, "code"],
-    minor(amount("Calls", "calls")), ["Mean", (row) => mean(row.seconds, row.calls), "number"],
-    timing("Slowest", "slowest"), minor(timing("In all", "seconds")), minor(amount("Errors", "errors")),
+    amount("Calls", "calls"), ["Mean", (row) => mean(row.seconds, row.calls), "number"],
+    timing("Slowest", "slowest"), timing("In all", "seconds"), amount("Errors", "errors"),
   ] },
   connections: { empty: "No connections.", key: (row) => `${row.worker} ${row.id}`, columns: [
-    minor(WORKER), minor(["Id", (row) => String(row.id)]), minor(["Backend", (row) => String(row.backend_pid ?? "")]),
+    WORKER, ["Id", (row) => String(row.id)], ["Backend", (row) => String(row.backend_pid ?? "")],
     ["State", connectionState],
     ["Client", (row) => row.client ?? "", "wrap"],
-    timing("Held", "held_for"), minor(timing("Unused", "idle_for")), minor(timing("Age", "age")),
+    timing("Held", "held_for"), timing("Unused", "idle_for"), timing("Age", "age"),
     ["Statement", (row) => row.statement ?? (row.running ? HIDDEN : ""), "code"],
     ["", killConnection, "press"],
   ] },
   leaks: { empty: "No leaks.", key: (row) => `${row.worker} ${row.id} ${row.time}`, columns: [
     WHEN, ["Client", (row) => clientName(row.client), "wrap"], ["Acquired at", (row) => (row.where ?? "").replace(/^.+(\/[^/]*\/[^/]*)$/, "…$1"), "wrap"],
-    timing("Unused", "idle_for"), minor(["Outcome", (row) => `${row.action}: ${row.reason}`, "wrap"]),
+    timing("Unused", "idle_for"), ["Outcome", (row) => `${row.action}: ${row.reason}`, "wrap"],
   ] },
   workers: { empty: "No workers.", key: (row) => row.worker, columns: [
-    WORKER, ["State", (row) => row.state], minor(amount("Served/s", "throughput")), amount("Busy", "busy"),
+    WORKER, ["State", (row) => row.state], amount("Served/s", "throughput"), amount("Busy", "busy"),
     amount("Open", "total"), amount("Max", "max"), amount("Waiting", "waiting"),
   ] },
   threads: { empty: "", key: (row) => row.name, columns: [
@@ -145,6 +139,16 @@ function writeCell(cell, value) {
   if (!cell.firstElementChild) cell.append(element("button", { class: value.look }, value.label));
   cell.firstElementChild.setAttribute("aria-label", value.name);
   cell.firstElementChild.onclick = value.press;
+}
+
+// A phone has no room for columns, and shows each cell with its heading.
+const cellsOf = (table) => table.columns.map(([heading, , look]) => element("td", { class: look ?? "", "data-heading": heading }));
+
+// Each table that has a rest starts with a name, the busy connections and the waiters.
+function drawRest(table, rest) {
+  const isShown = table.lines.size > 0 && rest?.busy + rest?.waiting > 0;
+  table.foot.replaceChildren(...(isShown ? [element("tr", {}, ...cellsOf(table))] : []));
+  if (isShown) [table.rest, count(rest.busy), count(rest.waiting)].forEach((text, column) => write(table.foot.rows[0].cells[column], text));
 }
 
 // A click leaves the focus on its button, but not the kind that is shown.
@@ -163,8 +167,8 @@ function drawTable(id, rows, pool) {
       table.lines.set(Symbol(), line);
       line = undefined;
     }
-    line ??= element("tr", {}, ...table.columns.map(([, , look]) => element("td", { class: look ?? "" })));
-    line.classList.remove("gone");
+    line ??= element("tr", {}, ...cellsOf(table));
+    line.className = table.look?.(row) ?? "";
     line.holder = row.holder;
     table.columns.forEach(([, cell], column) => writeCell(line.cells[column], cell(row, pool)));
     const next = table.body.rows[shown.size] ?? null;
@@ -178,6 +182,7 @@ function drawTable(id, rows, pool) {
     else line.remove();
   }
   table.lines = shown;
+  drawRest(table, pool?.unlisted[id]);
   table.body.parentNode.hidden = shown.size === 0;
   table.note.hidden = shown.size > 0;
 }
@@ -192,7 +197,7 @@ function clearTables() {
 
 for (const [id, table] of Object.entries(TABLES)) {
   const headings = table.columns.map(([heading, , look]) => element("th", { scope: "col", class: look ?? "" }, heading));
-  Object.assign(table, { body: element("tbody"), note: element("p", {}, table.empty), lines: new Map() });
-  const whole = element("table", { hidden: "" }, element("thead", {}, element("tr", {}, ...headings)), table.body);
+  Object.assign(table, { body: element("tbody"), foot: element("tfoot"), note: element("p", {}, table.empty), lines: new Map() });
+  const whole = element("table", { hidden: "" }, element("thead", {}, element("tr", {}, ...headings)), table.body, table.foot);
   fill(byId(id), { tabindex: 0, role: "region", "aria-label": id }, [whole, table.note]);
 }
