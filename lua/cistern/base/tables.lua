@@ -68,6 +68,15 @@ function tables.values(map)
   end)
 end
 
+---@param numbers number[]
+---@param share number above 0
+---@return number? least the least that so many of them do not exceed
+function tables.quantile(numbers, share)
+  local sorted = tables.copy(numbers)
+  table.sort(sorted)
+  return sorted[math.ceil(#sorted * share)]
+end
+
 ---The first of NAME, NAME-2, NAME-3... that is not a key of `map`.
 ---@param map table<string, any>
 ---@param name string

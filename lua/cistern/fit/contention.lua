@@ -1,13 +1,12 @@
 -- Splits a kind's holds into its own work and its waits for its own other calls, as for a row's lock.
 
-local stretches = require "cistern.fit.stretches"
+local FEWEST_CALLS = require("cistern.fit.calls").FEWEST
 
 local contention = {}
 
 local max, min = math.max, math.min
 
 local SURE = 3 -- standard errors
-local FEWEST_CALLS = 8
 local SLOWED = 1.25
 local HOT = 0.05 -- of the arrivals, for keys to matter
 local ROWS = { 1, 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64 } -- each takes a part in the simulator
@@ -19,41 +18,66 @@ local ROWS = { 1, 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64 } -- each takes a par
 ---@field hot number their share
 ---@field by_key? boolean the rows are its hot keys, and not a guess
 
-local function is_held_back(stretch)
-  return stretch.held_back > stretch.measured / 2
+local function has_trend(calls)
+  return calls.slope >= SURE * calls.error
 end
 
--- The hold of a call with no company, in any process. An unsure slope errs toward the shortest that was seen.
-local function hold_alone(stretch, trend, processes)
-  if trend.slope < SURE * trend.error then
-    return trend.hold
+-- The other processes have company of their own. It partly rises and falls with this one's, and is then in the slope.
+local function wait_per_company(calls, processes)
+  return calls.slope * processes ^ 0.5
+end
+
+-- A jam keeps the company nearly constant, and so hides its trend. Its quickest calls can stand for the work alone, if
+-- they are slow enough to keep a row busy and the trend leans that way.
+local function looks_jammed(stretch, processes)
+  local calls = stretch.calls
+  local expected = (calls.hold - calls.quick) / max(calls.company * processes, 1e-9)
+  return stretch.is_held_back
+    and calls.hold > 2.5 * calls.quick
+    and calls.count / stretch.measured * calls.quick >= 0.4
+    and calls.slope + calls.error / 2 > expected / 2
+end
+
+-- The hold of a call with no company, and its standard error.
+local function hold_alone(stretch, processes)
+  local calls, is_jammed = stretch.calls, looks_jammed(stretch, processes)
+  if not has_trend(calls) and not is_jammed then
+    return calls.usual_hold, calls.deviation / calls.count ^ 0.5
   end
-  local slope = trend.slope + (is_held_back(stretch) and 2 * trend.error or 0)
-  return min(max(trend.hold - slope * trend.company * processes, stretch.least_hold), trend.hold)
+  local hold = calls.usual_hold - wait_per_company(calls, processes) * calls.usual_company
+  local error = calls.error * calls.usual_company * processes ^ 0.5
+  if is_jammed then
+    local doubt = 1.3 * calls.quick - calls.least
+    local weight = 1 / (1 + (error / doubt) ^ 2)
+    hold, error = weight * hold + (1 - weight) * calls.quick, doubt * (1 - weight) ^ 0.5
+  end
+  hold = min(max(hold, calls.least), calls.usual_hold)
+  -- What is inferred gives way to what was seen at a calmer time.
+  return hold, error + 0.3 * min(calls.usual_hold - hold, hold)
 end
 
 ---What a call of the kind takes when nothing hinders it: as in the stretch that most surely was its quickest.
----@param list cistern.fit.Stretch[]
+---@param stretches cistern.fit.Stretch[]
 ---@param processes integer
 ---@return {hold: number, variation: number, outside: number, was_calm: boolean}? nil if no call ever ended
-function contention.at_ease(list, processes)
+function contention.at_ease(stretches, processes)
   local best, bound = nil, math.huge
-  for _, stretch in ipairs(list) do
-    if stretch.hold_seconds > 0 then
-      local trend = stretches.trend(stretch)
-      local hold = hold_alone(stretch, trend, processes)
-      local doubt = stretch.released < FEWEST_CALLS and 1e6 * FEWEST_CALLS / stretch.released or 1
-      local at_most = hold * (1 + 2 * trend.deviation / trend.hold / stretch.released ^ 0.5) * doubt
+  for _, stretch in ipairs(stretches) do
+    local calls = stretch.calls
+    if calls then
+      local hold, error = hold_alone(stretch, processes)
+      local are_few = calls.count < FEWEST_CALLS
+      local at_most = (hold + 2 * error) * (are_few and 1e6 / calls.count or 1)
       if at_most < bound then
-        local spread = stretch.released < FEWEST_CALLS and math.huge
-          or hold / max(stretch.least_hold, 1e-6) - 1
-        bound, best =
-          at_most, {
-            hold = hold,
-            variation = min(trend.deviation / hold, max(spread, 0), 10),
-            outside = min((stretch.hold_seconds - stretch.service_seconds) / stretch.released / hold, 0.95),
-            was_calm = not is_held_back(stretch) or trend.slope >= SURE * trend.error or trend.company < 1,
-          }
+        -- Waits widen the holds, and say nothing of the work.
+        local most = hold < calls.usual_hold and hold / max(calls.least, 1e-6) - 1 or 10
+        bound = at_most
+        best = {
+          hold = hold,
+          variation = max(min(calls.deviation / calls.usual_hold, most, 10), 0),
+          outside = max(min(calls.outside / hold, 0.95), 0),
+          was_calm = not stretch.is_held_back or has_trend(calls) or calls.company < 1,
+        }
       end
     end
   end
@@ -74,23 +98,31 @@ local function whole_rows(rows)
   return chosen
 end
 
--- Without keys, the rows show only in the holds. A pool that is full keeps the company nearly constant, and so
--- hides the trend: there, work that has slowed is taken to contend unless the trend rules that out.
-local function replay_unkeyed(kind, stretch, usual, processes)
-  local trend = stretches.trend(stretch)
-  local own = max(hold_alone(stretch, trend, processes), min(usual, trend.hold))
-  if is_held_back(stretch) and trend.hold > SLOWED * usual then
-    local expected = (trend.hold - usual) / max(trend.company * processes, 1e-9)
-    own = trend.slope + SURE * trend.error > expected / 2 and usual or own
+-- The mean wait for the kind's own calls. Where callers are held back, work that has slowed is taken to contend unless
+-- the trend rules that out. Elsewhere the trend must show it.
+local function mean_wait(stretch, usual, processes)
+  local calls = stretch.calls
+  local excess = max(calls.hold - usual, 0)
+  if stretch.is_held_back and calls.hold > SLOWED * usual then
+    local expected = excess / max(calls.company * processes, 1e-9)
+    if calls.slope + SURE * calls.error > expected / 2 then
+      return excess
+    end
   end
-  local rate = stretch.released / stretch.measured
-  local waiting = rate * (trend.hold - own)
-  local rows = waiting > 0 and rows_for(rate * own, waiting, kind.variation, is_held_back(stretch) and 1 or 0)
-  if not rows or rows > 2 * ROWS[#ROWS] or (rows < 1 and rate * trend.hold < 1) then
-    return { factor = trend.hold / usual, hot = 0 }
+  local shown = has_trend(calls) and wait_per_company(calls, processes) * calls.company or 0
+  return shown > excess / 2 and excess or shown
+end
+
+local function replay_unkeyed(kind, stretch, usual, processes)
+  local hold, rate = stretch.calls.hold, stretch.calls.count / stretch.measured
+  local wait = mean_wait(stretch, usual, processes)
+  local rows = wait > 0
+    and rows_for(rate * (hold - wait), rate * wait, kind.variation, stretch.is_held_back and 1 or 0)
+  if not rows or rows > 2 * ROWS[#ROWS] or (rows < 1 and rate * hold < 1) then
+    return { factor = hold / usual, hot = 0 }
   end
   local whole = whole_rows(rows)
-  return { factor = own / usual * max(whole / rows, 1), rows = whole, hot = min(whole / rows, 1) }
+  return { factor = (hold - wait) / usual * max(whole / rows, 1), rows = whole, hot = min(whole / rows, 1) }
 end
 
 local function has_hot_keys(stretch)
@@ -111,15 +143,14 @@ end
 function contention.lock_time(kind, slowness)
   local slopes, precision, turns, turn_seconds = 0, 0, 0, 0
   for _, stretch in ipairs(kind.stretches) do
-    if stretch.hold_seconds > 0 and has_hot_keys(stretch) then
-      local trend, slow = stretches.trend(stretch), slowness(stretch)
-      slopes, precision = slopes + trend.slope / slow / trend.error ^ 2, precision + 1 / trend.error ^ 2
-      local rows, share = hot_keys_of(stretch)
-      local others =
-        min(stretch.arrivals * (1 - share) * stretch.measured / stretch.seconds, stretch.released / 2)
-      local hot_seconds = stretch.hold_seconds - others * kind.hold * slow
-      if is_held_back(stretch) and hot_seconds >= 1.7 * rows * stretch.measured then
-        turns, turn_seconds = turns + stretch.released - others, turn_seconds + rows * stretch.measured / slow
+    local calls = stretch.calls
+    if calls and has_hot_keys(stretch) then
+      local slow, rows, share = slowness(stretch), hot_keys_of(stretch)
+      slopes, precision = slopes + calls.slope / slow / calls.error ^ 2, precision + 1 / calls.error ^ 2
+      local others = min(stretch.arrivals * (1 - share) * stretch.measured / stretch.seconds, calls.count / 2)
+      local hot_seconds = calls.count * calls.hold - others * kind.hold * slow
+      if stretch.is_held_back and hot_seconds >= 1.7 * rows * stretch.measured then
+        turns, turn_seconds = turns + calls.count - others, turn_seconds + rows * stretch.measured / slow
       end
     end
   end
@@ -130,24 +161,22 @@ function contention.lock_time(kind, slowness)
     return turn_seconds / turns
   end
   -- A call that finds another waits, on average, for half of the locked part, if it comes within that part.
-  return min((2 * (slope + error) / kind.hold / (1 + kind.variation ^ 2)) ^ 0.5, 1) * kind.hold
+  return min((2 * max(slope + error, 0) / kind.hold / (1 + kind.variation ^ 2)) ^ 0.5, 1) * kind.hold
 end
 
 ---@param kind cistern.fit.Kind
 ---@param stretch cistern.fit.Stretch
 ---@param slowness number the server's
 ---@param processes integer
----@return cistern.fit.Replay? replay nil if the stretch has too few calls to tell
+---@return cistern.fit.Replay? replay nil if no call ended in the stretch
 function contention.replay(kind, stretch, slowness, processes)
   local usual = kind.hold * slowness
   if has_hot_keys(stretch) then
     local rows, share = hot_keys_of(stretch)
-    local factor = not kind.lock_time
-      and stretch.released >= FEWEST_CALLS
-      and stretches.trend(stretch).hold / usual
-    return { factor = factor or 1, rows = rows, hot = share, by_key = true }
+    local factor = not kind.lock_time and stretch.calls and stretch.calls.hold / usual or 1
+    return { factor = factor, rows = rows, hot = share, by_key = true }
   end
-  return stretch.hold_seconds > 0 and replay_unkeyed(kind, stretch, usual, processes) or nil
+  return stretch.calls and replay_unkeyed(kind, stretch, usual, processes)
 end
 
 return contention

@@ -60,6 +60,24 @@ local function mean_call(list, arrivals)
   return hold / count, variation / count
 end
 
+-- The last second is over when the last process has ended.
+local function end_early(setting, night)
+  local unused = night.start + night.duration - night.ended
+  if unused <= 0 or unused >= 1 then
+    return
+  end
+  unused = math.min(unused, 0.99)
+  local function shorten(spans)
+    local last = spans[#spans]
+    last.rate, last.duration = last.rate * last.duration / (last.duration - unused), last.duration - unused
+  end
+  for _, part in ipairs(setting.kinds) do
+    shorten(part.spans)
+  end
+  shorten(setting.trace.spans)
+  setting.trace.duration = night.duration - unused
+end
+
 ---Throws if the recording has nothing to replay, or too much.
 ---@param source cistern.recording.Source
 ---@return cistern.fit.Setting
@@ -99,6 +117,7 @@ function fit.setting(source)
     kind.lock_time = contention.lock_time(kind, slowness)
     parts.add(setting, kind, night.declared[kind.name] or {}, slowness)
   end
+  end_early(setting, night)
   return setting
 end
 

@@ -1,8 +1,10 @@
 -- Whether the database as a whole slowed under its load, and how many calls it then ran at full speed.
 
+local tables = require "cistern.base.tables"
+
 local server = {}
 
-local max, min = math.max, math.min
+local max, min, quantile = math.max, math.min, tables.quantile
 
 local SLOWED = 1.3 -- times the usual hold, for every kind
 local FEWEST_SECONDS, FEWEST_CALLS = 3, 20
@@ -32,23 +34,17 @@ local function capacity_for(work, slowness)
   return high
 end
 
-local function quantile(values, share)
-  table.sort(values)
-  return values[math.ceil(#values * share)]
-end
-
 local function each_second(kinds)
   local work, slowness, witnesses, queued = {}, {}, {}, {}
   for _, kind in ipairs(kinds) do
     for _, stretch in ipairs(kind.stretches) do
-      local is_witness = stretch.released >= FEWEST_CALLS
-      for at = stretch.from, stretch.released > 0 and stretch.from + stretch.seconds - 1 or -1 do
-        work[at] = (work[at] or 0) + stretch.released / stretch.measured * kind.hold * (1 - kind.outside)
-        queued[at] = queued[at] or stretch.held_back > stretch.measured / 2
-        if is_witness then
+      local calls, service = stretch.calls, kind.hold * (1 - kind.outside)
+      for at = stretch.from, calls and stretch.from + stretch.seconds - 1 or -1 do
+        work[at] = (work[at] or 0) + calls.count / stretch.measured * service
+        queued[at] = queued[at] or stretch.is_held_back
+        if calls.count >= FEWEST_CALLS then
           witnesses[at] = (witnesses[at] or 0) + 1
-          local own = stretch.service_seconds / stretch.released / (kind.hold * (1 - kind.outside))
-          slowness[at] = min(slowness[at] or math.huge, own)
+          slowness[at] = min(slowness[at] or math.huge, (calls.usual_hold - calls.outside) / service)
         end
       end
     end

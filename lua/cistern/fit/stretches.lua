@@ -1,38 +1,31 @@
 -- Cuts a kind's seconds into stretches in which it behaved alike, so that each has enough calls to be measured.
 
+local calls = require "cistern.fit.calls"
+local tables = require "cistern.base.tables"
+
 local stretches = {}
 
-local log, max, min = math.log, math.max, math.min
+local log, max = math.log, math.max
 
 local EVIDENCE = 12 -- the chi-squared of a difference that is worth a cut
 local RATE_NOISE, HOLD_NOISE, HOT_NOISE = 0.2, 0.5, 0.15 -- a second's, beyond what chance gives
-local EVEN = 1.5 -- arrivals whose variance is below this many times their mean are taken as steady
-local MEASURES =
-  { "hold_seconds", "hold_squares", "service_seconds", "company", "company_squares", "company_holds" }
+local BY_CHANCE = 3 -- standard deviations of a second's arrivals
 
 ---One second of one kind. It is `stalled` if its holds say nothing of the kind.
 ---@class cistern.fit.Second: cistern.recording.Kind
 ---@field stalled? boolean
 
----The sums are as in cistern.recording.Kind, over the seconds that were not stalled.
 ---@class cistern.fit.Stretch
 ---@field from integer seconds into the recording
 ---@field seconds integer
----@field measured integer those that were not stalled
----@field held_back integer those of them in which callers were kept waiting or refused
 ---@field arrivals number
----@field rates? number[] each second's arrivals, if they were less even than chance
+---@field rates? number[] each second's arrivals, if some stood out from chance
 ---@field keyed number
 ---@field hot number
 ---@field hot_keys number
----@field released number
----@field least_hold number
----@field hold_seconds number
----@field hold_squares number
----@field service_seconds number
----@field company number
----@field company_squares number
----@field company_holds number
+---@field measured integer the seconds that were not stalled. The rest is of those
+---@field is_held_back boolean callers were kept waiting or refused in most
+---@field calls? cistern.fit.Calls those that ended, if any did
 
 local function running_sums(seconds, count)
   local arrivals, hot, logs, weights = { [0] = 0 }, { [0] = 0 }, { [0] = 0 }, { [0] = 0 }
@@ -90,43 +83,45 @@ local function find_ends(sums, from, to, ends)
   return find_ends(sums, cut, to, find_ends(sums, from, cut, ends))
 end
 
-local function measure(stretch, second)
-  local is_queued = second.timeouts + second.rejected > 0 or second.wait_seconds > max(second.hold_seconds, 1)
-  stretch.held_back = stretch.held_back + (is_queued and 1 or 0)
-  if second.released > 0 then
-    stretch.released, stretch.least_hold =
-      stretch.released + second.released, min(stretch.least_hold, second.least_hold)
-    for _, name in ipairs(MEASURES) do
-      stretch[name] = stretch[name] + second[name]
+-- Chance is the simulator's to add. Multiplied with the traffic, it would pass for bursts.
+local function without_chance(rates)
+  local middle, usual, sum = tables.quantile(rates, 0.5), {}, 0
+  for i, rate in ipairs(rates) do
+    if math.abs(rate - middle) <= BY_CHANCE * (middle + 1) ^ 0.5 then
+      usual[#usual + 1], sum = i, sum + rate
     end
   end
+  for _, i in ipairs(usual) do
+    rates[i] = sum / #usual
+  end
+  return #usual < #rates and rates or nil
+end
+
+local function was_queued(second)
+  return second.timeouts + second.rejected > 0 or second.wait_seconds > max(second.hold_seconds, 1)
 end
 
 local function add_up(seconds, from, to, offset)
-  -- stylua: ignore
-  local stretch = {
-    from = offset + from, seconds = to - from, measured = to - from, held_back = 0, arrivals = 0, keyed = 0, hot = 0,
-    hot_keys = 0, released = 0, least_hold = math.huge, hold_seconds = 0, hold_squares = 0, service_seconds = 0,
-    company = 0, company_squares = 0, company_holds = 0,
-  }
-  local rates, squares = {}, 0
+  local stretch = { from = offset + from, seconds = to - from, arrivals = 0, keyed = 0, hot = 0 }
+  local rates, with_calls, hot_keys, stalled, queued = {}, {}, 0, 0, 0
   for i = from + 1, to do
     local second = seconds[i]
     rates[i - from] = second and second.arrivals or 0
     if second then
-      stretch.arrivals, squares = stretch.arrivals + second.arrivals, squares + second.arrivals ^ 2
-      stretch.keyed, stretch.hot = stretch.keyed + second.keyed, stretch.hot + second.hot
-      stretch.hot_keys = stretch.hot_keys + second.hot_keys * second.hot
+      stretch.arrivals, stretch.keyed = stretch.arrivals + second.arrivals, stretch.keyed + second.keyed
+      stretch.hot, hot_keys = stretch.hot + second.hot, hot_keys + second.hot_keys * second.hot
       if second.stalled then
-        stretch.measured = stretch.measured - 1
+        stalled = stalled + 1
       else
-        measure(stretch, second)
+        queued = queued + (was_queued(second) and 1 or 0)
+        with_calls[#with_calls + 1] = second.hold_seconds > 0 and second or nil
       end
     end
   end
-  stretch.hot_keys = stretch.hot_keys / max(stretch.hot, 1e-9)
-  -- Chance is the simulator's to add. Multiplied with the traffic, it would pass for bursts.
-  stretch.rates = squares - stretch.arrivals ^ 2 / stretch.seconds > EVEN * stretch.arrivals and rates or nil
+  stretch.rates, stretch.hot_keys = without_chance(rates), hot_keys / max(stretch.hot, 1e-9)
+  stretch.measured = stretch.seconds - stalled
+  stretch.is_held_back = queued > stretch.measured / 2
+  stretch.calls = with_calls[1] and calls.of(with_calls, stretch.is_held_back)
   return stretch
 end
 
@@ -140,32 +135,6 @@ function stretches.cut(seconds, count, offset, list)
   for _, to in ipairs(find_ends(running_sums(seconds, count), 0, count, {})) do
     list[#list + 1], from = add_up(seconds, from, to, offset), to
   end
-end
-
----How a call's hold went with its company: the calls of its key, or else of its kind, that were out when it began.
----Slow work has company too, but only work that contends is the slower for it.
----@class cistern.fit.Trend
----@field hold number the mean
----@field deviation number of the holds
----@field company number the mean
----@field slope number the seconds that one more adds
----@field error number the slope's standard error; infinite if the company never varied
-
----@param stretch cistern.fit.Stretch one with releases
----@return cistern.fit.Trend
-function stretches.trend(stretch)
-  local count = stretch.released
-  local hold, company = stretch.hold_seconds / count, stretch.company / count
-  local hold_variance = max(stretch.hold_squares / count - hold ^ 2, (0.02 * hold) ^ 2) -- the format's precision
-  local variance = stretch.company_squares / count - company ^ 2
-  local trend =
-    { hold = hold, deviation = hold_variance ^ 0.5, company = company, slope = 0, error = math.huge }
-  if count >= 8 and variance * count >= 0.5 then
-    trend.slope = (stretch.company_holds / count - hold * company) / variance
-    local unexplained = max(hold_variance - trend.slope ^ 2 * variance, (0.02 * hold) ^ 2)
-    trend.error = (unexplained / variance / (count - 2)) ^ 0.5
-  end
-  return trend
 end
 
 return stretches

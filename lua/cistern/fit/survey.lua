@@ -18,6 +18,7 @@ local LONGEST = 2 * 86400
 ---@class cistern.fit.Survey
 ---@field start integer Unix time
 ---@field duration integer
+---@field ended number when the last process ended in good order, or 0
 ---@field recorded integer the seconds in which some process recorded
 ---@field arrivals number
 ---@field arrivals_by_kind table<string, number>
@@ -52,14 +53,24 @@ end
 ---@param source cistern.recording.Source
 ---@return cistern.fit.Survey
 function survey.of(source)
-  local found =
-    { recorded = 0, arrivals = 0, arrivals_by_kind = {}, declared = {}, down = 0, steered = 0, failed = 0 }
+  local found = {
+    recorded = 0,
+    ended = 0,
+    arrivals = 0,
+    arrivals_by_kind = {},
+    declared = {},
+    down = 0,
+    steered = 0,
+    failed = 0,
+  }
   local processes, arrivals_by_count, settings, settings_of = {}, {}, {}, {}
   local opened, connect_seconds = 0, 0
 
   local function on_event(event)
     if event.type == "kind" then
       found.declared[event.name] = event
+    elseif event.type == "end" then
+      found.ended = math.max(found.ended, event.time)
     elseif event.type == "settings" then
       local name = json.document { event.options, event.clients or {} }
       settings[name] = settings[name]
