@@ -51,7 +51,7 @@ local function hold_alone(stretch, processes)
     local weight = 1 / (1 + (error / doubt) ^ 2)
     hold, error = weight * hold + (1 - weight) * calls.quick, doubt * (1 - weight) ^ 0.5
   end
-  hold = min(max(hold, calls.least), calls.usual_hold)
+  hold = min(max(hold, calls.least, 1e-6), calls.usual_hold)
   -- What is inferred gives way to what was seen at a calmer time.
   return hold, error + 0.3 * min(calls.usual_hold - hold, hold)
 end

@@ -1,10 +1,12 @@
 -- Puts one fitted kind to the simulator: a part for its ordinary calls, and one for each number of hot rows.
 
 local contention = require "cistern.fit.contention"
+local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
 
 local parts = {}
 
+local NEVER = 1e9 -- seconds
 local MANY_KEYS = 1000000
 local NOTICEABLE, NOTICEABLE_ON_ROWS = 0.08, 0.02 -- as a change of the hold
 
@@ -26,7 +28,7 @@ local function add_traffic(part, reached, stretch, share)
 end
 
 local function own_timeout(value)
-  return value == false and math.huge or type(value) == "number" and value > 0 and value or nil
+  return value == false and NEVER or schema.is_within(value, 1e-6, NEVER) and value or nil
 end
 
 local function ordinary_part(kind, declared, pool_timeout)
@@ -53,7 +55,7 @@ local function ordinary_part(kind, declared, pool_timeout)
   if
     kind.query_timeouts == 0 and kind.hold * (1 + 3 * kind.variation) > (part.query_timeout or pool_timeout)
   then
-    part.query_timeout = math.huge
+    part.query_timeout = NEVER
   end
   return part
 end
