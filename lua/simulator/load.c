@@ -1,4 +1,4 @@
-/* simulator.load: a closed loop of clients on one pool, for `cistern tune`. Each sends its next statement as
+/* simulator.load: a closed loop of clients on one pool, for `cistern tune`. Each sends its next request as
  * soon as its last has ended. It is in C so that the client takes little CPU from a database on the same
  * host. */
 #include "base/list.h"
@@ -19,14 +19,25 @@
 
 enum {
     MAX_CLIENTS = 1024,
-    MAX_PARAMS = 32
+    MAX_PARAMS = 32,
+    MAX_STATEMENTS = 256
 };
+
+typedef enum {
+    MODE_QUERY,
+    MODE_SCRIPT,
+    MODE_LEASE, /* takes a connection, and sends each statement once the last has been answered */
+    MODE_ATOMIC
+} mode;
 
 typedef struct {
     cs_link link; /* in `ready` once its call is done */
     cs_link *ready;
     cistern_call *call;
     double started;
+    int64_t values[MAX_PARAMS]; /* of this request */
+    cistern_conn *lease;
+    size_t sent; /* statements, on the lease */
 } client;
 
 typedef struct {
@@ -37,10 +48,19 @@ typedef struct {
     client clients[MAX_CLIENTS];
 } load;
 
+typedef struct {
+    cistern_step step;
+    size_t ranges[MAX_PARAMS]; /* of each parameter */
+    cistern_param params[MAX_PARAMS];
+} statement;
+
 /* The arguments and the results of one call of load:run. */
 typedef struct {
-    cistern_request request;
+    mode mode;
+    statement statements[MAX_STATEMENTS];
+    size_t statement_count, range_count;
     int64_t low[MAX_PARAMS], high[MAX_PARAMS];
+    char texts[MAX_PARAMS][24]; /* the values of the call that is being made, which copies them */
     int clients;
     double completed, errors, seconds, squares;
     char cause[CISTERN_TEXT_SIZE]; /* of the first error */
@@ -51,19 +71,47 @@ static void on_done(void *context) {
     cs_list_push_back(self->ready, &self->link);
 }
 
-static bool send_next(load *self, client *sender, const slice *work, cistern_error **error) {
-    char texts[MAX_PARAMS][24];
-    cistern_param params[MAX_PARAMS];
-    cistern_request request = work->request;
-    request.params = params;
-    for (size_t i = 0; i < request.count; i++) {
-        int64_t step = (int64_t)(erand48(self->random) * (double)(work->high[i] - work->low[i] + 1));
-        int length = snprintf(texts[i], sizeof texts[i], "%" PRId64, work->low[i] + step);
-        params[i] = (cistern_param){.data = texts[i], .length = (size_t)length};
+static cistern_step bind_values(slice *work, size_t index, const client *sender) {
+    statement *own = &work->statements[index];
+    for (size_t i = 0; i < own->step.count; i++) {
+        char *text = work->texts[own->ranges[i]];
+        int length = snprintf(text, sizeof work->texts[0], "%" PRId64, sender->values[own->ranges[i]]);
+        own->params[i] = (cistern_param){.data = text, .length = (size_t)length};
+    }
+    return own->step;
+}
+
+static cistern_call *make_call(load *self, client *sender, slice *work, cistern_error **error) {
+    if (work->mode == MODE_LEASE && !sender->lease)
+        return cistern_call_acquire(self->pool, NULL, error);
+    if (work->mode == MODE_ATOMIC) {
+        cistern_step steps[MAX_STATEMENTS];
+        for (size_t i = 0; i < work->statement_count; i++)
+            steps[i] = bind_values(work, i, sender);
+        cistern_request request = CISTERN_INIT(cistern_request, .verb = CISTERN_ATOMIC, .steps = steps,
+                                               .step_count = work->statement_count);
+        return cistern_call_pool(self->pool, NULL, &request, error);
+    }
+    cistern_step step = bind_values(work, sender->sent++, sender);
+    cistern_request request = CISTERN_INIT(
+        cistern_request, .verb = work->mode == MODE_SCRIPT ? CISTERN_SCRIPT : CISTERN_QUERY, .sql = step.sql,
+        .sql_length = step.sql_length, .params = step.params, .count = step.count);
+    return sender->lease ? cistern_call_conn(sender->lease, NULL, &request, error)
+                         : cistern_call_pool(self->pool, NULL, &request, error);
+}
+
+/* Goes on with its lease, or else starts a request. */
+static bool send_next(load *self, client *sender, slice *work, cistern_error **error) {
+    if (!sender->lease) {
+        for (size_t i = 0; i < work->range_count; i++) {
+            double width = (double)(work->high[i] - work->low[i] + 1);
+            sender->values[i] = work->low[i] + (int64_t)(erand48(self->random) * width);
+        }
+        sender->sent = 0;
+        sender->started = cistern_now();
     }
     sender->ready = &self->ready;
-    sender->started = cistern_now();
-    sender->call = cistern_call_pool(self->pool, NULL, &request, error);
+    sender->call = make_call(self, sender, work, error);
     if (!sender->call)
         return false;
     self->running++;
@@ -74,12 +122,23 @@ static bool send_next(load *self, client *sender, const slice *work, cistern_err
     return true;
 }
 
+static void release(client *sender) {
+    if (sender->lease)
+        cistern_release(sender->lease);
+    sender->lease = NULL;
+}
+
 static void collect(load *self, client *sender, slice *work) {
     cistern_error *error = cistern_call_take_error(sender->call);
     double took = cistern_now() - sender->started;
+    if (work->mode == MODE_LEASE && !sender->lease)
+        sender->lease = cistern_call_take_conn(sender->call);
     cistern_call_free(sender->call);
     sender->call = NULL;
     self->running--;
+    if (sender->lease && !error && sender->sent < work->statement_count)
+        return;
+    release(sender);
     if (error) {
         if (work->errors++ == 0)
             cs_text_copy(work->cause, sizeof work->cause, cistern_error_message(error));
@@ -108,29 +167,57 @@ static bool drive(load *self, slice *work, double until, cistern_error **error) 
         }
         client *sender = CS_CONTAINER(link, client, link);
         collect(self, sender, work);
-        if (sender - self->clients < work->clients && !send_next(self, sender, work, error))
+        if ((sender->lease || sender - self->clients < work->clients) &&
+            !send_next(self, sender, work, error))
             return false;
     }
     return true;
 }
 
+/* Pushes a list of the table that is on top, and returns its length. */
+static size_t push_list(lua_State *L, const char *field, size_t longest) {
+    lua_getfield(L, -1, field);
+    if (!lua_istable(L, -1) || lua_rawlen(L, -1) > longest)
+        luaL_error(L, "the workload has bad %s", field);
+    return lua_rawlen(L, -1);
+}
+
+/* Its text stays in the workload's table. */
+static void read_statement(lua_State *L, statement *own, size_t range_count) {
+    own->step = CISTERN_INIT(cistern_step, .params = own->params);
+    lua_getfield(L, -1, "sql");
+    luaL_checktype(L, -1, LUA_TSTRING);
+    own->step.sql = lua_tolstring(L, -1, &own->step.sql_length);
+    lua_pop(L, 1);
+    own->step.count = push_list(L, "ranges", MAX_PARAMS);
+    for (size_t i = 0; i < own->step.count; i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, -1, (int)i + 1);
+        own->ranges[i] = (size_t)luaL_checkinteger(L, -1) - 1;
+        if (own->ranges[i] >= range_count)
+            luaL_error(L, "the workload has no such range");
+    }
+    lua_pop(L, 1);
+}
+
 static void read_workload(lua_State *L, int index, slice *work) {
+    static const char *const modes[] = {"query", "script", "lease", "atomic", NULL};
     luaL_checktype(L, index, LUA_TTABLE);
-    lua_getfield(L, index, "script");
-    work->request =
-        CISTERN_INIT(cistern_request, .verb = lua_toboolean(L, -1) ? CISTERN_SCRIPT : CISTERN_QUERY);
-    lua_getfield(L, index, "sql"); /* stays on the stack */
-    work->request.sql = luaL_checklstring(L, -1, &work->request.sql_length);
-    lua_getfield(L, index, "ranges");
-    luaL_argcheck(L, lua_istable(L, -1) && lua_rawlen(L, -1) <= MAX_PARAMS, index, "bad ranges");
-    work->request.count = lua_rawlen(L, -1);
-    for (size_t i = 0; i < work->request.count; i++) {
+    lua_getfield(L, index, "mode");
+    work->mode = (mode)luaL_checkoption(L, -1, NULL, modes);
+    lua_pushvalue(L, index);
+    work->range_count = push_list(L, "ranges", MAX_PARAMS);
+    for (size_t i = 0; i < work->range_count; i++, lua_pop(L, 3)) {
         lua_rawgeti(L, -1, (int)i + 1);
         lua_getfield(L, -1, "low");
         lua_getfield(L, -2, "high");
         work->low[i] = luaL_checkinteger(L, -2);
         work->high[i] = luaL_checkinteger(L, -1);
-        lua_pop(L, 3);
+    }
+    lua_pop(L, 1);
+    work->statement_count = push_list(L, "statements", MAX_STATEMENTS);
+    for (size_t i = 0; i < work->statement_count; i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, -1, (int)i + 1);
+        read_statement(L, &work->statements[i], work->range_count);
     }
 }
 
@@ -165,8 +252,10 @@ static int load_run(lua_State *L) {
 
 static int load_close(lua_State *L) {
     load *self = luaL_checkudata(L, 1, TYPE);
-    for (int i = 0; self->pool && i < MAX_CLIENTS; i++)
+    for (int i = 0; self->pool && i < MAX_CLIENTS; i++) {
         cistern_call_free(self->clients[i].call);
+        release(&self->clients[i]);
+    }
     cistern_pool_unref(self->pool);
     self->pool = NULL;
     return 0;

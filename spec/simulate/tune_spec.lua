@@ -111,6 +111,42 @@ describe("cistern tune", function()
     assert.is_true(database:number "select count(*) from orders" >= 3)
   end)
 
+  for _, mode in ipairs { "--json", "--atomic" } do
+    it("binds each request's values in every statement of its transaction, with " .. mode, function()
+      database:sql "drop table if exists steps; create table steps (step int, a int, b int, tx xid8, sent text)"
+      local sql = [[begin; -- no $3; in a comment
+        insert into steps values (1, $1, $2, pg_current_xact_id(), current_query());
+        insert into steps select 2, $1, $2, pg_current_xact_id(), current_query() where $2::int > 0 and '$4;' <> '';
+        select $2::int;
+        commit;]]
+      local run = tune(database.url, "--sql", sql, "--random=1000..9999", "--random=1..9", "--limit=2", mode)
+      assert.same({ 0, "" }, { run.status, run.errors })
+      assert.is_true(database:number "select count(distinct a) from steps" >= 3)
+      local torn = [[select count(*) from (select from steps group by tx having count(*) <> 2
+        or count(distinct (a, b)) <> 1 or min(a) < 1000 or max(b) > 9 or not bool_and(sent like '%, $1, $2, %')) t]]
+      assert.equal(0, database:number(torn))
+    end)
+  end
+
+  it("counts a transaction that fails midway as failed, and keeps none of it", function()
+    database:sql "create table kept (n int)"
+    local sql = "begin; insert into kept values ($1); select 1 / ($1::int - 1); commit"
+    local run = tune(database.url, "--sql", sql, "--random=1..1", "--limit=2")
+    assert.same({ 2, 0 }, { run.status, database:number "select count(*) from kept" })
+    assert.matches("division by zero", run.errors)
+  end)
+
+  it("refuses a transaction that does not fit its parameters, or does not end", function()
+    for sql, message in pairs {
+      ["begin; select $1::int, $2::int; commit"] = "has $2, and --random is given 1 time",
+      ["begin; select 1; commit"] = "the SQL has no $1",
+      ["begin; select $1::int"] = "does not end it",
+      ["begin isolation level serializable; select $1::int; commit"] = "--atomic takes a plain BEGIN",
+    } do
+      assert.matches(message, tune(database.url, "--sql", sql, "--random=1..2", "--atomic").errors, 1, true)
+    end
+  end)
+
   it("leaves some of a role's connections free", function()
     local role = database:value "select current_database() || '_few'"
     database:sql(("create role %s login password 'few' connection limit 3"):format(role))

@@ -38,6 +38,7 @@ function command.define(parser)
   flag
     .text("--random", "A random whole number for $1; repeat it for $2 and on.", "LOW..HIGH", range)
     :count "0-32"
+  parser:flag("--atomic", "Send the statements and their commit in one round trip, as pool:atomic does.")
   flag.whole("--limit", "The largest size to try (64).", 1, 1024)
   flag.duration("--duration", "How long to measure each size (2s).", 0.01, 3600, "from 10ms to an hour")
   flag.whole("--processes", "Divide the recommendation among this many processes (1).", 1, 10000)
@@ -57,8 +58,10 @@ local function read_sql(args)
   end
   if sql and #core.scan_statements(sql) == 0 then
     throw "the SQL is empty"
-  elseif not sql and #args.random > 0 then
-    throw "--random needs --sql or --file"
+  elseif sql and sql:find("\0", 1, true) then
+    throw "the SQL has a zero byte; save the file as UTF-8"
+  elseif not sql and (#args.random > 0 or args.atomic) then
+    throw("%s needs --sql or --file", args.atomic and "--atomic" or "--random")
   end
   return sql
 end
@@ -77,6 +80,7 @@ function command.run(args)
     url = args.url,
     sql = sql,
     ranges = args.random,
+    atomic = args.atomic,
     limit = args.limit or 64,
     duration = args.duration or 2,
     processes = args.processes or 1,

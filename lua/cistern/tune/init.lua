@@ -1,10 +1,10 @@
 -- Measures throughput against pool size on a real database, and makes a model of it for the simulator.
 
 local cistern = require "cistern"
-local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local search = require "cistern.tune.search"
 local simulator = require "cistern.simulator"
+local workload = require "cistern.tune.workload"
 
 local throw, try = exceptions.throw, exceptions.try
 
@@ -14,6 +14,7 @@ local tune = {}
 ---@field url? string
 ---@field sql? string the default only reads the catalog
 ---@field ranges {low: integer, high: integer}[] for $1, $2...
+---@field atomic? boolean send the statements as `pool:atomic` does
 ---@field limit integer
 ---@field duration number seconds at each size
 ---@field processes integer
@@ -150,19 +151,14 @@ end
 ---@param plan cistern.tune.Plan
 ---@return cistern.tune.Result
 function tune.run(plan)
+  local request = workload.of(plan.sql or DEFAULT_SQL, plan.ranges, plan.atomic)
   local pool = try(cistern.pool { name = "tune", url = plan.url, min = 1, max = 1, limit = plan.limit })
-  local sql = plan.sql or DEFAULT_SQL
   local load = simulator.load(pool.handle)
   local result, failure = exceptions.protect(explore, {
     plan = plan,
     pool = pool,
     load = load,
-    -- One statement is prepared, as the application's would be. Several can only go as a script.
-    workload = {
-      sql = sql,
-      ranges = plan.ranges,
-      script = #plan.ranges == 0 and #core.scan_statements(sql) > 1,
-    },
+    workload = request,
     measured = 0,
     shown = 0,
   })
