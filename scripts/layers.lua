@@ -51,10 +51,11 @@ lua/cistern/init      values loops pool workers monitor
 lua/cistern/pgmoon    values loops query pool init
 lua/cistern/top       output monitor
 lua/cistern/simulate  simulator output html policy
+lua/cistern/scenario  output trace simulate
 lua/cistern/review    output html recording
 lua/cistern/fit       output trace recording simulate
 lua/cistern/tune      simulator output html init
-lua/cistern/cli       simulator output policy trace guard pool init top simulate tune recording review fit
+lua/cistern/cli       simulator output policy trace guard pool init top simulate scenario tune recording review fit
 ]]
 
 local INCLUDE_PATH = { "core/include/", "core/", "lua/", "lua/sandbox/include/" }

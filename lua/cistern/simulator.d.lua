@@ -93,10 +93,10 @@ local simulator = {}
 ---@field wait_p50 number
 ---@field wait_p99 number
 ---@field wait_max number
-
----@class cistern.simulate.KindOutcome: cistern.simulate.Tally
 ---@field latency_p50 number wait and hold together, of the requests that were served
 ---@field latency_p99 number
+
+---@class cistern.simulate.KindOutcome: cistern.simulate.Tally
 ---@field failure_p50 number how long the others took to fail
 ---@field failure_p99 number
 ---@field lock_seconds number connection-seconds spent waiting for locks
@@ -109,6 +109,7 @@ local simulator = {}
 ---@field connect_errors integer
 ---@field resizes integer
 ---@field policy_errors integer
+---@field configured_max integer each pool's, without a policy or a budget
 ---@field peak_connections integer
 ---@field connection_seconds number
 ---@field periods cistern.simulate.Period[]
@@ -153,12 +154,18 @@ function simulator.list_folder(path) end
 ---@field running number requests that are still out
 ---@field connect_time number the pool's median
 
+---One request. It draws a value from each range, and a statement's `ranges` say which of those its $1, $2... are.
+---@class cistern.simulator.Workload
+---@field mode "query"|"script"|"lease"|"atomic" a lease sends each statement in a round trip of its own
+---@field statements {sql: string, ranges: integer[]}[] one, for a query or a script
+---@field ranges {low: integer, high: integer}[]
+
 ---@class cistern.simulator.Load
 local Load = {}
 
 ---Blocks while `clients` send the workload in a loop. Requests that are out at the end go on into the next
 ---call. With no clients, it returns as soon as none is out.
----@param workload {sql: string, script: boolean, ranges: {low: integer, high: integer}[]}
+---@param workload cistern.simulator.Workload
 ---@param clients integer
 ---@param seconds number
 ---@return cistern.tune.Slice? slice

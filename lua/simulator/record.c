@@ -8,11 +8,13 @@ enum {
     NOTES_PER_PERIOD = 16
 };
 
-static void add_histogram(cistern_histogram *to, const cistern_histogram *from) {
-    to->count += from->count;
-    to->sum += from->sum;
+static void add_durations(csl_durations *to, const csl_durations *from) {
+    to->histogram.count += from->histogram.count;
+    to->histogram.sum += from->histogram.sum;
     for (int i = 0; i < CISTERN_BUCKETS; i++)
-        to->buckets[i] += from->buckets[i];
+        to->histogram.buckets[i] += from->histogram.buckets[i];
+    if (from->longest > to->longest)
+        to->longest = from->longest;
 }
 
 void csl_add_outcome(csl_kind_outcome *to, const csl_kind_outcome *from) {
@@ -21,9 +23,8 @@ void csl_add_outcome(csl_kind_outcome *to, const csl_kind_outcome *from) {
     to->timeouts += from->timeouts;
     to->rejected += from->rejected;
     to->query_timeouts += from->query_timeouts;
-    add_histogram(&to->wait.histogram, &from->wait.histogram);
-    if (from->wait.longest > to->wait.longest)
-        to->wait.longest = from->wait.longest;
+    add_durations(&to->wait, &from->wait);
+    add_durations(&to->latency, &from->latency);
 }
 
 cistern_stats csl_record_totals(csl_world *world) {

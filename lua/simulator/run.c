@@ -171,6 +171,7 @@ static bool open_pools(csl_world *world, cistern_error **error) {
         cs_pool_tick(process->pool, 0);
         csl_process_run_effects(process);
     }
+    world->outcome->configured_max = world->processes->settings->max;
     world->next_renewal = world->processes->settings->budget_name ? 0 : CS_NEVER;
     for (; world->due < world->origin; run_timers(world))
         world->now = world->due;

@@ -148,7 +148,7 @@ static void read_keys(source from, csl_kind *kind) {
 /* Its place among the names, or their count if it is not one. */
 static size_t find_name(const csl_scenario *scenario, const char *name) {
     size_t i = 0;
-    while (i < scenario->name_count && !(name && strcmp(scenario->names[i], name) == 0))
+    while (i < scenario->name_count && !(name && scenario->names[i] && strcmp(scenario->names[i], name) == 0))
         i++;
     return i;
 }

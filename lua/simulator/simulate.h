@@ -131,6 +131,7 @@ typedef struct {
     csl_kind_outcome *kinds;       /* in the order of the scenario's `names` */
     csl_kind_period *kind_periods; /* all of the first kind's, then the second's, and so on */
     uint64_t policy_errors;
+    int64_t configured_max; /* each pool's, without a policy or a budget */
     int64_t peak_open;
     double connection_seconds;
     cistern_stats totals; /* the counters that record.c adds up over the processes */
@@ -139,7 +140,7 @@ typedef struct {
     size_t note_count;
 } csl_outcome;
 
-/* Adds the counts and the waits of `from`. */
+/* Adds the counts, the waits and the latencies of `from`. */
 void csl_add_outcome(csl_kind_outcome *to, const csl_kind_outcome *from);
 
 /* How another thread follows a run, and stops it. */

@@ -106,20 +106,21 @@ static void set_counts(lua_State *L, const csl_kind_outcome *kind) {
     csl_set_integer(L, "query_timeouts", (int64_t)kind->query_timeouts);
 }
 
-static void set_waits(lua_State *L, const csl_durations *wait) {
+static void set_times(lua_State *L, const csl_kind_outcome *kind) {
+    const csl_durations *wait = &kind->wait;
     const cistern_histogram *all = &wait->histogram;
     csl_set_number(L, "wait_mean", all->count ? all->sum / (double)all->count : 0);
     csl_set_number(L, "wait_p50", quantile(wait, 0.5));
     csl_set_number(L, "wait_p99", quantile(wait, 0.99));
     csl_set_number(L, "wait_max", cs_to_seconds(wait->longest));
+    csl_set_number(L, "latency_p50", quantile(&kind->latency, 0.5));
+    csl_set_number(L, "latency_p99", quantile(&kind->latency, 0.99));
 }
 
 static void push_kind(lua_State *L, const csl_kind_outcome *kind) {
     lua_createtable(L, 0, 16);
     set_counts(L, kind);
-    set_waits(L, &kind->wait);
-    csl_set_number(L, "latency_p50", quantile(&kind->latency, 0.5));
-    csl_set_number(L, "latency_p99", quantile(&kind->latency, 0.99));
+    set_times(L, kind);
     csl_set_number(L, "failure_p50", quantile(&kind->failure, 0.5));
     csl_set_number(L, "failure_p99", quantile(&kind->failure, 0.99));
     csl_set_number(L, "lock_seconds", kind->lock_seconds);
@@ -157,7 +158,7 @@ static void set_kinds(lua_State *L, const csl_outcome *outcome, const csl_scenar
     }
     lua_setfield(L, -2, "kinds");
     set_counts(L, &all);
-    set_waits(L, &all.wait);
+    set_times(L, &all);
 }
 
 static void push_outcome(lua_State *L, const csl_outcome *outcome, const csl_scenario *scenario) {
@@ -167,6 +168,7 @@ static void push_outcome(lua_State *L, const csl_outcome *outcome, const csl_sce
     csl_set_integer(L, "connect_errors", (int64_t)outcome->totals.connect_errors);
     csl_set_integer(L, "resizes", (int64_t)outcome->totals.resizes);
     csl_set_integer(L, "policy_errors", (int64_t)outcome->policy_errors);
+    csl_set_integer(L, "configured_max", outcome->configured_max);
     csl_set_integer(L, "peak_connections", outcome->peak_open);
     csl_set_number(L, "connection_seconds", outcome->connection_seconds);
 

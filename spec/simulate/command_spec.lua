@@ -200,6 +200,37 @@ describe("cistern simulate", function()
     assert.matches("^30%.?0?%s+x%s+false%s+true$", result.logs[2].message)
   end)
 
+  it("says when no window of a calendar fell in the trace, and what would put one there", function()
+    for _, year in ipairs { "", "2020-" } do
+      local policy = policy_of(
+        ([[return policy.calendar { timezone = "Asia/Shanghai",
+        { name = "sale", from = "%s11-11 00:00", to = "%s11-11 00:02", max = 30 } }]]):format(
+          year,
+          year
+        )
+      )
+      local date = alone(policy, STEADY).caveats[1]:match '^No window.*%-%-peak%-at "(.-)"'
+      assert.equal((year == "" and "2026-" or year) .. "11-10 16:00", date)
+      assert.same({}, alone(policy, STEADY, "--peak-at", date).caveats)
+    end
+    assert.same({}, alone(UNCHANGED, STEADY).caveats)
+  end)
+
+  it("compares a policy with the same pools without it", function()
+    local result = simulate(UNCHANGED, STEADY, "--limit=6")
+    assert.equal("same", result.verdict.result)
+    for _, field in ipairs { "name", "kind", "min", "max" } do
+      result.policy[field] = result.no_policy[field]
+    end
+    assert.same(result.policy, result.no_policy)
+    local run = cistern("simulate", fixed(30), "--trace", STEADY, "--set=password=s3cret")
+    assert.matches(
+      "^The policy is worse than no policy %(min 2, max 10%).\n  Worse: [%d.]+ connection%-hours",
+      run.output
+    )
+    assert.not_matches("s3cret", run.output)
+  end)
+
   it("exits with 1 on a missed objective", function()
     local function status(policy, ...)
       return select(2, alone(policy, PEAK, ...)).status
@@ -267,6 +298,9 @@ describe("cistern simulate", function()
     { "--date takes a date", "--date=2026-02-30" },
     { "either --scale or --peak", "--scale=2", "--peak=5" },
     { "the limit is 2e+09", "--scale=1e8" },
+    { "no kind is named 'browse'; the kinds are 'all'", "--max-refused=browse=1%" },
+    { "either --trace or --recording", "--recording=." },
+    { "needs --recording", "--pool=shop" },
     { "cannot write", "--report=no/such/folder.html" },
     { "which is an input", "--report=" .. STEADY },
     { "not a model saved by", "--model=" .. STEADY },
@@ -289,5 +323,92 @@ describe("cistern simulate", function()
     run = cistern("simulate", UNCHANGED, "--trace", process.file("bad.csv", "t,n\n10:00,5\n10:01,x\n"))
     assert.equal(2, run.status)
     assert.matches("bad.csv: line 3", run.errors)
+  end)
+end)
+
+describe("cistern simulate, on mixed work", function()
+  local BROWSE = "select * from items where id = $1 <b>"
+  local SALE = process.file(
+    "sale.lua",
+    ([[return {
+    start = "2026-11-11", duration = 40, pool = { max = 8, acquire_timeout = 1 },
+    kinds = {
+      [%q] = { rate = 100, hold = "5ms" },
+      order = { rate = 80, hold = "50ms", hot = { keys = 2 }, retry = { count = 1 } },
+    } }]]):format(BROWSE)
+  )
+
+  local function rehearse(policy, ...)
+    local run = cistern("simulate", policy, "--scenario", SALE, "--json", ...)
+    assert(run.status < 2, run.errors)
+    return cjson.decode(run.output), run.status
+  end
+
+  it("gives figures and judges objectives by kind", function()
+    local limits = { "--max-refused", BROWSE .. "=0.1%", "--max-refused=order=10", "--max-time-p99=order=1m" }
+    local result, status = rehearse(UNCHANGED, (table.unpack or unpack)(limits))
+    local met = {}
+    for _, objective in ipairs(result.objectives) do
+      met[objective.kind .. " " .. objective.name] = objective.met
+    end
+    assert.same(
+      { [BROWSE .. " refused_share"] = true, ["order refused"] = false, ["order latency_p99"] = false },
+      met
+    )
+    assert.equal(1, status)
+    for _, run in ipairs { result.policy, result.no_policy, result.comparisons[2] } do
+      local order = run.kinds.order
+      assert.same(
+        { 3200, 3200, 4000 },
+        { order.requests, order.served + order.refused, run.kinds[BROWSE].requests }
+      )
+      assert.near(0.5, order.served_share, 0.1) -- two rows take 40 a second
+      assert.is_true(order.attempts >= order.requests + order.refused)
+    end
+  end)
+
+  it("counts a cancelled request as refused", function()
+    local result = rehearse(policy_of "return function() return { query_timeout = 0.002 } end")
+    assert.same({ "worse", "worse" }, { result.verdict.kinds[BROWSE], result.verdict.kinds.order })
+    assert.is_true(
+      result.policy.query_timeouts > 6000 and result.policy.refused >= result.policy.query_timeouts
+    )
+  end)
+
+  it("finds the smallest fixed size that carries it", function()
+    local result = rehearse(UNCHANGED, "--scale=0.3")
+    local peak = result.comparisons[2]
+    assert.same({ true, 0 }, { peak.carries_peak, peak.refused })
+    assert.is_true(rehearse(fixed(peak.max - 1), "--scale=0.3", "--no-compare").policy.refused > 0)
+  end)
+
+  it("reports by kind, with names as text", function()
+    local path = process.directory "kinds" .. "/report.html"
+    rehearse(UNCHANGED, "--report", path)
+    local html = files.read(path)
+    assert.matches('</h1>\n<p class="lead">The policy does the same as no policy', html)
+    for _, title in ipairs {
+      "Kinds",
+      "Kinds in each pool",
+      "Traffic by kind",
+      "Waits by kind",
+      "Refusals by kind",
+    } do
+      assert.matches("<h2>" .. title .. "<", html)
+    end
+    assert.matches("$1 &lt;b&gt;", html, 1, true)
+    assert.not_matches("$1 <b>", html, 1, true)
+  end)
+
+  it("runs the example", function()
+    local run = cistern(
+      "simulate",
+      "examples/policies/double-11.lua",
+      "--scenario=examples/scenarios/sale-night.lua",
+      "--no-compare"
+    )
+    assert.same({ 0, "" }, { run.status, run.errors })
+    assert.matches("\nbrowse +132,000 +0 ", run.output)
+    assert.not_matches("Note:", run.output)
   end)
 end)

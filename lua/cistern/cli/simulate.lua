@@ -2,19 +2,20 @@
 
 local exceptions = require "cistern.base.exceptions"
 local exit_status = require "cistern.cli.exit_status"
+local fields = require "cistern.scenario.fields"
 local files = require "cistern.base.files"
 local flags = require "cistern.cli.flags"
 local progress = require "cistern.cli.progress"
 local recording_flags = require "cistern.cli.recording_flags"
 local report = require "cistern.simulate.report"
+local results = require "cistern.simulate.results"
 local schema = require "cistern.base.schema"
 local simulate = require "cistern.simulate"
 local simulate_setting = require "cistern.cli.simulate_setting"
 local summary = require "cistern.simulate.summary"
 local tables = require "cistern.base.tables"
-local times = require "cistern.trace.times"
+local terminal = require "cistern.output.terminal"
 local trace_flags = require "cistern.cli.trace_flags"
-local zones = require "cistern.base.zone"
 
 local try = exceptions.try
 
@@ -38,22 +39,39 @@ local function refusals(flag, text)
   local percent = text:match("^(.*)%%$")
   local read = schema.from_text(percent and schema.number(0, 100) or schema.whole(0, 1e12))
   local value, message = read(flag, percent or text)
-  return value and (percent and { refused_share = value / 100 } or { refused = value }), message
+  return value and {
+    name = percent and "refused_share" or "refused",
+    limit = percent and value / 100 or value,
+  },
+    message
 end
 
-local function moment(flag, text)
-  local wall, kind = times.parse(text, "ymd")
-  if not text:find("^%d%d%d%d%-") or not kind then
-    return nil, ("%s takes a date such as 2026-11-11 or '2026-11-11 20:00', not '%s'"):format(flag, text)
+local function time_limit(name)
+  return function(flag, text)
+    local seconds, message = schema.duration(flag, text)
+    return seconds and { name = name, limit = seconds }, message
   end
-  return { time = wall, zoned = kind == "utc", day_only = not text:find(":") }
+end
+
+-- A statement's name can have `=` in it, and a limit cannot.
+local function by_kind(read)
+  return function(flag, text)
+    local kind, value = text:match "^(.*)=(.-)$"
+    local limit, message = read(flag, value or text)
+    return limit and tables.merge(limit, { kind = kind }), message
+  end
 end
 
 ---@param parser table
 function command.define(parser)
   local flag = flags.of(parser)
   local duration, number, text, whole = flag.duration, flag.number, flag.text, flag.whole
-  parser:usage("Usage: cistern simulate FILE (--trace FILE | --recording DIR) [OPTIONS]")
+  local function objective(name, help, placeholder, read)
+    return text(name, help .. " Repeat it for each kind.", "[KIND=]" .. placeholder, by_kind(read)):count "*"
+  end
+  parser:usage(
+    "Usage: cistern simulate FILE [--trace FILE | --recording DIR] [--scenario FILE.lua] [OPTIONS]"
+  )
   parser:argument("file", "The policy script."):argname("FILE")
   trace_flags.define(parser)
   recording_flags.define(parser)
@@ -64,11 +82,21 @@ function command.define(parser)
       "Take the traffic, the database and the pools from a recording. Repeat it for more folders.",
       "DIR"
     ):count "*",
+    text(
+      "--scenario",
+      "Kinds of work, stalls and rushes: alone, or to add to a trace or a recording.",
+      "FILE.lua"
+    ),
     text("--timezone", "For times that state no zone, and for the output (UTC).", "ZONE"),
     number("--scale", "Multiply the traffic.", 1e-9, 1e9),
     number("--peak", "Scale the traffic so that its peak is this many requests a second.", 1e-9, 1e9),
-    text("--date", "Move the trace to this day, or to start at this day and time.", "DATE", moment),
-    text("--peak-at", "Move the trace so that its peak falls on this day, or day and time.", "DATE", moment)
+    text("--date", "Move the trace to this day, or to start at this day and time.", "DATE", fields.date),
+    text(
+      "--peak-at",
+      "Move the trace so that its peak falls on this day, or day and time.",
+      "DATE",
+      fields.date
+    )
   )
   parser:group(
     "Pools",
@@ -100,8 +128,19 @@ function command.define(parser)
   )
   parser:group(
     "Objectives: a miss gives exit status 1",
-    duration("--max-wait-p99", "The 99th percentile of the wait for a connection."),
-    text("--max-refused", "Requests that timed out or were turned away.", "N|X%", refusals),
+    objective(
+      "--max-wait-p99",
+      "The 99th percentile of the wait for a connection.",
+      "TIME",
+      time_limit "wait_p99"
+    ),
+    objective(
+      "--max-time-p99",
+      "The same of the time from arrival to answer.",
+      "TIME",
+      time_limit "latency_p99"
+    ),
+    objective("--max-refused", "Requests that were not served.", "N|X%", refusals),
     number("--max-connection-hours", "Open connections, times the hours that they were open.", 0, 1e12),
     whole("--max-peak-connections", "Connections open at once, over all processes.", 0, 1e6)
   )
@@ -115,45 +154,53 @@ function command.define(parser)
   )
 end
 
+local function read_limits(args)
+  local limits = {}
+  for _, list in ipairs { args.max_wait_p99, args.max_time_p99, args.max_refused } do
+    local places = {} -- a later flag replaces an earlier one for the same requests
+    for _, limit in ipairs(list) do
+      places[limit.kind or true] = places[limit.kind or true] or #limits + 1
+      limits[places[limit.kind or true]] = limit
+    end
+  end
+  for _, name in ipairs { "connection_hours", "peak_connections" } do
+    limits[#limits + 1] = args["max_" .. name] and { name = name, limit = args["max_" .. name] }
+  end
+  return limits
+end
+
 local function read_plan(args)
-  local zone = try(zones.find(args.timezone or "UTC"))
-  local setting = simulate_setting.read(args, zone)
-  local objectives = args.max_refused or {}
-  objectives.wait_p99 = args.max_wait_p99
-  objectives.connection_hours = args.max_connection_hours
-  objectives.peak_connections = args.max_peak_connections
+  local setting, caveats, inputs = simulate_setting.read(args)
   local plan = tables.merge(setting, {
     policy = args.file,
-    zone = zone,
     params = flags.params(args.param),
-    client = args.client,
     workers = args.workers,
     seed = args.seed or 1,
     compare = not args.no_compare,
     fixed = args.fixed,
-    objectives = objectives,
+    objectives = read_limits(args),
     progress = function(fraction)
       progress.show(fraction, ("%.0f%%"):format(math.min(fraction, 1) * 100))
     end,
   })
-  plan.caveats = setting.caveats and setting.caveats(plan) or {}
-  return plan
+  plan.caveats, inputs[#inputs + 1] = caveats(plan), args.file
+  return plan, inputs
 end
 
 ---@param args table
 ---@return integer? status
 ---@return string? message
 function command.run(args)
-  local plan = read_plan(args)
+  local plan, inputs = read_plan(args)
   if args.report then
-    try(files.check_writable(args.report, { args.file, args.trace, args.model }))
+    try(files.check_writable(args.report, inputs))
   end
   for _, note in ipairs(plan.trace.notes) do
-    io.stderr:write("cistern simulate: note: ", note, "\n")
+    io.stderr:write("cistern simulate: note: ", terminal.printable(note), "\n")
   end
 
   local rehearsal = progress.during(simulate.rehearse, plan)
-  io.stdout:write(args.json and summary.json(rehearsal) or summary.text(rehearsal))
+  io.stdout:write(args.json and results.json(rehearsal) or summary.text(rehearsal))
   if args.report then
     try(files.write(args.report, report.html(rehearsal)))
   end

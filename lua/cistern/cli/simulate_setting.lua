@@ -1,15 +1,17 @@
 -- What `cistern simulate` rehearses on: a trace or a recording, then a scenario's changes, then those of the flags.
 
+local argparse = require "argparse"
 local dates = require "cistern.base.dates"
 local exceptions = require "cistern.base.exceptions"
 local model = require "cistern.simulate.model"
 local pool_options = require "cistern.pool.options"
 local recording_flags = require "cistern.cli.recording_flags"
 local runs = require "cistern.simulate.runs"
-local schema = require "cistern.base.schema"
+local scenarios = require "cistern.scenario"
 local tables = require "cistern.base.tables"
 local trace_flags = require "cistern.cli.trace_flags"
 local traffic = require "cistern.simulate.traffic"
+local zones = require "cistern.base.zone"
 
 local throw, try = exceptions.throw, exceptions.try
 
@@ -33,12 +35,49 @@ local function check_flags(args)
   end
 end
 
+-- A scenario's options for a trace are the flags for one, so the same parser reads both.
+local function parse_trace_options(options)
+  local parser, words = argparse():add_help(false), {}
+  trace_flags.define(parser)
+  for name, given in pairs(options) do
+    for _, value in ipairs(type(given) == "table" and given or { given }) do
+      local flag = name == "file" and "--trace" or "--" .. name:gsub("_", "-")
+      words[#words + 1] = value == true and flag or value and ("%s=%s"):format(flag, tostring(value)) or nil
+    end
+  end
+  return parser:pparse(words)
+end
+
+local function check_trace_option(name, value)
+  local parsed, problem = parse_trace_options { [name] = value }
+  return not parsed and (problem:gsub("%-%-", ""):gsub("\n", " ")) or nil
+end
+
+local function read_scenario(args)
+  local function read_trace(options, zone)
+    local parsed, flags = parse_trace_options(tables.merge(options, { at = false }))
+    try(parsed, flags)
+    return trace_flags.read(tables.merge(flags, { timezone = args.timezone }), zone)
+  end
+  local scenario = scenarios.read(args.scenario, { check = check_trace_option, read = read_trace })
+  args.timezone = args.timezone or scenario.zone and scenario.zone.name
+  return scenario
+end
+
+local function origin_of(args)
+  local parts = { #args.recording > 0 and "the recording in " .. table.concat(args.recording, ", ") or nil }
+  if args.scenario then
+    parts[1] = parts[1] or args.trace and "the trace"
+    parts[#parts + 1] = "the scenario " .. args.scenario
+  end
+  return parts[1] and table.concat(parts, " and ")
+end
+
 local function read_source(args, zone)
-  local source = { options = {}, processes = 1 }
+  local source = { options = {}, processes = 1, origin = origin_of(args) }
   if args.trace then
     source.trace = trace_flags.read(args, zone)
   elseif #args.recording > 0 then
-    source.origin = "the recording in " .. table.concat(args.recording, ", ")
     local fitted = require("cistern.fit").setting(recording_flags.open(args.recording, args, zone))
     source = tables.merge(source, fitted)
     source.trace = tables.merge({ dated = true, notes = {} }, source.trace)
@@ -99,23 +138,50 @@ local function change_pools(setting, args)
   local interval = setting.options.policy_interval
   setting.options.policy_interval = nil
   if interval then
-    local read = schema.duration_within(0.01, nil, "auto, or at least 10ms")
-    setting.policy_interval = interval ~= "auto" and try(read("policy_interval", interval)) or nil
+    local seconds, problem = runs.read_interval("policy_interval", interval)
+    setting.policy_interval = try(not problem, problem) and seconds or nil
   end
+  return given
 end
 
 ---Throws for bad input.
 ---@param args table
----@param zone cistern.Zone
----@return table setting with `scale`, `origin` and a function for `caveats`; it lacks only a seed
-function simulate_setting.read(args, zone)
+---@return table setting with the `zone`, `scale` and `origin` of a plan; it lacks only a seed
+---@return fun(plan: cistern.simulate.Plan): string[] caveats
+---@return string[] inputs the files that were read
+function simulate_setting.read(args)
   check_flags(args)
-  local setting = read_source(args, zone)
-  place_traffic(setting, args, zone)
+  local scenario = args.scenario and read_scenario(args)
+  local zone = try(zones.find(args.timezone or "UTC"))
+  local setting = tables.merge(read_source(args, zone), { zone = zone, client = args.client })
+  if scenario then
+    scenario:change_pools(setting)
+    scenario:change_database(setting)
+  end
+  local given = change_pools(setting, args)
   change_model(setting, args)
+  if scenario then
+    scenario:change_traffic(setting, zone)
+  end
+  place_traffic(setting, args, zone)
   change_kinds(setting, args)
-  change_pools(setting, args)
-  return setting
+  if scenario then
+    scenario:add_events(setting)
+    scenario:check_pools(setting, given)
+  end
+
+  local function caveats(plan)
+    local list = setting.caveats and setting.caveats(plan) or {}
+    for _, caveat in ipairs(scenario and scenario.caveats or {}) do
+      list[#list + 1] = caveat
+    end
+    return list
+  end
+  local inputs = scenario and tables.copy(scenario.inputs) or {}
+  for _, path in pairs { args.trace, args.scenario, args.model } do
+    inputs[#inputs + 1] = path
+  end
+  return setting, caveats, inputs
 end
 
 return simulate_setting

@@ -120,7 +120,7 @@ end
 ---@return integer size
 ---@return boolean carries
 function fixed_sizes.for_peak(setting, acquire_timeout)
-  if setting.kinds then
+  if setting.kinds or next(setting.locks or {}) or next(setting.slowdowns or {}) then
     return for_mixed_work(setting)
   end
   return for_one_kind(setting, acquire_timeout)

@@ -2,9 +2,12 @@
 
 local exceptions = require "cistern.base.exceptions"
 local fixed_sizes = require "cistern.simulate.fixed_sizes"
+local objectives = require "cistern.simulate.objectives"
 local runs = require "cistern.simulate.runs"
 local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
+local verdict = require "cistern.simulate.verdict"
+local windows = require "cistern.simulate.windows"
 
 local throw, try = exceptions.throw, exceptions.try
 
@@ -18,30 +21,28 @@ local simulate = {}
 ---@field caveats string[] what a reader must know before trusting the results
 ---@field compare boolean
 ---@field fixed? integer[] sizes to compare with, instead of the one for the mean load
----@field objectives table<string, number> the most that is allowed, by the name of a run's figure
+---@field objectives cistern.simulate.Limit[]
 
+---Here `refused` counts every request that was not served, in `kinds` too.
 ---@class cistern.simulate.Run: cistern.simulate.Outcome, cistern.simulate.Pool
 ---@field refused_share number
+---@field served_share number
 ---@field connection_hours number
 ---@field carries_peak? boolean set on the fixed size that was chosen for the peak
 
----@class cistern.simulate.Objective
----@field name string
----@field limit number
----@field value number
----@field met boolean
-
 ---@class cistern.simulate.Rehearsal
 ---@field plan cistern.simulate.Plan
----@field runs cistern.simulate.Run[] the policy's comes first
----@field peak_run? cistern.simulate.Run
+---@field policy cistern.simulate.Run
+---@field no_policy? cistern.simulate.Run the same pools without the script; it may be the first comparison too
+---@field comparisons cistern.simulate.Run[] a pool that grows on demand, the fixed size for the peak, and other sizes
+---@field verdict? cistern.simulate.Verdict
 ---@field objectives cistern.simulate.Objective[]
 ---@field passed boolean the policy never failed, and met every objective
 
+local DEFAULT_MIN = 2
 local MAX_REQUESTS = 2e9
 local MAX_DAYS = 93
 local MAX_CONNECTIONS = 65536
-local OBJECTIVES = { "wait_p99", "refused", "refused_share", "connection_hours", "peak_connections" }
 
 local function check_size(plan)
   local largest = runs.limit(plan.options)
@@ -58,12 +59,16 @@ local function check_size(plan)
   end
 end
 
-local function add_comparisons(plan, pools)
+local function plain_pool(plan, max)
+  local min = math.min(math.floor(tonumber(plan.options.min) or DEFAULT_MIN), max)
+  return { name = ("min %d, max %d"):format(min, max), kind = "plain", min = min, max = max }
+end
+
+-- Returns the place of the pool that differs from the policy's only in having no script.
+local function add_comparisons(plan, pools, configured_max)
   local acquire_timeout = try(schema.duration("acquire_timeout", plan.options.acquire_timeout or 5))
   local peak, carries = fixed_sizes.for_peak(plan, acquire_timeout)
-  local max = math.floor(tonumber(plan.options.max) or peak)
-  local min = math.min(math.floor(tonumber(plan.options.min) or 2), max)
-  pools[2] = { name = ("min %d, max %d"):format(min, max), kind = "plain", min = min, max = max }
+  pools[2] = plain_pool(plan, plan.options.max and configured_max or peak)
   pools[3] = fixed_sizes.pool(peak)
   pools[3].carries_peak = carries
   local seen = { [peak] = true }
@@ -71,19 +76,11 @@ local function add_comparisons(plan, pools)
     pools[#pools + 1] = not seen[size] and fixed_sizes.pool(size) or nil
     seen[size] = true
   end
-end
-
-local function judge(limits, run)
-  local objectives, passed = {}, run.policy_errors == 0
-  for _, name in ipairs(OBJECTIVES) do
-    if limits[name] then
-      -- A refused request never got its connection, so more than 1% of them miss any p99.
-      local met = run[name] <= limits[name] and not (name == "wait_p99" and run.refused_share > 0.01)
-      objectives[#objectives + 1] = { name = name, limit = limits[name], value = run[name], met = met }
-      passed = passed and met
-    end
+  if pools[2].max == configured_max then
+    return 2
   end
-  return objectives, passed
+  pools[#pools + 1] = plain_pool(plan, configured_max)
+  return #pools
 end
 
 -- To its caller, a request that was cancelled is as lost as one that got no connection.
@@ -98,24 +95,30 @@ end
 ---@return cistern.simulate.Rehearsal
 function simulate.rehearse(plan)
   check_size(plan)
+  objectives.check(plan)
   local pools = { { name = "policy", kind = "policy", policy = plan.policy } }
-  try(runs.check(plan, plan.policy))
-  if plan.compare then
-    add_comparisons(plan, pools)
-  end
+  local configured_max = try(runs.check(plan, plan.policy))
+  plan.caveats[#plan.caveats + 1] = windows.caveat(plan)
+  local plain = plan.compare and add_comparisons(plan, pools, configured_max)
 
-  local list = try(runs.all(plan, pools)) --[[@as cistern.simulate.Run[] ]]
-  for i, outcome in ipairs(list) do
+  local rehearsal = { plan = plan, comparisons = {} }
+  for i, outcome in ipairs(try(runs.all(plan, pools))) do
     local run = tables.merge(outcome, pools[i])
     add_shares(run)
     for _, kind in pairs(run.kinds) do
       add_shares(kind)
     end
     run.connection_hours = run.connection_seconds / 3600
-    list[i] = run
+    rehearsal.policy, rehearsal.no_policy = rehearsal.policy or run, i == plain and run or rehearsal.no_policy
+    rehearsal.comparisons[#rehearsal.comparisons + 1] = (i == 2 or run.kind == "fixed") and run or nil
   end
-  local objectives, passed = judge(plan.objectives, list[1])
-  return { plan = plan, runs = list, peak_run = list[3], objectives = objectives, passed = passed }
+  rehearsal.verdict = rehearsal.no_policy and verdict.of(rehearsal.policy, rehearsal.no_policy)
+  rehearsal.objectives = objectives.judge(plan.objectives, rehearsal.policy)
+  rehearsal.passed = rehearsal.policy.policy_errors == 0
+  for _, objective in ipairs(rehearsal.objectives) do
+    rehearsal.passed = rehearsal.passed and objective.met
+  end
+  return rehearsal
 end
 
 return simulate

@@ -4,11 +4,13 @@ local figures = require "cistern.output.figures"
 local page = require "cistern.html.page"
 local plot = require "cistern.html.plot"
 local summary = require "cistern.simulate.summary"
+local tables = require "cistern.base.tables"
 
 local report = {}
 
 local MAX_MARKS, MAX_ROWS = 360, 2000
-local COLUMNS = "Refused: timed out or turned away. Conn-hours: open connections × hours. Waits: for a connection, "
+local PLOTTED_KINDS = 6 -- as many as there are colors
+local COLUMNS = "Refused: timed out, turned away or cancelled. Conn-hours: open connections × hours. Waits: for a connection, "
   .. "of the requests that got one. Peak: the most connections open at once. Opened: connects."
 
 local function points_of(run, field, divisor)
@@ -21,7 +23,7 @@ end
 
 local function each_run(rehearsal, field, divisor)
   local list = {}
-  for i, run in ipairs(rehearsal.runs) do
+  for i, run in ipairs(summary.runs(rehearsal)) do
     list[i] = {
       name = run.name,
       color = plot.color(i),
@@ -30,6 +32,31 @@ local function each_run(rehearsal, field, divisor)
     }
   end
   return list
+end
+
+-- A line for each of the first few kinds, and with `plain` a dashed one beside it.
+local function each_kind(rehearsal, field, divisor, plain)
+  local list, names = {}, summary.kinds(rehearsal)
+  for i = 1, math.min(#names, PLOTTED_KINDS) do
+    for _, run in ipairs { rehearsal.policy, plain } do
+      local points, values = {}, run.kinds[names[i]].by_period[field]
+      for k, value in ipairs(values) do
+        points[k] = { (k - 0.5) / #values, value / divisor }
+      end
+      list[#list + 1] = {
+        name = names[i] .. (run == plain and ", no policy" or ""),
+        color = plot.color(i),
+        style = run == plain and "dashed" or nil,
+        points = points,
+      }
+    end
+  end
+  return list
+end
+
+-- The foot of a logarithmic scale: below one request in a period.
+local function least_rate(period)
+  return 10 ^ math.floor(math.log(0.5 / period, 10))
 end
 
 -- Decisions that would overlap share a mark.
@@ -54,7 +81,7 @@ local function marks_of(plan, decisions)
 end
 
 local function plots_of(rehearsal)
-  local plan, run = rehearsal.plan, rehearsal.runs[1]
+  local plan, run = rehearsal.plan, rehearsal.policy
   local period = plan.trace.duration / #run.periods
   local sizes = each_run(rehearsal, "open")
   sizes[#sizes + 1] =
@@ -90,15 +117,63 @@ local function plots_of(rehearsal)
     {
       title = "Refusals",
       -- A pool that is far too small would flatten the policy's line on an even scale.
-      hint = "Requests a second that timed out or were turned away, on a logarithmic scale.",
+      hint = "Requests a second that were not served, on a logarithmic scale.",
       series = each_run(rehearsal, "refused", period),
-      log_from = 10 ^ math.floor(math.log(0.5 / period, 10)), -- below one request in a period
+      log_from = least_rate(period),
     },
   }
 end
 
+local function kind_plots(rehearsal)
+  local count, period = #summary.kinds(rehearsal), rehearsal.plan.trace.duration / #rehearsal.policy.periods
+  local which = count > PLOTTED_KINDS
+      and (" These are the first %d kinds of the table."):format(PLOTTED_KINDS)
+    or ""
+  return count < 2 and {}
+    or {
+      {
+        title = "Traffic by kind",
+        hint = "Requests a second." .. which,
+        series = each_kind(rehearsal, "arrivals", period),
+      },
+      {
+        title = "Waits by kind",
+        hint = "The 99th percentile of the wait for a connection, on a logarithmic scale." .. which,
+        series = each_kind(rehearsal, "wait_p99", 1, rehearsal.no_policy),
+        format = figures.duration,
+        log_from = 0.001,
+      },
+      {
+        title = "Refusals by kind",
+        hint = "Requests a second that were not served, on a logarithmic scale." .. which,
+        series = each_kind(rehearsal, "refused", period, rehearsal.no_policy),
+        log_from = least_rate(period),
+      },
+    }
+end
+
+local function kind_tables(rehearsal)
+  local names, pools = summary.kinds(rehearsal), summary.runs(rehearsal)
+  if #names == 0 then
+    return ""
+  end
+  local rows, hint = summary.kind_rows(rehearsal, names)
+  local shares = { { "Kind" } }
+  for i, name in ipairs(names) do
+    shares[i + 1] = { name }
+    for k, run in ipairs(pools) do
+      shares[1][k + 1], shares[i + 1][k + 1] = run.name, figures.percent(run.kinds[name].refused_share)
+    end
+  end
+  local by_pool = page.heading("Kinds in each pool", "The share of each kind that was refused.")
+    .. page.table(shares, "figures kinds")
+  return page.heading("Kinds", hint)
+    .. page.table(rows, "figures kinds")
+    .. (#pools > 1 and #names > 1 and by_pool or "")
+end
+
 local function notes_table(rehearsal, kind, title, text_header)
-  local notes = summary.notes(rehearsal.runs[1], kind)
+  local notes = summary.notes(rehearsal.policy, kind)
   if #notes == 0 then
     return kind == "decision" and page.heading(title, "The policy never changed the size.") or ""
   end
@@ -119,21 +194,29 @@ end
 ---@param rehearsal cistern.simulate.Rehearsal
 ---@return string html
 function report.html(rehearsal)
-  local parts = { page.paragraph(summary.verdict(rehearsal), "lead") }
-  for _, caveat in ipairs(rehearsal.plan.caveats) do
-    parts[#parts + 1] = page.paragraph(caveat, "missed")
+  local plan, headline, reasons = rehearsal.plan, summary.lead(rehearsal)
+  local parts = { page.paragraph(headline, "lead") }
+  local caveats = tables.map(plan.caveats, function(text)
+    return { text = text }
+  end)
+  for _, list in ipairs { reasons, caveats, summary.checks(rehearsal) } do
+    for _, item in ipairs(list) do
+      parts[#parts + 1] =
+        page.paragraph(item.text, list == caveats and "caveat" or item.met and "met" or "missed")
+    end
   end
-  for _, check in ipairs(summary.checks(rehearsal)) do
-    parts[#parts + 1] = page.paragraph(check.text, check.met and "met" or "missed")
-  end
-  parts[#parts + 1] = page.facts(summary.setting(rehearsal.plan))
+  parts[#parts + 1] = page.facts(summary.setting(plan))
   parts[#parts + 1] = page.table(summary.rows(rehearsal), "figures")
   parts[#parts + 1] = page.paragraph(COLUMNS, "hint")
-  local plan = rehearsal.plan
+  parts[#parts + 1] = rehearsal.verdict
+    and page.paragraph(summary.against_peak(rehearsal) --[[@as string]], "plain")
+  parts[#parts + 1] = kind_tables(rehearsal)
   local ticks = plot.time_ticks(plan.trace.start, plan.trace.duration, plan.zone)
-  for _, figure in ipairs(plots_of(rehearsal)) do
-    figure.ticks, figure.format = ticks, figure.format or figures.number
-    parts[#parts + 1] = plot.html(figure)
+  for _, list in ipairs { plots_of(rehearsal), kind_plots(rehearsal) } do
+    for _, figure in ipairs(list) do
+      figure.ticks, figure.format = ticks, figure.format or figures.number
+      parts[#parts + 1] = plot.html(figure)
+    end
   end
   parts[#parts + 1] = notes_table(rehearsal, "error", "Errors", "Message")
   parts[#parts + 1] = notes_table(rehearsal, "decision", "Decisions", "Reason")

@@ -2,10 +2,23 @@
 
 local literal = require "cistern.policy.literal"
 local model = require "cistern.simulate.model"
+local schema = require "cistern.base.schema"
 local simulator = require "cistern.simulator"
 local tables = require "cistern.base.tables"
 
-local runs = { STUCK_AFTER = 10 }
+local runs = { STUCK_AFTER = 10, MOST_PARTS = 1024 }
+
+---The options that say where to connect, and as whom.
+runs.TARGET = { url = true, host = true, port = true, database = true, user = true, password = true }
+
+---Gives seconds, or false for automatic.
+---@type cistern.Reader
+function runs.read_interval(name, text)
+  if text == "auto" then
+    return false
+  end
+  return schema.duration_within(0.01, nil, "auto, or at least 10ms")(name, text)
+end
 
 ---@class cistern.simulate.Kind: cistern.simulator.Work
 ---@field spans? cistern.simulate.Spans its traffic; by default the trace's
@@ -90,6 +103,19 @@ function runs.names(setting)
     names[#names + 1], seen[kind.name] = not seen[kind.name] and kind.name or nil, true
   end
   return names
+end
+
+---A message that lists the names, unless this is one of them.
+---@param name string
+---@param names string[]
+---@return string?
+function runs.unknown_kind(name, names)
+  for _, known in ipairs(names) do
+    if known == name then
+      return nil
+    end
+  end
+  return ("no kind is named '%s'; the kinds are '%s'"):format(name, table.concat(names, "', '"))
 end
 
 local function options_of(setting, pool)
@@ -195,14 +221,14 @@ end
 ---Shows a bad option, rule or policy in an empty moment, before any long run.
 ---@param setting cistern.simulate.Setting
 ---@param policy? string a path
----@return boolean? ok
+---@return integer? max each pool's, before any decision
 ---@return string? message
 function runs.check(setting, policy)
   local moment =
     tables.merge(setting, { kinds = { { name = "none", spans = {} } }, locks = {}, slowdowns = {} })
   moment.progress = nil
   local outcomes, message = runs.all(moment, { { name = "policy", kind = "policy", policy = policy } })
-  return outcomes and true, message
+  return outcomes and outcomes[1].configured_max, message
 end
 
 return runs

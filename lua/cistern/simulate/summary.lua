@@ -1,31 +1,19 @@
--- Puts a rehearsal into words and figures, for the terminal, for JSON and for the report.
+-- Puts a rehearsal into words and figures, for the terminal and for the report.
 
 local dates = require "cistern.base.dates"
 local figures = require "cistern.output.figures"
-local json = require "cistern.output.json"
 local model = require "cistern.simulate.model"
+local objectives = require "cistern.simulate.objectives"
+local runs = require "cistern.simulate.runs"
 local tables = require "cistern.base.tables"
 local terminal = require "cistern.output.terminal"
+local verdict = require "cistern.simulate.verdict"
 
 local summary = {}
 
 local count, duration, number, percent = figures.count, figures.duration, figures.number, figures.percent
-local JSON_VERSION = 1
-local TALLY_FIELDS =
-  [[requests attempts served refused served_share refused_share timeouts rejected query_timeouts
-  wait_mean wait_p50 wait_p99 wait_max ]]
-local RUN_FIELDS = TALLY_FIELDS
-  .. [[name kind min max carries_peak connection_seconds connection_hours peak_connections opened connect_errors
-  resizes policy_errors]]
-local KIND_FIELDS = TALLY_FIELDS .. "latency_p50 latency_p99 busy_seconds lock_seconds"
-
-local OBJECTIVES = {
-  wait_p99 = { "p99 wait", duration },
-  refused = { "refused requests", count },
-  refused_share = { "refused requests", percent },
-  connection_hours = { "connection-hours", number },
-  peak_connections = { "connections at the peak", count },
-}
+local MOST_KINDS = 20 -- in the terminal
+local RESULTS = { better = "better", worse = "worse", same = "the same", trade = "a trade" }
 
 ---The wall clock at `offset` seconds into the trace.
 ---@param plan cistern.simulate.Plan
@@ -36,40 +24,63 @@ function summary.clock(plan, offset, format)
   return dates.format(plan.zone:to_wall(plan.trace.start + offset), format or "%Y-%m-%d %H:%M:%S")
 end
 
+local function plural(amount, one, many)
+  return ("%s %s"):format(count(amount), amount == 1 and one or many)
+end
+
+local function describe_database(plan)
+  local text = model.describe(plan.model)
+  for _, part in ipairs { { plan.locks, "stall", "stalls" }, { plan.slowdowns, "slowdown", "slowdowns" } } do
+    text = text .. (next(part[1] or {}) and ", " .. plural(#part[1], part[2], part[3]) or "")
+  end
+  return text
+end
+
+local function describe_pools(plan)
+  local parts =
+    { plural(plan.processes, "process", "processes"), plan.budget and ("budget %d"):format(plan.budget) }
+  for _, name in ipairs(tables.keys(plan.options)) do
+    parts[#parts + 1] = not runs.TARGET[name] and ("%s %s"):format(name, plan.options[name]) or nil
+  end
+  parts[#parts + 1] = next(plan.clients or {})
+    and "rules for " .. table.concat(tables.keys(plan.clients), " and ")
+  parts[#parts + 1] = ("seed %d"):format(plan.seed)
+  return table.concat(parts, ", ")
+    .. (plan.processes > 1 and ". A size in a pool's name is for each process; the figures add them up" or "")
+end
+
 ---What was simulated, as pairs of a label and a text.
 ---@param plan cistern.simulate.Plan
 ---@return string[][]
 function summary.setting(plan)
   local trace = plan.trace
-  local options = tables.map(tables.keys(plan.options), function(name)
-    return (", %s %s"):format(name, plan.options[name])
-  end)
+  local traffic = ("%s requests in %s from %s %s, peak %s a second%s%s"):format(
+    count(trace.requests),
+    duration(trace.duration),
+    summary.clock(plan, 0, "%Y-%m-%d %H:%M"),
+    plan.zone.name,
+    number(trace.peak),
+    plan.origin and ", from " .. plan.origin or "",
+    plan.scale ~= 1 and (", times %s"):format(number(plan.scale)) or ""
+  )
   return {
     { "Policy", plan.policy },
-    {
-      "Traffic",
-      ("%s requests in %s from %s %s, peak %s a second%s"):format(
-        count(trace.requests),
-        duration(trace.duration),
-        summary.clock(plan, 0, "%Y-%m-%d %H:%M"),
-        plan.zone.name,
-        number(trace.peak),
-        plan.origin and ", from " .. plan.origin or ""
-      ),
-    },
-    { "Database", model.describe(plan.model) },
-    {
-      "Pools",
-      ("%d %s%s%s, seed %d%s"):format(
-        plan.processes,
-        plan.processes == 1 and "process" or "processes",
-        plan.budget and (", budget %d"):format(plan.budget) or "",
-        table.concat(options),
-        plan.seed,
-        plan.processes > 1 and ". A size in a pool's name is for each process; the figures add them up" or ""
-      ),
-    },
+    { "Traffic", traffic },
+    { "Database", describe_database(plan) },
+    { "Pools", describe_pools(plan) },
   }
+end
+
+---Every pool once: the policy's, the one with no policy, and the others.
+---@param rehearsal cistern.simulate.Rehearsal
+---@return cistern.simulate.Run[]
+function summary.runs(rehearsal)
+  local plain = rehearsal.no_policy
+  local list = { rehearsal.policy, plain and tables.merge(plain, { name = "no policy" }) }
+  for _, run in ipairs(rehearsal.comparisons) do
+    list[#list + 1] = run ~= plain and run or nil
+  end
+  return list
 end
 
 ---The comparison, with its header.
@@ -78,7 +89,7 @@ end
 function summary.rows(rehearsal)
   local rows =
     { { "Pool", "Refused", "Share", "Conn-hours", "Wait p50", "Wait p99", "Longest", "Peak", "Opened" } }
-  for i, run in ipairs(rehearsal.runs) do
+  for i, run in ipairs(summary.runs(rehearsal)) do
     rows[i + 1] = {
       run.name,
       count(run.refused),
@@ -94,24 +105,106 @@ function summary.rows(rehearsal)
   return rows
 end
 
----How the policy did against the fixed size for the peak.
+---The names of the kinds: those that the policy changed, then those with the most refusals, then the busiest.
+---None if the work was not told apart.
 ---@param rehearsal cistern.simulate.Rehearsal
----@return string
-function summary.verdict(rehearsal)
-  local run, fixed = rehearsal.runs[1], rehearsal.peak_run
-  local refusals = run.refused == 0 and "nothing"
+---@return string[]
+function summary.kinds(rehearsal)
+  local names, ranks = rehearsal.plan.kinds and runs.names(rehearsal.plan) or {}, {}
+  for i, name in ipairs(names) do
+    local kind, changed =
+      rehearsal.policy.kinds[name], rehearsal.verdict and rehearsal.verdict.kinds[name] ~= "same"
+    ranks[name] = { changed and 1 or 0, kind.refused, kind.requests, -i }
+  end
+  table.sort(names, function(a, b)
+    local at = 1
+    while at < #ranks[a] and ranks[a][at] == ranks[b][at] do
+      at = at + 1
+    end
+    return ranks[a][at] > ranks[b][at]
+  end)
+  return names
+end
+
+local function has_retries(rehearsal)
+  local plain = rehearsal.no_policy or rehearsal.policy
+  return math.max(rehearsal.policy.attempts, plain.attempts) > plain.requests
+end
+
+---The figures of these kinds, with a header.
+---@param rehearsal cistern.simulate.Rehearsal
+---@param names string[]
+---@return string[][] rows
+---@return string hint how to read them
+function summary.kind_rows(rehearsal, names)
+  local plain, retries = rehearsal.no_policy, has_retries(rehearsal)
+  local columns = {
+    { "Refused", "refused", count },
+    { "Share", "refused_share", percent },
+    { "Wait p99", "wait_p99", duration },
+    { "Time p99", "latency_p99", duration },
+    retries and { "Attempts", "attempts", count } or nil,
+  }
+  local rows = { { "Kind", "Requests" } }
+  for i, name in ipairs(names) do
+    rows[i + 1] = { name, count(rehearsal.policy.kinds[name].requests) }
+  end
+  for i, row in ipairs(rows) do
+    local name = names[i - 1]
+    for _, column in ipairs(columns) do
+      local title, field, format = column[1], column[2], column[3]
+      row[#row + 1] = not name and title
+        or format(rehearsal.policy.kinds[name][field])
+          .. (plain and " / " .. format(plain.kinds[name][field]) or "")
+    end
+    row[#row + 1] = plain and (name and RESULTS[rehearsal.verdict.kinds[name]] or "The policy is")
+  end
+  return rows,
+    (plain and "Each pair is with the policy / with none. " or "")
+      .. "Time: from arrival to answer, of the requests that were served."
+      .. (
+        retries and " A caller that retries counts once, and as refused only if its last attempt failed." or ""
+      )
+end
+
+local function refusals_of(run)
+  return run.refused == 0 and "nothing"
     or ("%s requests (%s)"):format(count(run.refused), percent(run.refused_share))
+end
+
+---What a reader must see first: whether the policy beats no policy, and why.
+---@param rehearsal cistern.simulate.Rehearsal
+---@return string headline
+---@return {met: boolean, text: string}[] reasons
+function summary.lead(rehearsal)
+  if rehearsal.verdict then
+    return verdict.words(rehearsal.verdict, rehearsal.no_policy)
+  end
+  local run = rehearsal.policy
+  return ("The policy refused %s, on %s connection-hours."):format(
+    refusals_of(run),
+    number(run.connection_hours)
+  ),
+    {}
+end
+
+---How the policy did against the fixed size for the peak, if that was run.
+---@param rehearsal cistern.simulate.Rehearsal
+---@return string?
+function summary.against_peak(rehearsal)
+  local run, fixed = rehearsal.policy, rehearsal.comparisons[2]
   if not fixed then
-    return ("The policy refused %s, on %s connection-hours."):format(refusals, number(run.connection_hours))
+    return nil
   end
   local role = fixed.carries_peak and "the smallest fixed size that carries the peak"
-    or "the fastest fixed size, since none carries the peak"
+    or (rehearsal.plan.kinds and "the fixed size that refuses least" or "the fastest fixed size")
+      .. ", since none carries the peak"
   if fixed.refused > 0 then
     role = ("%s (it refused %s)"):format(role, count(fixed.refused))
   end
   local share = percent(run.connection_seconds / math.max(fixed.connection_seconds, 1e-9))
   return ("The policy refused %s, on %s of the connection-hours of %s, %s."):format(
-    refusals,
+    refusals_of(run),
     share,
     fixed.name,
     role
@@ -133,7 +226,7 @@ end
 ---@param rehearsal cistern.simulate.Rehearsal
 ---@return {met: boolean, text: string}[]
 function summary.checks(rehearsal)
-  local checks, run = {}, rehearsal.runs[1]
+  local checks, run = {}, rehearsal.policy
   local first = summary.notes(run, "error")[1]
   if first then
     local how_often = run.policy_errors >= 100 and "100 times and was then left out"
@@ -146,90 +239,51 @@ function summary.checks(rehearsal)
     checks[1] = { met = false, text = text }
   end
   for _, objective in ipairs(rehearsal.objectives) do
-    local label, format = OBJECTIVES[objective.name][1], OBJECTIVES[objective.name][2]
-    local text = ("%s: %s %s, at most %s allowed"):format(
-      objective.met and "Met" or "Missed",
-      label,
-      format(objective.value),
-      format(objective.limit)
-    )
-    if not objective.met and objective.value <= objective.limit then
-      text = text .. ", but more than 1% of the requests were refused"
-    end
-    checks[#checks + 1] = { met = objective.met, text = text }
+    checks[#checks + 1] = { met = objective.met, text = objectives.describe(objective) }
   end
   return checks
+end
+
+local function kind_lines(rehearsal)
+  local names, more = summary.kinds(rehearsal), 0
+  while #names > MOST_KINDS do
+    names[#names], more = nil, more + 1
+  end
+  local rows, hint = summary.kind_rows(rehearsal, names)
+  local lines = terminal.columns(rows, "<>")
+  lines[#lines + 1] = more > 0 and ("--report and --json have %d more."):format(more) or nil
+  lines[#lines + 1] = hint
+  return #names > 0 and lines or {}
 end
 
 ---@param rehearsal cistern.simulate.Rehearsal
 ---@return string
 function summary.text(rehearsal)
-  local lines = {}
-  for i, pair in ipairs(summary.setting(rehearsal.plan)) do
-    lines[i] = ("%-9s %s"):format(pair[1], terminal.printable(pair[2]))
+  local headline, reasons = summary.lead(rehearsal)
+  local lead, ending = { headline }, { summary.against_peak(rehearsal) }
+  for _, reason in ipairs(reasons) do
+    lead[#lead + 1] = "  " .. reason.text
   end
-  local comparison = table.concat(terminal.columns(summary.rows(rehearsal), "<>"), "\n")
-  lines[#lines + 1] = ("\n%s\n\n%s"):format(comparison, summary.verdict(rehearsal))
   for _, caveat in ipairs(rehearsal.plan.caveats) do
-    lines[#lines + 1] = "Note: " .. terminal.printable(caveat)
+    lead[#lead + 1] = "Note: " .. caveat
   end
   for _, check in ipairs(summary.checks(rehearsal)) do
-    lines[#lines + 1] = terminal.printable(check.text)
+    ending[#ending + 1] = check.text
   end
-  return table.concat(lines, "\n") .. "\n"
-end
-
-local function json_notes(rehearsal, kind, text_key)
-  local list = {}
-  for i, note in ipairs(summary.notes(rehearsal.runs[1], kind)) do
-    local time = dates.iso(rehearsal.plan.trace.start + note.at)
-    list[i] = { time = time, min = note.min, max = note.max, [text_key] = note.text }
+  local setting = tables.map(summary.setting(rehearsal.plan), function(pair)
+    return ("%-9s %s"):format(pair[1], pair[2])
+  end)
+  local blocks = {}
+  for _, lines in ipairs {
+    lead,
+    setting,
+    terminal.columns(summary.rows(rehearsal), "<>"),
+    kind_lines(rehearsal),
+    ending,
+  } do
+    blocks[#blocks + 1] = lines[1] and table.concat(tables.map(lines, terminal.printable), "\n") .. "\n"
   end
-  return list
-end
-
-local function picked(from, fields)
-  local values = {}
-  for field in fields:gmatch "%S+" do
-    values[field] = from[field]
-  end
-  return values
-end
-
----Results alone: the same trace and seed give the same text, however the file was spelled or named.
----@param rehearsal cistern.simulate.Rehearsal
----@return string
-function summary.json(rehearsal)
-  local plan, runs = rehearsal.plan, {}
-  for i, run in ipairs(rehearsal.runs) do
-    runs[i] = picked(run, RUN_FIELDS)
-    runs[i].kinds = {}
-    for name, kind in pairs(run.kinds) do
-      runs[i].kinds[name] = picked(kind, KIND_FIELDS)
-    end
-  end
-  return json.document {
-    version = JSON_VERSION,
-    passed = rehearsal.passed,
-    caveats = plan.caveats,
-    scale = plan.scale,
-    seed = plan.seed,
-    processes = plan.processes,
-    budget = plan.budget,
-    model = plan.model,
-    trace = {
-      start = dates.iso(plan.trace.start),
-      duration = plan.trace.duration,
-      requests = runs[1].requests,
-      peak_rate = plan.trace.peak,
-    },
-    policy = table.remove(runs, 1),
-    comparisons = runs,
-    objectives = rehearsal.objectives,
-    decisions = json_notes(rehearsal, "decision", "reason"),
-    logs = json_notes(rehearsal, "log", "message"),
-    errors = json_notes(rehearsal, "error", "message"),
-  }
+  return table.concat(blocks, "\n")
 end
 
 return summary

@@ -51,6 +51,15 @@ function traffic.between(spans, from, to)
   return part
 end
 
+---The same times as `spans` has, up to `to`, with no requests before `from`.
+---@param spans cistern.simulate.Spans
+---@param from number
+---@param to number
+---@return cistern.simulate.Spans
+function traffic.only(spans, from, to)
+  return traffic.between(traffic.between(spans, from, to), -from, to - from)
+end
+
 ---A span of the sum ends wherever one of any list does.
 ---@param lists cistern.simulate.Spans[]
 ---@param weights? number[] one for each list
@@ -90,6 +99,19 @@ function traffic.replace(trace, spans)
     end
   end
   return result
+end
+
+---A copy of the trace, with the traffic of these kinds together.
+---@param trace table
+---@param kinds cistern.simulate.Kind[] each with its own `spans`
+---@return cistern.Trace
+function traffic.of_kinds(trace, kinds)
+  return traffic.replace(
+    trace,
+    traffic.sum(tables.map(kinds, function(kind)
+      return kind.spans
+    end))
+  )
 end
 
 ---Multiplies a setting's traffic, that of each kind included.
