@@ -14,7 +14,7 @@ chaos: build support ## run the whole API under random faults: MINUTES=2 SEED=n 
 	@$(RUN_PREFIX) $(RUN_LUA) spec/chaos/main.lua $(or $(MINUTES),2) $(SEED)
 endif
 
-FUZZED := spec/pool/json_spec.lua spec/pool/scanner_spec.lua spec/pool/fuzz_spec.lua spec/pool/types_spec.lua spec/policy/zone_spec.lua spec/trace/read_spec.lua
+FUZZED := spec/pool/json_spec.lua spec/pool/scanner_spec.lua spec/pool/fuzz_spec.lua spec/pool/types_spec.lua spec/policy/zone_spec.lua spec/trace/read_spec.lua spec/trace/fuzz_spec.lua
 
 .PHONY: fuzz
 fuzz: ## feed the parsers seeded random input, under ASan and UBSan

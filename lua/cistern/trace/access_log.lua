@@ -11,6 +11,7 @@ local access_log = {}
 
 local LONGEST = 65536 -- of a line that spans blocks; the rest of it is dropped
 local CACHED_MINUTES = 20000
+local COUNT_HEADERS = { count = true, requests = true, hits = true, value = true }
 local METHODS, STATUSES = {}, {}
 for word in ("GET POST PUT PATCH DELETE HEAD OPTIONS"):gmatch "%S+" do
   METHODS[word] = true
@@ -54,8 +55,11 @@ function access_log.recognizes(sample)
       timed, off_minute = timed + 1, off_minute or tonumber(second or stamp) % 60 ~= 0
       requests, certain =
         requests + (is_request(line) and 1 or 0), certain + (has_request_line(line) and 1 or 0)
-    elseif timed == 0 and find(line, "%a[^,;|\t]*[,;|\t]") and not find(line, "%d%d:%d%d") then
+    elseif timed == 0 and find(line, "^[^,;|\t]*[,;|\t]") and not find(line, "%d%d:%d%d") then
       requests = -math.huge
+      if has_field(line:lower():gsub("_", " "), "%a+", COUNT_HEADERS) then
+        return false
+      end
     end
     if find(line, '"count"%s*:') or find(line, '"requests"%s*:') then
       return false
@@ -64,22 +68,21 @@ function access_log.recognizes(sample)
   return certain * 2 > timed or off_minute and requests * 2 > timed
 end
 
+-- Gives each line as a text and its bounds there. Making a string of each is slow, above all in LuaJIT, whose
+-- hash samples too few bytes to tell a log's lines apart.
 local function each_line(block, more, visit)
-  local newline = find(block, "\r", 1, true) and not find(block, "\n", 1, true) and "\r" or "\n"
+  local only_returns = find(block, "\r", 1, true) and not find(block, "\n", 1, true)
   local rest = ""
   while block do
-    local from, stop = 1, find(block, newline, 1, true)
-    if stop then
-      visit(rest .. sub(block, 1, stop - 1))
-      rest, from, stop = "", stop + 1, find(block, newline, stop + 1, true)
-    end
+    local text, from = rest .. (only_returns and block:gsub("\r", "\n") or block), 1
+    local stop = find(text, "\n", 1, true)
     while stop do
-      visit(sub(block, from, stop - 1))
-      from, stop = stop + 1, find(block, newline, stop + 1, true)
+      visit(text, from, stop - 1)
+      from, stop = stop + 1, find(text, "\n", stop + 1, true)
     end
-    rest, block = sub(rest .. sub(block, from), 1, LONGEST), more()
+    rest, block = sub(text, from, from + LONGEST), more()
   end
-  visit(rest)
+  visit(rest, 1, #rest)
 end
 
 -- Returns a function from a pattern's captures to Unix time, which parses each minute once.
@@ -129,11 +132,11 @@ function access_log.read(sample, head, more, options, note)
     end
   end
 
-  each_line(head, more, function(line)
+  each_line(head, more, function(text, from, to)
     number = number + 1
-    local stamp, second, offset = match(line, pattern)
+    local stamp, second, offset = match(text, pattern, from)
     if not stamp then
-      stamp, second, offset = relocate(line)
+      stamp, second, offset = relocate(sub(text, from, to))
     end
     if stamp ~= last_stamp or second ~= last_second or offset ~= last_offset then
       if time then
@@ -144,7 +147,7 @@ function access_log.read(sample, head, more, options, note)
     end
     if time then
       run, requests = run + 1, requests + 1
-    elseif find(line, "%S") then
+    elseif find(text, "^[ \t\r]*%S", from) then
       skipped, first_skipped = skipped + 1, first_skipped or number
     end
   end)

@@ -87,6 +87,9 @@ local function read_reply(text, options, note)
       .. "If each line is a request, pass --format log"
     throw(message, select(2, text:sub(1, at - 1):gsub("\n", "")) + 1, tostring(reply))
   end
+  if options.column and not reply.Datapoints then
+    throw "this reply has no columns; choose among its series with --series"
+  end
   return cloudwatch.read(reply, options, note)
     or prometheus.read(reply, note)
     or throw "line 1: this JSON is not from Prometheus's query_range, or CloudWatch's get-metric-data or -statistics"
@@ -104,12 +107,17 @@ local function read_blocks(more, options, note)
   local format = options.format
     or uniq.recognizes(sample) and "uniq"
     or access_log.recognizes(sample) and "log"
-  if (format == "log" or format == "uniq") and (options.per or options.values) then
-    note "this format counts requests, so --per and --values were not applied"
+  if format == "log" or format == "uniq" then
+    if options.per or options.values == "counter" then
+      note "this format counts requests, so --per and --values were not applied"
+    end
     options = tables.merge(options, { per = false, values = "counts" })
   end
   if format == "log" then
     return access_log.read(sample, head, more, options, note)
+  end
+  if options.step then
+    note "--step is for access logs; this file keeps its own"
   end
   local is_json = not format and (head:find '^%s*{%s*["}]' or head:find "^%s*%[%s*[%[%]{]")
   local read = format == "uniq" and uniq.read or is_json and read_reply or sheet.read

@@ -12,11 +12,9 @@ local SAMPLE_ROWS = 200
 local UNITS = { ms = 0.001, millisecond = 0.001, min = 60, minute = 60, hour = 3600, day = 86400 }
 local SUMMARIES = { total = true, totals = true, sum = true, grand = true, average = true, mean = true }
 -- Headers of columns that name a row's series, even where the names are numbers.
-local SERIES_HEADERS = {}
-for word in
-  ("series metric host hostname instance server pod node status code port shard worker"):gmatch "%a+"
-do
-  SERIES_HEADERS[word] = true
+local SERIES_HEADERS = { status = "class", code = "class", statuscode = "class", httpstatus = "class" }
+for word in ("series host hostname instance server pod node port shard worker"):gmatch "%a+" do
+  SERIES_HEADERS[word] = "source"
 end
 
 ---@return string?
@@ -29,6 +27,10 @@ local function time_kind(text)
   end
 end
 
+local function is_address(text)
+  return text:find "^%d+%.%d+%.%d+%.%d+$" and not text:find "%.%d%d%d%.%d%d%d%.%d%d%d$"
+end
+
 -- Counts, for each column of an even sample of the rows, the cells of each kind.
 local function survey(rows)
   local columns = {}
@@ -36,7 +38,7 @@ local function survey(rows)
     for c, text in ipairs(rows[i]) do
       local column = columns[c] or { filled = 0, number = 0, clock = 0, date = 0, epoch = 0, serial = 0 }
       columns[c] = column
-      local kind, number = time_kind(text), numbers.plausible(text)
+      local kind, number = time_kind(text), numbers.plausible(text) and not is_address(text)
       if kind and number and not text:find("%d%.%d+%.%d") then
         kind = ({ [5] = "serial", [8] = "date" })[#text:match("%d+")] or "epoch"
       elseif kind then
@@ -118,10 +120,6 @@ local function is_row_number(rows, first, c)
   return true
 end
 
-local function names_series(name)
-  return SERIES_HEADERS[name:lower():match "(%a+)%A*$" or ""] == true
-end
-
 ---@param columns cistern.trace.Column[]
 ---@return string list for a message
 function layout.describe(columns)
@@ -147,7 +145,7 @@ local function sort_columns(rows, first, surveyed, header, of_time, wanted)
   local numeric, counts, labels, rare = {}, {}, {}, {}
   for c = 1, math.max(#surveyed, #header) do
     local seen, name = surveyed[c] or { number = 0, filled = 0 }, header[c] or ""
-    local column = { index = c, name = name, names_series = names_series(name) }
+    local column = { index = c, name = name, names = SERIES_HEADERS[name:lower():gsub("[ _.-]", "")] }
     if seen.number * 3 < math.max(seen.filled, 1) then
       table.insert(of_time[c] and {} or seen.filled <= 1 and rare or labels, column)
     elseif not of_time[c] and not (c < of_time.column and is_row_number(rows, first, c)) then
@@ -155,11 +153,11 @@ local function sort_columns(rows, first, surveyed, header, of_time, wanted)
     end
   end
   for _, column in ipairs(numeric) do
-    local is_count = not column.names_series or #numeric == 1
+    local is_count = not column.names or #numeric == 1
     if wanted then
       is_count = not counts[1] and (wanted == tostring(column.index) or wanted:lower() == column.name:lower())
     end
-    table.insert(is_count and counts or column.names_series and labels or {}, column)
+    table.insert(is_count and counts or column.names and labels or {}, column)
   end
   local line = rows[first].line
   if #numeric == 0 then
@@ -224,12 +222,31 @@ local function is_summary(row)
   return SUMMARIES[(table.concat(row, " "):match("%a+") or ""):lower()] == true
 end
 
--- The header, which may have a total or a row of units under it.
-local function header_row(rows, first, time)
-  local above = rows[first - 1]
-  local is_extra = above
-    and ((above[time] or "") == "" or is_summary { above[time] } and has_number(above, time))
-  return is_extra and rows[first - 2] and #rows[first - 2] >= #rows[first] and first - 2 or first - 1
+-- The header, and a row with numbers between it and the data: a total, or a row whose time is damaged.
+local function header_of(rows, first, time)
+  local above, higher, width = rows[first - 1], rows[first - 2], #rows[first]
+  if
+    higher
+    and #higher >= width
+    and #above >= width
+    and has_number(above, time)
+    and not has_number(higher)
+  then
+    return higher, above
+  end
+  return above or {}
+end
+
+-- A spreadsheet's day numbers look like counts, so they must come first or be headed as a time.
+local function serial_column(rows, columns)
+  local header = rows[1]
+  for c, column in ipairs(columns) do
+    local name = (header[c] or ""):lower()
+    if column.serial * 3 >= math.max(column.filled, 1) and (name:find "^time" or name:find "^date") then
+      return c
+    end
+  end
+  return best_column(columns, "serial") == 1 and 1 or nil
 end
 
 -- A date may leave its hour, its minute and its offset to other columns.
@@ -277,7 +294,7 @@ end
 ---@class cistern.trace.Column
 ---@field index integer
 ---@field name string its header, or empty
----@field names_series boolean
+---@field names? "source"|"class" what its header says that it names: a server, or a sort of request
 ---@field above? string[] of a column of counts: what stands over it
 
 ---@class cistern.trace.Cells
@@ -288,7 +305,7 @@ end
 ---@field unit? number set if the times count from the start, in this many seconds
 ---@field counts cistern.trace.Column[]
 ---@field labels cistern.trace.Column[]
----@field total? cistern.trace.Row a last row with a number, but no time and no word for what it is
+---@field total? cistern.trace.Row a first or last row with a number, but no time and no word for what it is
 
 ---@param rows cistern.trace.Row[]
 ---@param wanted? string the count column's header, or its number from 1
@@ -298,7 +315,7 @@ function layout.cells(rows, wanted)
   local time, clock = time_columns(rows, columns)
   local elapsed = not time and counts_elapsed_time(rows)
   local is_time = elapsed and plain_number or time_kind
-  time = time or ((elapsed or best_column(columns, "serial") == 1) and 1 or nil)
+  time = time or elapsed and 1 or serial_column(rows, columns)
   local first = time and first_data_row(rows, time, is_time)
   if not first then
     local row = rows[math.min(2, #rows)]
@@ -306,9 +323,10 @@ function layout.cells(rows, wanted)
       .. "or 1794355500, and a column of counts"
     throw(message, row.line, table.concat(row, ","):sub(1, 60))
   end
-  local header = rows[header_row(rows, first, time)] or {}
+  local header, under_header = header_of(rows, first, time)
   local parts = time_parts(header, rows[first], time, clock)
   local cells = { rows = {}, lines = {}, times = {}, time_header = header[time] or "" }
+  cells.total = under_header and not is_summary(under_header) and under_header or nil
   cells.unit = elapsed and elapsed_unit(header) or nil
   cells.counts, cells.labels = sort_columns(rows, first, columns, header, parts, wanted)
   local count, widest = cells.counts[1].index, math.max(time, #header)
@@ -316,14 +334,14 @@ function layout.cells(rows, wanted)
     column.above, widest = texts_above(rows, first, column), math.max(widest, column.index)
   end
 
-  local last = #rows
+  local last, unlabelled = #rows, nil
   while last > first and not is_time(rows[last][time]) do
     local row = rows[last]
     if not is_summary(row) and ((row[time] or ""):find("^%d+%p") or numbers.plausible(row[count])) then
-      if cells.total or (row[time] or ""):find "%d" then
+      if unlabelled or (row[time] or ""):find "%d" then
         break
       end
-      cells.total = row
+      cells.total, unlabelled = row, row
     end
     last = last - 1 -- a total or a note under the table
   end

@@ -65,12 +65,13 @@ function points.sorted(list)
   return kept
 end
 
----The median time from a point to the next of its list.
----@param lists cistern.trace.Point[][] each in order
+---The median time from a point to the next of its series.
+---@param all { points: cistern.trace.Point[] }[] each in order
 ---@return number? step
-function points.usual_step(lists)
+function points.usual_step(all)
   local steps = {}
-  for _, list in ipairs(lists) do
+  for _, series in ipairs(all) do
+    local list = series.points
     for i = 2, #list do
       steps[#steps + 1] = list[i].time - list[i - 1].time
     end

@@ -1,7 +1,6 @@
 -- Makes one series of the several in a file: those chosen, their total if the file has one, or else their sum.
 local exceptions = require "cistern.base.exceptions"
 local points = require "cistern.trace.points"
-local tables = require "cistern.base.tables"
 local units = require "cistern.trace.units"
 
 local throw = exceptions.throw
@@ -71,7 +70,10 @@ end
 
 -- What a name says is measured: a metric of Prometheus or CloudWatch, or some telling words.
 local function measure(name)
-  local metric = name:match "^([%w_:]*){" or name:match "%f[%w]%u%w*%l%u[%w_]*"
+  local metric = name:match "^([%w_:]*){"
+  for word in (metric and "" or name):gmatch "%f[%w]%u%w*%l%u[%w_]*" do
+    metric = (metric or "") .. word
+  end
   if metric or name:find "/" then
     return metric or ""
   end
@@ -85,7 +87,7 @@ end
 -- What is left of a name without the part that tells one server from the next.
 local function family(name)
   if name:find "{.*=.*}" then
-    return measure(name) .. "{}"
+    return (name:gsub('"[^"]*"', ""))
   elseif name:find "^[%w.-]+:%d+$" or name:find "^%d+%.%d+%.%d+%.%d+$" then
     return "host:port"
   elseif name:find "^[1-5]xx$" then
@@ -106,7 +108,7 @@ end
 
 local function named_totals(list)
   local named = filter(list, function(one)
-    local found = one.name:find "^[%w_:]*{}$" ~= nil
+    local found = one.name:find "^[%w_:]*{}$" or one.name:find '="%*"' or one.name == "*"
     for word in one.name:lower():gsub("^[%w_:]*{", ""):gsub("[%w_]+=", ""):gmatch "[%w/]+" do
       found = found or TOTALS[word]
     end
@@ -124,9 +126,7 @@ end
 
 -- One row for each step, with each series' point in it. Servers that are read at different moments share a row.
 local function rows_of(list)
-  local step = points.usual_step(tables.map(list, function(one)
-    return one.points
-  end)) or 0.001
+  local step = points.usual_step(list) or 0.001
   local all = {}
   for _, one in ipairs(list) do
     local own = one.points
@@ -167,6 +167,21 @@ local function against_the_rest(one, rows, count)
   return equal and covers, covers
 end
 
+-- Servers with weights of 1, 1 and 2 add up like parts and their total, but each keeps its share.
+local function are_weighted(list, rows)
+  for _, one in ipairs(list) do
+    local share
+    for _, point in ipairs(points.known(one.points)) do
+      local sum = rows[point.row].value
+      share = share or sum > 0 and point.value / sum or nil
+      if share and math.abs(point.value - share * sum) > 0.02 * point.value + 1 then
+        return false
+      end
+    end
+  end
+  return all_same(list, family)
+end
+
 local function find_total(list, rows, reading, options)
   local named, insisted = named_totals(list), options.sum or options.series
   if #named == 1 then
@@ -180,7 +195,7 @@ local function find_total(list, rows, reading, options)
       .. "once for each to add up. There are: %s"
     throw(message, names_of(named), names_of(list))
   end
-  for _, one in ipairs(#list > 2 and not options.series and not all_same(list, family) and list or {}) do
+  for _, one in ipairs(#list > 2 and not options.series and not are_weighted(list, rows) and list or {}) do
     if against_the_rest(one, rows, #list) then
       local message = "'%s' is the sum of the other series; if it is their total, choose it with --series, "
         .. "and if not, name each with --series. There are: %s"
@@ -191,7 +206,10 @@ end
 
 -- Where other series go on, one with no row had no traffic, and one with an empty cell or two was not recorded.
 local function fill_holes(one, rows, gaps, note)
-  local previous, unknown = nil, 0
+  local previous, unknown, known = nil, 0, points.known(one.points)
+  if known[1] and not gaps and (known[1].row > 1 or known[#known].row < #rows) then
+    note "series that start late or end early were read as having no traffic outside their rows"
+  end
   for _, point in ipairs(one.points) do
     local missing = previous and point.row - previous.row - 1 or 0
     local fill = gaps == "interpolate" or not gaps and unknown == missing and missing <= points.SHORT_GAP

@@ -29,7 +29,7 @@ local function columns_to_read(cells, options)
   return columns
 end
 
--- A last row with no time is the total or the mean; anything less is a row that has lost its time.
+-- A row with no time is the total or the mean; anything less is a row that has lost its time.
 local function check_total(values, cells, note)
   local sum, count, largest = 0, 0, 0
   for i = 1, #cells.rows do
@@ -40,7 +40,7 @@ local function check_total(values, cells, note)
   if not total or math.abs(total - sum) <= sum / 200 then
     return
   elseif total <= largest and math.abs(total * count - sum) > sum / 200 then
-    throw("line %d: this row has no time, and is not the total of the others", line)
+    throw("line %d: this row has no time that can be read, and is not the total of the others", line)
   end
   note("line %d has no time and was left out as a summary, though the rows add up to %.0f", line, sum)
 end
@@ -65,26 +65,25 @@ local function read_values(cells, column, separator, options, note)
   return values, period
 end
 
--- The columns that tell apart rows with one time, or that are headed as the names of series.
-local function naming_columns(cells, times)
-  local naming = {}
-  for _, column in ipairs(cells.labels) do
-    local at_time, seen, distinct, clashes = {}, {}, 0, 0
-    for i, row in ipairs(cells.rows) do
-      local text = row[column.index] or ""
-      at_time[times[i]] = at_time[times[i]] or text
-      clashes = clashes + (at_time[times[i]] ~= text and 1 or 0)
-      distinct, seen[text] = distinct + (seen[text] and 0 or 1), (seen[text] or 0) + 1
-    end
-    local others = #cells.rows
-    for _, count in pairs(seen) do
-      others = math.min(others, #cells.rows - count)
-    end
-    if distinct > 1 and distinct * 1.5 <= #cells.rows and (column.names_series or clashes * 4 >= others) then
-      naming[#naming + 1] = column.index
-    end
+-- Whether a column tells apart rows with one time, or names servers that are read in turn at one pace.
+local function names_series(column, rows, times, asked)
+  local at_time, counts, latest, pace = {}, {}, {}, nil
+  local distinct, clashes, commonest, even = 0, 0, 0, column.names == "source"
+  for i, row in ipairs(rows) do
+    local name, time = row[column.index] or "", times[i]
+    at_time[time] = at_time[time] or name
+    clashes = clashes + (at_time[time] ~= name and 1 or 0)
+    distinct, counts[name] = distinct + (counts[name] and 0 or 1), (counts[name] or 0) + 1
+    commonest = math.max(commonest, counts[name])
+    local since = latest[name] and math.abs(time - latest[name])
+    pace, latest[name] = pace or since, time
+    even = even and (not since or math.abs(since - pace) <= pace / 10)
   end
-  return naming
+  local varies = distinct > 1 and distinct * 1.5 <= #rows
+  if column.names then
+    return asked or varies and (clashes > 0 or even and distinct * 3 <= #rows)
+  end
+  return varies and clashes * 4 >= #rows - commonest
 end
 
 local function cells_of(row, columns)
@@ -117,7 +116,11 @@ function sheet.read(text, options, note)
   local cells = layout.cells(rows, options.column)
   local columns = columns_to_read(cells, options)
   local line = timeline.read(cells, options.date_order, note)
-  local naming = naming_columns(cells, line.times)
+  local naming = {}
+  for _, column in ipairs(cells.labels) do
+    local asked = options.series and #cells.counts == 1
+    naming[#naming + 1] = names_series(column, cells.rows, line.times, asked) and column.index or nil
+  end
   if naming[1] and #columns > 1 then
     throw(
       "line %d: several columns hold numbers (%s); choose one with --column",

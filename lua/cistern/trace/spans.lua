@@ -51,7 +51,7 @@ end
 function spans.of(series, reading, options, note)
   local all, gaps = series.points, options.gaps or reading.gaps
   for _, point in ipairs(all) do
-    point.value = point.value or (gaps == "zero" and 0 or nil)
+    point.value = point.value or (options.gaps == "zero" and 0 or nil)
   end
   local known = points.known(all)
   if #known < (reading.step and 1 or 2) then
@@ -60,7 +60,7 @@ function spans.of(series, reading, options, note)
     note("rows with no count before %s and after %s were left out", place(known[1]), place(known[#known]))
   end
 
-  local trace = spans.new(known[1].time, reading.step or points.usual_step { all } or 0, reading.dated)
+  local trace = spans.new(known[1].time, reading.step or points.usual_step { series } or 0, reading.dated)
   local filled, first_gap = 0, nil
   for i, point in ipairs(known) do
     local following = known[i + 1]

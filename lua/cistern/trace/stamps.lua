@@ -27,7 +27,7 @@ end
 local function json_lead(before, bare_number)
   local key, opening = before:sub(-80):match '[{,]%s*"([^"\\]+)"%s*:%s*("?%[?)$'
   if key and (is_time_key(key) or not bare_number) then
-    return '"' .. literal(key) .. '"%s*:%s*' .. literal(opening), is_time_key(key) and 0 or 20
+    return '^[^\n]-"' .. literal(key) .. '" *: *' .. literal(opening), is_time_key(key) and 0 or 20
   end
 end
 
@@ -45,7 +45,7 @@ local function text_lead(before, bare_number)
   if quotes % 2 == 1 or quotes > MAX_QUOTES then
     return nil
   end
-  local path = boundary == "\n" and "" or ('[^"]*"'):rep(quotes) .. '[^"]-' .. literal(boundary)
+  local path = boundary == "\n" and "" or ('[^"\n]*"'):rep(quotes) .. '[^"\n]-' .. literal(boundary)
   local doubt = key ~= "" and not is_time_key(key) and 20 or key == "" and opening:find '"' and 10 or 0
   return "^" .. path .. literal(key .. opening), doubt
 end
@@ -69,7 +69,7 @@ local function each_field(line, found)
 end
 
 ---@param lines string[]
----@return string? pattern that captures the time of most of them: the minute, second and offset, or Unix time
+---@return string? pattern for the time of most of them, which starts at a line's start and stays within the line
 ---@return boolean? sure false if the field could be any text that a client sent
 function stamps.locate(lines)
   local found, by_pattern, most = {}, {}, 0

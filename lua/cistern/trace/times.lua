@@ -83,6 +83,12 @@ local function read_clock(hour, minute, rest)
   end
 end
 
+-- A spreadsheet writes 20251127 again as 20251127.0 or 2.0251127E+07.
+local function digits_of(text)
+  local number = text:find("^%d[.,]%d+[eE]%+?%d%d?$") and tonumber((text:gsub(",", ".")))
+  return number and number % 1 == 0 and ("%.0f"):format(number) or (text:gsub("[.,]0*$", ""))
+end
+
 local function read_number(number)
   if number >= times.FIRST_SERIAL and number < 80000 then -- a spreadsheet's days since 1899
     return math.floor((number - 25569) * DAY + 0.5), "local"
@@ -109,7 +115,7 @@ function times.parse(text, order)
   end
   text = text:lower():gsub("^['%[]", "")
   if text:find("^%d+[.,]?%d*$") or text:find("^%d[.,]%d+e%+?%d%d?$") then
-    local day, clock = text:gsub("[.,]0*$", ""):match("^([12][09]%d%d[01]%d[0-3]%d)(%d*)$")
+    local day, clock = digits_of(text):match("^([12][09]%d%d[01]%d[0-3]%d)(%d*)$")
     if not day or not (clock == "" or #clock == 4 or #clock == 6) then
       return read_number(tonumber((text:gsub(",", "."))))
     end
@@ -144,7 +150,8 @@ end
 ---@param text string
 ---@return string? time such as "2025-11-27 00:00", if the text can be read as 2025112700
 function times.compact_hour(text)
-  local year, month, day, hour = text:match("^'?([12][09]%d%d)(%d%d)(%d%d)([012]%d)%.?0?$")
+  local year, month, day, hour =
+    digits_of(text:sub(1, LONGEST)):match("^'?([12][09]%d%d)(%d%d)(%d%d)([012]%d)$")
   local spelled = year and ("%s-%s-%s %s:00"):format(year, month, day, hour)
   return spelled and times.parse(spelled, "ymd") and spelled or nil
 end

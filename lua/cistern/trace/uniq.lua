@@ -23,13 +23,13 @@ local CUTS = {
   ["99:99:99"] = { 1, "" },
 }
 
--- Returns the count, the time, its kind and its precision.
-local function read_line(line)
-  local count, key = line:sub(1, 100):match '^%s*(%d+) +["%[]*(.-)[%]":%s]*$'
-  if not count or #count > 15 then
+-- Returns the time, its kind and its precision.
+local function read_key(key)
+  key = key:match '^["%[]*(.-)[%]":%s]*$'
+  if key == "" then
     return nil
   elseif key:find "^[12]%d%d%d%d%d%d%d%d%d$" and not times.compact_hour(key) then
-    return tonumber(count), tonumber(key), "utc", 1
+    return tonumber(key), "utc", 1
   end
   local date, rest = "", key
   for _, shape in ipairs(DATES) do
@@ -39,11 +39,23 @@ local function read_line(line)
   local clock, offset = rest:match "^([%d: ]-) ?([Z+-][%d:]*)$"
   clock = (clock or rest):gsub(" ", ":")
   local cut = CUTS[clock:gsub("%d", "9")]
-  if cut and key ~= "" then
+  if cut then
     local time, kind = times.parse(date .. clock .. cut[2] .. (offset or ""), "ymd")
-    return tonumber(count), time, kind, cut[1]
+    return time, kind, cut[1]
   end
-  return tonumber(count)
+end
+
+-- Returns the count, and what `read_key` does. After uniq's own padding, a status or a path may follow the time.
+local function read_line(line)
+  local padding, count, key = line:sub(1, 100):match "^(%s*)(%d+) +(.*)$"
+  if not count or #count > 15 then
+    return nil
+  end
+  local time, kind, step = read_key(key)
+  if not time and padding ~= "" and key:find "^%S+:%S+ " then
+    time, kind, step = read_key(key:match "^%S+ [+-]%d%d%d%d" or key:match "^%S+")
+  end
+  return tonumber(count), time, kind, step
 end
 
 ---@param sample string[] the first lines
@@ -142,8 +154,9 @@ end
 
 -- awk can round the times down and still print them in full.
 local function rounded_step(list, step, note)
+  local usual = points.usual_step { { points = list } }
   for _, longer in ipairs(#list >= 8 and { HOUR, 1800, 900, 600, 300, 60 } or {}) do
-    local fits = longer > step and longer == points.usual_step { list }
+    local fits = longer > step and longer == usual
     for _, point in ipairs(fits and list or {}) do
       fits = fits and point.time % longer == 0
     end

@@ -40,12 +40,15 @@ end
 
 -- Lower case, without labels and paths, whose words say nothing about the unit.
 local function plain(text)
-  return (" " .. text:sub(1, 400)):gsub("%b{}", ""):gsub("%s/%a%S*/%S*", ""):gsub("(%l)(%u)", "%1 %2"):lower()
+  return (" " .. text:sub(1, 400):gsub("^%u* ?/%S*", ""))
+    :gsub("%b{}", "")
+    :gsub("%s/%a%S*/%S*", "")
+    :gsub("(%l)(%u)", "%1 %2")
+    :lower()
 end
 
----@param text string a header, a label or a query
----@return number? period the seconds that it says its values are per
-function units.period(text)
+-- The seconds that a header, a label or a query says its values are per.
+local function period_of(text)
   text = plain(text)
   local period = query_period(text)
   text = text:gsub("[_-]", " ")
@@ -69,7 +72,7 @@ local function named_as_counter(name)
     and not name:find "increase%s*%("
     and (
       name:find "%w_total%f[%W]"
-      or name:find "%w_%w+_count%f[%W]"
+      or name:find "_seconds_count%f[%W]"
       or name:find "%w_bucket%f[%W]"
       or name:find "cumulative"
       or name:find "running total"
@@ -77,24 +80,25 @@ local function named_as_counter(name)
     )
 end
 
--- Whether the values never fall but for a rare restart; and whether they could hardly be anything but a counter.
+-- Whether the values fall more than a counter's restarts explain; whether they rise as a counter must, to be told
+-- from a few counts; and whether they could hardly be anything else.
 local function movement(known)
   local rises, restarts, largest, whole = 0, 0, 0, true
   for i = 2, #known do
     local before, value = known[i - 1].value, known[i].value
     if value < before and value > before / 2 and value > 2 * largest then
-      return false, false
+      return true, false, false
     end
     rises, restarts = rises + (value > before and 1 or 0), restarts + (value < before and 1 or 0)
     largest, whole = math.max(largest, value - before), whole and value % 1 == 0
   end
-  local rising = rises > restarts and restarts <= 1 + #known / 20
-  return rising, rising and whole and #known >= 10 and rises >= 0.8 * #known and known[1].value > 50 * largest
+  local evident = whole and #known >= 10 and rises >= 0.8 * #known and known[1].value > 50 * largest
+  return restarts > 1 + #known / 10, rises >= 3 + 3 * restarts, evident
 end
 
 -- A counter says how many came between two readings, however far apart, so it leaves no gap.
 local function differences(series, note)
-  local known, rates, step = points.known(series.points), {}, points.usual_step { series.points }
+  local known, rates, step = points.known(series.points), {}, points.usual_step { series }
   local fastest = 0
   for i = 2, #known do
     fastest = math.max(fastest, (known[i].value - known[i - 1].value) / (known[i].time - known[i - 1].time))
@@ -121,38 +125,56 @@ local function differences(series, note)
   series.points, series.per = rates, 1
 end
 
-local function stated_period(series, note)
-  for _, text in ipairs { series.name, (table.unpack or unpack)(series.about or {}) } do
-    local period = units.period(text)
-    if period then
+-- Its name, and the header over its values.
+local function title_of(series)
+  local header = series.about and series.about[1] or series.name
+  return header == series.name and header or series.name .. " " .. header
+end
+
+-- Counters are judged together, as an idle one looks like nothing.
+local function are_counters(list, reading, per, note)
+  local named, falling, rising, evident = true, false, false, false
+  for _, series in ipairs(list) do
+    local falls, rises, surely = movement(points.known(series.points))
+    named = named
+      and not series.per
+      and named_as_counter(title_of(series))
+      and not period_of(title_of(series))
+    falling, rising, evident = falling or falls, rising or rises, evident or surely
+  end
+  if falling then
+    return false
+  elseif
+    reading.any_unit and (named and (rising or not per) or evident and not per)
+    or named and rising and not per
+  then
+    note "the values were read as a counter's running total; --values counts reads them as they are"
+    return true
+  elseif evident then
+    note "the values only rise; if they are a running total, pass --values counter"
+  end
+  return false
+end
+
+-- Returns nothing for counts per row, which "per minute" over rows of a minute are too.
+local function stated_period(series, step, reading, note)
+  for i, text in ipairs { series.name, (table.unpack or unpack)(series.about or {}) } do
+    local period = period_of(text)
+    if period and period == step then
+      return nil
+    elseif period and (i <= 2 or period <= 3600) then -- a title's "per day" is about the report
       note("the values were read as rates per %g s, as '%s' says", period, text:gsub("%b{}", ""):sub(1, 60))
       return period
     end
   end
-end
-
--- Counters are judged together, as an idle one looks like nothing.
-local function are_counters(list, reading, options, note)
-  local named, rising, falling, evident = true, false, false, false
-  for _, series in ipairs(list) do
-    local known = points.known(series.points)
-    local rises, surely = movement(known)
-    local flat = true
-    for _, point in ipairs(known) do
-      flat = flat and point.value == known[1].value
-    end
-    local name = series.name .. " " .. (series.about and series.about[1] or "")
-    named = named and not series.per and named_as_counter(name) and not units.period(name)
-    rising, falling, evident = rising or rises, falling or not (rises or flat), evident or surely
+  if reading.any_unit then
+    local message = "the reply does not say what its values are; pass --per 1s for a rate(), --per 5m for an "
+      .. "increase(...[5m]), --values counter for a counter, or --values counts for requests in each step"
+    throw(message)
+  elseif step and step ~= 1 and plain(title_of(series)):find "%f[%a]rate%f[%A]" then
+    local message = "%s: '%s' is a rate, but per what time? Pass --per 1s or --per 1m, or --values counts"
+    throw(message, points.place(series.points[1]), title_of(series):sub(1, 60))
   end
-  if named and (reading.any_unit or rising and not falling and not options.per) then
-    return true
-  elseif evident and not falling and reading.any_unit and not options.per then
-    return true
-  elseif evident and not falling then
-    note "the values only rise; if they are a running total, pass --values counter"
-  end
-  return false
 end
 
 ---Sets each series' `per`, and turns a counter into rates.
@@ -161,35 +183,17 @@ end
 ---@param options cistern.TraceOptions
 ---@param note cistern.trace.Note
 function units.settle(list, reading, options, note)
-  local counters = options.values == "counter"
   if options.values and options.per then
     throw "give either --per or --values"
-  elseif not options.values and not reading.step and are_counters(list, reading, options, note) then
-    counters = true
-    note "the values were read as a counter's running total; --values counts reads them as they are"
   end
+  local values = options.values or are_counters(list, reading, options.per, note) and "counter"
+  local step = not (values or options.per) and points.usual_step(list) or nil
   for _, series in ipairs(list) do
-    if counters then
+    if values == "counter" then
       differences(series, note)
-    elseif options.values then
-      series.per = nil
     else
-      series.per = options.per or series.per or stated_period(series, note)
-      local first = series.points[1] and points.place(series.points[1]) or "line 1"
-      local name = series.name .. " " .. (series.about and series.about[1] or "")
-      if not series.per and reading.any_unit then
-        throw(
-          "the reply does not say what its values are; pass --per 1s for a rate(), --per 5m for an "
-            .. "increase(...[5m]), --values counter for a counter, or --values counts for requests in each step"
-        )
-      elseif
-        not series.per
-        and plain(name):find "%f[%a]rate%f[%A]"
-        and points.usual_step { series.points } ~= 1
-      then
-        local message = "%s: '%s' is a rate, but per what time? Pass --per 1s or --per 1m, or --values counts"
-        throw(message, first, name:sub(1, 60):match "^%s*(.-)%s*$")
-      end
+      series.per = not values and (options.per or series.per or stated_period(series, step, reading, note))
+        or nil
     end
   end
 end
