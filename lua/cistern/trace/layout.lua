@@ -326,7 +326,8 @@ function layout.cells(rows, wanted)
   local header, under_header = header_of(rows, first, time)
   local parts = time_parts(header, rows[first], time, clock)
   local cells = { rows = {}, lines = {}, times = {}, time_header = header[time] or "" }
-  cells.total = under_header and not is_summary(under_header) and under_header or nil
+  local label = under_header and under_header[time]
+  cells.total = (numbers.missing(label) or not label:find "^%a[%a :]*$") and under_header or nil
   cells.unit = elapsed and elapsed_unit(header) or nil
   cells.counts, cells.labels = sort_columns(rows, first, columns, header, parts, wanted)
   local count, widest = cells.counts[1].index, math.max(time, #header)
