@@ -93,7 +93,7 @@ describe("a total with no label", function()
 
   it("is not a row that has lost its time", function()
     refused("line 5: this row has no time", "time,n\n" .. rows { 5, 70, 9 } .. ",8\n")
-    refused("line 2: this row has no time", "time,n\n#REF!,8\n" .. rows { 5, 70, 9 })
+    refused("line 2: this row has no time", "time,n\n???,8\n" .. rows { 5, 70, 9 })
     expect({ 5, 70, 9 }, "Shop,Berlin\nPeriod,60\n" .. rows { 5, 70, 9 })
   end)
 end)
@@ -105,6 +105,7 @@ describe("the unit of a table", function()
     ["increase(http_requests_total[10m])"] = 600,
     ["increase(http_requests_total[$__interval])"] = 300,
     ["RPS"] = 1,
+    ["rate5m"] = 1,
     ["avg_qps"] = 1,
     ["req/s"] = 1,
     ["Requests (1/sec)"] = 1,

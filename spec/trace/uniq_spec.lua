@@ -15,6 +15,8 @@ describe("counts from uniq -c", function()
     ['  @ "%Y-%m-%dT%H:%M'] = 60,
     ["  @ %Y-%m-%dT%H"] = 3600,
     ["  @ #"] = 1,
+    ["  @ %Y%m%d%H"] = 3600,
+    ["  @ %Y%m%d%H%M"] = 60,
   } do
     it("are read from '" .. format .. "', with no traffic where a row is missing", function()
       local read =
@@ -33,6 +35,8 @@ describe("counts from uniq -c", function()
   it("take a longer step from times that were rounded down", function()
     local counts = { 1, 2, 3, 4, 5, 6, 7, 8 }
     expect(counts, lines("@ %H:%M:00", counts), nil, "multiple of 60 s")
+    expect({ 5, 7, 9 }, "5 10:00\n7 11:00\n9 12:00\n", nil, "multiple of 3600 s")
+    assert.equal(21, #traces.counts "5 10:00\n7 10:10\n9 10:20\n")
   end)
 
   it("add up a minute that comes again", function()
@@ -49,7 +53,7 @@ describe("counts from uniq -c", function()
     expect({ 7, 5 }, "5 [01/Dec/2026:00:00\n7 [30/Nov/2026:23:59\n")
     local counts, read = traces.counts "3 00:00\n4 00:09\n1 23:45\n2 23:59\n"
     assert.same({ 25, 1, 4, 85500 }, { #counts, counts[1], counts[25], read.start })
-    counts = traces.counts "9 20:00\n8 01:00\n7 19:00\n6 02:00\n5 12:00\n"
+    counts = traces.counts "9 20:00\n8 01:00\n7 19:00\n6 02:00\n5 12:05\n"
     assert.same({ 19 * 60 + 1, 8, 9 }, { #counts, counts[1], counts[#counts] })
   end)
 

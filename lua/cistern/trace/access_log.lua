@@ -39,7 +39,7 @@ local function is_request(line)
   end
   local method, status = has_field(line, "%u+", METHODS), has_field(line, "%d%d%d", STATUSES)
   local path, address = find(line, '[%s"|,;=]\\?/'), find(line, "%f[%d]%d+%.%d+%.%d+%.%d+")
-  local unlike_table = find(line, '^%s*{%s*"') or not find(line, "[,;|\t]") and find(line, "%S +%S+ +%S")
+  local unlike_table = find(line, '^%s*{%s*"') or not find(line, "[,;|\t]") and find(line, "%S +%S")
   return (method and path or status and (method or path or address or unlike_table)) and true or false
 end
 

@@ -157,6 +157,7 @@ end
 ---@return cistern.Trace? trace
 ---@return string? message
 function trace.read(path, options)
+  ---@type file*?, string?
   local file, message = io.stdin, nil
   if path ~= "-" then
     file, message = io.open(path, "rb")

@@ -317,16 +317,16 @@ function layout.cells(rows, wanted)
   local is_time = elapsed and plain_number or time_kind
   time = time or elapsed and 1 or serial_column(rows, columns)
   local first = time and first_data_row(rows, time, is_time)
-  if not first then
+  if not time or not first then
     local row = rows[math.min(2, #rows)]
     local message = "line %d: no time in '%s'; a trace needs a column of times, such as 2026-11-11 00:05:00 "
       .. "or 1794355500, and a column of counts"
-    throw(message, row.line, table.concat(row, ","):sub(1, 60))
+    return throw(message, row.line, table.concat(row, ","):sub(1, 60))
   end
   local header, under_header = header_of(rows, first, time)
   local parts = time_parts(header, rows[first], time, clock)
   local cells = { rows = {}, lines = {}, times = {}, time_header = header[time] or "" }
-  local label = under_header and under_header[time]
+  local label = under_header and under_header[time] or ""
   cells.total = (numbers.missing(label) or not label:find "^%a[%a :]*$") and under_header or nil
   cells.unit = elapsed and elapsed_unit(header) or nil
   cells.counts, cells.labels = sort_columns(rows, first, columns, header, parts, wanted)

@@ -11,6 +11,7 @@ local points = { MAX_ROWS = 500000, SHORT_GAP = 10 }
 ---@field value? number none if the file says that it is unknown
 ---@field line? integer none in JSON
 ---@field wall? number the local time that the file gave, if a zone has placed it
+---@field row? integer its place in the sum of several series
 
 ---@class cistern.trace.Series
 ---@field name string
@@ -95,8 +96,8 @@ end
 ---@param value any a number, or one as text
 ---@return cistern.trace.Point
 function points.of_reply(time, value)
-  if not (time and time >= 0 and time < 1e10) then
-    throw "a point of the reply has no time that can be read"
+  if not time or not (time >= 0 and time < 1e10) then
+    return throw "a point of the reply has no time that can be read"
   elseif value == "NaN" or value ~= value or type(value) == "userdata" then
     return { time = time }
   end

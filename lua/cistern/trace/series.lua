@@ -43,8 +43,9 @@ end
 ---@param options cistern.TraceOptions
 ---@return T[]
 function series.chosen(list, options)
-  local wanted, picked = options.series, {}
-  for _, text in ipairs(type(wanted) == "table" and wanted or { wanted }) do
+  local wanted, picked = type(options.series) == "table" and options.series or { options.series }, {}
+  ---@cast wanted string[]
+  for _, text in ipairs(wanted) do
     local part = text:lower():gsub('"', "")
     local word = (part:find "^%w" and "%f[%w]" or "")
       .. part:gsub("%p", "%%%0")
@@ -206,7 +207,8 @@ end
 
 -- Where other series go on, one with no row had no traffic, and one with an empty cell or two was not recorded.
 local function fill_holes(one, rows, gaps, note)
-  local previous, unknown, known = nil, 0, points.known(one.points)
+  local known, unknown = points.known(one.points), 0
+  local previous = known[1]
   if known[1] and not gaps and (known[1].row > 1 or known[#known].row < #rows) then
     note "series that start late or end early were read as having no traffic outside their rows"
   end

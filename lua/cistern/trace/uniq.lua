@@ -13,6 +13,7 @@ local uniq = {}
 local HOUR, DAY = 3600, dates.DAY
 local DISORDER = 600 -- how far back a line of a log may be
 local DATES = { "%d%d?/%a%a%a/%d%d%d%d", "%d%d%d%d[/-]%d%d[/-]%d%d" }
+local COMPACT = { [8] = DAY, [10] = 1, [12] = 60, [14] = 1 } -- the precision of so many digits
 -- By the digits that were kept of a time of day: their precision, and what completes them.
 local CUTS = {
   [""] = { DAY, "00:00" },
@@ -28,8 +29,10 @@ local function read_key(key)
   key = key:match '^["%[]*(.-)[%]":%s]*$'
   if key == "" then
     return nil
-  elseif key:find "^[12]%d%d%d%d%d%d%d%d%d$" and not times.compact_hour(key) then
-    return tonumber(key), "utc", 1
+  elseif key:find "^%d+$" and COMPACT[#key] then
+    local hour = times.compact_hour(key)
+    local time, kind = times.parse(hour or key, "ymd")
+    return time, kind, hour and HOUR or COMPACT[#key]
   end
   local date, rest = "", key
   for _, shape in ipairs(DATES) do
@@ -97,7 +100,7 @@ local function read_rows(text, note)
   if not best or best.requests < 0.9 * all then
     local message =
       "line %d: not a count and a time like the other lines; cut the times like '123 [11/Nov/2025:00:01'"
-    throw(message, first or 1)
+    return throw(message, first or 1)
   elseif first then
     local left =
       "lines that are not a count and a time were left out (%d, with %.0f requests, the first is line %d)"
@@ -155,8 +158,8 @@ end
 -- awk can round the times down and still print them in full.
 local function rounded_step(list, step, note)
   local usual = points.usual_step { { points = list } }
-  for _, longer in ipairs(#list >= 8 and { HOUR, 1800, 900, 600, 300, 60 } or {}) do
-    local fits = longer > step and longer == usual
+  for _, longer in ipairs { HOUR, 1800, 900, 600, 300, 60 } do
+    local fits = longer == usual and (longer / step) ^ #list > 1e5 -- too many to be chance
     for _, point in ipairs(fits and list or {}) do
       fits = fits and point.time % longer == 0
     end

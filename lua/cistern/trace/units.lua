@@ -18,7 +18,7 @@ for seconds, words in pairs {
   end
 end
 local ABBREVIATIONS =
-  { rps = 1, qps = 1, tps = 1, reqps = 1, persec = 1, rpm = 60, qpm = 60, tpm = 60, reqpm = 60, rph = 3600 }
+  { rps = 1, qps = 1, tps = 1, reqps = 1, rpm = 60, qpm = 60, tpm = 60, reqpm = 60, rph = 3600 }
 local CHINESE = { ["每秒"] = 1, ["/秒"] = 1, ["每分"] = 60, ["/分"] = 60 }
 
 local function length_of(count, unit)
@@ -29,7 +29,7 @@ end
 -- Of a PromQL expression or the name of a recording rule.
 local function query_period(text)
   local factor = tonumber(text:match "%*%s*(%d+)" or text:match "(%d+)%s*%*" or "")
-  if text:find "%f[%a]i?rate%s*%(" or text:find "[:_]i?rate_?%d+[smh]" or text:find ":[%w_]*rate$" then
+  if text:find "%f[%a]i?rate%s*%(" or text:find "[%s:_]i?rate_?%d+[smh]" or text:find ":[%w_]*rate$" then
     return factor and factor > 0 and factor % 60 == 0 and factor or 1
   end
   local window = text:match "increase%s*%(.-%[(%d+%a)[%]:]" or text:match "[:_]increase_?(%d+%a)"
@@ -51,7 +51,7 @@ end
 local function period_of(text)
   text = plain(text)
   local period = query_period(text)
-  text = text:gsub("[_-]", " ")
+  text = text:gsub("[_-]", " "):gsub("persec", " per sec"):gsub("permin", " per min")
   for _, pattern in ipairs { "%f[%a]p[aeor][ro]%s+(%d*)%s*(%a+)", "[%w%s]/%s*(%d*)%s*(%a+)%f[^%w/]" } do
     for count, unit in text:gmatch(pattern) do
       period = period or length_of(count, unit)
