@@ -267,6 +267,11 @@ void cistern_options_each(const cistern_options *options,
     cs_rules_each(&options->rules, visit, context);
 }
 
+bool cistern_options_check_clients(const cistern_options *options, cistern_error **error) {
+    return cs_rules_check(&options->rules, cs_options_has(options, "max") ? options->values.max : INT64_MAX,
+                          error);
+}
+
 const cs_settings *cs_options_values(const cistern_options *options) {
     return &options->values;
 }

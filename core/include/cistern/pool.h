@@ -37,6 +37,8 @@ CISTERN_API void cistern_options_each(const cistern_options *options,
                                       void (*visit)(void *context, const char *client, const char *name,
                                                     const char *value),
                                       void *context);
+/* Judges the client rules as a pool would: each in itself, and their reserves against any `max`. */
+CISTERN_API bool cistern_options_check_clients(const cistern_options *options, cistern_error **error);
 
 typedef struct cistern_option_info {
     size_t size;
