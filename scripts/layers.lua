@@ -39,6 +39,7 @@ lua/cistern/html      output
 lua/cistern/values
 lua/cistern/loops
 lua/cistern/policy
+lua/cistern/check     policy
 lua/cistern/trace     output
 lua/cistern/recording simulator output
 lua/cistern/guard
@@ -55,7 +56,7 @@ lua/cistern/scenario  output trace simulate
 lua/cistern/review    output html recording
 lua/cistern/fit       output trace recording simulate
 lua/cistern/tune      simulator output html init
-lua/cistern/cli       simulator output policy trace guard pool init top simulate scenario tune recording review fit
+lua/cistern/cli       simulator output policy check trace guard pool init top simulate scenario tune recording review fit
 ]]
 
 local INCLUDE_PATH = { "core/include/", "core/", "lua/", "lua/sandbox/include/" }

@@ -19,8 +19,8 @@ local function long_blocker(s)
   if not blocker or blocker.ours or blocker.blocked_ours == 0 then
     pid = nil
     return nil
-  elseif blocker.pid ~= pid then
-    pid, since = blocker.pid, s.time - blocker.blocking_for
+  elseif (blocker.pid or 0) ~= pid then -- a prepared transaction has no backend
+    pid, since = blocker.pid or 0, s.time - blocker.blocking_for
   end
   return s.time - since >= LONG and blocker
 end
@@ -52,7 +52,8 @@ return function(s)
   decision.clients = {}
   if blocker and decision.reason == "618" then
     decision.clients = stuck
-    decision.reason = ("backend %d has locked %s"):format(blocker.pid, blocker.relation or "a row")
+    local who = blocker.pid and "backend " .. blocker.pid or "a prepared transaction"
+    decision.reason = ("%s has locked %s"):format(who, blocker.relation or "a row")
   end
   return decision
 end

@@ -1,4 +1,7 @@
 /* The policy functions of `cistern.core`: scripts that can be tried on samples, and a pool's runner. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/time.h"
 #include "binding/binding.h"
 #include "binding/tasks/workers.h"
@@ -10,6 +13,7 @@
 typedef struct {
     csl_policy *policy;
     csl_decision decision; /* kept here while it is pushed, since that may jump out */
+    char *answer;          /* likewise */
 } script;
 
 /* ---- Scripts ---- */
@@ -23,6 +27,7 @@ static script *check_script(lua_State *L, int index) {
 static void close_script(script *self) {
     csl_policy_free(self->policy);
     cistern_options_free(self->decision.options);
+    free(self->answer);
     *self = (script){0};
 }
 
@@ -74,6 +79,62 @@ static int script_windows(lua_State *L) {
     return 1;
 }
 
+static int script_suits(lua_State *L) {
+    csl_policy *policy = check_script(L, 1)->policy;
+    csl_pool_traits pool = {.literal = luaL_checkstring(L, 2)};
+    cistern_error *error = NULL;
+    csl_policy_suits(policy, luaL_optnumber(L, 3, cs_unix_time()), &pool, &error);
+    return csl_push_outcome(L, error);
+}
+
+/* ---- Probes ---- */
+
+static int probe_policy(lua_State *L) {
+    const char *path = luaL_checkstring(L, 1), *given = luaL_checkstring(L, 2);
+    csl_policy_setup setup = {.time = luaL_checknumber(L, 3), .supervise = true, .probe = true};
+    script *self = csl_new_object(L, sizeof *self, SCRIPT);
+    char *text = strdup(given);
+    if (!text)
+        return luaL_error(L, "out of memory");
+    cistern_error *error = NULL;
+    csl_script *source = csl_script_new(path, text, strlen(text), &error);
+    self->policy = source ? csl_policy_load(source, setup, &error) : NULL;
+    csl_script_unref(source);
+    return self->policy ? 1 : csl_push_failure(L, error);
+}
+
+static int script_ask(lua_State *L) {
+    script *self = check_script(L, 1);
+    cistern_error *error = NULL;
+    free(self->answer);
+    self->answer = NULL;
+    if (!csl_policy_ask(self->policy, luaL_checknumber(L, 3), luaL_checkstring(L, 2),
+                        (int)luaL_optinteger(L, 4, 0), &self->answer, &error))
+        return csl_push_failure(L, error);
+    lua_pushstring(L, self->answer ? self->answer : "");
+    return 1;
+}
+
+/* Returns the lines and the count of instructions that have run since it was last asked, and the latest line.
+ */
+static int script_coverage(lua_State *L) {
+    csl_coverage *coverage = csl_policy_coverage(check_script(L, 1)->policy);
+    if (!coverage)
+        return 0;
+    lua_newtable(L);
+    for (int line = 1, count = 0; line <= (int)coverage->top; line++) {
+        if (!coverage->has_run[line])
+            continue;
+        coverage->has_run[line] = false;
+        lua_pushinteger(L, line);
+        lua_rawseti(L, -2, ++count);
+    }
+    lua_pushinteger(L, coverage->instructions);
+    coverage->instructions = 0;
+    lua_pushinteger(L, coverage->latest);
+    return 3;
+}
+
 /* ---- A pool's runner ---- */
 
 /* Leaves the field on the stack, where its text stays valid. */
@@ -107,6 +168,17 @@ static int set_policy(lua_State *L) {
     if (loaded)
         close_script(loaded); /* the collector does not see how much memory its Lua state holds */
     return csl_push_outcome(L, error);
+}
+
+/* A pool's configured settings as its policy sees them, and whether it has workers. */
+static int policy_sees(lua_State *L) {
+    cistern_pool *pool = csl_check_pool(L, 1);
+    script *holder = csl_new_object(L, sizeof *holder, SCRIPT);
+    holder->decision.options = cistern_pool_configured(pool);
+    csl_push_settings(L, holder->decision.options);
+    close_script(holder);
+    lua_pushboolean(L, csl_runner_has_workers(pool));
+    return 2;
 }
 
 static int is_workers(lua_State *L) {
@@ -204,10 +276,14 @@ static int server_locks(lua_State *L) {
 }
 
 void csl_open_policy(lua_State *L) {
-    static const luaL_Reg methods[] = {
-        {"hash", script_hash}, {"try", script_try}, {"windows", script_windows}, {NULL, NULL}};
+    static const luaL_Reg methods[] = {{"hash", script_hash},       {"try", script_try},
+                                       {"windows", script_windows}, {"suits", script_suits},
+                                       {"ask", script_ask},         {"coverage", script_coverage},
+                                       {"close", script_free},      {NULL, NULL}};
     static const luaL_Reg functions[] = {
         {"load_policy", load_policy},
+        {"probe_policy", probe_policy},
+        {"policy_sees", policy_sees},
         {"set_policy", set_policy},
         {"reload_policy", reload_policy},
         {"policy_status", policy_status},

@@ -20,6 +20,10 @@
 ---@field hash fun(self: cistern.core.Script): string
 ---@field try fun(self: cistern.core.Script, sample: string, time: number): table|false|nil, any
 ---@field windows fun(self: cistern.core.Script, time: number): table[]?, string?
+---@field suits fun(self: cistern.core.Script, configured: string, time: number?): true?, string?, string?
+---@field ask fun(self: cistern.core.Script, question: string, time: number, number: integer?): string?, string?
+---@field coverage fun(self: cistern.core.Script): integer[]?, integer?, integer?
+---@field close fun(self: cistern.core.Script)
 
 ---@class cistern.core.Signal: userdata
 ---@field raise fun(self: cistern.core.Signal)
@@ -146,6 +150,8 @@
 ---@field scan fun(sql: string, position: integer): string, string, integer
 ---@field scan_statements fun(sql: string): { begins: boolean, commits: boolean, rolls_back: boolean }[]
 ---@field load_policy fun(path: string, time: number?): cistern.core.Script?, string?, string?, table?
+---@field probe_policy fun(path: string, text: string, time: number): cistern.core.Script?, string?
+---@field policy_sees fun(handle: userdata): table, boolean
 ---@field set_policy fun(handle: userdata, plan: table): true?, string?, string?, table?
 ---@field reload_policy fun(handle: userdata): true?, string?, string?, table?
 ---@field policy_status fun(handle: userdata): table?

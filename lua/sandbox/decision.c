@@ -26,7 +26,7 @@ static cistern_options *options_of(lua_State *L, csl_decision *decision) {
     return decision->options;
 }
 
-static void refuse(lua_State *L, cistern_error *error) {
+void csl_refuse_decision(lua_State *L, cistern_error *error) {
     char message[CISTERN_TEXT_SIZE];
     cs_text_copy(message, sizeof message, cistern_error_message(error));
     cistern_error_free(error);
@@ -76,7 +76,7 @@ static const char *read_text(lua_State *L, const char *name, char buffer[32]) {
 static void set(lua_State *L, csl_decision *decision, const char *name, const char *value) {
     cistern_error *error = NULL;
     if (!cistern_options_set(options_of(L, decision), name, value, &error))
-        refuse(L, error);
+        csl_refuse_decision(L, error);
 }
 
 static int set_size(lua_State *L, csl_decision *decision, const char *name) {
@@ -91,7 +91,7 @@ static void set_client(lua_State *L, csl_decision *decision, const char *client,
                        const char *value) {
     cistern_error *error = NULL;
     if (!cistern_options_set_client(options_of(L, decision), client, key, value, &error))
-        refuse(L, error);
+        csl_refuse_decision(L, error);
 }
 
 static void read_clients(lua_State *L, csl_decision *decision) {

@@ -20,6 +20,8 @@ typedef struct {
 /* For lua_pcall: takes an empty decision as a light userdata, and a script's result. It runs none of the
  * script's code, and raises if that is no decision. `options` is the caller's to free, either way. */
 int csl_read_decision(lua_State *L);
+/* Frees the error, and raises its message. */
+void csl_refuse_decision(lua_State *L, cistern_error *error);
 /* Pushes it as a script would write it, or false. */
 void csl_push_decision(lua_State *L, const csl_decision *decision);
 

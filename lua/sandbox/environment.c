@@ -17,7 +17,8 @@
     X(policy, adaptive) X(policy, calendar) X(policy, caps) X(policy, closed_loop)                           \
     X(policy, combine) X(policy, contention) X(policy, demand) X(policy, evidence)                           \
     X(policy, init) X(policy, meter) X(policy, options) X(policy, search)                                    \
-    X(policy, sizing) X(policy, window)
+    X(policy, sizing) X(policy, window) X(policy, agenda) X(policy, refusals)                                \
+    X(policy, probe) X(policy, shape)
 /* clang-format on */
 
 #define EMBED(name, path)                                                                                    \
@@ -122,6 +123,6 @@ int csl_environment_open(lua_State *L) {
     lua_pushinteger(L, (lua_Integer)(*seed >> 32 ^ (*seed & UINT32_MAX)));
     lua_getglobal(L, "_G");
     lua_call(L, 3, 1);
-    lua_setfield(L, LUA_REGISTRYINDEX, "windows");
+    lua_setfield(L, LUA_REGISTRYINDEX, "questions");
     return 0;
 }

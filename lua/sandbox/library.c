@@ -61,11 +61,20 @@ static int pool_options(lua_State *L) {
     return 1;
 }
 
-/* Takes a decision, and returns what is wrong with it, or nothing. */
+static int read_and_judge(lua_State *L) {
+    const csl_decision *decision = lua_touserdata(L, 1);
+    csl_read_decision(L);
+    cistern_error *error = NULL;
+    if (decision->options && !cistern_options_check_clients(decision->options, &error))
+        csl_refuse_decision(L, error);
+    return 0;
+}
+
+/* Takes a decision, and returns why any pool would refuse it, or nothing. */
 static int check_decision(lua_State *L) {
     csl_decision decision = CSL_NO_DECISION;
     lua_settop(L, 1);
-    lua_pushcfunction(L, csl_read_decision);
+    lua_pushcfunction(L, read_and_judge);
     lua_pushlightuserdata(L, &decision);
     lua_pushvalue(L, 1);
     int status = lua_pcall(L, 2, 0, 0);

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/time.h"
+#include "common/fields.h"
 #include "sandbox/params.h"
 
 struct csl_policy {
@@ -36,8 +37,19 @@ static int take_script(lua_State *L) {
     return 0;
 }
 
+static void push_question(lua_State *L, const char *name) {
+    lua_getfield(L, LUA_REGISTRYINDEX, "questions");
+    lua_getfield(L, -1, name);
+    lua_remove(L, -2);
+}
+
 /* The parser recurses too, so it also needs the script's own stack. */
 static int run_top_level(lua_State *L) {
+    if (csl_sandbox_of(L)->coverage) {
+        push_question(L, "probe");
+        lua_call(L, 0, 1);
+        lua_setfield(L, LUA_REGISTRYINDEX, "watch");
+    }
     lua_getfield(L, LUA_REGISTRYINDEX, "script");
     load_text(L, lua_tostring(L, -1), lua_rawlen(L, -1), "=" CSL_CHUNK);
     lua_call(L, 0, 1);
@@ -55,7 +67,8 @@ static bool start(csl_policy *policy, double time, cistern_error **error) {
     box->time = time;
     /* `return policy.calendar {...}` is a tail call, after which the stack no longer shows the line. */
     box->trace_lines = true;
-    if (!csl_sandbox_do(box, take_script, policy->script, policy->script->path, error) ||
+    if ((policy->setup.probe && !csl_sandbox_cover(box, policy->script->length + 1, error)) ||
+        !csl_sandbox_do(box, take_script, policy->script, policy->script->path, error) ||
         !csl_sandbox_supervise(box, run_top_level, policy->script->path, error)) {
         csl_sandbox_free(box);
         return false;
@@ -104,8 +117,6 @@ csl_script *csl_policy_script(const csl_policy *policy) {
 
 static int push_input(lua_State *L) {
     const csl_observation *seen = lua_touserdata(L, 1);
-    if (!seen)
-        return 0;
     csl_params_prepare(L, seen->sample ? seen->sample : seen->params, seen->fleet_params,
                        seen->server_params);
     if (seen->after)
@@ -124,6 +135,11 @@ static int call_script(lua_State *L) {
         lua_setfield(L, -2, "params");
     else
         lua_remove(L, -2);
+    if (csl_sandbox_of(L)->coverage) {
+        lua_getfield(L, LUA_REGISTRYINDEX, "watch");
+        lua_pushvalue(L, -2);
+        lua_call(L, 1, 0);
+    }
     lua_call(L, 1, 1);
     lua_setfield(L, LUA_REGISTRYINDEX, "value");
     return 0;
@@ -135,9 +151,10 @@ static int take_decision(lua_State *L) {
 }
 
 typedef struct {
-    const csl_observation *seen; /* or NULL, for a call that takes none */
-    lua_CFunction call, take;
+    lua_CFunction push, call, take;
+    const void *input;
     void *result;
+    bool is_brief; /* it runs nothing that can stick, and so needs no thread */
 } steps;
 
 /* With no `output`, what was logged waits for a later call. */
@@ -147,14 +164,14 @@ static bool run_steps(csl_policy *policy, double time, const steps *s, csl_outpu
         return false;
     csl_sandbox *box = policy->box;
     const char *path = policy->script->path;
-    bool ok = csl_sandbox_do(box, push_input, (void *)s->seen, path, error);
+    bool ok = csl_sandbox_do(box, s->push, (void *)s->input, path, error);
     if (ok) {
         box->time = time;
         box->output.wake = INFINITY;
         box->output.wants_peers = false;
         box->output.window[0] = '\0';
-        ok = (policy->setup.supervise ? csl_sandbox_supervise(box, s->call, path, error)
-                                      : csl_sandbox_do(box, s->call, NULL, path, error)) &&
+        ok = (policy->setup.supervise && !s->is_brief ? csl_sandbox_supervise(box, s->call, path, error)
+                                                      : csl_sandbox_do(box, s->call, NULL, path, error)) &&
              csl_sandbox_do(box, s->take, s->result, path, error);
     }
     if (csl_sandbox_is_stuck(box))
@@ -175,7 +192,7 @@ bool csl_policy_run(csl_policy *policy, const csl_observation *seen, csl_decisio
     *decision = CSL_NO_DECISION;
     output->log_count = 0;
     output->window[0] = '\0';
-    steps s = {seen, call_script, take_decision, decision};
+    steps s = {push_input, call_script, take_decision, seen, decision, false};
     if (run_steps(policy, seen->time, &s, output, error))
         return true;
     cistern_options_free(decision->options);
@@ -183,15 +200,56 @@ bool csl_policy_run(csl_policy *policy, const csl_observation *seen, csl_decisio
     return false;
 }
 
-/* ---- Calendar windows ---- */
+/* ---- Questions ---- */
 
-static int list_windows(lua_State *L) {
-    lua_getfield(L, LUA_REGISTRYINDEX, "windows");
-    lua_pushnumber(L, csl_sandbox_of(L)->time);
-    lua_pushinteger(L, CSL_WINDOWS);
-    lua_call(L, 2, 1);
+typedef struct {
+    const char *name;
+    int number;
+    const csl_pool_traits *pool; /* in place of the number */
+    const char *text;            /* the script's */
+} question;
+
+/* A script that names a thing may leave it out of its decisions for a pool that has none. */
+static void push_traits(lua_State *L, const question *q) {
+    if (q->pool->literal) {
+        csl_params_prepare(L, q->pool->literal, NULL, NULL);
+        csl_params_push(L);
+    } else {
+        csl_push_settings(L, q->pool->configured);
+    }
+    if (q->pool->has_workers || strstr(q->text, ".workers"))
+        csl_set_boolean(L, "workers", true);
+    if (strstr(q->text, ".fleet") || strstr(q->text, ".budget"))
+        csl_set_boolean(L, "budget", true);
+}
+
+static int push_asked(lua_State *L) {
+    const question *q = lua_touserdata(L, 1);
+    push_question(L, q->name);
+    lua_setfield(L, LUA_REGISTRYINDEX, "question");
+    if (q->pool)
+        push_traits(L, q);
+    else
+        lua_pushinteger(L, q->number);
     lua_setfield(L, LUA_REGISTRYINDEX, "value");
     return 0;
+}
+
+static int call_asked(lua_State *L) {
+    lua_getfield(L, LUA_REGISTRYINDEX, "question");
+    lua_getfield(L, LUA_REGISTRYINDEX, "script");
+    lua_pushnumber(L, csl_sandbox_of(L)->time);
+    lua_getfield(L, LUA_REGISTRYINDEX, "value");
+    lua_call(L, 3, 1);
+    lua_setfield(L, LUA_REGISTRYINDEX, "value");
+    return 0;
+}
+
+static bool ask(csl_policy *policy, double time, const question *q, lua_CFunction take, void *answer,
+                cistern_error **error) {
+    return run_steps(policy, time,
+                     &(steps){push_asked, call_asked, take, q, answer, strcmp(q->name, "news") == 0}, NULL,
+                     error);
 }
 
 static int take_windows(lua_State *L) {
@@ -201,5 +259,34 @@ static int take_windows(lua_State *L) {
 
 bool csl_policy_windows(csl_policy *policy, double time, csl_windows *windows, cistern_error **error) {
     windows->count = 0;
-    return run_steps(policy, time, &(steps){NULL, list_windows, take_windows, windows}, NULL, error);
+    return ask(policy, time, &(question){"windows", .number = CSL_WINDOWS}, take_windows, windows, error);
+}
+
+static int take_text(lua_State *L) {
+    char **text = lua_touserdata(L, 1);
+    lua_getfield(L, LUA_REGISTRYINDEX, "value");
+    if (lua_type(L, -1) == LUA_TSTRING && !(*text = strdup(lua_tostring(L, -1))))
+        return luaL_error(L, "out of memory");
+    return 0;
+}
+
+bool csl_policy_suits(csl_policy *policy, double time, const csl_pool_traits *pool, cistern_error **error) {
+    char *misfit = NULL, line[2 * CISTERN_TEXT_SIZE];
+    /* One that cannot say, as with more windows than a call can go through, is given the benefit. */
+    ask(policy, time, &(question){"misfit", .pool = pool, .text = policy->script->text}, take_text,
+        (void *)&misfit, NULL);
+    if (!misfit)
+        return true;
+    csl_copy_line(line, sizeof line, misfit);
+    free(misfit);
+    return cs_fail(error, CISTERN_INVALID, "%s: %s", policy->script->path, line);
+}
+
+bool csl_policy_ask(csl_policy *policy, double time, const char *name, int number, char **answer,
+                    cistern_error **error) {
+    return ask(policy, time, &(question){name, .number = number}, take_text, (void *)answer, error);
+}
+
+csl_coverage *csl_policy_coverage(const csl_policy *policy) {
+    return policy->box && !csl_sandbox_is_stuck(policy->box) ? policy->box->coverage : NULL;
 }

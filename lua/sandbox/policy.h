@@ -20,7 +20,15 @@ typedef struct {
     /* Give up on a call that sticks in a C function, at the cost of a thread for each. Without that, the
      * policy must be run on a stack of CSL_STACK_SIZE. */
     bool supervise;
+    bool probe; /* note the lines that it runs, and have cistern.policy.probe watch what it reads */
 } csl_policy_setup;
+
+/* What decides whether a pool can take a decision. */
+typedef struct {
+    const cistern_options *configured;
+    const char *literal; /* in place of that: a sample's `configured`, as a table constructor */
+    bool has_workers;
+} csl_pool_traits;
 
 /* For a real pool: under supervision, at the present time, with a seed of its own. */
 csl_policy_setup csl_live_setup(void);
@@ -37,5 +45,13 @@ bool csl_policy_run(csl_policy *policy, const csl_observation *seen, csl_decisio
                     csl_output *output, cistern_error **error);
 /* The windows that are open or to come, soonest first. Each is listed once before any is listed again. */
 bool csl_policy_windows(csl_policy *policy, double time, csl_windows *windows, cistern_error **error);
+/* False if such a pool would refuse what a calendar of the script sets. The script is not called. */
+bool csl_policy_suits(csl_policy *policy, double time, const csl_pool_traits *pool, cistern_error **error);
+
+/* Asks the probe one of its questions. The caller frees any answer. */
+bool csl_policy_ask(csl_policy *policy, double time, const char *name, int number, char **answer,
+                    cistern_error **error);
+/* NULL without a probe, and while the script is stuck or has yet to be started afresh. */
+csl_coverage *csl_policy_coverage(const csl_policy *policy);
 
 #endif

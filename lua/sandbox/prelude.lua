@@ -1,5 +1,5 @@
 -- Runs first in a policy's state. It leaves the globals that a script may use, and gives the policy library
--- its two `host` modules. It returns the function that lists the script's calendar windows.
+-- its two `host` modules. It returns the questions that can be asked about the script.
 local host, seed, G = ...
 local getmetatable, setmetatable, pcall, rawget, type = getmetatable, setmetatable, pcall, rawget, type
 local date, time = os.date, os.time
@@ -88,9 +88,21 @@ function G.require(name)
   return loaded[name]
 end
 
-return function(now, most)
-  if not next(calendars) then
-    return {}
-  end
-  return G.require("cistern.policy.window").upcoming(calendars, now, most)
+local require = G.require
+
+-- Each takes the script's function, the time and one value.
+local questions = {}
+
+function questions.windows(_, now, most)
+  return next(calendars) and require("cistern.policy.window").upcoming(calendars, now, most) or {}
 end
+
+function questions.misfit(script, now, pool)
+  return next(calendars) and require("cistern.policy.refusals").of_calendars(calendars, script, now, pool)
+end
+
+function questions.probe()
+  return require "cistern.policy.probe"(questions, calendars, G)
+end
+
+return questions

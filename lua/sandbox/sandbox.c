@@ -52,11 +52,20 @@ static bool note_line(csl_sandbox *box, lua_State *L, lua_Debug *frame) {
     if (!lua_getinfo(L, "Sl", frame) || strcmp(frame->source, "=" CSL_CHUNK) != 0)
         return false;
     box->line = frame->currentline;
+    csl_coverage *coverage = box->coverage;
+    size_t line = (size_t)box->line;
+    if (coverage && line < coverage->size) {
+        coverage->has_run[line] = true;
+        coverage->latest = box->line;
+        coverage->top = line > coverage->top ? line : coverage->top;
+    }
     return true;
 }
 
 static const char *cause_to_stop(csl_sandbox *box, lua_State *L) {
     box->instructions += HOOK_PERIOD;
+    if (box->coverage)
+        box->coverage->instructions += HOOK_PERIOD;
     if (box->instructions > INSTRUCTION_BUDGET)
         return "the script passed its budget of 5 million instructions";
     if (box->stack_top - (uintptr_t)__builtin_frame_address(0) > CSL_STACK_CAP)
@@ -97,7 +106,8 @@ static int protect(csl_sandbox *box, lua_CFunction step, void *argument) {
     box->out_of_memory = false;
     box->line = 0;
     lua_settop(L, 0);
-    lua_sethook(L, enforce_limits, LUA_MASKCOUNT | (box->trace_lines ? LUA_MASKLINE : 0), HOOK_PERIOD);
+    lua_sethook(L, enforce_limits, LUA_MASKCOUNT | (box->trace_lines || box->coverage ? LUA_MASKLINE : 0),
+                HOOK_PERIOD);
     return lua_cpcall(L, step, argument);
 }
 
@@ -156,7 +166,15 @@ void csl_sandbox_free(csl_sandbox *box) {
     lua_close(box->L);
     pthread_cond_destroy(&box->came_back);
     pthread_mutex_destroy(&box->lock);
+    free(box->coverage);
     free(box);
+}
+
+bool csl_sandbox_cover(csl_sandbox *box, size_t last_line, cistern_error **error) {
+    box->coverage = cs_allocate(sizeof *box->coverage + last_line + 1, error);
+    if (box->coverage)
+        box->coverage->size = last_line + 1;
+    return box->coverage != NULL;
 }
 
 bool csl_sandbox_is_stuck(csl_sandbox *box) {

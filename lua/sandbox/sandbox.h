@@ -28,6 +28,13 @@ typedef struct {
     char log[CSL_LOG_LINES][CISTERN_TEXT_SIZE];
 } csl_output;
 
+typedef struct {
+    long instructions; /* of all calls */
+    int latest;        /* the line that ran last */
+    size_t top, size;  /* the highest line that has run, and the length of `has_run` */
+    bool has_run[];    /* by line of the script */
+} csl_coverage;
+
 /* While a supervised call is out, the fields that are not atomic belong to its thread. */
 typedef struct {
     lua_State *L;
@@ -45,14 +52,17 @@ typedef struct {
     const char *stopped; /* why the call is being ended; a script cannot catch that for good */
     bool out_of_memory;  /* in the latest call */
     bool trace_lines;
-    int line;    /* the script's last line that is known to have run, or 0 */
-    double time; /* what os.time gives */
+    csl_coverage *coverage; /* or NULL */
+    int line;               /* the script's last line that is known to have run, or 0 */
+    double time;            /* what os.time gives */
     csl_output output;
 } csl_sandbox;
 
 csl_sandbox *csl_sandbox_new(uint64_t seed, cistern_error **error);
 void csl_sandbox_free(csl_sandbox *box);
 csl_sandbox *csl_sandbox_of(lua_State *L);
+/* Keeps `coverage` from now on, for lines up to this one. */
+bool csl_sandbox_cover(csl_sandbox *box, size_t last_line, cistern_error **error);
 /* Whether an abandoned call is still running. Nothing else may be done with the sandbox until it ends. */
 bool csl_sandbox_is_stuck(csl_sandbox *box);
 /* Runs `step` protected, with `argument` as a light userdata. Errors name the file `path`. */

@@ -61,19 +61,26 @@ static void drop_preamble(csl_script *script) {
     memmove(script->text, script->text + skip, script->length + 1);
 }
 
-csl_script *csl_script_read(const char *path, cistern_error **error) {
+csl_script *csl_script_new(const char *path, char *text, size_t length, cistern_error **error) {
     size_t path_size = strlen(path) + 1;
     csl_script *script = cs_allocate(sizeof *script + path_size, error);
-    if (!script || !(script->text = csl_read_file(path, &script->length, error))) {
-        free(script);
+    if (!script) {
+        free(text);
         return NULL;
     }
     atomic_init(&script->references, 1);
+    script->text = text;
+    script->length = length;
     memcpy(script->path, path, path_size);
-    (void)snprintf(script->hash, sizeof script->hash, "%016" PRIx64,
-                   cs_text_hash(script->text, script->length));
+    (void)snprintf(script->hash, sizeof script->hash, "%016" PRIx64, cs_text_hash(text, length));
     drop_preamble(script);
     return script;
+}
+
+csl_script *csl_script_read(const char *path, cistern_error **error) {
+    size_t length;
+    char *text = csl_read_file(path, &length, error);
+    return text ? csl_script_new(path, text, length, error) : NULL;
 }
 
 csl_script *csl_script_ref(csl_script *script) {

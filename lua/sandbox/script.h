@@ -14,6 +14,8 @@ typedef struct {
     char path[];
 } csl_script;
 
+/* Takes over `text`, which has a terminator, even if it fails. */
+csl_script *csl_script_new(const char *path, char *text, size_t length, cistern_error **error);
 csl_script *csl_script_read(const char *path, cistern_error **error);
 /* Both take NULL. */
 csl_script *csl_script_ref(csl_script *script);

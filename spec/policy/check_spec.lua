@@ -108,6 +108,57 @@ describe("cistern check", function()
     assert.matches("idle +2 +7 +workers 3", check(path, "--param", "peak=7", "--workers", "3").output)
   end)
 
+  it("holds the processes to a budget, and to the total that a window gives it", function()
+    local function across(window)
+      local text = [[local policy = require "cistern.policy"
+        return policy.calendar { default = { max = 16 }, { name = "sale", from = "01:00", to = "02:00", %s } }]]
+      local path = process.file("policy.lua", text:format(window))
+      return check(path, "--processes", "48", "--max-connections", "300", "--budget", "270")
+    end
+    local result = across "max = 40"
+    assert.equal(0, result.status)
+    assert.matches("reach 270 connections", result.output)
+    assert.matches("saturated +2 +16 +96 +270", result.output)
+    assert.matches("400 connections are more than", across("budget = 400").errors)
+  end)
+
+  it("refuses a window that sets a budget on a pool that has none, as it loads", function()
+    local text =
+      'return require("cistern.policy").calendar { { name = "sale", from = "01:00", to = "02:00", budget = 9 } }'
+    local result = check(process.file("policy.lua", text))
+    assert.same({ 1, "" }, { result.status, result.output })
+    assert.matches('window "sale": it sets budget, and the pool has no budget; .*%-%-budget', result.errors)
+  end)
+
+  it("visits each of 2,500 windows, and says when there are too many to load", function()
+    local function calendar(count)
+      local text = [[local windows = { timezone = "Europe/Berlin" }
+        for i = 1, %d do
+          local day = os.date("!%%Y-%%m-%%d", 1800000000 + i * 86400)
+          windows[i] = { name = "w" .. i, from = day .. " 10:00", to = day .. " 11:00", max = i == 2499 and 33 or 12 }
+        end
+        return require("cistern.policy").calendar(windows)]]
+      return check(
+        process.file("policy.lua", text:format(count)),
+        "--at",
+        "2026-11-01 00:00",
+        "--max-connections",
+        "30"
+      )
+    end
+    local result = calendar(2500)
+    assert.matches("Next windows, of 2500 to come", result.output)
+    assert.not_matches("Note:", result.output)
+    assert.equal(
+      "cistern check: the policy failed\n  33 connections are more than --max-connections 30\n",
+      result.errors
+    )
+    assert.matches(
+      "^cistern check: [^\n]*policy.lua:%d+: the script passed its [^\n]*\n$",
+      calendar(25000).errors
+    )
+  end)
+
   it("tells bad usage from a failed check", function()
     assert.equal(2, check(EXAMPLES .. "none.lua").status)
     assert.equal(2, check(script "", "--at", "tomorrow").status)

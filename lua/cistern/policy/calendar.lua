@@ -3,6 +3,7 @@
 -- A decision is built in layers: the configured settings, the default, the open window, any warm-up or cool-down,
 -- which can only raise the sizes, and last the caps of the policies that ran. So what a window set reverts when its
 -- layer goes.
+local new_agenda = require "cistern.policy.agenda"
 local caps = require "cistern.policy.caps"
 local host = require "cistern.policy.host"
 local options = require "cistern.policy.options"
@@ -112,9 +113,9 @@ local function warmth(left, length)
 end
 
 -- Returns the open window that wins, and the ramps: each has a window and how far up it is, from 0 to 1.
-local function survey(windows, time)
+local function survey(agenda, time)
   local open, ramps = nil, {}
-  for _, w in ipairs(windows) do
+  local next_start = agenda(time, function(w)
     local ahead = occurrence(w, w.ahead, time)
     local behind = w.cool_down > 0 and occurrence(w, w.behind, time - w.cool_down)
     if ahead and ahead.from <= time then
@@ -129,14 +130,17 @@ local function survey(windows, time)
         warming = true,
       }
       host.wake_in(math.min(left, w.warm_up / RAMP_STEPS, math.max(left - last_part, last_part / RAMP_STEPS)))
-    elseif ahead then
-      host.wake_in(ahead.from - w.warm_up - time)
     end
+    local start = ahead and ahead.from - w.warm_up or math.huge
     if behind and behind.to <= time then
       ramps[#ramps + 1] = { window = w, height = 1 - (time - behind.to) / w.cool_down }
       host.wake_in(w.cool_down / RAMP_STEPS)
+      host.wake_in(start - time)
+      return time
     end
-  end
+    return start
+  end)
+  host.wake_in(next_start - time)
   return open, ramps
 end
 
@@ -158,7 +162,7 @@ end
 local function consult(policy, s, held, wanted, sizes)
   if sizes then
     local busy = (s.utilization or 0) * s.max
-    s = tables.copy(s)
+    s = setmetatable(tables.copy(s), getmetatable(s)) -- by which `cistern check` watches it
     s.min, s.max, s.utilization = sizes.min, sizes.max, math.min(1, busy / sizes.max)
   end
   local decision = policy(s)
@@ -263,7 +267,7 @@ end
 return function(given)
   local defaults = { timezone = zone.find("UTC"), warm_up = 0, cool_down = 0 }
   local calendar = options.check(WHAT, given, CALENDAR, defaults, true)
-  local windows = {}
+  local windows = { default = calendar.default } ---@type cistern.Calendar
   for position, item in ipairs(options.items(WHAT, given)) do
     windows[position] = read_window(item, position, calendar)
   end
@@ -273,10 +277,11 @@ return function(given)
   local by_default = not default_policy and calendar.default or {}
   local by_window, touched, with_caps = {}, {}, caps.tracker()
   local was_open, ended, covered, last, has_decided
+  local agenda = new_agenda(windows)
 
-  return function(s)
+  function windows.policy(s)
     local configured = s.configured or s
-    local open, ramps = survey(windows, s.time)
+    local open, ramps = survey(agenda, s.time)
     host.follow_window(open and open.name or "")
     local was_lost = has_decided and s.failed
     ended = was_open ~= open and was_open or was_lost and ended
@@ -318,4 +323,5 @@ return function(given)
     decision.reason = reason or "outside the calendar's windows"
     return decision
   end
+  return windows.policy
 end

@@ -12,6 +12,9 @@ local function scalar(value)
     return "0/0"
   end
   local short = tostring(value)
+  if value % 1 == 0 and value > -1e9 and value < 1e9 and not short:find(",", 1, true) then
+    return short
+  end
   return SPECIAL[value] or (tonumber(short) == value and short or ("%.17g"):format(value)):gsub(",", ".")
 end
 
@@ -45,12 +48,16 @@ return function(root, name)
       if not PLAIN[type(key)] then
         return ("%s has a key that is a %s"):format(path, type(key))
       end
-      add("[" .. scalar(key) .. "]=")
-      local problem = write(item, path .. "." .. tostring(key), depth + 1)
-      if problem then
-        return problem
+      if PLAIN[type(item)] then
+        add("[" .. scalar(key) .. "]=" .. scalar(item) .. ",")
+      else
+        add("[" .. scalar(key) .. "]=")
+        local problem = write(item, path .. "." .. tostring(key), depth + 1)
+        if problem then
+          return problem
+        end
+        add(",")
       end
-      add(",")
     end
     add("}")
   end

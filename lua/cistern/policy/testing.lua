@@ -97,6 +97,7 @@ local function complete_locks(given, time)
       lock = "relation",
       mode = is_table and "AccessExclusiveLock" or "ExclusiveLock",
     }, blocker)
+    locks.blockers[index].pid = locks.blockers[index].pid or nil -- `false` is a prepared transaction
     locks.waiting = locks.waiting + blocked
     locks.longest = math.max(locks.longest, locks.blockers[index].blocking_for)
   end

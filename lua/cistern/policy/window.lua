@@ -157,10 +157,10 @@ end
 
 KINDS.yearly = { rarity = 3 }
 function KINDS.yearly.search(w, today, try)
-  local this_year = dates.date(today)
+  local this_year = dates.date(today - 2)
   local spans_new_year = wall_of(w.to, 2000) <= wall_of(w.from, 2000)
   -- Leap days can be eight years apart.
-  for year = this_year - 2, this_year + 8 do
+  for year = this_year - (spans_new_year and 1 or 0) - (w.weekday and 1 or 0), this_year + 9 do
     local day = dates.days(year, w.from.month, w.from.day)
     local shift = w.weekday and (dates.on_or_after(day, w.weekday) - day) * DAY or 0
     local found = w.from.day <= dates.month_length(year, w.from.month)
@@ -219,13 +219,18 @@ function window.rarity(w)
   return KINDS[w.days and "weekly" or w.from.kind].rarity
 end
 
+local last = {} -- every window of a calendar asks about the same moment
+
 ---The first occurrence that ends after `time`.
 ---@param w cistern.Window
 ---@param time number Unix time
 ---@return { from: number, to: number }?
 function window.occurrence(w, time)
   local zone = w.timezone
-  local wall = zone:to_wall(time)
+  if last.zone ~= zone or last.time ~= time then
+    last = { zone = zone, time = time, wall = zone:to_wall(time) }
+  end
+  local wall = last.wall
   return KINDS[w.from.kind].search(w, floor(wall / DAY), function(from_wall, to_wall)
     if to_wall > wall - DAY then
       local from, to = zone:to_unix(from_wall), zone:to_unix(to_wall, true)
@@ -254,34 +259,56 @@ local function sooner(a, b)
   return a.from < b.from or a.from == b.from and a.name < b.name
 end
 
+---@class cistern.Calendar
+---@field [integer] cistern.Window
+---@field default? table|cistern.Policy
+---@field policy? cistern.Policy
+
+-- The soonest of these occurrences that are not yet in the list, up to its `most`. Only the times are sorted, which
+-- takes none of the script's instructions.
+local function add_soonest(list, found, most, seen)
+  local starts, at = {}, {}
+  for _, one in ipairs(found) do
+    if not at[one.from] then
+      starts[#starts + 1], at[one.from] = one.from, {}
+    end
+    table.insert(at[one.from], one)
+  end
+  table.sort(starts)
+  for i = 1, math.min(#starts, 2 * most) do
+    table.sort(at[starts[i]], sooner)
+    for _, one in ipairs(at[starts[i]]) do
+      local key = #list < most and ("%s %s %s"):format(one.name, one.from, one.to)
+      if key and not seen[key] then
+        seen[key], list[#list + 1] = true, describe(one.window, one)
+      end
+    end
+  end
+end
+
 local REPEATS = 3
 
 ---The next few occurrences of every window, soonest first. If they pass `most`, repeats go first.
----@param calendars table<cistern.Window[], boolean>
+---@param calendars table<cistern.Calendar, boolean>
 ---@param time number
 ---@param most integer
 ---@return table[]
 function window.upcoming(calendars, time, most)
-  local rounds, seen = { {}, {}, {} }, {}
+  local list, seen, found = {}, {}, {}
   for windows in pairs(calendars) do
     for _, w in ipairs(windows) do
-      local occurrence = { to = time - w.cool_down } ---@type table?
-      for round = 1, REPEATS do
-        occurrence = occurrence and window.occurrence(w, occurrence.to)
-        local key = occurrence and ("%s %s %s"):format(w.name, occurrence.from, occurrence.to)
-        if key and not seen[key] then
-          seen[key] = true
-          table.insert(rounds[round], describe(w, occurrence))
-        end
-      end
+      found[#found + 1] = { window = w, to = time - w.cool_down }
     end
   end
-  local list = {}
-  for _, round in ipairs(rounds) do
-    table.sort(round, sooner)
-    for i = 1, math.min(#round, most - #list) do
-      list[#list + 1] = round[i]
+  for _ = 1, REPEATS do
+    local earlier = #list < most and found or {}
+    found = {}
+    for _, one in ipairs(earlier) do
+      local w = one.window
+      local next_one = window.occurrence(w, one.to)
+      found[#found + 1] = next_one and { window = w, name = w.name, from = next_one.from, to = next_one.to }
     end
+    add_soonest(list, found, most, seen)
   end
   table.sort(list, sooner)
   return list

@@ -3,6 +3,7 @@ local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local literal = require "cistern.policy.literal"
 local schema = require "cistern.base.schema"
+local tables = require "cistern.base.tables"
 
 local try = exceptions.try
 
@@ -56,6 +57,35 @@ policy.OPTIONS = {
 -- What cistern.null stands for, where that is not `false`.
 local DEFAULTS = { policy_interval = "auto", on_bad_policy = "error" }
 
+-- What bears on whether the pool takes a decision, once these options are in force.
+local function traits(handle, given, plan)
+  local pool, has_workers = {}, false
+  if handle then
+    pool, has_workers = core.policy_sees(handle)
+  end
+  pool.workers = plan.workers == nil and has_workers or plan.workers and true
+  for _, name in ipairs { "max", "limit", "budget", "clients" } do
+    if given[name] ~= nil then
+      pool[name] = given[name] ~= core.null and given[name] or nil
+    end
+  end
+  local options = core.pool_options()
+  pool.budget, pool.max = pool.budget and true, tonumber(pool.max or options.max.default)
+  pool.limit = given.limit ~= nil and pool.limit
+    or math.max(pool.limit or tonumber(options.limit.default), pool.max or 0)
+  return literal(pool) or literal(tables.merge(pool, { clients = false })) -- rules too many to hand over
+end
+
+local function load(handle, given, plan)
+  local script, problem, code = core.load_policy(plan.path)
+  if script then
+    local suits
+    suits, problem, code = script:suits(traits(handle, given, plan))
+    script = suits and script or script:close()
+  end
+  return script, problem, code
+end
+
 ---Checks the policy options among `given` and loads the script, or throws. Nothing changes until `apply`.
 ---@param handle? userdata the pool's, if it exists yet
 ---@param given table
@@ -79,7 +109,7 @@ function policy.prepare(handle, given)
   }
   if plan.path then
     local code
-    plan.script, plan.problem, code = core.load_policy(plan.path)
+    plan.script, plan.problem, code = load(handle, given, plan)
     local fallback = plan.fallback
     if fallback == nil then
       fallback = (handle and core.policy_status(handle) or {}).fallback

@@ -163,7 +163,8 @@ function summary.kind_rows(rehearsal, names)
     (plain and "Each pair is with the policy / with none. " or "")
       .. "Time: from arrival to answer, of the requests that were served."
       .. (
-        retries and " A caller that retries counts once, and as refused only if its last attempt failed." or ""
+        retries and " A caller that retries counts once, and as refused only if its last attempt failed."
+        or ""
       )
 end
 

@@ -58,6 +58,7 @@ csl_policy *csl_reload_if_edited(csl_thread *thread, double now) {
         thread->next_poll = now + STABLE_FOR;
     } else if (seen != thread->file.acted_on) {
         policy = script ? csl_policy_load(script, csl_live_setup(), &error) : NULL;
+        policy = csl_keep_if_suited(policy, thread->pool, thread->workers != NULL, &error);
         if (!policy) {
             thread->file.acted_on = seen;
             note_problem(thread, cistern_error_message(error), now);

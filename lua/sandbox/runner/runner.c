@@ -172,6 +172,15 @@ bool csl_runner_change(cistern_pool *pool, const cistern_policy_settings *settin
     return ok;
 }
 
+bool csl_runner_has_workers(cistern_pool *pool) {
+    csl_runner *runner = find(pool);
+    pthread_mutex_lock(&csl_runners_lock);
+    bool has_workers = runner && runner->workers;
+    pthread_mutex_unlock(&csl_runners_lock);
+    csl_runner_unref(runner);
+    return has_workers;
+}
+
 bool cistern_pool_set_policy(cistern_pool *pool, const cistern_policy_settings *given,
                              cistern_error **error) {
     cistern_policy_settings spare = {0};
@@ -184,6 +193,7 @@ bool cistern_pool_set_policy(cistern_pool *pool, const cistern_policy_settings *
     cistern_error *problem = NULL;
     csl_policy *policy =
         settings->path ? csl_policy_load_file(settings->path, csl_live_setup(), &problem) : NULL;
+    policy = csl_keep_if_suited(policy, pool, settings->workers != NULL, &problem);
     if (problem && !settings->fallback)
         return cs_fail_with(error, problem);
     bool ok = csl_runner_change(pool, settings, CSL_SET_ALL, &policy,
@@ -198,6 +208,7 @@ bool cistern_pool_reload_policy(cistern_pool *pool, cistern_error **error) {
     if (!cistern_pool_policy_status(pool, &status) || !status.path[0])
         return cs_fail(error, CISTERN_INVALID, "the pool \"%s\" has no policy", cistern_pool_name(pool));
     csl_policy *policy = csl_policy_load_file(status.path, csl_live_setup(), error);
+    policy = csl_keep_if_suited(policy, pool, csl_runner_has_workers(pool), error);
     bool ok = policy && csl_runner_change(pool, &(cistern_policy_settings){0}, 0, &policy, NULL, error);
     csl_policy_free(policy);
     return ok;

@@ -20,6 +20,7 @@ enum {
  * present one afresh. The runner may take it: the caller frees whatever is there afterwards. */
 bool csl_runner_change(cistern_pool *pool, const cistern_policy_settings *settings, unsigned named,
                        csl_policy **policy, const char *problem, cistern_error **error);
+bool csl_runner_has_workers(cistern_pool *pool);
 /* False if there is no memory. */
 bool csl_runner_params(cistern_pool *pool, csl_params *params);
 bool csl_runner_set_server_params(cistern_pool *pool, const char *json, cistern_error **error);

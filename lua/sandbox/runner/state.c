@@ -46,6 +46,18 @@ void csl_runner_use_locked(csl_runner *runner, csl_script *script, const csl_win
         runner->status.loaded_at = cs_unix_time();
 }
 
+csl_policy *csl_keep_if_suited(csl_policy *policy, cistern_pool *pool, bool has_workers,
+                               cistern_error **error) {
+    cistern_options *configured = policy ? cistern_pool_configured(pool) : NULL;
+    csl_pool_traits traits = {.configured = configured, .has_workers = has_workers};
+    if (configured && !csl_policy_suits(policy, cs_unix_time(), &traits, error)) {
+        csl_policy_free(policy);
+        policy = NULL;
+    }
+    cistern_options_free(configured);
+    return policy;
+}
+
 static bool copy_text(char **to, const char *from) {
     return !from || (*to = strdup(from));
 }

@@ -107,6 +107,9 @@ void csl_runner_unref(csl_runner *runner);
 void csl_runner_use_locked(csl_runner *runner, csl_script *script, const csl_windows *windows);
 /* `runner` may be NULL. False if there is no memory, and then `params` is empty. */
 bool csl_params_copy(csl_params *params, csl_runner *runner, cistern_pool *pool);
+/* Frees a policy whose calendar sets what the pool would refuse, and returns NULL. Takes NULL. */
+csl_policy *csl_keep_if_suited(csl_policy *policy, cistern_pool *pool, bool has_workers,
+                               cistern_error **error);
 void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *message);
 /* Puts it in the status, with the state of the file and the open window; empty for none. */
 void csl_thread_show_problem(const csl_thread *thread, const char *problem);

@@ -1,0 +1,101 @@
+-- `cistern check`: finds what a policy would get wrong on the night, with no database.
+local core = require "cistern.core"
+local explore = require "cistern.check.explore"
+local files = require "cistern.base.files"
+local find_misreads = require "cistern.check.reads"
+local literal = require "cistern.policy.literal"
+local new_subject = require "cistern.check.subject"
+local scenes = require "cistern.check.scenes"
+local situations = require "cistern.check.situations"
+local source = require "cistern.check.source"
+local tables = require "cistern.base.tables"
+
+local check = {}
+
+check.SECONDS = situations.SECONDS
+
+---@class cistern.check.Report
+---@field hash string
+---@field results cistern.check.Result[]
+---@field windows table[] the next ones
+---@field tour { count: integer, visited: integer } of all the windows to come
+---@field unreached integer[] lines
+---@field peak { connections: integer, where: string }
+---@field failures string[]
+---@field notes string[] what is only worth knowing
+
+local function list_notes(subject, results, tour)
+  local notes = {}
+  local function add(format, ...)
+    local text = format:format(...)
+    notes[#notes + 1] = subject:is_news(text) and text or nil
+  end
+  for _, result in ipairs(results) do
+    if result.grew then
+      add("it grows while the database is %s, which cannot help", result.name)
+    end
+    -- A pool triples in about one connect time.
+    if result.ok and result.warmed and result.warmed * 3 < result.largest then
+      local format = 'the warm-up of "%s" opens %d of the %d connections that it may use; a rush waits for the '
+        .. "rest, unless the window has a higher min"
+      add(format, result.window, result.warmed, result.largest)
+    end
+  end
+  if subject.asked > results[1].pool.limit then
+    add("it asks for more than the limit of %d, and is clamped; see --limit", results[1].pool.limit)
+  end
+  if tour.visited < tour.count and not subject.failures[1] then
+    add("it is too slow to try in all of its %d windows; the first %d were tried", tour.count, tour.visited)
+  end
+  for _, line in ipairs(subject.log) do
+    add("it logs: %s", line)
+  end
+  return notes
+end
+
+local function describe(failure)
+  local where = scenes.describe(failure.where)
+  return ("%s%s: %s"):format(
+    where,
+    failure.is_late and failure.where[1] and ", after other samples" or "",
+    failure.problem
+  )
+end
+
+---@param path string
+---@param setup cistern.check.Setup
+---@param now number Unix time
+---@param processes? integer
+---@return cistern.check.Report? report
+---@return string? message why the script does not load
+function check.run(path, setup, now, processes)
+  local script, problem = core.load_policy(path, now)
+  if not script then
+    return nil, problem
+  end
+  local subject =
+    new_subject(path, source.read(assert(files.read(path, 2 ^ 20, "the policy"))), setup, processes)
+  local suits, misfit = script:suits(assert(literal(subject:pool(now).configured)), now)
+  if not suits then
+    return nil, subject.advise(misfit)
+  end
+  local windows = script:windows(now) or {}
+  local results = situations.run(subject, now, windows)
+  local tour = situations.visit_windows(subject, now)
+  explore(subject, tour.starts, now)
+  for _, read in ipairs(find_misreads(subject.source.tokens)) do
+    subject:fail("in a branch that no sample reached", read.problem, read.line)
+  end
+  return {
+    hash = script:hash(),
+    results = results,
+    windows = windows,
+    tour = tour,
+    unreached = source.unreached(subject.source, subject.reached),
+    peak = { connections = subject.peak.connections, where = scenes.describe(subject.peak.where or "") },
+    failures = tables.map(subject.failures, describe),
+    notes = list_notes(subject, results, tour),
+  }
+end
+
+return check
