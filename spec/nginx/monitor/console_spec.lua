@@ -151,7 +151,7 @@ describe("the console", function()
       server.prefix .. "/p.lua",
       ("return function() return { max = 5, reason = %q } end"):format(reason)
     )
-    page:await("#decisions", "not applied %(overridden%): min 1, max 3 → 5")
+    page:await("#decisions", "not applied %(overridden%):%s+min 1, max 3 → 5")
     assert.not_matches(hash, page:text "#policy")
 
     page:run "act('kill', 'shop', { client: 'nobody' })"

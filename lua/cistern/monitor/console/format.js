@@ -44,9 +44,9 @@ function sizeChange(decision) {
   const change = (name) => {
     const before = decision["old_" + name], asked = decision["asked_" + name] ?? decision[name];
     const after = decision.applied === false ? asked : decision["new_" + name] ?? decision[name];
-    const cut = name === "max" && asked > after ? ` of the ${asked} asked for` : "";
+    const cut = name === "max" && asked > after ? `\n(it asked for ${asked})` : "";
     return (before === after ? `${name} ${after}` : `${name} ${before} → ${after}`) + cut;
   };
-  const held = decision.applied === false ? `not applied (${decision.overridden ? "overridden" : "dry run"}): ` : "";
+  const held = decision.applied === false ? `not applied (${decision.overridden ? "overridden" : "dry run"}):\n` : "";
   return `${held}${change("min")}, ${change("max")}`;
 }

@@ -96,7 +96,7 @@ const TABLES = {
     ["Outcome", (row) => OUTCOMES[row.state][1] + row.result, "wrap"],
   ] },
   decisions: { empty: "No decision yet.", look: (row) => (row.applied === false ? "unapplied" : ""), key: (row) => `${row.worker} ${row.time}`, columns: [
-    WHEN, WORKER, ["Size", sizeChange, "wrap"],
+    WHEN, WORKER, ["Size", sizeChange, "lines"],
     ["Reason", (row) => (row.source === "policy" || row.source === row.reason ? "" : `${row.source}: `) + (row.reason ?? "") + otherSettings(row), "wrap"],
   ] },
   clients: { empty: "No callers yet.", rest: UPKEEP, key: (row) => row.name, columns: [
