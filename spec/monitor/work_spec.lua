@@ -145,6 +145,21 @@ describe("the status", function()
     assert.matches("freed AT LAST", public())
   end)
 
+  it("adds up the clients and kinds that it has no rows for", function()
+    local pool = open {}
+    for index = 1, 120 do
+      assert(pool:with({ client = "user " .. index }):query(("select 1 as n%d"):format(index)))
+    end
+    local status = shown()
+    for list, most in pairs { clients = 100, kinds = 32 } do
+      local acquired = 0
+      for _, row in ipairs(status[list]) do
+        acquired = acquired + row.acquired
+      end
+      assert.same({ most, "(other)", 120 }, { #status[list], status[list][most].name, acquired })
+    end
+  end)
+
   it("adds kinds up over processes, and gives the mean times of all their callers", function()
     local function kind(name, waiting, throughput, concurrency)
       local rates =

@@ -250,7 +250,7 @@ function actions.run(action, fields, by)
     order_log.announce(pool, order)
   end
   logger.action(order)
-  if order.scope == "fleet" then
+  if pool and order.scope == "fleet" then
     progress.await(pool, order)
   end
   local report = progress.report(order, agent.gather())

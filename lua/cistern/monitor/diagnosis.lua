@@ -122,6 +122,7 @@ local function check_old_workers(pool)
     )
 end
 
+---@type (fun(pool: table, silent: table[]): cistern.Finding|false|nil)[]
 local CHECKS =
   { check_callers, check_statements, check_policy, check_leaks, check_workers, check_recording, check_warmth }
 

@@ -113,19 +113,16 @@ end
 ---@param count integer
 ---@return table[] list
 function totals.fold(list, count)
-  if #list <= count then
-    return list
-  end
-  local kept, others = {}, { name = totals.OTHERS }
+  local kept, others, room = {}, { name = totals.OTHERS }, #list > count and count - 1 or count
   for _, row in ipairs(list) do
-    if #kept < count - 1 and row.name ~= totals.OTHERS then
+    if #kept < room and row.name ~= totals.OTHERS then
       kept[#kept + 1] = row
     else
       totals.add(others, row)
     end
   end
-  others.is_client = nil
-  kept[count] = others
+  others.is_client = others.is_client and false
+  kept[#kept + 1] = #kept < #list and others or nil
   return kept
 end
 

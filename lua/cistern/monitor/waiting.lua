@@ -119,6 +119,7 @@ local function describe_kind(pool)
   if
     active > 1
     and most
+    and most.name ~= totals.OTHERS
     and most.busy > pool.busy / 2
     and suffer_most(pool, most.waiting, most.refusal_rate)
   then

@@ -3,6 +3,7 @@ local eventually = require "spec.support.eventually"
 local files = require "spec.support.files"
 local kit = require "spec.nginx.monitor.kit"
 local nginx = require "spec.support.nginx"
+local process = require "spec.support.process"
 
 local GATED = "/query?sql=select+from+gate&client="
 
@@ -129,8 +130,13 @@ describe("an action in nginx", function()
     later:stop "QUIT"
   end)
 
-  it("is kept through reloads with what came of it, as are the decisions", function()
-    local server = kit.start { workers = 2, pool = "policy = 'p.lua'", files = { ["p.lua"] = policy(4) } }
+  it("is kept through a reload and a crash with what came of it, as are the decisions", function()
+    local server = kit.start {
+      expected = "signal 9",
+      workers = 2,
+      pool = "policy = 'p.lua'",
+      files = { ["p.lua"] = policy(4) },
+    }
     server:reach { max = 8 }
     server:act("override", "max=7&duration=10m&reason=crowd")
     server:act "end_override"
@@ -139,9 +145,9 @@ describe("an action in nginx", function()
     server:act "reload_policy"
     local before = server:pool()
     assert.equal("the override was ended", before.decisions[1].reason)
-    for _ = 1, 2 do
-      reload(server)
-    end
+    process.check { "kill", "-KILL", tostring(server:workers()[1]) }
+    files.write(server.prefix .. "/p.lua", policy(4))
+    reload(server)
     local pool, results = server:pool(), {}
     for index, action in ipairs(pool.actions) do
       results[index] = ("%s %d/%d"):format(action.state, action.applied, action.members)

@@ -147,6 +147,11 @@ describe("the diagnosis in nginx", function()
     says("warning", "pool", "share of the budget.* busy in the database for over a second")
   end)
 
+  it("tells of a recording that cannot be written", function()
+    start(("record = %q"):format(process.file("plain", "") .. "/night"))
+    says("warning", "recording", "^The recording is not being written: .*Not a directory")
+  end)
+
   it("tells of a pause during an outage", function()
     start(("min = 1, url = 'postgres://127.0.0.1:%d/shop'"):format(process.free_port()))
     server:act "pause"
@@ -177,19 +182,5 @@ describe("the diagnosis in nginx", function()
       { pool.unlisted.clients.busy, pool.unlisted.kinds.busy, pool.unlisted.keys.busy }
     )
     assert.equal(2, server:act("kill", "client=" .. long).killed)
-  end)
-end)
-
-describe("the diagnosis of several workers", function()
-  after_each(kit.stop)
-
-  it("names a worker that is frozen", function()
-    server = kit.start { workers = 2, pool = "min = 1" }
-    local frozen = server:workers()[1]
-    process.check { "kill", "-STOP", tostring(frozen) }
-    local ok, problem = pcall(says, "critical", "worker", "^Worker " .. frozen .. " has not answered")
-    process.check { "kill", "-CONT", tostring(frozen) }
-    assert(ok, problem)
-    says("ok", nil, "without delay")
   end)
 end)

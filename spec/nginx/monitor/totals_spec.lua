@@ -155,6 +155,11 @@ describe("the figures of nginx's workers", function()
         { samples['processes{state="stalled"}'], samples['max_connections{pool="shop"}'], samples[QUERIES] }
       )
     end)
+    local diagnosis = eventually(function()
+      return server:json("/cistern/status", { timeout = 0.3 }).pools[1].diagnosis
+    end)
+    assert.same({ "critical", "worker" }, { diagnosis.level, diagnosis.cause })
+    assert.matches("^Worker %d+ has not answered for %d+ s", diagnosis.message)
     eventually(function()
       return server:get("/free", { timeout = 0.3 })
     end)
