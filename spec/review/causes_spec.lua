@@ -63,7 +63,7 @@ describe("a review's cause", function()
     )
     local cause, episode =
       expect("down", night(down, { events = { { at = 20, type = "down", cause = "refused" } } }))
-    says(cause.evidence, "10 s (refused)")
+    says(cause.evidence, "(refused)")
     assert.same({ START + 20, START + 30, 1200 }, { episode.from, episode.to, episode.total.refused })
   end)
 
@@ -285,6 +285,47 @@ describe("a review's cause", function()
       end,
     }
     expect("traffic down", folder)
+  end)
+
+  it("is told apart from a rule that turns callers away all night", function()
+    local bots = { bots = { arrivals = 500, rejected = 500 } }
+    local folder = recordings.write {
+      seconds = 200,
+      clients = { bots = { deny = "true" } },
+      second = function(t)
+        return { kinds = tables.merge(during({}, nil, t >= 150 and t < 160 and JAMMED or nil).kinds, bots) }
+      end,
+    }
+    local result = review.run(recording.open { folder })
+    local found = tables.map(result.episodes, function(episode)
+      return { episode.causes[1].cause, #episode.causes, episode.to - episode.from, episode.total.refused }
+    end)
+    assert.same({ { "deny", 1, 200, 100000 }, { "slow_kind", 1, 10, 400 } }, found)
+    assert.equal(200, result.episode_seconds)
+  end)
+
+  it("is one kind or the max, by how its calls compare with its quickest, if there was never calm", function()
+    for cause, least_hold in pairs { kind = 0.03, traffic = 0.15 } do
+      local order = tables.merge(JAMMED, { arrivals = 400, rejected = 355, least_hold = least_hold })
+      local folder = recordings.write {
+        seconds = 10,
+        second = function()
+          return during({}, nil, order)
+        end,
+      }
+      says(expect(cause, folder).doubt, "calm")
+    end
+  end)
+
+  it("is a stall of the kind that took the connections, and not of those that it starved", function()
+    local full = during(
+      {},
+      { arrivals = 100, timeouts = 100 },
+      tables.merge(STUCK, { busy = 10, busy_seconds = 10 })
+    )
+    local cause = expect("stall", night(full))
+    assert.equal("'order' stalled", cause.title)
+    says(cause.evidence, "left 'browse' with no connection")
   end)
 
   it("is unknown, if nothing accounts for it", function()

@@ -82,7 +82,7 @@ describe("cistern review", function()
       text,
       "before policy Set max 12 in the window 'sale': 1 are busy [applied, 48 processes]",
       "during operator Overrode the policy with max 4 for 10 min: easy [48 processes]",
-      "during policy Set max 30: rush [not applied over the override, 48 processes]",
+      "during policy Set max 30: rush [not applied: overridden, 48 processes]",
       "Killed 96 connections"
     )
     assert.equal(1, select(2, text:gsub("Overrode", "")))
@@ -102,7 +102,7 @@ describe("cistern review", function()
     }
     local text = told((write { events = events }))
     assert.equal(2, select(2, text:gsub("Paused the pool", "")))
-    says(text, "Configured max 20; rules for 'bots' (deny true)")
+    says(text, "Configured max 20; rule 'bots' (deny true)")
   end)
 
   it("counts reloads and unclosed processes, and shows gaps and a torn line", function()

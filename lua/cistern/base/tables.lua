@@ -77,6 +77,23 @@ function tables.quantile(numbers, share)
   return sorted[math.ceil(#sorted * share)]
 end
 
+---Adds an item to a list, and takes out the least if it then has too many.
+---@generic T
+---@param list T[]
+---@param item T
+---@param most integer
+---@param size_of fun(item: T): number
+function tables.keep_greatest(list, item, most, size_of)
+  list[#list + 1] = item
+  if #list > most then
+    local least = #list
+    for i, other in ipairs(list) do
+      least = size_of(other) < size_of(list[least]) and i or least
+    end
+    table.remove(list, least)
+  end
+end
+
 ---The first of NAME, NAME-2, NAME-3... that is not a key of `map`.
 ---@param map table<string, any>
 ---@param name string

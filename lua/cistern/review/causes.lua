@@ -7,9 +7,15 @@ local tables = require "cistern.base.tables"
 
 local causes = {}
 
--- When one of these ends it leaves a queue, which would otherwise be taken for traffic or for slow work.
-local BLOCKS = { down = true, pause = true, frozen = true, stall = true, leak = true, connects = true }
-local OWN_PROOF = { down = true, pause = true, frozen = true, stall = true, deny = true, errors = true }
+-- When one of these ends it leaves a queue, which would otherwise be taken for traffic, slow work or slow connects.
+-- stylua: ignore
+local BLOCKS = {
+  down = true, pause = true, frozen = true, stall = true, leak = true, connects = true, policy_cut = true,
+  override_cut = true,
+}
+local RECOVERY = 3 -- seconds
+local OWN_PROOF =
+  { leak = true, down = true, pause = true, frozen = true, stall = true, deny = true, errors = true }
 local CUTS = { budget = "budget", override = "override_cut", policy = "policy_cut" }
 local UNKNOWN = { cause = "unknown", facts = {} }
 
@@ -17,13 +23,15 @@ local UNKNOWN = { cause = "unknown", facts = {} }
 ---@field finding cistern.review.Finding
 ---@field victims number
 ---@field process cistern.review.Process
+---@field kind string
+---@field is_held? boolean the victims had their connections
 ---@field is_aftermath? boolean the cause was gone, so its facts are an earlier second's
 
 ---@class cistern.review.Causes
 ---@field private processes table<string, cistern.review.Process>
 ---@field private usual cistern.review.Usual
 ---@field private symptoms cistern.review.Symptoms
----@field private before table<string, table> by process: the last second's main finding and queue
+---@field private before table<string, table> by process: the main finding and the queue when it last suffered
 local Causes = {}
 Causes.__index = Causes
 
@@ -68,7 +76,7 @@ local function explain_unserved(scene, name, explain_load, since)
 end
 
 local function explain_failures(name, kind, own)
-  if kind.query_timeouts >= kind.errors / 2 and own and own.cause ~= "traffic" and own.cause ~= "kind" then
+  if kind.query_timeouts >= kind.errors / 4 and own and own.cause ~= "traffic" and own.cause ~= "kind" then
     return own
   end
   local share, timeouts =
@@ -78,27 +86,32 @@ end
 
 local function blame_process(scene, found, explain_load, since)
   local blames, state = {}, limits.state(scene)
-  local function blame(victims, finding)
-    blames[#blames + 1] = { finding = finding or UNKNOWN, victims = victims, process = scene.process }
-  end
-  for _, name in ipairs(tables.keys(found)) do
-    local kind = scene.second.kinds[name]
-    if kind then
-      local unserved, held, failed = symptoms.victims(found[name], kind)
-      if unserved > 0 then
-        blame(unserved, state or explain_unserved(scene, name, explain_load, since))
-      end
-      local unpaused = state and state.cause ~= "pause" and state -- a pause stops no call that runs
-      if held > 0 then
-        blame(held, unpaused or explain_load(name))
-      end
-      if failed > 0 then
-        blame(failed, unpaused or explain_failures(name, kind, explain_load(name)))
-      end
+  local unpaused = state and state.cause ~= "pause" and state -- a pause stops no call that runs
+  for _, name in ipairs(tables.keys(scene.second.kinds)) do
+    local kind, unserved, held, failed = scene.second.kinds[name], 0, 0, 0
+    local function blame(victims, finding, is_held)
+      blames[#blames + 1] = {
+        finding = finding or UNKNOWN,
+        victims = victims,
+        process = scene.process,
+        kind = name,
+        is_held = is_held,
+      }
     end
-  end
-  if not blames[1] and scene.second.late > 0 then
-    blame(math.max(limits.total(scene.second, "arrivals") + scene.second.busy, 1), state)
+    if found[name] then
+      unserved, held, failed = symptoms.victims(found[name], kind)
+    end
+    if unserved > 0 then
+      blame(unserved, state or explain_unserved(scene, name, explain_load, since))
+    elseif scene.second.late > 0 then
+      blame(math.max(kind.arrivals + kind.busy, 1), state)
+    end
+    if held > 0 then
+      blame(held, unpaused or explain_load(name), true)
+    end
+    if failed > 0 then
+      blame(failed, unpaused or explain_failures(name, kind, explain_load(name)))
+    end
   end
   return blames
 end
@@ -114,30 +127,20 @@ end
 
 -- Leaves a queue that is only draining with the cause that built it up. Returns what the next second needs for that.
 local function carry_over(blames, second, before)
-  local main
-  local is_draining = before and before.time == second.time - 1 and second.waiting <= before.waiting * 0.9
+  local main, since = nil, before and second.time - before.seen or math.huge
+  local is_next = before and before.time == second.time - 1
+  local is_recovering = since <= RECOVERY or is_next and second.waiting <= before.waiting * 0.9
+  local has_cleared = is_next and second.waiting == 0 and before.waiting > 0
   for _, blame in ipairs(blames) do
     local cause = blame.finding.cause
-    if
-      before
-      and before.time == second.time - 1
-      and not OWN_PROOF[cause]
-      and cause ~= before.finding.cause
-    then
-      local was_blocked = BLOCKS[before.finding.cause] and (is_draining or not before.is_aftermath)
-      local has_cleared = second.waiting == 0 and before.waiting > 0
-      if was_blocked and cause ~= "leak" or has_cleared then
-        blame.finding, blame.is_aftermath = before.finding, true
-      end
+    local is_carried = has_cleared or is_recovering and BLOCKS[before.finding.cause]
+    if is_carried and not OWN_PROOF[cause] and cause ~= before.finding.cause then
+      blame.finding, blame.is_aftermath = before.finding, true
     end
     main = main and main.victims >= blame.victims and main or blame
   end
-  return {
-    time = second.time,
-    waiting = second.waiting,
-    finding = main.finding,
-    is_aftermath = main.is_aftermath,
-  }
+  local seen = main.is_aftermath and before.seen or second.time
+  return { time = second.time, waiting = second.waiting, finding = main.finding, seen = seen }
 end
 
 ---@param second cistern.recording.Second
@@ -159,11 +162,10 @@ function Causes:of(second, among, found, since)
     explained[victim or false] = explained[victim or false] or load.explain(group, victim)
     return explained[victim or false]
   end
-  local blames, before = {}, self.before
-  self.before = {}
+  local blames = {}
   for _, scene in ipairs(tables.values(scenes)) do
     local own = blame_process(scene, found, explain_load, since)
-    self.before[scene.process.id] = carry_over(own, scene.second, before[scene.process.id])
+    self.before[scene.process.id] = carry_over(own, scene.second, self.before[scene.process.id])
     for _, blame in ipairs(own) do
       blames[#blames + 1] = blame
     end

@@ -39,7 +39,7 @@ end
 
 local function settings_text(options, rules)
   local parts = { options ~= "" and options or nil }
-  parts[#parts + 1] = rules ~= "" and "rules for " .. rules or nil
+  parts[#parts + 1] = rules ~= "" and "rule " .. rules or nil
   return table.concat(parts, "; ")
 end
 
@@ -115,7 +115,8 @@ end
 
 -- The policy's and the operators' resizes have entries as decisions and actions.
 function SAY.resize(event)
-  if event.source == "budget" and (event.max or 0) < (event.from_max or 0) then
+  local is_joining = (event.reason or ""):find "joining" -- a member has no share until it has joined
+  if event.source == "budget" and not is_joining and (event.max or 0) < (event.from_max or 0) then
     local text = ("Cut a process's max from %.0f to %.0f"):format(event.from_max, event.max or 0)
     return { who = "budget", text = text, key = "", repeats = true }
   elseif event.source == "override" and event.reason == "the override ended" then

@@ -58,25 +58,18 @@ local function rate(f)
   return ("%s calls came a second%s"):format(number(f.rate), before)
 end
 
-local function elsewhere(f)
-  return f.hold_elsewhere and ("In the other processes a call took %s."):format(duration(f.hold_elsewhere))
-end
-
 local function is_local(f, scope)
-  return scope and f.hold_elsewhere and f.usual and f.hold_elsewhere < 2 * f.usual
+  return scope and f.well_elsewhere >= 0.5
 end
 
 local LOCAL_DOUBT =
-  "The others were well, which points at the host, its network or the rows that it worked on."
+  "In the other processes the same work kept its pace, which points at this host, its network or its rows."
 
 local TELL = {}
 
 function TELL.down(f, _, scope)
   return scope and "The database could not be reached" or "The database was down",
-    ("Connects failed for %s%s, and no connection worked."):format(
-      duration(f.seconds),
-      f.failure and (" (%s)"):format(f.failure) or ""
-    ),
+    ("Connects failed%s, and no connection worked."):format(f.failure and (" (%s)"):format(f.failure) or ""),
     scope and "The other processes were served, which points at the host or its network."
       or "A pool cannot tell a server that is down from one that it cannot reach or log in to."
 end
@@ -84,16 +77,14 @@ end
 function TELL.pause(f)
   return "The pool was paused",
     sentences(
-      ("It lent no connection for %s, so callers queued until it resumed or their time ran out."):format(
-        duration(f.seconds)
-      ),
+      "It lent no connection, so callers queued until it resumed or their time ran out.",
       f.down > 0 and "The database could not be reached during the pause."
     )
 end
 
 function TELL.frozen(f)
   return "A process was frozen",
-    ("Its recording thread could not run for about %s, while it had callers."):format(duration(f.seconds)),
+    ("Its recording thread could not run for about %s, while it had callers."):format(words.period(f.seconds)),
     "It may have been stopped or starved of CPU or memory, or its machine suspended."
 end
 
@@ -107,20 +98,23 @@ end
 
 function TELL.stall(f, _, scope)
   local stuck, flowing = listed(f.kinds), listed(f.flowing, f.kinds)
-  return flowing[1] and ("%s stalled"):format(names(stuck, 2)) or "All work stalled",
+  local starved = not flowing[1] and listed(f.starved, f.kinds) or {}
+  local is_all = not flowing[1] and #starved < #stuck
+  return is_all and "All work stalled" or ("%s stalled"):format(names(stuck, 2)),
     sentences(
-      ("%s for %s with next to nothing finishing, where a call usually takes %s."):format(
+      ("%s for %s with next to nothing finishing, where a call usually takes %s%s."):format(
         holding(names(stuck), f),
-        duration(f.seconds),
-        duration(f.usual)
+        words.period(f.seconds),
+        duration(f.usual),
+        stuck[2] and " or less" or ""
       ),
       flowing[1] and ("Meanwhile %s went on finishing."):format(names(flowing)),
-      f.returned and "The time went in statements that had been sent.",
-      elsewhere(f)
+      starved[1] and ("That left %s with no connection."):format(names(starved)),
+      f.returned and "The time went in statements that had been sent."
     ),
     is_local(f, scope) and LOCAL_DOUBT
       or not f.returned and "The connections did not come back in time to show whether statements hung or leases lay unused."
-      or flowing[1] and "A lock on what those kinds use does this. The recording does not hold the server's locks."
+      or flowing[1] and "A lock on what it uses does this. The recording does not hold the server's locks."
       or "A lock that all need, a frozen server and a silent network look alike from the pool."
 end
 
@@ -131,14 +125,12 @@ function TELL.slow(f, subject, scope)
       ("%s slowed together."):format(names(listed(f.kinds, f.steady))),
       ("A call of %s took %s, against %s in calm."):format(name(subject), duration(f.hold), duration(f.usual)),
       steady[1] and ("Only %s did not."):format(names(steady)),
-      f.rate >= 1.5 * f.usual_rate and ("Its traffic was higher too: %s."):format(rate(f)),
-      elsewhere(f)
+      f.rate >= 1.5 * f.usual_rate and ("Its traffic was higher too: %s."):format(rate(f))
     ),
     is_local(f, scope) and LOCAL_DOUBT
       or "The time is as the pool saw it, so a slow network, or a host too busy to read replies, looks the same."
 end
 
--- Calls that queue for a row still finish at the row's pace, however many there are. A slower statement finishes fewer.
 function TELL.slow_kind(f, subject, scope)
   local steady, is_rush = listed(f.steady), f.rate >= 1.5 * f.usual_rate
   local is_contended = is_rush and steady[1] and not is_local(f, scope)
@@ -149,8 +141,7 @@ function TELL.slow_kind(f, subject, scope)
       holding("It", f) .. ".",
       pace(f),
       ("%s, and %s finished."):format(rate(f), number(f.finished)),
-      steady[1] and ("The database stayed quick for %s."):format(names(steady)),
-      elsewhere(f)
+      steady[1] and ("The database stayed quick for %s."):format(names(steady))
     ),
     is_local(f, scope) and LOCAL_DOUBT
       or not steady[1] and "With no other kind to compare, the recording cannot tell hot rows from a slower database."
@@ -177,9 +168,9 @@ function TELL.idle(f, subject)
   return ("%s held connections without using them"):format(who),
     sentences(
       ("%s, and for %s of that time no statement ran."):format(holding("It", f), percent(f.outside)),
+      "The time went in the application.",
       pace(f)
-    ),
-    "The time went in the application, between a lease's statements."
+    )
 end
 
 function TELL.leak(f)
@@ -199,6 +190,7 @@ function TELL.kind(f, subject)
     sentences(
       ("%s, with %s of the calls."):format(holding("It", f), percent(f.calls)),
       pace(f) or "None of its calls finished meanwhile.",
+      not f.usual and f.quickest and ("Its quickest call took %s."):format(duration(f.quickest)),
       f.usual_rate and ("Of this kind, %s."):format(rate(f))
     ),
     not f.usual
@@ -226,6 +218,7 @@ function TELL.traffic(f, _, scope)
           duration(f.usual),
           name(f.holder)
         ),
+      not f.usual and f.hold and ("%s held most, for %s a call."):format(name(f.holder), duration(f.hold)),
       is_uneven and ("%s of all calls went there."):format(percent(scope.calls))
     ),
     not f.usual and "No calm time was recorded for this work, so it may also have been slower than usual."
@@ -333,7 +326,7 @@ function TELL.unknown()
 end
 
 ---@param case { cause: string, subject?: string, facts: table }
----@param scope? { only: string[], of: integer, calls: number } if most processes did not suffer
+---@param scope? cistern.review.Scope if most processes did not suffer
 ---@return cistern.review.Words
 function evidence.words(case, scope)
   local title, text, doubt = TELL[case.cause](case.facts, case.subject, scope)

@@ -16,7 +16,7 @@ local MOST, MOST_BEFORE, MOST_DURING = 200, 3, 8 -- entries of each type, so tha
 ---@field private open table<string, table> by key, those that more processes may join
 ---@field private types table<string, table> for each, a sample of all its entries, and the latest
 ---@field private settings table<string, cistern.recording.Event> by process, and under "" the latest of any
----@field private watch? table the open episode's
+---@field private watches table<table, true> one for each open episode
 ---@field private order integer
 ---@field private swept number
 local Journal = {}
@@ -24,7 +24,10 @@ Journal.__index = Journal
 
 ---@return cistern.review.Journal
 function journal.new()
-  return setmetatable({ open = {}, types = {}, settings = {}, reloads = 0, order = 0, swept = 0 }, Journal)
+  return setmetatable(
+    { open = {}, watches = {}, types = {}, settings = {}, reloads = 0, order = 0, swept = 0 },
+    Journal
+  )
 end
 
 ---@param list cistern.review.Entry[]
@@ -53,8 +56,7 @@ function Journal:add(entry)
   if #kept.latest > MOST_BEFORE + MOST_DURING then
     table.remove(kept.latest, 1)
   end
-  local watch = self.watch
-  if watch then
+  for watch in pairs(self.watches) do
     watch.counts[entry.type] = (watch.counts[entry.type] or 0) + 1
     watch[#watch + 1] = watch.counts[entry.type] <= MOST_DURING and entry or nil
     watch.left_out = watch.left_out + (watch.counts[entry.type] > MOST_DURING and 1 or 0)
@@ -78,7 +80,8 @@ function Journal:pair_up(entry, process)
   local other = self.open[is_start and "end Closed the pool" or "start Started"]
   local start = is_start and entry or other and other.entry
   local is_near = other and math.abs(entry.time - other.entry.time) <= RELOAD
-  if is_near and not start.is_reload and (is_start or (process.started or 0) < start.time) then
+  local is_older = other and not other.members[process.id] and (process.started or 0) < other.entry.time
+  if is_near and not start.is_reload and (is_start or is_older) then
     start.is_reload, start.text, self.reloads = true, "Started, in a reload or restart", self.reloads + 1
   end
 end
@@ -125,7 +128,8 @@ end
 
 ---Starts to collect for an episode: what came shortly before it, the decision in force, and what follows.
 ---@param time number
-function Journal:open_episode(time)
+---@return table watch
+function Journal:open_watch(time)
   local watch = { counts = {}, left_out = 0 }
   for type, kept in pairs(self.types) do
     for i = math.max(#kept.latest - MOST_BEFORE + 1, 1), #kept.latest do
@@ -134,14 +138,15 @@ function Journal:open_episode(time)
       watch[#watch + 1] = (is_in_force or entry.time >= time - BEFORE) and entry or nil
     end
   end
-  self.watch = watch
+  self.watches[watch] = true
+  return watch
 end
 
+---@param watch table
 ---@return cistern.review.Entry[] entries
 ---@return integer left_out
-function Journal:close_episode()
-  local watch = assert(self.watch)
-  self.watch = nil
+function Journal:close_watch(watch)
+  self.watches[watch] = nil
   return journal.in_order(tables.map(watch, function(entry)
     return entry
   end)), watch.left_out

@@ -5,6 +5,7 @@ local tables = require "cistern.base.tables"
 local load = {}
 
 local SLOWER = 2.5 -- times the usual hold
+local SLOW_HOLD = 0.025
 local BUSIER = 1.5 -- times the usual rate
 
 ---@class cistern.review.Load
@@ -40,7 +41,7 @@ end
 
 local function facts_of(work, sum, scene)
   local kind, whole = work.kind, scene.all.kinds[work.name]
-  local elsewhere = whole.released - kind.released
+  local elsewhere, held_elsewhere = whole.released - kind.released, whole.hold_seconds - kind.hold_seconds
   return {
     held = work.busy,
     busy = sum.busy,
@@ -51,19 +52,22 @@ local function facts_of(work, sum, scene)
     rate = kind.arrivals,
     usual_rate = work.rate,
     finished = kind.released,
-    hold_elsewhere = elsewhere >= 1 and (whole.hold_seconds - kind.hold_seconds) / elsewhere or nil,
+    well_elsewhere = elsewhere >= 1 and work.norm and held_elsewhere < 2 * work.norm.hold * elsewhere and 1
+      or 0,
   }
 end
 
 local function stall(list, sum, scene, victim)
-  local facts = { held = 0, max = scene.group.max, kinds = {}, flowing = {} }
+  local facts = { held = 0, max = scene.group.max, kinds = {}, flowing = {}, starved = {} }
   for _, work in ipairs(list) do
     if work.is_stalled then
       facts.held, facts.kinds[work.name] = facts.held + work.busy, true
       facts.usual = math.max(facts.usual or 0, work.norm.hold)
-      facts.hold_elsewhere = facts.hold_elsewhere or facts_of(work, sum, scene).hold_elsewhere
+      facts.well_elsewhere = facts.well_elsewhere or facts_of(work, sum, scene).well_elsewhere
     elseif work.kind.released > work.kind.errors then
       facts.flowing[work.name] = true
+    elseif work.kind.busy == 0 then
+      facts.starved[work.name] = true
     end
   end
   return (facts.kinds[victim] or facts.held >= sum.busy / 2 and facts.held > 0)
@@ -75,7 +79,7 @@ local function compare(list, holder)
   local slowed, steady, balance = {}, {}, 0
   for _, work in ipairs(list) do
     if work ~= holder and work.ratio then
-      local is_alike = work.ratio >= holder.ratio / 4 or work.added >= holder.added / 4
+      local is_alike = work.ratio >= math.max(0.6 * holder.ratio, 2) or work.added >= holder.added / 3
       local side = work.ratio >= 1.5 and is_alike and slowed or steady
       side[work.name], balance = true, balance + (side == slowed and 1 or -2)
     end
@@ -102,14 +106,14 @@ local function slowdown(list, holder, facts)
   return { cause = "slow_kind", subject = holder.name, facts = facts }
 end
 
--- It holds most connections with few of the calls, and the others' traffic is no higher than it usually is.
-local function crowds_out(holder, sum)
+-- It holds most connections with few of the calls, and the others' traffic is no higher than it usually is. A kind
+-- that was never seen in calm may instead take far longer than its quickest call did.
+local function crowds_out(holder, sum, quickest)
   local others, usual = sum.arrivals - holder.kind.arrivals, sum.rate - (holder.rate or 0)
   local share = holder.busy / sum.busy
-  local is_heavy = share >= 0.6 and share >= 1.5 * holder.kind.released / math.max(sum.released, 1)
-  return is_heavy
-    and (others > 0 or holder.kind.released == 0)
-    and (usual == 0 or others <= BUSIER * usual + 3)
+  local is_heavy = others > 0 and share >= 1.5 * holder.kind.arrivals / sum.arrivals
+  local is_suspect = not holder.norm and (not holder.hold or holder.hold >= math.max(4 * quickest, SLOW_HOLD))
+  return share >= 0.6 and (is_suspect or is_heavy and (usual == 0 or others <= BUSIER * usual + 3))
 end
 
 ---@param scene cistern.review.Load
@@ -125,24 +129,21 @@ function load.explain(scene, victim)
     holder = work.name == victim and work or holder
   end
   local facts, stalled = facts_of(holder, sum, scene), stall(list, sum, scene, victim)
-  if scene.group.leaked >= math.max(sum.busy / 3, 1) then
+  local kind, quickest = holder.kind, scene.usual:quickest(holder.name)
+  local is_mostly_idle = (holder.hold or 0) >= SLOW_HOLD and kind.service_seconds < kind.hold_seconds / 4
+  if scene.group.leaked >= math.max(sum.busy / 3, scene.group.max / 5, 1) then
     facts.leaked = scene.group.leaked
     return { cause = "leak", facts = facts }
   elseif stalled then
     return stalled
   elseif holder.ratio and holder.ratio >= SLOWER then
     return slowdown(list, holder, facts)
-  elseif
-    holder.hold
-    and not holder.norm
-    and holder.kind.service_seconds < holder.kind.hold_seconds / 4
-    and holder.hold >= 0.025
-  then
-    facts.outside = 1 - holder.kind.service_seconds / holder.kind.hold_seconds
+  elseif is_mostly_idle and not holder.norm then
+    facts.outside = 1 - kind.service_seconds / kind.hold_seconds
     return { cause = "idle", subject = holder.name, facts = facts }
-  elseif crowds_out(holder, sum) then
-    facts.calls, facts.kinds = holder.kind.arrivals / math.max(sum.arrivals, 1), { [holder.name] = true }
-    facts.least = holder.hold and holder.kind.least_hold
+  elseif crowds_out(holder, sum, quickest) then
+    facts.calls, facts.kinds = kind.arrivals / math.max(sum.arrivals, 1), { [holder.name] = true }
+    facts.quickest = holder.hold and quickest < math.huge and quickest or nil
     return { cause = "kind", subject = holder.name, facts = facts }
   end
   facts.rate, facts.usual_rate, facts.holder = sum.arrivals, sum.rate > 0 and sum.rate or nil, holder.name

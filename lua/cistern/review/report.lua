@@ -5,6 +5,7 @@ local html = require "cistern.html"
 local page = require "cistern.html.page"
 local plot = require "cistern.html.plot"
 local summary = require "cistern.review.summary"
+local words = require "cistern.review.words"
 
 local escape = html.escape
 
@@ -20,13 +21,16 @@ local function figures_of(line)
   end
   return {
     {
-      title = "Calls a second",
-      series = {
-        series("refused", "refused", "red", "main"),
-        series("failed", "failed", "orange"),
-        series("all", "calls", "faint", "area"),
-      },
+      title = "Refused and failed, a second",
+      series = { series("refused", "refused", "red", "main"), series("failed", "failed", "orange") },
     },
+    {
+      title = "Longest wait",
+      series = { series("wait", "wait", "violet") },
+      format = figures.duration,
+      log_from = 0.001,
+    },
+    { title = "Calls a second", series = { series("calls", "calls", "faint", "area") } },
     {
       title = "Connections",
       series = {
@@ -34,12 +38,6 @@ local function figures_of(line)
         series("open", "open", "green"),
         series("max", "max", "faint", "dashed"),
       },
-    },
-    {
-      title = "Longest wait",
-      series = { series("wait", "wait", "violet") },
-      format = figures.duration,
-      log_from = 0.001,
     },
   }
 end
@@ -58,7 +56,7 @@ local function marks_of(told, line, events)
   return marks
 end
 
-local function plots(told, line, episodes, events, count)
+local function plots(told, line, episodes, events)
   local bands, parts, list = {}, {}, figures_of(line)
   for i, episode in ipairs(episodes) do
     bands[i] = {
@@ -66,9 +64,8 @@ local function plots(told, line, episodes, events, count)
       to = (episode.to - line.first) / line:duration(),
     }
   end
-  list[2].marks = marks_of(told, line, events)
-  for i = 1, count do
-    local figure = list[i]
+  list[#list].marks = marks_of(told, line, events)
+  for i, figure in ipairs(list) do
     figure.ticks, figure.bands = plot.time_ticks(line.first, line:duration(), told.zone), bands
     figure.format, figure.max_steps = figure.format or figures.number, 4
     parts[i] = plot.html(figure)
@@ -92,7 +89,7 @@ local function episode_html(told, episode, id)
   parts[#parts + 1] = table_of("kinds", summary.victim_rows(episode))
   if episode.timeline then
     parts[#parts + 1] = ('<div class="pair">%s</div>'):format(
-      plots(told, episode.timeline, { episode }, episode.events, 2)
+      plots(told, episode.timeline, { episode }, episode.events)
     )
   end
   parts[#parts + 1] =
@@ -104,10 +101,10 @@ local function add_overview(parts, told)
   local line = told.review.timeline
   local hint = (told.review.episodes[1] and "Red bands are episodes. " or "")
     .. "Ticks above the connections are what the policy and the operators did."
-    .. (line.step > 1 and (" A point is the highest second of %s."):format(figures.duration(line.step)) or "")
+    .. (line.step > 1 and (" A point is the highest second of %s."):format(words.period(line.step)) or "")
   parts[#parts + 1] = page.heading("The whole period", hint)
   parts[#parts + 1] = ('<div class="overview">%s</div>'):format(
-    plots(told, line, told.review.episodes, told.review.events, 3)
+    plots(told, line, told.review.episodes, told.review.events)
   )
 end
 

@@ -43,7 +43,7 @@ end
 function Summary:span(period)
   local from, to = period.from, period.to
   return to == from and self:clock(from)
-    or ("%s to %s (%s)"):format(self:clock(from), self:clock(to, from), duration(to - from))
+    or ("%s to %s (%s)"):format(self:clock(from), self:clock(to, from), words.period(to - from))
 end
 
 local function share_of(part, sums)
@@ -62,7 +62,7 @@ end
 
 local function outcome(sums)
   local wait = sums.longest_wait >= 0.001
-    and ("; the longest wait was %s"):format(duration(sums.longest_wait))
+    and ("; those served waited up to %s"):format(duration(sums.longest_wait))
   return ("%s, with %s%s."):format(count(sums.calls, "call"), harm(sums), wait or "")
 end
 
@@ -80,7 +80,7 @@ end
 function Summary:worst(most)
   local sorted, chosen = tables.copy(self.review.episodes), {}
   table.sort(sorted, function(a, b)
-    return a.victims > b.victims or a.victims == b.victims and a.from < b.from
+    return a.severity > b.severity or a.severity == b.severity and a.from < b.from
   end)
   for i = 1, math.min(most, #sorted) do
     chosen[sorted[i]] = true
@@ -96,12 +96,15 @@ function Summary:verdict()
   elseif not worst then
     local lead = review.total.calls == 0 and "The pool had no callers in %s."
       or "No trouble for callers in %s."
-    return { lead:format(duration(review.seconds)), review.total.calls > 0 and outcome(review.total) or nil }
+    return {
+      lead:format(words.period(review.seconds)),
+      review.total.calls > 0 and outcome(review.total) or nil,
+    }
   end
   local lead = ("Callers suffered %s%s."):format(
     review.episode_count == 1 and "once" or count(review.episode_count, "time"),
     review.episode_seconds > 0
-        and (", for %s of %s"):format(duration(review.episode_seconds), duration(review.seconds))
+        and (", for %s of %s"):format(words.period(review.episode_seconds), words.period(review.seconds))
       or ""
   )
   local title = summary.title(worst):gsub("^%u", string.lower)
@@ -142,9 +145,11 @@ function Summary:facts()
     facts[#facts + 1] = text and { label, text } or nil
   end
   if review.from then
-    local from, counts =
-      dates.format(self.zone:to_wall(review.from), "%Y-%m-%d %H:%M:%S"), review.event_counts
-    add("Period", ("%s to %s, %s"):format(from, self:clock(review.to, review.from), self.zone.name))
+    local from, to = self.zone:to_wall(review.from), self.zone:to_wall(review.to)
+    local counts, format = review.event_counts, "%Y-%m-%d %H:%M:%S"
+    local is_one_day = math.floor(from / dates.DAY) == math.floor(to / dates.DAY)
+    local ends = dates.format(to, is_one_day and "%H:%M:%S" or format)
+    add("Period", ("%s to %s, %s"):format(dates.format(from, format), ends, self.zone.name))
     add("Processes", processes_text(review.processes))
     add(
       "Policy",
@@ -164,7 +169,7 @@ function Summary:facts()
     add(
       "Gaps",
       ("nothing was recorded for %s: %s"):format(
-        duration(review.to - review.from - review.seconds),
+        words.period(review.to - review.from - review.seconds),
         words.list(spans)
       )
     )
@@ -217,7 +222,13 @@ end
 function Summary:extent(episode)
   local parts =
     { self:span(episode) .. (episode.ongoing and ", and not over when the recording ends." or ".") }
-  parts[#parts + 1] = episode.total.calls > 0 and outcome(episode.total) or nil
+  parts[#parts + 1] = episode.total.calls > 0
+      and ("%s had %s"):format(
+        #episode.kinds == 1 and words.name(episode.kinds[1].name)
+          or ("The %d kinds that suffered"):format(#episode.kinds),
+        outcome(episode.total)
+      )
+    or nil
   parts[#parts + 1] = episode.only and ("It was in %s."):format(words.list(episode.only)) or nil
   return table.concat(parts, " ")
 end
@@ -241,7 +252,7 @@ function Summary:episode_rows(episodes)
     local total = episode.total
     -- stylua: ignore
     rows[i + 1] = episode.to == episode.from and { self:clock(episode.from), "", "", "", "", summary.title(episode) } or {
-      self:clock(episode.from), duration(episode.to - episode.from), figures.count(total.refused),
+      self:clock(episode.from), words.period(episode.to - episode.from), figures.count(total.refused),
       figures.count(total.failed), duration(total.longest_wait), summary.title(episode),
     }
   end
@@ -252,8 +263,7 @@ end
 ---@return string
 function Summary:event_text(entry)
   local remarks = {}
-  remarks[#remarks + 1] = entry.applied ~= nil
-      and (entry.applied and "applied" or "not applied over the override")
+  remarks[#remarks + 1] = entry.applied ~= nil and (entry.applied and "applied" or "not applied: overridden")
     or nil
   remarks[#remarks + 1] = entry.count > entry.processes and count(entry.count, "time") or nil
   remarks[#remarks + 1] = self.review.processes.count > 1 and count(entry.processes, "process", "processes")
@@ -272,10 +282,11 @@ function Summary:event_rows(events, episode)
       time = time
         .. (entry.time < episode.from and " before" or entry.time < episode.to and " during" or " after")
     end
-    local is_routine = episode
+    local is_old = episode
       and entry.time < episode.from - 60
       and (entry.type == "start" or entry.type == "policy")
-      and not entry.is_reload
+    local is_routine = is_old and not entry.is_reload
+      or episode and entry.type == "end" and entry.time >= self.review.to - 2
     rows[#rows + 1] = not is_routine and { time, entry.who, self:event_text(entry) } or nil
   end
   return rows

@@ -37,14 +37,33 @@ function tally.new()
   return setmetatable({ kinds = {}, count = 0 }, Tally)
 end
 
+---@param name string of a kind
+---@return string name that it is counted under
+function Tally:name_of(name)
+  return (self.kinds[name] or self.count < MOST_KINDS) and name or OTHERS
+end
+
+---@private
+function Tally:sums_of(name)
+  name = self:name_of(name)
+  if not self.kinds[name] then
+    self.kinds[name], self.count = new_sums(name), self.count + 1
+  end
+  return self.kinds[name]
+end
+
+---@param second cistern.recording.Second the one before the period, whose waiters are among its calls
+function Tally:add_waiting(second)
+  for name, kind in pairs(second.kinds) do
+    local sums = self:sums_of(name)
+    sums.calls = sums.calls + kind.waiting
+  end
+end
+
 ---@param second cistern.recording.Second
 function Tally:add(second)
   for name, kind in pairs(second.kinds) do
-    name = (self.kinds[name] or self.count < MOST_KINDS) and name or OTHERS
-    if not self.kinds[name] then
-      self.kinds[name], self.count = new_sums(name), self.count + 1
-    end
-    local sums = self.kinds[name]
+    local sums = self:sums_of(name)
     sums.calls, sums.finished = sums.calls + kind.arrivals, sums.finished + kind.released
     sums.refused, sums.timeouts = sums.refused + kind.timeouts + kind.rejected, sums.timeouts + kind.timeouts
     sums.failed, sums.wait_seconds = sums.failed + kind.errors, sums.wait_seconds + kind.wait_seconds
@@ -54,10 +73,12 @@ function Tally:add(second)
   end
 end
 
+---@param only? table<string, true> the kinds to count; by default all
 ---@return cistern.review.Sums total
 ---@return cistern.review.Sums[] kinds the worst off first, and then the busiest
-function Tally:result()
-  local total, kinds = new_sums(), tables.values(self.kinds)
+function Tally:result(only)
+  local total, kinds =
+    new_sums(), tables.values(only and tables.pick(self.kinds, tables.keys(only)) or self.kinds)
   for _, sums in ipairs(kinds) do
     for field, value in pairs(total) do
       total[field] = field == "longest_wait" and math.max(value, sums[field]) or value + sums[field]

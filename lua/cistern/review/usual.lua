@@ -24,14 +24,18 @@ function usual.new()
   return setmetatable({ kinds = {}, count = 0 }, Usual)
 end
 
----@param second cistern.recording.Second a calm one
-function Usual:add(second)
+---@param second cistern.recording.Second
+---@param except? table<string, any> if the second was calm, the kinds for which it was not
+function Usual:add(second, except)
   for name, kind in pairs(second.kinds) do
     if not self.kinds[name] and self.count < MOST_KINDS then
-      self.kinds[name], self.count = { added = 0, due = 0 }, self.count + 1
+      self.kinds[name], self.count = { added = 0, due = 0, quickest = math.huge }, self.count + 1
     end
     local samples = self.kinds[name]
-    if samples and kind.released > 2 * kind.errors then
+    if samples and kind.released > 0 and kind.errors == 0 then
+      samples.quickest = math.min(samples.quickest, kind.least_hold)
+    end
+    if samples and except and not except[name] and kind.released > 2 * kind.errors then
       local place = samples.added % KEPT + 1
       local sample = samples[place] or {}
       sample.calls, sample.processes = kind.released, second.processes
@@ -67,6 +71,12 @@ function Usual:of(name)
     samples.norm, samples.due = norm_of(samples), samples.added + 1 + math.floor(#samples / 4)
   end
   return samples and samples.norm
+end
+
+---@param name string
+---@return number hold the shortest of any of its calls, in calm or not
+function Usual:quickest(name)
+  return self.kinds[name] and self.kinds[name].quickest or math.huge
 end
 
 return usual

@@ -22,15 +22,30 @@ function words.list(items, most)
   return shown > 0 and ("%s and %s"):format(table.concat(items, ", ", 1, shown), last) or last or ""
 end
 
+---As many as are quick to read.
 ---@param names string[]
 ---@param most? integer
 ---@return string
 function words.names(names, most)
-  local quoted = {}
+  local quoted, length, fitting = {}, 0, 1
   for i, name in ipairs(names) do
     quoted[i] = words.name(name)
+    length = length + #quoted[i]
+    fitting = length <= WIDEST_NAME and i or fitting
   end
-  return words.list(quoted, most)
+  return words.list(quoted, math.min(fitting, most or 4))
+end
+
+---@param seconds number of the clock
+---@return string text such as "4 min 25 s"
+function words.period(seconds)
+  if seconds < 120 then
+    return ("%.0f s"):format(seconds)
+  end
+  local is_long = seconds >= 7200
+  local count = math.floor(is_long and seconds / 60 or seconds)
+  local large = ("%s %s"):format(figures.count(math.floor(count / 60)), is_long and "h" or "min")
+  return count % 60 == 0 and large or ("%s %d %s"):format(large, count % 60, is_long and "min" or "s")
 end
 
 ---A mean, to the precision that it deserves.
