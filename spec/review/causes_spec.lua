@@ -328,6 +328,35 @@ describe("a review's cause", function()
     says(cause.evidence, "left 'browse' with no connection")
   end)
 
+  it(
+    "is like hot rows with no calm to compare with, if a call is slower the more of its kind are out",
+    function()
+      local order =
+        tables.merge(JAMMED, { variation = 0.5, company = 7, company_deviation = 2, correlation = 0.5 })
+      local folder = recordings.write {
+        seconds = 10,
+        second = function()
+          return during({}, nil, order)
+        end,
+      }
+      assert.matches("already out added 2%d", expect("slow_kind", folder).evidence)
+    end
+  )
+
+  it("is a pause that began and ended within one second", function()
+    local events =
+      { { at = 20.1, type = "action", action = "pause" }, { at = 20.9, type = "action", action = "resume" } }
+    local folder = recordings.write {
+      seconds = 30,
+      events = events,
+      second = function(t)
+        return t == 20 and during({}, { arrivals = 100, hold = 0.002, wait = 0.3, longest_wait = 0.8 })
+          or CALM
+      end,
+    }
+    expect("pause", folder)
+  end)
+
   it("is unknown, if nothing accounts for it", function()
     expect("unknown", night(during({ open = 10 }, { arrivals = 100, timeouts = 30, hold = 0.002 })))
   end)

@@ -8,9 +8,13 @@ local tables = require "cistern.base.tables"
 local causes = {}
 
 -- When one of these ends it leaves a queue, which would otherwise be taken for traffic, slow work or slow connects.
--- stylua: ignore
 local BLOCKS = {
-  down = true, pause = true, frozen = true, stall = true, leak = true, connects = true, policy_cut = true,
+  down = true,
+  pause = true,
+  frozen = true,
+  stall = true,
+  leak = true,
+  policy_cut = true,
   override_cut = true,
 }
 local RECOVERY = 3 -- seconds

@@ -132,8 +132,8 @@ function TELL.slow(f, subject, scope)
 end
 
 function TELL.slow_kind(f, subject, scope)
-  local steady, is_rush = listed(f.steady), f.rate >= 1.5 * f.usual_rate
-  local is_contended = is_rush and steady[1] and not is_local(f, scope)
+  local steady, is_rush = listed(f.steady), f.rate >= 1.5 * (f.usual_rate or 0)
+  local is_contended = (f.company or is_rush and steady[1]) and not is_local(f, scope)
   return (is_contended and "%s slowed under its own load, as on hot rows" or "%s became slow"):format(
     name(subject)
   ),
@@ -141,9 +141,12 @@ function TELL.slow_kind(f, subject, scope)
       holding("It", f) .. ".",
       pace(f),
       ("%s, and %s finished."):format(rate(f), number(f.finished)),
+      f.company
+        and ("Each of its calls that was already out added %s to the next."):format(duration(f.company)),
       steady[1] and ("The database stayed quick for %s."):format(names(steady))
     ),
     is_local(f, scope) and LOCAL_DOUBT
+      or f.company and "It was hardly seen in calm, and a server that it had used up would slow it in the same way."
       or not steady[1] and "With no other kind to compare, the recording cannot tell hot rows from a slower database."
       or (f.keyed or 0) >= 0.5 and "Its keys were not hot, so the recording does not show what it waited for."
       or is_contended and "Its calls had no key, so the recording cannot show that they wanted the same rows."

@@ -38,14 +38,18 @@ end
 ---@param scene cistern.review.Scene
 ---@return cistern.review.Finding?
 function limits.state(scene)
-  local second = scene.second
-  local is_down = second.down > 0 or second.connect_errors > 0 and second.open == 0
+  local second, process = scene.second, scene.process
+  local function has_just(time) -- a second's flags are those of its end
+    return time and math.floor(time) == second.time
+  end
+  local is_known_down = second.down > 0 or has_just(process.came_up)
+  local is_down = is_known_down or second.connect_errors > 0 and second.open == 0
   if second.late > 0 then
     return { cause = "frozen", facts = {} }
-  elseif second.paused > 0 then
+  elseif second.paused > 0 or has_just(process.resumed) then
     return { cause = "pause", facts = { down = is_down and 1 or 0 } }
   elseif is_down then
-    return { cause = "down", facts = { failure = scene.process.down_cause, failed = second.connect_errors } }
+    return { cause = "down", facts = { failure = is_known_down and process.down_cause or nil } }
   end
 end
 
@@ -134,7 +138,6 @@ function limits.connects(scene)
   local is_growing = second.waiting > 0 and second.busy >= second.open and second.open < second.max
   local took_long = longest > 0 and second.connect_seconds >= longest / 2
   if second.connect_errors > 0 and second.open < second.max then
-    facts.failed = second.connect_errors
     return { cause = "connect_errors", facts = facts }
   elseif is_short and (took_long or is_growing and second.opened == 0) then
     return { cause = "connects", facts = facts }

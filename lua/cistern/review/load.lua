@@ -141,6 +141,9 @@ function load.explain(scene, victim)
   elseif is_mostly_idle and not holder.norm then
     facts.outside = 1 - kind.service_seconds / kind.hold_seconds
     return { cause = "idle", subject = holder.name, facts = facts }
+  elseif holder.hold and not holder.norm and scene.usual:cost_of_company(holder.name) then
+    facts.company = scene.usual:cost_of_company(holder.name)
+    return { cause = "slow_kind", subject = holder.name, facts = facts }
   elseif crowds_out(holder, sum, quickest) then
     facts.calls, facts.kinds = kind.arrivals / math.max(sum.arrivals, 1), { [holder.name] = true }
     facts.quickest = holder.hold and quickest < math.huge and quickest or nil

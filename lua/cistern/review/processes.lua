@@ -24,7 +24,9 @@ local RECENT = 120 -- seconds in which a lower max still counts as a cut
 ---@field last_call? integer its latest second with a caller
 ---@field started? number
 ---@field closed? boolean
----@field down_cause? string
+---@field down_cause? string of the latest outage
+---@field came_up? number when that ended
+---@field resumed? number when the latest pause did
 local Process = {}
 Process.__index = Process
 
@@ -62,6 +64,8 @@ end
 function TAKE.action(process, event)
   if event.action == "override" then
     process.override = event.options or {}
+  elseif event.action == "resume" then
+    process.resumed = event.time
   end
 end
 
@@ -79,8 +83,8 @@ function TAKE.down(process, event)
   process.down_cause = event.cause
 end
 
-function TAKE.up(process)
-  process.down_cause = nil
+function TAKE.up(process, event)
+  process.came_up = event.time
 end
 
 ---@param all table<string, cistern.review.Process>

@@ -238,7 +238,8 @@ end
 function Summary:causes(episode)
   local list = {}
   for i, cause in ipairs(episode.causes) do
-    local when = episode.causes[2] and ("%s, %s. "):format(cause.title, self:span(cause)) or ""
+    local is_part = episode.causes[2] or cause.from > episode.from + 2
+    local when = is_part and ("%s, %s. "):format(cause.title, self:span(cause)) or ""
     list[i] = { label = i == 1 and "Cause" or "Also", text = when .. cause.evidence, doubt = cause.doubt }
   end
   return list

@@ -1,11 +1,12 @@
--- What each kind is like while nobody suffers, from its latest calm seconds.
+-- What each kind is like: in its latest calm seconds, and as far as can be told where it has had none.
 
 local usual = {}
 
 local MOST_KINDS = 512
 local KEPT = 600 -- seconds of each kind
 local LEFT_OUT = 0.15 -- the slowest of them, among which trouble may have gone unseen
-local FEWEST_CALLS = 5
+local FEWEST_CALLS, FEWEST_FOR_A_TREND = 5, 30
+local SUMS = { "released", "hold_seconds", "hold_squares", "company", "company_squares", "company_holds" }
 
 ---Means over the calm seconds in which some of the kind's calls ended.
 ---@class cistern.review.Norm
@@ -16,24 +17,30 @@ local FEWEST_CALLS = 5
 ---@class cistern.review.Usual
 ---@field private kinds table<string, table>
 ---@field private count integer
+---@field private latest integer
 local Usual = {}
 Usual.__index = Usual
 
 ---@return cistern.review.Usual
 function usual.new()
-  return setmetatable({ kinds = {}, count = 0 }, Usual)
+  return setmetatable({ kinds = {}, count = 0, latest = -1 }, Usual)
 end
 
 ---@param second cistern.recording.Second
 ---@param except? table<string, any> if the second was calm, the kinds for which it was not
 function Usual:add(second, except)
+  local is_new = second.time > self.latest -- the first minutes are read twice
+  self.latest = math.max(self.latest, second.time)
   for name, kind in pairs(second.kinds) do
     if not self.kinds[name] and self.count < MOST_KINDS then
-      self.kinds[name], self.count = { added = 0, due = 0, quickest = math.huge }, self.count + 1
+      self.kinds[name], self.count = { added = 0, due = 0, quickest = math.huge, sums = {} }, self.count + 1
     end
     local samples = self.kinds[name]
-    if samples and kind.released > 0 and kind.errors == 0 then
+    if samples and is_new and kind.released > 0 and kind.errors == 0 then
       samples.quickest = math.min(samples.quickest, kind.least_hold)
+      for _, field in ipairs(SUMS) do
+        samples.sums[field] = (samples.sums[field] or 0) + kind[field]
+      end
     end
     if samples and except and not except[name] and kind.released > 2 * kind.errors then
       local place = samples.added % KEPT + 1
@@ -77,6 +84,22 @@ end
 ---@return number hold the shortest of any of its calls, in calm or not
 function Usual:quickest(name)
   return self.kinds[name] and self.kinds[name].quickest or math.huge
+end
+
+---Work that is slow by nature takes as long in any company. Work that waits for its like does not.
+---@param name string
+---@return number? seconds that each call of the kind which is already out adds to the next, if that is most of a hold
+function Usual:cost_of_company(name)
+  local sums = self.kinds[name] and self.kinds[name].sums
+  local calls = sums and sums.released or 0
+  if calls < FEWEST_FOR_A_TREND then
+    return nil
+  end
+  local spread = sums.company_squares - sums.company ^ 2 / calls
+  local together = sums.company_holds - sums.company * sums.hold_seconds / calls
+  local variance = sums.hold_squares - sums.hold_seconds ^ 2 / calls
+  local is_clear = spread > 0 and together > 0 and together ^ 2 * calls >= 9 * spread * variance -- 3 standard errors
+  return is_clear and together / spread * sums.company >= sums.hold_seconds / 2 and together / spread or nil
 end
 
 return usual
