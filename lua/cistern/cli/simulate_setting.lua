@@ -3,6 +3,7 @@
 local argparse = require "argparse"
 local dates = require "cistern.base.dates"
 local exceptions = require "cistern.base.exceptions"
+local fit = require "cistern.fit"
 local model = require "cistern.simulate.model"
 local pool_options = require "cistern.pool.options"
 local recording_flags = require "cistern.cli.recording_flags"
@@ -78,7 +79,7 @@ local function read_source(args, zone)
   if args.trace then
     source.trace = trace_flags.read(args, zone)
   elseif #args.recording > 0 then
-    local fitted = require("cistern.fit").setting(recording_flags.open(args.recording, args, zone))
+    local fitted = fit.setting(recording_flags.open(args.recording, args, zone))
     source = tables.merge(source, fitted)
     source.trace = tables.merge({ dated = true, notes = {} }, source.trace)
   end

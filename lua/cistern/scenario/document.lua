@@ -292,7 +292,7 @@ function document.read(path)
 end
 
 ---@param read table
----@return (string|integer)[] keys in the file's order
+---@return any[] keys in the file's order
 function document.keys(read)
   return getmetatable(read).keys
 end

@@ -131,7 +131,7 @@ function Scenario:check_pools(setting, given)
   local _, problem = runs.check(setting)
   for _, owner in ipairs(problem and { pool.clients or pool, pool } or {}) do
     for _, name in ipairs(document.keys(owner)) do
-      if not given[name] and problem:find("%f[%w_]" .. name:gsub("%W", "%%%0") .. "%f[^%w_]") then
+      if not given[name] and tostring(problem):find("%f[%w_]" .. name:gsub("%W", "%%%0") .. "%f[^%w_]") then
         fail(owner, name, "%s", problem)
       end
     end

@@ -23,10 +23,15 @@ local simulate = {}
 ---@field fixed? integer[] sizes to compare with, instead of the one for the mean load
 ---@field objectives cistern.simulate.Limit[]
 
----Here `refused` counts every request that was not served, in `kinds` too.
----@class cistern.simulate.Run: cistern.simulate.Outcome, cistern.simulate.Pool
+---Here `refused` counts every request that was not served.
+---@class cistern.simulate.Shares: cistern.simulate.Tally
 ---@field refused_share number
 ---@field served_share number
+
+---@class cistern.simulate.RunKind: cistern.simulate.KindOutcome, cistern.simulate.Shares
+
+---@class cistern.simulate.Run: cistern.simulate.Outcome, cistern.simulate.Pool, cistern.simulate.Shares
+---@field kinds table<string, cistern.simulate.RunKind>
 ---@field connection_hours number
 ---@field carries_peak? boolean set on the fixed size that was chosen for the peak
 

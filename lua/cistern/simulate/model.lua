@@ -77,11 +77,11 @@ end
 ---@param self cistern.Model
 ---@return number
 function model.parallelism(self)
-  local best = 0
+  local best = self.capacity or 0
   for _, point in ipairs(self.curve or {}) do
     best = math.max(best, point.throughput * model.hold(self, 1))
   end
-  return self.curve and best or self.capacity
+  return best
 end
 
 ---@param self cistern.Model

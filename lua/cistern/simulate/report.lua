@@ -157,7 +157,7 @@ local function kind_tables(rehearsal)
   if #names == 0 then
     return ""
   end
-  local rows, hint = summary.kind_rows(rehearsal, names)
+  local rows, hints = summary.kind_rows(rehearsal, names)
   local shares = { { "Kind" } }
   for i, name in ipairs(names) do
     shares[i + 1] = { name }
@@ -167,7 +167,7 @@ local function kind_tables(rehearsal)
   end
   local by_pool = page.heading("Kinds in each pool", "The share of each kind that was refused.")
     .. page.table(shares, "figures kinds")
-  return page.heading("Kinds", hint)
+  return page.heading("Kinds", table.concat(hints, " "))
     .. page.table(rows, "figures kinds")
     .. (#pools > 1 and #names > 1 and by_pool or "")
 end

@@ -135,7 +135,7 @@ end
 ---@param rehearsal cistern.simulate.Rehearsal
 ---@param names string[]
 ---@return string[][] rows
----@return string hint how to read them
+---@return string[] hints how to read them
 function summary.kind_rows(rehearsal, names)
   local plain, retries = rehearsal.no_policy, has_retries(rehearsal)
   local columns = {
@@ -157,15 +157,12 @@ function summary.kind_rows(rehearsal, names)
         or format(rehearsal.policy.kinds[name][field])
           .. (plain and " / " .. format(plain.kinds[name][field]) or "")
     end
-    row[#row + 1] = plain and (name and RESULTS[rehearsal.verdict.kinds[name]] or "The policy is")
+    row[#row + 1] = plain and (name and RESULTS[rehearsal.verdict.kinds[name]] or "Verdict")
   end
-  return rows,
-    (plain and "Each pair is with the policy / with none. " or "")
-      .. "Time: from arrival to answer, of the requests that were served."
-      .. (
-        retries and " A caller that retries counts once, and as refused only if its last attempt failed."
-        or ""
-      )
+  local hints = { plain and "Each pair is with the policy / with none." }
+  hints[#hints + 1] = "Time: from arrival to answer, of the requests that were served."
+  hints[#hints + 1] = retries and "A caller that retries counts once, as refused if its last attempt failed." or nil
+  return rows, hints
 end
 
 local function refusals_of(run)
@@ -250,10 +247,12 @@ local function kind_lines(rehearsal)
   while #names > MOST_KINDS do
     names[#names], more = nil, more + 1
   end
-  local rows, hint = summary.kind_rows(rehearsal, names)
+  local rows, hints = summary.kind_rows(rehearsal, names)
   local lines = terminal.columns(rows, "<>")
   lines[#lines + 1] = more > 0 and ("--report and --json have %d more."):format(more) or nil
-  lines[#lines + 1] = hint
+  for _, hint in ipairs(hints) do
+    lines[#lines + 1] = hint
+  end
   return #names > 0 and lines or {}
 end
 

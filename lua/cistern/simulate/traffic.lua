@@ -5,7 +5,7 @@ local tables = require "cistern.base.tables"
 
 local traffic = {}
 
----@alias cistern.simulate.Spans {duration: number, rate: number}[]
+---@alias cistern.simulate.Spans {duration: number, rate: number, offset: number?}[]
 
 local SHORTEST = 0.001 -- of a span, in seconds
 
