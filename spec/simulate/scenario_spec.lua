@@ -2,12 +2,13 @@
 local argparse = require "argparse"
 local command = require "cistern.cli.simulate"
 local exceptions = require "cistern.base.exceptions"
+local files = require "spec.support.files"
 local model = require "cistern.simulate.model"
 local process = require "spec.support.process"
+local recordings = require "spec.support.recordings"
 local simulate_setting = require "cistern.cli.simulate_setting"
 local tables = require "cistern.base.tables"
 local traffic = require "cistern.simulate.traffic"
-local files = require "spec.support.files"
 
 local START = 1772359200 -- 2026-03-01 10:00 UTC
 local FOLDER = process.directory "scenario"
@@ -151,6 +152,64 @@ describe("a scenario", function()
     assert.same({ 2, 20, 3 }, { setting.processes, setting.budget, setting.policy_interval })
     assert.same({ 5, 1 }, { setting.model.capacity, setting.model.connect_time })
     assert.equal("30", read(source, TRACE, "--max=30").options.limit)
+  end)
+end)
+
+describe("a scenario with a recording", function()
+  local RECORDING = {
+    "--recording",
+    (recordings.write {
+      seconds = 60,
+      options = { min = "2", max = "12" },
+      clients = { order = { max = "4" } },
+      second = function()
+        return {
+          kinds = { browse = { arrivals = 100, hold = 0.005 }, order = { arrivals = 10, hold = 0.02 } },
+        }
+      end,
+    }),
+  }
+
+  it("changes the kinds that it names, adds others, and leaves the rest", function()
+    local source = [[return { pool = { acquire_timeout = 1, clients = { report = { max = 1 } } }, kinds = {
+      order = { scale = 3, hold = "40ms", passes_key = true, client = "checkout", retry = { count = 2 } },
+      report = { share = 0.1 },
+    } }]]
+    local setting, caveats = read(source, RECORDING, "--scale=2")
+    assert.same(
+      { 12000, 3600, 1320 },
+      { requests(setting, "browse"), requests(setting, "order"), requests(setting, "report") }
+    )
+    assert.near(16920, setting.trace.requests, 1e-6)
+    local order = setting.kinds[2]
+    assert.same(
+      { "order", "checkout", true, 2 },
+      { order.name, order.client, order.passes_key, order.retries }
+    )
+    assert.near(0.04, order.hold, 1e-9)
+    assert.same({ "12", "1" }, { setting.options.max, setting.options.acquire_timeout })
+    assert.same({ "order", "report" }, tables.keys(setting.clients))
+    assert.matches("'order' 3 times its recorded traffic.*'report' new traffic", caveats)
+  end)
+
+  it("can shorten it, and put a kind on hot rows", function()
+    local setting = read("return { duration = 30, kinds = { order = { hot = { keys = 1 } } } }", RECORDING)
+    local hot = setting.kinds[#setting.kinds]
+    assert.same(
+      { 3000, 300, true },
+      { requests(setting, "browse"), requests(setting, "order"), hot.locks_row }
+    )
+    assert.near(300, traffic.total(hot.spans), 1e-6)
+  end)
+
+  it("does not take a misspelt name for a new kind", function()
+    local _, problem = attempt("return { kinds = {\n  orders = { scale = 2 } } }", RECORDING)
+    assert.matches(
+      "night.lua:2: no recorded kind is named 'orders' (did you mean 'order'?)",
+      problem,
+      1,
+      true
+    )
   end)
 end)
 

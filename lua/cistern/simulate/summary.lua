@@ -161,7 +161,8 @@ function summary.kind_rows(rehearsal, names)
   end
   local hints = { plain and "Each pair is with the policy / with none." }
   hints[#hints + 1] = "Time: from arrival to answer, of the requests that were served."
-  hints[#hints + 1] = retries and "A caller that retries counts once, as refused if its last attempt failed." or nil
+  hints[#hints + 1] = retries and "A caller that retries counts once, as refused if its last attempt failed."
+    or nil
   return rows, hints
 end
 
