@@ -12,6 +12,7 @@ local COLORS = { "blue", "orange", "green", "violet", "red", "olive" }
 local MAX_SERIES = 16
 local MINUTE, HOUR, DAY = 60, 3600, dates.DAY
 local MAX_TICKS = 8
+local LAST_TICK = 0.96 -- a label any further right would leave a narrow page
 local TICK_STEPS =
   { 1, 5, 15, 30, 60, 300, 900, 1800, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 7 * DAY }
 local FIGURE = [[
@@ -170,7 +171,7 @@ function plot.time_ticks(start, duration, zone)
     or step >= MINUTE and "%H:%M"
     or "%H:%M:%S"
   local ticks = {}
-  for offset = -zone:to_wall(start) % math.min(step, DAY), duration, step do
+  for offset = -zone:to_wall(start) % math.min(step, DAY), duration * LAST_TICK, step do
     ticks[#ticks + 1] = { x = offset / duration, label = dates.format(zone:to_wall(start + offset), format) }
   end
   return ticks

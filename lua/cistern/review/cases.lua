@@ -146,9 +146,18 @@ end
 ---@return cistern.review.Cause[] causes the main one first
 function Cases:close(victims, scope)
   local ranked, causes = self:ranked(), {}
+  local opener = ranked[1] -- what the episode began with is told, however little it came to
+  for _, case in ipairs(ranked) do
+    opener = case.from < math.min(opener.from, ranked[1].from - 2) and case or opener
+  end
   for rank, case in ipairs(ranked) do
     local share = case.victims / victims
-    if rank == 1 or ALWAYS_TOLD[case.cause] or #causes < MOST_CAUSES and matters(case, ranked[1], share) then
+    if
+      rank == 1
+      or case == opener
+      or ALWAYS_TOLD[case.cause]
+      or #causes < MOST_CAUSES and matters(case, ranked[1], share)
+    then
       local cause = tables.pick(case, { "cause", "subject", "from", "to" })
       cause.share = share
       causes[#causes + 1] = tables.merge(cause, evidence.words(case, scope))

@@ -15,6 +15,7 @@ local entries = {}
 ---@field processes integer in how many it happened
 ---@field count integer how often, in all of them
 ---@field order integer among those of the same time
+---@field file? string of a policy
 ---@field is_reload? boolean for a start
 ---@field key? string what makes two of them the same, if not the text
 ---@field repeats? boolean a run of them is one entry
@@ -71,7 +72,7 @@ end
 function SAY.policy(event)
   local text = event.file and ("Loaded %s (%s)"):format(event.file, (event.hash or ""):sub(1, 12))
     or event.hash and ("Loaded a script (%s)"):format(event.hash:sub(1, 12))
-  return { who = "policy", text = text or "Removed" }
+  return { who = "policy", text = text or "Removed", file = event.file }
 end
 
 function SAY.decision(event)

@@ -135,7 +135,10 @@ local function add_pool(parts, told, prefix)
     parts[#parts + 1] = page.heading("Episodes", hint or "Each is told in full below.")
     parts[#parts + 1] = page.table(told:episode_rows(review.episodes), "events", links)
   end
-  add_overview(parts, told)
+  local only = not review.episodes[2] and review.episodes[1] and review.episodes[1].timeline
+  if not only or only:duration() < review.timeline:duration() then
+    add_overview(parts, told)
+  end
   parts[#parts + 1] = table.concat(sections, "\n")
   if review.kinds[1] then
     parts[#parts + 1] = page.heading("Totals by kind", COLUMNS)

@@ -110,7 +110,7 @@ function Summary:verdict()
   local title = summary.title(worst):gsub("^%u", string.lower)
   local cause = ("%s %s: %s."):format(
     review.episode_count == 1 and "At" or "The worst was at",
-    self:clock(worst.from),
+    self:clock(worst.causes[1].from),
     title
   )
   return { lead, cause, "In all there were " .. outcome(review.total) }
@@ -138,6 +138,16 @@ local function counted(counts, nouns)
   return parts[1] and table.concat(parts, ", ")
 end
 
+local function policy_names(events)
+  local names = {}
+  for _, entry in ipairs(events) do
+    if entry.file then
+      names[entry.file] = true
+    end
+  end
+  return next(names) and words.list(tables.keys(names)) .. ": " or ""
+end
+
 ---@return string[][] pairs of a label and a text
 function Summary:facts()
   local review, facts = self.review, {}
@@ -151,11 +161,9 @@ function Summary:facts()
     local ends = dates.format(to, is_one_day and "%H:%M:%S" or format)
     add("Period", ("%s to %s, %s"):format(dates.format(from, format), ends, self.zone.name))
     add("Processes", processes_text(review.processes))
-    add(
-      "Policy",
+    local runs =
       counted(counts, { { "policy", "load" }, { "decision", "decision" }, { "policy_error", "error" } })
-        or "none"
-    )
+    add("Policy", runs and policy_names(review.events) .. runs or "none")
     add(
       "Operators",
       counted(counts, { { "action", "action" }, { "settings", "change of settings", "changes of settings" } })
