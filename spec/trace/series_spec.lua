@@ -93,8 +93,8 @@ describe("a total with no label", function()
 
   it("is not a row that has lost its time", function()
     refused("line 5: this row has no time", "time,n\n" .. rows { 5, 70, 9 } .. ",8\n")
-    refused("line 2: this row has no time", "time,n\n???,8\n" .. rows { 5, 70, 9 })
-    expect({ 5, 70, 9 }, "Shop,Berlin\nPeriod,60\n" .. rows { 5, 70, 9 })
+    refused("line 2: this row has no time", "time,n\n#REF!,8\n" .. rows { 5, 70, 9 } .. ",84\n")
+    expect({ 5, 70, 9 }, "Shop,Berlin\nPeriod,60\n" .. rows { 5, 70, 9 }, nil, "line 2 has no time")
   end)
 end)
 

@@ -86,7 +86,7 @@ function csv.rows(text, max_rows)
       while row[#row] == "" do
         row[#row] = nil
       end
-      if row[1] and not row[1]:find("^#") then
+      if row[1] and (not row[1]:find("^#") or row[1]:find("^#[%u/0]+[!?]$")) then -- #REF! is no comment
         rows[#rows + 1] = row
       end
       if #rows > max_rows or line > 3 * max_rows then -- blank rows cost time too

@@ -305,7 +305,8 @@ end
 ---@field unit? number set if the times count from the start, in this many seconds
 ---@field counts cistern.trace.Column[]
 ---@field labels cistern.trace.Column[]
----@field total? cistern.trace.Row a first or last row with a number, but no time and no word for what it is
+---@field timeless cistern.trace.Row[] a first or last row with a number, but no time and no word for a total
+---@field time_column integer
 
 ---@param rows cistern.trace.Row[]
 ---@param wanted? string the count column's header, or its number from 1
@@ -325,10 +326,11 @@ function layout.cells(rows, wanted)
   end
   local header, under_header = header_of(rows, first, time)
   local parts = time_parts(header, rows[first], time, clock)
-  local cells = { rows = {}, lines = {}, times = {}, time_header = header[time] or "" }
-  local label = under_header and under_header[time] or ""
-  cells.total = (numbers.missing(label) or not label:find "^%a[%a :]*$") and under_header or nil
-  cells.unit = elapsed and elapsed_unit(header) or nil
+  local cells = { rows = {}, lines = {}, times = {}, timeless = {}, time_header = header[time] or "" }
+  if under_header and not is_summary(under_header) then
+    cells.timeless[1] = under_header
+  end
+  cells.unit, cells.time_column = elapsed and elapsed_unit(header) or nil, time
   cells.counts, cells.labels = sort_columns(rows, first, columns, header, parts, wanted)
   local count, widest = cells.counts[1].index, math.max(time, #header)
   for _, column in ipairs(cells.counts) do
@@ -342,7 +344,7 @@ function layout.cells(rows, wanted)
       if unlabelled or (row[time] or ""):find "%d" then
         break
       end
-      cells.total, unlabelled = row, row
+      cells.timeless[#cells.timeless + 1], unlabelled = row, row
     end
     last = last - 1 -- a total or a note under the table
   end

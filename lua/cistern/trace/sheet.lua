@@ -29,27 +29,30 @@ local function columns_to_read(cells, options)
   return columns
 end
 
--- A row with no time is the total or the mean; anything less is a row that has lost its time.
-local function check_total(values, cells, note)
+-- A row with no time is the total, the mean or a caption; anything else is a row that has lost its time.
+local function check_timeless(values, cells, note)
   local sum, count, largest = 0, 0, 0
   for i = 1, #cells.rows do
     local value = values[i]
     sum, count, largest = sum + (value or 0), count + (value and 1 or 0), math.max(largest, value or 0)
   end
-  local total, line = values[#cells.rows + 1], cells.total.line
-  if not total or math.abs(total - sum) <= sum / 200 then
-    return
-  elseif total <= largest and math.abs(total * count - sum) > sum / 200 then
-    throw("line %d: this row has no time that can be read, and is not the total of the others", line)
+  for k, row in ipairs(cells.timeless) do
+    local total, label = values[#cells.rows + k], row[cells.time_column]
+    local is_caption = row.line < cells.lines[1] and not numbers.missing(label) and label:find "^%a[%a :]*$"
+    if total and math.abs(total - sum) > sum / 200 then
+      if not is_caption and total <= largest and math.abs(total * count - sum) > sum / 200 then
+        throw("line %d: this row has no time that can be read, and is not the total of the others", row.line)
+      end
+      note("line %d has no time and was left out, though the other rows add up to %.0f", row.line, sum)
+    end
   end
-  note("line %d has no time and was left out as a summary, though the rows add up to %.0f", line, sum)
 end
 
 -- Returns the values by row, with holes, and the seconds that they are per if the cells say so.
 local function read_values(cells, column, separator, options, note)
   local texts, lines, rows, values = {}, {}, {}, {}
-  for i = 1, #cells.rows + (cells.total and 1 or 0) do
-    local row = cells.rows[i] or cells.total
+  for i = 1, #cells.rows + #cells.timeless do
+    local row = cells.rows[i] or cells.timeless[i - #cells.rows]
     if not numbers.missing(row[column.index]) then
       texts[#texts + 1], lines[#lines + 1], rows[#rows + 1] = row[column.index], row.line, i
     end
@@ -59,9 +62,7 @@ local function read_values(cells, column, separator, options, note)
   for k, i in ipairs(rows) do
     values[i] = read[k]
   end
-  if cells.total then
-    check_total(values, cells, note)
-  end
+  check_timeless(values, cells, note)
   return values, period
 end
 
