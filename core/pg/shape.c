@@ -16,7 +16,7 @@ enum {
 
 typedef struct {
     char text[LONGEST_SHAPE + 1];
-    size_t length;
+    size_t length, strings;
 } shape;
 
 static void append(shape *out, const char *text, size_t length) {
@@ -73,6 +73,23 @@ static bool hides_the_rest(cs_token token) {
            cs_peek((cs_scanner){.at = token.start, .backslashes = true}).length != token.length;
 }
 
+/* A quote that was not doubled, as in 'O'Brien', ends its string early. Then a word follows at once, or the
+ * last quote opens what never closes. */
+static bool shows_stray_quote(cs_token token, bool is_first_string, const cs_scanner *scanner) {
+    char quote = token.kind == CISTERN_TOKEN_NAME ? '"' : '\'';
+    if ((token.kind != CISTERN_TOKEN_STRING && token.kind != CISTERN_TOKEN_NAME) || *token.start == '$')
+        return false;
+    if (*scanner->at)
+        return quote == '\'' && cs_peek(*scanner).kind == CISTERN_TOKEN_WORD &&
+               cs_peek(*scanner).start == scanner->at;
+    if (is_first_string)
+        return false;
+    size_t quotes = 0;
+    for (size_t at = 0; at < token.length; at++)
+        quotes += token.start[at] == quote;
+    return token.start[token.length - 1] != quote || (quotes % 2 == 1 && !token.obscure);
+}
+
 /* The scanner ends a number as servers before 16 do, which leaves a tail of 0x1F and 1_000. */
 static cs_token with_tail(cs_token number, cs_scanner *scanner) {
     for (cs_token next; (next = cs_peek(*scanner)).start == scanner->at &&
@@ -109,10 +126,11 @@ static void note_name(names *found, cs_token token, cs_token previous, const cs_
 /* Returns its tables. */
 static uint64_t read_shape(const char *sql, shape *out) {
     names seen = {0};
-    out->length = 0;
+    out->length = out->strings = 0;
     cs_scanner scanner = {.at = sql};
     cs_token previous = {.start = sql};
     bool in_list = false; /* after IN, where the number of parameters varies as that of literals does */
+    size_t before_quotes = LONGEST_SHAPE; /* the length at the first string */
     for (int left = MOST_TOKENS; left > 0 && out->length < LONGEST_SHAPE; left--) {
         cs_token token = cs_scan(&scanner);
         if (token.kind == CISTERN_TOKEN_END ||
@@ -120,7 +138,13 @@ static uint64_t read_shape(const char *sql, shape *out) {
             break;
         if (out->length > 0 && token.start > previous.start + previous.length)
             append(out, " ", 1);
-        if (hides_the_rest(token)) {
+        bool is_first_string = token.kind == CISTERN_TOKEN_STRING && out->strings++ == 0;
+        if (is_first_string)
+            before_quotes = out->length;
+        bool is_stray = shows_stray_quote(token, is_first_string, &scanner);
+        if (is_stray && out->length > before_quotes)
+            out->length = before_quotes;
+        if (is_stray || hides_the_rest(token)) {
             append(out, "...", 3);
             break;
         }
@@ -141,6 +165,7 @@ static uint64_t read_shape(const char *sql, shape *out) {
         note_name(&seen, token, previous, &scanner);
         previous = token;
     }
+    out->strings += cs_peek(scanner).kind != CISTERN_TOKEN_END;
     out->text[out->length] = '\0';
     return seen.tables ? seen.tables : seen.functions;
 }
@@ -155,6 +180,7 @@ void cistern_sql_shape(const char *sql, char *text, size_t size) {
 void cs_sql_shape(const char *sql, cs_shape *found) {
     shape out;
     found->tables = read_shape(sql, &out);
+    found->strings = out.strings;
     char *name = found->name;
     bool fits = out.length < CISTERN_NAME_SIZE;
     cs_text_copy(name, fits ? CISTERN_NAME_SIZE : CISTERN_NAME_SIZE - HASH_LENGTH, out.text);

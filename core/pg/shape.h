@@ -11,6 +11,7 @@ typedef struct {
      * table, for each function. It is a guess at which statements one lock would stop. The lowest is never
      * set. */
     uint64_t tables;
+    size_t strings; /* how many it had. One that was not read to its end counts one more */
 } cs_shape;
 
 void cs_sql_shape(const char *sql, cs_shape *found);

@@ -61,6 +61,16 @@ TEST(keeps_no_part_of_a_string_however_backslashes_are_read) {
     assert_shape("select 4/2 /* secret */ /* secret, cut short", "select ?/? ...");
 }
 
+TEST(keeps_no_part_of_a_string_whose_quote_was_not_doubled) {
+    assert_shape("select 'O'Brien secret'", "select ...");
+    assert_shape("select 1 from t where a = 'O'Brien' and b = 'D'Arcy'", "select ? from t where a = ...");
+    assert_shape("select 1 from t where a = 'the boys' secret' and b = 2", "select ? from t where a = ...");
+    assert_shape("select a from t where b = 'the boys' secret'", "select a from t where b = ...");
+    assert_shape("select \"secret", "select ...");
+    assert_shape("select 'O''Brien'::text, 'a' as \"b\"", "select ?::text, ? as \"b\"");
+    assert_shape("select a as \"b\"", "select a as \"b\"");
+}
+
 TEST(cuts_a_shape_between_characters) {
     char text[10] = "untouched";
     cistern_sql_shape("select 1", text, 0);
@@ -76,6 +86,7 @@ int main(void) {
         cmocka_unit_test(goes_by_functions_where_there_is_no_table),
         cmocka_unit_test(keeps_no_part_of_a_number),
         cmocka_unit_test(keeps_no_part_of_a_string_however_backslashes_are_read),
+        cmocka_unit_test(keeps_no_part_of_a_string_whose_quote_was_not_doubled),
         cmocka_unit_test(cuts_a_shape_between_characters),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
