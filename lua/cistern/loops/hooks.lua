@@ -107,7 +107,8 @@ function HookSet:dispatch(name, event)
   end
 end
 
-local function drain()
+local function drain(first, first_name, first_event)
+  first:dispatch(first_name, first_event)
   for set in pairs(tables.copy(listening)) do
     for _ = 1, MOST_AT_ONCE do
       local name, event = set.source:next()
@@ -126,11 +127,24 @@ function hooks.longest_wait(seconds)
   return hooks.active and math.min(seconds, hooks.INTERVAL) or seconds
 end
 
----Runs the hooks for every queued event.
+local function take_any()
+  for set in pairs(listening) do
+    local name, event = set.source:next()
+    if name then
+      return set, name, event
+    end
+  end
+end
+
+---Runs the hooks for every queued event. With none, which is how most calls end, it allocates nothing.
 function hooks.deliver()
-  if hooks.active and not hooks.inside then
+  if not hooks.active or hooks.inside then
+    return
+  end
+  local set, name, event = take_any()
+  if set then
     hooks.inside = coroutine.running() or true
-    local ok, problem = pcall(drain)
+    local ok, problem = pcall(drain, set, name, event)
     hooks.inside = nil
     if not ok then
       error(problem, 0)
