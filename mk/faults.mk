@@ -2,6 +2,7 @@
 
 TEST_LIBS_engine_faults_test := $(foreach name,malloc calloc reallocarray strdup strndup pthread_create \
 	clock_gettime,-Xlinker --wrap=$(name))
+TEST_LIBS_record_test := $(foreach name,calloc realloc reallocarray pwrite clock_gettime,-Xlinker --wrap=$(name))
 
 .PHONY: chaos
 ifeq ($(SAN),asan)

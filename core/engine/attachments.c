@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "engine/outbox.h"
+#include "engine/witness.h"
 
 static bool is_policy(const cistern_attachment *attachment) {
     return strcmp(attachment->kind, "policy") == 0;
@@ -50,6 +51,9 @@ void cs_set_fleet_params(cistern_pool *pool, char *params) {
     char *old = pool->fleet_params;
     bool differs = old && params ? strcmp(old, params) != 0 : old != params;
     pool->fleet_params = params;
+    if (differs && !pool->closing && pool->settings->budget_name)
+        CS_WITNESS(pool, action_locked,
+                   &(cs_action){.name = params && strcmp(params, "{}") != 0 ? "set_params" : "reset_params"});
     cs_unlock(pool);
     free(old);
     for (cs_attached *at = pool->attached; differs && at < pool->attached + CS_MAX_ATTACHMENTS; at++)

@@ -59,6 +59,7 @@ const cs_shape *cs_shape_of(const char *sql, uint64_t hash) {
 
 void cs_caller_name_statement(cs_caller *caller, const cs_shape *shape) {
     memcpy(caller->work, shape->name, sizeof caller->work);
+    caller->waiter.has_strings = shape->strings > 1;
     caller->waiter.tables = shape->tables ? shape->tables : CS_NO_TABLES;
 }
 

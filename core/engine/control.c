@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/sized.h"
-#include "base/text.h"
 #include "engine/attachments.h"
 #include "engine/dispatch.h"
 #include "engine/targets.h"
@@ -51,26 +50,6 @@ void cistern_pool_pause(cistern_pool *pool, bool paused) {
     CS_WITNESS(pool, action_locked, &(cs_action){.name = paused ? "pause" : "resume"});
     cs_unlock_and_dispatch(pool);
     cs_loop_run_ready();
-}
-
-void cistern_pool_record_action(cistern_pool *pool, const char *action, const char *reason) {
-    cs_lock(pool);
-    CS_WITNESS(pool, action_locked, &(cs_action){.name = action, .reason = reason});
-    cs_unlock(pool);
-}
-
-void cistern_pool_record_policy(cistern_pool *pool, const char *file, const char *hash, const char *window) {
-    cs_policy_label label = {0};
-    const char *slash = file ? strrchr(file, '/') : NULL;
-    cs_text_copy(label.file, sizeof label.file, slash ? slash + 1 : file);
-    cs_text_copy(label.hash, sizeof label.hash, hash);
-    cs_text_copy(label.window, sizeof label.window, window);
-    cs_lock(pool);
-    bool is_new = strcmp(label.file, pool->policy.file) != 0 || strcmp(label.hash, pool->policy.hash) != 0;
-    pool->policy = label;
-    if (is_new && pool->witness)
-        pool->witness->hooks->policy_locked(pool->witness);
-    cs_unlock(pool);
 }
 
 bool cistern_pool_fleet_params(cistern_pool *pool, char **params) {

@@ -76,9 +76,10 @@ typedef struct {
     bool started;
 } cs_attached;
 
-/* See cistern_pool_record_policy. Each is empty if there is none. */
+/* See cistern_pool_record_policy and cistern_pool_record_run. Each is empty if there is none. */
 typedef struct {
-    char file[CISTERN_TEXT_SIZE], hash[CISTERN_NAME_SIZE + 1], window[CISTERN_TEXT_SIZE];
+    char file[CISTERN_TEXT_SIZE], hash[CISTERN_NAME_SIZE], window[CISTERN_TEXT_SIZE];
+    char text[CISTERN_TEXT_SIZE], stand_in[CISTERN_TEXT_SIZE];
 } cs_policy_label;
 
 struct cistern_pool {

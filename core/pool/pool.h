@@ -69,6 +69,7 @@ typedef struct cs_waiter {
     const char *client; /* NULL if it has no name */
     const char *work;   /* its statement without literals, or its place, within CISTERN_NAME_SIZE; or NULL */
     uint64_t variant;   /* tells apart work of one name */
+    bool has_strings;   /* its statement had several */
     /* A bit for each table that it is known to read, and another for each that it writes; or 0. */
     uint64_t tables;
     const char *key; /* what it contends for, or NULL */

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "pool/state.h"
 
+#define VERDICT_WITHIN 0.5 /* seconds */
 #define KEY_MEMORY (10 * CS_SECOND)
 enum {
     RECENT_KEYS = 256,
@@ -39,6 +40,8 @@ void cs_tally_arrival(cs_pool *pool, const cs_waiter *waiter) {
     kind->habits.acquire_timeout = waiter->timeout;
     kind->habits.query_timeout = waiter->query_timeout;
     kind->habits.is_named |= !kind->is_client && account->client != &pool->clients.unnamed;
+    if (kind->verdict == CS_VERDICT_NONE && !waiter->has_strings)
+        kind->verdict = CS_VERDICT_NEEDLESS;
     if (!account->key)
         return;
     kind->tally.keyed++;
@@ -164,10 +167,17 @@ bool cs_pool_name_kind(const cs_pool *pool, const cs_slot *slot, cs_kind_name *n
     return slot->account.kind != NULL;
 }
 
-size_t cs_pool_take_tallies(cs_pool *pool, cs_kind_tally out[CISTERN_MAX_KINDS], cs_time now) {
+static bool awaits_verdict(const cs_pool *pool, const cs_kind *kind) {
+    return !kind->is_client && kind->verdict < CS_VERDICT_INVALID && kind->entry.references > 0 &&
+           cs_to_seconds(pool->now) - kind->figures.since < VERDICT_WITHIN;
+}
+
+size_t cs_pool_take_tallies(cs_pool *pool, cs_kind_tally out[CISTERN_MAX_KINDS], bool is_last, cs_time now) {
     cs_advance(pool, now);
     size_t count = 0;
     EACH_KIND(kind, &pool->kinds) {
+        if (!is_last && awaits_verdict(pool, kind))
+            continue;
         cs_kind_add_busy(kind, 0, pool->now);
         cs_tally tally = kind->tally;
         kind->tally = (cs_tally){0};

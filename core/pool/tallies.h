@@ -26,6 +26,7 @@ typedef struct {
 /* The server's, on a statement. Text that is not SQL has no telling where its literals end. */
 typedef enum {
     CS_VERDICT_NONE,
+    CS_VERDICT_NEEDLESS, /* none yet, but it has too few strings for a stray quote to bare one's words */
     CS_VERDICT_INVALID,
     CS_VERDICT_VALID
 } cs_verdict;
@@ -52,8 +53,9 @@ typedef struct {
 
 /* Starts from nothing, or stops. Arrivals and keys are tallied only in between. */
 void cs_pool_tally(cs_pool *pool, bool on, cs_time now);
-/* Gives those that have anything to show, and starts again from nothing. */
-size_t cs_pool_take_tallies(cs_pool *pool, cs_kind_tally out[CISTERN_MAX_KINDS], cs_time now);
+/* Gives those that have anything to show, and starts again from nothing. Unless it `is_last`, a statement
+ * whose first call has just come is left for the next reading, by when it will have a verdict. */
+size_t cs_pool_take_tallies(cs_pool *pool, cs_kind_tally out[CISTERN_MAX_KINDS], bool is_last, cs_time now);
 /* A statement has ended on a busy slot. `waiter` is its own, or NULL on a lease. */
 void cs_tally_statement(cs_slot *slot, cs_waiter *waiter, const cs_ending *ending);
 /* Of the slot's holder. False if that is housekeeping, or nobody. */

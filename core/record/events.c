@@ -35,7 +35,8 @@ static const struct {
 
 typedef struct {
     cs_lines *out;
-    cs_aliases *aliases;
+    cs_events *events;
+    bool is_decision;
     const char *rule; /* the one whose object is open */
 } options_writer;
 
@@ -43,7 +44,9 @@ static void write_option(void *context, const char *client, const char *name, co
     options_writer *writer = context;
     if (client && client != writer->rule) {
         char scrubbed[CISTERN_NAME_SIZE];
-        cs_scrub_rule(writer->aliases, client, scrubbed);
+        cs_scrub_rule(&writer->events->aliases, client, scrubbed);
+        if (writer->is_decision && !cs_seconds_knows(writer->events->seconds, scrubbed))
+            cs_scrub_stray_rule(&writer->events->words, scrubbed);
         cs_lines_put(writer->out, writer->rule ? "}" : "},\"clients\":{");
         cs_json_raw(writer->out, scrubbed, "{");
         writer->rule = client;
@@ -52,10 +55,10 @@ static void write_option(void *context, const char *client, const char *name, co
         cs_json_text(writer->out, name, value);
 }
 
-static void write_options(cs_events *events, const cistern_options *options) {
-    options_writer writer = {&events->unwritten, &events->aliases, NULL};
+static void write_options(cs_events *events, const cs_note *note) {
+    options_writer writer = {&events->unwritten, events, note->type == CS_NOTE_DECISION, NULL};
     cs_json_raw(writer.out, "options", "{");
-    cistern_options_each(options, write_option, &writer);
+    cistern_options_each(note->options, write_option, &writer);
     cs_lines_put(writer.out, writer.rule ? "}}" : "}");
 }
 
@@ -76,7 +79,7 @@ static void write_members(cs_events *events, const cs_note *note) {
     for (size_t i = 0; i < note->count; i++)
         write_field(events, &note->fields[i]);
     if (note->options)
-        write_options(events, note->options);
+        write_options(events, note);
     if (note->type == CS_NOTE_DECISION)
         cs_json_raw(&events->unwritten, "applied", note->is_applied ? "true" : "false");
     if (note->has_kind) {

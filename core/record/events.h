@@ -4,9 +4,11 @@
 
 #include "record/lines.h"
 #include "record/notes.h"
+#include "record/seconds.h"
 
-/* It starts zeroed. */
+/* It starts zeroed but for `seconds`. */
 typedef struct {
+    const cs_seconds *seconds;
     cs_lines unwritten;
     cs_aliases aliases;
     cs_key_words words;

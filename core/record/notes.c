@@ -9,6 +9,7 @@
 #include "engine/lease.h"
 #include "options/options.h"
 
+#define ANNOUNCED_FOR (5 * CS_SECOND)
 enum {
     MOST_QUEUED = 128 /* of each topic */
 };
@@ -73,6 +74,13 @@ static void add_text(cs_note *note, const char *name, const char *text) {
     note->fields[note->count++] = (cistern_field){name, copy, 0};
 }
 
+/* Of a policy, which may have given other words to record. */
+static void add_words(const cs_notebook *notebook, cs_note *note, const char *name, const char *text) {
+    const cs_policy_label *label = &notebook->pool->policy;
+    bool is_replaced = text && *label->text && strncmp(text, label->text, strlen(label->text)) == 0;
+    add_text(note, name, is_replaced ? label->stand_in : text);
+}
+
 /* ---- What is in force ---- */
 
 static void note_settings(cs_witness *witness) {
@@ -105,17 +113,18 @@ static void note_decision(cs_witness *witness, const char *reason) {
     const cistern_options *decided = cs_pool_decided(pool->logic);
     bool is_applied = !cs_pool_is_outranked(pool->logic);
     uint64_t hash = 0;
-    if (decided) {
+    if (decided || *pool->policy.window)
         hash_option(&hash, pool->policy.window, is_applied ? "applied" : "", pool->policy.hash);
+    if (decided)
         cistern_options_each(decided, hash_option, &hash);
-    }
     cistern_options *copy = hash != notebook->decision ? cs_options_merge(decided, NULL) : NULL;
     cs_note *note = copy ? begin(notebook, CS_NOTE_DECISION, CS_TOPIC_DECISIONS, copy) : NULL;
     if (!note)
         return;
     notebook->decision = hash;
     note->is_applied = is_applied;
-    add_text(note, "reason", reason);
+    memcpy(notebook->window, pool->policy.window, sizeof notebook->window);
+    add_words(notebook, note, "reason", reason);
     add_text(note, "window", pool->policy.window);
 }
 
@@ -128,7 +137,7 @@ static void note_keys(cs_witness *witness) {
 
 static bool add_to_kill(cs_notebook *notebook, const cs_action *action) {
     cs_note *last = cs_list_empty(&notebook->queue) ? NULL : cs_note_at(notebook->queue.prev);
-    if (!action->is_part || !last || !last->is_part || *notebook->announced)
+    if (!action->is_part || !last || !last->is_part)
         return false;
     last->fields[last->count - 1].number += (double)action->count;
     return true;
@@ -136,16 +145,18 @@ static bool add_to_kill(cs_notebook *notebook, const cs_action *action) {
 
 static void note_action(cs_witness *witness, const cs_action *action) {
     cs_notebook *notebook = notebook_of(witness);
-    if (add_to_kill(notebook, action))
+    bool was_announced =
+        cs_now() < notebook->announced.until && strcmp(notebook->announced.action, action->name) == 0;
+    if (was_announced)
+        notebook->announced.until = 0;
+    else if (add_to_kill(notebook, action))
         return;
-    bool was_announced = strcmp(notebook->announced, action->name) == 0;
-    *notebook->announced = '\0';
     cs_note *note = begin(notebook, CS_NOTE_ACTION, CS_TOPIC_ACTIONS,
                           action->options ? cs_options_merge(action->options, NULL) : NULL);
     add_text(note, "action", action->name);
     /* An override that was given no reason has its own name for one. */
     bool has_reason = action->reason && strcmp(action->reason, "override") != 0;
-    add_text(note, "reason", was_announced ? notebook->reason : has_reason ? action->reason : NULL);
+    add_text(note, "reason", was_announced ? notebook->announced.reason : has_reason ? action->reason : NULL);
     if (action->options)
         add_number(note, "duration", action->duration);
     if (note && strcmp(action->name, "kill") == 0) {
@@ -173,19 +184,11 @@ static const char *text_of(event from, const char *name) {
     return text ? text : "";
 }
 
-/* A console announces each action, and most then come again as it carries them out, without their reason. */
+/* A console's action is noted when it takes effect, which is without its reason. */
 static void note_announcement(cs_notebook *notebook, event from) {
-    static const char *const come_again[] = {"override", "end_override", "pause",
-                                             "resume",   "kill",         "reload_policy"};
-    cs_action action = {.name = text_of(from, "action"), .reason = text_of(from, "reason")};
-    for (size_t i = 0; i < CS_COUNT(come_again); i++) {
-        if (strcmp(action.name, come_again[i]) == 0) {
-            cs_text_copy(notebook->announced, sizeof notebook->announced, action.name);
-            cs_text_copy(notebook->reason, sizeof notebook->reason, action.reason);
-            return;
-        }
-    }
-    note_action(&notebook->witness, &action);
+    cs_text_copy(notebook->announced.action, CISTERN_NAME_SIZE, text_of(from, "action"));
+    cs_text_copy(notebook->announced.reason, CS_NOTE_TEXT, text_of(from, "reason"));
+    notebook->announced.until = cs_now() + ANNOUNCED_FOR;
 }
 
 static void note_resize(cs_notebook *notebook, event from) {
@@ -201,7 +204,7 @@ static void note_resize(cs_notebook *notebook, event from) {
     add_number(note, "min", min);
     add_number(note, "max", max);
     add_text(note, "source", source);
-    add_text(note, "reason", text_of(from, "reason"));
+    add_words(notebook, note, "reason", text_of(from, "reason"));
 }
 
 /* The message names the host and the user, so none of its own words are kept. */
@@ -269,8 +272,8 @@ static void note_event(cs_witness *witness, cistern_event_type type, const ciste
         add_number(begin(notebook, CS_NOTE_UP, CS_TOPIC_OUTAGES, NULL), "down_for",
                    field_of(from, "down_for").number);
     else
-        add_text(begin(notebook, CS_NOTE_POLICY_ERROR, CS_TOPIC_FAULTS, NULL), "message",
-                 text_of(from, "message"));
+        add_words(notebook, begin(notebook, CS_NOTE_POLICY_ERROR, CS_TOPIC_FAULTS, NULL), "message",
+                  text_of(from, "message"));
 }
 
 /* ---- The notebook ---- */
@@ -302,6 +305,9 @@ void cs_notebook_open_locked(cs_notebook *notebook, cistern_pool *pool) {
 }
 
 uint64_t cs_notebook_collect_locked(cs_notebook *notebook, cs_link *notes) {
+    /* A window can open or close with no change of any setting. */
+    if (strcmp(notebook->window, notebook->pool->policy.window) != 0)
+        note_decision(&notebook->witness, NULL);
     uint64_t skipped = notebook->skipped;
     note_keys(&notebook->witness);
     cs_list_append(notes, &notebook->queue);

@@ -58,9 +58,13 @@ typedef struct {
     cs_link queue;
     size_t queued[CS_TOPICS];
     uint64_t skipped;
-    uint64_t decision; /* a hash of the last */
-    char announced[CISTERN_NAME_SIZE],
-        reason[CS_NOTE_TEXT / 2]; /* a console's action that is about to come */
+    uint64_t decision;              /* a hash of the last, */
+    char window[CISTERN_TEXT_SIZE]; /* and the window that was open for it */
+    /* What a console has announced, and is about to do. */
+    struct {
+        char action[CISTERN_NAME_SIZE], reason[CS_NOTE_TEXT];
+        cs_time until;
+    } announced;
     cs_key_words words;
 } cs_notebook;
 

@@ -18,7 +18,7 @@
 #include "engine/registry.h"
 #include "record/writer.h"
 
-#define LAST_PATIENCE (500 * CS_MILLISECOND)
+#define LAST_PATIENCE CS_SECOND
 #define HUNG_AFTER (2 * CS_SECOND)
 #define CLOSING_POLL (2 * CS_MILLISECOND)
 enum {
@@ -98,7 +98,7 @@ static void read_locked(recorder *self, cs_reading *reading, double time) {
     second->connect_errors = stats.connect_errors - self->before.connect_errors;
     second->open_seconds = stats.open_seconds - self->before.open_seconds;
     second->connect_seconds = stats.connect.sum - self->before.connect.sum;
-    second->count = cs_pool_take_tallies(pool->logic, second->kinds, now);
+    second->count = cs_pool_take_tallies(pool->logic, second->kinds, reading->is_last, now);
     self->before = stats;
     cs_list_init(&reading->notes);
     reading->skipped = cs_notebook_collect_locked(&self->notebook, &reading->notes);
@@ -138,6 +138,11 @@ static void write_down(recorder *self, cs_reading *reading) {
     char buffer[CISTERN_TEXT_SIZE];
     int failure = cs_writer_write(&self->writer, reading);
     const char *problem = failure ? strerror_r(failure, buffer, sizeof buffer) : NULL;
+    char denial[CISTERN_NAME_SIZE];
+    if (failure == EACCES) { /* a server's workers run as another user than the one who set it up */
+        (void)snprintf(denial, sizeof denial, "user %u may not write there", geteuid());
+        problem = denial;
+    }
     cs_lock(self->pool);
     self->writing_since = CS_NEVER;
     if (self->retired_at == CS_NEVER || self->pool->closing)
@@ -245,7 +250,10 @@ static cs_time give_up_locked(cistern_pool *pool, cs_time now) {
     CS_EACH(link, &pool->addons) {
         if (cs_addon_at(link)->hooks != &hooks)
             continue;
-        cs_time deadline = cs_after(CS_CONTAINER(link, recorder, addon.link)->retired_at, LAST_PATIENCE);
+        const recorder *self = CS_CONTAINER(link, recorder, addon.link);
+        if (self->retired_at == CS_NEVER)
+            continue;
+        cs_time deadline = cs_earlier(self->retired_at + LAST_PATIENCE, self->writing_since + HUNG_AFTER);
         if (now >= deadline)
             cs_list_remove(link);
         else

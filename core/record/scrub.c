@@ -128,7 +128,8 @@ static bool starts_ipv6(const char *at, const char *end) {
         length = 0;
     for (struct in6_addr address; length > 2; length--) {
         cs_text_copy(text, length + 1, at);
-        if (word_length(at + length, 1) == 0 && inet_pton(AF_INET6, text, &address) == 1)
+        if (strpbrk(text, DIGITS) && word_length(at + length, 1) == 0 &&
+            inet_pton(AF_INET6, text, &address) == 1)
             return true;
     }
     return false;
@@ -139,7 +140,7 @@ static bool has_address(const char *start, const char *end, bool is_prose) {
     for (const char *at = start; at < end; at++) {
         bool follows_word = at > start && word_length(at - 1, 1), precedes_word = word_length(at + 1, 1);
         dots = *at == '/' ? 0 : dots + (*at == '.' && follows_word && precedes_word);
-        if ((*at == '@' && at > start && precedes_word) || strncmp(at, "://", 3) == 0 ||
+        if ((*at == '@' && at > start && at[-1] != '<' && precedes_word) || strncmp(at, "://", 3) == 0 ||
             (follows_word && strncmp(at, "%40", 3) == 0) || (is_prose && dots >= 2) ||
             (is_digit(*at) && (at == start || !is_digit(at[-1])) && starts_ipv4(at)) ||
             (!follows_word && starts_ipv6(at, end)))
@@ -236,7 +237,7 @@ static void name_alias(size_t index, char out[CISTERN_NAME_SIZE]) {
 }
 
 void cs_scrub_rule(cs_aliases *aliases, const char *name, char out[CISTERN_NAME_SIZE]) {
-    if (!cs_scrub_name(name, out) && strncmp(name, "::/", 3) != 0)
+    if (!cs_scrub_name(name, out) && strncmp(name, "::", 2) != 0)
         return;
     size_t index = find_alias(aliases, name);
     if (index == aliases->count && index < CS_COUNT(aliases->hashes))
@@ -244,13 +245,22 @@ void cs_scrub_rule(cs_aliases *aliases, const char *name, char out[CISTERN_NAME_
     name_alias(index, out);
 }
 
-/* Until the server has accepted a statement, the words after a literal may be that literal's own. */
-static void hide_doubtful(char *shape) {
+/* The words after a literal may be that literal's own. */
+static void hide_doubtful(char *shape, size_t size) {
     char *first = shape + strcspn(shape, "?\""), *at = first;
     while (*at && !is_letter(*at))
         at++;
     if (*at)
-        memcpy(first, "...", 4);
+        cs_text_copy(first, size - (size_t)(first - shape), "...");
+}
+
+void cs_scrub_stray_rule(const cs_key_words *words, char name[CISTERN_NAME_SIZE]) {
+    draft unkeyed = {0};
+    if (strncmp(name, "(address ", 9) == 0)
+        return;
+    hide_doubtful(name, CISTERN_NAME_SIZE);
+    hide_keys(words, name, &unkeyed);
+    cs_text_copy(name, CISTERN_NAME_SIZE, unkeyed.text);
 }
 
 bool cs_scrub_kind(const cs_aliases *aliases, const cs_kind_name *name, char out[CISTERN_NAME_SIZE]) {
@@ -258,7 +268,7 @@ bool cs_scrub_kind(const cs_aliases *aliases, const cs_kind_name *name, char out
     if (!name->is_client && name->verdict == CS_VERDICT_INVALID)
         cs_text_copy(copy.text, sizeof copy.text, "(invalid)");
     else if (!name->is_client && name->verdict == CS_VERDICT_NONE)
-        hide_doubtful(copy.text);
+        hide_doubtful(copy.text, sizeof copy.text);
     if (!cs_scrub_name(copy.text, out) && !*name->range)
         return false;
     size_t index = find_alias(aliases, *name->range ? name->range : name->text);

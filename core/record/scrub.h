@@ -31,6 +31,9 @@ void cs_scrub_text(const cs_key_words *words, const char *text, char out[CS_SCRU
 /* The name of a pool, a file or an action. Returns whether it had anything to hide. */
 bool cs_scrub_name(const char *name, char out[CISTERN_NAME_SIZE]);
 void cs_scrub_rule(cs_aliases *aliases, const char *name, char out[CISTERN_NAME_SIZE]);
+/* The name of a policy's rule for no known kind, which it may have made of a key or of text that is not SQL.
+ */
+void cs_scrub_stray_rule(const cs_key_words *words, char name[CISTERN_NAME_SIZE]);
 /* A kind that a rule covers gets that rule's name. Returns whether the name stands for many clients. */
 bool cs_scrub_kind(const cs_aliases *aliases, const cs_kind_name *name, char out[CISTERN_NAME_SIZE]);
 

@@ -79,6 +79,10 @@ static size_t find_id(const cs_seconds *seconds, const char *name) {
     return oldest;
 }
 
+bool cs_seconds_knows(const cs_seconds *seconds, const char *name) {
+    return strcmp(seconds->ids[find_id(seconds, name)].name, name) == 0;
+}
+
 static size_t choose_id(cs_seconds *seconds, const candidate *from) {
     size_t id = find_id(seconds, from->kind.name);
     cs_kind_id *kind = &seconds->ids[id];

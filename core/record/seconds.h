@@ -41,6 +41,7 @@ typedef struct {
 
 /* Gives the second's kinds their ids. Those that are too many, or new too often, are added to the others. */
 void cs_seconds_sort(cs_seconds *seconds, const cs_second *second, const cs_aliases *aliases);
+bool cs_seconds_knows(const cs_seconds *seconds, const char *name);
 /* For the second that was sorted last. */
 void cs_seconds_write(cs_seconds *seconds, const cs_second *second, bool is_new_file, cs_lines *out);
 

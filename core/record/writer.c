@@ -95,6 +95,7 @@ static int start_file(cs_writer *writer, const cs_reading *reading) {
 
 int cs_writer_write(cs_writer *writer, cs_reading *reading) {
     const cs_second *second = &reading->second;
+    writer->events.seconds = &writer->seconds;
     writer->events.words = reading->words;
     writer->events.skipped += reading->skipped;
     cs_events_add(&writer->events, &reading->notes, second->length, reading->time, reading->is_last);

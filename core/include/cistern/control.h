@@ -19,13 +19,15 @@ CISTERN_API cistern_options *cistern_pool_overriding(cistern_pool *pool);
 /* While paused, callers queue. Leases that are out go on. */
 CISTERN_API void cistern_pool_pause(cistern_pool *pool, bool paused);
 
-/* These two only tell the pool's recording, if it has one. Overrides, pauses and kills get there by
- * themselves. `action` is a word, such as "deploy"; `reason` may be NULL. */
+/* These three only tell the pool's recording, if it has one. Decisions, overrides, pauses and kills get there
+ * by themselves. `action` is a word, such as "deploy"; `reason` may be NULL. */
 CISTERN_API void cistern_pool_record_action(cistern_pool *pool, const char *action, const char *reason);
-/* What the next decisions come from: a file with that hash, or NULL for no policy, and its open window or
- * NULL. */
-CISTERN_API void cistern_pool_record_policy(cistern_pool *pool, const char *file, const char *hash,
-                                            const char *window);
+/* For what runs a policy: its file and the hash of that, or NULL for none. */
+CISTERN_API void cistern_pool_record_policy(cistern_pool *pool, const char *file, const char *hash);
+/* Comes before each decision or policy_error: the window that is open, and what to record if `text` is given
+ * as the reason or the message. Each may be NULL. */
+CISTERN_API void cistern_pool_record_run(cistern_pool *pool, const char *window, const char *text,
+                                         const char *stand_in);
 
 /* The policy parameters that were set for every member of the pool's budget, as a JSON object, or NULL if
  * there are none. The caller frees it with free. False if there is no memory for that. */

@@ -2,6 +2,7 @@
 local connection = require "cistern.pool.connection"
 local control = require "cistern.pool.control"
 local core = require "cistern.core"
+local default_log = require "cistern.pool.default_log"
 local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local hooks = require "cistern.loops.hooks"
@@ -15,7 +16,6 @@ local request = require "cistern.query.request"
 local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
 local types = require "cistern.values.types"
-local violation_log = require "cistern.pool.violation_log"
 
 local protect, throw, try = exceptions.protect, exceptions.throw, exceptions.try
 
@@ -74,7 +74,7 @@ local function commit(pool, changes, given)
   if changes.choose_loop then
     changes.choose_loop(pool.name)
   end
-  violation_log.attach_if_asked(pool, unless_off(given.clients))
+  default_log.attach_if_asked(pool, unless_off(given.clients), given.record ~= core.null and given.record)
 end
 
 local function create(given)

@@ -2,6 +2,7 @@
 local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local policy = require "cistern.pool.policy"
+local prefixed = require "cistern.base.prefixed"
 local tables = require "cistern.base.tables"
 
 local throw, try = exceptions.throw, exceptions.try
@@ -47,7 +48,14 @@ local function set_budget(options, budget)
   end
 end
 
-local SETTERS = { clients = set_clients, budget = set_budget }
+local function set_record(options, folder)
+  if folder and folder ~= core.null and type(folder) ~= "string" then
+    throw("record must be the path of a folder, or false, not a %s", type(folder))
+  end
+  set(options, "record", type(folder) == "string" and folder ~= "" and prefixed(folder) or folder)
+end
+
+local SETTERS = { clients = set_clients, budget = set_budget, record = set_record }
 
 local NAMES = tables.keys(tables.merge(core.pool_options(), tables.merge(SETTERS, OWN)))
 

@@ -2,6 +2,7 @@
 local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local literal = require "cistern.policy.literal"
+local prefixed = require "cistern.base.prefixed"
 local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
 
@@ -12,21 +13,13 @@ local policy = {}
 -- That of cistern_policy_status, less the directory that may be put before it.
 local LONGEST_PATH = 2048
 
-local function resolve(path)
-  local ngx = rawget(_G, "ngx")
-  if ngx and ngx.config and path:sub(1, 1) ~= "/" then
-    return (ngx.config.prefix():gsub("/*$", "/", 1)) .. path
-  end
-  return path
-end
-
 local function script_path(_, value)
   if type(value) ~= "string" or value == "" or value:find("%z") then
     return nil, "policy must be the path of a script, or false; the script runs in a Lua state of its own"
-  elseif #resolve(value) > LONGEST_PATH then
+  elseif #prefixed(value) > LONGEST_PATH then
     return nil, "the policy's path is too long"
   end
-  return resolve(value)
+  return prefixed(value)
 end
 
 local params = schema.of_type("table", "a table", function(value)

@@ -2,8 +2,10 @@
  * or a place, a name from another session, or a parameter's value. A script keeps state, so all that it has
  * been shown counts until it is replaced. It errs toward yes.
  */
+#include <ctype.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "sandbox/runner/state.h"
 
 static bool script_has(const csl_thread *thread, const char *word) {
@@ -94,4 +96,52 @@ bool csl_rule_is_private(const csl_thread *thread, const char *name) {
     return strpbrk(name, " :") || mentions_listed(name, lists) ||
            csl_phrases_occur(&thread->shown.names, name, NULL) ||
            mentions_param(thread, name, csl_policy_script(thread->policy)->text);
+}
+
+/* ---- For a recording, which does hold kinds ---- */
+
+static bool is_in_word(char c) {
+    return isalnum((unsigned char)c) || (c & 0x80);
+}
+
+static bool script_spells(const csl_thread *thread, const char *word, size_t length) {
+    const char *text = csl_policy_script(thread->policy)->text;
+    for (const char *at = text; (at = memmem(at, strlen(at), word, length)); at++) {
+        bool follows_format = at - text >= 2 && at[-2] == '%';
+        if ((at == text || !is_in_word(at[-1]) || follows_format) && !is_in_word(at[length]))
+            return true;
+    }
+    return false;
+}
+
+/* Of text that may hold a key, a name from another session or a parameter's value, however they were spelled,
+ * only the script's own words are kept. */
+static void keep_own_words(const csl_thread *thread, const char *text, char out[CISTERN_TEXT_SIZE]) {
+    const csl_script *script = csl_policy_script(thread->policy);
+    cs_text_copy(out, CISTERN_TEXT_SIZE, text);
+    if (!script)
+        return;
+    size_t place = strncmp(out, script->path, strlen(script->path)) == 0 ? strlen(script->path) : 0;
+    char *to = out + place + (place ? strspn(out + place, ":0123456789") : 0);
+    if (!(thread->shown.keys && script_has(thread, "keys")) && !mentions_param(thread, to, script->text) &&
+        !(script_has(thread, "blockers") && mentions_work(thread, to)))
+        return;
+    for (const char *from = to; *from;) {
+        size_t length = 0;
+        while (is_in_word(from[length]))
+            length++;
+        size_t taken = length ? length : 1;
+        bool keeps = length == 0 || script_spells(thread, from, length);
+        memmove(to, keeps ? from : "?", keeps ? taken : 1);
+        to += keeps ? taken : 1;
+        from += taken;
+    }
+    *to = '\0';
+}
+
+void csl_record_run(const csl_thread *thread, const char *text) {
+    char window[CISTERN_TEXT_SIZE], stand_in[CISTERN_TEXT_SIZE];
+    keep_own_words(thread, thread->window, window);
+    keep_own_words(thread, text, stand_in);
+    cistern_pool_record_run(thread->pool, window, strcmp(text, stand_in) != 0 ? text : NULL, stand_in);
 }

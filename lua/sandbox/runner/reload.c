@@ -35,6 +35,7 @@ static csl_policy *publish(const csl_thread *thread, csl_policy *policy) {
     if (is_current)
         csl_runner_use_locked(thread->runner, csl_policy_script(policy), &windows);
     pthread_mutex_unlock(&csl_runners_lock);
+    csl_record_script(thread->runner, thread->pool);
     if (is_current)
         return policy;
     csl_policy_free(policy);

@@ -149,6 +149,7 @@ static bool change(csl_runner *runner, cistern_pool *pool, const cistern_policy_
     wake_locked(runner);
     pthread_mutex_unlock(&csl_runners_lock);
 
+    csl_record_script(runner, pool);
     /* The thread withdraws them too, in case it is about to apply one. This is so the caller sees it done. */
     if (removes)
         cistern_pool_decide(pool, NULL, "the policy was removed", NULL);
@@ -210,6 +211,8 @@ bool cistern_pool_reload_policy(cistern_pool *pool, cistern_error **error) {
     csl_policy *policy = csl_policy_load_file(status.path, csl_live_setup(), error);
     policy = csl_keep_if_suited(policy, pool, csl_runner_has_workers(pool), error);
     bool ok = policy && csl_runner_change(pool, &(cistern_policy_settings){0}, 0, &policy, NULL, error);
+    if (ok)
+        cistern_pool_record_action(pool, "reload_policy", NULL);
     csl_policy_free(policy);
     return ok;
 }
@@ -224,10 +227,14 @@ bool csl_runner_set_server_params(cistern_pool *pool, const char *json, cistern_
         return !json;
     }
     pthread_mutex_lock(&csl_runners_lock);
+    bool differs = strcmp(runner->server_params ? runner->server_params : "{}", json ? json : "{}") != 0;
     free(runner->server_params);
     runner->server_params = copy;
     wake_locked(runner);
     pthread_mutex_unlock(&csl_runners_lock);
+    if (differs)
+        cistern_pool_record_action(pool, json && strcmp(json, "{}") != 0 ? "set_params" : "reset_params",
+                                   NULL);
     csl_runner_unref(runner);
     return true;
 }

@@ -74,6 +74,21 @@ bool csl_params_copy(csl_params *params, csl_runner *runner, cistern_pool *pool)
     return ok;
 }
 
+/* The pool's lock cannot be taken under the runners', so it is told again if that changed meanwhile. */
+void csl_record_script(csl_runner *runner, cistern_pool *pool) {
+    const cistern_policy_status *status = &runner->status;
+    char path[sizeof status->path], hash[sizeof status->hash];
+    pthread_mutex_lock(&csl_runners_lock);
+    do {
+        memcpy(path, status->path, sizeof path);
+        memcpy(hash, status->hash, sizeof hash);
+        pthread_mutex_unlock(&csl_runners_lock);
+        cistern_pool_record_policy(pool, *hash ? path : NULL, hash);
+        pthread_mutex_lock(&csl_runners_lock);
+    } while (strcmp(path, status->path) != 0 || strcmp(hash, status->hash) != 0);
+    pthread_mutex_unlock(&csl_runners_lock);
+}
+
 void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *message) {
     cistern_pool_emit(pool, type, &(cistern_field){"message", message, 0}, 1);
 }
@@ -95,5 +110,6 @@ void csl_thread_show_problem(const csl_thread *thread, const char *problem) {
 
 void csl_thread_report(const csl_thread *thread, const char *problem) {
     csl_thread_show_problem(thread, problem);
+    csl_record_run(thread, problem);
     csl_emit_message(thread->pool, CISTERN_EVENT_POLICY_ERROR, problem);
 }

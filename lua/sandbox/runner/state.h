@@ -110,6 +110,8 @@ bool csl_params_copy(csl_params *params, csl_runner *runner, cistern_pool *pool)
 /* Frees a policy whose calendar sets what the pool would refuse, and returns NULL. Takes NULL. */
 csl_policy *csl_keep_if_suited(csl_policy *policy, cistern_pool *pool, bool has_workers,
                                cistern_error **error);
+/* Tells the pool's recording which script is in use. */
+void csl_record_script(csl_runner *runner, cistern_pool *pool);
 void csl_emit_message(cistern_pool *pool, cistern_event_type type, const char *message);
 /* Puts it in the status, with the state of the file and the open window; empty for none. */
 void csl_thread_show_problem(const csl_thread *thread, const char *problem);
@@ -146,6 +148,8 @@ bool csl_problem_is_private(const csl_thread *thread, const char *problem);
 /* These two need a script. */
 bool csl_text_is_private(const csl_thread *thread, const char *text);
 bool csl_rule_is_private(const csl_thread *thread, const char *name);
+/* Tells the pool's recording of the open window, and what it may keep of a reason or a problem. */
+void csl_record_run(const csl_thread *thread, const char *text);
 
 /* lock_watch.c */
 void csl_lock_watch_poll(csl_thread *thread, const cistern_stats *stats);

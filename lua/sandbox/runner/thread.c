@@ -107,6 +107,8 @@ static void run_script(csl_thread *thread, double time) {
     cs_text_copy(thread->window, sizeof thread->window, output.window);
     for (int i = 0; i < output.log_count; i++)
         csl_emit_message(thread->pool, CISTERN_EVENT_POLICY_LOG, output.log[i]);
+    if (ran)
+        csl_record_run(thread, decision.reason);
     if (ran && !csl_apply_decision(thread, &decision, time, &refusal))
         cs_fail(&error, CISTERN_INVALID, "%s: bad decision: %s", csl_policy_script(thread->policy)->path,
                 cistern_error_message(refusal));

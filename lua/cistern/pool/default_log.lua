@@ -1,0 +1,41 @@
+-- What a pool writes to the log with no logger: violations of the client rules that name a level in `log`, and
+-- trouble with its recording.
+local write_to_log = require "cistern.output.log"
+
+local LEVELS = { info = true, warn = true, error = true }
+
+local default_log = {}
+
+local function write_violation(event)
+  if not LEVELS[event.level] then
+    return
+  end
+  local line = ("cistern: pool '%s': client '%s' broke %s in the rule '%s' (action: %s; %d more not shown)")
+    :format(event.pool, event.client, event.reason, event.rule, event.action, event.suppressed)
+    :gsub("%c", "?")
+  write_to_log(line, event.level)
+end
+
+local function write_record_error(event)
+  write_to_log(("cistern: pool '%s': %s"):format(event.pool, event.message):gsub("%c", "?"), "error")
+end
+
+---Adds only the hooks that these options ask for, since a hook costs every call a little.
+---@param pool cistern.Pool
+---@param clients? table rules that the pool has accepted
+---@param record? string|false
+function default_log.attach_if_asked(pool, clients, record)
+  if record then
+    pool:on("record_error", write_record_error)
+  elseif record == false then
+    pool:off("record_error", write_record_error)
+  end
+  for _, rule in pairs(clients or {}) do
+    if type(rule.log) == "string" and LEVELS[rule.log:lower()] then
+      pool:on("violation", write_violation)
+      return
+    end
+  end
+end
+
+return default_log
