@@ -76,7 +76,7 @@ describe("a review's cause", function()
   it("is a stall of some kinds, while others go on", function()
     local cause, episode = expect("stall", night(during({}, nil, STUCK), {}, during({}, nil, FREED)))
     assert.equal("'order' stalled", cause.title)
-    says(cause.evidence, "5 of the 10 connections for 10 s", "'browse' went on", "in statements")
+    says(cause.evidence, "5 of the 10 connections for at least 10 s", "'browse' went on", "in statements")
     assert.same({ "order" }, { episode.kinds[1].name, episode.kinds[2] })
   end)
 

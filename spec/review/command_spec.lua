@@ -123,6 +123,15 @@ describe("cistern review", function()
     end
   end)
 
+  it("takes neither processes that start together nor one that joins later for a reload", function()
+    local folder = write { start = START + 1, seconds = 5 }
+    write { folder = folder, seconds = 4 }
+    assert.equal(0, pools(folder)[1].processes.reloads)
+    write { folder = folder, start = START + 10, seconds = 30 }
+    write { folder = folder, start = START + 20, seconds = 20 }
+    assert.equal(1, pools(folder)[1].processes.reloads)
+  end)
+
   it("keeps names and reasons as text", function()
     local name = '<script>"x"</script>\27[2J\226\128\174{title}%1'
     local folder = recordings.write {

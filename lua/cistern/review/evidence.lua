@@ -102,7 +102,7 @@ function TELL.stall(f, _, scope)
   local is_all = not flowing[1] and #starved < #stuck
   return is_all and "All work stalled" or ("%s stalled"):format(names(stuck, 2)),
     sentences(
-      ("%s for %s with next to nothing finishing, where a call usually takes %s%s."):format(
+      ("%s for at least %s with next to nothing finishing, where a call usually takes %s%s."):format(
         holding(names(stuck), f),
         words.period(f.seconds),
         duration(f.usual),
@@ -138,7 +138,7 @@ function TELL.slow_kind(f, subject, scope)
     name(subject)
   ),
     sentences(
-      holding("It", f) .. ".",
+      holding("On average it", f) .. ".",
       pace(f),
       ("%s, and %s finished."):format(rate(f), number(f.finished)),
       f.company
@@ -161,7 +161,7 @@ function TELL.hot_keys(f, subject)
           and ("A key may hold %s in a process (max_per_key), so the rest waited in the pool, which had room for other work."):format(
             words.count(f.per_key, "connection")
           )
-        or holding("It", f) .. ".",
+        or holding("On average it", f) .. ".",
       pace(f)
     )
 end
@@ -170,7 +170,10 @@ function TELL.idle(f, subject)
   local who = subject and name(subject) or names(listed(f.kinds), 2)
   return ("%s held connections without using them"):format(who),
     sentences(
-      ("%s, and for %s of that time no statement ran."):format(holding("It", f), percent(f.outside)),
+      ("%s, and for %s of that time no statement ran."):format(
+        holding("On average it", f),
+        percent(f.outside)
+      ),
       "The time went in the application.",
       pace(f)
     )
@@ -191,7 +194,7 @@ end
 function TELL.kind(f, subject)
   return ("%s held most of the connections"):format(name(subject)),
     sentences(
-      ("%s, with %s of the calls."):format(holding("It", f), percent(f.calls)),
+      ("%s, with %s of the calls."):format(holding("On average it", f), percent(f.calls)),
       pace(f) or "None of its calls finished meanwhile.",
       not f.usual and f.quickest and ("Its quickest call took %s."):format(duration(f.quickest)),
       f.usual_rate and ("Of this kind, %s."):format(rate(f))

@@ -76,14 +76,17 @@ end
 -- Processes that close while others start are a reload.
 ---@private
 function Journal:pair_up(entry, process)
-  local is_start = entry.type == "start"
-  local other = self.open[is_start and "end Closed the pool" or "start Started"]
-  local start = is_start and entry or other and other.entry
-  local is_near = other and math.abs(entry.time - other.entry.time) <= RELOAD
-  local is_older = other and not other.members[process.id] and (process.started or 0) < other.entry.time
-  if is_near and not start.is_reload and (is_start or is_older) then
-    start.is_reload, start.text, self.reloads = true, "Started, in a reload or restart", self.reloads + 1
+  local starts, ends = self.open["start Started"], self.open["end Closed the pool"]
+  if not starts or not ends or math.abs(starts.entry.time - ends.entry.time) > RELOAD then
+    return
   end
+  local is_new = starts.members[process.id]
+  if entry.type == "end" and is_new and ends.pair == starts and starts.pair == ends then
+    self.reloads, starts.entry.is_reload, starts.pair = self.reloads - 1, nil, nil -- all are shutting down
+  elseif not ends.pair and not starts.pair and (entry.type == "start" or not is_new) then
+    self.reloads, starts.entry.is_reload, starts.pair, ends.pair = self.reloads + 1, true, ends, starts
+  end
+  starts.entry.text = starts.entry.is_reload and "Started, in a reload or restart" or "Started"
 end
 
 ---@param event cistern.recording.Event
