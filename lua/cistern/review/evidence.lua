@@ -112,8 +112,9 @@ function TELL.stall(f, _, scope)
       starved[1] and ("That left %s with no connection."):format(names(starved)),
       f.returned and "The time went in statements that had been sent."
     ),
-    is_local(f, scope) and LOCAL_DOUBT
-      or not f.returned and "The connections did not come back in time to show whether statements hung or leases lay unused."
+    not f.returned
+        and "The connections did not come back in time to show whether statements hung or leases lay unused."
+      or is_local(f, scope) and LOCAL_DOUBT
       or flowing[1] and "A lock on what it uses does this. The recording does not hold the server's locks."
       or "A lock that all need, a frozen server and a silent network look alike from the pool."
 end
