@@ -149,6 +149,8 @@ static void fill_kind(lua_State *L, const cistern_kind_info *info) {
     INTEGER(info, rejected);
     NUMBER(info, hold_seconds);
     NUMBER(info, busy_seconds);
+    NUMBER(info, since);
+    set_histogram(L, "wait", &info->wait);
     csl_set_number(L, "wait_seconds", info->wait.sum);
     csl_set_number(L, "wait_p99", cistern_histogram_quantile(&info->wait, 0.99));
 }

@@ -2,6 +2,7 @@
 -- all the departed, so that totals never fall and reloads leave nothing behind.
 local core = require "cistern.core"
 local journal = require "cistern.monitor.journal"
+local kind_metrics = require "cistern.monitor.kind_metrics"
 local loops = require "cistern.loops"
 local order_log = require "cistern.monitor.order_log"
 local store = require "cistern.monitor.store"
@@ -60,6 +61,9 @@ local function retire(id)
       bound_clients(pool, (departed.counters.pools[name] or {}).clients or {})
     end
     totals.add(departed.counters, last.counters)
+    for name, pool in pairs(departed.counters.pools) do
+      kind_metrics.prune(pool.by_kind, name)
+    end
     keep_outcomes(departed, last)
     for other, since in pairs(departed.ids) do
       departed.ids[other] = now - since < REMEMBERED_FOR and since or nil

@@ -1,6 +1,8 @@
 -- The figures in Prometheus's text format.
+local access = require "cistern.monitor.access"
 local agent = require "cistern.monitor.agent"
 local core = require "cistern.core"
+local kind_metrics = require "cistern.monitor.kind_metrics"
 local metrics = require "cistern.monitor.metrics"
 local status = require "cistern.monitor.status"
 local tables = require "cistern.base.tables"
@@ -21,12 +23,14 @@ local function add_sample(lines, name, labels, value)
   lines[#lines + 1] = format:format(name, labels, totals.round(value))
 end
 
+-- One with `bounds` has only those of the core's buckets.
 local function add_histogram(lines, name, labels, histogram)
-  local count = 0
-  for index = 1, LAST_BUCKET do
+  local count, bounds = 0, histogram.bounds
+  for index = 1, bounds and #bounds or LAST_BUCKET do
     count = count + (histogram.buckets[index] or 0)
-    if index >= FIRST_BUCKET and (index - FIRST_BUCKET) % BUCKET_STEP == 0 then
-      add_sample(lines, name .. "_bucket", ('%s,le="%.12g"'):format(labels, core.bucket_bounds[index]), count)
+    if bounds or index >= FIRST_BUCKET and (index - FIRST_BUCKET) % BUCKET_STEP == 0 then
+      local bound = core.bucket_bounds[bounds and bounds[index] or index]
+      add_sample(lines, name .. "_bucket", ('%s,le="%.12g"'):format(labels, bound), count)
     end
   end
   add_sample(lines, name .. "_bucket", labels .. ',le="+Inf"', histogram.count)
@@ -81,19 +85,39 @@ local function server_figures(snapshots)
   return { ready = warm == count, processes = processes }
 end
 
+-- Processes differ while an edit or a reload goes round.
+local function policies_in_use(snapshots, pool_name, reveal)
+  local hashes, windows = {}, {}
+  for _, snapshot in ipairs(snapshots) do
+    local pool = snapshot.current and snapshot.gauges.pools[pool_name]
+    local policy = pool and pool.policy or {}
+    local window = policy.window
+    if window and not reveal then
+      window = policy.window_is_private and status.HIDDEN or access.without_addresses(window)
+    end
+    hashes[policy.hash or ""], windows[window or ""] = true, true
+  end
+  hashes[""], windows[""] = nil, nil
+  return { hashes = next(hashes) and hashes, windows = next(windows) and windows }
+end
+
 ---@param view cistern.MonitorView
 ---@return string
 return function(view)
   local snapshots = status.choose(agent.gather(), view.worker)
-  local pools, clients = add_subjects({}, "", "pool", totals.of(snapshots, "pools")), {}
-  for _, pool in ipairs(pools) do
-    add_subjects(clients, pool[1], "client", status.clients(pool[2], view.reveal))
+  local by_name, pools, clients, kinds = totals.of(snapshots, "pools"), {}, {}, {}
+  for index, name in ipairs(tables.keys(by_name)) do
+    local pool, labels = by_name[name], with_label("", "pool", name)
+    pools[index], pool.policies = { labels, pool }, policies_in_use(snapshots, name, view.reveal)
+    add_subjects(clients, labels, "client", status.clients(pool, view.reveal))
+    add_subjects(kinds, labels, "kind", kind_metrics.labelled(name, pool.by_kind, view.reveal))
   end
   local lines = {}
   for _, group in ipairs {
     { metrics.SERVER, { { "", server_figures(snapshots) } } },
     { metrics.POOL, pools },
     { metrics.CLIENT, clients },
+    { metrics.KIND, kinds },
     { metrics.WORKERS, add_subjects({}, "", "workers", totals.of(snapshots, "worker_pools")) },
   } do
     for _, metric in ipairs(group[1]) do

@@ -1,6 +1,7 @@
 -- What this process knows of its own pools, in the form in which it is shared and added up.
 local core = require "cistern.core"
 local json = require "cistern.output.json"
+local kind_metrics = require "cistern.monitor.kind_metrics"
 local loops = require "cistern.loops"
 local metrics = require "cistern.monitor.metrics"
 local params = require "cistern.monitor.params"
@@ -56,6 +57,7 @@ end
 ---@field before_at? number
 ---@field recent? table
 ---@field work? table see work.lua
+---@field by_kind? table see kind_metrics.lua
 ---@field params? string the server's policy parameters, as the pool has them
 ---@field order? integer the last one that was carried out
 
@@ -160,6 +162,7 @@ local function read_pool(pool, new_interval)
     counters[name] = { count = stats[name].count, sum = totals.round(stats[name].sum) }
     counters[name].buckets = stats[name].buckets
   end
+  gauges.by_kind, counters.by_kind = kind_metrics.read(pool, memory, stats)
   gauges.clients, counters.clients = {}, {}
   for name, client in pairs(stats.clients) do
     name = unicode.valid(name)

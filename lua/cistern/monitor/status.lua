@@ -14,10 +14,10 @@ local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
 local work = require "cistern.monitor.work"
 
-local status = {}
+local status = { HIDDEN = "(needs the token)" }
 
 local VERSION = 1
-local HIDDEN = "(needs the token)"
+local HIDDEN = status.HIDDEN
 local HISTOGRAMS = metrics.fields(metrics.POOL, "histogram")
 local MOST = { clients = 100, connections = 256, statements = 100 }
 local LISTS_STAND_FOR = 1.5
@@ -206,7 +206,7 @@ function status.document(view)
 
   local pools, worker_pools = totals.of(snapshots, "pools"), totals.of(snapshots, "worker_pools")
   for name, pool in pairs(pools) do
-    pool.name, pool.warmed, pool.cold = name, not pool.cold, nil
+    pool.name, pool.warmed, pool.cold, pool.by_kind = name, not pool.cold, nil, nil
     local by_rules = pool.recent.by_rules
     pool.refused_client = by_rules and by_rules.client
     pool.recent = totals.point(pool, math.floor(now))

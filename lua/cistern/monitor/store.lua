@@ -124,9 +124,10 @@ end
 ---True for the first process that asks, and then for none until `life` has passed.
 ---@param key string
 ---@param life number
+---@param text? string what the key then holds
 ---@return boolean
-function store.claim(key, life)
-  return dictionary:safe_add(PREFIX .. key, true, life) or false
+function store.claim(key, life, text)
+  return dictionary:safe_add(PREFIX .. key, text or true, life) or false
 end
 
 ---@param key string
