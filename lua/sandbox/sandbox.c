@@ -20,6 +20,7 @@ enum {
     ALLOCATION_CAP = 2 * MEMORY_CAP,
     INSTRUCTION_BUDGET = 5000000,
     HOOK_PERIOD = 100,
+    BYTES_AN_INSTRUCTION = 32, /* about what takes as long to allocate and fill */
     LOWEST_PRIORITY = 19 /* under SCHED_IDLE, a busy machine would never let a slow call end */
 };
 
@@ -39,6 +40,8 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size) 
     else if (size > ALLOCATION_CAP - others || !(moved = realloc(block, size)))
         return NULL;
     box->memory = others + size;
+    if (box->coverage)
+        box->coverage->instructions += (long)(size / BYTES_AN_INSTRUCTION);
     return moved;
 }
 

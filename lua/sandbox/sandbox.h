@@ -29,7 +29,7 @@ typedef struct {
 } csl_output;
 
 typedef struct {
-    long instructions; /* of all calls */
+    long instructions; /* of all calls, with what they allocated counted in */
     int latest;        /* the line that ran last */
     size_t top, size;  /* the highest line that has run, and the length of `has_run` */
     bool has_run[];    /* by line of the script */

@@ -144,6 +144,11 @@ describe("a check", function()
     end
   end)
 
+  it("counts the size that a branch asks for, and says which", function()
+    local report = run "if s.clients.batch and s.clients.batch.timeouts == 9 then return { max = 60 } end"
+    assert.same({ connections = 60, where = 'with the kind "batch" at timeouts = 9' }, report.peak)
+  end)
+
   it("refuses a decision that the pool would", function()
     for decision, expected in pairs {
       ["budget = 50"] = "it sets budget, and the pool has no budget; if it has one, give %-%-budget",

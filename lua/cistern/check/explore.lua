@@ -25,7 +25,8 @@ function Explorer:stage(scene)
   local given = self.subject.setup
   local setup, clock, words = tables.copy(given), { value = self.now, lasts = math.huge }, {}
   for _, fact in ipairs(scene) do
-    local part, word = fact.part, ("%s %s %s"):format(fact.part, tostring(fact.field), tostring(fact.value))
+    local part = fact.part
+    local word = ("%s %s %s"):format(part, tostring(fact.field), tostring(fact.value)) ---@type string?
     if part == "clock" then
       clock = fact
     elseif part == "param" then
@@ -165,26 +166,29 @@ function Explorer:dwell(pioneers, steps, interval)
   end
 end
 
--- Leaves out the facts that a failure does not need, if it comes as soon as the script starts.
-function Explorer:simplify(failure)
-  local function fails(scene)
+-- Leaves out of its scene the facts that a finding does not need, if it shows as soon as the script starts.
+function Explorer:simplify(finding, shows)
+  local function holds(scene)
+    if self.subject.spent > self.subject.allowed then
+      return false
+    end
     local setup, clock = self:stage(scene)
     local trial = self.subject:open(clock.value - 1, setup)
     self:play(scene, 2, trial)
     trial:close()
-    return trial.failed_at == failure.key
+    return shows(trial)
   end
-  local scene = failure.where
-  if not fails(scene) then
-    failure.is_late = true
+  local scene = finding.where
+  if type(scene) ~= "table" or self.subject.spent > self.subject.allowed then
     return
   end
-  for index = #scene, 1, -1 do
+  finding.is_late = not holds(scene)
+  for index = finding.is_late and 0 or #scene, 1, -1 do
     local shorter = tables.copy(scene)
     table.remove(shorter, index)
-    scene = self.subject.spent <= self.subject.allowed and fails(shorter) and shorter or scene
+    scene = holds(shorter) and shorter or scene
   end
-  failure.where = scene
+  finding.where = scene
 end
 
 ---@param subject cistern.check.Subject
@@ -214,10 +218,14 @@ return function(subject, starts, now)
   until self:has_reached_all() or not subject:can_go_on()
   subject:allow(0.3)
   for _, failure in ipairs(tables.copy(subject.failures)) do
-    if type(failure.where) == "table" and subject.spent <= subject.allowed then
-      self:simplify(failure)
-    end
+    self:simplify(failure, function(trial)
+      return trial.failed_at == failure.key
+    end)
   end
+  local peak = subject.peak
+  self:simplify(peak, function(trial)
+    return trial.pool.max == peak.max
+  end)
   for _, trial in ipairs(self.open) do
     trial:close()
   end

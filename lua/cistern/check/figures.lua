@@ -73,7 +73,7 @@ end
 
 local function key_of(given, index, room)
   local key = tables.pick(settle(tables.merge({ busy = 1 }, given), room), tables.keys(shape.key.fields))
-  key.key = given.key or "item " .. index
+  key.key = given.key or ("item " .. index)
   return key
 end
 

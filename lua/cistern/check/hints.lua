@@ -186,8 +186,8 @@ function hints.time(after, pick, text)
   local year = dates.date(math.floor(after / dates.DAY))
   local month, day = text:match "(%d%d)%-(%d%d)%f[^%d-]"
   local hour, minute = text:match "(%d%d?):(%d%d)"
-  month, day = tonumber(month), tonumber(day)
-  if not (month and month >= 1 and month <= 12) then
+  month, day = tonumber(month) or 0, tonumber(day) or 0
+  if month < 1 or month > 12 then
     month, day = pick(1, 12), pick(1, 31)
   end
   local clock = (tonumber(hour) or pick(0, 23)) * 3600 + (tonumber(minute) or pick(0, 59)) * 60

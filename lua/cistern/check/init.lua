@@ -77,7 +77,7 @@ function check.run(path, setup, now, processes)
     new_subject(path, source.read(assert(files.read(path, 2 ^ 20, "the policy"))), setup, processes)
   local suits, misfit = script:suits(assert(literal(subject:pool(now).configured)), now)
   if not suits then
-    return nil, subject.advise(misfit)
+    return nil, subject.advise(misfit --[[@as string]])
   end
   local windows = script:windows(now) or {}
   local results = situations.run(subject, now, windows)

@@ -55,6 +55,7 @@ function Maker:any(list)
 end
 
 -- A value of this type from the row itself, from above the branch or from anywhere, in that order of likelihood.
+---@return any
 function Maker:value(value_type, row)
   for _ = 1, 6 do
     local choice = self:roll(10)
@@ -101,7 +102,8 @@ function Maker:name(part, scene, row)
 end
 
 function Maker:field(part, name, field, row)
-  local field_type, value = hints.PARTS[part][field], nil
+  local field_type = hints.PARTS[part][field]
+  local value
   if field_type == "flag" then
     value = self:roll(4) > 1
   elseif field_type == "text" then
@@ -114,8 +116,7 @@ function Maker:field(part, name, field, row)
 end
 
 function Maker:clock(row)
-  local choice, time =
-    self:roll(4), tonumber(self:any(self.subject.sought.time) or self:value("number", row) or 0)
+  local choice, time = self:roll(4), tonumber(self:any(self.subject.sought.time) or self:value("number", row)) or 0
   if self.starts[1] and (choice > 1 or not (self.hints.words.time or self.hints.words.date)) then
     return self:any(self.starts)
   elseif time > 1e9 and time < 1e10 and choice > 1 then
@@ -256,7 +257,7 @@ local function describe(fact)
       fact.field and (" at %s = %s"):format(fact.field, show(fact.value)) or ""
     )
   end
-  local path = (PATHS[fact.part] or "s." .. fact.part):format(fact.name)
+  local path = (PATHS[fact.part] or ("s." .. fact.part)):format(fact.name)
   local value = fact.field == "pid" and fact.value == 0 and "nil" or show(fact.value)
   return fact.field and ("%s.%s = %s"):format(path, fact.field, value) or path
 end

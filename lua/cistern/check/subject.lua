@@ -58,7 +58,7 @@ local ADVICE = {
 ---@field failures cistern.check.Failure[]
 ---@field sought { name: string[], param: string[], time: string[] }
 ---@field log string[]
----@field peak { connections: integer, where?: string|cistern.check.Scene } the most that all processes may open
+---@field peak { connections: integer, max?: integer, where?: string|cistern.check.Scene } the most that all processes may open
 ---@field asked integer the largest `max` in a decision
 ---@field private known table<string, true>
 local Subject = {}
@@ -70,6 +70,8 @@ Subject.__index = Subject
 ---@field script? cistern.core.Script
 ---@field pool cistern.TestPool
 ---@field problem? string why it did not load
+---@field failed_at? string the key of a failure in its latest runs
+---@field key? string for whoever keeps it
 local Trial = {}
 Trial.__index = Trial
 
@@ -163,6 +165,7 @@ end
 
 ---@package
 function Trial:consult(s)
+  s.failed, self.has_failed = s.failed or self.has_failed or false, true
   local subject, sample = self.subject, assert(literal(s, "the sample"))
   subject.spent = subject.spent + COST.call + #sample * COST.sample_byte
   local decision, log = assert(self.script, self.problem):try(sample, s.time)
@@ -184,6 +187,7 @@ function Trial:consult(s)
       error("bad decision: " .. refusal, 0)
     end
   end
+  self.has_failed = false
   return decision or nil
 end
 
@@ -253,7 +257,7 @@ function Trial:note_sizes(where, decision)
   local budget = pool.settings.budget and pool.settings.budget.total
   local connections = math.min(pool.max * (subject.processes or 1), budget or math.huge)
   if connections > subject.peak.connections then
-    subject.peak = { connections = connections, where = where }
+    subject.peak = { connections = connections, max = pool.max, where = where }
   end
   subject.asked = math.max(subject.asked, decision and decision.max or 0)
 end
@@ -287,7 +291,6 @@ function Trial:run(where, scene, steps, figures)
   self.pool.decisions = {}
   local latest = self:gather(where, scene)
   if not ok then
-    self.pool.failed = true
     self:note_failure(where, tostring(result), latest)
   end
   return ok and not self.failed_at

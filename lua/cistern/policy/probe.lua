@@ -21,7 +21,7 @@ end
 local function script_line()
   for level = 3, 16 do
     local _, place = pcall(error, "", level)
-    local line = place:match "^policy:(%d+)"
+    local line = ("%s"):format(place):match "^policy:(%d+)"
     if line then
       return line
     end

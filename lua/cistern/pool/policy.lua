@@ -65,7 +65,7 @@ local function traits(handle, given, plan)
   local options = core.pool_options()
   pool.budget, pool.max = pool.budget and true, tonumber(pool.max or options.max.default)
   pool.limit = given.limit ~= nil and pool.limit
-    or math.max(pool.limit or tonumber(options.limit.default), pool.max or 0)
+    or math.max(pool.limit or assert(tonumber(options.limit.default)), pool.max or 0)
   return literal(pool) or literal(tables.merge(pool, { clients = false })) -- rules too many to hand over
 end
 
