@@ -195,6 +195,10 @@ end
 ---@private
 function Trial:gather(where, scene)
   local subject = self.subject
+  local rows, instructions, latest
+  if self.script then -- first, since a question would start afresh a script that ran out of memory
+    rows, instructions, latest = self.script:coverage()
+  end
   for _, words in ipairs(self:ask "news") do
     local list = subject.sought[words[1]]
     if words[1] == "misread" then
@@ -202,10 +206,6 @@ function Trial:gather(where, scene)
     elseif list and subject:is_news(words[1] .. " " .. words[2]) then
       list[#list + 1] = words[2]
     end
-  end
-  local rows, instructions, latest
-  if self.script then
-    rows, instructions, latest = self.script:coverage()
   end
   subject.spent = subject.spent + (instructions and instructions * COST.instruction or COST.stuck)
   for _, row in ipairs(rows or {}) do

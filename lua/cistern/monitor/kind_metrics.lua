@@ -29,35 +29,53 @@ end
 
 -- A place's `id` is never used again, so a kind that takes over a place does not inherit its counters.
 local function parse(text, number)
-  local id, is_client, name = text:match "^(%d+) (%a+) (.*)$"
-  return { id = "#" .. id, is_client = is_client == "client", name = name, number = number, text = text }
+  local id, label = text:match "^(%d+) (.*)$"
+  return { id = "#" .. id, label = label, number = number, text = text }
+end
+
+local VERBS = { select = true, insert = true, update = true, delete = true, merge = true, with = true, call = true }
+
+---What the metrics call a kind, the same on every server. They are kept far from the token, so they hold no
+---statement's text, no place and no address.
+---@param kind { name: string, is_client?: boolean }
+---@return string
+function kind_metrics.label(kind)
+  local name, hash = kind.name, 0
+  if kind.is_client or name == OTHERS then
+    return access.without_addresses(name)
+  end
+  for index = 1, #name do
+    hash = (hash * 65599 + name:byte(index)) % 4294967296
+  end
+  local verb = (name:match "^(%a+) " or ""):lower()
+  return ("%s #%08x"):format(VERBS[verb] and verb or "work", hash)
 end
 
 local function read_places(pool_name)
-  local by_name, by_id = {}, {}
+  local by_label, by_id = {}, {}
   for number = 1, PLACES do
     local text = store.get(key_of(pool_name, number))
     local place = text and parse(text, number)
     if place then
-      by_name[place.name], by_id[place.id], by_id[number] = by_name[place.name] or place, place, place
+      by_label[place.label], by_id[place.id], by_id[number] = by_label[place.label] or place, place, place
     end
   end
-  return by_name, by_id
+  return by_label, by_id
 end
 
 -- Processes try the places in one order, so two that meet a kind at once agree on it.
 local function take_place(pool_name, kind, by_id)
   for number = 1, kind.arrivals >= CALLS_TO_MATTER and PLACES or FREE_PLACES do
     if not by_id[number] then
-      local key, role = key_of(pool_name, number), kind.is_client and "client" or "code"
-      store.claim(key, PLACE_LIFE, ("%d %s %s"):format(store.count "kinds", role, kind.name))
+      local key = key_of(pool_name, number)
+      store.claim(key, PLACE_LIFE, ("%d %s"):format(store.count "kinds", kind.label))
       local text = store.get(key)
       if not text then
         return nil -- the dictionary is full
       end
       local place = parse(text, number)
       by_id[number], by_id[place.id] = place, place
-      if place.name == kind.name then
+      if place.label == kind.label then
         return place
       end
     end
@@ -116,7 +134,7 @@ end
 
 local function update(state, pool, stats)
   local pool_name, last = unicode.valid(pool.name), state.last
-  local by_name, by_id = read_places(pool_name)
+  local by_label, by_id = read_places(pool_name)
   state.last, state.gauges = {}, {}
   for _, kind in ipairs(pool:kinds()) do
     kind.name = unicode.valid(kind.name)
@@ -124,10 +142,11 @@ local function update(state, pool, stats)
     local gained = increase(now, last[key] or {})
     state.last[key] = now
     if gained.arrivals + gained.released + gained.timeouts + kind.busy + kind.waiting > 0 then
-      local place = kind.name ~= OTHERS and (by_name[kind.name] or take_place(pool_name, kind, by_id))
+      kind.label = kind_metrics.label(kind)
+      local place = kind.label ~= OTHERS and (by_label[kind.label] or take_place(pool_name, kind, by_id))
       local id = place and place.id or OTHERS
       if place then
-        by_name[kind.name] = place
+        by_label[kind.label] = place
         store.set(key_of(pool_name, place.number), place.text, PLACE_LIFE)
       end
       state.counters[id] = totals.add(state.counters[id] or {}, gained)
@@ -165,17 +184,14 @@ function kind_metrics.read(pool, memory, stats)
   return state.gauges, rounded(state.counters)
 end
 
----A pool's kinds by their label. One whose name needs the token goes by the number of its place.
+---A pool's kinds by their label.
 ---@param pool_name string
 ---@param by_id? table<string, table> the sums of `read`
----@param reveal boolean
 ---@return table<string, table>
-function kind_metrics.labelled(pool_name, by_id, reveal)
+function kind_metrics.labelled(pool_name, by_id)
   local kinds, _, places = {}, read_places(pool_name)
   for id, figures in pairs(by_id or {}) do
-    local place = places[id]
-    local is_public = place and (reveal or place.is_client and access.without_addresses(place.name) == place.name)
-    local label = id == OTHERS and id or is_public and place.name or place and ("(kind %s)"):format(id:sub(2))
+    local label = id == OTHERS and id or places[id] and places[id].label
     if label then
       kinds[label] = totals.add(kinds[label] or totals.add({ busy = 0, waiting = 0 }, NOTHING), figures)
       kinds[label].wait.bounds = BUCKETS

@@ -110,7 +110,7 @@ return function(view)
     local pool, labels = by_name[name], with_label("", "pool", name)
     pools[index], pool.policies = { labels, pool }, policies_in_use(snapshots, name, view.reveal)
     add_subjects(clients, labels, "client", status.clients(pool, view.reveal))
-    add_subjects(kinds, labels, "kind", kind_metrics.labelled(name, pool.by_kind, view.reveal))
+    add_subjects(kinds, labels, "kind", kind_metrics.labelled(name, pool.by_kind))
   end
   local lines = {}
   for _, group in ipairs {

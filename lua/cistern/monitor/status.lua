@@ -6,6 +6,7 @@ local diagnose = require "cistern.monitor.diagnosis"
 local exceptions = require "cistern.base.exceptions"
 local history = require "cistern.monitor.history"
 local journal = require "cistern.monitor.journal"
+local kind_metrics = require "cistern.monitor.kind_metrics"
 local loops = require "cistern.loops"
 local metrics = require "cistern.monitor.metrics"
 local progress = require "cistern.monitor.progress"
@@ -76,6 +77,9 @@ local function add_lists(pool, lists_by_worker, draining)
   end
   pool.params, pool.kinds, pool.keys =
     pool.params or {}, work.add_up(parts, "kinds"), work.add_up(parts, "keys")
+  for _, kind in ipairs(pool.kinds) do
+    kind.label = kind_metrics.label(kind)
+  end
   pool.statements = totals.top(tables.values(statements), MOST.statements, "seconds")
   totals.top(pool.connections, MOST.connections, "held_for", "worker", "id")
 end

@@ -1,5 +1,6 @@
 -- The metrics by kind, across workers and reloads.
 local kit = require "spec.nginx.monitor.kit"
+local label = require("cistern.monitor.kind_metrics").label
 local metrics = require "spec.support.metrics"
 
 local CALLS = [[
@@ -53,7 +54,7 @@ describe("the metrics by kind", function()
     look { checkout = 23 }
     server:text "/calls?column=late&each=100"
     assert.equal(34, look {})
-    assert.is_true(last[arrivals "select ? as late1"] > 0)
+    assert.is_true(last[arrivals(label { name = "select ? as late1" })] > 0)
     server:text "/calls?column=busy&names=34&each=100"
     assert.equal(65, look {})
     local text = server:text "/cistern/metrics"
@@ -73,19 +74,23 @@ describe("the metrics by kind", function()
     assert.same({ [2] = 2 }, { samples[arrivals "old"], samples[arrivals "new"], samples[arrivals "(other)"] })
   end)
 
-  it("escape names, and keep statements and addresses for those who have the token", function()
+  it("escape names, and hold no statement or address", function()
     local server = kit.start { locations = { ["/calls"] = CALLS } }
     server:text "/calls?client=a%22b%5Cc%0Ad%FF"
     server:text "/calls?client=10.1.2.3&each=2"
     server:metrics()
     server:text "/query?sql=select+n+from+notes+where+n+=+5"
-    local hidden, revealed = server:text "/cistern/metrics", server:text("/cistern/metrics", { headers = kit.AUTHORIZED })
-    metrics.check(hidden)
-    assert.matches('kind="a\\"b\\\\c\\nd', hidden, 1, true)
-    assert.not_matches("notes", hidden)
-    assert.not_matches("10.1.2.3", hidden, 1, true)
-    assert.equal(1, metrics.parse(hidden)[arrivals "(kind 3)"])
-    assert.equal(1, metrics.parse(revealed)[arrivals "select n from notes where n = ?"])
-    assert.equal(2, metrics.parse(revealed)[arrivals "10.1.2.3"])
+    local text = server:text("/cistern/metrics", { headers = kit.AUTHORIZED })
+    metrics.check(text)
+    assert.matches('kind="a\\"b\\\\c\\nd', text, 1, true)
+    assert.not_matches("notes", text)
+    assert.equal(2, metrics.parse(text)[arrivals "(address)"])
+    local labels = {}
+    for _, kind in ipairs(server:pool().kinds) do
+      labels[kind.name] = kind.label
+    end
+    local statement = labels["select n from notes where n = ?"]
+    assert.matches("^select #%x+$", statement)
+    assert.equal(1, metrics.parse(text)[arrivals(statement)])
   end)
 end)
