@@ -21,7 +21,7 @@ enum {
     INSTRUCTION_BUDGET = 5000000,
     HOOK_PERIOD = 100,
     BYTES_AN_INSTRUCTION = 32, /* about what takes as long to allocate and fill */
-    LOWEST_PRIORITY = 19 /* under SCHED_IDLE, a busy machine would never let a slow call end */
+    LOWEST_PRIORITY = 19       /* under SCHED_IDLE, a busy machine would never let a slow call end */
 };
 
 /* Processor time, so that a loaded or suspended machine does not condemn a sound script. */

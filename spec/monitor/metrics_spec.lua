@@ -15,7 +15,12 @@ describe("the table of metrics", function()
     assert(pool:with({ client = "a" }):query "select 1")
     local stats = pool:stats()
     stats.last_error, stats.record_error = "absent while nothing has failed", "so is this"
-    for group, figures in pairs { POOL = stats, CLIENT = stats.clients.a, KIND = pool:kinds()[1], WORKERS = workers:stats() } do
+    for group, figures in pairs {
+      POOL = stats,
+      CLIENT = stats.clients.a,
+      KIND = pool:kinds()[1],
+      WORKERS = workers:stats(),
+    } do
       assert.is_true(#metrics.fields(metrics[group], "counter") > 0)
       for _, kind in ipairs { "gauge", "counter", "histogram" } do
         for _, field in ipairs(metrics.fields(metrics[group], kind)) do

@@ -116,7 +116,8 @@ function Maker:field(part, name, field, row)
 end
 
 function Maker:clock(row)
-  local choice, time = self:roll(4), tonumber(self:any(self.subject.sought.time) or self:value("number", row)) or 0
+  local choice, time =
+    self:roll(4), tonumber(self:any(self.subject.sought.time) or self:value("number", row)) or 0
   if self.starts[1] and (choice > 1 or not (self.hints.words.time or self.hints.words.date)) then
     return self:any(self.starts)
   elseif time > 1e9 and time < 1e10 and choice > 1 then

@@ -33,7 +33,8 @@ local function parse(text, number)
   return { id = "#" .. id, label = label, number = number, text = text }
 end
 
-local VERBS = { select = true, insert = true, update = true, delete = true, merge = true, with = true, call = true }
+local VERBS =
+  { select = true, insert = true, update = true, delete = true, merge = true, with = true, call = true }
 
 ---What the metrics call a kind, the same on every server. They are kept far from the token, so they hold no
 ---statement's text, no place and no address.
@@ -138,7 +139,8 @@ local function update(state, pool, stats)
   state.last, state.gauges = {}, {}
   for _, kind in ipairs(pool:kinds()) do
     kind.name = unicode.valid(kind.name)
-    local key, now = tables.free_key(state.last, ("%.9f %s"):format(kind.since, kind.name)), read_counters(kind)
+    local key, now =
+      tables.free_key(state.last, ("%.9f %s"):format(kind.since, kind.name)), read_counters(kind)
     local gained = increase(now, last[key] or {})
     state.last[key] = now
     if gained.arrivals + gained.released + gained.timeouts + kind.busy + kind.waiting > 0 then

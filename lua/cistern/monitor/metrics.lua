@@ -39,8 +39,17 @@ metrics.POOL = {
   { "override_remaining_seconds", "override_left", "The time until an operator's override ends." },
   { "policy_failing", policy_failing, "Whether the policy is failing in any process." },
   { "policy_info", part("policies", "hashes"), "1 for the hash of each script that a process runs.", "hash" },
-  { "policy_loaded_timestamp_seconds", part("policy", "loaded_at"), "When a process last loaded the script." },
-  { "policy_window_open", part("policies", "windows"), "1 for the calendar window that is followed.", "window" },
+  {
+    "policy_loaded_timestamp_seconds",
+    part("policy", "loaded_at"),
+    "When a process last loaded the script.",
+  },
+  {
+    "policy_window_open",
+    part("policies", "windows"),
+    "1 for the calendar window that is followed.",
+    "window",
+  },
   { "budget_connections", part("fleet", "budget"), "The total of the budget." },
   { "budget_share_connections", part("fleet", "share"), "This server's share of the budget." },
   { "budget_members", part("fleet", "members"), "Processes that share the budget." },
@@ -97,7 +106,11 @@ metrics.KIND = {
   { "kind_released_total", "released", "The kind's callers that gave a connection back." },
   { "kind_timeouts_total", "timeouts", "The kind's callers whose wait ran out." },
   { "kind_rejected_total", "rejected", "The kind's callers that were refused." },
-  { "kind_hold_seconds_total", "hold_seconds", "The time that the kind held the connections that it gave back." },
+  {
+    "kind_hold_seconds_total",
+    "hold_seconds",
+    "The time that the kind held the connections that it gave back.",
+  },
   { "kind_busy_seconds_total", "busy_seconds", "The time that the kind has held connections." },
   { "kind_wait_duration_seconds", "wait", "The time that the kind's callers waited for a connection." },
 }

@@ -6,6 +6,7 @@ local unicode = require "cistern.output.unicode"
 ---@class cistern.Work
 ---@field name? string a kind's
 ---@field is_client? boolean
+---@field label? string a kind's, in the metrics
 ---@field key? string
 ---@field is_full? boolean it holds max_per_key, in some process
 ---@field busy integer

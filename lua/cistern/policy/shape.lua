@@ -108,7 +108,12 @@ local function misread(of, key)
     table.sort(names)
     local twin = of == shape.client and shape.kind or of == shape.kind and shape.client
     local advice = twin and twin.fields[key] and (" %s has it."):format(twin.path) or ""
-    return ('no sample has %s%s; did you mean "%s"?%s'):format(of.path, name, base.nearest(tostring(key), names), advice)
+    return ('no sample has %s%s; did you mean "%s"?%s'):format(
+      of.path,
+      name,
+      base.nearest(tostring(key), names),
+      advice
+    )
   elseif of.is_list and type(key) == "string" then
     return ("no sample has %s%s: it is a list, so go through it with ipairs"):format(of.path, name)
   elseif of.each and not of.is_list and type(key) == "number" then

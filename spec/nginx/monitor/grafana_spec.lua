@@ -17,7 +17,8 @@ scrape_configs:
   - { job_name: cistern, metrics_path: /cistern/metrics, static_configs: [{ targets: ["127.0.0.1:%d"] }] }
 ]]
 
-local POLICY = [[return require("cistern.policy").calendar { { name = "sale", from = "00:00", to = "24:00" } }]]
+local POLICY =
+  [[return require("cistern.policy").calendar { { name = "sale", from = "00:00", to = "24:00" } }]]
 
 local POOL = [[min = 1, max = 8, acquire_timeout = 60, policy = "policy.lua", policy_interval = "50ms",
   budget = { name = name, total = 40 }, clients = { bots = { deny = true, log = false } }]]
@@ -34,15 +35,18 @@ local function start_prometheus(server)
   child:await(function()
     return http.request("http://" .. address .. "/-/ready").status == 200
   end)
-  return child, function(route, arguments)
-    local words = {}
-    for name, value in pairs(arguments) do
-      words[#words + 1] = urls.escape(name) .. "=" .. urls.escape(tostring(value))
+  return child,
+    function(route, arguments)
+      local words = {}
+      for name, value in pairs(arguments) do
+        words[#words + 1] = urls.escape(name) .. "=" .. urls.escape(tostring(value))
+      end
+      local answer = cjson.decode(
+        http.request(("http://%s/api/v1/%s?%s"):format(address, route, table.concat(words, "&"))).body
+      )
+      assert.equal("success", answer.status, answer.error)
+      return answer.data
     end
-    local answer = cjson.decode(http.request(("http://%s/api/v1/%s?%s"):format(address, route, table.concat(words, "&"))).body)
-    assert.equal("success", answer.status, answer.error)
-    return answer.data
-  end
 end
 
 -- Each round is 40 callers, of whom 10 are refused and 2 fail.
@@ -65,7 +69,8 @@ describe("the Grafana dashboard", function()
   after_each(kit.stop)
 
   it("has data for every query, and the right figures", function()
-    local server = kit.start { workers = 2, pool = POOL, pools = { "shop", "other" }, files = { ["policy.lua"] = POLICY } }
+    local server =
+      kit.start { workers = 2, pool = POOL, pools = { "shop", "other" }, files = { ["policy.lua"] = POLICY } }
     local prometheus, ask = start_prometheus(server)
     finally(function()
       prometheus:stop()
@@ -153,7 +158,10 @@ describe("the Grafana dashboard", function()
     assert.same({ 1, 0 }, { shown["Refused by kind"].bots, shown["Refused by kind"].browse })
     assert.is_true(shown["Hold time by kind"].checkout >= 0.05)
     assert.is_true(shown["Connections by kind"].checkout * span >= 8 * 0.05)
-    assert.same({ 2, 2, 0 }, { shown.Waiting.waiting, shown["Waiting by kind"].browse, shown["Waiting by kind"].checkout })
+    assert.same(
+      { 2, 2, 0 },
+      { shown.Waiting.waiting, shown["Waiting by kind"].browse, shown["Waiting by kind"].checkout }
+    )
     assert.same({ 1, 10, 0.1 }, { shown.Connections.busy, shown.Connections.max, shown["In use"]["in use"] })
     assert.same({ 1, 0, 40 }, { shown.Database.up, shown.Policy.failing, shown.Budget.total })
     assert.same({ [server:pool().policy.hash] = 1 }, shown.Script)

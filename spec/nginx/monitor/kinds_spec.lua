@@ -20,48 +20,51 @@ end
 describe("the metrics by kind", function()
   after_each(kit.stop)
 
-  it("are bounded, add up to the pool's, and never fall or jump as kinds are forgotten and workers replaced", function()
-    local server, last = kit.start { workers = 2, token = false, locations = { ["/calls"] = CALLS } }, {}
-    local function look(expected)
-      local samples, sum, labels = server:metrics(), 0, 0
-      for series, value in pairs(samples) do
-        if series:find "^kind_arrivals" then
-          sum, labels = sum + value, labels + 1
+  it(
+    "are bounded, add up to the pool's, and never fall or jump as kinds are forgotten and workers replaced",
+    function()
+      local server, last = kit.start { workers = 2, token = false, locations = { ["/calls"] = CALLS } }, {}
+      local function look(expected)
+        local samples, sum, labels = server:metrics(), 0, 0
+        for series, value in pairs(samples) do
+          if series:find "^kind_arrivals" then
+            sum, labels = sum + value, labels + 1
+          end
         end
+        for series, value in pairs(last) do
+          local is_counter = series:find "^kind_.*_total{" or series:find "^kind_wait_duration"
+          assert.is_true(not is_counter or samples[series] >= value, series)
+        end
+        assert.equal(samples['arrivals_total{pool="shop"}'], sum)
+        for kind, count in pairs(expected) do
+          assert.equal(count, samples[arrivals(kind)], kind)
+        end
+        last = samples
+        return labels
       end
-      for series, value in pairs(last) do
-        local is_counter = series:find "^kind_.*_total{" or series:find "^kind_wait_duration"
-        assert.is_true(not is_counter or samples[series] >= value, series)
-      end
-      assert.equal(samples['arrivals_total{pool="shop"}'], sum)
-      for kind, count in pairs(expected) do
-        assert.equal(count, samples[arrivals(kind)], kind)
-      end
-      last = samples
-      return labels
-    end
-    server:text "/calls?client=checkout&each=7"
-    look { checkout = 7 }
-    for round = 1, 2 do
-      server:text(("/calls?column=round%d_&names=300"):format(round)) -- a process follows 128
-      assert.equal(33, look { checkout = 7 * round })
-      server:reload()
-      server:await_workers(2)
       server:text "/calls?client=checkout&each=7"
-      look { checkout = 7 * round + 7 }
+      look { checkout = 7 }
+      for round = 1, 2 do
+        server:text(("/calls?column=round%d_&names=300"):format(round)) -- a process follows 128
+        assert.equal(33, look { checkout = 7 * round })
+        server:reload()
+        server:await_workers(2)
+        server:text "/calls?client=checkout&each=7"
+        look { checkout = 7 * round + 7 }
+      end
+      server:text "/calls?client=checkout&each=2"
+      look { checkout = 23 }
+      server:text "/calls?column=late&each=100"
+      assert.equal(34, look {})
+      assert.is_true(last[arrivals(label { name = "select ? as late1" })] > 0)
+      server:text "/calls?column=busy&names=34&each=100"
+      assert.equal(65, look {})
+      local text = server:text "/cistern/metrics"
+      metrics.check(text)
+      assert.not_matches("sku", text)
+      assert.is_nil(server:json("/cistern/status").pools[1].by_kind)
     end
-    server:text "/calls?client=checkout&each=2"
-    look { checkout = 23 }
-    server:text "/calls?column=late&each=100"
-    assert.equal(34, look {})
-    assert.is_true(last[arrivals(label { name = "select ? as late1" })] > 0)
-    server:text "/calls?column=busy&names=34&each=100"
-    assert.equal(65, look {})
-    local text = server:text "/cistern/metrics"
-    metrics.check(text)
-    assert.not_matches("sku", text)
-    assert.is_nil(server:json("/cistern/status").pools[1].by_kind)
-  end)
+  )
 
   it("give the label of a kind that has long been silent to another, which starts from nothing", function()
     local expire = "ngx.print(ngx.shared.cistern:expire('monitor.1:kind:1:shop', 0.001)) ngx.sleep(0.01)"
@@ -71,7 +74,10 @@ describe("the metrics by kind", function()
     assert.equal("true", server:text "/expire")
     server:text "/calls?client=new&each=2"
     local samples = server:metrics()
-    assert.same({ [2] = 2 }, { samples[arrivals "old"], samples[arrivals "new"], samples[arrivals "(other)"] })
+    assert.same(
+      { [2] = 2 },
+      { samples[arrivals "old"], samples[arrivals "new"], samples[arrivals "(other)"] }
+    )
   end)
 
   it("escape names, and hold no statement or address", function()
