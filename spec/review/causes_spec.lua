@@ -343,6 +343,16 @@ describe("a review's cause", function()
     end
   )
 
+  it("does not take the last calls of a jam for what is usual", function()
+    local folder = recordings.write {
+      seconds = 11,
+      second = function(t)
+        return during({}, nil, t < 10 and JAMMED or { released = 8, hold = 0.25 })
+      end,
+    }
+    expect("kind", folder)
+  end)
+
   it("is a pause that began and ended within one second", function()
     local events =
       { { at = 20.1, type = "action", action = "pause" }, { at = 20.9, type = "action", action = "resume" } }

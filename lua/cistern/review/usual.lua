@@ -4,6 +4,7 @@ local usual = {}
 
 local MOST_KINDS = 512
 local KEPT = 600 -- seconds of each kind
+local SETTLING = 2 -- seconds after trouble, in which the calls that it held up are still ending
 local LEFT_OUT = 0.15 -- the slowest of them, among which trouble may have gone unseen
 local FEWEST_CALLS, FEWEST_FOR_A_TREND = 5, 30
 local SUMS = { "released", "hold_seconds", "hold_squares", "company", "company_squares", "company_holds" }
@@ -42,7 +43,11 @@ function Usual:add(second, except)
         samples.sums[field] = (samples.sums[field] or 0) + kind[field]
       end
     end
-    if samples and except and not except[name] and kind.released > 2 * kind.errors then
+    if samples and (not except or except[name]) then
+      samples.troubled = second.time
+    end
+    local since = samples and second.time - (samples.troubled or -math.huge)
+    if samples and (since < 0 or since > SETTLING) and kind.released > 2 * kind.errors then
       local place = samples.added % KEPT + 1
       local sample = samples[place] or {}
       sample.calls, sample.processes = kind.released, second.processes
