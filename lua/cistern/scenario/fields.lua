@@ -55,12 +55,13 @@ local function record(readers, required)
   end
 end
 
-local function list_of(item_name, read)
+local function list_of(item_name, read, most)
+  most = most or MOST_ITEMS
   return table_of("a list", function(key, value, count)
     if type(key) == "string" then
       return nil, ("this is a list, so %s goes in braces of its own, with no name"):format(item_name)
-    elseif count > MOST_ITEMS then
-      return nil, ("a list may have at most %d items"):format(MOST_ITEMS)
+    elseif count > most then
+      return nil, ("this list may have at most %d items"):format(most)
     end
     return read(item_name, value)
   end)
@@ -154,7 +155,7 @@ local function pool_option(name, value)
 end
 
 local STEPS = list_of("a step", record({ at = moment, rate = RATE }, { "at", "rate" }))
-local NAMES = list_of("each of kinds", NAME)
+local NAMES = list_of("each of kinds", NAME, MOST_KINDS)
 
 local function rate(name, value)
   return (type(value) == "table" and STEPS or RATE)(name, value)
