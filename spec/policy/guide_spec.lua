@@ -14,19 +14,24 @@ describe("the guide", function()
   it("works as it is written", function()
     local directory = process.directory "guide"
     local env = process.lua({ env = { DATABASE_URL = postgres.shared().url } }).env
-    local output, commands = "", 0
+    local outputs = {}
     for language, text in files.read(paths.root .. "/docs/guide.md"):gmatch "```(%a+)\n(.-)```" do
       if language == "sh" then
-        output = process.check { "sh", "-c", (text:gsub("^%S+", PROGRAMS)), directory = directory, env = env }
-        commands = commands + 1
+        local command = text:gsub("^%S+", PROGRAMS)
+        outputs[#outputs + 1] = process.check { "sh", "-c", command, directory = directory, env = env }
       elseif language == "text" then
-        assert.matches(text, output, 1, true)
+        assert.matches(text, outputs[#outputs], 1, true)
       else
-        files.write(directory .. "/" .. (text:match "^%-%- (%S+)\n" or "last-year.csv"), text)
+        files.write(directory .. "/" .. text:match "^%-%- (%S+)\n", text)
       end
     end
-    assert.equal(5, commands)
-    assert.matches("would set .*max = %d+", output)
+    assert.equal(7, #outputs)
+    local rehearsal, trial, review = outputs[5], outputs[6], outputs[7]
+    assert.matches("no policy", rehearsal)
+    assert.matches("1,200 requests", rehearsal)
     assert.matches("double 11", files.read(directory .. "/rehearsal.html"))
+    assert.matches("would set .*max = %d+", trial)
+    assert.matches("checkout", review)
+    assert.matches("checkout.*festival.lua", files.read(directory .. "/review.html"))
   end)
 end)
