@@ -47,7 +47,7 @@ local function find_files(path, depth, found)
     if found.entries > MOST_ENTRIES then
       throw("%s has over %d files; name the folder that `record` writes to", path, MOST_ENTRIES)
     elseif entry:sub(-1) ~= "/" then
-      found[#found + 1] = entry:find("%.cistern[^/]*$") and entry or nil
+      found.paths[#found.paths + 1] = entry:find("%.cistern[^/]*$") and entry or nil
     elseif depth < DEEPEST and not entry:find("/lost%+found/$") then
       find_files(entry:sub(1, -2), depth + 1, found)
     end
@@ -74,19 +74,19 @@ end
 ---@package
 function Source:find_headers()
   local headers = {}
-  local found = { entries = 0 } ---@type { entries: integer, [integer]: string }
+  local found = { entries = 0, paths = {} }
   for _, path in ipairs(self.paths) do
     local stream, message = io.open(path .. "/.")
     if stream then
       stream:close()
       find_files(path:match("^(.-)/*$"), 1, found)
     elseif message and message:find("Not a directory") then
-      found[#found + 1] = path
+      table.insert(found.paths, path)
     else
       throw("cannot read the recording %s%s", path, tostring(message):sub(#path + 3))
     end
   end
-  for _, path in ipairs(found) do
+  for _, path in ipairs(found.paths) do
     local header = file.header(path)
     local key = header and ("%s %020.0f"):format(header.process, header.part)
     if not key then
