@@ -130,6 +130,7 @@ describe("cistern check", function()
     assert.matches('window "sale": it sets budget, and the pool has no budget; .*%-%-budget', result.errors)
   end)
 
+  if paths.runtime == "lua5.4" then -- it takes seconds
   it("visits each of 2,500 windows, and says when there are too many to load", function()
     local function calendar(count)
       local text = [[local windows = { timezone = "Europe/Berlin" }
@@ -158,6 +159,7 @@ describe("cistern check", function()
       calendar(25000).errors
     )
   end)
+  end
 
   it("tells bad usage from a failed check", function()
     assert.equal(2, check(EXAMPLES .. "none.lua").status)

@@ -6,7 +6,7 @@ local scenes = require "cistern.check.scenes"
 local source = require "cistern.check.source"
 local tables = require "cistern.base.tables"
 
-local SECONDS = 1.2
+local SECONDS, AFTER_FAILURE = 1.2, 0.1 -- of work
 local PATIENCE = 300 -- scenes in a row that reach nothing new, which end a round
 local MOST_OPEN = 24
 local LONGEST_COUNT, LONGEST_INTERVAL = 1500, 86400
@@ -205,6 +205,7 @@ return function(subject, starts, now)
   local longest_wait = math.min(math.max(self:beyond(LONGEST_INTERVAL) / 10, 10), LONGEST_INTERVAL)
   local ends = subject.spent + SECONDS * 1e6
   local function allow(share)
+    ends = subject.failures[1] and math.min(ends, subject.spent + AFTER_FAILURE * 1e6) or ends
     subject:allow(math.min(SECONDS * share, (ends - subject.spent) / 1e6))
   end
   repeat

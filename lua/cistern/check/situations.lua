@@ -78,8 +78,9 @@ local function run_one(subject, name, situation, time, seconds)
   local pool, scene =
     trial.pool, { seconds < math.huge and { part = "clock", value = time, lasts = seconds } or nil }
   local result, first = { name = name, pool = pool, largest = 0 }, nil
-  pool.interval = math.min(1, seconds / 8)
-  local steps = math.min(situations.SECONDS, math.floor(seconds / pool.interval) - 1)
+  -- A script grows the most when it is run often, which matters only in a pool that is saturated.
+  pool.interval = math.min(situation == SATURATED and 1 or 4, seconds / 8)
+  local steps = math.floor(math.min(situations.SECONDS / pool.interval, seconds / pool.interval - 1))
   result.ok = trial:run(name, scene, steps, function()
     if pool.time > time then
       first, result.largest = first or pool.max, math.max(result.largest, pool.max)

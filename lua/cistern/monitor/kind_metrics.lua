@@ -112,11 +112,11 @@ for _, field in ipairs(COUNTERS) do
 end
 
 ---Leaves out the counters of kinds that have given their places up.
----@param counters? table<string, table> by a place's id
+---@param counters table<string, table> by a place's id
 ---@param pool_name string
 function kind_metrics.prune(counters, pool_name)
   local _, by_id = read_places(pool_name)
-  for id in pairs(counters or {}) do
+  for id in pairs(counters) do
     counters[id] = (id == OTHERS or by_id[id]) and counters[id] or nil
   end
 end

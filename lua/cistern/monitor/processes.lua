@@ -62,7 +62,7 @@ local function retire(id)
     end
     totals.add(departed.counters, last.counters)
     for name, pool in pairs(departed.counters.pools) do
-      kind_metrics.prune(pool.by_kind, name)
+      kind_metrics.prune(pool.by_kind or {}, name)
     end
     keep_outcomes(departed, last)
     for other, since in pairs(departed.ids) do
