@@ -117,9 +117,11 @@ describe("a check", function()
         print(c.wait_p99)
         return { max = s.locks.blocked }
       end
-      for _, s in ipairs {} do end]]
+      for _, s in ipairs {} do end
+      assert(not s.down)]]
     assert.same({ 4, 5 }, report.unreached)
-    assert.same({}, report.failures) -- `s` is bound twice, so its text proves nothing
+    assert.matches("^failing: [^\n]*:8: [^\n]*$", table.concat(report.failures, "\n"))
+    assert.equal(1, #report.failures) -- `s` is bound twice, so its text proves nothing
     local found = failures "local c = s.clients.a\nif s.busy < 0 then\nprint(c.wait_p99, s.locks.blocked) end"
     assert.matches(":4: no sample has s.clients[NAME].wait_p99", found, 1, true)
     assert.matches(":4: no sample has s.locks.blocked", found, 1, true)
