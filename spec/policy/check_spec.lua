@@ -131,34 +131,34 @@ describe("cistern check", function()
   end)
 
   if paths.runtime == "lua5.4" then -- it takes seconds
-  it("visits each of 2,500 windows, and says when there are too many to load", function()
-    local function calendar(count)
-      local text = [[local windows = { timezone = "Europe/Berlin" }
+    it("visits each of 2,500 windows, and says when there are too many to load", function()
+      local function calendar(count)
+        local text = [[local windows = { timezone = "Europe/Berlin" }
         for i = 1, %d do
           local day = os.date("!%%Y-%%m-%%d", 1800000000 + i * 86400)
           windows[i] = { name = "w" .. i, from = day .. " 10:00", to = day .. " 11:00", max = i == 2499 and 33 or 12 }
         end
         return require("cistern.policy").calendar(windows)]]
-      return check(
-        process.file("policy.lua", text:format(count)),
-        "--at",
-        "2026-11-01 00:00",
-        "--max-connections",
-        "30"
+        return check(
+          process.file("policy.lua", text:format(count)),
+          "--at",
+          "2026-11-01 00:00",
+          "--max-connections",
+          "30"
+        )
+      end
+      local result = calendar(2500)
+      assert.matches("Next windows, of 2500 to come", result.output)
+      assert.not_matches("Note:", result.output)
+      assert.equal(
+        "cistern check: the policy failed\n  33 connections are more than --max-connections 30\n",
+        result.errors
       )
-    end
-    local result = calendar(2500)
-    assert.matches("Next windows, of 2500 to come", result.output)
-    assert.not_matches("Note:", result.output)
-    assert.equal(
-      "cistern check: the policy failed\n  33 connections are more than --max-connections 30\n",
-      result.errors
-    )
-    assert.matches(
-      "^cistern check: [^\n]*policy.lua:%d+: the script passed its [^\n]*\n$",
-      calendar(25000).errors
-    )
-  end)
+      assert.matches(
+        "^cistern check: [^\n]*policy.lua:%d+: the script passed its [^\n]*\n$",
+        calendar(25000).errors
+      )
+    end)
   end
 
   it("tells bad usage from a failed check", function()
