@@ -3,11 +3,12 @@ local accounts = require "bench.harness.accounts"
 local bench = require "bench.harness"
 local cistern = require "cistern"
 local cqueues = require "cqueues"
+local default_log = require "cistern.pool.default_log"
 local lookups = require "bench.harness.lookups"
 local process = require "spec.support.process"
 
 local KINDS, CLIENTS, DAY = 20, 64, 86400
-local PAIRS, TURN, SECONDS = 150, 0.04, 6
+local PAIRS, TURN, SECONDS = 600, 0.01, 6
 
 local database = accounts.start()
 
@@ -30,25 +31,37 @@ local function views_of(pool, options)
   return views
 end
 
--- The machine's speed drifts by more than the cost, so one pool takes short turns, and each is set against its
--- neighbour. A recording starts afresh at each turn, and writes at its end, which is 20 times as often as usual.
+local function open_side(record)
+  local pool = assert(cistern.pool { url = database.url, min = 1, max = 1, record = record })
+  local views = views_of(pool, {})
+  local function call(n)
+    return assert(views[n % KINDS + 1]:query("select $1::int as n", n))[1].n == n
+  end
+  return { pool = pool, call = call, record = record }
+end
+
+-- The hook that logs a recording's trouble is the whole process's, so the other side's turns are run without it.
+local function rate(side, recorded)
+  default_log.attach_if_asked(recorded.pool, nil, side.record)
+  local run = bench.repeated(TURN, side.call)
+  assert(run.wrong == 0)
+  return run.count / run.seconds
+end
+
+-- The machine's speed drifts by more than the cost, so two pools take short turns, and each turn is set against its
+-- neighbour. One backend can be quicker than another, so the pools are renewed often.
 local function cost_in_a_script()
-  local pool, folder = assert(cistern.pool { url = database.url, min = 1, max = 1 }), new_folder()
-  local views, ratios = views_of(pool, {}), {}
-  local function rate(record)
-    assert(pool:configure { record = record })
-    local run = bench.repeated(TURN, function(n)
-      return assert(views[n % KINDS + 1]:query("select $1::int as n", n))[1].n == n
-    end)
-    assert(run.wrong == 0)
-    return run.count / run.seconds
+  local folder, ratios = new_folder(), {}
+  while #ratios < PAIRS do
+    local on, off = open_side(folder), open_side(false)
+    local _ = rate(on, on) + rate(off, on)
+    for _ = 1, 5 do
+      local first, second, third, fourth = rate(on, on), rate(off, on), rate(off, on), rate(on, on)
+      ratios[#ratios + 1], ratios[#ratios + 2] = first / second, fourth / third
+    end
+    assert(on.pool:close() and off.pool:close())
   end
-  for pair = 1, PAIRS do
-    local is_first = pair % 2 == 0
-    local first, second = rate(is_first and folder), rate(not is_first and folder)
-    ratios[pair] = is_first and first / second or second / first
-  end
-  assert(pool:close() and size_of(folder) > 0)
+  assert(size_of(folder) > 0)
   table.sort(ratios)
   local middle, margin = math.floor(PAIRS / 2), math.ceil(math.sqrt(PAIRS))
   print(("\nRecording: a script, one connection, %d kinds, %d pairs of turns\n"):format(KINDS, PAIRS))
@@ -87,6 +100,11 @@ local function cost_in_nginx()
   bench.ratio(results.on, results.off)
 end
 
+local function recorder_cpu()
+  local script = 'cat "$(dirname "$(grep -l cistern-record /proc/$PPID/task/*/comm)")/schedstat"'
+  return process.check { "sh", "-c", script }:match "%d+" / 1e9
+end
+
 -- The first seconds name the kinds, which a day does once for each file.
 local function day(name, callers, view, sql, pause)
   local folder = new_folder()
@@ -102,12 +120,12 @@ local function day(name, callers, view, sql, pause)
       end
     end)
   end
-  local bytes, before, after
+  local bytes, cpu, before, after
   loop:wrap(function()
     cistern.sleep(2.5)
-    bytes, before = size_of(folder), pool:stats()
+    bytes, cpu, before = size_of(folder), recorder_cpu(), pool:stats()
     cistern.sleep(SECONDS)
-    bytes, after = size_of(folder) - bytes, pool:stats()
+    bytes, cpu, after = size_of(folder) - bytes, recorder_cpu() - cpu, pool:stats()
   end)
   assert(loop:loop())
   assert(pool:close())
@@ -116,8 +134,9 @@ local function day(name, callers, view, sql, pause)
   return {
     name,
     bench.number(calls / SECONDS),
-    bench.percent(refused / calls),
+    bench.percent(refused, calls),
     ("%.1f MB"):format(bytes / SECONDS * DAY / 1e6),
+    bench.time(cpu / SECONDS),
   }
 end
 
@@ -128,4 +147,4 @@ local rows = {
   day("overloaded", 400, { acquire_timeout = 0.1 }, "select pg_sleep(0.01), 1 / ($1::int % 7)", 0.05),
 }
 print(("\nA day of %d kinds under policy.adaptive, half of them with a hot key\n"):format(KINDS))
-bench.table({ "", "calls a second", "refused", "a day" }, rows)
+bench.table({ "", "calls a second", "refused", "a day", "its thread's CPU in a second" }, rows)

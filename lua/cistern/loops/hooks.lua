@@ -6,6 +6,8 @@ local tables = require "cistern.base.tables"
 
 -- Events that keep coming must not hold up the call that delivers them.
 local MOST_AT_ONCE = 8192
+-- Every pool that records has a hook for this. While there is no other, most calls need not pay for a look.
+local UNHURRIED, CALLS_APART = "record_error", 16
 
 local ngx = rawget(_G, "ngx")
 -- nginx cannot recover from a wait that fails to yield, so there a hook that waits only delays other hooks.
@@ -14,9 +16,10 @@ local protect = ngx and pcall or core.protect
 ---@class cistern.hooks
 ---@field INTERVAL number the seconds between deliveries, where no call ends to bring one
 ---@field active boolean whether any hook is registered
+---@field calls_apart integer how many calls end for each that delivers
 ---@field inside? thread|true the coroutine that is running a hook
 ---@field on_first? fun() called when a hook is registered
-local hooks = { active = false, INTERVAL = 0.05 }
+local hooks = { active = false, calls_apart = 1, INTERVAL = 0.05 }
 
 ---@type table<cistern.HookSet, true>
 local listening = {}
@@ -52,7 +55,12 @@ function HookSet:replace(name, list)
   self.handlers[name] = list[1] and list or nil
   self.source:select(name, list[1] ~= nil)
   listening[self] = next(self.handlers) and true or nil
-  hooks.active = next(listening) ~= nil
+  hooks.active, hooks.calls_apart = next(listening) ~= nil, CALLS_APART
+  for set in pairs(listening) do
+    for event in pairs(set.handlers) do
+      hooks.calls_apart = event == UNHURRIED and hooks.calls_apart or 1
+    end
+  end
 end
 
 ---@param name string

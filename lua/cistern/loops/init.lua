@@ -20,6 +20,7 @@ local loaded = package.loaded
 local cqueues = require "cistern.loops.cqueues"
 local luv
 local chosen = {}
+local calls = 0 -- since hooks were last delivered
 
 ---Whether this is an nginx process, where a timer delivers the hooks.
 loops.in_nginx = nginx and true or false
@@ -95,7 +96,11 @@ end
 ---@return any ...
 function loops.leave(...)
   if hooks.active and not nginx then
-    hooks.deliver()
+    calls = calls + 1
+    if calls >= hooks.calls_apart then
+      calls = 0
+      hooks.deliver()
+    end
   end
   return ...
 end
