@@ -24,25 +24,23 @@ void cs_note_free(cs_note *note) {
     free(note);
 }
 
-/* The latest says what is in force, so an earlier one of its type gives way. */
-static void make_room(cs_notebook *notebook, cs_note_type type, cs_topic topic) {
-    if (notebook->queued[topic] < MOST_QUEUED)
-        return;
-    for (cs_link *link = notebook->queue.prev; link != &notebook->queue; link = link->prev) {
-        if (cs_note_at(link)->type == type && cs_note_at(link)->topic == topic) {
-            cs_list_remove(link);
-            cs_note_free(cs_note_at(link));
-            notebook->queued[topic]--;
-            notebook->skipped++;
-            return;
-        }
-    }
+/* In a full queue an earlier note of its type gives way, since the latest says what is in force. */
+static cs_note *blank_note(cs_notebook *notebook, cs_note_type type, cs_topic topic) {
+    cs_link *link = notebook->queued[topic] < MOST_QUEUED ? &notebook->queue : notebook->queue.prev;
+    while (link != &notebook->queue && !(cs_note_at(link)->type == type && cs_note_at(link)->topic == topic))
+        link = link->prev;
+    if (link == &notebook->queue)
+        return calloc(1, sizeof(cs_note));
+    cs_list_remove(link);
+    notebook->queued[topic]--;
+    notebook->skipped++;
+    cistern_options_free(cs_note_at(link)->options);
+    return memset(cs_note_at(link), 0, sizeof(cs_note));
 }
 
 /* Takes `options` over. NULL without memory, and the functions that add to a note take that too. */
 static cs_note *begin(cs_notebook *notebook, cs_note_type type, cs_topic topic, cistern_options *options) {
-    make_room(notebook, type, topic);
-    cs_note *note = calloc(1, sizeof *note);
+    cs_note *note = blank_note(notebook, type, topic);
     if (!note) {
         cistern_options_free(options);
         notebook->skipped++;

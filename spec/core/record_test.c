@@ -31,7 +31,7 @@ WRAP(reallocarray, (void *old, size_t count, size_t size), (old, count, size))
 
 ssize_t __real_pwrite(int, const void *, size_t, off_t);
 ssize_t __wrap_pwrite(int fd, const void *data, size_t length, off_t offset) {
-    while ((is_hanging = disk_hangs))
+    for (is_hanging = disk_hangs; disk_hangs;)
         usleep(1000);
     if (room_on_disk == 0) {
         errno = ENOSPC;
@@ -431,6 +431,23 @@ TEST(is_turned_on_and_off_among_threads) {
     cistern_options_free(sizes);
 }
 
+TEST(keeps_the_last_of_a_flood_of_decisions_and_the_actions_among_them) {
+    cistern_pool *pool = open_pool(OPTIONS("record", folder));
+    for (int i = 1; i <= 1000; i++) {
+        char text[16];
+        (void)snprintf(text, sizeof text, "%d", i);
+        cistern_options *decision = OPTIONS("max_waiting", text);
+        assert_true(cistern_pool_decide(pool, decision, "a whim", NULL));
+        cistern_options_free(decision);
+        if (i == 500)
+            cistern_pool_pause(pool, false);
+    }
+    close_pool(pool);
+    read_folder();
+    assert_true(occurrences("\"max_waiting\":\"1000\"") == 1 && occurrences("resume") == 1);
+    assert_true(occurrences("skipped") > 0);
+}
+
 TEST(keeps_a_relative_folder_where_it_was) {
     char *before = getcwd(NULL, 0);
     assert_int_equal(chdir(folder), 0);
@@ -508,6 +525,7 @@ int main(void) {
         IN_FOLDER(leaves_no_torn_line_on_a_full_disk_and_resumes),
         IN_FOLDER(starts_a_new_file_when_its_own_is_gone_or_time_steps_back),
         IN_FOLDER(is_turned_on_and_off_among_threads),
+        IN_FOLDER(keeps_the_last_of_a_flood_of_decisions_and_the_actions_among_them),
         IN_FOLDER(keeps_a_relative_folder_where_it_was),
         IN_FOLDER(holds_up_no_query_or_close_for_a_disk_that_hangs),
         IN_FOLDER(goes_on_when_the_clock_is_set),
