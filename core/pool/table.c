@@ -64,7 +64,11 @@ void *cs_table_first_unused(cs_table *table) {
 }
 
 bool cs_table_make_room(cs_table *table, size_t most) {
-    for (cs_entry *unused; table->count >= most && (unused = cs_table_first_unused(table));)
-        cs_table_remove(table, unused);
+    CS_EACH(link, &table->all) {
+        if (table->count < most)
+            break;
+        if (CS_ENTRY_OF(link, cs_entry)->references == 0)
+            cs_table_remove(table, CS_ENTRY_OF(link, cs_entry));
+    }
     return table->count < most;
 }
