@@ -193,6 +193,20 @@ describe("a rehearsal from a recording", function()
     assert.same({ 1000, 41 * 5 }, { result.policy.served, result.policy.kinds["(other)"].served })
   end)
 
+  it("adds up kinds whose names no pool could have", function()
+    local kinds = { browse = BROWSE, [""] = BROWSE, [("x"):rep(64)] = BROWSE }
+    assert.equal(1000, rehearse(record { second = always(kinds), seconds = 5 }).policy.kinds["(other)"].served)
+  end)
+
+  it("takes a fleet of 300 processes", function()
+    local folder = process.directory "recording"
+    for _ = 1, 300 do
+      record { folder = folder, second = always { browse = { arrivals = 2, hold = 0.01 } }, seconds = 3 }
+    end
+    local result = rehearse(folder)
+    assert.same({ 300, 1800 }, { result.processes, result.policy.served })
+  end)
+
   it("says what it does not replay", function()
     local result = rehearse(record {
       second = function(t)

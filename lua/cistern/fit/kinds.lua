@@ -9,6 +9,7 @@ local tables = require "cistern.base.tables"
 local kinds = { MOST = 60, OTHERS = "(other)" }
 
 local CHUNK = 300 -- seconds that are kept whole, and so the longest stretch
+local LONGEST_NAME = 63
 local UNKNOWN = { hold = 0.001, variation = 0, outside = 0, was_calm = true }
 
 ---@class cistern.fit.Kind
@@ -23,15 +24,20 @@ local UNKNOWN = { hold = 0.001, variation = 0, outside = 0, was_calm = true }
 ---@field is_measured boolean false if no call of it ever ended
 ---@field lock_time? number see contention.lock_time
 
+local function can_stand_alone(name)
+  return name ~= kinds.OTHERS and #name >= 1 and #name <= LONGEST_NAME and not name:find("\0", 1, true)
+end
+
 local function busiest_names(arrivals)
-  local names = {}
+  local names, has_others = {}, false
   for _, name in ipairs(tables.keys(arrivals)) do
-    names[#names + 1] = arrivals[name] > 0 and name ~= kinds.OTHERS and name or nil
+    names[#names + 1] = arrivals[name] > 0 and can_stand_alone(name) and name or nil
+    has_others = has_others or (arrivals[name] > 0 and not can_stand_alone(name))
   end
   table.sort(names, function(a, b)
     return arrivals[a] > arrivals[b] or (arrivals[a] == arrivals[b] and a < b)
   end)
-  local has_others = #names > kinds.MOST or (arrivals[kinds.OTHERS] or 0) > 0
+  has_others = has_others or #names > kinds.MOST
   for i = #names, kinds.MOST + 1, -1 do
     names[i] = nil
   end

@@ -44,7 +44,7 @@ local function weights_of(processes, arrivals_by_count)
     count = count and arrivals_by_count[count] >= arrivals_by_count[candidate] and count or candidate
   end
   for i, process in ipairs(largest_first(tables.values(processes), "present_for")) do
-    weights[i] = i <= count and process.arrivals / math.max(process.present_for, 1e-9) or nil
+    weights[i] = i <= count and math.max(process.arrivals / math.max(process.present_for, 1), 1e-9) or nil
   end
   return weights
 end
