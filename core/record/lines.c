@@ -34,9 +34,11 @@ void cs_lines_release(cs_lines *lines) {
     free(lines->text);
 }
 
-/* Of the character of several bytes that starts here, or 0 if it is not UTF-8. */
+/* Of the character that starts here, or 0 if it is not UTF-8. */
 static size_t character_length(const unsigned char *at) {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    if (*at < 0x80)
+        return 1;
     size_t length = *at >= 0xF8 ? 0 : *at >= 0xF0 ? 4 : *at >= 0xE0 ? 3 : *at >= 0xC0 ? 2 : 0;
     uint32_t code = *at & (0x7FU >> length);
     for (size_t i = 1; i < length; i++) {
@@ -47,14 +49,27 @@ static size_t character_length(const unsigned char *at) {
     return code >= least[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
 }
 
+static bool is_control(unsigned char byte) {
+    return byte < ' ' || byte == 0x7F;
+}
+
+bool cs_is_printable(const char *text) {
+    const unsigned char *at = (const unsigned char *)text;
+    while (!is_control(*at) && character_length(at) > 0)
+        at += character_length(at);
+    return !*at;
+}
+
 static void put_string(cs_lines *lines, const char *text) {
     cs_lines_put(lines, "\"");
     while (*text) {
         unsigned char byte = (unsigned char)*text;
-        size_t length = byte < 0x80 ? 1 : character_length((const unsigned char *)text);
+        size_t length = character_length((const unsigned char *)text);
         char escape[8];
-        if (length == 0 || byte < ' ' || byte == 0x7F) {
-            (void)snprintf(escape, sizeof escape, "\\u%04x", length ? byte : 0xFFFD);
+        if (length == 0) {
+            cs_lines_put(lines, "?");
+        } else if (is_control(byte)) {
+            (void)snprintf(escape, sizeof escape, "\\u%04x", byte);
             cs_lines_put(lines, escape);
         } else {
             cs_lines_add(lines, "\\", byte == '"' || byte == '\\');

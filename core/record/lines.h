@@ -18,10 +18,13 @@ void cs_lines_put(cs_lines *lines, const char *text);
 void cs_lines_cut(cs_lines *lines, size_t length);
 void cs_lines_release(cs_lines *lines);
 
+/* Whether it is UTF-8 with no control character. */
+bool cs_is_printable(const char *text);
+
 /* Opens an event's object. cs_json_end closes it, and the line. */
 void cs_json_begin(cs_lines *lines, const char *type, double time);
 void cs_json_end(cs_lines *lines);
-/* These add a member to the object that is open. Bytes that are not UTF-8 become U+FFFD. */
+/* These add a member to the object that is open. A byte that is not UTF-8 becomes `?`, so no text grows. */
 void cs_json_raw(cs_lines *lines, const char *name, const char *json);
 void cs_json_text(cs_lines *lines, const char *name, const char *text);
 /* From 0 up, to a millionth. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "record/lines.h"
 
 #define ADDRESS "(address)"
 #define DIGITS "0123456789"
@@ -135,6 +136,16 @@ static bool starts_ipv6(const char *at, const char *end) {
     return false;
 }
 
+/* Of a connection string. */
+static bool starts_keyword(const char *at) {
+    static const char *const keywords[] = {
+        "host=", "hostaddr=", "user=", "dbname=", "password=", "pgpassword="};
+    for (size_t i = 0; i < CS_COUNT(keywords); i++)
+        if (strncasecmp(at, keywords[i], strlen(keywords[i])) == 0)
+            return true;
+    return false;
+}
+
 static bool has_address(const char *start, const char *end, bool is_prose) {
     size_t dots = 0;
     for (const char *at = start; at < end; at++) {
@@ -142,6 +153,7 @@ static bool has_address(const char *start, const char *end, bool is_prose) {
         dots = *at == '/' ? 0 : dots + (*at == '.' && follows_word && precedes_word);
         if ((*at == '@' && at > start && at[-1] != '<' && precedes_word) || strncmp(at, "://", 3) == 0 ||
             (follows_word && strncmp(at, "%40", 3) == 0) || (is_prose && dots >= 2) ||
+            (is_prose && !follows_word && (at == start || at[-1] != '_') && starts_keyword(at)) ||
             (is_digit(*at) && (at == start || !is_digit(at[-1])) && starts_ipv4(at)) ||
             (!follows_word && starts_ipv6(at, end)))
             return true;
@@ -205,16 +217,56 @@ void cs_scrub_text(const cs_key_words *words, const char *text, char out[CS_SCRU
     cs_text_copy(out, CS_SCRUBBED_SIZE, unkeyed.text);
 }
 
-/* SET takes a bare word for a value. */
+static bool is_in_sql_name(char c) {
+    return is_letter(c) || is_digit(c) || c == '_' || c == '.' || c == '$';
+}
+
+/* Where these words end, if they come next. */
+static const char *after(const char *at, const char *words) {
+    at += *at == ' ';
+    size_t length = strlen(words);
+    return strncasecmp(at, words, length) == 0 && !is_in_sql_name(at[length]) ? at + length : NULL;
+}
+
+/* `at` follows SET. NULL if no value does. */
+static const char *find_value(const char *at) {
+    static const char *const forms[] = {"role", "session authorization", "time zone"};
+    const char *scoped = after(at, "local") ? after(at, "local") : after(at, "session"), *end = NULL;
+    for (size_t i = 0; i < CS_COUNT(forms); i++)
+        if ((end = after(at, forms[i])) || (scoped && (end = after(scoped, forms[i]))))
+            return *end ? end : NULL;
+    for (; *at && *at != ';' && !end; at++)
+        end = *at == '=' ? at + 1 : *at == ' ' || *at == '"' ? after(at + 1, "to") : NULL;
+    return end;
+}
+
+/* SET takes a bare word for a value, also as a clause of ALTER or CREATE. */
 static void hide_setting(draft *name) {
-    char *equals = strchr(name->text, '='), *to = strcasestr(name->text, " to ");
-    if ((equals || to) && (strncasecmp(name->text, "set ", 4) == 0 || strcasestr(name->text, "; set "))) {
-        name->length = (size_t)((equals && (!to || equals < to) ? equals + 1 : to + 3) - name->text);
+    const char *statement = name->text, *value = NULL;
+    for (const char *at = name->text; *at && !value; at++) {
+        statement = *at == ';' ? at + 1 : statement;
+        bool may_set =
+            at == statement || (*at == ' ' && (after(statement, "alter") || after(statement, "create")));
+        if (may_set && after(at, "set"))
+            value = find_value(after(at, "set"));
+    }
+    if (value) {
+        name->length = (size_t)(value - name->text);
         add(name, " ?", 2);
     }
 }
 
+/* As in nginx's $binary_remote_addr. */
+static bool is_packed_address(const char *name) {
+    size_t length = strlen(name);
+    return (length == sizeof(struct in_addr) || length == sizeof(struct in6_addr)) && !cs_is_printable(name);
+}
+
 bool cs_scrub_name(const char *name, char out[CISTERN_NAME_SIZE]) {
+    if (is_packed_address(name)) {
+        cs_text_copy(out, CISTERN_NAME_SIZE, ADDRESS);
+        return true;
+    }
     draft unquoted = {0}, unaddressed = {0};
     bool found = hide_literals(name, "'", &unquoted);
     hide_setting(&unquoted);

@@ -223,6 +223,21 @@ TEST(takes_addresses_out_of_names_and_nothing_else) {
         {"postgres://u:p@h/d", "(address)"},
         {"name = 'x'", "name = ?"},
         {"set app.user to alice", "set app.user to ?"},
+        {"set app.user to\"alice\"", "set app.user to ?"},
+        {"set \"app.user\"to alice", "set \"app.user\"to ?"},
+        {"begin;set local app.user=alice;commit", "begin;set local app.user= ?"},
+        {"update t set a = b; set app.user = alice", "update t set a = b; set app.user = ?"},
+        {"SET ROLE alice", "SET ROLE ?"},
+        {"set local role alice", "set local role ?"},
+        {"set session authorization alice", "set session authorization ?"},
+        {"set session session authorization alice", "set session session authorization ?"},
+        {"set time zone japan", "set time zone ?"},
+        {"alter role r set app.user to alice", "alter role r set app.user to ?"},
+        {"\x0A\x4D\x01\x02", "(address)"},
+        {"\xC0\xA8\x41\x42", "(address)"},
+        {"\xC3\xA9t\x65", NULL},
+        {"set transaction read only; update t set a = b", NULL},
+        {"set topics", NULL},
         {"select a::date, b::face, ?::dec from s.t.u", NULL},
         {"select ? where a @> b and c<@d", NULL},
         {"select $1::int", NULL},
@@ -248,6 +263,7 @@ TEST(takes_keys_and_literals_out_of_text) {
         {"do $a$ x $a$ again", "do ? again"},
         {"at \"db\" for \"me\".", "at ?."},
         {"db.prod.internal:5432 is 80% full", "(address) is 80% full"},
+        {"to host=db1 password=pw, per_user=3", "to (address) (address) per_user=3"},
         {"the policy's 0.5 s at 10:30:00", "the policy's 0.5 s at 10:30:00"},
     };
     cs_key_words_learn(&reading.words, "sku 42", 6);
@@ -280,7 +296,7 @@ TEST(writes_a_second_as_the_format_says) {
     assert_int_equal(write_second(writers), 0);
     read_folder();
     assert_contains(found.text, "\"id\":1,\"name\":\"(address)\",\"named\":true}\n");
-    assert_contains(found.text, "\"name\":\"caf\xC3\xA9 \\\"\\\\\\u000a\\ufffd\",\"client\":true}\n");
+    assert_contains(found.text, "\"name\":\"caf\xC3\xA9 \\\"\\\\\\u000a?\",\"client\":true}\n");
     assert_contains(found.text, "#- $d$ %$\n");
     assert_contains(writers->file, "20261111T000000Z-");
     cs_folder_name_file(writers->file, 1835481599, "process", 2);
