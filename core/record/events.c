@@ -104,10 +104,10 @@ static bool write_note(cs_events *events, const cs_note *note) {
     size_t length = out->length - members;
     cs_json_end(out);
     bool ok = !out->failed, is_repeat = false;
-    if (ok && note->type <= CS_NOTE_POLICY) {
+    if (ok && note->type <= CS_NOTE_DECISION) {
         cs_lines *latest = &events->latest[note->type];
-        is_repeat =
-            length > 0 && latest->length == length && memcmp(latest->text, out->text + members, length) == 0;
+        is_repeat = note->type != CS_NOTE_DECISION && length > 0 && latest->length == length &&
+                    memcmp(latest->text, out->text + members, length) == 0;
         replace(latest, out->text + members, length);
     }
     if (!ok || is_repeat)
@@ -178,7 +178,7 @@ void cs_events_add(cs_events *events, cs_link *notes, int64_t seconds, double ti
 /* ---- Files ---- */
 
 void cs_events_repeat(const cs_events *events, cs_lines *out, double time) {
-    for (cs_note_type type = 0; type <= CS_NOTE_POLICY; type++) {
+    for (cs_note_type type = 0; type <= CS_NOTE_DECISION; type++) {
         if (events->written[type].length > 0) {
             cs_json_begin(out, types[type], time);
             cs_lines_add(out, events->written[type].text, events->written[type].length);
@@ -188,7 +188,7 @@ void cs_events_repeat(const cs_events *events, cs_lines *out, double time) {
 }
 
 void cs_events_commit(cs_events *events) {
-    for (cs_note_type type = 0; events->unwritten.length > 0 && type <= CS_NOTE_POLICY; type++)
+    for (cs_note_type type = 0; events->unwritten.length > 0 && type <= CS_NOTE_DECISION; type++)
         replace(&events->written[type], events->latest[type].text, events->latest[type].length);
     cs_lines_cut(&events->unwritten, 0);
 }
@@ -197,7 +197,7 @@ void cs_events_release(cs_events *events) {
     cs_lines_release(&events->unwritten);
     for (cs_note_type type = 0; type < CS_NOTE_TYPES; type++)
         cs_note_free(events->delayed[type]);
-    for (cs_note_type type = 0; type <= CS_NOTE_POLICY; type++) {
+    for (cs_note_type type = 0; type <= CS_NOTE_DECISION; type++) {
         cs_lines_release(&events->latest[type]);
         cs_lines_release(&events->written[type]);
     }

@@ -17,8 +17,8 @@ typedef struct {
         *delayed[CS_NOTE_TYPES]; /* the latest of each type that says what is in force, if it had to wait */
     uint64_t skipped;
     double skipped_at;
-    /* The members of the latest settings and policy, and of those that are on the disk. */
-    cs_lines latest[CS_NOTE_POLICY + 1], written[CS_NOTE_POLICY + 1];
+    /* The members of the latest settings, policy and decision, and of those that are on the disk. */
+    cs_lines latest[CS_NOTE_DECISION + 1], written[CS_NOTE_DECISION + 1];
 } cs_events;
 
 /* Adds to `unwritten`, and takes the notes over. `seconds` have passed since the last call. */

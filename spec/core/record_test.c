@@ -360,6 +360,7 @@ TEST(keeps_a_shared_folder_within_its_size_and_deletes_only_its_own) {
     put_file("10010101T000000Z-0123456789abcdef-2.cistern", "somebody's");
     reading.most_bytes = 16384;
     add_note(CS_NOTE_POLICY, CS_TOPIC_SETUP, "file", "sale.lua");
+    add_note(CS_NOTE_DECISION, CS_TOPIC_DECISIONS, "reason", "no bots");
     for (int second = 0; second < 900; second++) {
         add_kind("browse", 100000);
         assert_int_equal(write_second(&writers[second < 300 ? 0 : second % 3]), 0);
@@ -374,6 +375,7 @@ TEST(keeps_a_shared_folder_within_its_size_and_deletes_only_its_own) {
     globfree(&others);
     assert_int_equal(occurrences("\"browse\""), found.files);
     assert_int_equal(occurrences("sale.lua"), occurrences(writers[0].process));
+    assert_int_equal(occurrences("no bots"), occurrences(writers[0].process));
     for (size_t i = 0; i < CS_COUNT(writers); i++)
         assert_contains(found.text, writers[i].process);
 }

@@ -86,10 +86,11 @@ describe("reading a recording", function()
     assert.near(0.002, night.seconds[6].kinds.browse.least_hold, 0.0001)
   end)
 
-  it("tells a process's start and settings once, over its parts", function()
-    local folder = steady { process = "a", killed = true }
-    steady { folder = folder, process = "a", part = 2, start = START + 10 }
-    assert.same({ "start", "settings", "kind", "kind", "end" }, read(folder).events)
+  it("tells a process's start, settings and decision once, over its parts", function()
+    local events = { { type = "decision", at = 0, options = { max = "4" } } }
+    local folder = steady { process = "a", killed = true, events = events }
+    steady { folder = folder, process = "a", part = 2, start = START + 10, events = events }
+    assert.same({ "start", "settings", "decision", "kind", "kind", "end" }, read(folder).events)
   end)
 
   it("spreads a line that was written late over the seconds that it covers", function()

@@ -15,7 +15,7 @@ local DEEPEST = 8 -- folders
 local MOST_ENTRIES = 100000
 local MOST_NOTES = 10
 local STAYS_IN_FORCE = { settings = true, policy = true, decision = true, kind = true, start = true }
-local REPEATED = { settings = true, policy = true }
+local REPEATED = { settings = true, policy = true, decision = true }
 
 ---@class cistern.recording.Options
 ---@field pool? string by default the only one
