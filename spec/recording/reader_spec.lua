@@ -158,10 +158,25 @@ describe("reading a recording", function()
     local folder = process.directory "empty"
     assert.matches("there is no recording in .* `record` names a folder", refusal(folder))
     assert.matches("cannot read the recording .*/none: No such file", refusal(folder .. "/none"))
-    assert.matches(
-      "notes.txt is empty, packed or not a recording",
-      refusal(process.file("notes.txt", "hello\n"))
-    )
+    assert.matches("notes.txt is not a recording", refusal(process.file("notes.txt", "hello\n")))
+    assert.matches("a.cistern is empty", refusal(process.file("a.cistern", "")))
+    assert.matches("a.cistern.gz needs gunzip", refusal(process.file("a.cistern.gz", "\031\139\008")))
+    assert.equal("the recording's path is empty", refusal "")
+  end)
+
+  it("goes on without a file that is deleted meanwhile", function()
+    local folder, oldest = steady {}
+    steady { folder = folder, start = START + 10 }
+    process.check { "ln", "-s", "nowhere", folder .. "/listed.cistern" }
+    local source, seconds = recording.open { folder }, 0
+    assert(os.remove(oldest))
+    source:read {
+      second = function()
+        seconds = seconds + 1
+      end,
+    }
+    local gone = " is no longer there, and was left out"
+    assert.same({ 10, { folder .. "/listed.cistern" .. gone, oldest .. gone } }, { seconds, source.notes })
   end)
 
   it("wants to be told which of several pools", function()

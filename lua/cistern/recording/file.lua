@@ -14,9 +14,13 @@ local FORMAT, VERSION = "cistern-recording", 1
 local LONGEST_HEADER = 4096
 local LONGEST_LINE = 86400 -- seconds that one may cover
 local LAST_TIME = 2 ^ 33
+local CUT = ": %s, so it was read up to there"
+local NO_SUCH_FILE = 2 -- errno
+local GONE, FOREIGN = "is no longer there", "is not a recording"
 
 ---@class cistern.recording.Header
 ---@field path string
+---@field size integer
 ---@field pool string
 ---@field process string
 ---@field part number
@@ -80,22 +84,43 @@ local function decode_event(line)
     or nil
 end
 
+-- Nil if it is gone, as the oldest are whenever a folder that is being written to reaches its bound.
+local function open(path)
+  local stream, message, code = io.open(path, "rb")
+  if not stream and code ~= NO_SUCH_FILE then
+    throw("cannot read the recording %s", message)
+  end
+  return stream
+end
+
 ---Throws for a recording of another version.
 ---@param path string
----@return cistern.recording.Header? header nil if the file does not start as a recording does
+---@return cistern.recording.Header? header
+---@return string? problem why there is none
 function file.header(path)
-  local line = try(files.read(path, LONGEST_HEADER, "the recording")):match("^[\239\187\191]*({[^\n]*)\n")
-  local is_json, header = pcall(json.decode, line)
+  local stream = open(path)
+  if not stream then
+    return nil, GONE
+  end
+  local size = stream:seek "end"
+  if not stream:seek "set" then
+    stream:close()
+    return nil, "is a pipe, which cannot be read twice"
+  end
+  local text, failure = files.read(path, LONGEST_HEADER, nil, stream)
+  stream:close()
+  local start = try(text, failure)
+  local is_json, header = pcall(json.decode, start:match("^[\239\187\191]*({[^\n]*)\n"))
   if not is_json or header.format ~= FORMAT then
-    return nil
+    return nil, size == 0 and "is empty" or start:find "^\031\139" and "needs gunzip" or FOREIGN
   elseif header.version ~= VERSION then
     local version = header.version and json.scalar(header.version) or "unknown"
     throw("%s is a recording of version %s, and this release reads version %d", path, version, VERSION)
   end
-  header.path = path
+  header.path, header.size = path, size
   local has_names = type(header.pool) == "string" and type(header.process) == "string"
   local has_numbers = schema.is_within(header.part, 1, 2 ^ 53) and schema.is_within(header.time, 0, LAST_TIME)
-  return has_names and has_numbers and type(header.host) == "string" and header or nil
+  return has_names and has_numbers and type(header.host) == "string" and header or nil, FOREIGN
 end
 
 ---Stands at the next second of a file.
@@ -103,8 +128,8 @@ end
 ---@field header cistern.recording.Header
 ---@field time? integer of that second; nil at the file's end
 ---@field events cistern.recording.Event[] those that were written before it
----@field problem? string why the file ended early
----@field private stream file*
+---@field problem? string why the file ended early, to follow its path
+---@field private stream? file*
 ---@field private line_number integer
 ---@field private names table<integer, string>
 ---@field private numbers integer[]
@@ -147,14 +172,14 @@ function Cursor:advance()
     local text, failure = self.stream:read("*L")
     self.line_number = self.line_number + 1
     if not text then
-      self.problem = failure
+      self.problem = failure and CUT:format(failure)
       break
     end
     local line = text:byte(-1) == 10 and text:sub(1, text:byte(-2) == 13 and -3 or -2)
     if not line then
-      self.problem = ("its last line (%d) is cut short"):format(self.line_number)
+      self.problem = CUT:format(("its last line (%d) is cut short"):format(self.line_number))
     elseif line ~= "" and not (line:byte() == 123 and self.take_event or self.take_second)(self, line) then
-      self.problem = ("line %d is damaged"):format(self.line_number)
+      self.problem = CUT:format(("line %d is damaged"):format(self.line_number))
     end
   end
   if not self.time then
@@ -176,11 +201,12 @@ end
 ---@param header cistern.recording.Header
 ---@return cistern.recording.Cursor cursor at the first second
 function file.open(header)
-  local stream = try(io.open(header.path, "rb"))
-  local _ = stream:read("*l")
+  local stream = open(header.path)
+  local _ = stream and stream:read("*l")
   local fields =
     { header = header, stream = stream, line_number = 1, events = {}, names = {}, numbers = {}, ends = 0 }
   local cursor = setmetatable(fields, Cursor)
+  cursor.problem = not stream and (" %s, and was left out"):format(GONE) or nil
   cursor:advance()
   return cursor
 end

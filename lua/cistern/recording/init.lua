@@ -34,6 +34,7 @@ local REPEATED = { settings = true, policy = true, decision = true }
 ---@field pool? string nil if there are several, and none was chosen
 ---@field pools string[] all that were found
 ---@field notes string[] on what could not be read. They are complete after a read
+---@field going_on table<string, true> after a read, the processes that recorded more after the period
 ---@field package options cistern.recording.Options
 ---@field package headers cistern.recording.Header[]
 ---@field private noted table<string, true>
@@ -54,13 +55,6 @@ local function find_files(path, depth, found)
   end
 end
 
-local function size_of(path)
-  local stream = try(io.open(path, "rb"))
-  local size = stream:seek("end")
-  stream:close()
-  return size
-end
-
 ---@private
 function Source:note(path, problem)
   if not self.noted[path] then
@@ -76,6 +70,9 @@ function Source:find_headers()
   local headers = {}
   local found = { entries = 0, paths = {} }
   for _, path in ipairs(self.paths) do
+    if path == "" then
+      throw "the recording's path is empty"
+    end
     local stream, message = io.open(path .. "/.")
     if stream then
       stream:close()
@@ -87,11 +84,11 @@ function Source:find_headers()
     end
   end
   for _, path in ipairs(found.paths) do
-    local header = file.header(path)
-    local key = header and ("%s %020.0f"):format(header.process, header.part)
-    if not key then
-      self:note(path, " is empty, packed or not a recording, and was left out")
-    elseif not headers[key] or size_of(path) > size_of(headers[key].path) then
+    local header, problem = file.header(path)
+    local key = header and ("%s %020.0f"):format(header.process, header.part) or ""
+    if not header then
+      self:note(path, (" %s, and was left out"):format(problem))
+    elseif not headers[key] or header.size > headers[key].size then
       headers[key] = header
     end
   end
@@ -104,8 +101,10 @@ end
 ---@return cistern.recording.Source
 function recording.open(paths, options)
   options = options or {}
-  local self =
-    setmetatable({ paths = paths, options = options, notes = {}, noted = {}, problems = 0 }, Source)
+  local self = setmetatable(
+    { paths = paths, options = options, going_on = {}, notes = {}, noted = {}, problems = 0 },
+    Source
+  )
   local pools = {}
   self.headers = self:find_headers()
   for _, header in ipairs(self.headers) do
@@ -211,7 +210,7 @@ function Source:read(visitor)
       else
         pass_on(cursor.events)
         if cursor.problem then
-          self:note(cursor.header.path, (": %s, so it was read up to there"):format(cursor.problem))
+          self:note(cursor.header.path, cursor.problem)
         end
       end
     end
@@ -220,6 +219,12 @@ function Source:read(visitor)
   for _, cursor in ipairs(cursors) do
     pass_on(cursor.events)
     cursor:close()
+  end
+  self.going_on = {}
+  for _, unread in ipairs { cursors, waiting } do
+    for _, part in ipairs(unread) do
+      self.going_on[part.header.process] = true
+    end
   end
 end
 
