@@ -87,6 +87,21 @@ describe("a review's cause", function()
     )
   end)
 
+  it("is not put on the database if no call came either", function()
+    local stuck = { released = 0, busy_seconds = 2, busy = 2 }
+    local cause = expect("stall", night({ kinds = { order = stuck } }, {}, during({}, nil, FREED)))
+    says(cause.doubt, "the application itself was blocked")
+    assert.not_matches("in statements", cause.evidence)
+  end)
+
+  it("is no death, nor an unclosed pool, if the process goes on after the period", function()
+    local folder = night(CALM, { process = "00000000000000aa", seconds = 10, killed = true })
+    night(CALM, { folder = folder, process = "00000000000000aa", part = 2, start = START + 50 })
+    night(CALM, { folder = folder })
+    local result = review.run(recording.open({ folder }, { to = START + 40 }))
+    assert.same({ 0, 0, 0 }, { result.processes.died, result.processes.unclosed, result.episode_count })
+  end)
+
   it("is a stall even if nobody queued, or if each statement timed out", function()
     expect("stall", night(during({}, nil, { released = 0, busy_seconds = 3, busy = 3 })))
     expect("stall", night(during({}, nil, { arrivals = 5, hold = 1, errors = 5, query_timeouts = 5 })))
@@ -180,6 +195,26 @@ describe("a review's cause", function()
     local override = { at = 19, type = "action", action = "override", options = { max = "10" } }
     local plan = { options = { max = "20" }, events = { decision, override } }
     expect("override_cut", night(tables.merge(RUSH, { overridden = true }), plan))
+  end)
+
+  it("is a max that was lowered by configure, or in a reload on the same host", function()
+    local resize = { at = 19, type = "resize", source = "configure", from_max = 20, max = 10 }
+    says(
+      expect("configure_cut", night(RUSH, { events = { resize } })).evidence,
+      "10 connections in place of 20"
+    )
+    local function after(old)
+      local function calm()
+        return CALM
+      end
+      local folder = recordings.write(tables.merge({ seconds = 60, second = calm }, old))
+      return night(RUSH, { folder = folder })
+    end
+    expect("configure_cut", after { start = START - 58, options = { max = "20" } })
+    expect("configure_cut", after { start = START - 63, options = { max = "20" } })
+    expect("traffic", after { start = START - 58, options = { max = "10" } })
+    expect("traffic", after { start = START - 58, options = { max = "20" }, host = "other" })
+    expect("traffic", after { start = START - 900, options = { max = "20" } })
   end)
 
   it("is not a budget that cut nothing, a policy that raised the max, or a cut during a stall", function()

@@ -16,11 +16,13 @@ local BLOCKS = {
   leak = true,
   policy_cut = true,
   override_cut = true,
+  configure_cut = true,
 }
 local RECOVERY = 3 -- seconds
 local OWN_PROOF =
   { leak = true, down = true, pause = true, frozen = true, stall = true, deny = true, errors = true }
-local CUTS = { budget = "budget", override = "override_cut", policy = "policy_cut" }
+local CUTS =
+  { budget = "budget", override = "override_cut", policy = "policy_cut", configuration = "configure_cut" }
 local UNKNOWN = { cause = "unknown", facts = {} }
 
 ---@class cistern.review.Blame

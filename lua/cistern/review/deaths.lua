@@ -16,7 +16,7 @@ local function find(all, ends)
     latest_start[process.host] = math.max(latest_start[process.host] or 0, process.started or 0)
   end
   for _, process in ipairs(tables.values(all)) do
-    local last = not process.closed and process.last
+    local last = not process.closed and not process.goes_on and process.last
     dead[#dead + 1] = last
         and (last + SILENCE < ends or last + 1 < math.min(latest_start[process.host], ends - 2))
         and process

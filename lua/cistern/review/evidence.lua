@@ -99,8 +99,10 @@ end
 function TELL.stall(f, _, scope)
   local stuck, flowing = listed(f.kinds), listed(f.flowing, f.kinds)
   local starved = not flowing[1] and listed(f.starved, f.kinds) or {}
-  local is_all = not flowing[1] and #starved < #stuck
-  return is_all and "All work stalled" or ("%s stalled"):format(names(stuck, 2)),
+  local is_all, is_silent = not flowing[1] and #starved < #stuck, f.silent >= 0.9
+  return is_silent and "All work stalled, and no call came"
+    or is_all and "All work stalled"
+    or ("%s stalled"):format(names(stuck, 2)),
     sentences(
       ("%s for at least %s with next to nothing finishing, where a call usually takes %s%s."):format(
         holding(names(stuck), f),
@@ -110,10 +112,11 @@ function TELL.stall(f, _, scope)
       ),
       flowing[1] and ("Meanwhile %s went on finishing."):format(names(flowing)),
       starved[1] and ("That left %s with no connection."):format(names(starved)),
-      f.returned and "The time went in statements that had been sent."
+      f.returned and not is_silent and "The time went in statements that had been sent."
     ),
-    not f.returned
-        and "The connections did not come back in time to show whether statements hung or leases lay unused."
+    is_silent
+        and "Either the application itself was blocked and read no replies, or all its callers were stuck in these calls."
+      or not f.returned and "The connections did not come back in time to show whether statements hung or leases lay unused."
       or is_local(f, scope) and LOCAL_DOUBT
       or flowing[1] and "A lock on what it uses does this. The recording does not hold the server's locks."
       or "A lock that all need, a frozen server and a silent network look alike from the pool."
@@ -260,6 +263,7 @@ local function cut_by(who)
   end
 end
 TELL.policy_cut, TELL.override_cut = cut_by "The policy", cut_by "An override"
+TELL.configure_cut = cut_by "A change of the settings"
 
 local function rule_words(f, subject, verb)
   return ("%s %s %s"):format(

@@ -5,6 +5,7 @@ local deaths = require "cistern.review.deaths"
 local episodes = require "cistern.review.episodes"
 local journal = require "cistern.review.journal"
 local processes = require "cistern.review.processes"
+local successions = require "cistern.review.successions"
 local symptoms = require "cistern.review.symptoms"
 local tables = require "cistern.base.tables"
 local tally = require "cistern.review.tally"
@@ -90,7 +91,7 @@ local function count_processes(pass)
   for _, process in pairs(pass.processes) do
     if process.last then
       counts.count, hosts[process.host] = counts.count + 1, true
-      counts.unclosed = counts.unclosed + (process.closed and 0 or 1)
+      counts.unclosed = counts.unclosed + ((process.closed or process.goes_on) and 0 or 1)
     end
   end
   counts.hosts, counts.reloads = #tables.keys(hosts), pass.journal.reloads
@@ -111,7 +112,7 @@ function review.run(source)
   local pass = { result = result, processes = {}, at_once = 0, usual = preview(source) }
   pass.tally, pass.journal, pass.symptoms = tally.new(), journal.new(), symptoms.new(pass.usual)
   pass.causes = causes.new(pass.processes, pass.usual, pass.symptoms)
-  pass.episodes = episodes.new(pass.journal)
+  pass.episodes, pass.successions = episodes.new(pass.journal), successions.new()
   source:read {
     second = function(second, among)
       take_second(pass, second, among)
@@ -120,9 +121,13 @@ function review.run(source)
       local process = processes.find(pass.processes, event)
       pass.journal:take(event, process)
       process:take(event)
+      pass.successions:take(event, process)
     end,
   }
   pass.episodes:finish()
+  for id, process in pairs(pass.processes) do
+    process.goes_on = source.going_on[id]
+  end
   result.processes = count_processes(pass)
   result.episodes, result.episode_count = pass.episodes.kept, pass.episodes.count
   result.episode_seconds = math.min(pass.episodes.seconds, result.seconds)

@@ -199,7 +199,9 @@ function limits.source_of_max(scene, since)
   elseif second.max >= process:option "limit" then
     return "limit", second.max
   end
-  return source, source == "configuration" and second.max or process:uncut_max(since)
+  local is_configured = source == "configuration"
+  local uncut = process:uncut_max(since, is_configured)
+  return source, is_configured and uncut <= asked and second.max or uncut
 end
 
 return limits

@@ -70,6 +70,8 @@ local function stall(list, sum, scene, victim)
       facts.starved[work.name] = true
     end
   end
+  -- Callers would have found a connection, or queued for one.
+  facts.silent = sum.arrivals == 0 and scene.group.waiting == 0 and not next(facts.flowing) and 1 or 0
   return (facts.kinds[victim] or facts.held >= sum.busy / 2 and facts.held > 0)
     and { cause = "stall", facts = facts }
 end

@@ -18,12 +18,13 @@ local RECENT = 120 -- seconds in which a lower max still counts as a cut
 ---@field override table<string, string>
 ---@field named table<string, true> kinds that are statements or places, but whose callers had names
 ---@field clients table<string, true> kinds that are clients
----@field cut? { from: number, to: number, time: number }
+---@field cut? { source: string, from: number, time: number }
 ---@field last? integer the latest second that it recorded
 ---@field among? integer how many processes recorded that second
 ---@field last_call? integer its latest second with a caller
 ---@field started? number
 ---@field closed? boolean
+---@field goes_on? boolean it recorded more after the period
 ---@field down_cause? string of the latest outage
 ---@field came_up? number when that ended
 ---@field resumed? number when the latest pause did
@@ -70,13 +71,7 @@ function TAKE.action(process, event)
 end
 
 function TAKE.resize(process, event)
-  local from, to, cut = event.from_max or 0, event.max or 0, process.cut
-  if to < from and (event.source == "policy" or event.source == "override") then
-    from = cut and event.time - cut.time <= RECENT and math.max(cut.from, from) or from
-    process.cut = { from = from, to = to, time = event.time }
-  elseif event.source == "configure" then
-    process.cut = nil
-  end
+  process:note_cut(event.source, event.from_max or 0, event.max or 0, event.time)
 end
 
 function TAKE.down(process, event)
@@ -117,12 +112,32 @@ function Process:option(name, is_overridden)
     override and "override" or self.decided[name] and "policy" or "configuration"
 end
 
----@param since number when the trouble began
----@return number max what it would be but for the policy and overrides, or was until they cut it shortly before
-function Process:uncut_max(since)
+---@return number
+function Process:configured_max()
+  return tonumber(self.configured.max or DEFAULTS.max) or 0
+end
+
+---@param source? string of a change of the max
+---@param from number
+---@param to number
+---@param time number
+function Process:note_cut(source, from, to, time)
   local cut = self.cut
-  local configured = tonumber(self.configured.max or DEFAULTS.max) or 0
-  return math.max(configured, cut and cut.time >= since - RECENT and cut.from or 0)
+  if to < from and (source == "policy" or source == "override" or source == "configure") then
+    from = cut and time - cut.time <= RECENT and math.max(cut.from, from) or from
+    self.cut = { source = source, from = from, time = time }
+  elseif source == "configure" then
+    self.cut = nil
+  end
+end
+
+---@param since number when the trouble began
+---@param is_configured boolean whether the max in force is the configured one
+---@return number max what it would be but for the policy and overrides, or was until it was cut shortly before
+function Process:uncut_max(since, is_configured)
+  local cut = self.cut
+  local counts = cut and cut.time >= since - RECENT and (cut.source == "configure") == is_configured
+  return math.max(self:configured_max(), cut and counts and cut.from or 0)
 end
 
 ---@class cistern.review.Rule
