@@ -28,6 +28,12 @@ describe("an access log", function()
     ["$msec"] = log "#.999 200 0.004",
     ["tabs"] = log "10.0.0.1\t#.001\tGET /a HTTP/2.0\t200",
     ["keys and values"] = log 'ip=10.0.0.1 time="%d/%b/%Y:%H:%M:%S +0000" req="GET /a HTTP/1.1"',
+    ["marks of its own between fields"] = log "10.0.0.1\1#.001\1/a\001200",
+    ["single quotes"] = log "10.0.0.1 '%d/%b/%Y:%H:%M:%S +0000' 'GET /a HTTP/1.1' 200",
+    ["no space before the time"] = log((COMBINED:gsub(" %[", "["))),
+    ["the file's name that grep puts first"] = log 'access.log.1:%Y-%m-%dT%H:%M:%S+00:00 "GET /a HTTP/1.1" 200',
+    ["a mark after a leading time"] = log "%Y-%m-%dT%H:%M:%S+00:00~10.0.0.1~GET /a HTTP/1.1~200",
+    ["an old time in a URL, and marks of its own"] = log("GET /a?t=" .. OLD_LOCAL .. " HTTP/1.1~#.000~200"),
     ["JSON"] = log(JSON),
     ["JSON with $msec"] = log '{ "bytes": 1577836800, "msec": #.5, "status": "200" }',
     ["old times in JSON's strings"] = log(

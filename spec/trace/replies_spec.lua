@@ -67,6 +67,28 @@ describe("a reply of Prometheus", function()
     )
   end)
 
+  it("does not take a busy series for the total", function()
+    local listing = matrix({ handler = "item", 1, 2 }, { handler = "list_all", 5, 7 })
+    expect({ 360, 540 }, listing, RATE)
+    local unrouted = matrix({ route = "a", 1, 2 }, { 5, 7 })
+    refused("'{}' may be a total", unrouted, RATE)
+    expect({ 360, 540 }, unrouted, { per = 1, sum = true })
+    expect({ 300, 420 }, matrix({ route = "a", 1, 2 }, { route = "all", 5, 7 }), RATE, "is the total")
+  end)
+
+  it("spreads a counter's rise over the steps between two scrapes", function()
+    local readings, even = { __name__ = "http_requests_total" }, {}
+    for i = 1, 16 do
+      readings[i], even[i] = 9000 + math.floor((i + 1) / 3) * 600, i <= 12 and 200 or nil
+    end
+    assert.equal(START + 60, expect(even, matrix(readings), nil, "read less often").start)
+    expect(
+      { 0, 600, 600, 0, 0, 0, 0, 600 },
+      matrix { 0, 0, 600, 1200, 1200, 1200, 1200, 1200, 1800 },
+      { values = "counter" }
+    )
+  end)
+
   it("interpolates NaN", function()
     expect({ 60, 120, 180 }, matrix { 1, "NaN", 3 }, RATE, "the first after 2026-11-11T00:00:00Z")
     expect({ 660, 720, 780 }, matrix({ x = "a", 1, "NaN", 3 }, { x = "b", 10, 10, 10 }), RATE, "interpolated")
@@ -133,12 +155,25 @@ describe("a reply of CloudWatch", function()
     expect({ 5, 7, 8, 9 }, metric_data(result("m1", "Hits", { 5, 7, false, 9 })), nil, "interpolated")
   end)
 
+  it("has the period of its closest points, however thin the traffic", function()
+    local thin = result("m1", "RequestCount", { 5, false, 6, false, 7, false, 8, 60 })
+    expect({ 5, 0, 6, 0, 7, 0, 8, 60 }, metric_data(thin))
+  end)
+
+  it("does not take an expression's rate, or an average, for counts", function()
+    local rate = result("e1", "Expression1", { 1.5, 2.25 })
+    refused("'Expression1' has fractions", metric_data(rate))
+    expect({ 90, 135 }, metric_data(rate), RATE)
+    expect({ 90, 135 }, metric_data(result("requests_per_second", "Expression1", { 1.5, 2.25 })))
+  end)
+
   it("adds up one metric of several sources, but not several metrics", function()
     local a, b = result("m1", "eu RequestCount", { 5, 7 }), result("m2", "us RequestCount", { 10, 30 })
     expect({ 15, 37 }, metric_data(a, b))
     expect({ 15, 37 }, metric_data(a, b, result("e1", "Total", { 15, 37 })), nil, "is the total")
     local mixed = metric_data(a, result("m2", "TargetResponseTime", { 0.1, 0.2 }))
     refused("different things", mixed)
+    refused("different things", metric_data(result("m1", "Count", { 5, 7 }), result("m2", "4xx", { 1, 2 })))
     expect({ 5, 7 }, mixed, { series = "m1" })
   end)
 

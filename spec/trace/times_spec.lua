@@ -34,6 +34,12 @@ describe("a compact date", function()
     assert.equal(60, expect({ 5, 7, 9 }, lines("#,@", { 5, 7, 9 }, 2026111100), nil, "as Unix time").step)
     refused("line 4: '2026111133' is not a date and an hour", hours .. "2026111102,1\n2026111133,1\n")
   end)
+
+  it("are not taken for Unix time if they may have a short year", function()
+    local minutes = lines("%y%m%d%H%M,@", { 5, 7, 9 })
+    refused("line 2: '2611110000' may be a date with a short year", "time,n\n" .. minutes)
+    assert.equal(2611110000, expect({ 5, 7, 9 }, "epoch,n\n" .. minutes).start)
+  end)
 end)
 
 describe("a date that can be read in two ways", function()

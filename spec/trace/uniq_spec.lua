@@ -46,6 +46,12 @@ describe("counts from uniq -c", function()
 
   it("add up the statuses or paths of a minute", function()
     expect({ 11, 22 }, lines(MINUTE .. " 200", { 10, 20 }) .. lines(MINUTE .. " 502", { 1, 2 }))
+    for _, format in ipairs { "  @ S [%d/%b/%Y:%H:%M", "  @ %Y-%m-%d %H:%M S" } do
+      expect(
+        { 11, 22 },
+        lines(format:gsub("S", "200"), { 10, 20 }) .. lines(format:gsub("S", "502"), { 1, 2 })
+      )
+    end
     expect({ 10, 20 }, lines(MINUTE .. ':%S +0000] "GET /a HTTP/1.1"', { 10, 20 }, nil, 1))
   end)
 

@@ -41,7 +41,7 @@ local function metric_data(results, options, note)
       throw("'%s' has %d Timestamps and %d Values", name:sub(1, 80), #stamps, #values)
     end
     local key = tostring(id) .. " " .. name -- a SEARCH gives all its results one id
-    local one = by_id[key] or { name = name, id = tostring(id), points = {} }
+    local one = by_id[key] or { name = name, id = tostring(id), about = { tostring(id) }, points = {} }
     list[#list + 1], by_id[key] = not by_id[key] and one or nil, one
     one.partial = status == "PartialData"
     for k, stamp in ipairs(stamps) do
@@ -81,6 +81,18 @@ local function statistics(reply, options)
   return { one }
 end
 
+-- The reply does not state it, and where traffic is thin most points have a hole beside them.
+local function period(list)
+  local shortest = math.huge
+  for _, one in ipairs(list) do
+    one.points = points.sorted(one.points)
+    for i, point in ipairs(one.points) do
+      shortest = i > 1 and math.min(shortest, point.time - one.points[i - 1].time) or shortest
+    end
+  end
+  return shortest < math.huge and shortest or nil
+end
+
 ---@param reply table decoded JSON
 ---@param options cistern.TraceOptions
 ---@param note cistern.trace.Note
@@ -95,10 +107,13 @@ function cloudwatch.read(reply, options, note)
   note_messages(reply, note)
   local count, ones, balancers = 0, 0, true
   for _, one in ipairs(list) do
-    balancers = balancers and one.name:find "RequestCount" ~= nil
+    local is_balancer, fractions = one.name:find "RequestCount" ~= nil, 0
     for _, point in ipairs(one.points) do
-      count, ones = count + 1, ones + (point.value == 1 and 1 or 0)
+      ones = ones + (point.value == 1 and 1 or 0)
+      fractions = fractions + ((point.value or 0) % 1 ~= 0 and 1 or 0)
     end
+    count, balancers = count + #one.points, balancers and is_balancer
+    one.no_counts = not is_balancer and fractions * 2 > #one.points
   end
   if count == 0 then
     throw "CloudWatch's reply has no datapoints; check the metric's name, its dimensions and the time"
@@ -106,7 +121,12 @@ function cloudwatch.read(reply, options, note)
     throw "every RequestCount is 1, as its Average, Minimum and Maximum always are; ask for its Sum"
   end
   -- A load balancer reports nothing while no request flows.
-  return { series = list, dated = true, gaps = balancers and "zero" or nil }
+  return {
+    series = list,
+    dated = true,
+    gaps = balancers and "zero" or nil,
+    step = balancers and period(list) or nil,
+  }
 end
 
 return cloudwatch

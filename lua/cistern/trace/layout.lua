@@ -321,7 +321,7 @@ function layout.cells(rows, wanted)
   if not time or not first then
     local row = rows[math.min(2, #rows)]
     local message = "line %d: no time in '%s'; a trace needs a column of times, such as 2026-11-11 00:05:00 "
-      .. "or 1794355500, and a column of counts"
+      .. "or 1794355500, and a column of counts. If each row is one request, pass --format log"
     return throw(message, row.line, table.concat(row, ","):sub(1, 60))
   end
   local header, under_header = header_of(rows, first, time)

@@ -18,6 +18,7 @@ local points = { MAX_ROWS = 500000, SHORT_GAP = 10 }
 ---@field points cistern.trace.Point[]
 ---@field about? string[] texts beside the name that may state the unit, the nearest first
 ---@field per? number the seconds that the values are per; none for counts per row
+---@field no_counts? boolean its source counts in whole numbers, and these are not
 ---@field partial? boolean the source left some of it out
 
 ---@class cistern.trace.Reading

@@ -17,7 +17,7 @@ end
 
 local TOTALS = set_of "total totals all sum overall combined gesamt summe"
 local MEASURES = set_of(
-  "request error failure latency duration time byte cpu memory connection session user view visitor "
+  "count invocation throttle request error failure latency duration time byte cpu memory connection session user view visitor "
     .. "p50 p90 p95 p99 avg average mean median min max minimum maximum percent ratio"
 )
 
@@ -107,10 +107,16 @@ local function all_same(list, key)
   return true
 end
 
+local function is_unlabelled(one)
+  return one.name:find "^[%w_:]*{}$" ~= nil
+end
+
+-- A label's value is one word, so that handler="list_all" is no total.
 local function named_totals(list)
   local named = filter(list, function(one)
-    local found = one.name:find "^[%w_:]*{}$" or one.name:find '="%*"' or one.name == "*"
-    for word in one.name:lower():gsub("^[%w_:]*{", ""):gsub("[%w_]+=", ""):gmatch "[%w/]+" do
+    local found = is_unlabelled(one) or one.name:find '="%*"' or one.name == "*"
+    local words = one.name:find '{.*="' and '="([^"]*)"' or "[%w/]+"
+    for word in one.name:lower():gmatch(words) do
       found = found or TOTALS[word]
     end
     return found
@@ -187,8 +193,10 @@ local function find_total(list, rows, reading, options)
   local named, insisted = named_totals(list), options.sum or options.series
   if #named == 1 then
     local equal, covers = against_the_rest(named[1], rows, #list)
-    if equal or covers and (insisted or not reading.columns) then
+    if equal or covers and (insisted or not reading.columns) and not is_unlabelled(named[1]) then
       return named[1]
+    elseif options.sum and is_unlabelled(named[1]) then -- `sum by` gives it for what lacks the label
+      return nil
     end
   end
   if named[1] and not options.series then

@@ -31,6 +31,18 @@ local function json_lead(before, bare_number)
   end
 end
 
+local function past_quotes(field)
+  local quotes = select(2, field:gsub('"', ""))
+  return quotes % 2 == 0 and quotes <= MAX_QUOTES and ('[^"\n]*"'):rep(quotes) .. '[^"\n]-'
+end
+
+-- A log_format may part its fields with anything, but a URL has times after its own marks.
+local function loose_lead(before, bare_number)
+  local mark = not bare_number and before:sub(-1):match "[^%w%s=/?&.%%]"
+  local path = mark and not before:sub(-2):find "^=" and past_quotes(before:sub(1, -2))
+  return path and "^" .. path .. literal(mark) or nil, 30
+end
+
 local function text_lead(before, bare_number)
   local tail = ("\n" .. before):sub(-80)
   local boundary, key, opening = tail:match '([%s|,;])([%a_@][%w_]*[=:])("?%[?)$'
@@ -40,12 +52,11 @@ local function text_lead(before, bare_number)
   if not boundary or bare_number and boundary ~= "\n" and not is_time_key(key) then
     return nil
   end
-  local field = before:sub(1, #before - #key - #opening)
-  local quotes = select(2, field:gsub('"', ""))
-  if quotes % 2 == 1 or quotes > MAX_QUOTES then
+  local path = past_quotes(before:sub(1, #before - #key - #opening))
+  if not path then
     return nil
   end
-  local path = boundary == "\n" and "" or ('[^"\n]*"'):rep(quotes) .. '[^"\n]-' .. literal(boundary)
+  path = boundary == "\n" and "" or path .. literal(boundary)
   local doubt = key ~= "" and not is_time_key(key) and 20 or key == "" and opening:find '"' and 10 or 0
   return "^" .. path .. literal(key .. opening), doubt
 end
@@ -59,9 +70,14 @@ local function each_field(line, found)
       if not from then
         break
       end
-      local lead, doubt = lead_of(line:sub(1, from - 1), rank == #SHAPES)
-      if lead and not line:find('^[^%s%]"|,;}]', to + 1) then
-        found(lead .. shape, doubt + rank)
+      local before, bare_number = line:sub(1, from - 1), rank == #SHAPES
+      local lead, doubt = lead_of(before, bare_number)
+      if not lead and lead_of == text_lead then
+        lead, doubt = loose_lead(before, bare_number)
+      end
+      local is_whole = not line:find('^[^%s%]"|,;}]', to + 1)
+      if lead and (is_whole or not bare_number and not line:find("^[%w.]", to + 1)) then
+        found(lead .. shape, doubt + rank + (is_whole and 0 or 30))
       end
       from, to = line:find(shape, to + 1)
     end

@@ -44,6 +44,20 @@ local function read_elapsed(cells, note)
   return { times = list, kinds = {}, dated = false }
 end
 
+-- As Unix time, 2511270005 is in 2049, and rows a minute apart are a second apart.
+local function refuse_short_years(cells)
+  for _, text in ipairs(cells.times) do
+    if
+      not (text:find "^[2-9]%d%d%d%d%d%d%d%d%d$" and select(2, times.parse("20" .. text, "ymd")) == "local")
+    then
+      return
+    end
+  end
+  local message = "line %d: '%s' may be a date with a short year, or Unix time; write the year in full, "
+    .. "or head the column 'epoch'"
+  throw(message, cells.lines[1], cells.times[1])
+end
+
 -- 2025112700 is an hour of 2025, and as Unix time a second of 2034. Few runs of Unix times are all such hours.
 local function spell_out_hours(cells, note)
   local hours, count, first, heading = {}, 0, nil, cells.time_header:lower()
@@ -51,7 +65,10 @@ local function spell_out_hours(cells, note)
     hours[i] = times.compact_hour(text) or false
     count, first = count + (hours[i] and 1 or 0), first or hours[i] and i or nil
   end
-  if not first or heading:find "unix" or heading:find "epoch" then
+  if heading:find "unix" or heading:find "epoch" then
+    return cells.times
+  elseif not first then
+    refuse_short_years(cells)
     return cells.times
   elseif count * 4 < #hours * 3 and not heading:find "yyyy" then
     note("'%s' was read as Unix time, since other rows are no date and hour", cells.times[first])

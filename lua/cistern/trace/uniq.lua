@@ -48,15 +48,16 @@ local function read_key(key)
   end
 end
 
--- Returns the count, and what `read_key` does. After uniq's own padding, a status or a path may follow the time.
+-- Returns the count, and what `read_key` does. After uniq's own padding, a status or a path may go with the time.
 local function read_line(line)
   local padding, count, key = line:sub(1, 100):match "^(%s*)(%d+) +(.*)$"
   if not count or #count > 15 then
     return nil
   end
   local time, kind, step = read_key(key)
-  if not time and padding ~= "" and key:find "^%S+:%S+ " then
-    time, kind, step = read_key(key:match "^%S+ [+-]%d%d%d%d" or key:match "^%S+")
+  if not time and padding ~= "" then
+    key = key:gsub("^[1-5]%d%d ", ""):gsub("^(%S+%-%d%d) (%d%d:)", "%1T%2")
+    time, kind, step = read_key(key:match "^%S+:%S+ [+-]%d%d%d%d" or key:match "^%S+:%S+" or "")
   end
   return tonumber(count), time, kind, step
 end

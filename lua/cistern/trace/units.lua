@@ -96,9 +96,38 @@ local function movement(known)
   return restarts > 1 + #known / 10, rises >= 3 + 3 * restarts, evident
 end
 
+-- A query whose step is shorter than the time between scrapes repeats each reading, which would make a rush of
+-- each rise. The first reading's age is unknown, so it goes too.
+local function without_repeats(known, note)
+  local changes, holds, most, usual = {}, {}, 0, 1
+  for i = 2, #known do
+    if known[i].value ~= known[i - 1].value then
+      local hold = changes[1] and i - changes[#changes]
+      changes[#changes + 1] = i
+      if hold then
+        holds[hold] = (holds[hold] or 0) + 1
+        most, usual = math.max(most, holds[hold]), holds[hold] > most and hold or usual
+      end
+    end
+  end
+  if usual == 1 or most < 3 or most * 2 < #changes then
+    return known
+  end
+  note "the counter was read less often than the file's step, so each rise was spread back to the reading before"
+  local kept = {}
+  for k, i in ipairs(changes) do
+    for repeated = k > 1 and changes[k - 1] + usual or i, i - usual, usual do
+      kept[#kept + 1] = known[repeated]
+    end
+    kept[#kept + 1] = known[i]
+  end
+  return kept
+end
+
 -- A counter says how many came between two readings, however far apart, so it leaves no gap.
 local function differences(series, note)
-  local known, rates, step = points.known(series.points), {}, points.usual_step { series }
+  local known, rates = without_repeats(points.known(series.points), note), {}
+  local step = points.usual_step { series }
   local fastest = 0
   for i = 2, #known do
     fastest = math.max(fastest, (known[i].value - known[i - 1].value) / (known[i].time - known[i - 1].time))
@@ -171,6 +200,10 @@ local function stated_period(series, step, reading, note)
     local message = "the reply does not say what its values are; pass --per 1s for a rate(), --per 5m for an "
       .. "increase(...[5m]), --values counter for a counter, or --values counts for requests in each step"
     throw(message)
+  elseif series.no_counts then
+    local message =
+      "'%s' has fractions, so it is no Sum of requests; pass --per 1s if it is a rate, or --values counts"
+    throw(message, series.name:sub(1, 80))
   elseif step and step ~= 1 and plain(title_of(series)):find "%f[%a]rate%f[%A]" then
     local message = "%s: '%s' is a rate, but per what time? Pass --per 1s or --per 1m, or --values counts"
     throw(message, points.place(series.points[1]), title_of(series):sub(1, 60))
