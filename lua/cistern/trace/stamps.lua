@@ -33,7 +33,7 @@ end
 
 local function past_quotes(field)
   local quotes = select(2, field:gsub('"', ""))
-  return quotes % 2 == 0 and quotes <= MAX_QUOTES and ('[^"\n]*"'):rep(quotes) .. '[^"\n]-'
+  return quotes % 2 == 0 and quotes <= MAX_QUOTES and ('[^"\n]*"'):rep(quotes) .. '[^"\n]-' or nil
 end
 
 -- A log_format may part its fields with anything, but a URL has times after its own marks.
