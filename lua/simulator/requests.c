@@ -60,6 +60,11 @@ static void plan_next_retry(csl_world *world) {
     world->next_retry = world->retries.root ? request_of(world->retries.root)->due : CS_NEVER;
 }
 
+static void stop_for_memory(csl_world *world) {
+    world->out_of_memory = true;
+    world->due = world->now;
+}
+
 /* `count` is where the failure is counted, if it was the last attempt. */
 static void fail_attempt(csl_world *world, request *caller, uint64_t *count) {
     const csl_kind *kind = caller->transaction.kind;
@@ -73,6 +78,8 @@ static void fail_attempt(csl_world *world, request *caller, uint64_t *count) {
     caller->due = world->now + cs_from_seconds(mean * jitter);
     cs_heap_insert(&world->retries, &caller->node);
     plan_next_retry(world);
+    if (++world->pausing > CSL_MOST_PAUSING)
+        stop_for_memory(world);
 }
 
 static void take_refusal(csl_world *world, request *caller) {
@@ -183,8 +190,7 @@ void csl_requests_arrive(csl_world *world) {
     csl_process *process = &world->processes[stream->process];
     request *caller = new_request(world);
     if (!caller) {
-        world->out_of_memory = true;
-        world->due = world->now;
+        stop_for_memory(world);
         return;
     }
     caller->arrived = caller->waiting_from = world->now;
@@ -198,6 +204,7 @@ void csl_requests_arrive(csl_world *world) {
 void csl_requests_retry(csl_world *world) {
     request *caller = request_of(world->retries.root);
     cs_heap_remove(&world->retries, &caller->node);
+    world->pausing--;
     plan_next_retry(world);
     size_t process = csl_pick_process(world->scenario, (uint32_t)csl_draw(&caller->random));
     attempt(world, caller, &world->processes[process]);

@@ -206,6 +206,16 @@ static void free_world(csl_world *world) {
     free(world);
 }
 
+static bool fail_for_room(const csl_world *world, cistern_error **error) {
+    if (world->pausing <= CSL_MOST_PAUSING)
+        return cs_fail_memory(error);
+    return cs_fail(
+        error, CISTERN_INVALID,
+        "more than %d callers pause before a retry at once; lower the traffic, or the count or the "
+        "backoff of `retry`",
+        CSL_MOST_PAUSING);
+}
+
 bool csl_simulate(const csl_scenario *scenario, csl_outcome *outcome, csl_progress *progress,
                   cistern_error **error) {
     csl_world *world = calloc(1, sizeof *world);
@@ -231,7 +241,7 @@ bool csl_simulate(const csl_scenario *scenario, csl_outcome *outcome, csl_progre
         replay(world, progress);
         outcome->totals = csl_record_totals(world);
         csl_requests_drain(world);
-        ok = !world->out_of_memory || cs_fail_memory(error);
+        ok = !world->out_of_memory || fail_for_room(world, error);
     }
     free_world(world);
     return ok;

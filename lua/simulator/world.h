@@ -8,6 +8,9 @@
 #include "simulator/database.h"
 #include "simulator/traffic.h"
 
+/* Callers that pause before a retry are in no pool's queue, so nothing else bounds their memory. */
+#define CSL_MOST_PAUSING 400000
+
 typedef struct csl_world csl_world;
 
 typedef struct {
@@ -59,6 +62,7 @@ struct csl_world {
 
     size_t waiting;     /* requests, in all the pools */
     cs_heap retries;    /* requests that pause before another attempt */
+    size_t pausing;     /* how many those are */
     cs_time next_retry; /* CS_NEVER if there is none */
     cs_link spare;      /* requests to use again */
     struct csl_request *last_made;

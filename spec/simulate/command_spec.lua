@@ -238,6 +238,7 @@ describe("cistern simulate", function()
     assert.equal(0, status(fixed(20), "--max-wait-p99=5ms", "--max-refused=0", "--max-connection-hours=6"))
     assert.equal(1, status(fixed(9), "--max-wait-p99=5ms"))
     assert.equal(1, status(fixed(3), "--max-refused=1%"))
+    assert.equal(1, status(fixed(3), "--max-refused=1", "--max-refused=100%"))
     assert.equal(1, status(fixed(20), "--max-connection-hours=5"))
     assert.equal(1, status(fixed(20), "--max-peak-connections=19"))
     assert.equal(1, status(fixed(3), "--max-wait-p99=1s", "--set=max_waiting=0"))
@@ -398,6 +399,27 @@ describe("cistern simulate, on mixed work", function()
     end
     assert.matches("$1 &lt;b&gt;", html, 1, true)
     assert.not_matches("$1 <b>", html, 1, true)
+  end)
+
+  it("names only the settings that are not defaults, and no capacity where there is none", function()
+    local flags = { "--no-compare", "--set=idle_timeout=600", "--set=max_waiting=9", "--capacity=1e6" }
+    local run = cistern("simulate", UNCHANGED, "--scenario", SALE, (table.unpack or unpack)(flags))
+    assert.matches("1 process, acquire_timeout 1, max 8, max_waiting 9, seed 1\n", run.output)
+    assert.matches("10 ms a request, any number at once", run.output)
+  end)
+
+  it("refuses a trace's flag that has no trace to act on", function()
+    local run = cistern("simulate", UNCHANGED, "--scenario", SALE, "--date-order=dmy")
+    assert.same({ 2, "" }, { run.status, run.output })
+    assert.matches("--date-order says how to read --trace", run.errors, 1, true)
+  end)
+
+  it("stops before callers that pause have taken all the memory", function()
+    local flood = [[return { duration = 1, pool = { max_waiting = 0 },
+      kinds = { a = { rate = 5e5, hold = 9, retry = { count = 1, backoff = "1h" } } } }]]
+    local run = cistern("simulate", UNCHANGED, "--scenario", process.file("flood.lua", flood), "--no-compare")
+    assert.equal(2, run.status)
+    assert.matches("more than 400000 callers pause before a retry", run.errors)
   end)
 
   it("runs the example", function()

@@ -104,6 +104,20 @@ describe("a scenario", function()
     assert.same({ 120, 90, 60 }, { setting.locks[1].at, setting.locks[2].at, setting.slowdowns[1].at })
   end)
 
+  it("stops only a table's own kinds with a lock on it", function()
+    local function stopped(order, stall)
+      local source = [[return { duration = 9, kinds = { browse = { rate = 1 }, order = { rate = 1, %s } },
+        stalls = { { at = 1, duration = 1, %s } } }]]
+      local setting, problem = attempt(source:format(order, stall))
+      return not setting and problem or table.concat(setting.locks[1].kinds or { "all" }, " ")
+    end
+    assert.equal("order", stopped('table = "stock"', 'table = "stock"'))
+    assert.equal("browse", stopped('table = "stock"', 'table = "browse"'))
+    assert.equal("browse", stopped('table = "stock"', 'table = "stock", kinds = { "browse" }'))
+    assert.equal("all", stopped("", 'table = "stock"'))
+    assert.matches(":2: no kind has the table 'stok'", stopped('table = "stock"', 'table = "stok"'))
+  end)
+
   it("crowds a step's requests into its first moments, and adds none", function()
     local setting = read('return { rushes = { { at = "peak", share = 0.5, within = "2s" } } }', TRACE)
     assert.same({ 7200, 3100, 2900 }, {

@@ -157,10 +157,11 @@ end
 local function read_limits(args)
   local limits = {}
   for _, list in ipairs { args.max_wait_p99, args.max_time_p99, args.max_refused } do
-    local places = {} -- a later flag replaces an earlier one for the same requests
+    local places = {} -- a later flag replaces an earlier one for the same figure of the same requests
     for _, limit in ipairs(list) do
-      places[limit.kind or true] = places[limit.kind or true] or #limits + 1
-      limits[places[limit.kind or true]] = limit
+      local key = limit.name .. (limit.kind and "=" .. limit.kind or "")
+      places[key] = places[key] or #limits + 1
+      limits[places[key]] = limit
     end
   end
   for _, name in ipairs { "connection_hours", "peak_connections" } do

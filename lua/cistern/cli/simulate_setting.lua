@@ -34,6 +34,12 @@ local function check_flags(args)
       throw("--%s chooses a part of a recording, and needs --recording", name)
     end
   end
+  local unused = not args.trace and tables.keys(trace_flags.given(args))[1]
+  if unused then
+    local message =
+      "--%s says how to read --trace, and needs it; a kind's own trace takes { file = ..., %s = ... }"
+    throw(message, unused:gsub("_", "-"), unused)
+  end
 end
 
 -- A scenario's options for a trace are the flags for one, so the same parser reads both.

@@ -41,14 +41,22 @@ function trace_flags.define(parser)
   )
 end
 
+---The flags that were given, but for --trace.
 ---@param args table
----@param zone cistern.Zone for times that state none
 ---@return cistern.TraceOptions
-function trace_flags.options(args, zone)
+function trace_flags.given(args)
   local options =
     tables.pick(args, { "format", "column", "sum", "decimal", "date_order", "gaps", "per", "values" })
   options.series = args.series and args.series[1] and args.series
   options.step = args.step and math.floor(args.step)
+  return options
+end
+
+---@param args table
+---@param zone cistern.Zone for times that state none
+---@return cistern.TraceOptions
+function trace_flags.options(args, zone)
+  local options = trace_flags.given(args)
   if args.timezone or zone.name ~= "UTC" then -- else the reader asks for a zone where the clocks seem to change
     function options.to_utc(wall, last)
       return zone:to_unix(wall, last)

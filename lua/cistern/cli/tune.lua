@@ -72,6 +72,9 @@ end
 function command.run(args)
   local sql = read_sql(args)
   local save = not args.no_save and (args.save or DEFAULT_MODEL) or nil
+  if save and save == args.report then
+    throw "--report would overwrite the model; give it a file of its own"
+  end
   for _, path in pairs { save, args.report } do
     try(files.check_writable(path, { args.file }))
   end

@@ -28,11 +28,29 @@ local function kinds_of(event, setting)
   return event.kinds and chosen or known
 end
 
+-- Where no kind names its table, a lock on one can only be meant for all.
+local function kinds_on_table(event, setting)
+  local users, known, is_declared = {}, {}, false
+  for _, kind in ipairs(setting.kinds or {}) do
+    local name = kind.table or kind.name
+    users[kind.name], known[name] = users[kind.name] or name == event.table or nil, true
+    is_declared = is_declared or name ~= kind.name
+  end
+  if is_declared and not next(users) then
+    local message = "no kind has the table '%s'; the tables are '%s'. `kinds` says whom it stops"
+    fail(event, "table", message, event.table, table.concat(tables.keys(known), "', '"))
+  end
+  return next(users) and tables.keys(users)
+end
+
 local function with_incidents(recorded, list, setting, night)
   local incidents = tables.copy(recorded or {})
   for _, event in ipairs(list or {}) do
     kinds_of(event, setting)
-    incidents[#incidents + 1] = tables.merge(event, { at = timeline.offset(night, event) })
+    incidents[#incidents + 1] = tables.merge(event, {
+      at = timeline.offset(night, event),
+      kinds = event.kinds or event.table and kinds_on_table(event, setting),
+    })
   end
   return incidents
 end

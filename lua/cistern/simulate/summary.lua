@@ -1,5 +1,6 @@
 -- Puts a rehearsal into words and figures, for the terminal and for the report.
 
+local core = require "cistern.core"
 local dates = require "cistern.base.dates"
 local figures = require "cistern.output.figures"
 local model = require "cistern.simulate.model"
@@ -36,11 +37,20 @@ local function describe_database(plan)
   return text
 end
 
+-- A recording has every option.
+local function is_default(name, text)
+  local options = core.options()
+  local option = core.pool_options()[name]
+  local default = option and option.default and options:set(name, option.default) and options:get(name)
+  return default and options:set(name, text) and options:get(name) == default
+end
+
 local function describe_pools(plan)
   local parts =
     { plural(plan.processes, "process", "processes"), plan.budget and ("budget %d"):format(plan.budget) }
   for _, name in ipairs(tables.keys(plan.options)) do
-    parts[#parts + 1] = not runs.TARGET[name] and ("%s %s"):format(name, plan.options[name]) or nil
+    local text = plan.options[name]
+    parts[#parts + 1] = not (runs.TARGET[name] or is_default(name, text)) and name .. " " .. text or nil
   end
   parts[#parts + 1] = next(plan.clients or {})
     and "rules for " .. table.concat(tables.keys(plan.clients), " and ")
