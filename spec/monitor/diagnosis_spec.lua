@@ -50,7 +50,7 @@ local function crowded(changes, silent)
   pool.asked_max = pool.asked_max or pool.max
   pool.waiting_for = pool.waiting_for or symptoms.waiting_for(pool)
   local rates = { timeout_rate = 0, rejection_rate = pool.recent.rejection_rate, busy = pool.busy }
-  pool.refused_for = symptoms.refused_for(pool, { rates = rates })
+  pool.refused_for = symptoms.refused_for(pool, { rates = rates, by_rules = pool.by_rules })
   return diagnose(pool, silent or {})
 end
 
@@ -221,6 +221,12 @@ describe("the diagnosis", function()
     },
     { { connections = { stuck, stuck } }, "warning", "database", "over a second" },
     { { query_p50 = 0.2 }, "warning", "database", "take 200 ms" },
+    {
+      { query_p50 = 0.2, connections = { { held_for = 0.1, running = true, statement_mean = 0.002 } } },
+      "warning",
+      "database",
+      "against the usual",
+    },
     { { max = 6, last_error = "too many clients" }, "warning", "database", "too many clients" },
     { { down = true, last_error = "refused" }, "critical", "database", "refused" },
     { { oldest_wait = 0, policy = { error = "line 3" } }, "warning", "policy", "line 3" },
@@ -243,6 +249,12 @@ describe("the diagnosis", function()
       causes[index + 1] = finding.cause
     end
     assert.same({ "statement", "pool", "policy", "client", "worker" }, causes)
+  end)
+
+  it("does not let a client that is turned away hide a queue", function()
+    local found = crowded { rejection_rate = 2, by_rules = { rate = 2 }, refused_client = "bot" }
+    assert.equal("Callers are being refused: a client rule refuses the client 'bot'.", found.message)
+    assert.equal("Callers are waiting: the pool is at its max, 4 connections.", found.also[1].message)
   end)
 
   it("remembers the failures of a quiet pool for some seconds, and those of a busy one for one", function()

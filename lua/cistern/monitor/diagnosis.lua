@@ -123,8 +123,16 @@ local function check_old_workers(pool)
 end
 
 ---@type (fun(pool: table, silent: table[]): cistern.Finding|false|nil)[]
-local CHECKS =
-  { check_callers, check_statements, check_policy, check_leaks, check_workers, check_recording, check_warmth }
+local CHECKS = {
+  check_callers,
+  waiting.turned_away,
+  check_statements,
+  check_policy,
+  check_leaks,
+  check_workers,
+  check_recording,
+  check_warmth,
+}
 
 ---@param pool table a pool of the status, with its busiest client first
 ---@param silent { pid: integer, state: string, silent_for: number }[] the workers that have it, and do not answer

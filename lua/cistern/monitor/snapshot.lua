@@ -133,7 +133,9 @@ local function read_pool(pool, new_interval)
   local memory, stats, now = snapshot.memory_of(pool), pool:stats(), core.now()
   update_journal(pool, memory)
   if not memory.before or new_interval and now - memory.before_at >= SHORTEST_INTERVAL then
+    local follows_lull = memory.before and symptoms.is_lull(memory.before, memory.recent)
     memory.recent = between(memory.before or stats, stats, memory.before and now - memory.before_at or 1)
+    memory.recent.follows_lull = follows_lull or nil
     memory.work = work.end_interval(pool, memory, stats, now)
     symptoms.mark(memory.marks, stats, now)
     memory.before, memory.before_at = stats, now

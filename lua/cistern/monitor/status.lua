@@ -81,7 +81,10 @@ local function add_lists(pool, lists_by_worker, draining)
     kind.label = kind_metrics.label(kind)
   end
   pool.statements = totals.top(tables.values(statements), MOST.statements, "seconds")
-  totals.top(pool.connections, MOST.connections, "held_for", "worker", "id")
+  for _, entry in ipairs(totals.top(pool.connections, MOST.connections, "held_for", "worker", "id")) do
+    local record = entry.running and statements[entry.statement]
+    entry.statement_mean = record and record.calls > 0 and totals.round(record.seconds / record.calls) or nil
+  end
 end
 
 -- What each list's rows lack of the pool's figures: connections that are being checked or cleaned, or that cistern

@@ -2,7 +2,7 @@
 -- Sums over the workers would hide a full pool behind an idle one, so each gives counts that add up.
 local symptoms = {}
 
----@alias cistern.Obstacle "pause"|"key"|"rule"|"reserve"|"room"|"connect"|"budget"|"limit"|"max"|"cleared"
+---@alias cistern.Obstacle "pause"|"key"|"rule"|"reserve"|"room"|"connect"|"budget"|"limit"|"max"|"bursts"|"cleared"
 
 -- The latest statements are those of the last second, or of as many more as it takes to have enough.
 local ENOUGH_STATEMENTS, LONGEST_LOOK_BACK = 20, 20
@@ -61,21 +61,38 @@ function symptoms.refused_by_rules(before, after, interval)
   return worst and { rate = sum / interval, client = worst }
 end
 
+local function is_clear(stats)
+  return stats.waiting == 0 and stats.idle > 0 and obstacle(stats) == "connect"
+end
+
+local function unexplained_refusals(recent)
+  local by_rules = recent.by_rules and recent.by_rules.rate or 0
+  return math.max(recent.rates.timeout_rate + recent.rates.rejection_rate - by_rules, 0)
+end
+
+---Whether the pool seemed to have recovered as an interval ended. Refusals in the next one show that it had not.
+---@param stats table
+---@param recent table that interval's
+---@return boolean
+function symptoms.is_lull(stats, recent)
+  return unexplained_refusals(recent) > 0 and (recent.follows_lull or is_clear(stats))
+end
+
 ---The last second's refusals. Those that no rule explains are put down to what stops callers now.
 ---@param stats table
 ---@param recent table
 ---@return table<cistern.Obstacle, number>
 function symptoms.refused_for(stats, recent)
-  local by_rules = recent.by_rules and recent.by_rules.rate or 0
-  local rest = math.max(recent.rates.timeout_rate + recent.rates.rejection_rate - by_rules, 0)
   local cause = symptoms.worst(symptoms.waiting_for(stats)) or obstacle(stats)
-  if cause == "connect" and stats.waiting == 0 and stats.idle > 0 then
+  if is_clear(stats) then
     -- A pool that has no queue is full for moments at a time.
     local is_hard_pressed = stats.busy > stats.max / 2 and recent.rates.busy > stats.max / 2
-    cause = is_hard_pressed and obstacle(setmetatable({ busy = stats.max }, { __index = stats })) or "cleared"
+    cause = is_hard_pressed and obstacle(setmetatable({ busy = stats.max }, { __index = stats }))
+      or recent.follows_lull and "bursts"
+      or "cleared"
   end
-  local counts = { rule = by_rules }
-  counts[cause] = (counts[cause] or 0) + rest
+  local counts = { rule = recent.by_rules and recent.by_rules.rate or 0 }
+  counts[cause] = (counts[cause] or 0) + unexplained_refusals(recent)
   return counts
 end
 

@@ -134,10 +134,7 @@ local function describe_rule(pool)
   for _, kind in ipairs(pool.kinds) do
     most = kind.waiting > (most and most.waiting or 0) and kind or most
   end
-  if pool.refused_client and pool.waiting_for.rule == 0 then
-    return "a client rule refuses "
-      .. named("client", pool.refused_client ~= "" and pool.refused_client or "(unnamed)")
-  elseif not most or most.waiting < pool.waiting_for.rule / 2 then
+  if not most or most.waiting < pool.waiting_for.rule / 2 then
     return "a client rule's max holds back " .. describe_share(pool, pool.waiting_for.rule)
   end
   local who = named(most.is_client and "client" or "kind", most.name)
@@ -163,11 +160,21 @@ local function dominant_client(pool, long)
     is_rare or share > 0.5 and (shuts_out or long >= pool.busy / 2 and not was_quick)
 end
 
+-- Also whether the database has slowed. It has not if most of what runs was never much quicker.
 local function describe_slowdown(pool)
   local now, usual = pool.recent.query_p50, totals.quantile(pool.query.buckets, 0.5)
-  if now > 0.005 and now > SLOWDOWN * usual then
-    return ("statements take %.0f ms, against the usual %.1f ms"):format(now * 1000, usual * 1000)
+  if now <= 0.005 or now <= SLOWDOWN * usual then
+    return nil, false
   end
+  local running, ever_slow = 0, 0
+  for _, connection in ipairs(pool.connections) do
+    running = running + (connection.running and 1 or 0)
+    ever_slow = ever_slow + ((connection.statement_mean or 0) * SLOWDOWN >= now and 1 or 0)
+  end
+  if ever_slow > running / 2 then
+    return ("the statements that run are slow by nature, at %.0f ms"):format(now * 1000), false
+  end
+  return ("statements take %.0f ms, against the usual %.1f ms"):format(now * 1000, usual * 1000), true
 end
 
 -- Each of these gives a cause, the words for it, and perhaps more words; or nothing.
@@ -175,7 +182,8 @@ end
 local function explain_holders(pool)
   local stuck, unused = long_holds(pool)
   local client, is_culprit = dominant_client(pool, stuck + unused)
-  local half, kind, slowdown = math.max(pool.busy / 2, 1), describe_kind(pool), describe_slowdown(pool)
+  local half, kind = math.max(pool.busy / 2, 1), describe_kind(pool)
+  local slowness, has_slowed = describe_slowdown(pool)
   local disuse = unused >= half
     and ("%s held and not used"):format(connections(unused) .. (unused == 1 and " is" or " are"))
   if is_culprit then
@@ -185,8 +193,10 @@ local function explain_holders(pool)
   elseif stuck >= half then
     local format = "%s %s been busy in the database for over a second"
     return "database", format:format(connections(stuck), stuck == 1 and "has" or "have"), kind or client
-  elseif slowdown then
-    return "database", slowdown, kind
+  elseif has_slowed then
+    return "database", slowness, kind
+  elseif slowness and (kind or client) then
+    return kind and "kind" or "client", kind or client, slowness
   end
   return kind and "kind", kind
 end
@@ -232,6 +242,10 @@ function OBSTACLES.budget(pool)
   return "pool",
     format:format(connections(pool.max), pool.asked_max),
     pool.max == 0 and pool.last_error or nil
+end
+
+function OBSTACLES.bursts()
+  return "pool", "they come in bursts, faster than connections come free"
 end
 
 function OBSTACLES.connect(pool)
@@ -282,18 +296,32 @@ local function explain(pool, level, symptom, obstacle)
   return finding(level, cause, symptom, words, more, not are_named and holders, locks)
 end
 
-local function explain_past(pool)
-  local what = refusal_rate(pool) > 0 and "were refused"
-    or "waited up to " .. figures.duration(pool.recent.wait_p99)
+local function explain_past(pool, were_refused)
+  local what = were_refused and "were refused" or "waited up to " .. figures.duration(pool.recent.wait_p99)
   local message = ("Callers %s a moment ago, and the queue has cleared."):format(what)
   return { level = "warning", cause = "recovered", message = message }
 end
 
----Nothing if callers get their connections, and no statement has been behind a lock for long.
+-- A rule that turns callers away at once has nothing to do with a queue.
+local function is_turning_away(pool)
+  return pool.refused_client and pool.waiting_for.rule == 0 and symptoms.worst(pool.refused_for) == "rule"
+end
+
+---Nothing unless most refusals are those of a rule that lets nobody wait.
+---@param pool table
+---@return cistern.Finding?
+function waiting.turned_away(pool)
+  if is_turning_away(pool) then
+    local who = named("client", pool.refused_client ~= "" and pool.refused_client or "(unnamed)")
+    return finding("critical", "rule", "Callers are being refused", "a client rule refuses " .. who)
+  end
+end
+
+---Nothing if the other callers get their connections, and no statement has been behind a lock for long.
 ---@param pool table a pool of the status, with its busiest client first
 ---@return cistern.Finding?
 function waiting.diagnose(pool)
-  local blocker, is_refusing = own_blocker(pool), refusal_rate(pool) > 0
+  local blocker, is_refusing = own_blocker(pool), refusal_rate(pool) > 0 and not is_turning_away(pool)
   local obstacle = symptoms.worst(is_refusing and pool.refused_for or pool.waiting_for) or "cleared"
   local has_cleared = obstacle == "cleared" and not describe_keys(pool)
   local has_waited = math.max(pool.oldest_wait, pool.recent.wait_p99) >= NOTICEABLE_WAIT
@@ -304,7 +332,7 @@ function waiting.diagnose(pool)
   elseif blocker and holds_on(blocker) and long_holds(pool) > 0 then
     return finding("warning", blame(blocker), "Statements wait for a lock", describe_blocker(blocker))
   elseif is_refusing or has_waited then
-    return explain_past(pool)
+    return explain_past(pool, is_refusing)
   end
 end
 

@@ -255,11 +255,15 @@ local LISTS = {
       elseif asked > max then
         note = ("(asked for %d) "):format(asked)
       end
+      local source, reason = decision.source, decision.reason or ""
+      if source and source ~= "policy" and reason:sub(1, #source) ~= source then
+        note = ("%s%s: "):format(note, source)
+      end
       return {
         clock(decision.time),
         place(decision),
         ("%d-%d"):format(min, max),
-        note .. (decision.reason or ""),
+        note .. reason,
       }
     end,
   },

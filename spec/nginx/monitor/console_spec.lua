@@ -94,6 +94,8 @@ describe("the console", function()
     page:type("#clients button", browser.ENTER)
     page:post "/alert/accept"
     page:await("#actions", "18 killed")
+    pending[#pending + 1] = server:send "/query?sql=select+from+gate&client=%E2%80%AEbew"
+    page:await("#clients", "\\u{202e}bew")
     kit.open_gate()
     for _, request in ipairs(pending) do
       request:response()

@@ -30,7 +30,14 @@ describe("the diagnosis in nginx", function()
 
   setup(function()
     server = kit.start {
+      expected = "cannot record in",
       locations = {
+        ["/burst"] = [[
+          local held = cistern.get("shop"):acquire()
+          cistern.get("shop"):query "select 1"
+          return held and held:release()
+        ]],
+        ["/often"] = "for _ = 1, 1000 do cistern.get('shop'):with({ client = 'reports' }):query 'select 1' end",
         ["/replace"] = [[
           local options = loadstring("return {" .. ngx.req.get_uri_args().options .. "}")()
           options.name, options.url, options.acquire_timeout, options.pipeline = "shop", options.url or url, 60, 1
@@ -107,6 +114,26 @@ describe("the diagnosis in nginx", function()
     end)
     assert.equal("recovered", seen.cause)
     assert.matches("the queue has cleared", seen.message)
+  end)
+
+  it("does not call it a recovery when burst after burst is refused", function()
+    start "min = 1, max = 1, max_waiting = 0"
+    server:reach { idle = 1 }
+    eventually(function()
+      server:text "/burst"
+      return server:pool().diagnosis.message:find "being refused: they come in bursts"
+    end)
+  end)
+
+  it("does not blame the database for a statement that was always slow", function()
+    start "min = 2, max = 2"
+    server:text "/often"
+    eventually(function()
+      local pool = server:pool()
+      send("/query?client=reports&sql=select+pg_sleep(0.1)", 8 - pool.waiting)
+      assert.matches("'reports' holds 2 of the 2 .* are slow by nature", pool.diagnosis.message)
+      assert.equal("client", pool.diagnosis.cause)
+    end)
   end)
 
   it("names a reserve that lies idle", function()

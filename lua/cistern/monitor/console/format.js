@@ -10,8 +10,14 @@ function fill(node, attributes, children = []) {
 
 const element = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
 
+const spelled = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
+
+// With a direction mark, one name could read as another.
+const inOrder = (text) => text.replace(/\p{Bidi_Control}/gu, spelled);
+
 // Writing the same text again would end a selection, and be read aloud again.
-function write(node, text) {
+function write(node, given) {
+  const text = inOrder(given);
   if (node.textContent !== text) node.textContent = text;
 }
 
@@ -29,7 +35,7 @@ function duration(seconds) {
 
 // A key is any bytes. Controls and direction marks are spelled out, and a long one loses its middle.
 function keyText(text) {
-  const characters = [...text.replace(/[\p{Cc}\p{Cf}]/gu, (one) => `\\u{${one.codePointAt(0).toString(16)}}`)];
+  const characters = [...text.replace(/[\p{Cc}\p{Cf}]/gu, spelled)];
   return (characters.length > 100 ? [...characters.slice(0, 60), "…", ...characters.slice(-30)] : characters).join("");
 }
 

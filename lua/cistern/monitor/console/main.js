@@ -253,7 +253,7 @@ async function act(action, pool, fields, question) {
   if (pool === null) return say("critical", "Refused: no pool is open.");
   const narrow = !byId("narrow").hidden && byId("narrow").firstElementChild.checked && !["kill", "reload_policy"].includes(action);
   const body = JSON.stringify({ scope: narrow ? "server" : undefined, ...fields, pool });
-  if (question && (token || latest?.actions === "allowed") && !confirm(question)) return;
+  if (question && (token || latest?.actions === "allowed") && !confirm(inOrder(question))) return;
   say("", `Sending to pool ${pool}…`);
   try {
     const answer = await request(action, { method: "POST", body }, ACTION_PATIENCE);

@@ -97,7 +97,7 @@ const TABLES = {
   ] },
   decisions: { empty: "No decision yet.", look: (row) => (row.applied === false ? "unapplied" : ""), key: (row) => `${row.worker} ${row.time}`, columns: [
     WHEN, WORKER, ["Size", sizeChange, "lines"],
-    ["Reason", (row) => (row.source === "policy" || row.source === row.reason ? "" : `${row.source}: `) + (row.reason ?? "") + otherSettings(row), "wrap"],
+    ["Reason", (row) => (row.source === "policy" || row.reason?.startsWith(row.source) ? "" : `${row.source}: `) + (row.reason ?? "") + otherSettings(row), "wrap"],
   ] },
   clients: { empty: "No callers yet.", rest: UPKEEP, key: (row) => row.name, columns: [
     ["Client", (row) => clientName(row.name), "wrap"],
