@@ -21,6 +21,15 @@ describe("a check", function()
   -- BUG raises, so only a sample that takes the branch can find it.
   for name, case in pairs {
     ["a named client"] = "if s.clients.checkout and s.clients.checkout.waiting > 500 then BUG end",
+    ["a name with a space"] = "for name in pairs(s.clients) do if name == 'mobile app' then BUG end end",
+    ["a name that is a path"] = "local c = s.clients['/api/pay']\nif c and c.waiting > 3 then BUG end",
+    ["a client that is no kind"] = "for name in pairs(s.clients) do if not s.kinds[name] then BUG end end",
+    ["a named client in a stall"] = "if s.clients.a and s.clients.a.rejected > 0 and s.throughput == 0 then BUG end",
+    ["a time inside a window"] = {
+      "return calendar(s)",
+      [[local calendar = require("cistern.policy").calendar { { from = "03-08 10:00", to = "03-08 14:00",
+        use = function(s) if os.date("!%H:%M") == "13:45" then BUG end end } }]],
+    },
     ["a name that is put together"] = "local c = s.clients['tenant-' .. 7]\nif c and c.violations > 2 then BUG end",
     ["a name that is compared"] = "for name, k in pairs(s.kinds) do if name == 'orders' and k.mixed then BUG end end",
     ["a name's pattern"] = "for name in pairs(s.clients) do if name:find '^report%-%d+$' then BUG end end",
@@ -146,6 +155,12 @@ describe("a check", function()
     end
   end)
 
+  it("notes what nginx's Lua lacks", function()
+    local notes = run("return { max = (math.tointeger or math.floor)(4) }").notes
+    local note = "line 2 uses math.tointeger, which the LuaJIT in nginx lacks"
+    assert.same({ _VERSION == "Lua 5.4" and note or nil }, notes)
+  end)
+
   it("counts the size that a branch asks for, and says which", function()
     local report = run "if s.clients.batch and s.clients.batch.timeouts == 9 then return { max = 60 } end"
     assert.same({ connections = 60, where = 'with the kind "batch" at timeouts = 9' }, report.peak)
@@ -176,7 +191,7 @@ describe("a check", function()
         assert(k.arrival_rate <= s.arrival_rate and k.busy <= s.busy and (k.throughput > 0) == (k.hold_mean > 0))
         worst = k.waiting > 0 and k or worst
       end
-      for name, c in pairs(s.clients) do assert(s.kinds[name].waiting == c.waiting) end
+      for name, c in pairs(s.clients) do assert(c.waiting == 0 or s.kinds[name].waiting == c.waiting) end
       assert(s.waiting == 0 or worst and s.oldest_wait > 0)
       assert(s.busy + s.idle + s.connecting == s.total and s.total <= s.limit and s.utilization <= 1)
       assert(s.wait_p50 <= s.wait_p99 and s.interval > 0 and s.min <= s.max)

@@ -127,7 +127,10 @@ describe("cistern check", function()
       'return require("cistern.policy").calendar { { name = "sale", from = "01:00", to = "02:00", budget = 9 } }'
     local result = check(process.file("policy.lua", text))
     assert.same({ 1, "" }, { result.status, result.output })
-    assert.matches('window "sale": it sets budget, and the pool has no budget; .*%-%-budget', result.errors)
+    assert.matches(
+      'policy.lua:1: policy.calendar: window "sale": it sets budget, and the pool has no budget; .*%-%-budget',
+      result.errors
+    )
   end)
 
   if paths.runtime == "lua5.4" then -- it takes seconds

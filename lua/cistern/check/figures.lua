@@ -11,7 +11,10 @@ local figures = {}
 figures.STATEMENT = "select * from items where id = ?"
 
 local USUAL_HOLD, USUAL_RATE, LEAST = 0.01, 10, 0.001
+local MOST_KINDS = 32 -- names, after which a client need not be a kind
 local CLIENT, KIND = tables.keys(shape.client.fields), tables.keys(shape.kind.fields)
+local VERBS =
+  { select = true, insert = true, update = true, delete = true, merge = true, with = true, call = true }
 local ADDED_UP = { "arrival_rate", "throughput", "concurrency", "busy", "waiting", "timeouts", "rejected" }
 
 -- For the pool, a kind or a key. Nothing has a hold time or a wait unless some call ended.
@@ -41,13 +44,19 @@ local function settle(given, room)
   return w
 end
 
--- What the pool does beyond its named work is a statement's, so that the kinds add up to it.
+local function is_client(name)
+  return not (VERBS[name:lower():match "^(%a+) " or ""] or name:find "%.lua:%d+$")
+end
+
+-- What the pool does beyond its named work is a statement's, so that the kinds add up to it. Where nothing ends in
+-- the pool, nothing does in any of them.
 local function add_work(s, named, given, room)
   local sum, is_empty = {}, not (next(named) or next(given))
+  local stall = (given.throughput == 0 or given.hold_mean == 0) and { hold_mean = 0 } or {}
   for _, name in ipairs(tables.keys(named)) do
-    local w = settle(named[name], max(room - (sum.busy or 0), 0))
+    local w = settle(tables.merge(named[name], stall), max(room - (sum.busy or 0), 0))
     s.kinds[name] = tables.pick(w, KIND)
-    s.clients[name] = not (name:find "%s" or name:find "%.lua:%d+$") and tables.pick(w, CLIENT) or nil
+    s.clients[name] = is_client(name) and tables.pick(w, CLIENT) or nil
     for _, field in ipairs(ADDED_UP) do
       sum[field] = (sum[field] or 0) + w[field]
     end
@@ -197,6 +206,9 @@ function figures.of(scene, pool, processes)
       max(given.busy or 0, s.keys[index].busy), max(given.waiting or 0, s.keys[index].waiting)
   end
   add_work(s, parts.work, given, s.max)
+  if parts.crowd and parts.crowd.size > MOST_KINDS then
+    s.clients["client-0"] = tables.pick(settle({ throughput = 0 }, 0), CLIENT)
+  end
   s.utilization = s.concurrency / s.max
   s.connecting = min(given.connecting or 0, s.max - s.busy)
   s.total =

@@ -47,10 +47,22 @@ local function list_notes(subject, results, tour)
   if tour.visited < tour.count and not subject.failures[1] then
     add("it is too slow to try in all of its %d windows; the first %d were tried", tour.count, tour.visited)
   end
+  for _, use in ipairs(rawget(_G, "jit") and {} or source.beyond_luajit(subject.source.tokens)) do
+    add("line %d uses %s, which the LuaJIT in nginx lacks", use.line, use.text)
+  end
   for _, line in ipairs(subject.log) do
     add("it logs: %s", line)
   end
   return notes
+end
+
+-- A calendar knows its windows only by name.
+local function with_line(subject, misfit)
+  local name, lines = misfit:match 'window "(.-)": ', {}
+  for _, token in ipairs(subject.source.tokens) do
+    lines[#lines + 1] = token.type == "string" and token.text == name and token.line or nil
+  end
+  return #lines == 1 and ("%s:%d%s"):format(subject.path, lines[1], misfit:sub(#subject.path + 1)) or misfit
 end
 
 local function describe(failure)
@@ -77,7 +89,7 @@ function check.run(path, setup, now, processes)
     new_subject(path, source.read(assert(files.read(path, 2 ^ 20, "the policy"))), setup, processes)
   local suits, misfit = script:suits(assert(literal(subject:pool(now).configured)), now)
   if not suits then
-    return nil, subject.advise(misfit --[[@as string]])
+    return nil, subject.advise(with_line(subject, misfit))
   end
   local windows = script:windows(now) or {}
   local results = situations.run(subject, now, windows)

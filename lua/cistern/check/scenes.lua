@@ -78,11 +78,13 @@ function Maker:number(field_type, row)
   return field_type == "share" and math.min(number, 1) or number
 end
 
-local function can_be_named(name)
+-- No rule can have some names that a client can, such as a path. Those are given only to a script that asks for them.
+local function can_be_named(name, is_asked_for)
   return name
+    and name ~= ""
     and name ~= "*"
-    and not name:find "[/%c]"
-    and not host.check_decision { clients = { [name] = {} } }
+    and not name:find "%c"
+    and (is_asked_for or not name:find "/" and not host.check_decision { clients = { [name] = {} } })
 end
 
 function Maker:name(part, scene, row)
@@ -98,7 +100,8 @@ function Maker:name(part, scene, row)
   local name = choice <= 5 and self:any(present)
     or choice <= 7 and self:any(self.subject.sought.name)
     or choice <= 9 and self:value("string", row)
-  return can_be_named(name) and name ~= figures.STATEMENT and name or self:any { "web", "jobs" }
+  local fits = can_be_named(name, choice <= 7) and name ~= figures.STATEMENT
+  return fits and name or self:any { "web", "jobs" }
 end
 
 function Maker:field(part, name, field, row)
@@ -115,20 +118,32 @@ function Maker:field(part, name, field, row)
   return { part = part, name = name, field = field, value = value }
 end
 
-function Maker:clock(row)
-  local choice, time =
-    self:roll(4), tonumber(self:any(self.subject.sought.time) or self:value("number", row)) or 0
-  if self.starts[1] and (choice > 1 or not (self.hints.words.time or self.hints.words.date)) then
-    return self:any(self.starts)
-  elseif time > 1e9 and time < 1e10 and choice > 1 then
-    return { part = "clock", value = math.floor(time) + self:any { -90, -2, 0, 0, 90 }, lasts = 60 }
+-- A time that the script's own numbers and strings point to.
+function Maker:time(row)
+  local time = tonumber(self:any(self.subject.sought.time) or self:value("number", row)) or 0
+  if time > 1e9 and time < 1e10 and self:roll(4) > 1 then
+    return math.floor(time) + self:any { -90, -2, 0, 0, 90 }
   end
   local function pick(least, most)
     local number = self:roll(4) > 1 and self:value("number", row)
     local fits = number and number >= least and number <= most
     return fits and math.floor(number) or least + self:roll(most - least + 1) - 1
   end
-  return { part = "clock", value = hints.time(self.now, pick, self:value("string", row)), lasts = 60 }
+  return hints.time(self.now, pick, self:value("string", row))
+end
+
+-- A script that reads the clock is also shown the inside of a window, at such a time of day or near its end.
+function Maker:clock(row)
+  local start, choice = self:any(self.starts), self:roll(4)
+  if start and (choice == 1 or not (self.hints.words.time or self.hints.words.date)) then
+    return start
+  end
+  local time = self:time(row)
+  if start and choice > 2 then
+    local into = math.min((time - start.value) % dates.DAY, math.max(start.lasts - 30, 0))
+    return { part = "clock", value = start.value + into, lasts = start.lasts - into }
+  end
+  return { part = "clock", value = time, lasts = 60 }
 end
 
 function Maker:param(row)
@@ -149,7 +164,8 @@ function Maker:fact(mention, scene)
   elseif word == "params" then
     return self:param(row)
   elseif word == "configured" then
-    return { part = "rules", value = self:roll(4) == 1 and "*" or self:name("work", scene, row) }
+    local name = self:name("work", scene, row)
+    return { part = "rules", value = self:roll(4) > 1 and can_be_named(name) and name or "*" }
   elseif holder == "work" and self:roll(12) == 1 then
     return { part = "crowd", field = "size", value = math.min(self:number("count", row), MOST_CROWD) }
   elseif holder then
@@ -159,7 +175,7 @@ function Maker:fact(mention, scene)
   end
   local part = self:roll(8) > 1 and mention.part or self:any(mention.parts)
   local name = part == mention.part and mention.name
-  local fits = part == "work" and type(name) == "string" and can_be_named(name)
+  local fits = part == "work" and type(name) == "string" and can_be_named(name, true)
     or (part == "key" or part == "blocker") and schema.is_within(tonumber(name) or 0, 1, MOST_LISTED)
   return self:field(part, fits and name or self:name(part, scene, row), word, row)
 end
@@ -251,10 +267,10 @@ local function describe(fact)
   elseif fact.part == "rules" then
     return "a configured rule for " .. show(fact.value)
   elseif fact.part == "crowd" then
-    return fact.value .. " more clients"
+    return ("%d more client%s"):format(fact.value, fact.value == 1 and "" or "s")
   elseif fact.part == "work" then
-    return ("the kind %s%s"):format(
-      show(fact.name),
+    return ("the kind %q%s"):format(
+      fact.name,
       fact.field and (" at %s = %s"):format(fact.field, show(fact.value)) or ""
     )
   end

@@ -133,6 +133,27 @@ function source.is(tokens, at, ...)
   return false
 end
 
+local NEWER =
+  set_of [[// << >> & | ~ math.tointeger math.type math.maxinteger math.mininteger math.ult string.pack
+  string.unpack string.packsize]]
+
+---The first use of each operator and function that only Lua 5.4 has.
+---@param tokens cistern.check.Token[]
+---@return { line: integer, text: string }[]
+function source.beyond_luajit(tokens)
+  local found, seen = {}, {}
+  for at, token in ipairs(tokens) do
+    local text = token.type == "name"
+        and source.is(tokens, at + 1, ".")
+        and token.text .. "." .. tokens[at + 2].text
+      or token.type == "mark" and token.text:rep(source.is(tokens, at + 1, token.text) and 2 or 1)
+    if text and NEWER[text] and not seen[text] then
+      found[#found + 1], seen[text] = { line = token.line, text = text }, true
+    end
+  end
+  return found
+end
+
 ---The lines with a statement that has not run.
 ---@param script cistern.check.Source
 ---@param reached table<integer, any> by row

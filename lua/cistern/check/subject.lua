@@ -27,6 +27,7 @@ local CERTAIN =
 local ADVICE = {
   ["has no budget"] = "; if it has one, give --budget",
   ["has no `workers`"] = "; if it has, give --workers",
+  ["no integer representation"] = "; LuaJIT would drop the fraction, and math.floor suits both",
   ["field 'fleet'"] = "; s.fleet is nil without --budget",
   ["field 'workers'"] = "; s.workers is nil without --workers",
 }

@@ -140,6 +140,7 @@ function command.run(args)
     say("%sNote: %s", i == 1 and "\n" or "", note)
   end
   if failures[1] then
+    io.stdout:flush() -- in a log of both, the verdict comes last
     return exit_status.CHECK_FAILED, "the policy failed\n  " .. table.concat(failures, "\n  ")
   end
   return exit_status.DONE

@@ -130,7 +130,7 @@ describe("the screen of cistern top", function()
       },
     }
     server:reach { max = 9 }
-    server:act("override", "max=6&duration=1m")
+    server:act("override", "max=6&duration=1m&reason=rush")
     server:act("kill", "client=nobody")
     local holds = {}
     for index, client in ipairs { "", "a", "b", "c" } do
@@ -162,6 +162,7 @@ describe("the screen of cistern top", function()
     assert.matches("Policy p.lua, hash " .. pool.policy.hash .. ", loaded ", page, 1, true)
     assert.matches("%-7 +%(not applied: overridden%) why", page)
     assert.matches("%-9 +%(asked for 50%) why", page)
+    assert.matches("%-6 +override: rush", page)
     assert.matches("kill client 'nobody' +no effect: 0 killed; 1 of 1", page)
     assert.matches("\n%(unnamed%) +1 ", page)
     assert.matches("%[client%] Leaked leases hold 4.*\nLEAKED[^\n]*\n[^\n]* reported ", page)
