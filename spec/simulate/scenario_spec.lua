@@ -216,6 +216,24 @@ describe("a scenario with a recording", function()
     assert.near(300, traffic.total(hot.spans), 1e-6)
   end)
 
+  it("keeps a row locked while the application holds the connection", function()
+    local folder = recordings.write {
+      seconds = 60,
+      second = function()
+        return { kinds = { order = { arrivals = 2, hold = 0.04, outside = 0.9 } } }
+      end,
+    }
+    local function locked_for(fields)
+      local setting =
+        read(("return { kinds = { order = { %s } } }"):format(fields), { "--recording", folder })
+      local hot = setting.kinds[#setting.kinds]
+      return hot.locks_row and hot.hold - hot.network + (hot.locked_network or 0)
+    end
+    assert.near(0.04, locked_for "hot = { keys = 1 }", 0.001)
+    assert.near(0.08, locked_for 'keys = 5, locks_row = true, hold = "80ms"', 0.001)
+    assert.near(0.014, locked_for 'hot = { keys = 1 }, locked_network = "10ms"', 0.001)
+  end)
+
   it("does not take a misspelt name for a new kind", function()
     local _, problem = attempt("return { kinds = {\n  orders = { scale = 2 } } }", RECORDING)
     assert.matches(

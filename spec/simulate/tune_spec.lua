@@ -162,6 +162,12 @@ describe("cistern tune", function()
     assert.equal("earlier", files.read(path))
   end)
 
+  it("does not write its report over its model", function()
+    local run = tune(database.url, "--save=both", "--report=both")
+    assert.equal(2, run.status)
+    assert.matches("would overwrite the model", run.errors)
+  end)
+
   it("names the cause when it cannot connect, without the password", function()
     local run = tune(("postgresql://app:s3cret@127.0.0.1:%d/shop"):format(process.free_port()))
     assert.equal(2, run.status)

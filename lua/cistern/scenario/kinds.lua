@@ -130,6 +130,20 @@ local function change_hold(work, name, entry, parts)
   end
 end
 
+-- A recorded call that no other waited for does not show how long it kept its row. It does as those that were
+-- waited for, and without any, to its end.
+local function time_locks(parts, recorded)
+  local shown
+  for i, part in ipairs(parts) do
+    shown = shown or recorded[i].locks_row and tables.pick(part, { "network", "locked_network" })
+  end
+  for i, part in ipairs(parts) do
+    local fits = shown and shown.network <= part.hold
+    parts[i] = part.locked_network and part
+      or tables.merge(part, fits and shown or { locked_network = part.network })
+  end
+end
+
 local function with_hot_rows(work, entry, parts)
   local hot, night = entry.hot, work.night
   local all, from = traffic.sum(tables.map(parts, spans_of)), hot.at and timeline.offset(night, hot) or 0
@@ -178,13 +192,18 @@ local function change(work, name, entry, recorded)
     )
   end
   change_hold(work, name, entry, parts)
+  local as_recorded = recorded and tables.copy(parts)
   for i, part in ipairs(parts) do
     part.numbers_clients = not entry.client and part.numbers_clients or nil
+    part.locked_network = part.locked_network and math.min(part.locked_network, entry.network or math.huge)
     parts[i] = tables.merge(part, tables.pick(entry, COPIED))
     if entry.retry then
       parts[i].retries, parts[i].backoff = entry.retry.count, entry.retry.backoff or 0.1
       parts[i].backoff_factor = entry.retry.factor or 2
     end
+  end
+  if as_recorded and (entry.hot or entry.locks_row) then
+    time_locks(parts, as_recorded)
   end
   parts = entry.hot and with_hot_rows(work, entry, parts) or parts
   local locks_rows = false
