@@ -132,6 +132,18 @@ describe("cistern review", function()
     assert.equal(1, pools(folder)[1].processes.reloads)
   end)
 
+  it("counts each process that a reload gave new settings, and not the old ones beside them", function()
+    local folder = process.directory "recording"
+    for _ = 1, 2 do
+      write { folder = folder, seconds = 31, start = START - 10 }
+      write({ folder = folder, start = START + 20, options = { min = "2", max = "7" } }, function(t)
+        return t < 5
+      end)
+    end
+    local text = told(folder)
+    says(text, "Configured max 7 [2 processes]", "the database was down.")
+  end)
+
   it("keeps names and reasons as text", function()
     local name = '<script>"x"</script>\27[2J\226\128\174{title}%1'
     local folder = recordings.write {
@@ -157,10 +169,10 @@ describe("cistern review", function()
     local folder = write({ pool = "shop", folder = write { pool = "batch" } }, from_20_to_25)
     local both = pools(folder)
     assert.same(
-      { "batch", 0, "shop", 1 },
+      { "shop", 1, "batch", 0 },
       { both[1].pool, #both[1].episodes, both[2].pool, #both[2].episodes }
     )
-    local episode = both[2].episodes[1]
+    local episode = both[1].episodes[1]
     assert.same(
       { "2026-11-11T00:00:20Z", 5, "down" },
       { episode.from, episode.seconds, episode.causes[1].cause }

@@ -33,6 +33,12 @@ function command.define(parser)
   )
 end
 
+local function is_worse(a, b)
+  local first, second = select(2, a:worst(1)), select(2, b:worst(1))
+  local lead = (first and first.severity or 0) - (second and second.severity or 0)
+  return lead > 0 or lead == 0 and a.review.pool < b.review.pool
+end
+
 ---@param args table
 ---@return integer status
 function command.run(args)
@@ -49,6 +55,7 @@ function command.run(args)
       or recording_flags.open(args.folders, tables.merge(args, { pool = pool }), zone)
     return summary.new(review.run(one), zone)
   end)
+  table.sort(summaries, is_worse)
   io.stdout:write(
     args.json and text.json(summaries) or table.concat(tables.map(summaries, text.terminal), "\n\n")
   )

@@ -20,7 +20,7 @@ local DENIED = 0.01 -- what a caller counts for, if a rule was written to turn i
 ---@field total cistern.review.Sums of the kinds that suffered
 ---@field kinds cistern.review.Sums[]
 ---@field causes cistern.review.Cause[] the main one first
----@field processes integer that were running
+---@field processes integer that were running, on average
 ---@field only? string[] the processes that suffered, if most did not
 ---@field timeline? cistern.review.Timeline
 ---@field events cistern.review.Entry[]
@@ -49,6 +49,7 @@ function episode.open(time, lead_in, before)
   local self = setmetatable({
     from = time, to = time, victims = 0, severity = 0, processes = 0, seconds = 0, timeline = timeline.new(STEPS),
     tally = tally.new(), cases = cases.new(), lull = {}, hurt = {}, by_process = {}, calls = {},
+    process_seconds = 0,
   }, Episode)
   for _, point in ipairs(lead_in) do
     self.timeline:add(point)
@@ -77,7 +78,8 @@ function Episode:add(second, point, blames)
     end
   end
   self.lull, self.to, self.seconds = {}, second.time + 1, self.seconds + 1
-  self.processes = math.max(self.processes, second.processes)
+  self.process_seconds = self.process_seconds + second.processes
+  self.processes = math.floor(self.process_seconds / self.seconds + 0.5) -- a reload doubles them for a moment
   for _, blame in ipairs(blames) do
     self.cases:add(blame, second.time)
     self.hurt[self.tally:name_of(blame.kind)], self.was_held = true, self.was_held or blame.is_held

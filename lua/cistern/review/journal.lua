@@ -16,6 +16,7 @@ local MOST, MOST_BEFORE, MOST_DURING = 200, 3, 8 -- entries of each type, so tha
 ---@field private open table<string, table> by key, those that more processes may join
 ---@field private types table<string, table> for each, a sample of all its entries, and the latest
 ---@field private settings table<string, cistern.recording.Event> by process, and under "" the latest of any
+---@field private replaced? { at: number, settings: cistern.recording.Event } by the latest processes to start
 ---@field private watches table<table, true> one for each open episode
 ---@field private order integer
 ---@field private swept number
@@ -89,13 +90,21 @@ function Journal:pair_up(entry, process)
   starts.entry.text = starts.entry.is_reload and "Started, in a reload or restart" or "Started"
 end
 
+-- Returns those that they replace. Processes that start together all replace the same.
+---@private
+function Journal:take_settings(event, process)
+  local own, latest, replaced = self.settings[process.id], self.settings[""], self.replaced
+  if latest and not own and not (replaced and event.time - replaced.at <= TOGETHER) then
+    self.replaced = { at = event.time, settings = latest }
+  end
+  self.settings[process.id], self.settings[""] = event, event
+  return own or self.replaced and self.replaced.settings
+end
+
 ---@param event cistern.recording.Event
 ---@param process cistern.review.Process
 function Journal:take(event, process)
-  local entry = entries.of(event, self.settings[process.id] or self.settings[""])
-  if event.type == "settings" then
-    self.settings[process.id], self.settings[""] = event, event
-  end
+  local entry = entries.of(event, event.type == "settings" and self:take_settings(event, process) or nil)
   if not entry or event.earlier and event.type ~= "decision" and event.type ~= "policy" then
     return
   end
