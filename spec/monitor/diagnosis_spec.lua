@@ -257,6 +257,16 @@ describe("the diagnosis", function()
     assert.equal("Callers are waiting: the pool is at its max, 4 connections.", found.also[1].message)
   end)
 
+  it("takes refusals for bursts only if no queue, outage or pause stood between them", function()
+    local function is_lull(stats)
+      return symptoms.is_lull(stats, { rates = { timeout_rate = 0, rejection_rate = 9 } })
+    end
+    assert.is_true(is_lull { waiting = 0 })
+    assert.is_false(is_lull { waiting = 3 })
+    assert.is_false(is_lull { waiting = 0, down = true })
+    assert.is_false(is_lull { waiting = 0, paused = true })
+  end)
+
   it("remembers the failures of a quiet pool for some seconds, and those of a busy one for one", function()
     local function failed_after(seconds, rate)
       local marks, stats = {}, { queries = 5, errors = 5 }

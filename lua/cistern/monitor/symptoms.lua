@@ -61,21 +61,18 @@ function symptoms.refused_by_rules(before, after, interval)
   return worst and { rate = sum / interval, client = worst }
 end
 
-local function is_clear(stats)
-  return stats.waiting == 0 and stats.idle > 0 and obstacle(stats) == "connect"
-end
-
 local function unexplained_refusals(recent)
   local by_rules = recent.by_rules and recent.by_rules.rate or 0
   return math.max(recent.rates.timeout_rate + recent.rates.rejection_rate - by_rules, 0)
 end
 
----Whether the pool seemed to have recovered as an interval ended. Refusals in the next one show that it had not.
+---Whether an interval with refusals ended with no queue. More in the next one show that this was no recovery.
 ---@param stats table
 ---@param recent table that interval's
 ---@return boolean
 function symptoms.is_lull(stats, recent)
-  return unexplained_refusals(recent) > 0 and (recent.follows_lull or is_clear(stats))
+  local is_serving = not (stats.down or stats.paused)
+  return is_serving and unexplained_refusals(recent) > 0 and (recent.follows_lull or stats.waiting == 0)
 end
 
 ---The last second's refusals. Those that no rule explains are put down to what stops callers now.
@@ -84,7 +81,7 @@ end
 ---@return table<cistern.Obstacle, number>
 function symptoms.refused_for(stats, recent)
   local cause = symptoms.worst(symptoms.waiting_for(stats)) or obstacle(stats)
-  if is_clear(stats) then
+  if cause == "connect" and stats.waiting == 0 and stats.idle > 0 then
     -- A pool that has no queue is full for moments at a time.
     local is_hard_pressed = stats.busy > stats.max / 2 and recent.rates.busy > stats.max / 2
     cause = is_hard_pressed and obstacle(setmetatable({ busy = stats.max }, { __index = stats }))
