@@ -89,6 +89,8 @@ static void read_locked(recorder *self, cs_reading *reading, double time) {
     second->open = stats.idle + stats.busy;
     second->busy = stats.busy;
     second->waiting = stats.waiting;
+    second->waiting_at_cap = stats.waiting_at_cap;
+    second->waiting_for_key = stats.waiting_for_key;
     second->fleet_share = stats.fleet_share;
     second->leaked = stats.leaked;
     second->paused = stats.paused;

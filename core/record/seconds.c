@@ -163,6 +163,8 @@ static void pack_pool(const cs_second *second, cs_lines *out) {
         (uint64_t)second->fleet_share,
         (uint64_t)second->leaked,
         (uint64_t)second->length - 1,
+        (uint64_t)second->waiting_at_cap,
+        (uint64_t)second->waiting_for_key,
     };
     cs_lines_pack(out, numbers, CS_COUNT(numbers));
 }

@@ -11,7 +11,7 @@ enum {
 
 typedef struct {
     int64_t time, length; /* in whole seconds of the wall clock */
-    int64_t min, max, open, busy, waiting, fleet_share, leaked;
+    int64_t min, max, open, busy, waiting, fleet_share, leaked, waiting_at_cap, waiting_for_key;
     bool paused, down, overridden;
     uint64_t opened, connect_errors;
     double open_seconds, connect_seconds;

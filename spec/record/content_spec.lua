@@ -97,6 +97,23 @@ describe("a recording", function()
     assert.near(60, kinds.sale.hot, 4)
   end)
 
+  it("has the callers that a rule or a key holds back", function()
+    open { max_per_key = 1, clients = { reports = { max = 1 } } }
+    local capped, keyed = pool:with { client = "reports" }, pool:with { key = "sku" }
+    local held = { assert(capped:acquire()), assert(keyed:acquire()) }
+    pools.many(4, function(n)
+      if n < 4 then
+        return assert((n == 1 and capped or keyed):query "select 1")
+      end
+      pools.reach(pool, { waiting = 3 })
+      assert(pool:configure { record = false })
+      held[1]:release()
+      held[2]:release()
+    end)
+    local last = table.remove(close().seconds)
+    assert.same({ 1, 2 }, { last.waiting_at_cap, last.waiting_for_key })
+  end)
+
   it("loses no call among statements and names without end", function()
     open {}
     for n = 1, 400 do

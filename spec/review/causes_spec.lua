@@ -104,7 +104,10 @@ describe("a review's cause", function()
 
   it("is a stall even if nobody queued, or if each statement timed out", function()
     expect("stall", night(during({}, nil, { released = 0, busy_seconds = 3, busy = 3 })))
-    expect("stall", night(during({}, nil, { arrivals = 5, hold = 1, errors = 5, query_timeouts = 5 })))
+    local cause =
+      expect("stall", night(during({}, nil, { arrivals = 5, hold = 1, errors = 5, query_timeouts = 5 })))
+    says(cause.evidence, "until their query_timeout")
+    says(cause.doubt, "A lock")
   end)
 
   it("is not put on the database while the stuck connections have not come back", function()
@@ -240,10 +243,21 @@ describe("a review's cause", function()
     local events = { { at = 19, type = "decision", clients = { order = { max = "1" } } } }
     says(expect("cap", night(capped, { events = events })).title, "The policy's rule")
     expect("deny", night(during({}, REFUSED), { clients = { browse = { deny = "true" } } }))
-    says(
-      expect("deny", night(during({}, REFUSED), { clients = { ["10.0.0.0/8"] = { deny = "true" } } })).doubt,
-      "inferred"
-    )
+  end)
+
+  it("is a rule for a range, whose callers are among others of a statement's kind", function()
+    local function under(rule)
+      return { clients = { ["(address 1)"] = rule }, kinds = { browse = { client = false, named = true } } }
+    end
+    says(expect("deny", night(during({}, REFUSED), under { deny = "true" })).doubt, "inferred")
+    local mixed = { arrivals = 200, rejected = 40, hold = 0.002, busy = 3, wait = 1, waiting = 120 }
+    local cause = expect("cap", night(during({ waiting_at_cap = 120 }, mixed), under { max = "1" }))
+    assert.equal("(address 1)", cause.subject)
+  end)
+
+  it("is still a key while its queue drains, after its calls have stopped coming", function()
+    local draining = { arrivals = 10, released = 50, hold = 0.04, keyed = 1, wait = 3, waiting = 200 }
+    says(expect("hot_keys", night(during({ waiting_for_key = 200 }, nil, draining))).evidence, "max_per_key")
   end)
 
   it("is not a cap that was not reached, or that only logs", function()

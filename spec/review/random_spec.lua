@@ -61,7 +61,7 @@ local function any_process(folder)
     killed = rarely(true),
     options = { max = "10", ["budget.total"] = rarely "20" },
     clients = rarely {
-      [one_of("a", "*", "10.0.0.0/8", "c")] = one_of({ max = "1" }, { deny = "true" }, { reserve = "5" }),
+      [one_of("a", "*", "(address 1)", "c")] = one_of({ max = "1" }, { deny = "true" }, { reserve = "5" }),
     },
     events = { any_event(), any_event(), any_event() },
     second = function(t)

@@ -48,7 +48,8 @@ local function pool_group(time, s, busy, waiting)
   return group({
     time, s.min or 2, s.max or 10, seconds(open * (1 + (s.late or 0))), open, busy, waiting, s.opened,
     seconds((s.opened or 0) * (s.connect_time or 0.005)), s.connect_errors, flags, s.fleet_share, s.leaked, s.late,
-  }, 14)
+    s.waiting_at_cap, s.waiting_for_key,
+  }, 16)
 end
 
 local made = 0

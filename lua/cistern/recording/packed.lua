@@ -5,7 +5,7 @@ local packed = {}
 local byte, floor = string.byte, math.floor
 local SPACE, FINAL, LEADING, LAST = byte(" #cz", 1, 4)
 local LONGEST = 7000 -- bytes that string.byte can return at once, on LuaJIT
-local POOL_FIELDS, KIND_FIELDS = 14, 22
+local POOL_FIELDS, KIND_FIELDS = 16, 22
 
 local SECONDS = { [0] = 0 }
 for code = 1, 1535 do
@@ -45,6 +45,8 @@ end
 ---@field open number
 ---@field busy number
 ---@field waiting number
+---@field waiting_at_cap number of those, held back by a rule's max
+---@field waiting_for_key number and by max_per_key
 ---@field opened number
 ---@field connect_seconds number
 ---@field connect_errors number
@@ -119,7 +121,7 @@ function packed.new_second(time)
   return {
     time = time, processes = 0, min = 0, max = 0, open_seconds = 0, open = 0, busy = 0, waiting = 0, opened = 0,
     connect_seconds = 0, connect_errors = 0, fleet_share = 0, leaked = 0, paused = 0, down = 0, overridden = 0,
-    late = 0, arrivals_by_process = {}, kinds = {},
+    late = 0, waiting_at_cap = 0, waiting_for_key = 0, arrivals_by_process = {}, kinds = {},
   }
 end
 
@@ -201,6 +203,8 @@ function packed.add(second, n, count, names, process)
   second.paused, second.down = second.paused + flags % 2, second.down + floor(flags / 2) % 2
   second.overridden = second.overridden + floor(flags / 4) % 2
   second.fleet_share, second.leaked = second.fleet_share + n[12], second.leaked + n[13]
+  second.waiting_at_cap, second.waiting_for_key =
+    second.waiting_at_cap + n[15], second.waiting_for_key + n[16]
   local kinds, arrivals = second.kinds, second.arrivals_by_process[process] or 0
   for at = POOL_FIELDS, count - 1, KIND_FIELDS do
     local name = names[n[at + 1]]

@@ -112,11 +112,12 @@ function TELL.stall(f, _, scope)
       ),
       flowing[1] and ("Meanwhile %s went on finishing."):format(names(flowing)),
       starved[1] and ("That left %s with no connection."):format(names(starved)),
-      f.returned and not is_silent and "The time went in statements that had been sent."
+      f.timeouts > 0 and "Statements ran until their query_timeout."
+        or f.returned and not is_silent and "The time went in statements that had been sent."
     ),
     is_silent
         and "Either the application itself was blocked and read no replies, or all its callers were stuck in these calls."
-      or not f.returned and "The connections did not come back in time to show whether statements hung or leases lay unused."
+      or not f.returned and f.timeouts == 0 and "The connections did not come back in time to show whether statements hung or leases lay unused."
       or is_local(f, scope) and LOCAL_DOUBT
       or flowing[1] and "A lock on what it uses does this. The recording does not hold the server's locks."
       or "A lock that all need, a frozen server and a silent network look alike from the pool."
@@ -160,7 +161,11 @@ end
 function TELL.hot_keys(f, subject)
   return ("%s queued for hot keys"):format(name(subject)),
     sentences(
-      ("%s of its calls were for about %s."):format(percent(f.hot), words.count(math.max(f.keys, 1), "key")),
+      f.hot
+        and ("%s of its calls were for about %s."):format(
+          percent(f.hot),
+          words.count(math.max(f.keys, 1), "key")
+        ),
       f.per_key
           and ("A key may hold %s in a process (max_per_key), so the rest waited in the pool, which had room for other work."):format(
             words.count(f.per_key, "connection")

@@ -54,11 +54,18 @@ function limits.state(scene)
 end
 
 local function is_range(name)
-  return name:find "^[%x.:]+/?%d*$" and name:find "[.:]"
+  return name:find "^%(address %d+%)$"
+end
+
+-- Whether the pool's callers that one limit holds back can be most of this kind's, while it has room for others.
+local function is_held_back(second, kind, count)
+  return kind.waiting > 0
+    and count >= kind.waiting / 2
+    and limits.total(second, "busy_seconds") < FULL * second.max
 end
 
 -- The rules that may apply to a kind, and what its callers hold together with those that they are counted with.
--- A recording has no addresses, so a range is only a candidate.
+-- A client under a range has that rule's name. For a statement or a place, a range is only a candidate.
 local function rules_for(scene, name)
   local process, rules = scene.process, scene.rules
   if rules[name] then
@@ -66,7 +73,7 @@ local function rules_for(scene, name)
   end
   local candidates, group = {}, { busy = 0, busy_seconds = 0, waiting = 1 }
   local has_name = process.clients[name] or process.named[name]
-  for _, rule in ipairs(has_name and tables.values(rules) or {}) do
+  for _, rule in ipairs(process.named[name] and name ~= "(address)" and tables.values(rules) or {}) do
     candidates[#candidates + 1] = is_range(rule.name) and rule or nil
   end
   local is_certain = not candidates[1]
@@ -108,6 +115,16 @@ function limits.rule(scene, name)
       return rule_finding("cap", rule, name, kind, is_certain)
     end
   end
+  -- The kind's other callers, under no rule, may hold any number.
+  local tightest
+  for _, rule in ipairs(not is_certain and candidates or {}) do
+    tightest = rule.max and rule.max < (tightest and tightest.max or second.max) and rule or tightest
+  end
+  if tightest and is_held_back(second, kind, second.waiting_at_cap) then
+    local finding = rule_finding("cap", tightest, name, kind, false)
+    finding.facts.demand = nil
+    return finding
+  end
 end
 
 ---@param scene cistern.review.Scene
@@ -122,6 +139,8 @@ function limits.keys(scene, name)
   if is_bound and limits.total(second, "busy_seconds") < FULL * second.max then
     local facts = { hot = kind.hot / kind.arrivals, keys = kind.hot_keys, per_key = most }
     return { cause = "hot_keys", subject = name, facts = facts }
+  elseif (kind.keyed > 0 or kind.arrivals == 0) and is_held_back(second, kind, second.waiting_for_key) then
+    return { cause = "hot_keys", subject = name, facts = { per_key = most } }
   end
 end
 

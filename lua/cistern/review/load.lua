@@ -58,10 +58,11 @@ local function facts_of(work, sum, scene)
 end
 
 local function stall(list, sum, scene, victim)
-  local facts = { held = 0, max = scene.group.max, kinds = {}, flowing = {}, starved = {} }
+  local facts = { held = 0, timeouts = 0, max = scene.group.max, kinds = {}, flowing = {}, starved = {} }
   for _, work in ipairs(list) do
     if work.is_stalled then
       facts.held, facts.kinds[work.name] = facts.held + work.busy, true
+      facts.timeouts = facts.timeouts + work.kind.query_timeouts
       facts.usual = math.max(facts.usual or 0, work.norm.hold)
       facts.well_elsewhere = facts.well_elsewhere or facts_of(work, sum, scene).well_elsewhere
     elseif work.kind.released > work.kind.errors then
