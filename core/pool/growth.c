@@ -217,7 +217,9 @@ void cs_pool_connected(cs_pool *pool, cs_slot *slot, const char *failure, cs_tim
     if (failure) {
         bool probe = slot->probe;
         cs_slot_free(pool, slot);
-        note_failure(pool, failure, probe);
+        /* A close cuts short the connects that nobody waits for, which says nothing of the server. */
+        if (!pool->closing || pool->lingering || pool->queue.waiting + pool->queue.internal_waiting > 0)
+            note_failure(pool, failure, probe);
     } else {
         cs_time took = pool->now - slot->born;
         pool->stats.opened++;

@@ -7,6 +7,7 @@ local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 local proxy = require "spec.support.proxy"
+local socket = require "socket"
 
 local database = postgres.shared()
 
@@ -193,6 +194,19 @@ describe("a recording", function()
     for _, secret in ipairs { "127.0.0.1", database.database, folder } do
       assert.is_nil(kit.text(folder):find(secret, 1, true), secret)
     end
+  end)
+
+  it("takes a connect that its close cuts short for no failure", function()
+    local silent = assert(socket.bind("127.0.0.1", 0))
+    open {
+      url = ("postgres://127.0.0.1:%d/x"):format(tonumber((select(2, silent:getsockname())))),
+      connect_timeout = 60,
+    }
+    local peer = assert(silent:accept())
+    local found = close()
+    peer:close()
+    silent:close()
+    assert.same({ 0, {} }, { kit.total(found.seconds, "connect_errors"), found.events.down })
   end)
 
   it("holds no parameter, literal, key or address", function()
