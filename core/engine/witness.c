@@ -14,6 +14,13 @@ void cistern_pool_record_action(cistern_pool *pool, const char *action, const ch
     cs_unlock(pool);
 }
 
+void cistern_pool_record_dry_run(cistern_pool *pool, const cistern_options *decision, const char *reason) {
+    cs_lock(pool);
+    if (decision)
+        CS_WITNESS(pool, dry_run_locked, decision, reason);
+    cs_unlock(pool);
+}
+
 void cistern_pool_record_policy(cistern_pool *pool, const char *file, const char *hash) {
     cs_policy_label label = {0};
     const char *slash = file ? strrchr(file, '/') : NULL;

@@ -20,9 +20,10 @@ typedef struct {
                          size_t count);
     void (*action_locked)(cs_witness *witness, const cs_action *action);
     void (*decision_locked)(cs_witness *witness, const char *reason); /* which may repeat the last */
-    void (*settings_locked)(cs_witness *witness);                     /* they may have changed */
-    void (*policy_locked)(cs_witness *witness);                       /* its file or hash has changed */
-    void (*keys_locked)(cs_witness *witness);                         /* the hot ones have been listed */
+    void (*dry_run_locked)(cs_witness *witness, const cistern_options *decision, const char *reason);
+    void (*settings_locked)(cs_witness *witness); /* they may have changed */
+    void (*policy_locked)(cs_witness *witness);   /* its file or hash has changed */
+    void (*keys_locked)(cs_witness *witness);     /* the hot ones have been listed */
 } cs_witness_hooks;
 
 struct cs_witness {

@@ -12,14 +12,9 @@ enum {
 };
 
 static const char *const types[CS_NOTE_TYPES] = {
-    [CS_NOTE_SETTINGS] = "settings",
-    [CS_NOTE_POLICY] = "policy",
-    [CS_NOTE_DECISION] = "decision",
-    [CS_NOTE_RESIZE] = "resize",
-    [CS_NOTE_ACTION] = "action",
-    [CS_NOTE_DOWN] = "down",
-    [CS_NOTE_UP] = "up",
-    [CS_NOTE_POLICY_ERROR] = "policy_error",
+    [CS_NOTE_SETTINGS] = "settings", [CS_NOTE_POLICY] = "policy", [CS_NOTE_DECISION] = "decision",
+    [CS_NOTE_DRY_RUN] = "dry_run",   [CS_NOTE_RESIZE] = "resize", [CS_NOTE_ACTION] = "action",
+    [CS_NOTE_DOWN] = "down",         [CS_NOTE_UP] = "up",         [CS_NOTE_POLICY_ERROR] = "policy_error",
     [CS_NOTE_LEAK] = "leak",
 };
 
@@ -56,7 +51,7 @@ static void write_option(void *context, const char *client, const char *name, co
 }
 
 static void write_options(cs_events *events, const cs_note *note) {
-    options_writer writer = {&events->unwritten, events, note->type == CS_NOTE_DECISION, NULL};
+    options_writer writer = {&events->unwritten, events, note->topic == CS_TOPIC_DECISIONS, NULL};
     cs_json_raw(writer.out, "options", "{");
     cistern_options_each(note->options, write_option, &writer);
     cs_lines_put(writer.out, writer.rule ? "}}" : "}");

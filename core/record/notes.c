@@ -126,6 +126,15 @@ static void note_decision(cs_witness *witness, const char *reason) {
     add_text(note, "window", pool->policy.window);
 }
 
+static void note_dry_run(cs_witness *witness, const cistern_options *decision, const char *reason) {
+    cs_notebook *notebook = notebook_of(witness);
+    cistern_options *copy = cs_options_merge(decision, NULL);
+    cs_note *note = copy ? begin(notebook, CS_NOTE_DRY_RUN, CS_TOPIC_DECISIONS, copy) : NULL;
+    notebook->skipped += !copy;
+    add_words(notebook, note, "reason", reason);
+    add_text(note, "window", notebook->pool->policy.window);
+}
+
 static void note_keys(cs_witness *witness) {
     cs_notebook *notebook = notebook_of(witness);
     cs_pool_each_hot_key(notebook->pool->logic, cs_key_words_learn, &notebook->words);
@@ -282,6 +291,7 @@ static const cs_witness_hooks hooks = {
     .event_locked = note_event,
     .action_locked = note_action,
     .decision_locked = note_decision,
+    .dry_run_locked = note_dry_run,
     .settings_locked = note_settings,
     .policy_locked = note_policy,
     .keys_locked = note_keys,

@@ -180,6 +180,20 @@ describe("a recording", function()
     assert.same({ "override", "reload_policy" }, kit.each(events.action, "action"))
   end)
 
+  it("has what a policy would have decided in a dry run, apart from what is in force", function()
+    local source =
+      'return function() return { max = 7, clients = { ["10.0.0.9"] = { max = 1 } }, reason = "try" } end'
+    open { policy = process.file("trial.lua", source), policy_interval = 0.002, dry_run = true }
+    await_decision "try"
+    local events = close().events
+    local trial = events.dry_run[1]
+    assert.same({ 0, 1 }, { #events.decision, #events.dry_run })
+    assert.same(
+      { "try", { max = "7" }, { ["(address 1)"] = { max = "1" } } },
+      { trial.reason, trial.options, trial.clients }
+    )
+  end)
+
   it("has an outage and its cause, but not where the server is", function()
     local network = proxy.start(database)
     network:stop()

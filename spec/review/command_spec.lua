@@ -144,6 +144,12 @@ describe("cistern review", function()
     says(text, "Configured max 7 [2 processes]", "the database was down.")
   end)
 
+  it("tells what a dry run would have set, and that nobody acted", function()
+    local events = { { at = 21, type = "dry_run", options = { max = "30" }, reason = "busy" } }
+    local text = told((write({ events = events }, from_20_to_25)))
+    says(text, "1 decision in a dry run", "would have set max 30: busy", "No policy or operator acted")
+  end)
+
   it("keeps names and reasons as text", function()
     local name = '<script>"x"</script>\27[2J\226\128\174{title}%1'
     local folder = recordings.write {

@@ -19,11 +19,14 @@ CISTERN_API cistern_options *cistern_pool_overriding(cistern_pool *pool);
 /* While paused, callers queue. Leases that are out go on. */
 CISTERN_API void cistern_pool_pause(cistern_pool *pool, bool paused);
 
-/* These three only tell the pool's recording, if it has one. Decisions, overrides, pauses and kills get there
+/* These four only tell the pool's recording, if it has one. Decisions, overrides, pauses and kills get there
  * by themselves. `action` is a word, such as "deploy"; `reason` may be NULL. */
 CISTERN_API void cistern_pool_record_action(cistern_pool *pool, const char *action, const char *reason);
 /* For what runs a policy: its file and the hash of that, or NULL for none. */
 CISTERN_API void cistern_pool_record_policy(cistern_pool *pool, const char *file, const char *hash);
+/* A decision that is only tried out, and not given to cistern_pool_decide. */
+CISTERN_API void cistern_pool_record_dry_run(cistern_pool *pool, const cistern_options *decision,
+                                             const char *reason);
 /* Comes before each decision or policy_error: the window that is open, and what to record if `text` is given
  * as the reason or the message. Each may be NULL. */
 CISTERN_API void cistern_pool_record_run(cistern_pool *pool, const char *window, const char *text,

@@ -75,10 +75,19 @@ function SAY.policy(event)
   return { who = "policy", text = text or "Removed", file = event.file }
 end
 
-function SAY.decision(event)
+local function decision_text(event, verb)
   local set = settings_text(options_text(event.options or {}), rules_text(event.clients or {}))
-  local text = (set == "" and "Left the configured settings" or "Set " .. set)
+  return (set == "" and "Left the configured settings" or verb .. set)
     .. (event.window and (" in the window %s"):format(words.name(event.window)) or "")
+end
+
+function SAY.dry_run(event)
+  local text = decision_text(event, "In a dry run, would have set ")
+  return { who = "policy", text = text .. because(event), key = text }
+end
+
+function SAY.decision(event)
+  local text = decision_text(event, "Set ")
   local applied = event.applied ~= false
   return { who = "policy", text = text .. because(event), applied = applied, key = tostring(applied) .. text }
 end

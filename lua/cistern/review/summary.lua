@@ -161,8 +161,12 @@ function Summary:facts()
     local ends = dates.format(to, is_one_day and "%H:%M:%S" or format)
     add("Period", ("%s to %s, %s"):format(dates.format(from, format), ends, self.zone.name))
     add("Processes", processes_text(review.processes))
-    local runs =
-      counted(counts, { { "policy", "load" }, { "decision", "decision" }, { "policy_error", "error" } })
+    local runs = counted(counts, {
+      { "policy", "load" },
+      { "decision", "decision" },
+      { "dry_run", "decision in a dry run", "decisions in a dry run" },
+      { "policy_error", "error" },
+    })
     add("Policy", runs and policy_names(review.events) .. runs or "none")
     add(
       "Operators",
@@ -307,6 +311,7 @@ function summary.silence(episode)
   for _, entry in ipairs(episode.events) do
     if
       (entry.who == "policy" or entry.who == "operator")
+      and entry.type ~= "dry_run"
       and entry.time >= episode.from
       and entry.time < episode.to
     then

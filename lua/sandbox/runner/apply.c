@@ -127,6 +127,8 @@ bool csl_apply_decision(csl_thread *thread, csl_decision *decision, double time,
         !cistern_workers_decide(thread->workers, decision->workers_min, decision->workers_max,
                                 decision->reason, error))
         return false;
+    if (thread->dry_run)
+        cistern_pool_record_dry_run(thread->pool, decision->options, decision->reason);
     thread->fingerprint = sum.fingerprint;
     note_effect(thread, decision, &record);
     cs_text_copy(record.reason, sizeof record.reason, decision->reason);
