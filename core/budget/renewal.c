@@ -51,8 +51,9 @@ void cs_member_set_share_locked(cs_member *member, int64_t share, const char *ca
         (void)snprintf(reason, sizeof reason, "budget \"%s\": %s", member->budget, cause);
     else
         (void)snprintf(reason, sizeof reason,
-                       "budget \"%s\": a share of %lld out of %lld, among %lld members", member->budget,
-                       (long long)share, (long long)fleet->total, (long long)fleet->members);
+                       "budget \"%s\": a share of %lld out of %lld, among %lld member%s", member->budget,
+                       (long long)share, (long long)fleet->total, (long long)fleet->members,
+                       fleet->members == 1 ? "" : "s");
     cs_pool_set_fleet(member->pool->logic, fleet, reason, cs_now());
 }
 

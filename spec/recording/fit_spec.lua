@@ -195,7 +195,10 @@ describe("a rehearsal from a recording", function()
 
   it("adds up kinds whose names no pool could have", function()
     local kinds = { browse = BROWSE, [""] = BROWSE, [("x"):rep(64)] = BROWSE }
-    assert.equal(1000, rehearse(record { second = always(kinds), seconds = 5 }).policy.kinds["(other)"].served)
+    assert.equal(
+      1000,
+      rehearse(record { second = always(kinds), seconds = 5 }).policy.kinds["(other)"].served
+    )
   end)
 
   it("takes a fleet of 300 processes", function()
@@ -205,6 +208,24 @@ describe("a rehearsal from a recording", function()
     end
     local result = rehearse(folder)
     assert.same({ 300, 1800 }, { result.processes, result.policy.served })
+  end)
+
+  it("says when a rule for addresses cannot be applied to a kind's callers", function()
+    local function said(rule)
+      return rehearse(record {
+        second = always { ["select ?"] = BROWSE },
+        kinds = { ["select ?"] = { client = false, named = true } },
+        clients = { [rule] = { max = "1" } },
+        seconds = 3,
+      }).said
+    end
+    assert.matches(
+      "rules for addresses do not hold back the callers of 'select ?'",
+      said "(address 1)",
+      1,
+      true
+    )
+    assert.equal("", said "reports")
   end)
 
   it("says what it does not replay", function()

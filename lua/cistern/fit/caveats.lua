@@ -80,6 +80,15 @@ local function of_night(add, survey)
   end
 end
 
+local function has_address_rule(settings)
+  for name in pairs(settings and settings.clients or {}) do
+    if name:match "^%(address %d+%)$" then
+      return true
+    end
+  end
+  return false
+end
+
 ---@param survey cistern.fit.Survey
 ---@param kinds cistern.fit.Kind[]
 ---@param server cistern.fit.Server
@@ -105,6 +114,16 @@ function caveats.of(survey, kinds, server, plan)
   end)
   if unmeasured then
     add("No call of %s ended in the recording, so it is taken to be quick.", unmeasured)
+  end
+  local of_many = has_address_rule(survey.settings[1])
+    and names_of(kinds, function(kind)
+      return (survey.declared[kind.name] or {}).named
+    end)
+  if of_many then
+    add(
+      "The recording has no addresses, so rules for addresses do not hold back the callers of %s here.",
+      of_many
+    )
   end
   of_night(add, survey)
   return list
