@@ -9,7 +9,8 @@ local calls = { FEWEST = 8 }
 local max = math.max
 
 local PRECISION = 0.02 -- of a recorded time
-local FEWEST_IN_A_SECOND = 5
+local FEWEST_IN_A_SECOND, FEWEST_SECONDS = 5, 4
+local STANDS_OUT = 4 -- standard errors. Holds have a long tail, and to cut it would make them look short
 local SUMS = {
   "released",
   "hold_seconds",
@@ -28,6 +29,7 @@ local SUMS = {
 ---@field quick number the lower quartile of each second's shortest
 ---@field usual_hold number the mean without the seconds that were far slower than the rest. What follows is so too
 ---@field usual_company number
+---@field bunching number the variance of the company over its mean: 1 for calls that do not affect each other
 ---@field outside number the part of that hold in which no statement ran
 ---@field deviation number of the holds
 ---@field slope number the seconds that one more in company adds
@@ -58,7 +60,7 @@ local function usual_seconds(seconds)
   local middle = tables.quantile(tables.map(seconds, mean_hold), 0.5)
   local spread, usual = tables.quantile(tables.map(seconds, variation), 0.5), {}
   for _, second in ipairs(seconds) do
-    local stands_out = mean_hold(second) > middle * (1.1 + 2 * spread / second.released ^ 0.5)
+    local stands_out = mean_hold(second) > middle * (1.1 + STANDS_OUT * spread / second.released ^ 0.5)
     usual[#usual + 1] = not (stands_out and second.released >= FEWEST_IN_A_SECOND) and second or nil
   end
   return usual
@@ -70,6 +72,7 @@ local function add_trend(result, sums)
   local hold_variance = max(sums.hold_squares / count - hold ^ 2, 0)
   local variance = sums.company_squares / count - company ^ 2
   result.usual_hold, result.usual_company, result.deviation = hold, company, hold_variance ^ 0.5
+  result.bunching = max(variance / max(company, 1e-9), 1)
   result.outside, result.slope, result.error = hold - sums.service_seconds / count, 0, math.huge
   if count >= calls.FEWEST and variance * count >= 0.5 then
     result.slope = (sums.company_holds / count - hold * company) / variance
@@ -93,7 +96,7 @@ function calls.of(seconds, is_held_back)
     company = sums.company / sums.released,
     least = tables.quantile(leasts, 1e-9),
     quick = tables.quantile(leasts, 0.25),
-  }, is_held_back and sums or add_up(usual_seconds(seconds)))
+  }, (is_held_back or #seconds < FEWEST_SECONDS) and sums or add_up(usual_seconds(seconds)))
 end
 
 return calls

@@ -9,6 +9,7 @@ local max, min = math.max, math.min
 local SURE = 3 -- standard errors
 local SLOWED = 1.25
 local HOT = 0.05 -- of the arrivals, for keys to matter
+local LEAST_HOT = 0.5 -- of the arrivals, where no keys tell
 local ROWS = { 1, 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64 } -- each takes a part in the simulator
 
 ---How a stretch is replayed.
@@ -18,13 +19,24 @@ local ROWS = { 1, 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64 } -- each takes a par
 ---@field hot number their share
 ---@field by_key? boolean the rows are its hot keys, and not a guess
 
+---A kind's calls when nothing hinders them.
+---@class cistern.fit.Ease
+---@field hold number the mean
+---@field error number its standard error
+---@field variation number
+---@field outside number the share of `hold` in which no statement runs
+---@field was_calm boolean false if `hold` may have waits in it
+---@field calm_rate number the calls a second that were seen not to wait for each other
+
 local function has_trend(calls)
   return calls.slope >= SURE * calls.error
 end
 
--- The other processes have company of their own. It partly rises and falls with this one's, and is then in the slope.
-local function wait_per_company(calls, processes)
-  return calls.slope * processes ^ 0.5
+-- The other processes have company of their own. The more it bunches, the more it rises and falls with this one's, and
+-- is then in the slope already. A pool that holds callers back hides the bunching.
+local function others_factor(stretch, processes)
+  local bunching = stretch.calls.bunching
+  return stretch.is_held_back and processes ^ 0.5 or processes * bunching / (1 + processes * (bunching - 1))
 end
 
 -- A jam keeps the company nearly constant, and so hides its trend. Its quickest calls can stand for the work alone, if
@@ -44,8 +56,8 @@ local function hold_alone(stretch, processes)
   if not has_trend(calls) and not is_jammed then
     return calls.usual_hold, calls.deviation / calls.count ^ 0.5
   end
-  local hold = calls.usual_hold - wait_per_company(calls, processes) * calls.usual_company
-  local error = calls.error * calls.usual_company * processes ^ 0.5
+  local hold = calls.usual_hold - calls.slope * others_factor(stretch, processes) * calls.usual_company
+  local error = calls.error * calls.usual_company * others_factor(stretch, processes)
   if is_jammed then
     local doubt = 1.3 * calls.quick - calls.least
     local weight = 1 / (1 + (error / doubt) ^ 2)
@@ -53,13 +65,13 @@ local function hold_alone(stretch, processes)
   end
   hold = min(max(hold, calls.least, 1e-6), calls.usual_hold)
   -- What is inferred gives way to what was seen at a calmer time.
-  return hold, error + 0.3 * min(calls.usual_hold - hold, hold)
+  return hold, error + 0.25 * (calls.usual_hold - hold)
 end
 
 ---What a call of the kind takes when nothing hinders it: as in the stretch that most surely was its quickest.
 ---@param stretches cistern.fit.Stretch[]
 ---@param processes integer
----@return {hold: number, variation: number, outside: number, was_calm: boolean}? nil if no call ever ended
+---@return cistern.fit.Ease? nil if no call ever ended
 function contention.at_ease(stretches, processes)
   local best, bound = nil, math.huge
   for _, stretch in ipairs(stretches) do
@@ -67,13 +79,15 @@ function contention.at_ease(stretches, processes)
     if calls then
       local hold, error = hold_alone(stretch, processes)
       local are_few = calls.count < FEWEST_CALLS
-      local at_most = (hold + 2 * error) * (are_few and 1e6 / calls.count or 1)
+      local at_most = (hold + SURE * error) * (are_few and 1e6 / calls.count or 1)
       if at_most < bound then
         -- Waits widen the holds, and say nothing of the work.
         local most = hold < calls.usual_hold and hold / max(calls.least, 1e-6) - 1 or 10
         bound = at_most
         best = {
           hold = hold,
+          error = error,
+          calm_rate = hold < calls.usual_hold and 0 or calls.count / stretch.measured,
           variation = max(min(calls.deviation / calls.usual_hold, most, 10), 0),
           outside = max(min(calls.outside / hold, 0.95), 0),
           was_calm = not stretch.is_held_back or has_trend(calls) or calls.company < 1,
@@ -90,6 +104,12 @@ local function rows_for(running, waiting, variation, fed)
   return running * (1 + (1 + variation ^ 2) / 2 * max(running - fed, 0) / waiting)
 end
 
+-- The same formula the other way: the share of the running calls that so many rows must have, to keep as many waiting.
+local function share_for(rows, running, waiting, variation)
+  local queue = waiting / rows / ((1 + variation ^ 2) / 2)
+  return ((queue ^ 2 + 4 * queue) ^ 0.5 - queue) / 2 * rows / running
+end
+
 local function whole_rows(rows)
   local chosen = 1
   for _, candidate in ipairs(ROWS) do
@@ -100,28 +120,47 @@ end
 
 -- The mean wait for the kind's own calls. Where callers are held back, work that has slowed is taken to contend unless
 -- the trend rules that out. Elsewhere the trend must show it.
-local function mean_wait(stretch, usual, processes)
+local function mean_wait(kind, stretch, usual, processes)
   local calls = stretch.calls
   local excess = max(calls.hold - usual, 0)
-  if stretch.is_held_back and calls.hold > SLOWED * usual then
+  local by_chance = SURE * usual * ((kind.error / kind.hold) ^ 2 + kind.variation ^ 2 / calls.count) ^ 0.5
+  if stretch.is_held_back and calls.hold > SLOWED * usual and (excess > by_chance or not kind.was_calm) then
     local expected = excess / max(calls.company * processes, 1e-9)
     if calls.slope + SURE * calls.error > expected / 2 then
       return excess
     end
   end
-  local shown = has_trend(calls) and wait_per_company(calls, processes) * calls.company or 0
+  local shown = has_trend(calls) and calls.slope * others_factor(stretch, processes) * calls.company or 0
   return shown > excess / 2 and excess or shown
+end
+
+-- A few rows with some of the calls cause the same waits as more rows with all of them, but jam sooner. The traffic of
+-- calm times is taken to go on beside a sale, and the hot calls to be those that came on top.
+local function likeliest_rows(kind, stretch, work, wait)
+  local rate, best, best_share = stretch.calls.count / stretch.measured, nil, nil
+  local expected = max(1 - kind.calm_rate * stretch.seconds / stretch.arrivals, LEAST_HOT)
+  for _, rows in ipairs(ROWS) do
+    local share = share_for(rows, rate * work, rate * wait, kind.variation)
+    if not best or (share <= 1.06 and math.abs(share - expected) < math.abs(best_share - expected)) then
+      best, best_share = rows, share
+    end
+  end
+  return best, best_share
 end
 
 local function replay_unkeyed(kind, stretch, usual, processes)
   local hold, rate = stretch.calls.hold, stretch.calls.count / stretch.measured
-  local wait = mean_wait(stretch, usual, processes)
+  local wait = mean_wait(kind, stretch, usual, processes)
   local rows = wait > 0
     and rows_for(rate * (hold - wait), rate * wait, kind.variation, stretch.is_held_back and 1 or 0)
   if not rows or rows > 2 * ROWS[#ROWS] or (rows < 1 and rate * hold < 1) then
     return { factor = hold / usual, hot = 0 }
   end
   local whole = whole_rows(rows)
+  if not stretch.is_held_back and rows >= 1 then
+    local count, share = likeliest_rows(kind, stretch, hold - wait, wait)
+    return { factor = (hold - wait) / usual * max(share, 1), rows = count, hot = min(share, 1) }
+  end
   return { factor = (hold - wait) / usual * max(whole / rows, 1), rows = whole, hot = min(whole / rows, 1) }
 end
 

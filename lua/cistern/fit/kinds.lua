@@ -10,17 +10,13 @@ local kinds = { MOST = 60, OTHERS = "(other)" }
 
 local CHUNK = 300 -- seconds that are kept whole, and so the longest stretch
 local LONGEST_NAME = 63
-local UNKNOWN = { hold = 0.001, variation = 0, outside = 0, was_calm = true }
+local UNKNOWN = { hold = 0.001, error = 0, variation = 0, outside = 0, was_calm = true, calm_rate = 0 }
 
----@class cistern.fit.Kind
+---@class cistern.fit.Kind: cistern.fit.Ease
 ---@field name string
 ---@field stretches cistern.fit.Stretch[] in order, from the recording's start to its end
 ---@field stalls cistern.fit.Stall[]
 ---@field query_timeouts number
----@field hold number a mean call's, at ease
----@field variation number
----@field outside number the share of `hold` in which no statement runs
----@field was_calm boolean false if `hold` may have waits in it
 ---@field is_measured boolean false if no call of it ever ended
 ---@field lock_time? number see contention.lock_time
 
