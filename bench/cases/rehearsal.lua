@@ -82,6 +82,25 @@ local NIGHTS = {
     end]],
   },
   {
+    word = "row",
+    title = "a sale on one row that keeps up, among other orders",
+    kinds = { browse = { sql = BROWSE, named = true }, order = { sql = ORDER, named = true } },
+    streams = { { "browse", rate = 150 }, { "order", rate = 10 }, { "order", sale = 13, hot = 1 } },
+    options = { max = 20 },
+    policy = "return function() return { max = 3 } end",
+  },
+  {
+    word = "slow",
+    title = "reports of very uneven length that fill the pool, and wait for no lock",
+    kinds = {
+      browse = { sql = BROWSE, named = true },
+      report = { sql = "select $1::int as id, pg_sleep(-0.2 * ln(1 - random()))", named = true },
+    },
+    streams = { { "browse", rate = 100 }, { "report", rate = 10 }, { "report", sale = 70 } },
+    options = { max = 10 },
+    policy = "return function() return { max = 30 } end",
+  },
+  {
     word = "processor",
     title = "searches that use up the server's processors",
     kinds = {

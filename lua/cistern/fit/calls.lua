@@ -23,6 +23,7 @@ local SUMS = {
 
 ---@class cistern.fit.Calls
 ---@field count number
+---@field met_rate number the other calls that ended in the same second as a mean call. Lulls do not lower it
 ---@field hold number the mean
 ---@field company number the mean
 ---@field least number the shortest hold
@@ -57,8 +58,15 @@ end
 
 -- A cold start or a pause of the machine brings both company and long holds, and would pass for contention.
 local function usual_seconds(seconds)
-  local middle = tables.quantile(tables.map(seconds, mean_hold), 0.5)
-  local spread, usual = tables.quantile(tables.map(seconds, variation), 0.5), {}
+  local full, usual = {}, {}
+  for _, second in ipairs(seconds) do
+    full[#full + 1] = second.released >= FEWEST_IN_A_SECOND and second or nil
+  end
+  if #full < FEWEST_SECONDS then
+    return seconds
+  end
+  local middle = tables.quantile(tables.map(full, mean_hold), 0.5)
+  local spread = tables.quantile(tables.map(full, variation), 0.5)
   for _, second in ipairs(seconds) do
     local stands_out = mean_hold(second) > middle * (1.1 + STANDS_OUT * spread / second.released ^ 0.5)
     usual[#usual + 1] = not (stands_out and second.released >= FEWEST_IN_A_SECOND) and second or nil
@@ -87,16 +95,18 @@ end
 ---@return cistern.fit.Calls
 function calls.of(seconds, is_held_back)
   local sums = add_up(seconds)
-  local leasts = tables.map(seconds, function(second)
-    return second.least_hold
-  end)
+  local leasts, pairs_met = {}, 0
+  for i, second in ipairs(seconds) do
+    leasts[i], pairs_met = second.least_hold, pairs_met + second.released * (second.released - 1)
+  end
   return add_trend({
     count = sums.released,
+    met_rate = pairs_met / sums.released,
     hold = sums.hold_seconds / sums.released,
     company = sums.company / sums.released,
     least = tables.quantile(leasts, 1e-9),
     quick = tables.quantile(leasts, 0.25),
-  }, (is_held_back or #seconds < FEWEST_SECONDS) and sums or add_up(usual_seconds(seconds)))
+  }, is_held_back and sums or add_up(usual_seconds(seconds)))
 end
 
 return calls

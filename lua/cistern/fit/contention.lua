@@ -137,7 +137,7 @@ end
 -- A few rows with some of the calls cause the same waits as more rows with all of them, but jam sooner. The traffic of
 -- calm times is taken to go on beside a sale, and the hot calls to be those that came on top.
 local function likeliest_rows(kind, stretch, work, wait)
-  local rate, best, best_share = stretch.calls.count / stretch.measured, nil, nil
+  local rate, best, best_share = max(stretch.calls.count / stretch.measured, stretch.calls.met_rate), nil, nil
   local expected = max(1 - kind.calm_rate * stretch.seconds / stretch.arrivals, LEAST_HOT)
   for _, rows in ipairs(ROWS) do
     local share = share_for(rows, rate * work, rate * wait, kind.variation)
