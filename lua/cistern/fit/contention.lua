@@ -68,34 +68,67 @@ local function hold_alone(stretch, processes)
   return hold, error + 0.25 * (calls.usual_hold - hold)
 end
 
+-- The quickest of many stretches owes some of that to chance, so those that it cannot be told from count with it.
+-- One with more company may hide waits.
+local function alike(quickest, measures)
+  local found = {}
+  for _, measure in ipairs(measures) do
+    local own, other = quickest.stretch.calls, measure.stretch.calls
+    local by_chance = SURE * max(own.deviation, other.deviation) * (1 / own.count + 1 / other.count) ^ 0.5
+    local is_alike = quickest.is_seen
+      and measure.is_seen
+      and other.company <= SLOWED * own.company
+      and math.abs(measure.hold - quickest.hold) <= by_chance
+    found[#found + 1] = (is_alike or measure == quickest) and measure or nil
+  end
+  return found
+end
+
+local function ease_of(measures)
+  local count, hold, squared_error, variation, outside = 0, 0, 0, 0, 0
+  local was_calm, calm_calls, calm_seconds = false, 0, 0
+  for _, measure in ipairs(measures) do
+    local stretch, calls = measure.stretch, measure.stretch.calls
+    -- Waits widen the holds, and say nothing of the work.
+    local most = measure.is_seen and 10 or min(measure.hold / max(calls.least, 1e-6) - 1, 10)
+    count, hold = count + calls.count, hold + calls.count * measure.hold
+    squared_error = squared_error + (calls.count * measure.error) ^ 2
+    variation = variation + calls.count * max(min(calls.deviation / calls.usual_hold, most), 0)
+    outside = outside + calls.count * calls.outside
+    was_calm = was_calm or not stretch.is_held_back or has_trend(calls) or calls.company < 1
+    if measure.is_seen and not stretch.is_held_back then
+      calm_calls, calm_seconds = calm_calls + calls.count, calm_seconds + stretch.measured
+    end
+  end
+  return {
+    hold = hold / count,
+    error = squared_error ^ 0.5 / count,
+    variation = variation / count,
+    outside = max(min(outside / hold, 0.95), 0),
+    was_calm = was_calm,
+    calm_rate = calm_calls / max(calm_seconds, 1),
+  }
+end
+
 ---What a call of the kind takes when nothing hinders it: as in the stretch that most surely was its quickest.
 ---@param stretches cistern.fit.Stretch[]
 ---@param processes integer
 ---@return cistern.fit.Ease? nil if no call ever ended
 function contention.at_ease(stretches, processes)
-  local best, bound = nil, math.huge
+  local measures, quickest, bound = {}, nil, math.huge
   for _, stretch in ipairs(stretches) do
     local calls = stretch.calls
     if calls then
       local hold, error = hold_alone(stretch, processes)
-      local are_few = calls.count < FEWEST_CALLS
-      local at_most = (hold + SURE * error) * (are_few and 1e6 / calls.count or 1)
+      local at_most = (hold + SURE * error) * (calls.count < FEWEST_CALLS and 1e6 / calls.count or 1)
+      measures[#measures + 1] =
+        { stretch = stretch, hold = hold, error = error, is_seen = hold >= calls.usual_hold }
       if at_most < bound then
-        -- Waits widen the holds, and say nothing of the work.
-        local most = hold < calls.usual_hold and hold / max(calls.least, 1e-6) - 1 or 10
-        bound = at_most
-        best = {
-          hold = hold,
-          error = error,
-          calm_rate = hold < calls.usual_hold and 0 or calls.count / stretch.measured,
-          variation = max(min(calls.deviation / calls.usual_hold, most, 10), 0),
-          outside = max(min(calls.outside / hold, 0.95), 0),
-          was_calm = not stretch.is_held_back or has_trend(calls) or calls.company < 1,
-        }
+        quickest, bound = measures[#measures], at_most
       end
     end
   end
-  return best
+  return quickest and ease_of(alike(quickest, measures))
 end
 
 -- How many equal rows keep `running` calls at work and `waiting` behind them, by the Pollaczek-Khinchine formula.
