@@ -131,6 +131,10 @@ static uint64_t of_seconds(double seconds) {
     return seconds >= 1e-6 ? 1 + (uint64_t)lround(32 * log2(seconds * 1e6)) : 0;
 }
 
+static uint64_t of_offset(uint64_t code, uint64_t from) {
+    return code >= from ? 2 * (code - from) : 2 * (from - code) - 1;
+}
+
 static uint64_t of_share(double part, double whole) {
     return part > 0 && whole > 0 ? (uint64_t)lround(63 * fmin(part / whole, 1)) : 0;
 }
@@ -156,6 +160,8 @@ static void pack_pool(const cs_second *second, cs_lines *out) {
         (uint64_t)second->open,
         (uint64_t)second->busy,
         (uint64_t)second->waiting,
+        (uint64_t)second->waiting_at_cap,
+        (uint64_t)second->waiting_for_key,
         second->opened,
         of_seconds(second->connect_seconds),
         second->connect_errors,
@@ -163,8 +169,6 @@ static void pack_pool(const cs_second *second, cs_lines *out) {
         (uint64_t)second->fleet_share,
         (uint64_t)second->leaked,
         (uint64_t)second->length - 1,
-        (uint64_t)second->waiting_at_cap,
-        (uint64_t)second->waiting_for_key,
     };
     cs_lines_pack(out, numbers, CS_COUNT(numbers));
 }
@@ -182,7 +186,7 @@ static void pack_kind(size_t id, const cs_tally *tally, cs_lines *out) {
         of_seconds(tally->hold_seconds),
         of_ratio(variation_of(tally)),
         of_seconds(cs_to_seconds(tally->least_hold)),
-        of_seconds(tally->busy_seconds),
+        of_offset(of_seconds(tally->busy_seconds), of_seconds(tally->hold_seconds)),
         of_ratio(company),
         of_ratio(spread),
         of_ratio(spread) ? of_share(fmin(fmax(1 + correlation, 0), 2), 2) : 0,

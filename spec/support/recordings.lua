@@ -17,6 +17,11 @@ local function seconds(value)
   return value and value >= 1e-6 and 1 + 32 * math.log(value * 1e6) / math.log(2) or 0
 end
 
+local function offset(code, from)
+  local difference = math.floor(code + 0.5) - math.floor(from + 0.5)
+  return difference >= 0 and 2 * difference or -2 * difference - 1
+end
+
 local function group(values, count)
   local texts = {}
   for i = 1, count do
@@ -34,7 +39,7 @@ local function kind_group(id, k)
   -- stylua: ignore
   return group({
     id, k.arrivals, released, seconds(held), 16 * (k.variation or 0), seconds(released > 0 and (k.least_hold or k.hold)),
-    seconds(k.busy_seconds or held), 16 * (k.company or 0), 16 * (k.company_deviation or 0),
+    offset(seconds(k.busy_seconds or held), seconds(held)), 16 * (k.company or 0), 16 * (k.company_deviation or 0),
     k.correlation and 31.5 * (1 + k.correlation) or 32, 63 * (k.outside or 0), k.busy or held, k.waiting, seconds(released * (k.wait or 0)),
     seconds(k.longest_wait or k.wait), k.timeouts, k.rejected, k.errors, k.query_timeouts, 63 * (k.keyed or 0),
     63 * (k.hot or 0), 16 * (k.hot_keys or 0),
@@ -46,9 +51,9 @@ local function pool_group(time, s, busy, waiting)
   local flags = (s.paused and 1 or 0) + (s.down and 2 or 0) + (s.overridden and 4 or 0)
   -- stylua: ignore
   return group({
-    time, s.min or 2, s.max or 10, seconds(open * (1 + (s.late or 0))), open, busy, waiting, s.opened,
+    time, s.min or 2, s.max or 10, seconds(open * (1 + (s.late or 0))), open, busy, waiting,
+    s.waiting_at_cap, s.waiting_for_key, s.opened,
     seconds((s.opened or 0) * (s.connect_time or 0.005)), s.connect_errors, flags, s.fleet_share, s.leaked, s.late,
-    s.waiting_at_cap, s.waiting_for_key,
   }, 16)
 end
 

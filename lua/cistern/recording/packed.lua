@@ -95,7 +95,12 @@ end
 ---@return integer first the Unix time at which it starts
 ---@return integer length how many seconds it covers
 function packed.span(numbers)
-  return numbers[1], numbers[14] + 1
+  return numbers[1], numbers[16] + 1
+end
+
+local function busy_code(n, at)
+  local offset = n[at + 7]
+  return n[at + 4] + floor(offset % 2 == 0 and offset / 2 or -(offset + 1) / 2)
 end
 
 ---Whether each kind in a decoded line has been declared, and each of its times can be one.
@@ -105,13 +110,12 @@ end
 ---@return boolean
 function packed.is_sound(numbers, count, names)
   for at = POOL_FIELDS, count - 1, KIND_FIELDS do
-    local longest =
-      math.max(numbers[at + 4], numbers[at + 6], numbers[at + 7], numbers[at + 14], numbers[at + 15])
-    if not names[numbers[at + 1]] or longest > #SECONDS then
+    local longest = math.max(numbers[at + 4], numbers[at + 6], numbers[at + 14], numbers[at + 15])
+    if not names[numbers[at + 1]] or longest > #SECONDS or not SECONDS[busy_code(numbers, at)] then
       return false
     end
   end
-  return math.max(numbers[4], numbers[9]) <= #SECONDS
+  return math.max(numbers[4], numbers[11]) <= #SECONDS
 end
 
 ---@param time integer
@@ -165,7 +169,7 @@ end
 local function add_kind(kind, n, at, part)
   local arrivals = n[at + 2] * part
   kind.arrivals = kind.arrivals + arrivals
-  kind.busy_seconds = kind.busy_seconds + SECONDS[n[at + 7]] * part
+  kind.busy_seconds = kind.busy_seconds + SECONDS[busy_code(n, at)] * part
   kind.busy, kind.waiting = kind.busy + n[at + 12], kind.waiting + n[at + 13]
   if n[at + 3] > 0 then
     add_holds(kind, n, at, part)
@@ -192,19 +196,18 @@ end
 ---@param names table<integer, string>
 ---@param process string
 function packed.add(second, n, count, names, process)
-  local part, flags = n[14] > 0 and 1 / (n[14] + 1) or 1, n[11]
-  second.processes, second.late = second.processes + 1, second.late + math.min(n[14], 1)
+  local part, flags = n[16] > 0 and 1 / (n[16] + 1) or 1, n[13]
+  second.processes, second.late = second.processes + 1, second.late + math.min(n[16], 1)
   second.min, second.max = second.min + n[2], second.max + n[3]
   second.open_seconds = second.open_seconds + SECONDS[n[4]] * part
   second.open, second.busy, second.waiting = second.open + n[5], second.busy + n[6], second.waiting + n[7]
-  second.opened = second.opened + n[8] * part
-  second.connect_seconds = second.connect_seconds + SECONDS[n[9]] * part
-  second.connect_errors = second.connect_errors + n[10] * part
+  second.opened = second.opened + n[10] * part
+  second.connect_seconds = second.connect_seconds + SECONDS[n[11]] * part
+  second.connect_errors = second.connect_errors + n[12] * part
   second.paused, second.down = second.paused + flags % 2, second.down + floor(flags / 2) % 2
   second.overridden = second.overridden + floor(flags / 4) % 2
-  second.fleet_share, second.leaked = second.fleet_share + n[12], second.leaked + n[13]
-  second.waiting_at_cap, second.waiting_for_key =
-    second.waiting_at_cap + n[15], second.waiting_for_key + n[16]
+  second.fleet_share, second.leaked = second.fleet_share + n[14], second.leaked + n[15]
+  second.waiting_at_cap, second.waiting_for_key = second.waiting_at_cap + n[8], second.waiting_for_key + n[9]
   local kinds, arrivals = second.kinds, second.arrivals_by_process[process] or 0
   for at = POOL_FIELDS, count - 1, KIND_FIELDS do
     local name = names[n[at + 1]]
