@@ -37,8 +37,8 @@ static int connects_with(lua_State *L) {
 static int override(lua_State *L) {
     const cistern_options *sizes = lua_isnoneornil(L, 2) ? NULL : csl_check_options(L, 2);
     cistern_error *error = NULL;
-    cistern_pool_override(csl_check_pool(L, 1), sizes, luaL_optnumber(L, 3, 0),
-                          luaL_optstring(L, 4, NULL), &error);
+    cistern_pool_override(csl_check_pool(L, 1), sizes, luaL_optnumber(L, 3, 0), luaL_optstring(L, 4, NULL),
+                          &error);
     return csl_push_outcome(L, error);
 }
 

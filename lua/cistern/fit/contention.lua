@@ -170,11 +170,12 @@ end
 -- A few rows with some of the calls cause the same waits as more rows with all of them, but jam sooner. The traffic of
 -- calm times is taken to go on beside a sale, and the hot calls to be those that came on top.
 local function likeliest_rows(kind, stretch, work, wait)
-  local rate, best, best_share = max(stretch.calls.count / stretch.measured, stretch.calls.met_rate), nil, nil
+  local rate = max(stretch.calls.count / stretch.measured, stretch.calls.met_rate)
   local expected = max(1 - kind.calm_rate * stretch.seconds / stretch.arrivals, LEAST_HOT)
+  local best, best_share = 1, share_for(1, rate * work, rate * wait, kind.variation)
   for _, rows in ipairs(ROWS) do
     local share = share_for(rows, rate * work, rate * wait, kind.variation)
-    if not best or (share <= 1.06 and math.abs(share - expected) < math.abs(best_share - expected)) then
+    if share <= 1.06 and math.abs(share - expected) < math.abs(best_share - expected) then
       best, best_share = rows, share
     end
   end

@@ -154,7 +154,7 @@ describe("the console", function()
       ("return function() return { max = 5, reason = %q } end"):format(reason)
     )
     page:await("#decisions", "not applied %(overridden%):%s+min 1, max 3 → 5")
-    assert.not_matches(hash, page:text "#policy")
+    assert.not_equal(hash, page:await("#policy", "^p.lua, hash (%x+), loaded [^,]+, [^,]+$"))
 
     page:run "act('kill', 'shop', { client: 'nobody' })"
     page:await("#outcome.warning", "^Nothing was killed in pool shop: 0 killed")
