@@ -36,7 +36,7 @@ local REPLAYS = {
   { "row", 1, "return function() return { max = 3 } end", { browse = 98.6, order = 98.7 }, 73.3 },
   { "slow", 2, NONE, { browse = 100, report = 22.6 }, 257 },
   { "slow", 1, "return function() return { max = 30 } end", { browse = 100, report = 100 }, 601 },
-  -- Its other policy is left out: the machine was a quarter faster in that replay than in the recording.
+  -- Its other policy is left out, as a known miss of 9 points: see docs/performance.md.
   { "processor", 2, NONE, { browse = 100, search = 38.7 }, 445 },
 }
 

@@ -162,6 +162,7 @@ describe("the console", function()
 
     local finish = server:hold ""
     page:await("#clients tbody", "^%(unnamed%)%s+1%s")
+    assert.equal("", page:text "#clients tbody td:nth-child(6)", "a mean hold, though none has ended")
     page:resize(375, 700)
     page:await("#decisions", "to its end")
     local cut_off = [[

@@ -103,7 +103,7 @@ const TABLES = {
     ["Client", (row) => clientName(row.name), "wrap"],
     amount("Busy", "busy"), amount("Waiting", "waiting"), amount("Served", "acquired"),
     ["Refused", (row) => count(row.rejected + row.timeouts), "number"],
-    ["Mean hold", (row) => mean(row.hold_seconds, row.acquired), "number"],
+    ["Mean hold", (row) => mean(row.hold_seconds, row.acquired - row.busy), "number"],
     ["", killClient, "press"],
   ] },
   statements: { empty: "No statements yet.", key: (row, index) => row.sql ?? index, columns: [
