@@ -56,6 +56,10 @@ describe("the option record", function()
     process.check(script(folder, 'assert(pool:query "select 1"); os.exit(0)'))
     local pool = open { record = folder }
     assert(pool:query "select 1")
+    -- ASan's allocator stays locked in the child if a thread was in it, so fork when the pool's have just gone idle.
+    eventually(function()
+      return calls(folder) == 2 and pool:stats().idle == pool:stats().min
+    end)
     local child = process.fork(function()
       assert(pool:query "select 1")
     end)

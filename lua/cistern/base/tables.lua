@@ -118,4 +118,14 @@ function tables.last_index(list)
   return last
 end
 
+---@param words string parted by white space
+---@return table<string, true>
+function tables.set_of(words)
+  local set = {}
+  for word in words:gmatch "%S+" do
+    set[word] = true
+  end
+  return set
+end
+
 return tables

@@ -1,5 +1,7 @@
 -- A script's text as tokens, and laid out again with each branch on a row of its own. Lua tells only which lines
 -- have run, so that layout is the one that is run: it shows how far into `a and b and c` a sample got.
+local set_of = require("cistern.base.tables").set_of
+
 local source = {}
 
 ---@class cistern.check.Token
@@ -13,14 +15,6 @@ local source = {}
 ---@field text string in the new layout
 ---@field lines integer[] for each row, its line in the file
 ---@field statements { first: integer, last: integer }[] the rows of those that are sure to have code
-
-local function set_of(words)
-  local set = {}
-  for word in words:gmatch "%S+" do
-    set[word] = true
-  end
-  return set
-end
 
 local KEYWORDS =
   set_of [[and break do else elseif end false for function goto if in local nil not or repeat return

@@ -1,19 +1,12 @@
 -- Makes one series of the several in a file: those chosen, their total if the file has one, or else their sum.
 local exceptions = require "cistern.base.exceptions"
 local points = require "cistern.trace.points"
+local set_of = require("cistern.base.tables").set_of
 local units = require "cistern.trace.units"
 
 local throw = exceptions.throw
 
 local series = {}
-
-local function set_of(words)
-  local set = {}
-  for word in words:gmatch "%S+" do
-    set[word] = true
-  end
-  return set
-end
 
 local TOTALS = set_of "total totals all sum overall combined gesamt summe"
 local MEASURES = set_of(
