@@ -19,11 +19,8 @@ function recording_flags.define(parser)
 end
 
 local function read_time(flag, text, zone)
-  local time, kind = times.parse(text, "ymd")
-  if not text:find("^%d%d%d%d%-") or not time then
-    exceptions.throw("%s takes a date such as 2026-11-11 or '2026-11-11 20:00', not '%s'", flag, text)
-  end
-  return kind == "utc" and time or zone:to_unix(time)
+  local date = exceptions.try(times.given_date(flag, text))
+  return date.zoned and date.time or zone:to_unix(date.time)
 end
 
 ---Throws if there is no such recording.

@@ -2,7 +2,6 @@
 
 local exceptions = require "cistern.base.exceptions"
 local exit_status = require "cistern.cli.exit_status"
-local fields = require "cistern.scenario.fields"
 local files = require "cistern.base.files"
 local flags = require "cistern.cli.flags"
 local progress = require "cistern.cli.progress"
@@ -15,6 +14,7 @@ local simulate_setting = require "cistern.cli.simulate_setting"
 local summary = require "cistern.simulate.summary"
 local tables = require "cistern.base.tables"
 local terminal = require "cistern.output.terminal"
+local times = require "cistern.trace.times"
 local trace_flags = require "cistern.cli.trace_flags"
 
 local try = exceptions.try
@@ -90,12 +90,12 @@ function command.define(parser)
     text("--timezone", "For times that state no zone, and for the output (UTC).", "ZONE"),
     number("--scale", "Multiply the traffic.", 1e-9, 1e9),
     number("--peak", "Scale the traffic so that its peak is this many requests a second.", 1e-9, 1e9),
-    text("--date", "Move the trace to this day, or to start at this day and time.", "DATE", fields.date),
+    text("--date", "Move the trace to this day, or to start at this day and time.", "DATE", times.given_date),
     text(
       "--peak-at",
       "Move the trace so that its peak falls on this day, or day and time.",
       "DATE",
-      fields.date
+      times.given_date
     )
   )
   parser:group(

@@ -87,7 +87,6 @@ local function read_source(args, zone)
   elseif #args.recording > 0 then
     local fitted = fit.setting(recording_flags.open(args.recording, args, zone))
     source = tables.merge(source, fitted)
-    source.trace = tables.merge({ dated = true, notes = {} }, source.trace)
   end
   return source
 end

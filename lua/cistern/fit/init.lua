@@ -7,12 +7,11 @@ local kinds = require "cistern.fit.kinds"
 local model = require "cistern.simulate.model"
 local parts = require "cistern.fit.parts"
 local server = require "cistern.fit.server"
+local spans = require "cistern.trace.spans"
 local survey = require "cistern.fit.survey"
 local tables = require "cistern.base.tables"
 
 local fit = {}
-
-local UNBOUNDED = 1e6
 
 ---@class cistern.fit.Setting
 ---@field trace cistern.Trace of all kinds together
@@ -28,8 +27,7 @@ local UNBOUNDED = 1e6
 ---@field caveats fun(plan: cistern.simulate.Plan): string[]
 
 local function trace_of(night, list, notes)
-  local trace = { start = night.start, dated = true, step = 1, duration = night.duration, notes = notes }
-  local rates, spans = {}, {}
+  local trace, rates, from = spans.new(night.start, 1, true), {}, 0
   for _, kind in ipairs(list) do
     for _, stretch in ipairs(kind.stretches) do
       for i = 1, stretch.seconds do
@@ -38,16 +36,13 @@ local function trace_of(night, list, notes)
       end
     end
   end
-  trace.spans, trace.requests, trace.peak, trace.peak_offset = spans, 0, 0, 0
   for i, rate in ipairs(rates) do
-    if rate ~= rates[i - 1] then
-      spans[#spans + 1] = { offset = i - 1, duration = 0, rate = rate }
-    end
-    spans[#spans].duration, trace.requests = spans[#spans].duration + 1, trace.requests + rate
-    if rate > trace.peak then
-      trace.peak, trace.peak_offset = rate, i - 1
+    if rate ~= rates[i + 1] then
+      spans.add(trace, i - from, rate)
+      from = i
     end
   end
+  trace.notes = notes
   return trace
 end
 
@@ -67,8 +62,8 @@ local function end_early(setting, night)
     return
   end
   unused = math.min(unused, 0.99)
-  local function shorten(spans)
-    local last = spans[#spans]
+  local function shorten(list)
+    local last = list[#list]
     last.rate, last.duration = last.rate * last.duration / (last.duration - unused), last.duration - unused
   end
   for _, part in ipairs(setting.kinds) do
@@ -95,7 +90,7 @@ function fit.setting(source)
     slowdowns = {},
     model = {
       service_time = hold,
-      capacity = database.capacity or UNBOUNDED,
+      capacity = database.capacity or model.UNBOUNDED,
       contention = 0,
       variation = variation,
       connect_time = night.connect_time or model.DEFAULT.connect_time,

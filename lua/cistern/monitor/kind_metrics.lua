@@ -12,7 +12,7 @@ local unicode = require "cistern.output.unicode"
 
 local kind_metrics = {}
 
-local OTHERS = "(other)"
+local OTHERS = totals.OTHERS
 -- Half go to the first comers. The rest are kept for kinds that matter, which a crowd of rare ones would shut out.
 local PLACES, FREE_PLACES, CALLS_TO_MATTER = 64, 32, 100
 local PLACE_LIFE = 86400 -- seconds without a caller
@@ -111,14 +111,18 @@ for _, field in ipairs(COUNTERS) do
   NOTHING[field] = 0
 end
 
+local function keep_placed(counters, by_id)
+  for id in pairs(counters) do
+    counters[id] = (id == OTHERS or by_id[id]) and counters[id] or nil
+  end
+end
+
 ---Leaves out the counters of kinds that have given their places up.
 ---@param counters table<string, table> by a place's id
 ---@param pool_name string
 function kind_metrics.prune(counters, pool_name)
   local _, by_id = read_places(pool_name)
-  for id in pairs(counters) do
-    counters[id] = (id == OTHERS or by_id[id]) and counters[id] or nil
-  end
+  keep_placed(counters, by_id)
 end
 
 -- The callers of a kind that came and went between two looks show only in the pool's own counters.
@@ -157,9 +161,7 @@ local function update(state, pool, stats)
     end
   end
   add_unseen(state, stats)
-  for id in pairs(state.counters) do
-    state.counters[id] = (id == OTHERS or by_id[id]) and state.counters[id] or nil
-  end
+  keep_placed(state.counters, by_id)
 end
 
 local function rounded(figures)

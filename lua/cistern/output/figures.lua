@@ -49,4 +49,13 @@ function figures.duration(seconds, is_short)
   return "0"
 end
 
+---@param count number
+---@param noun string
+---@param plural? string
+---@return string text such as "1 key" or "1,200 keys"
+function figures.counted(count, noun, plural)
+  local text = figures.count(count)
+  return ("%s %s"):format(text, text == "1" and noun or plural or noun .. "s")
+end
+
 return figures

@@ -164,11 +164,11 @@ function TELL.hot_keys(f, subject)
       f.hot
         and ("%s of its calls were for about %s."):format(
           percent(f.hot),
-          words.count(math.max(f.keys, 1), "key")
+          figures.counted(math.max(f.keys, 1), "key")
         ),
       f.per_key
           and ("A key may hold %s in a process (max_per_key), so the rest waited in the pool, which had room for other work."):format(
-            words.count(f.per_key, "connection")
+            figures.counted(f.per_key, "connection")
           )
         or holding("On average it", f) .. ".",
       pace(f)
@@ -253,7 +253,7 @@ function TELL.budget(f)
     sentences(
       ("The budget of %s left a process %s, where its max was %s."):format(
         number(f.total),
-        words.count(f.max, "connection"),
+        figures.counted(f.max, "connection"),
         number(f.uncut)
       ),
       needed(f)
@@ -264,7 +264,7 @@ local function cut_by(who)
   return function(f)
     local format = "It held a process to %s in place of %s, and all were in use."
     return who .. " cut the pool",
-      sentences(format:format(words.count(f.max, "connection"), number(f.uncut)), needed(f))
+      sentences(format:format(figures.counted(f.max, "connection"), number(f.uncut)), needed(f))
   end
 end
 TELL.policy_cut, TELL.override_cut = cut_by "The policy", cut_by "An override"
@@ -286,7 +286,7 @@ function TELL.cap(f, subject)
     sentences(
       ("%s allows %s in a process, and callers came up against that."):format(
         rule,
-        words.count(f.cap, "connection")
+        figures.counted(f.cap, "connection")
       ),
       f.demand and f.demand > f.cap and ("They needed about %s."):format(number(f.demand)),
       pace(f)

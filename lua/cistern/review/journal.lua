@@ -1,8 +1,8 @@
 -- What the policy, the operators and the processes did. The same event in many processes is one entry.
 
 local entries = require "cistern.review.entries"
+local figures = require "cistern.output.figures"
 local tables = require "cistern.base.tables"
-local words = require "cistern.review.words"
 
 local journal = {}
 
@@ -131,7 +131,7 @@ function Journal:take(event, process)
   if killed then
     group.killed = group.killed + killed
     entry.text =
-      entry.text:gsub("^Killed .-connections?", "Killed " .. words.count(group.killed, "connection"))
+      entry.text:gsub("^Killed .-connections?", "Killed " .. figures.counted(group.killed, "connection"))
   end
   if event.type == "start" or event.type == "end" then
     self:pair_up(entry, process)

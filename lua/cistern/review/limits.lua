@@ -53,15 +53,17 @@ function limits.state(scene)
   end
 end
 
+local function has_room(second)
+  return limits.total(second, "busy_seconds") < FULL * second.max
+end
+
 local function is_range(name)
   return name:find "^%(address %d+%)$"
 end
 
 -- Whether the pool's callers that one limit holds back can be most of this kind's, while it has room for others.
 local function is_held_back(second, kind, count)
-  return kind.waiting > 0
-    and count >= kind.waiting / 2
-    and limits.total(second, "busy_seconds") < FULL * second.max
+  return kind.waiting > 0 and count >= kind.waiting / 2 and has_room(second)
 end
 
 -- The rules that may apply to a kind, and what its callers hold together with those that they are counted with.
@@ -102,8 +104,7 @@ end
 function limits.rule(scene, name)
   local kind, second = scene.second.kinds[name], scene.second
   local candidates, group, is_certain = rules_for(scene, name)
-  local has_room = limits.total(second, "busy_seconds") < FULL * second.max
-  local was_turned_away = kind.rejected > 0 and kind.waiting + kind.timeouts == 0 and has_room
+  local was_turned_away = kind.rejected > 0 and kind.waiting + kind.timeouts == 0 and has_room(second)
   for _, rule in ipairs(candidates) do
     if rule.deny and kind.rejected > 0 and (is_certain or was_turned_away) then
       return rule_finding("deny", rule, name, kind, is_certain)
@@ -136,7 +137,7 @@ function limits.keys(scene, name)
   local is_hot = kind.hot > 0 and kind.hot >= kind.arrivals / 10
   -- The keys' own connections must be nearly all taken, while the pool has others.
   local is_bound = is_hot and reaches(kind, most) and kind.busy_seconds >= most * kind.hot_keys / 2
-  if is_bound and limits.total(second, "busy_seconds") < FULL * second.max then
+  if is_bound and has_room(second) then
     local facts = { hot = kind.hot / kind.arrivals, keys = kind.hot_keys, per_key = most }
     return { cause = "hot_keys", subject = name, facts = facts }
   elseif (kind.keyed > 0 or kind.arrivals == 0) and is_held_back(second, kind, second.waiting_for_key) then

@@ -5,7 +5,7 @@ local figures = require "cistern.output.figures"
 local tables = require "cistern.base.tables"
 local words = require "cistern.review.words"
 
-local count, duration = words.count, figures.duration
+local count, duration = figures.counted, figures.duration
 
 local summary = {}
 

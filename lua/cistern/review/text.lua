@@ -12,15 +12,11 @@ local WIDTH, WIDEST_NAME = 100, 40
 local MOST_TOLD, MOST_LISTED, MOST_KINDS, MOST_EVENTS = 5, 20, 20, 12
 
 local function wrap(lines, label, sentence, indent)
-  local line, used = label .. (" "):rep(indent - #label), indent
-  for word in terminal.printable(sentence):gmatch "%S+" do
-    local _, width = terminal.cut(word, math.huge)
-    if used > indent and used + 1 + width > WIDTH then
-      lines[#lines + 1], line, used = line, (" "):rep(indent), indent
-    end
-    line, used = line .. (used > indent and " " or "") .. word, used + (used > indent and 1 or 0) + width
+  local wrapped = terminal.wrap(terminal.printable(sentence), WIDTH - indent)
+  lines[#lines + 1] = label .. (" "):rep(indent - #label) .. (wrapped[1] or "")
+  for i = 2, #wrapped do
+    lines[#lines + 1] = (" "):rep(indent) .. wrapped[i]
   end
-  lines[#lines + 1] = line
 end
 
 local function add_table(lines, margin, alignment, rows, remark)

@@ -62,13 +62,4 @@ function words.percent(share)
   return (share < 0.01 or share > 0.99) and figures.percent(share) or words.number(share * 100) .. "%"
 end
 
----@param count number
----@param noun string
----@param plural? string
----@return string text such as "1 key" or "1,200 keys"
-function words.count(count, noun, plural)
-  local text = figures.count(count)
-  return ("%s %s"):format(text, text == "1" and noun or plural or noun .. "s")
-end
-
 return words

@@ -86,19 +86,6 @@ local function map_of(example, most, read)
   end)
 end
 
----@type cistern.Reader
-function fields.date(name, text)
-  local wall, kind
-  if type(text) == "string" and text:find "^%d%d%d%d%-" then
-    wall, kind = times.parse(text, "ymd")
-  end
-  if not wall then
-    return nil,
-      ("%s takes a date such as 2026-11-11 or '2026-11-11 20:00', not '%s'"):format(name, tostring(text))
-  end
-  return { time = wall, zoned = kind == "utc", day_only = not text:find ":" }
-end
-
 local SPAN = schema.duration_within(0.001, LONGEST, "from 1ms to 93 days")
 local HOLD = schema.duration_within(1e-6, 3600, "from a microsecond to an hour")
 local UP_TO_AN_HOUR = schema.duration_within(0, 3600, "at most an hour")
@@ -108,7 +95,7 @@ local KEYS = schema.whole(1, 1e9)
 
 local function moment(name, value)
   if type(value) == "string" and value:find "^%d%d%d%d%-" then
-    return fields.date(name, value)
+    return times.given_date(name, value)
   end
   local offset = value ~= "peak" and schema.duration(name, value)
   if value ~= "peak" and not offset then
@@ -226,7 +213,7 @@ function fields.read(path, check_trace_option)
   }
 
   return exceptions.try(record {
-    start = fields.date,
+    start = times.given_date,
     timezone = zone,
     duration = SPAN,
     processes = schema.whole(1, 256),

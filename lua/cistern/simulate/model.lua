@@ -23,7 +23,8 @@ local model = {}
 
 local FORMAT, VERSION = "cistern-model", 1
 local MAX_BYTES = 1024 * 1024
-local UNBOUNDED = 1e6 -- a capacity that no run can fill
+
+model.UNBOUNDED = 1e6 -- a capacity that no run can fill
 
 ---@type cistern.Model
 model.DEFAULT =
@@ -95,7 +96,7 @@ function model.describe(self)
       last,
       figures.duration(model.hold(self, 1))
     )
-  elseif self.capacity >= UNBOUNDED then
+  elseif self.capacity >= model.UNBOUNDED then
     shape = ("%s a request, any number at once at full speed"):format(figures.duration(self.service_time))
   else
     shape = ("%s a request, %g at once at full speed, contention %g"):format(

@@ -25,14 +25,10 @@ function summary.clock(plan, offset, format)
   return dates.format(plan.zone:to_wall(plan.trace.start + offset), format or "%Y-%m-%d %H:%M:%S")
 end
 
-local function plural(amount, one, many)
-  return ("%s %s"):format(count(amount), amount == 1 and one or many)
-end
-
 local function describe_database(plan)
   local text = model.describe(plan.model)
   for _, part in ipairs { { plan.locks, "stall", "stalls" }, { plan.slowdowns, "slowdown", "slowdowns" } } do
-    text = text .. (next(part[1] or {}) and ", " .. plural(#part[1], part[2], part[3]) or "")
+    text = text .. (next(part[1] or {}) and ", " .. figures.counted(#part[1], part[2], part[3]) or "")
   end
   return text
 end
@@ -46,8 +42,10 @@ local function is_default(name, text)
 end
 
 local function describe_pools(plan)
-  local parts =
-    { plural(plan.processes, "process", "processes"), plan.budget and ("budget %d"):format(plan.budget) }
+  local parts = {
+    figures.counted(plan.processes, "process", "processes"),
+    plan.budget and ("budget %d"):format(plan.budget),
+  }
   for _, name in ipairs(tables.keys(plan.options)) do
     local text = plan.options[name]
     parts[#parts + 1] = not (runs.TARGET[name] or is_default(name, text)) and name .. " " .. text or nil

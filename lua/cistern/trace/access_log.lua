@@ -1,6 +1,7 @@
 -- Reads an access log, in which each line is a request. It holds one block of the file at a time.
 local exceptions = require "cistern.base.exceptions"
 local stamps = require "cistern.trace.stamps"
+local tables = require "cistern.base.tables"
 local tally = require "cistern.trace.tally"
 local times = require "cistern.trace.times"
 
@@ -12,13 +13,9 @@ local access_log = {}
 local LONGEST = 65536 -- of a line that spans blocks; the rest of it is dropped
 local CACHED_MINUTES = 20000
 local COUNT_HEADERS = { count = true, requests = true, hits = true, value = true }
-local METHODS, STATUSES = {}, {}
-for word in ("GET POST PUT PATCH DELETE HEAD OPTIONS"):gmatch "%S+" do
-  METHODS[word] = true
-end
-for word in ("200 201 202 204 206 301 302 303 304 307 400 401 403 404 429 499 500 502 503 504"):gmatch "%S+" do
-  STATUSES[word] = true
-end
+local METHODS = tables.set_of "GET POST PUT PATCH DELETE HEAD OPTIONS"
+local STATUSES =
+  tables.set_of "200 201 202 204 206 301 302 303 304 307 400 401 403 404 429 499 500 502 503 504"
 
 local function has_field(line, shape, set)
   for word in line:gmatch("%f[%w.+/-]" .. shape .. "%f[^%w.:/-]") do

@@ -1,6 +1,7 @@
 -- What the readers of tables and replies give: series of points, before they are added up into a trace.
 local dates = require "cistern.base.dates"
 local exceptions = require "cistern.base.exceptions"
+local tables = require "cistern.base.tables"
 
 local throw = exceptions.throw
 
@@ -78,8 +79,7 @@ function points.usual_step(all)
       steps[#steps + 1] = list[i].time - list[i - 1].time
     end
   end
-  table.sort(steps)
-  return steps[math.ceil(#steps / 2)]
+  return tables.quantile(steps, 0.5)
 end
 
 ---@param list cistern.trace.Point[]

@@ -156,4 +156,17 @@ function times.compact_hour(text)
   return spelled and times.parse(spelled, "ymd") and spelled or nil
 end
 
+---@type cistern.Reader
+function times.given_date(name, text)
+  local wall, kind
+  if type(text) == "string" and text:find "^%d%d%d%d%-" then
+    wall, kind = times.parse(text, "ymd")
+  end
+  if not wall then
+    return nil,
+      ("%s takes a date such as 2026-11-11 or '2026-11-11 20:00', not '%s'"):format(name, tostring(text))
+  end
+  return { time = wall, zoned = kind == "utc", day_only = not text:find ":" }
+end
+
 return times
