@@ -29,6 +29,7 @@ local CLOSE, CLOSE_TIMEOUT = { timeout = schema.unless(false, schema.duration) }
 ---@field cleared? { expires: number, keys: table<string, true> } see query/param_checks.lua
 ---@field ask_at? number see query/deadlocks.lua
 ---@field hooks? cistern.HookSet
+---@field trace? fun(span: table)
 local Pool = tables.merge(methods, control)
 Pool.__index = Pool
 Pool.on_connection = connection.borrow
@@ -58,6 +59,9 @@ end
 -- Checks everything that can be checked without changing anything.
 local function prepare(handle, given)
   try(loops.enter())
+  if unless_off(given.trace) and type(given.trace) ~= "function" then
+    throw("trace must be a function or false, not a %s", type(given.trace))
+  end
   return {
     options = read_options(given),
     decoding = given.types ~= nil and try(types.new(unless_off(given.types) or {})),
@@ -73,6 +77,9 @@ local function commit(pool, changes, given)
   end
   if changes.choose_loop then
     changes.choose_loop(pool.name)
+  end
+  if given.trace ~= nil then
+    pool.trace = unless_off(given.trace) or nil
   end
   default_log.attach_if_asked(pool, unless_off(given.clients), given.record ~= core.null and given.record)
 end
