@@ -237,7 +237,9 @@ local LISTS = {
     row = function(client)
       local name, refused =
         client.name == "" and "(unnamed)" or client.name, client.timeouts + client.rejected
-      local hold = duration(client.hold_seconds / math.max(client.acquired, 1))
+      -- A hold is added to `hold_seconds` only when it ends.
+      local ended = client.acquired - client.busy
+      local hold = ended > 0 and duration(client.hold_seconds / ended) or ""
       return { name, count(client.busy), count(client.waiting), count(client.acquired), count(refused), hold }
     end,
   },

@@ -169,5 +169,14 @@ describe("the screen of cistern top", function()
     local small = draw(50, 29)
     assert.matches("statements failed.*42P01, a missing table%.", (small:gsub("\n", " ")))
     assert.matches("CLIENT[^\n]*\n[^\n]* 1 [^\n]*\n%(the rest%) +3 ", small)
+
+    -- Each client's only hold is still running, so it has no mean yet. Then one is given two that have ended.
+    assert.matches("\nb +1 +0 +1 +0 *\n", page)
+    for _, client in ipairs(status.pools[1].clients) do
+      if client.name == "b" then
+        client.acquired, client.hold_seconds = 3, 0.6
+      end
+    end
+    assert.matches("\nb +1 +0 +3 +0 +300 ?ms", draw(120, 80))
   end)
 end)
