@@ -67,6 +67,11 @@ local function number_text(value)
   return (kind == "number" or kind == "cdata") and core.param_text(value) or throw("it holds a %s", kind) --[[@as string]]
 end
 
+-- A table whose memo has a `literal` stands for that text. As a memo, it survives a trip to a task.
+local function literal_of(value)
+  return (memory[value] or NONE).literal
+end
+
 local function scalar_text(value)
   if type(value) == "string" then
     return quote(value)
@@ -194,6 +199,8 @@ local function write(document)
       level.done, piece = index, name and (piece or ",") .. quote(name) .. ":" or piece or ","
       if type(value) ~= "table" then
         piece = piece .. (level.texts[key] or scalar_text(value))
+      elseif literal_of(value) then
+        piece = piece .. literal_of(value)
       elseif inside[value] then
         throw "a table contains itself"
       else
@@ -210,8 +217,62 @@ end
 ---@return string? text
 ---@return string? problem to follow "parameter N"
 function json.encode(value)
-  local text, problem = exceptions.protect(type(value) == "table" and write or scalar_text, value)
+  local writer = type(value) ~= "table" and scalar_text or literal_of(value) and literal_of or write
+  local text, problem = exceptions.protect(writer, value)
   return text, problem and "cannot be written as JSON: " .. problem
+end
+
+---@param value any
+---@param text string what to write in its place
+---@return table
+function json.literal(value, text)
+  local literal = { value }
+  memory[literal] = { literal = text }
+  return literal
+end
+
+---What a table is written as. Throws if it is malformed.
+---@param value table
+---@return "object"|"array"|"string"|"number"
+function json.table_type(value)
+  local literal = literal_of(value)
+  if literal then
+    return literal:sub(1, 1) == '"' and "string" or "number"
+  end
+  return array_length(value) and "array" or "object"
+end
+
+local SEVERAL = {}
+local by_value = setmetatable({}, { __mode = "k" })
+
+-- By value, how an array's elements were spelled: a text, false for Lua's own way, or SEVERAL.
+local function spellings_by_value(memo)
+  local texts = {}
+  for index, element in pairs(memo.values) do
+    local text = memo.texts[index] or false
+    texts[element] = texts[element] ~= nil and texts[element] ~= text and SEVERAL or text
+  end
+  return texts
+end
+
+---The text that a member was read as, if it is a number that Lua would write otherwise and has not been edited.
+---@param parent table
+---@param key any
+---@return string?
+function json.spelling(parent, key)
+  local memo, value = memory[parent] or NONE, parent[key]
+  if not memo.texts then
+    return nil
+  elseif getmetatable(parent) ~= ARRAY then
+    return is_same(memo.values[key], value) and memo.texts[key] or nil
+  end
+  -- Kept, so that a walk over the array does not search it at each step.
+  by_value[memo] = by_value[memo] or spellings_by_value(memo)
+  local text = by_value[memo][value]
+  if text == SEVERAL then
+    return spellings(parent, memo, tables.last_index(parent))[key]
+  end
+  return text or nil
 end
 
 return json
