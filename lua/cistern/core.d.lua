@@ -136,7 +136,10 @@
 ---@field next_ready fun(): integer?
 ---@field loop_fd fun(): integer?, string?, string?, table?
 ---@field loop_run fun()
----@field nginx_enter fun(master: boolean): true?, string?, string?, table?
+---@field nginx_enter fun(subsystem: "http"|"stream", master: boolean): true?, string?, string?, table?
+---@field nginx_begin_start_up fun()
+---@field nginx_block fun(call: userdata)
+---@field nginx_holds_anything fun(): boolean whether a request of this subsystem has a call, lease or listener
 ---@field nginx_learn_coroutines fun(fresh: thread): boolean
 ---@field nginx_learn_requests fun()
 ---@field nginx_obstacle fun(): userdata|false|nil a call to wait for; false if this coroutine cannot wait

@@ -9,7 +9,6 @@ local pools = require "cistern.pool"
 local tables = require "cistern.base.tables"
 local workers = require "cistern.workers"
 
-local ngx = rawget(_G, "ngx")
 local agent = loops.in_nginx and require "cistern.monitor.agent"
 
 local cistern = {
@@ -47,7 +46,7 @@ end
 
 local function start()
   exceptions.try(loops.enter())
-  if agent and ngx.shared.cistern then
+  if agent and agent.dictionary() then
     agent.start()
   end
   for _, pool in pairs(pools.open) do

@@ -74,9 +74,59 @@ describe("a query in nginx", function()
     check_worked "module"
   end)
 
-  it("is refused in the init_worker phase", function()
-    start { init_worker = "require('try').try 'init_worker'" }
-    check_refused("init_worker", "init_worker")
+  for when, code in pairs { before = "%s assert(cistern.start())", after = "assert(cistern.start()) %s" } do
+    it("blocks in the init_worker phase, " .. when .. " cistern.start", function()
+      start { init_worker = code:format "require 'eager'" }
+      check_worked "module"
+      assert.equal(1, server:json "/query")
+    end)
+  end
+
+  it("keeps its session's settings from one call to the next on a lease in init_worker", function()
+    start {
+      init_worker = [[
+        local conn = assert(cistern.get("shop"):acquire())
+        assert(conn:query "set app.n = 7")
+        assert(conn:query "insert into notes values (current_setting('app.n')::int)")
+        conn:release()]],
+    }
+    assert.equal(7, kit.database:number "select n from notes")
+  end)
+
+  it("is rolled back when init_worker ends with it open, though no request comes", function()
+    start {
+      init_worker = [[
+        package.loaded.kept = assert(cistern.get("shop"):acquire())
+        assert(package.loaded.kept:script "begin; insert into notes values (1)")]],
+      locations = {
+        ["/late"] = "local conn = require 'kept' reply { select(2, pcall(conn.query, conn, 'commit')) }",
+      },
+    }
+    kit.await_sessions(0, "state <> 'idle'")
+    assert.matches("ended", server:json("/late")[1])
+    assert.equal(1, server:json "/query")
+    assert.equal(0, kit.database:number "select count(*) from notes")
+  end)
+
+  it("is told in init_worker that it waits on itself", function()
+    start {
+      init_worker = [[
+        local pool = cistern.get("shop"):with { acquire_timeout = 20, max_hold = false }
+        pool:transaction(function()
+          require("try").outcomes.nested = { (select(2, pool:query "select 1")) }
+        end)]],
+    }
+    assert.matches("waits on itself", outcomes("nested")[1])
+  end)
+
+  it("leaves nginx's clock right after it has blocked", function()
+    start {
+      init_worker = [[
+        local before = ngx.now()
+        assert(cistern.get("shop"):query "select pg_sleep(0.05)")
+        require("try").outcomes.elapsed = ngx.now() - before]],
+    }
+    assert.is_true(outcomes "elapsed" > 0.04)
   end)
 
   for _, phase in ipairs { "rewrite", "access" } do

@@ -1,4 +1,4 @@
-/* Joining nginx's event loop with no patch and no header, through symbols that nginx and its Lua module
+/* Joining nginx's event loop with no patch and no header, through symbols that nginx and its Lua modules
  * export. Everything here runs on nginx's own thread.
  *
  * The loop's descriptor is registered as a channel. A request waits on a semaphore, which the end of its call
@@ -18,9 +18,8 @@ enum {
 static struct {
     void **cycle;
     intptr_t (*add_channel_event)(void *cycle, int fd, intptr_t event, void (*handler)(void *event));
-    void *(*cleanup_add)(void *request, size_t size);
-    int (*post)(void *semaphore, int count);
-    void *(*request_of)(lua_State *L);
+    csl_request_symbols requests[CSL_SUBSYSTEMS];
+    int (*post[CSL_SUBSYSTEMS])(void *semaphore, int count);
 } nginx;
 
 /* The flag behind ngx.worker.exiting(). A budget's members have threads of their own, and no Lua. */
@@ -28,16 +27,18 @@ __attribute__((constructor)) static void find_draining_flag(void) {
     cistern_set_draining_flag(dlsym(RTLD_DEFAULT, "ngx_exiting"));
 }
 
-static bool find_symbols(cistern_error **error) {
+static bool find_symbols(csl_subsystem subsystem, cistern_error **error) {
+    bool http = subsystem == CSL_HTTP;
     const struct {
         const char *name;
         void *to;
     } symbols[] = {
         {"ngx_cycle", &nginx.cycle},
         {"ngx_add_channel_event", &nginx.add_channel_event},
-        {"ngx_http_cleanup_add", &nginx.cleanup_add},
-        {"ngx_http_lua_ffi_sema_post", &nginx.post},
-        {"lua_getexdata", &nginx.request_of},
+        {http ? "ngx_http_cleanup_add" : "ngx_stream_lua_cleanup_add",
+         &nginx.requests[subsystem].cleanup_add},
+        {http ? "ngx_http_lua_ffi_sema_post" : "ngx_stream_lua_ffi_sema_post", &nginx.post[subsystem]},
+        {"lua_getexdata", &nginx.requests[subsystem].request_of},
     };
     for (size_t i = 0; i < CS_COUNT(symbols); i++) {
         if (!(*(void **)symbols[i].to = dlsym(RTLD_DEFAULT, symbols[i].name)))
@@ -51,6 +52,7 @@ static bool find_symbols(cistern_error **error) {
 
 static void on_readable(void *event) {
     (void)event;
+    csl_end_start_up();
     cistern_loop_run();
     csl_check_owners();
     csl_report_leaks();
@@ -65,17 +67,29 @@ static bool attach(cistern_error **error) {
     if (nginx.add_channel_event(*nginx.cycle, fd, READ_EVENT, on_readable) != 0)
         return cs_fail(error, CISTERN_NO_RESOURCES,
                        "cannot join nginx's event loop: raise worker_connections");
-    csl_follow_requests(nginx.request_of, nginx.cleanup_add);
+    csl_follow_requests(nginx.requests);
     return true;
 }
 
-/* (whether this is the master, which has no loop to join) */
+/* (subsystem, whether this is the master, which has no loop to join) */
 static int enter(lua_State *L) {
+    static const char *const names[] = {[CSL_HTTP] = "http", [CSL_STREAM] = "stream", NULL};
+    csl_subsystem subsystem = (csl_subsystem)luaL_checkoption(L, 1, NULL, names);
     cistern_error *error = NULL;
-    cistern_defer_threads(lua_toboolean(L, 1));
-    if (find_symbols(&error) && !lua_toboolean(L, 1))
-        attach(&error);
+    cistern_defer_threads(lua_toboolean(L, 2));
+    if (find_symbols(subsystem, &error)) {
+        csl_set_subsystem(L, subsystem);
+        if (!lua_toboolean(L, 2))
+            attach(&error);
+    }
     return csl_push_outcome(L, error);
+}
+
+/* Before each call in init_worker. */
+static int begin_start_up(lua_State *L) {
+    csl_begin_start_up(L);
+    cistern_loop_wake();
+    return 0;
 }
 
 /* Takes a coroutine that nginx has just made. */
@@ -93,6 +107,7 @@ static int learn_requests(lua_State *L) {
 /* What stands in the way of a new call: false in a coroutine that nginx did not make, where a wait would
  * yield to the wrong place; a call to wait for first; or nothing. */
 static int obstacle(lua_State *L) {
+    csl_end_start_up();
     if (!csl_is_foreign_coroutine(L))
         return csl_push_rollback_call(L);
     lua_pushboolean(L, false);
@@ -101,8 +116,18 @@ static int obstacle(lua_State *L) {
 
 /* ---- Waiting ---- */
 
+/* The wait may use up a wake-up that was meant for on_readable, so it leaves another. */
+static int block(lua_State *L) {
+    const csl_call *call = csl_check_call(L);
+    while (!csl_wait_is_over(call))
+        cistern_loop_wait();
+    cistern_loop_wake();
+    return 0;
+}
+
 static void wake(void *context) {
-    nginx.post(((csl_waker *)context)->guard.semaphore, 1);
+    const csl_guard *guard = &((csl_waker *)context)->guard;
+    nginx.post[guard->subsystem](guard->semaphore, 1);
 }
 
 static void end_dropped_call(csl_guard *guard) {
@@ -122,9 +147,10 @@ static void add_spare_waker(lua_State *L, csl_state *state) {
     csl_waker *waker = lua_newuserdata(L, sizeof *waker);
     lua_setfield(L, -2, "cistern_waker");
     int reference = luaL_ref(L, LUA_REGISTRYINDEX);
-    *waker = (csl_waker){.guard = {.dropped = end_dropped_call, .semaphore = semaphore},
-                         .reference = reference,
-                         .next_spare = state->spare_wakers};
+    *waker = (csl_waker){
+        .guard = {.dropped = end_dropped_call, .semaphore = semaphore, .subsystem = csl_subsystem_of(L)},
+        .reference = reference,
+        .next_spare = state->spare_wakers};
     state->spare_wakers = waker;
 }
 
@@ -164,9 +190,17 @@ static int claim_drain(lua_State *L) {
     return 1;
 }
 
+static int holds_anything(lua_State *L) {
+    lua_pushboolean(L, csl_requests_hold_anything(L));
+    return 1;
+}
+
 void csl_open_nginx(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"nginx_enter", enter},
+        {"nginx_begin_start_up", begin_start_up},
+        {"nginx_block", block},
+        {"nginx_holds_anything", holds_anything},
         {"nginx_learn_coroutines", learn_coroutines},
         {"nginx_learn_requests", learn_requests},
         {"nginx_obstacle", obstacle},

@@ -1,4 +1,4 @@
-/* What nginx's Lua module knows of a request's coroutines: which runs under which, and which have ended.
+/* What nginx's Lua modules know of a request's coroutines: which runs under which, and which have ended.
  *
  * A thread is a handler's own coroutine or a light thread. Any other coroutine runs under the one that
  * resumed it last. A pointer to one is good until its main request ends.
@@ -6,7 +6,7 @@
 #ifndef CSL_NGINX_COROUTINES_H
 #define CSL_NGINX_COROUTINES_H
 
-#include "binding/binding.h"
+#include "binding/nginx/subsystem.h"
 
 typedef struct csl_coroutine csl_coroutine;
 
@@ -40,11 +40,12 @@ typedef enum {
 csl_relation csl_relation_of(const csl_coroutine *other, const csl_coroutine *waiter, bool in_its_subrequest);
 bool csl_thread_has_ended(const csl_coroutine *coroutine);
 
-/* nginx ends a thread's wait when it drops the thread, but before 0.10.30 not the wait of a coroutine under
+/* nginx ends a thread's wait when it drops the thread, but not always the wait of a coroutine under
  * it, which then points into a freed request. A guard does that, and calls `dropped`. */
 typedef struct csl_guard {
     void (*dropped)(struct csl_guard *guard);
     void *semaphore;
+    csl_subsystem subsystem; /* the semaphore's */
     csl_coroutine *waiter, *thread;
     void *data, (*cleanup)(void *); /* the thread's own */
 } csl_guard;

@@ -10,32 +10,44 @@ enum {
     FARTHEST_MAIN = 256
 };
 
-/* The start of ngx_http_request_t. A subrequest has its parent's connection; a timer and each stream of
- * HTTP/2 have one of their own. */
-typedef struct {
-    uint32_t signature;
-    void *connection;
+/* The starts of ngx_http_request_t and ngx_stream_lua_request_t. A subrequest has its parent's connection; a
+ * timer, a TLS phase and each stream of HTTP/2 have one of their own. */
+typedef union {
+    struct {
+        uint32_t signature;
+        void *connection;
+    } http;
+    struct {
+        void *connection;
+    } stream;
 } request_start;
 
-/* ngx_http_cleanup_t */
+typedef struct {
+    csl_subsystem subsystem;
+    void *request, *connection; /* NULL for none */
+} present;
+
+/* ngx_http_cleanup_t and ngx_stream_lua_cleanup_t */
 typedef struct {
     void (*handler)(void *data);
     void *data, *next;
 } cleanup_record;
 
-static void *(*request_of)(lua_State *L);
-static void *(*cleanup_add)(void *request, size_t size);
+static const csl_request_symbols *nginx;
 static _Thread_local unsigned followed_epoch;
-static size_t parent_at; /* in a request, counted in pointers; 0 until it is known */
+static size_t parent_at; /* in an http request, counted in pointers; 0 until it is known */
 
 /* A scope lives in its request's own memory. */
 static csl_scope *buckets[SCOPE_BUCKETS];
 static cs_link scopes = {&scopes, &scopes};
 static cistern_call *next_check;
 
-void csl_follow_requests(void *(*find)(lua_State *L), void *(*add)(void *request, size_t size)) {
-    request_of = find;
-    cleanup_add = add;
+/* What init_worker holds has no scope, so that it is looked at as a blocking script's is. */
+static cs_link start_up = {&start_up, &start_up};
+static csl_subsystem starting = CSL_NO_SUBSYSTEM;
+
+void csl_follow_requests(const csl_request_symbols symbols[CSL_SUBSYSTEMS]) {
+    nginx = symbols;
     followed_epoch = cs_fork_epoch();
 }
 
@@ -43,8 +55,13 @@ bool csl_follows_requests(void) {
     return followed_epoch == cs_fork_epoch();
 }
 
-static request_start *present_request(lua_State *L) {
-    return csl_follows_requests() ? request_of(L) : NULL;
+static present present_request(lua_State *L) {
+    csl_subsystem subsystem = csl_follows_requests() ? csl_subsystem_of(L) : CSL_NO_SUBSYSTEM;
+    request_start *request = subsystem == CSL_NO_SUBSYSTEM ? NULL : nginx[subsystem].request_of(L);
+    if (!request)
+        return (present){.subsystem = subsystem};
+    return (present){subsystem, request,
+                     subsystem == CSL_HTTP ? request->http.connection : request->stream.connection};
 }
 
 static csl_scope **find_scope(const void *connection) {
@@ -55,40 +72,69 @@ static csl_scope **find_scope(const void *connection) {
 }
 
 csl_scope *csl_scope_of(lua_State *L) {
-    const request_start *request = present_request(L);
-    return request ? *find_scope(request->connection) : NULL;
+    present now = present_request(L);
+    return now.request ? *find_scope(now.connection) : NULL;
+}
+
+/* The newest first: a call goes before the lease that it runs on. */
+static void end_resources(cs_link *resources) {
+    while (!cs_list_empty(resources)) {
+        csl_resource *resource = CS_CONTAINER(resources->prev, csl_resource, link);
+        resource->on_request_end(resource);
+    }
 }
 
 static void end_scope(void *data) {
     csl_scope *scope = data;
     *find_scope(scope->connection) = scope->chain;
     cs_list_remove(&scope->link);
-    /* The newest first: a call goes before the lease that it runs on. */
-    while (!cs_list_empty(&scope->resources)) {
-        csl_resource *resource = CS_CONTAINER(scope->resources.prev, csl_resource, link);
-        resource->on_request_end(resource);
-    }
+    end_resources(&scope->resources);
+}
+
+void csl_end_start_up(void) {
+    starting = CSL_NO_SUBSYSTEM;
+    end_resources(&start_up);
+}
+
+void csl_begin_start_up(lua_State *L) {
+    if (starting != csl_subsystem_of(L))
+        csl_end_start_up();
+    starting = csl_subsystem_of(L);
 }
 
 bool csl_tie_to_request(lua_State *L, csl_resource *resource) {
-    request_start *request = present_request(L);
-    if (!request)
+    present now = present_request(L);
+    if (!now.request)
         return true;
-    csl_scope **at = find_scope(request->connection);
+    if (now.subsystem == starting) {
+        cs_list_push_back(&start_up, &resource->link);
+        return true;
+    }
+    csl_scope **at = find_scope(now.connection);
     if (!*at) {
-        cleanup_record *record = cleanup_add(request, sizeof(csl_scope));
+        cleanup_record *record = nginx[now.subsystem].cleanup_add(now.request, sizeof(csl_scope));
         if (!record)
             return false;
         record->handler = end_scope;
         *at = record->data;
-        **at = (csl_scope){.connection = request->connection};
+        **at = (csl_scope){.connection = now.connection, .subsystem = now.subsystem};
         cs_list_init(&(*at)->resources);
         cs_list_push_back(&scopes, &(*at)->link);
     }
     cs_list_push_back(&(*at)->resources, &resource->link);
     resource->scope = *at;
-    resource->request = request;
+    resource->request = now.request;
     return true;
+}
+
+bool csl_requests_hold_anything(lua_State *L) {
+    csl_subsystem subsystem = csl_subsystem_of(L);
+    CS_EACH(link, &scopes) {
+        const csl_scope *scope = CS_CONTAINER(link, csl_scope, link);
+        if (scope->subsystem == subsystem && !cs_list_empty(&scope->resources))
+            return true;
+    }
+    return false;
 }
 
 /* Without memory for it, the next tie tries again. */
@@ -110,22 +156,27 @@ void csl_untie(csl_resource *resource) {
     resource->owner = (csl_owner){0};
 }
 
+static void *const *present_http_request(lua_State *L) {
+    present now = present_request(L);
+    return now.subsystem == CSL_HTTP ? (void *const *)now.request : NULL;
+}
+
 /* A main request's field `main` points to itself, and `parent` comes next. */
 void csl_learn_requests(lua_State *L) {
-    void *const *request = (void *const *)present_request(L);
+    void *const *request = present_http_request(L);
     for (size_t i = 0; request && i < FARTHEST_MAIN && !parent_at; i++)
         parent_at = request[i] == request ? i + 1 : 0;
 }
 
 bool csl_is_in_subrequest_of(lua_State *L, const csl_resource *resource) {
-    void *const *request = parent_at ? (void *const *)present_request(L) : NULL;
+    void *const *request = parent_at ? present_http_request(L) : NULL;
     while (request && (request = request[parent_at]) != resource->request)
         continue;
     return request != NULL;
 }
 
 bool csl_is_anothers(lua_State *L, const csl_resource *resource) {
-    return resource->request && resource->request != request_of(L);
+    return resource->request && resource->request != present_request(L).request;
 }
 
 void csl_check_owners(void) {

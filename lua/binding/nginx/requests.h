@@ -8,12 +8,13 @@
 
 #define CSL_REQUEST_ENDED "its request ended"
 
-/* A main request, with its subrequests and redirects. */
+/* A main request, with its subrequests and redirects; a stream session; a timer; or a TLS phase. */
 typedef struct csl_scope {
     void *connection;
     struct csl_scope *chain;
     cs_link link, resources;
     size_t leases; /* among those */
+    csl_subsystem subsystem;
 } csl_scope;
 
 /* A call, a lease or a listener. */
@@ -26,8 +27,14 @@ typedef struct csl_resource {
     void (*on_request_end)(struct csl_resource *resource), (*on_owner_end)(struct csl_resource *resource);
 } csl_resource;
 
-/* `find` gives the present request or NULL, and `add` is ngx_http_cleanup_add. */
-void csl_follow_requests(void *(*find)(lua_State *L), void *(*add)(void *request, size_t size));
+/* What a subsystem exports for its requests. */
+typedef struct {
+    void *(*request_of)(lua_State *L); /* the present one, or NULL */
+    void *(*cleanup_add)(void *request, size_t size);
+} csl_request_symbols;
+
+/* Takes those of each subsystem, which it keeps. */
+void csl_follow_requests(const csl_request_symbols symbols[CSL_SUBSYSTEMS]);
 /* Whether that has been called on this thread, since the last fork. */
 bool csl_follows_requests(void);
 /* The present request's, if it holds or has held anything. */
@@ -37,6 +44,15 @@ bool csl_tie_to_request(lua_State *L, csl_resource *resource);
 /* Makes the running coroutine its owner, if it is this request's. */
 void csl_tie_to_coroutine(lua_State *L, csl_resource *resource);
 void csl_untie(csl_resource *resource);
+/* Whether any request of this state's subsystem holds anything. */
+bool csl_requests_hold_anything(lua_State *L);
+
+/* init_worker has no end that tells of itself. From here on, what is tied lasts until csl_end_start_up, or
+ * until the other subsystem's init_worker begins. */
+void csl_begin_start_up(lua_State *L);
+/* Wherever init_worker is known to be over. */
+void csl_end_start_up(void);
+
 /* On each turn of the loop: every so often, looks for owners that have ended. */
 void csl_check_owners(void);
 

@@ -79,7 +79,7 @@ function loops.check()
   loop = loop or luv and luv.find()
   if not loop then
     return blocking
-  elseif not core.can_yield() then
+  elseif not (loop.blocks or core.can_yield()) then
     problem = "cannot wait here, under a C function such as require, table.sort or string.gsub: "
       .. "query from a function that runs later, not while a module loads"
   elseif loop.before_call then

@@ -10,6 +10,7 @@ local CAN_YIELD = {
   rewrite = true,
   access = true,
   precontent = true,
+  preread = true,
   content = true,
   timer = true,
   proxy_ssl_cert = true,
@@ -20,6 +21,7 @@ local CAN_YIELD = {
 }
 
 local ngx = rawget(_G, "ngx")
+local subsystem = ngx.config.subsystem
 local get_phase, semaphore_for, next_obstacle = ngx.get_phase, core.nginx_semaphore_for, core.nginx_obstacle
 
 -- The name is private, since C declarations are global.
@@ -27,7 +29,10 @@ ffi.cdef 'intptr_t cistern_no_timers_left(void) __asm__("ngx_event_no_timers_lef
 
 local nginx = {}
 
-local attached, delivering, learnt, seen_main = false, false, false, false
+local attached, delivering, learnt = false, false, false
+local seen_main = subsystem ~= "http" -- only http has subrequests
+local duties, draining, drained = {}, false, false
+local drain
 
 ---@type cistern.Loop
 local loop = {
@@ -44,12 +49,28 @@ local loop = {
   end,
 }
 
+local function block(call)
+  core.nginx_block(call)
+  -- Or timers that are set next would count from before the wait.
+  ngx.update_time()
+end
+
+-- The worker serves nobody yet.
+---@type cistern.Loop
+local starting = { blocks = true, wait = block, before_call = core.nginx_begin_start_up }
+
+-- A script of the resty command holds up only itself.
+---@type cistern.Loop
+local console = { blocks = true, wait = block }
+
 local function learn_coroutines()
   learnt = true
   if not core.nginx_learn_coroutines(coroutine.create(learn_coroutines)) then
     ngx.log(
       ngx.WARN,
-      "cistern cannot follow the coroutines of this lua-nginx-module: see its nginx.md, Limits"
+      "cistern cannot follow the coroutines of this ",
+      subsystem,
+      " Lua module: see its nginx.md, Limits"
     )
   end
 end
@@ -60,7 +81,10 @@ local function is_subrequest()
 end
 
 -- What an earlier handler or a killed thread of this request held is rolled back before anything is sent.
-function loop.before_call()
+local function clear_the_way(wait)
+  if drained then
+    drained = not ngx.timer.at(0, drain)
+  end
   if not learnt then
     learn_coroutines()
   end
@@ -70,16 +94,22 @@ function loop.before_call()
   end
   local obstacle = next_obstacle()
   while obstacle do
-    loop.wait(obstacle)
+    wait(obstacle)
     core.finish(obstacle)
     obstacle = next_obstacle()
   end
-  if obstacle == false then
+  return obstacle ~= false
+end
+
+function loop.before_call()
+  if not clear_the_way(loop.wait) then
     return "cannot wait in a coroutine that was made outside a request, or by LuaJIT's own library"
   end
 end
 
-local duties, draining = {}, false
+function console.before_call()
+  clear_the_way(block)
+end
 
 local function run_duties(state)
   local stays = false
@@ -89,16 +119,28 @@ local function run_duties(state)
   return stays
 end
 
+local asks = false
+
 -- nginx lets an old worker exit once no request has a timer there. This has none while it runs, so it can ask
--- that same question. Two that asked would wait for each other, and with the code cache off each request has a
--- Lua state of its own: so only the first in the process does.
-local function drain()
-  local asks = core.nginx_claim_drain()
-  draining = true
-  while run_duties "draining" or asks and ffi.C.cistern_no_timers_left() ~= NGX_OK do
+-- that same question. Two that asked would wait for each other, so of the Lua states in a process (those of http
+-- and stream, or one for each request with the code cache off) only the first does. The others stay while their
+-- requests hold anything, and come back at their next call.
+local function has_requests()
+  if asks then
+    return ffi.C.cistern_no_timers_left() ~= NGX_OK
+  end
+  return core.nginx_holds_anything()
+end
+
+function drain()
+  if draining then
+    return
+  end
+  asks, draining = asks or core.nginx_claim_drain(), true
+  while run_duties "draining" or has_requests() do
     ngx.sleep(hooks.INTERVAL)
   end
-  draining = false
+  draining, drained = false, true
   run_duties "gone"
 end
 
@@ -113,7 +155,7 @@ function nginx.every(interval, duty)
     local started, problem = ngx.timer.every(interval, function(exiting)
       if not exiting then
         duty "running"
-      elseif not draining then
+      else
         drain()
       end
     end)
@@ -138,11 +180,9 @@ end
 function nginx.enter()
   if attached then
     return true
-  elseif ngx.config.subsystem ~= "http" then
-    return nil, "cistern runs in nginx's http block, not in " .. ngx.config.subsystem, "invalid"
   end
   local master = get_phase() == "init"
-  local ok, message, code = core.nginx_enter(master)
+  local ok, message, code = core.nginx_enter(subsystem, master)
   attached = ok and not master or false
   start_delivering()
   return ok, message, code
@@ -161,7 +201,9 @@ function nginx.find()
   end
   local phase = get_phase()
   if CAN_YIELD[phase] then
-    return loop
+    return ngx.config.is_console and not core.can_yield() and console or loop
+  elseif phase == "init_worker" then
+    return starting
   end
   return nil,
     ("cannot wait in nginx's %s phase, which cannot yield: do this in a timer (ngx.timer.at)"):format(phase),
@@ -174,7 +216,7 @@ function hooks.on_first()
 end
 
 if get_phase() == "init" then
-  core.nginx_enter(true)
+  core.nginx_enter(subsystem, true)
 end
 
 return nginx

@@ -94,13 +94,19 @@ local function tick(state)
   return state == "draining" and core.now() < drain_deadline and has_callers()
 end
 
+---nginx lets no dictionary be in both its http and its stream block, nor two have one name.
+---@return table? dictionary this block's, if it has one
+function agent.dictionary()
+  return ngx.shared[store.DICTIONARY]
+end
+
 ---Starts the timer in an nginx worker. Elsewhere, and a second time, it does nothing.
 function agent.start()
   if this.pid ~= 0 or not loops.in_nginx or ngx.get_phase() == "init" then
     return
   end
   loops.enter()
-  store.share(ngx.shared.cistern)
+  store.share(agent.dictionary())
   local pid = ngx.worker.pid()
   this.id, this.pid, this.slot = ("%d-%.3f"):format(pid, core.now()), pid, ngx.worker.id() or -1
   last_second, warmed = nil, false

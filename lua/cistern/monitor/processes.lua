@@ -89,7 +89,8 @@ function processes.read()
   local departed, snapshots = read_departed(), {}
   for _, snapshot in ipairs(found) do
     if store.is_shared() and has_ended(snapshot.pid) then
-      snapshot.state, snapshot.crashed = "gone", snapshot.state ~= "gone"
+      -- The privileged agent has no slot, and nginx ends it with no notice.
+      snapshot.state, snapshot.crashed = "gone", snapshot.state ~= "gone" and snapshot.slot ~= -1
       store.exclusively("departed", function()
         return retire(snapshot.id)
       end)

@@ -1,4 +1,4 @@
--- Where the processes of one server leave things for each other: the shared dictionary `cistern` in an nginx
+-- Where the processes of one server leave things for each other: a shared dictionary in an nginx
 -- worker, and otherwise a table that only this process sees. Values are JSON, numbers or lines of text.
 local core = require "cistern.core"
 local json = require "cistern.output.json"
@@ -13,6 +13,9 @@ local COMPLAINT_INTERVAL = 60
 local ngx = rawget(_G, "ngx")
 
 local store = {}
+
+---The name of the shared dictionary.
+store.DICTIONARY = loops.in_nginx and ngx.config.subsystem == "stream" and "cistern_stream" or "cistern"
 
 -- The part of ngx.shared.DICT that is used here.
 local private = { values = {}, expiries = {} }
@@ -108,7 +111,12 @@ function store.set(key, value, life)
     return true
   elseif core.now() - complained_at > COMPLAINT_INTERVAL then
     complained_at = core.now()
-    ngx.log(ngx.ERR, "cistern: lua_shared_dict cistern is full, so figures are missing: make it larger")
+    ngx.log(
+      ngx.ERR,
+      "cistern: lua_shared_dict ",
+      store.DICTIONARY,
+      " is full, so figures are missing: make it larger"
+    )
   end
   if life then
     return false
