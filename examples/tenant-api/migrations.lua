@@ -1,12 +1,12 @@
 -- The schema's history: a migration's version is its place in the list. The API works with each of them.
 -- `sql` runs in one transaction. `run` has none, so it must be safe to run again after an interruption.
 
+-- It does not ask for `bytes is null`: a new column has no statistics, so each batch would scan the table.
 local BACKFILL = [[
   with batch as (
     select tenant_id, id from documents where (tenant_id, id) > ($1, $2) order by tenant_id, id limit 500
   ), filled as (
-    update documents set bytes = octet_length(body::text)
-    where (tenant_id, id) in (table batch) and bytes is null
+    update documents set bytes = octet_length(body::text) where (tenant_id, id) in (table batch)
   )
   select * from batch order by tenant_id desc, id desc limit 1]]
 
