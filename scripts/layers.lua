@@ -44,7 +44,7 @@ lua/cistern/check     policy
 lua/cistern/trace     output
 lua/cistern/recording simulator output
 lua/cistern/guard
-lua/cistern/query     values loops
+lua/cistern/query     output values loops
 lua/cistern/pool      output values loops policy query
 lua/cistern/workers   values loops pool
 lua/cistern/fleet     values pool

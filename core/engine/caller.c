@@ -110,3 +110,9 @@ void cistern_call_time_out(cistern_call *call) {
     cs_unlock(call->pool);
     cs_source_expire_at(&call->source, caller->deadline);
 }
+
+cistern_delays cistern_call_delays(const cistern_call *call) {
+    const cs_statement *statement = cs_statement_of(call);
+    return statement ? (cistern_delays){cs_to_seconds(statement->waited), statement->retries}
+                     : (cistern_delays){0};
+}

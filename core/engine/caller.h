@@ -36,6 +36,7 @@ typedef struct {
     cs_lease *lease; /* that it runs on, until it is done; or NULL */
     cs_session_limits limits;
     cs_time query_timeout, sent_at;
+    cs_time asked_at, waited; /* for its first connection */
     unsigned retries; /* that an atomic has begun. Before each it pauses, not sent, with its connection */
     bool sent;
     bool left_running;   /* it ended while the server may still be at it */

@@ -14,6 +14,9 @@ static void send_once_served(cs_statement *statement) {
     cs_time now = cs_now();
     cs_caller_state state;
     bool may_send;
+    statement->asked_at = statement->asked_at ? statement->asked_at : now;
+    if (statement->retries == 0)
+        statement->waited = now - statement->asked_at;
     do {
         cs_lock(pool);
         if (caller->state == CS_CALLER_NEW)

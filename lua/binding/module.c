@@ -1,8 +1,14 @@
 /* The module `cistern.core`: its parts, and the few functions that belong to none. */
+#include "base/time.h"
 #include "binding/binding.h"
 
 static int now(lua_State *L) {
     lua_pushnumber(L, cistern_now());
+    return 1;
+}
+
+static int unix_time(lua_State *L) {
+    lua_pushnumber(L, cs_unix_time());
     return 1;
 }
 
@@ -22,10 +28,7 @@ static int protect(lua_State *L) {
 
 CISTERN_API int luaopen_cistern_core(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"now", now},
-        {"can_yield", can_yield},
-        {"protect", protect},
-        {NULL, NULL},
+        {"now", now}, {"unix_time", unix_time}, {"can_yield", can_yield}, {"protect", protect}, {NULL, NULL},
     };
     lua_newtable(L);
     luaL_setfuncs(L, functions, 0);

@@ -56,7 +56,7 @@
 ---@field end_offer fun(future: cistern.Future): true?, string?, string?, table? ends its wait for room
 
 ---The fields of cistern_view. `settings` lists names and values in turn.
----@alias cistern.core.View table<"client"|"key"|"acquire_timeout"|"query_timeout"|"max_hold"|"no_cache"|"internal"|"past_max"|"settings", any>
+---@alias cistern.core.View table<"client"|"key"|"acquire_timeout"|"query_timeout"|"max_hold"|"no_cache"|"internal"|"past_max"|"settings"|"untraced", any>
 
 ---@alias cistern.core.Start fun(...): userdata?, string?, string?, table?
 ---@alias cistern.core.Change fun(handle: userdata, ...): true?, string?, string?, table?
@@ -76,6 +76,7 @@
 ---@field event_names string[]
 ---@field bucket_bounds number[]
 ---@field now fun(): number
+---@field unix_time fun(): number
 ---@field can_yield fun(): boolean
 ---@field protect fun(fn: function, ...): boolean, any
 ---@field nearest fun(name: string, names: string[]): string
@@ -129,6 +130,7 @@
 ---@field call_undone cistern.core.Start
 ---@field set_alarm fun(call: userdata, seconds?: number): boolean
 ---@field keep fun(lease: userdata)
+---@field delays fun(call: userdata): number, integer its wait for a connection, and an atomic's retries
 ---@field type_base fun(call: userdata): integer?
 ---@field done fun(call: userdata): boolean
 ---@field block fun(call: userdata)
@@ -151,6 +153,7 @@
 ---@field decode_json fun(text: string): any
 ---@field as_result fun(rows: table, fields: table): cistern.Result
 ---@field scan fun(sql: string, position: integer): string, string, integer
+---@field shape fun(sql: string): string
 ---@field scan_statements fun(sql: string): { begins: boolean, commits: boolean, rolls_back: boolean }[]
 ---@field load_policy fun(path: string, time: number?): cistern.core.Script?, string?, string?, table?
 ---@field probe_policy fun(path: string, text: string, time: number): cistern.core.Script?, string?

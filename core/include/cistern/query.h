@@ -250,6 +250,14 @@ CISTERN_API cistern_conn *cistern_call_take_conn(cistern_call *call);
 /* Freeing a call that is not done abandons it: it leaves the queue, or its statement is cancelled. */
 CISTERN_API void cistern_call_free(cistern_call *call);
 
+/* What held up a statement that is done, whether it succeeded or not. */
+typedef struct cistern_delays {
+    double wait;      /* the seconds until it had a connection, or was refused one. 0 on a lease */
+    unsigned retries; /* of an atomic */
+} cistern_delays;
+
+CISTERN_API cistern_delays cistern_call_delays(const cistern_call *call);
+
 /* Has a statement or an acquire that is not done time out now. */
 CISTERN_API void cistern_call_time_out(cistern_call *call);
 

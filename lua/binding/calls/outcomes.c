@@ -31,6 +31,15 @@ static int take_error(lua_State *L) {
     return csl_push_outcome(L, csl_explain_timeout(L, call, error));
 }
 
+/* Of a statement that is done, before its outcome is taken. */
+static int delays(lua_State *L) {
+    const csl_call *call = csl_check_call(L);
+    cistern_delays found = call->call ? cistern_call_delays(call->call) : (cistern_delays){0};
+    lua_pushnumber(L, found.wait);
+    lua_pushinteger(L, found.retries);
+    return 2;
+}
+
 /* Of a call that is done. Nothing if it has no result. */
 static int type_base(lua_State *L) {
     csl_call *call = csl_check_call(L);
@@ -75,8 +84,13 @@ static int take_lease(lua_State *L) {
 
 void csl_open_outcomes(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"finish", finish},       {"take_error", take_error}, {"type_base", type_base},
-        {"take_rows", take_rows}, {"take_lease", take_lease}, {NULL, NULL},
+        {"finish", finish},
+        {"take_error", take_error},
+        {"type_base", type_base},
+        {"take_rows", take_rows},
+        {"take_lease", take_lease},
+        {"delays", delays},
+        {NULL, NULL},
     };
     csl_add_call_functions(L, functions);
 }

@@ -39,7 +39,15 @@ static int statements(lua_State *L) {
     return 1;
 }
 
+static int shape(lua_State *L) {
+    char text[1024];
+    cistern_sql_shape(luaL_checkstring(L, 1), text, sizeof text);
+    lua_pushstring(L, text);
+    return 1;
+}
+
 void csl_open_sql(lua_State *L) {
-    static const luaL_Reg functions[] = {{"scan", scan}, {"scan_statements", statements}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"scan", scan}, {"shape", shape}, {"scan_statements", statements}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

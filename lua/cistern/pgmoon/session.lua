@@ -6,6 +6,7 @@ local deadlocks = require "cistern.query.deadlocks"
 local loops = require "cistern.loops"
 local request = require "cistern.query.request"
 local sql = require "cistern.pgmoon.sql"
+local tracing = require "cistern.query.tracing"
 local values = require "cistern.pgmoon.values"
 
 ---@class cistern.pgmoon.Session
@@ -164,7 +165,7 @@ local function refusal(state, text)
   state.lost = nil
   -- A BEGIN that timed out may have run all the same.
   if state.conn and state.conn:await_state() ~= "idle" then
-    state.conn:query "rollback"
+    request.run(state.conn, core.verbs.query, core.shapes.total, "rollback")
   end
   return first == "commits" and lost or nil
 end
@@ -234,14 +235,7 @@ function session.note_unsent(state, text, message, code)
   end
 end
 
----@param pg cistern.pgmoon.Postgres
----@param state cistern.pgmoon.Session
----@param source cistern.Pool
----@param verb integer
----@param text string
----@param ... any parameters
----@return cistern.pgmoon.Reply
-function session.run(pg, state, source, verb, text, ...)
+local function answer(pg, state, source, verb, text, ...)
   if is_over(state, text) then
     session.unpin(state)
   end
@@ -256,6 +250,24 @@ function session.run(pg, state, source, verb, text, ...)
   if reply.message and not was_refused_by_server(reply) then
     session.note_unsent(state, text, reply.message, reply.code)
   end
+  return reply
+end
+
+---@param pg cistern.pgmoon.Postgres
+---@param state cistern.pgmoon.Session
+---@param source cistern.Pool
+---@param verb integer
+---@param text string
+---@param ... any parameters
+---@return cistern.pgmoon.Reply
+function session.run(pg, state, source, verb, text, ...)
+  local traced = source.pool.trace and tracing.begin(source, "query", text)
+  if not traced then
+    return answer(pg, state, source, verb, text, ...)
+  end
+  local reply = answer(pg, state, traced, verb, text, ...)
+  tracing.count_each(traced.span, reply.parts or {})
+  tracing.finish(traced, reply.code)
   return reply
 end
 

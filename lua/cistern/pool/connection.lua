@@ -5,6 +5,7 @@ local loops = require "cistern.loops"
 local methods = require "cistern.query.methods"
 local request = require "cistern.query.request"
 local tables = require "cistern.base.tables"
+local tracing = require "cistern.query.tracing"
 
 -- Leak reports name the first caller outside the library, whose folder is the one above this.
 local LIBRARY = debug.getinfo(1, "S").source:match "^(.*/)pool/" or "\n"
@@ -48,7 +49,7 @@ end
 -- After a timeout the state is known only once the cancel is over, which an empty statement waits for.
 function Connection:await_state()
   if self:state() == "busy" and not self.stream_open then
-    self:query ""
+    request.run(self, core.verbs.query, core.shapes.one, "")
   end
   return self:state()
 end
@@ -108,14 +109,7 @@ function Connection:on_connection(work, ...)
   return run_bound(self, false, request.expiry(self), work, ...)
 end
 
----@param source cistern.Source
----@param expires? number
----@param purpose? string|function the one statement that it is for, or the function that will use it
----@return cistern.Connection? conn
----@return string? message
----@return string? code
----@return table? details
-function connection.acquire(source, expires, purpose)
+local function acquire(source, expires, purpose)
   local loop, message, code, details = loops.check()
   local call, lease
   if loop then
@@ -139,10 +133,41 @@ function connection.acquire(source, expires, purpose)
   }, Connection))
 end
 
+-- The wait belongs to the call that needs the connection. A bare `acquire` has a span only if it fails.
+local function acquire_traced(source, expires, purpose)
+  local span = source.span
+  local own, asked = not span and tracing.begin(source, "acquire"), core.now()
+  local conn, message, code, details = acquire(source, expires, purpose)
+  local waited = core.now() - asked
+  if span then
+    span.wait = span.wait + waited
+  elseif conn then
+    conn.waited = waited
+  elseif own then
+    own.span.wait = waited
+    tracing.finish(own, code)
+  end
+  if conn then
+    return conn
+  end
+  return nil, message, code, details
+end
+
+---@param source cistern.Source
+---@param expires? number
+---@param purpose? string|function the one statement that it is for, or the function that will use it
+---@return cistern.Connection? conn
+---@return string? message
+---@return string? code
+---@return table? details
+function connection.acquire(source, expires, purpose)
+  return (source.pool.trace and acquire_traced or acquire)(source, expires, purpose)
+end
+
 ---Gives a borrowed connection that was lost another session.
 ---@return boolean
 function Connection:reconnect()
-  local source = { target = self.pool.handle, pool = self.pool, view = self.view }
+  local source = { target = self.pool.handle, pool = self.pool, view = self.view, span = self.span }
   local fresh = connection.acquire(source --[[@as cistern.Source]], self.expires)
   if fresh then
     self:release()
@@ -164,7 +189,7 @@ function connection.borrow_for(source, purpose, work, ...)
   if not conn then
     return nil, message, code, details
   end
-  conn.transient = true
+  conn.transient, conn.span = true, source.span
   return run_bound(conn, true, expires, work, ...)
 end
 

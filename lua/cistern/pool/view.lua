@@ -61,6 +61,7 @@ local OPTIONS = {
   types = schema.any,
   settings = read_settings,
   cache = schema.boolean,
+  trace = schema.boolean,
 }
 
 -- Names and values in turn, for the C module.
@@ -116,6 +117,7 @@ return function(parent, given)
         max_hold = options.max_hold,
         no_cache = options.cache == false,
         settings = settings,
+        untraced = options.trace == false,
       },
       deadline = options.deadline or nil,
       arrays = options.rows == "array",

@@ -7,6 +7,8 @@ local plan_atomic = require "cistern.query.atomic"
 local request = require "cistern.query.request"
 local schema = require "cistern.base.schema"
 local stream = require "cistern.query.stream"
+local tables = require "cistern.base.tables"
+local tracing = require "cistern.query.tracing"
 local transaction = require "cistern.query.transaction"
 
 local run = request.run
@@ -24,6 +26,18 @@ local QUERY, PREPARED, ONE = core.verbs.query, core.verbs.prepared, core.shapes.
 ---@class cistern.Statements: cistern.Source
 local methods = {}
 
+-- Runs `work(source, ...)` as one call of a method.
+local function call(source, name, sql, count, work, ...)
+  if source.pool.trace then
+    return tracing.run(source, name, sql, count, work, ...)
+  end
+  return work(source, ...)
+end
+
+local function on_connection(source, ...)
+  return source:on_connection(...)
+end
+
 ---@param sql string
 ---@param ... any the parameters $1, $2...
 ---@return cistern.Result? rows
@@ -33,6 +47,8 @@ local methods = {}
 function methods:query(sql, ...)
   if type(sql) ~= "string" then
     expect(sql, "string", "the SQL")
+  elseif self.pool.trace then
+    return tracing.run(self, "query", sql, tracing.count, run, QUERY, ONE, sql, ...)
   end
   return run(self, QUERY, ONE, sql, ...)
 end
@@ -45,7 +61,8 @@ end
 ---@return table? details
 function methods:script(sql)
   expect(sql, "string", "the SQL")
-  local results, message, code, details = run(self, core.verbs.script, core.shapes.each, sql)
+  local results, message, code, details =
+    call(self, "script", sql, tracing.count_each, run, core.verbs.script, core.shapes.each, sql)
   if not results then
     return nil, message, code, details
   end
@@ -57,6 +74,15 @@ function methods:script(sql)
   return core.as_result(rows, fields)
 end
 
+local function refuse(_, message, code, details)
+  return nil, message, code, details
+end
+
+local function run_transaction(source, plan, body)
+  local span = source.began and source.span
+  return source:on_connection(transaction.run, span and tables.merge(plan, { span = span }) or plan, body)
+end
+
 ---Commits unless the function raises, returns false, or returns nil and an error.
 ---@param first fun(conn: cistern.Connection): any|cistern.TransactionOptions
 ---@param second? cistern.TransactionOptions|fun(conn: cistern.Connection): any
@@ -64,9 +90,22 @@ end
 function methods:transaction(first, second)
   local plan, body, code, details = transaction.plan(first, second)
   if not plan then
-    return nil, body, code, details
+    return call(self, "transaction", nil, nil, refuse, body, code, details)
   end
-  return self:on_connection(transaction.run, plan, body)
+  return call(self, "transaction", nil, nil, run_transaction, plan, body)
+end
+
+local function run_atomic(source, plan)
+  if source.began then
+    local span, texts = source.span, {}
+    for i, step in ipairs(plan) do
+      texts[i] = step.sql
+    end
+    span.sql, span.count = table.concat(texts, "; "), #plan
+    -- A step may end in a line comment, so each is read alone.
+    span.shape = table.concat(tables.map(texts, core.shape), "; ")
+  end
+  return request.run_atomic(source, plan)
 end
 
 ---Sends the steps and their commit in one round trip, and gives a result for each. If one fails, or misses its
@@ -84,9 +123,9 @@ function methods:atomic(steps, options)
   end
   local plan, message, code, details = plan_atomic(steps, options)
   if not plan then
-    return request.fail(self, message, code, details)
+    return call(self, "atomic", nil, nil, request.fail, message, code, details)
   end
-  return request.run_atomic(self, plan)
+  return call(self, "atomic", nil, tracing.count_each, run_atomic, plan)
 end
 
 -- A stream, or a table with only named keys, must not pass for an empty list.
@@ -105,6 +144,10 @@ local function list_or_iterator(value, what)
   return value
 end
 
+local function count_batch(span, result)
+  span.rows, span.count = result.affected, result.count
+end
+
 ---Runs one statement for each row of parameters, all or nothing.
 ---@param sql string
 ---@param rows any[][]|fun(): any[]?
@@ -116,7 +159,18 @@ function methods:batch(sql, rows)
   expect(sql, "string", "the SQL")
   expect(rows, type(rows) == "function" and "function" or "table", "a batch's rows")
   rows = list_or_iterator(rows, "a batch's rows")
-  return self:on_connection(transaction.run, transaction.PLAIN, batch, sql, rows)
+  return call(
+    self,
+    "batch",
+    sql,
+    count_batch,
+    on_connection,
+    transaction.run,
+    transaction.PLAIN,
+    batch,
+    sql,
+    rows
+  )
 end
 
 ---@param sql string
@@ -127,7 +181,7 @@ end
 ---@return table? details
 function methods:stream(sql, ...)
   expect(sql, "string", "the SQL")
-  return stream.explain(self:on_connection(stream.open, sql, ...))
+  return stream.explain(call(self, "stream", sql, stream.follow, on_connection, stream.open, sql, ...))
 end
 
 ---@param sql string COPY ... FROM STDIN
@@ -142,7 +196,7 @@ function methods:copy_in(sql, data)
     expect(data, "string", "COPY data")
   end
   data = list_or_iterator(data, "COPY data")
-  return self:on_connection(copy.into, sql, data)
+  return call(self, "copy_in", sql, tracing.count, on_connection, copy.into, sql, data)
 end
 
 ---@param sql string COPY ... TO STDOUT
@@ -154,7 +208,7 @@ end
 function methods:copy_out(sql, sink)
   expect(sql, "string", "the SQL")
   expect(sink, "function", "the receiver of COPY data")
-  return self:on_connection(copy.out, sql, sink)
+  return call(self, "copy_out", sql, tracing.count, on_connection, copy.out, sql, sink)
 end
 
 ---A statement that is prepared on each connection that runs it. It keeps no parameters.
@@ -170,7 +224,11 @@ Statement.__index = Statement
 ---@return string? code
 ---@return table? details
 function Statement:query(...)
-  return run(self.source, PREPARED, ONE, self.sql, ...)
+  local source, sql = self.source, self.sql
+  if source.pool.trace then
+    return tracing.run(source, "query", sql, tracing.count, run, PREPARED, ONE, sql, ...)
+  end
+  return run(source, PREPARED, ONE, sql, ...)
 end
 
 Statement.__call = Statement.query

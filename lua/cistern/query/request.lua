@@ -24,6 +24,10 @@ local HOUSEKEEPING = core.view { internal = true, past_max = true }
 ---@field arrays? boolean whether rows are lists
 ---@field decoding? cistern.Decoding a view's own; otherwise the pool's
 ---@field depth? integer only a connection has one
+---@field span? cistern.Span of the traced call that it serves
+---@field began? number only the stand-in of tracing.begin has it
+---@field transaction_span? cistern.Span a connection's, during a traced `transaction`
+---@field waited? number how long a connection's `acquire` took, until a span has shown that
 ---@field on_connection fun(self: cistern.Source, work: function, ...): any, any, any, any
 ---@field borrow_for? fun(self: cistern.Source, sql: string, work: function, ...): any, any, any, any a pool's
 ---@field note_failure? fun(self: cistern.Source, code: string, details: table)
@@ -72,8 +76,14 @@ local function complete(source, loop, shape, expires, call, message, code, detai
   if not call then
     return failed(source, message, code, details)
   end
-  wait(loop, call, source.pool)
-  local decoding = source.decoding or source.pool.root_decoding
+  local pool = source.pool
+  wait(loop, call, pool)
+  local span = pool.trace and source.span
+  if span then
+    local waited, retries = core.delays(call)
+    span.wait, span.retries = span.wait + waited, span.retries + retries
+  end
+  local decoding = source.decoding or pool.root_decoding
   local rows, extra
   rows, extra, code, details = take_rows(call, decoding.plans, source.arrays, shape)
   if rows == false then

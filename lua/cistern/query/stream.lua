@@ -1,6 +1,7 @@
 -- Rows one at a time, in constant memory.
 local core = require "cistern.core"
 local request = require "cistern.query.request"
+local tracing = require "cistern.query.tracing"
 
 local verbs, shapes = core.verbs, core.shapes
 
@@ -12,6 +13,7 @@ local verbs, shapes = core.verbs, core.shapes
 ---@field index integer
 ---@field reader? thread|true the coroutine that last asked for rows
 ---@field fetching? boolean
+---@field traced? cistern.Traced until its span has ended
 ---@field failure? { [1]: string, [2]: string, [3]: table } which each later call gives too
 ---@overload fun(): table?
 local Stream = {}
@@ -27,14 +29,29 @@ function Stream:detach()
   end
 end
 
+-- Once the stream has let go of its connection, its span ends.
+function Stream:report(rows)
+  local traced = self.traced
+  if traced and rows then
+    -- Not `affected`, which in the last part counts them all again.
+    local span = traced.span
+    span.rows, span.returned = span.rows + #rows, span.returned + #rows
+  end
+  if traced and not self.conn then
+    self.traced = nil
+    tracing.finish(traced, self.failure and self.failure[2])
+  end
+end
+
 function Stream:take(rows, message, code, details)
   if code == "invalid" then
-    self:close() -- a row that cannot be decoded leaves the rest on their way
+    self:stop() -- a row that cannot be decoded leaves the rest on their way
   elseif not rows or not request.has_more(self.conn) then
     self:detach()
   end
   self.rows, self.index = rows or {}, 0
   self.failure = not rows and { message, code, details } or nil
+  self:report(rows)
   return rows, message, code, details
 end
 
@@ -87,9 +104,7 @@ function Stream:__call()
   return row
 end
 
----Stops early. A pool's stream is cancelled in the background. A connection's is read to its end, because a
----cancel would abort the transaction around it.
-function Stream:close()
+function Stream:stop()
   local conn = self.conn
   if (conn or self.rows[self.index + 1]) and self.reader and self.reader ~= (coroutine.running() or true) then
     self.failure = self.failure or cut_off "another coroutine closed it"
@@ -102,6 +117,13 @@ function Stream:close()
     end
   end
   self:detach()
+end
+
+---Stops early. A pool's stream is cancelled in the background. A connection's is read to its end, because a
+---cancel would abort the transaction around it.
+function Stream:close()
+  self:stop()
+  self:report()
 end
 
 Stream.__close = Stream.close
@@ -134,6 +156,16 @@ function streams.explain(stream, message, code, details)
     })
   end
   return stream, message, code, details
+end
+
+---Has the span of a stream that has opened last until the stream ends.
+---@param stream cistern.Stream
+---@param traced cistern.Traced
+---@return "later"
+function streams.follow(_, stream, traced)
+  stream.traced = traced
+  stream:report(stream.rows)
+  return "later"
 end
 
 ---@param conn cistern.Connection

@@ -5,6 +5,7 @@ local fail = require "cistern.base.fail"
 local loops = require "cistern.loops"
 local request = require "cistern.query.request"
 local schema = require "cistern.base.schema"
+local tracing = require "cistern.query.tracing"
 
 local unpack = table.unpack or rawget(_G, "unpack")
 
@@ -23,6 +24,7 @@ local transaction = {}
 ---@class cistern.TransactionPlan
 ---@field begin string
 ---@field retries integer
+---@field span? cistern.Span the parent of its statements' spans
 
 ---@type cistern.TransactionPlan
 transaction.PLAIN = { begin = "begin", retries = 0 }
@@ -90,6 +92,9 @@ local function pack(...)
 end
 
 local function execute(conn, sql)
+  if conn.transaction_span then
+    return tracing.run(conn, "query", sql, nil, request.run, core.verbs.query, core.shapes.total, sql)
+  end
   return request.run(conn, core.verbs.query, core.shapes.total, sql)
 end
 
@@ -221,18 +226,21 @@ function transaction.run(conn, plan, body, ...)
   if nested and (plan.begin ~= transaction.PLAIN.begin or plan.retries > 0) then
     return fail("invalid", "a nested transaction is a savepoint, and takes no options")
   end
-  local outer_depth, outer_runner = conn.depth, conn.runner
-  conn.depth, conn.runner = outer_depth + 1, coroutine.running() or true
+  local outer_depth, outer_runner, outer_span = conn.depth, conn.runner, conn.transaction_span
+  conn.depth, conn.runner, conn.transaction_span = outer_depth + 1, coroutine.running() or true, plan.span
   local savepoint = nested and "cistern_" .. conn.depth or nil
   local committed, results
   for tries = 0, plan.retries do
     conn.conflicted = nested and conn.conflicted
+    if plan.span then
+      plan.span.retries = tries
+    end
     committed, results = attempt(conn, plan.begin, savepoint, body, ...)
     if committed or not conn.conflicted or tries == plan.retries or not pause_before_retry(conn, tries) then
       break
     end
   end
-  conn.depth, conn.runner = outer_depth, outer_runner
+  conn.depth, conn.runner, conn.transaction_span = outer_depth, outer_runner, outer_span
   if not results[1] then
     error(results[2], 0)
   end

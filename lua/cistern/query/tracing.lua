@@ -1,0 +1,215 @@
+-- Spans for a pool's `trace` function. Nothing here runs while the pool has none.
+local core = require "cistern.core"
+local write_to_log = require "cistern.output.log"
+
+local now, connects_with = core.now, core.connects_with
+
+local LOG_INTERVAL = 60
+
+---What `trace` is given. It is plain data, and has no parameter, setting, key or error message.
+---@class cistern.Span
+---@field call string the method's name
+---@field sql string
+---@field shape string the SQL without its literals and comments
+---@field client? string
+---@field pool string
+---@field database string
+---@field host string
+---@field port string
+---@field started_at number Unix time
+---@field wait number for a connection
+---@field duration number with that wait
+---@field rows integer given or affected
+---@field returned integer given
+---@field retries integer
+---@field count? integer of an atomic's steps, or of a batch's rows
+---@field code? string
+---@field parent? cistern.Span of the transaction around it, which has yet to end
+
+---Stands in for a call's source while the call lasts, so that whatever waits for a connection finds its span.
+---@class cistern.Traced: cistern.Source
+---@field span cistern.Span
+---@field began number on the clock
+---@field __index cistern.Source
+
+local tracing = {}
+
+-- ---- Calling the function ----
+
+---The coroutines that are running a trace function.
+---@type table<thread|true, true>
+local inside = setmetatable({}, { __mode = "k" })
+---@type table<cistern.Pool, { at: number, hidden: integer }>
+local logged = setmetatable({}, { __mode = "k" })
+
+local function log_failure(pool, problem)
+  local last = logged[pool]
+  if last and now() < last.at + LOG_INTERVAL then
+    last.hidden = last.hidden + 1
+    return
+  end
+  logged[pool] = { at = now(), hidden = 0 }
+  local readable, text = pcall(tostring, problem)
+  local line = ("cistern: pool '%s': the trace function failed: %s (%d more not shown)"):format(
+    pool.name,
+    readable and text or "an error with no text",
+    last and last.hidden or 0
+  )
+  write_to_log(line:gsub("%c", "?"), "error")
+end
+
+local function deliver(pool, span)
+  local thread = coroutine.running() or true
+  local was_inside = inside[thread]
+  inside[thread] = true
+  local returned, problem = pcall(pool.trace, span)
+  inside[thread] = was_inside
+  if not returned then
+    log_failure(pool, problem)
+  end
+end
+
+local function is_delivering()
+  for level = 2, math.huge do
+    local frame = debug.getinfo(level, "f")
+    if not frame or frame.func == deliver then
+      return frame ~= nil
+    end
+  end
+end
+
+-- Whether a trace function is making the call, itself or through a coroutine that it has resumed.
+local function is_tracers_call()
+  local running = coroutine.running() or true
+  -- nginx can drop a handler in the middle of a wait, and gives its coroutine to a later request.
+  if inside[running] and not is_delivering() then
+    inside[running] = nil
+  end
+  for thread in pairs(inside) do
+    if thread == running or thread == true or coroutine.status(thread) == "normal" then
+      return true
+    end
+  end
+  return false
+end
+
+-- ---- A span's life ----
+
+local function forward(method)
+  return function(traced, ...)
+    return traced.__index[method](traced.__index, ...)
+  end
+end
+
+-- These two change a connection's own fields.
+local note_failure, on_connection = forward "note_failure", forward "on_connection"
+
+---Starts a call's span. The call must then use the result in place of `source`.
+---@param source cistern.Source whose pool has a trace function
+---@param call string
+---@param sql? string
+---@return cistern.Traced? traced nothing if this call gives no span
+function tracing.begin(source, call, sql)
+  local view = source.view
+  if view and (view.internal or view.untraced) or next(inside) and is_tracers_call() then
+    return nil
+  end
+  -- The first call on a lease answers for the wait of `acquire`.
+  local wait = source.waited or 0
+  local span = {
+    call = call,
+    sql = sql or call,
+    shape = false,
+    client = view and view.client,
+    pool = source.pool.name,
+    database = false,
+    host = false,
+    port = false,
+    started_at = core.unix_time() - wait,
+    wait = wait,
+    duration = 0,
+    rows = 0,
+    returned = 0,
+    retries = 0,
+    parent = source.transaction_span,
+  }
+  local traced = { __index = source, span = span, began = now() - wait }
+  if source.depth then
+    source.waited, traced.note_failure, traced.on_connection = nil, note_failure, on_connection
+  end
+  return setmetatable(traced, traced) --[[@as cistern.Traced]]
+end
+
+---Adds a result's rows to a span.
+---@param span cistern.Span
+---@param result cistern.Result
+function tracing.count(span, result)
+  span.returned, span.rows = span.returned + #result, span.rows + math.max(#result, result.affected or 0)
+end
+
+---The same for a list of results.
+---@param span cistern.Span
+---@param results cistern.Result[]
+function tracing.count_each(span, results)
+  for _, result in ipairs(results) do
+    tracing.count(span, result)
+  end
+end
+
+local function connects_with_either(handle, keyword, other)
+  local value = connects_with(handle, keyword)
+  return value ~= "" and value or connects_with(handle, other)
+end
+
+---Ends a span, and gives it to the trace function, which may wait. It never raises.
+---@param traced cistern.Traced
+---@param code? string of the call's failure
+function tracing.finish(traced, code)
+  local span, pool = traced.span, traced.pool
+  span.duration, span.code = now() - traced.began, code
+  if not pool.trace then
+    return
+  end
+  local port = connects_with(pool.handle, "port")
+  span.shape = span.shape or core.shape(span.sql)
+  span.database = connects_with_either(pool.handle, "dbname", "user")
+  span.host = connects_with_either(pool.handle, "host", "hostaddr")
+  span.port = port ~= "" and port or "5432"
+  deliver(pool, span)
+end
+
+-- A transaction's function can give up with any values. Only a failure of cistern's has a code.
+local function code_of(_, _, code, details)
+  return type(code) == "string" and type(details) == "table" and code or "rolled_back"
+end
+
+local function conclude(traced, count, returned, ...)
+  local result = ...
+  if not returned then
+    tracing.finish(traced, "raised")
+    error(result, 0)
+  elseif not result then
+    tracing.finish(traced, code_of(...))
+  elseif not count or count(traced.span, result, traced) ~= "later" then
+    tracing.finish(traced)
+  end
+  return ...
+end
+
+---Runs `work(source, ...)` as one span.
+---@param source cistern.Source whose pool has a trace function
+---@param call string
+---@param sql? string
+---@param count? fun(span: cistern.Span, result: any, traced: cistern.Traced): "later"? notes a success. With "later" it takes on the call of `finish`
+---@param work function
+---@param ... any
+---@return any ...
+function tracing.run(source, call, sql, count, work, ...)
+  local traced = tracing.begin(source, call, sql)
+  if not traced then
+    return work(source, ...)
+  end
+  return conclude(traced, count, pcall(work, traced, ...))
+end
+
+return tracing
