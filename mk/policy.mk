@@ -3,7 +3,7 @@
 POLICY_LUA := lua/sandbox/prelude.lua $(wildcard lua/cistern/base/*.lua lua/cistern/policy/*.lua)
 
 # The assembler reads them, which the compiler's own lists of dependencies do not show.
-$(foreach kind,$(RUNTIMES) plain asan tsan,$(BUILD)/obj/$(kind)/lua/sandbox/environment.o): $(POLICY_LUA)
+$(foreach kind,$(RUNTIMES) openresty plain asan tsan,$(BUILD)/obj/$(kind)/lua/sandbox/environment.o): $(POLICY_LUA)
 
 LIBRARIES += cistern-lua
 PUBLIC_HEADERS += lua/sandbox/include/cistern-lua.h

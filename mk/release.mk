@@ -8,7 +8,7 @@ BINDIR ?= $(PREFIX)/bin
 PC_DESCRIPTION_cistern := A PostgreSQL connection pool and a worker thread pool
 PC_DESCRIPTION_cistern-lua := Lua policies for cistern's pools
 
-.PHONY: install install-lua rock rock-build rock-install
+.PHONY: install install-lua install-openresty rock rock-build rock-install
 
 # Expanded late, since files that are included after this one may add to LIBRARIES.
 .SECONDEXPANSION:
@@ -38,6 +38,27 @@ install-lua: $(call modules,$(RUNTIMES)) ## install the Lua modules and the comm
 	$(call install_module,lua5.4,$(DESTDIR)$(PREFIX)/share/lua/5.4,$(DESTDIR)$(PREFIX)/lib/lua/5.4)
 	$(call install_module,luajit,$(DESTDIR)$(PREFIX)/share/lua/5.1,$(DESTDIR)$(PREFIX)/lib/lua/5.1)
 	install -D lua/bin/cistern '$(DESTDIR)$(BINDIR)/cistern'
+
+OPENRESTY ?= /usr/local/openresty
+OPENRESTY_ROOT = $(abspath $(OPENRESTY))
+OPENRESTY_HEADERS = $(OPENRESTY_ROOT)/luajit/include/luajit-2.1
+LUA_CFLAGS_openresty = -isystem '$(OPENRESTY_HEADERS)'
+$(eval $(call runtime_rules,openresty))
+# The command gets its own copy, outside nginx's paths, so that it replaces nothing of the site's.
+export ARGPARSE ?= /usr/share/lua/5.1/argparse.lua
+
+ifneq ($(filter install-openresty,$(MAKECMDGOALS)),)
+ifeq ($(wildcard $(OPENRESTY_HEADERS)/luajit.h),)
+$(error there is no OpenResty in $(OPENRESTY), as luajit/include/luajit-2.1/luajit.h is missing: set OPENRESTY)
+endif
+endif
+
+install-openresty: $(call modules,openresty) ## install the Lua modules and the command into OpenResty: OPENRESTY=
+	$(call install_module,openresty,$(DESTDIR)$(OPENRESTY_ROOT)/site/lualib,$(DESTDIR)$(OPENRESTY_ROOT)/site/lualib)
+	install -D -m 644 '$(ARGPARSE)' '$(DESTDIR)$(OPENRESTY_ROOT)/site/cistern/argparse.lua'
+	install -D scripts/cistern-on-openresty '$(DESTDIR)$(OPENRESTY_ROOT)/bin/cistern'
+	@if [ ! '$(DESTDIR)$(BINDIR)' -ef '$(DESTDIR)$(OPENRESTY_ROOT)/bin' ]; then \
+		mkdir -p '$(DESTDIR)$(BINDIR)' && ln -sfv '$(OPENRESTY_ROOT)/bin/cistern' '$(DESTDIR)$(BINDIR)/cistern'; fi
 
 # LuaRocks calls the next two targets, with its interpreter and directories in ROCK_*.
 ifdef ROCK_LUA

@@ -4,6 +4,7 @@ NEEDS_library := library
 NEEDS_build := library build
 NEEDS_install := $(NEEDS_build)
 NEEDS_install-lua := $(NEEDS_build)
+NEEDS_install-openresty := library openresty
 NEEDS_support := $(NEEDS_build) servers
 NEEDS_demo := $(NEEDS_support) demo
 NEEDS_bench := $(NEEDS_support) bench

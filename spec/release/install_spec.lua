@@ -1,5 +1,7 @@
 local checkout = require "spec.release.checkout"
 local files = require "spec.support.files"
+local nginx = require "spec.support.nginx"
+local paths = require "spec.support.paths"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 local version = require("cistern").version
@@ -29,14 +31,24 @@ int main(int argc, char **argv) {
 }
 ]]
 
+-- OpenResty's layout, made of the system's LuaJIT and lua-cjson.
+local MAKE_OPENRESTY = [[
+mkdir -p bin lualib luajit/bin luajit/include site/lualib
+ln -s "$(command -v luajit)" luajit/bin/luajit
+ln -s "$(pkg-config --variable=includedir luajit)" luajit/include/luajit-2.1
+cp "$(luajit -e 'io.write(package.searchpath("cjson", package.cpath))')" lualib/
+]]
+
 describe("make install", function()
-  local prefix, policy
+  local prefix, policy, openresty, commands
 
   setup(function()
     local stage = process.directory "stage"
     prefix, policy =
       process.directory() .. "/prefix", process.file("policy.lua", "return function() return { max = 7 } end")
     local source = checkout.copy()
+    openresty, commands = process.directory "openresty", process.directory "bin"
+    checkout.run { "sh", "-ec", MAKE_OPENRESTY, directory = openresty }
     for _, directory in ipairs { "5.1", "5.4" } do
       local earlier = ("%s%s/share/lua/%s/cistern"):format(stage, prefix, directory)
       process.check { "mkdir", "-p", earlier }
@@ -50,6 +62,14 @@ describe("make install", function()
       "CFLAGS=-O0",
       "PREFIX=" .. prefix,
       "DESTDIR=" .. stage,
+      directory = source,
+    }
+    checkout.run {
+      "make",
+      "install-openresty",
+      "CFLAGS=-O0",
+      "OPENRESTY=" .. openresty,
+      "BINDIR=" .. commands,
       directory = source,
     }
     assert(os.rename(stage .. prefix, prefix))
@@ -98,5 +118,41 @@ describe("make install", function()
       local command = { runtime, prefix .. "/bin/cistern", env = env, directory = prefix }
       assert.equal(120, checkout.simulate(command, policy))
     end
+  end)
+
+  describe("with install-openresty", function()
+    -- No folder of the system's is searched.
+    local ALONE = { LUA_PATH = "/nowhere/?.lua", LUA_CPATH = "/nowhere/?.so" }
+
+    it("puts the modules on OpenResty's default paths, and nothing else", function()
+      local env = {
+        LUA_PATH = ("@/site/lualib/?.lua;@/site/lualib/?/init.lua"):gsub("@", { ["@"] = openresty }),
+        LUA_CPATH = ("@/site/lualib/?.so;@/lualib/?.so"):gsub("@", { ["@"] = openresty }),
+        URL = postgres.shared().url,
+      }
+      local query = 'io.write(require("cistern").pool { url = os.getenv "URL" }:query("select 42 as n")[1].n)'
+      assert.equal("42", checkout.run { "luajit", "-e", query, env = env, directory = prefix })
+      assert.equal("cistern\n", process.check { "ls", openresty .. "/site/lualib" })
+      assert.equal("cjson.so\n", process.check { "ls", openresty .. "/lualib" })
+    end)
+
+    it("gives a command that needs nothing outside OpenResty", function()
+      local command = commands .. "/cistern"
+      checkout.run { command, "check", policy, env = ALONE, directory = prefix }
+      assert.equal(120, checkout.simulate({ command, env = ALONE, directory = prefix }, policy))
+      local server = nginx.start {
+        init = ('assert(require("cistern").pool { name = "shop", url = %q })'):format(postgres.shared().url),
+        locations = { ["/status"] = 'require("cistern.monitor").serve()' },
+      }
+      assert.matches("shop", checkout.run { command, "top", "--once", server.url .. "/status", env = ALONE })
+      server:stop()
+    end)
+
+    it("says so when there is no OpenResty", function()
+      local result =
+        process.run { "make", "-n", "install-openresty", "OPENRESTY=" .. commands, directory = paths.root }
+      assert.equal(2, result.status)
+      assert.matches("there is no OpenResty in .*: set OPENRESTY", result.errors)
+    end)
   end)
 end)
