@@ -1,24 +1,8 @@
 local eventually = require "spec.support.eventually"
 local kit = require "spec.nginx.kit"
 
--- try(name) records how a query, a transaction and an acquire each ended.
-local TRY = [[
-local outcomes = {}
-local function describe(result, message, code) return result and "worked" or code .. ": " .. message end
-local function try(name)
-  local pool = require("cistern").get "shop"
-  local conn, message, code = pool:acquire()
-  if conn then conn:release() end
-  outcomes[name] = {
-    describe(conn, message, code),
-    describe(pool:query("insert into notes values ($1)", 1)),
-    describe(pool:transaction(function(conn) return conn:query "insert into notes values (1)" end)),
-  }
-end
-return { try = try, outcomes = outcomes }]]
-
 local function phase_location(phase)
-  return ("location = /%s { %s_by_lua_block { require('try').try '%s' } content_by_lua_block { ngx.exit(204) } }"):format(
+  return ("location = /%s { %s_by_lua_block { require('spec.nginx.try').try '%s' } content_by_lua_block { ngx.exit(204) } }"):format(
     phase,
     phase,
     phase
@@ -31,9 +15,9 @@ describe("a query in nginx", function()
   local function start(options)
     options.init = "assert(cistern.pool { name = 'shop', url = url, min = 1, max = 1 }) "
       .. (options.init or "")
-    options.files = { ["try.lua"] = TRY, ["eager.lua"] = "require('try').try 'module'" }
+    options.files = { ["eager.lua"] = "require('spec.nginx.try').try 'module'" }
     options.locations = options.locations or {}
-    options.locations["/outcomes"] = "reply(require('try').outcomes)"
+    options.locations["/outcomes"] = "reply(require('spec.nginx.try').outcomes)"
     options.locations["/query"] = "reply(#assert(cistern.get('shop'):query 'select 1'))"
     server = kit.start(options)
   end
@@ -64,7 +48,7 @@ describe("a query in nginx", function()
   end)
 
   it("works in the init phase", function()
-    start { init = "require('try').try 'init'" }
+    start { init = "require('spec.nginx.try').try 'init'" }
     check_worked "init"
     assert.equal(1, server:json "/query")
   end)
@@ -113,7 +97,7 @@ describe("a query in nginx", function()
       init_worker = [[
         local pool = cistern.get("shop"):with { acquire_timeout = 20, max_hold = false }
         pool:transaction(function()
-          require("try").outcomes.nested = { (select(2, pool:query "select 1")) }
+          require("spec.nginx.try").outcomes.nested = { (select(2, pool:query "select 1")) }
         end)]],
     }
     assert.matches("waits on itself", outcomes("nested")[1])
@@ -124,13 +108,21 @@ describe("a query in nginx", function()
       init_worker = [[
         local before = ngx.now()
         assert(cistern.get("shop"):query "select pg_sleep(0.05)")
-        require("try").outcomes.elapsed = ngx.now() - before]],
+        require("spec.nginx.try").outcomes.elapsed = ngx.now() - before]],
     }
     assert.is_true(outcomes "elapsed" > 0.04)
   end)
 
-  for _, phase in ipairs { "rewrite", "access" } do
-    it("works in the " .. phase .. " phase", function()
+  kit.needing(it, pending, "server_rewrite_by_lua_block")("works in the server_rewrite phase", function()
+    start {
+      server = "server_rewrite_by_lua_block { if ngx.var.uri == '/query' then require('spec.nginx.try').try 'server' end }",
+    }
+    server:text "/query"
+    check_worked "server"
+  end)
+
+  for _, phase in ipairs { "rewrite", "access", "precontent" } do
+    kit.needing(it, pending, phase .. "_by_lua_block")("works in the " .. phase .. " phase", function()
       start { server = phase_location(phase) }
       server:get("/" .. phase)
       check_worked(phase)
@@ -138,7 +130,7 @@ describe("a query in nginx", function()
   end
 
   it("works in a coroutine of the application's own", function()
-    start { locations = { ["/"] = "coroutine.wrap(require('try').try) 'nested'" } }
+    start { locations = { ["/"] = "coroutine.wrap(require('spec.nginx.try').try) 'nested'" } }
     server:text "/"
     check_worked "nested"
   end)
@@ -159,7 +151,7 @@ describe("a query in nginx", function()
 
   it("is refused in a hook", function()
     start {
-      init_worker = "cistern.get('shop'):on('resize', function() require('try').try 'hook' end)",
+      init_worker = "cistern.get('shop'):on('resize', function() require('spec.nginx.try').try 'hook' end)",
       locations = { ["/"] = "assert(cistern.get('shop'):configure { max = 2 })" },
     }
     server:text "/"

@@ -3,16 +3,8 @@ local kit = require "spec.nginx.kit"
 local scenarios = require "spec.loops.scenarios"
 
 local RUNNER = [[
-local function spawn(body)
-  local thread = ngx.thread.spawn(function() return { pcall(body) } end)
-  return function()
-    local outcome = select(2, assert(ngx.thread.wait(thread)))
-    assert(outcome[1], outcome[2])
-    return outcome[2]
-  end
-end
 return function(index)
-  return pcall(require("spec.loops.scenarios").run, index, require("cjson").decode(%q), spawn)
+  return require "spec.nginx.scenario"(index, require("cjson").decode(%q))
 end]]
 
 describe("in nginx, a pool", function()
@@ -20,6 +12,7 @@ describe("in nginx, a pool", function()
 
   setup(function()
     server = kit.start {
+      test_modules = true,
       expected = "a hook that fails on purpose",
       files = { ["runner.lua"] = RUNNER:format(cjson.encode(kit.database:address())) },
       locations = {

@@ -7,49 +7,9 @@ local INIT_WORKER = [[
   assert(cistern.pool { name = "shop", url = url, min = 1, max = 1, acquire_timeout = 60 })
   collectgarbage "stop"]]
 
--- Ways to be holding something when the end comes. Each calls `finish` last, if it gets that far.
-local HOLDERS = [[
-local pool = require("cistern").get "shop"
-local holders = {}
-function holders.query()
-  pool:query "insert into notes select count(*) from gate"
-end
-function holders.statement()
-  pool:transaction(function(conn)
-    assert(conn:query "insert into notes values (1)")
-    conn:query "select from gate"
-  end)
-end
-function holders.transaction(finish)
-  pool:transaction(function(conn)
-    assert(conn:query "insert into notes values (1)")
-    finish()
-  end)
-end
-function holders.lease(finish)
-  local conn = assert(pool:acquire())
-  assert(conn:query "begin")
-  assert(conn:query "insert into notes values (1)")
-  finish()
-end
-function holders.linger() ngx.sleep(60) end
-function holders.nested_query() coroutine.wrap(holders.query)() end
-function holders.nested_statement()
-  coroutine.wrap(function() assert(coroutine.resume(coroutine.create(holders.statement))) end)()
-end
-function holders.iterator()
-  for _ in coroutine.wrap(function()
-    for row in pool:stream "select from gate" do coroutine.yield(row) end
-  end) do end
-end
-function holders.nested_sleep()
-  coroutine.wrap(holders.transaction)(function() require("cistern").sleep(60) end)
-end
-return holders]]
-
 local function in_thread(ending)
   return [[
-    local holders = require "holders"
+    local holders = require "spec.nginx.holders"
     local thread = ngx.thread.spawn(holders[ngx.var.arg_holder], holders.linger)
     while not ngx.shared.flags:get "go" do ngx.sleep(0.002) end
     ngx.shared.flags:delete "go"
@@ -57,15 +17,15 @@ local function in_thread(ending)
 end
 
 local LOCATIONS = {
-  ["/hold"] = "local holders = require 'holders' holders[ngx.var.arg_holder](holders.linger)",
-  ["/return"] = "require('holders').lease(function() end)",
-  ["/exit"] = "require('holders')[ngx.var.arg_holder](function() ngx.exit(403) end)",
-  ["/error"] = "require('holders')[ngx.var.arg_holder](function() error 'on purpose' end)",
-  ["/redirect"] = "require('holders')[ngx.var.arg_holder](function() ngx.exec '/stats' end)",
+  ["/hold"] = "local holders = require 'spec.nginx.holders' holders[ngx.var.arg_holder](holders.linger)",
+  ["/return"] = "require('spec.nginx.holders').lease(function() end)",
+  ["/exit"] = "require('spec.nginx.holders')[ngx.var.arg_holder](function() ngx.exit(403) end)",
+  ["/error"] = "require('spec.nginx.holders')[ngx.var.arg_holder](function() error 'on purpose' end)",
+  ["/redirect"] = "require('spec.nginx.holders')[ngx.var.arg_holder](function() ngx.exec '/stats' end)",
   ["/subrequest"] = "ngx.location.capture '/return'",
   ["/timer"] = [[
     local done = require("ngx.semaphore").new()
-    ngx.timer.at(0, function() require("holders").lease(function() done:post() end) end)
+    ngx.timer.at(0, function() require("spec.nginx.holders").lease(function() done:post() end) end)
     assert(done:wait(30))]],
   ["/kill"] = in_thread "assert(ngx.thread.kill(thread))",
   ["/sibling-exec"] = in_thread "ngx.exec '/stats'",
@@ -75,16 +35,7 @@ local LOCATIONS = {
   ["/count"] = "reply(assert(cistern.get('shop'):query 'select count(*)::int as n from notes')[1].n)",
 }
 
-local HOLDING = {
-  query = "wait_event = 'relation'",
-  statement = "wait_event = 'relation'",
-  nested_query = "wait_event = 'relation'",
-  nested_statement = "wait_event = 'relation'",
-  iterator = "wait_event = 'relation'",
-  nested_sleep = "state = 'idle in transaction' and query like 'insert%'",
-  transaction = "state = 'idle in transaction' and query like 'insert%'",
-  lease = "state = 'idle in transaction' and query like 'insert%'",
-}
+local HOLDING = kit.HOLDING
 
 describe("nginx rolls back and frees the connection", function()
   local server
@@ -93,7 +44,6 @@ describe("nginx rolls back and frees the connection", function()
     server = kit.start {
       http = "lua_check_client_abort on; lua_shared_dict flags 64k;",
       init_worker = INIT_WORKER,
-      files = { ["holders.lua"] = HOLDERS },
       locations = LOCATIONS,
       expected = "on purpose",
     }

@@ -6,13 +6,14 @@ local files = require "spec.support.files"
 local http = require "spec.support.http"
 local paths = require "spec.support.paths"
 local process = require "spec.support.process"
+local socket = require "socket"
 
 local nginx = {}
 
 local Server = {}
 Server.__index = Server
 
-local CONFIG = [[
+local MAIN = [[
 ${modules}
 ${user}
 daemon off;
@@ -22,6 +23,10 @@ error_log stderr notice;
 ${env}
 ${main}
 events { worker_connections ${connections}; }
+${stream}
+]]
+
+local HTTP = [[
 http {
   access_log off;
   client_body_temp_path temp;
@@ -44,12 +49,32 @@ http {
 }
 ]]
 
+local STREAM = [[
+stream {
+  lua_package_path "${prefix}/?.lua;${lua_path}";
+  lua_package_cpath "${lua_cpath}";
+  ${init}
+  ${init_worker}
+  ${directives}
+  ${servers}
+}
+]]
+
 local PROGRAM = os.getenv "NGINX" or "nginx"
 local SEARCH_PATH = os.getenv "PATH" .. ":/usr/sbin"
 
+local function run_program(...)
+  return process.run({ env = { PATH = SEARCH_PATH, NGINX = false }, PROGRAM, ... }).errors
+end
+
+local function describe_build()
+  nginx.build = nginx.build or run_program "-V"
+  return nginx.build
+end
+
 -- OpenResty has the Lua module built in.
 local function load_modules()
-  local build = process.run({ PROGRAM, "-V", env = { PATH = SEARCH_PATH } }).errors
+  local build = describe_build()
   if build:find "openresty" then
     return ""
   end
@@ -60,8 +85,59 @@ local function load_modules()
   )
 end
 
+--- Why this nginx cannot run a spec, or nil if it can. `need` is "openresty", for its patches and commands;
+--- "stream", for that block's Lua module; or the name of a directive of the http block.
+function nginx.lacks(need)
+  if need == "openresty" then
+    return not describe_build():find "openresty" and "this nginx is not OpenResty" or nil
+  elseif need == "stream" then
+    return not describe_build():find "stream.lua" and "this nginx has no Lua module for stream" or nil
+  end
+  local config = process.file("nginx.conf", ("%s\nevents {} http { %s; }"):format(load_modules(), need))
+  local said = run_program("-t", "-e", "stderr", "-c", config)
+  return said:find "unknown directive" and "this nginx has no " .. need or nil
+end
+
+--- The path of one of OpenResty's commands, such as resty.
+function nginx.command(name)
+  return describe_build():match "%-%-prefix=(%S+)/nginx" .. "/bin/" .. name
+end
+
 local function lua_block(phase, code)
   return code and ("%s_by_lua_block {\n%s\n}"):format(phase, code) or ""
+end
+
+-- These come after the server's own paths, so its lua-resty-core and cjson are still the ones that it loads.
+local function borrowed(options, kind)
+  local command =
+    { "luajit", "-e", ("io.write(package.%s)"):format(kind), env = { LUA_PATH = false, LUA_CPATH = false } }
+  return options.test_modules and process.check(command) or ""
+end
+
+local function fill(template, values)
+  return (template:gsub("%${([%w_]+)}", values))
+end
+
+local function stream_block(self, values)
+  local stream, servers = self.options.stream, {}
+  for name, directives in pairs(stream.servers or {}) do
+    self.ports[name] = self.ports[name] or process.free_port()
+    local flags = directives:find "ssl_certificate " and " ssl" or ""
+    servers[#servers + 1] = ("server { listen 127.0.0.1:%d reuseport%s; %s }"):format(
+      self.ports[name],
+      flags,
+      directives
+    )
+  end
+  return fill(STREAM, {
+    prefix = values.prefix,
+    lua_path = values.lua_path,
+    lua_cpath = values.lua_cpath,
+    init = lua_block("init", stream.init),
+    init_worker = lua_block("init_worker", stream.init_worker),
+    directives = stream.directives or "",
+    servers = table.concat(servers, "\n"),
+  })
 end
 
 local function write_config(self)
@@ -84,8 +160,10 @@ local function write_config(self)
     env = table.concat(env, "\n"),
     main = options.main or "",
     prefix = self.prefix,
-    lua_path = (options.lua_path and options.lua_path .. ";" or "") .. paths.lua_path,
-    lua_cpath = paths.lua_cpath "luajit",
+    lua_path = (options.lua_path and options.lua_path .. ";" or "")
+      .. paths.lua_path
+      .. borrowed(options, "path"),
+    lua_cpath = paths.lua_cpath "luajit" .. borrowed(options, "cpath"),
     init = lua_block("init", options.init),
     init_worker = lua_block("init_worker", options.init_worker),
     http = options.http or "",
@@ -93,7 +171,9 @@ local function write_config(self)
     locations = table.concat(locations, "\n"),
     server = options.server or "",
   }
-  files.write(self.prefix .. "/nginx.conf", ((options.config or CONFIG):gsub("%${([%w_]+)}", values)))
+  values.stream = options.stream and stream_block(self, values) or ""
+  local template = options.config or options.http == false and MAIN or MAIN .. HTTP
+  files.write(self.prefix .. "/nginx.conf", fill(template, values))
 end
 
 --- Starts nginx, or raises with its log. The server has the fields url, port and prefix. Options:
@@ -102,14 +182,18 @@ end
 ---   connections         for each worker, to clients and to servers; 4096 by default
 ---   init, init_worker   Lua for those phases
 ---   locations           { ["/path"] = "Lua for the content phase" }
----   main, http, server  more directives for those blocks
+---   main, http, server  more directives for those blocks; http = false leaves that block out
+---   stream              { init, init_worker, directives, servers = { name = "directives" } }; see `ports` and `dial`
+---   helpers             how many processes it has besides the workers, such as the privileged agent
 ---   env                 { NAME = value }, passed on to the workers
 ---   master_env          the same, for the master alone
 ---   files               { name = text }, written to the prefix, where `require` also looks
 ---   lua_path            more places for `require`
----   config              a whole template in place of CONFIG
+---   test_modules        true lets `require` find the system's modules, such as luassert, in any nginx
+---   config              a whole template in place of MAIN and HTTP
 function nginx.start(options)
-  local self = setmetatable({ options = options, port = options.port or process.free_port() }, Server)
+  local self =
+    setmetatable({ options = options, ports = {}, port = options.port or process.free_port() }, Server)
   self.prefix, self.url = process.directory "nginx", "http://127.0.0.1:" .. self.port
   write_config(self)
   local env = { PATH = SEARCH_PATH, NGINX = false, LUA_PATH = false, LUA_CPATH = false }
@@ -122,7 +206,8 @@ function nginx.start(options)
   self.child = process.spawn { PROGRAM, "-p", self.prefix, "-c", "nginx.conf", "-e", "stderr", env = env }
   local workers = (options.main or ""):find "master_process off" and 0 or options.workers or 1
   self.child:await(function()
-    return #self:workers() == workers and self:get "/_ready"
+    return #self:workers() == workers + (options.helpers or 0)
+      and (options.http == false or self:get "/_ready")
   end)
   return self
 end
@@ -151,6 +236,14 @@ end
 
 function Server:json(path, request)
   return cjson.decode(self:text(path, request))
+end
+
+--- Connects to one of the stream block's servers, and returns the socket.
+function Server:dial(name)
+  local connection = assert(socket.tcp4())
+  connection:settimeout(30)
+  assert(connection:connect("127.0.0.1", self.ports[name]))
+  return connection
 end
 
 --- Repeats a request until every worker has answered it. Returns their responses by pid.

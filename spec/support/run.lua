@@ -66,10 +66,14 @@ end
 
 -- Reads TAP. `lines` keeps all but the announcements and results of the tests that passed.
 local function tally(output)
-  local result = { passed = 0, failed = 0, skipped = 0, lines = {} }
+  local result = { passed = 0, failed = 0, skipped = 0, reasons = {}, lines = {} }
   for line in output:gmatch "[^\n]+" do
     if line:find "^[not ]*ok %d+[ -]*# SKIP" then
       result.skipped = result.skipped + 1
+      local reason = line:match "^.*: (.*)$"
+      if reason and not result.reasons[reason] then
+        result.reasons[reason], result.reasons[#result.reasons + 1] = true, reason
+      end
     elseif line:find "^ok %d+" then
       result.passed = result.passed + 1
       if result.lines[#result.lines] and result.lines[#result.lines]:find "^# .* @ %d+: " then
@@ -104,8 +108,9 @@ end
 local function report(job, result, options)
   local verdict = result.failed > 0 and "FAIL" or "ok"
   local skipped = result.skipped > 0 and (", %d skipped"):format(result.skipped) or ""
+  local reasons = result.reasons[1] and (" (%s)"):format(table.concat(result.reasons, "; ")) or ""
   local seconds = process.now() - job.started
-  print(("%-4s %5.1f s  %s: %d ok%s"):format(verdict, seconds, job.name, result.passed, skipped))
+  print(("%-4s %5.1f s  %s: %d ok%s"):format(verdict, seconds, job.name, result.passed, skipped .. reasons))
   if result.failed > 0 or options.verbose then
     for _, line in ipairs(result.lines) do
       print("     " .. line)

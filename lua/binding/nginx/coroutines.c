@@ -1,5 +1,5 @@
 /* No API gives this, so it reads ngx_http_lua_co_ctx_t, as of lua-nginx-module 0.10.20 to 0.10.32, and
- * ngx_stream_lua_co_ctx_t, as of stream-lua-nginx-module 0.0.10 to 0.0.20. The start of each is fixed. The
+ * ngx_stream_lua_co_ctx_t, as of stream-lua-nginx-module 0.0.14 to 0.0.20. The start of each is fixed. The
  * flags lie after fields that vary with the build, and are looked for.
  *
  * A csl_coroutine is the address of such a record plus its subsystem, for which alignment leaves room.

@@ -120,7 +120,11 @@ function CHECKS.kill(order, _, snapshots)
   end
   local has_several = workers > 1 or loops.in_nginx and ngx.worker.count() > 1
   if is_absent and loops.in_nginx and not store.is_shared() then
-    throw("there is no worker %d in reach: without lua_shared_dict cistern, each is alone", order.worker)
+    throw(
+      "there is no worker %d in reach: without lua_shared_dict %s, each is alone",
+      order.worker,
+      store.DICTIONARY
+    )
   elseif order.holder then
     -- If its worker has gone, it has ended, and the answer says so.
     return
@@ -244,7 +248,7 @@ function actions.run(action, fields, by)
   end
   order.time, order.at = store.time(), core.now()
   if not order_log.add(order, order.scope == "server" and change or nil) then
-    return fail("unavailable", "the order could not be stored: is lua_shared_dict cistern full?")
+    return fail("unavailable", "the order could not be stored: is lua_shared_dict %s full?", store.DICTIONARY)
   end
   if pool then
     order_log.announce(pool, order)

@@ -8,6 +8,7 @@ local http = require "cistern.monitor.http"
 local logger = require "cistern.monitor.logger"
 local prometheus = require "cistern.monitor.prometheus"
 local schema = require "cistern.base.schema"
+local serve_session = require "cistern.monitor.session"
 local status = require "cistern.monitor.status"
 
 local ngx = rawget(_G, "ngx")
@@ -100,9 +101,12 @@ local function read_body()
   return path and assert(files.read(path, http.LONGEST_INPUT + 1)) or ngx.req.get_body_data() or ""
 end
 
----Answers the current request in nginx.
+---Answers the current request in nginx. In the stream block, it reads an HTTP request from the session.
 ---@param route? "console"|"metrics"|"status"|"ready" by default, the last segment of the path
 function monitor.serve(route)
+  if ngx.config.subsystem == "stream" then
+    return serve_session(route)
+  end
   local code, headers, body = http.handle {
     method = ngx.req.get_method(),
     path = ngx.var.request_uri,

@@ -380,7 +380,9 @@ function screen.troubles(servers)
   for _, server in ipairs(servers) do
     local found = { server.problem and "no contact: " .. server.problem }
     local status = server.status or { workers = {} }
-    found[#found + 1] = status.partial and "this is one worker alone; add lua_shared_dict cistern 4m" or nil
+    found[#found + 1] = status.partial
+        and "this is one worker alone; add lua_shared_dict cistern 4m (in stream, cistern_stream)"
+      or nil
     for _, worker in ipairs(status.workers) do
       found[#found + 1] = worker.state == "stalled" and ("worker %d does not answer"):format(worker.pid)
         or nil

@@ -61,7 +61,7 @@ function notes(pool) {
   const stalled = latest.workers.filter((worker) => worker.state === "stalled" && !isNamed(worker));
   return [
     ...(pool?.diagnosis.also ?? []).map((finding) => finding.message),
-    latest.partial && "This is one worker alone. Add lua_shared_dict cistern 4m to nginx.conf to see them all.",
+    latest.partial && "This is one worker alone. Add lua_shared_dict cistern 4m to nginx.conf (in stream, cistern_stream) to see them all.",
     ...stalled.map((worker) => `Worker ${worker.pid} has not answered for ${duration(worker.silent_for)}; its connections are left out.`),
     pool?.override_left > 0 && `An override outranks the policy for another ${duration(pool.override_left)}.`,
     ...others.map((other) => `Pool ${other.name}: ${other.diagnosis.message}`),
