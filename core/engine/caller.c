@@ -66,8 +66,9 @@ void cs_caller_name_statement(cs_caller *caller, const cs_shape *shape) {
 /* A place goes by its file's name alone, which a rule can give wherever the program is installed. */
 void cs_caller_name_lease(cs_caller *caller, const cistern_view *view) {
     if (view->statement && !cs_sql_only_begins(view->statement)) {
-        cs_caller_name_statement(
-            caller, cs_shape_of(view->statement, cs_text_hash(view->statement, strlen(view->statement) + 1)));
+        cs_pg_job job;
+        cs_pg_job_init_text(&job, CISTERN_QUERY, view->statement);
+        cs_caller_name_statement(caller, cs_shape_of(job.sql, job.hash));
         return;
     }
     const char *where = view->where ? view->where : "", *slash = strrchr(where, '/');

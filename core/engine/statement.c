@@ -233,8 +233,12 @@ static void count_locked(cistern_pool *pool, cs_statement *statement, cs_time no
     cs_time cost =
         cs_earlier(duration, now - connection->last_reply) - cs_session_round_trip(connection->session);
     cs_histogram_add(&counters->query, duration);
-    cs_statement_record *record =
-        cs_statements_record(pool->statements, job->hash, job->sql, duration, cost, job->error != NULL);
+    /* With room to spare, so that the record's own cut is the one that counts. */
+    char untraced[CISTERN_TEXT_SIZE + 1];
+    if (job->traced)
+        cistern_sql_untraced(job->sql, untraced, sizeof untraced);
+    cs_statement_record *record = cs_statements_record(
+        pool->statements, job->hash, job->traced ? untraced : job->sql, duration, cost, job->error != NULL);
     record->exclusive |= (job->traits & CS_SQL_LEAVES_STATE) || !(job->traits & CS_SQL_ROWS);
     record->ran_at = now;
     cs_statement_judge_plan(record, cost, job->generic);

@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/sized.h"
-#include "base/text.h"
 
 /* ---- Its copy ---- */
 
@@ -103,9 +102,7 @@ static void write_script(cs_pg_job *job, char *room) {
     for (const cs_part *part = atomic->parts; part < atomic->parts + atomic->text.count; part++)
         end = mempcpy(stpcpy(end, "; "), part->read.start, (size_t)(part->read.end - part->read.start));
     end = stpcpy(end, "; commit");
-    job->sql = room;
-    job->key_length = (size_t)(end - room) + 1;
-    job->hash = cs_text_hash(room, job->key_length);
+    cs_pg_job_set_key(job, room, (size_t)(end - room) + 1);
 }
 
 cistern_error *cs_atomic_init(cs_pg_job *job, const cistern_request *request, void *memory) {
@@ -194,9 +191,7 @@ static void use_counting_form(cs_part *part) {
     if (job->types)
         memcpy(part->counting + text_size, job->types, types_size);
     job->own_sql = cs_part_sql(part);
-    job->sql = part->counting;
-    job->key_length = text_size + types_size;
-    job->hash = cs_text_hash(job->sql, job->key_length);
+    cs_pg_job_set_key(job, part->counting, text_size + types_size);
     job->traits &= ~(unsigned)CS_SQL_HARMLESS;
 }
 

@@ -243,6 +243,7 @@ void cs_submit_null_elements(cs_session *session, cs_pg_job *job, bool local);
 typedef struct {
     cs_scanner scanner;
     cs_sql sql;
+    const char *start, *end; /* with the comments around it, which may be hints or name a trace */
     size_t position;
 } cs_parts;
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "pg/comments.h"
 
 enum {
     BYTEA_OID = 17
@@ -76,6 +77,13 @@ bool cs_pg_job_measure(const cistern_request *request, size_t *size, cistern_err
     return true;
 }
 
+void cs_pg_job_set_key(cs_pg_job *job, const char *key, size_t key_length) {
+    job->sql = key;
+    job->key_length = key_length;
+    job->traced = cs_sql_has_trace(key);
+    job->hash = (job->traced ? cs_sql_hash_untraced : cs_text_hash)(key, key_length);
+}
+
 size_t cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory) {
     size_t count = request->count, values = row_count(request) * count, length = sql_length(request);
     *job = (cs_pg_job){.verb = request->verb,
@@ -111,16 +119,14 @@ size_t cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memo
         memcpy(key_types, types, count * sizeof *types);
     if (request->sql) {
         memcpy(sql, request->sql, length);
-        job->sql = sql;
-        job->key_length = length + 1 + (job->types ? count * sizeof *types : 0);
-        job->hash = cs_text_hash(sql, job->key_length);
+        cs_pg_job_set_key(job, sql, length + 1 + (job->types ? count * sizeof *types : 0));
     }
     return (size_t)(data - (char *)memory);
 }
 
 void cs_pg_job_init_text(cs_pg_job *job, cistern_verb verb, const char *sql) {
-    *job = (cs_pg_job){.verb = verb, .sql = sql, .key_length = strlen(sql) + 1, .rows = 1};
-    job->hash = cs_text_hash(sql, job->key_length);
+    *job = (cs_pg_job){.verb = verb, .rows = 1};
+    cs_pg_job_set_key(job, sql, strlen(sql) + 1);
 }
 
 void cs_pg_job_reset(cs_pg_job *job) {

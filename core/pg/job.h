@@ -18,7 +18,7 @@ typedef struct cs_pg_job {
     /* The SQL, its terminator, and then, if any parameter has a type, a copy of `types`. */
     const char *sql;
     size_t key_length;
-    uint64_t hash;
+    uint64_t hash; /* of that key without any trace comments, so that all of a statement's runs share it */
     int count;
     size_t rows;
     const char **values;
@@ -26,11 +26,12 @@ typedef struct cs_pg_job {
     unsigned *types;               /* NULL if the server infers them all */
     const cs_overrides *overrides; /* or NULL */
     bool repeated;                 /* seen lately, so worth a place in the cache */
-    bool uncached;                 /* parsed and planned afresh */
-    bool on_lease;                 /* its borrower keeps the session after it */
-    bool raw;                      /* cistern's own script, which needs no set-up and no cleaning */
-    bool null_elements;            /* a parameter is an array that holds NULL */
-    cs_atomic *atomic;             /* its parts, if it is one */
+    bool traced;        /* its SQL has a trace comment, which the server must see with this call alone */
+    bool uncached;      /* parsed and planned afresh */
+    bool on_lease;      /* its borrower keeps the session after it */
+    bool raw;           /* cistern's own script, which needs no set-up and no cleaning */
+    bool null_elements; /* a parameter is an array that holds NULL */
+    cs_atomic *atomic;  /* its parts, if it is one */
 
     /* Of one of those parts. */
     struct cs_pg_job *whole;
@@ -68,6 +69,8 @@ cistern_error *cs_pg_in_step(cistern_error *error, size_t index);
 bool cs_pg_job_measure(const cistern_request *request, size_t *size, cistern_error **error);
 /* `memory` has that size, and is aligned for a pointer. Returns the size again. */
 size_t cs_pg_job_init(cs_pg_job *job, const cistern_request *request, void *memory);
+/* Sets `sql`, and what follows from it. */
+void cs_pg_job_set_key(cs_pg_job *job, const char *key, size_t key_length);
 /* A job that borrows `sql`. */
 void cs_pg_job_init_text(cs_pg_job *job, cistern_verb verb, const char *sql);
 /* Frees the outcome, so that the job can be sent again or dropped. */

@@ -19,10 +19,11 @@ static uint64_t key_of(const cs_pg_job *job) {
     return job->hash ^ (job->overrides ? job->overrides->scope : 0);
 }
 
-/* A refusal inside a transaction would abort it. State may have changed what any name or literal means. */
+/* A refusal inside a transaction would abort it. State may have changed what any name or literal means.
+ * The server shows a prepared statement by its first text, and so with another call's trace comment. */
 static bool may_use_cache(const cs_session *session, const cs_pg_job *job) {
-    return job->verb == CISTERN_QUERY && !job->uncached && !job->null_elements && !session->left.possible &&
-           !session->pooler.per_transaction && !cs_session_in_transaction(session);
+    return job->verb == CISTERN_QUERY && !job->uncached && !job->traced && !job->null_elements &&
+           !session->left.possible && !session->pooler.per_transaction && !cs_session_in_transaction(session);
 }
 
 cs_prepared *cs_reuse_find(cs_session *session, cs_pg_job *job, cs_time now) {

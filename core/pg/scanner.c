@@ -48,6 +48,13 @@ static const char *skip_blanks(const char *at) {
     return at;
 }
 
+const char *cs_skip_comment(const char *at) {
+    if (at[0] == '-' && at[1] == '-')
+        return at + strcspn(at, "\r\n");
+    const char *after = at[0] == '/' && at[1] == '*' ? skip_block_comment(at) : NULL;
+    return after ? after : at;
+}
+
 /* A string goes on if only blanks, with a line break among them, lie between it and the next. */
 static const char *continuation(const char *after) {
     const char *next = skip_blanks(after);

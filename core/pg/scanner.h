@@ -30,6 +30,9 @@ static inline cs_token cs_peek(cs_scanner scanner) {
     return cs_scan(&scanner);
 }
 
+/* The end of the comment that starts there, or else `at` itself. */
+const char *cs_skip_comment(const char *at);
+
 /* Whether it is one of `words`, which are in lower case, each followed by a space. */
 bool cs_token_is(cs_token token, const char *words);
 /* Whether it is one of these characters. `::` is ':'. */

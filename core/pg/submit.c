@@ -28,14 +28,15 @@ static const char *problem_with(const cs_pg_job *job, cs_sql_summary text) {
 
 /* The pipeline takes a script only where it has the outcome that it would have as one text. One trace is
  * left: the statements before a syntax error run and are rolled back, which can use up a sequence's values.
- */
+ * A trace comment is for all of a script's statements, as it is only in one text. */
 static bool goes_solo(const cs_session *session, const cs_pg_job *job, cs_sql_summary text) {
     if (job->verb != CISTERN_SCRIPT)
         return cs_pg_streams(job->verb);
     if (session->pooler.per_transaction)
         return false;
     return (text.any & CS_SQL_HAS_PARAMETERS) ||
-           (text.count > 1 && (text.count > LONGEST_PIPELINED_SCRIPT || !(text.all & CS_SQL_ROWS)));
+           (text.count > 1 &&
+            (text.count > LONGEST_PIPELINED_SCRIPT || job->traced || !(text.all & CS_SQL_ROWS)));
 }
 
 static void send_rows(cs_session *session, cs_step step, const char *name) {
@@ -80,16 +81,19 @@ void cs_submit_text(cs_session *session, cs_step step) {
 }
 
 bool cs_submit_next_part(const cs_session *session, cs_parts *parts) {
-    const char *from = parts->sql.start ? parts->sql.start : parts->scanner.at;
+    const char *from = parts->start ? parts->start : parts->scanner.at;
+    parts->start = parts->scanner.at + strspn(parts->scanner.at, " \t\r\n");
     if (!cs_sql_next(&parts->scanner, &parts->sql))
         return false;
-    for (int encoding = PQclientEncoding(session->conn); from < parts->sql.start; parts->position++)
+    cs_token after = cs_peek((cs_scanner){.at = parts->sql.end}), next = cs_peek(parts->scanner);
+    parts->end = next.kind == CISTERN_TOKEN_END ? next.start : after.start;
+    for (int encoding = PQclientEncoding(session->conn); from < parts->start; parts->position++)
         from += PQmblenBounded(from, encoding);
     return true;
 }
 
 void cs_submit_part(cs_session *session, cs_step step, const cs_parts *parts) {
-    char *sql = strndup(parts->sql.start, (size_t)(parts->sql.end - parts->sql.start));
+    char *sql = strndup(parts->start, (size_t)(parts->end - parts->start));
     if (!sql)
         cs_session_break(session, cs_error_memory());
     step.position = parts->position;
@@ -271,6 +275,6 @@ bool cs_submit(cs_session *session, cs_pg_job *job, cs_time now) {
         send_directly(session, job, statement, text, now);
     const cs_pg_job *cacheable = job->atomic ? &job->atomic->parts[0].job : job;
     job->missed = !job->hit && cacheable->verb == CISTERN_QUERY && (cacheable->traits & CS_SQL_ROWS) &&
-                  session->limits.cache_count > 0 && !job->uncached;
+                  session->limits.cache_count > 0 && !job->uncached && !cacheable->traced;
     return true;
 }

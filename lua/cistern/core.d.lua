@@ -154,6 +154,7 @@
 ---@field as_result fun(rows: table, fields: table): cistern.Result
 ---@field scan fun(sql: string, position: integer): string, string, integer
 ---@field shape fun(sql: string): string
+---@field untraced fun(sql: string): string without its trace comments
 ---@field scan_statements fun(sql: string): { begins: boolean, commits: boolean, rolls_back: boolean }[]
 ---@field load_policy fun(path: string, time: number?): cistern.core.Script?, string?, string?, table?
 ---@field probe_policy fun(path: string, text: string, time: number): cistern.core.Script?, string?

@@ -58,6 +58,7 @@ describe("a pool's trace function", function()
         call = "query",
         sql = sql,
         shape = "select pg_sleep(?), ? from generate_series(?, $1)",
+        command = "SELECT",
         client = "cart",
         pool = "shop",
         database = database.database,
@@ -105,6 +106,7 @@ describe("a pool's trace function", function()
         "query [select 'good'::mood, $1 || ''] 1",
         "stream [select generate_series(1, $1)] 30000",
       }, outline(spans))
+      assert.same({ "INSERT" }, { spans[1].command, spans[2].command, spans[3].command })
       assert.equal("update items set n = ?; select conflict(?)", spans[3].shape)
       assert.same({ 2, 2, 1, 3 }, { spans[3].count, spans[3].retries, spans[3].returned, spans[4].count })
     end)

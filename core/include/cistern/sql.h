@@ -37,6 +37,10 @@ CISTERN_API cistern_token cistern_sql_token(const char *sql);
  * encoding. */
 CISTERN_API void cistern_sql_shape(const char *sql, char *text, size_t size);
 
+/* Writes the statement without the comments that have the word `traceparent`, which is how the pool lists it.
+ * That is never longer than `sql`, and is cut to fit `size`. Returns the length written. */
+CISTERN_API size_t cistern_sql_untraced(const char *sql, char *text, size_t size);
+
 /* What a statement does to the transaction. COMMIT AND CHAIN both commits and begins. */
 typedef struct cistern_sql_effects {
     bool begins, commits, rolls_back;

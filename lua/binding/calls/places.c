@@ -43,7 +43,7 @@ static void mix_in_statement(lua_State *L, cistern_view *view) {
         lua_remove(L, -2);
     }
     const char *text = lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "";
-    text += strspn(text, " \t\r\n");
+    text = cistern_sql_token(text).start;
     if (is_statement(text)) {
         char opening[LONGEST_OPENING];
         cs_text_copy(opening, sizeof opening, text);

@@ -46,8 +46,19 @@ static int shape(lua_State *L) {
     return 1;
 }
 
+static int untraced(lua_State *L) {
+    size_t length;
+    const char *sql = luaL_checklstring(L, 1, &length);
+    char *text = lua_newuserdata(L, length + 1);
+    lua_pushlstring(L, text, cistern_sql_untraced(sql, text, length + 1));
+    return 1;
+}
+
 void csl_open_sql(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"scan", scan}, {"shape", shape}, {"scan_statements", statements}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"scan", scan},
+                                         {"shape", shape},
+                                         {"untraced", untraced},
+                                         {"scan_statements", statements},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -52,6 +52,7 @@ end
 -- A column that stops being an array turns its own values into the same text, so that finding can be kept for a
 -- moment. One about a backslash cannot.
 local function key_of(list, source, sql)
+  sql = sql:find("traceparent", 1, true) and core.untraced(sql) or sql
   local parts = { sql, table.concat(source.view and source.view.settings or {}, "\0") }
   for _, suspect in ipairs(list) do
     if suspect.backslash or not suspect.array then

@@ -11,6 +11,7 @@ local LOG_INTERVAL = 60
 ---@field call string the method's name
 ---@field sql string
 ---@field shape string the SQL without its literals and comments
+---@field command? string the server's name for it, if it was one statement and gave a result
 ---@field client? string
 ---@field pool string
 ---@field database string
@@ -86,7 +87,8 @@ local function is_tracers_call()
     inside[running] = nil
   end
   for thread in pairs(inside) do
-    if thread == running or thread == true or coroutine.status(thread) == "normal" then
+    -- nginx's coroutine.status raises in a phase that cannot yield.
+    if thread == running or thread == true or select(2, pcall(coroutine.status, thread)) == "normal" then
       return true
     end
   end
@@ -145,6 +147,7 @@ end
 ---@param result cistern.Result
 function tracing.count(span, result)
   span.returned, span.rows = span.returned + #result, span.rows + math.max(#result, result.affected or 0)
+  span.command = result.tag and result.tag:match "^%D*%u"
 end
 
 ---The same for a list of results.
@@ -154,6 +157,7 @@ function tracing.count_each(span, results)
   for _, result in ipairs(results) do
     tracing.count(span, result)
   end
+  span.command = #results == 1 and span.command or nil
 end
 
 local function connects_with_either(handle, keyword, other)
