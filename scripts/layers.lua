@@ -29,6 +29,7 @@ lua/binding/nginx   common
 lua/binding/calls   common values nginx
 lua/binding/loops   common nginx calls
 lua/binding/tasks   common values pools calls
+lua/binding/credentials common pools calls
 lua/binding/policy  common sandbox tasks
 
 lua/cistern/core *

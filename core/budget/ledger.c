@@ -328,8 +328,8 @@ bool cs_ledger_confirm_params(cistern_conn *conn, const cs_renewal *renewal, int
     return succeeded(run(conn, cs_budget_confirm_params, &list, error));
 }
 
-bool cs_ledger_unlist(cs_target *target, int64_t id, cs_patience patience) {
-    cs_session *session = cs_session_connect(target, patience, NULL);
+bool cs_ledger_unlist(cs_target *target, cs_login *login, int64_t id, cs_patience patience) {
+    cs_session *session = cs_session_connect(target, login, patience, NULL);
     if (!session)
         return false;
     char sql[128];

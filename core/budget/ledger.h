@@ -60,6 +60,6 @@ bool cs_ledger_read_params(cistern_conn *conn, const cs_renewal *renewal, char *
 bool cs_ledger_confirm_params(cistern_conn *conn, const cs_renewal *renewal, int64_t order,
                               cistern_error **error);
 /* Takes a member's backends off the ledger at `target`, on a session of its own. */
-bool cs_ledger_unlist(cs_target *target, int64_t id, cs_patience patience);
+bool cs_ledger_unlist(cs_target *target, cs_login *login, int64_t id, cs_patience patience);
 
 #endif

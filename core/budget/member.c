@@ -12,6 +12,7 @@
 #include "budget/renewal.h"
 #include "engine/closing.h"
 #include "engine/connection.h"
+#include "engine/credentials.h"
 #include "engine/dispatch.h"
 #include "engine/outbox.h"
 
@@ -82,8 +83,12 @@ static void follow_target(cs_member *member) {
     bool has_moved = member->target != pool->targets.current;
     bool has_leases = has_moved && member->listed && has_outdated_locked(pool, CS_SLOT_BUSY);
     cs_patience patience = {cs_now() + UNLIST_PATIENCE, pool->threads.stop};
-    cs_unlock(pool);
-    if (!has_moved || (has_leases && !cs_ledger_unlist(member->target, member->claim.member.id, patience)))
+    cs_login *login = NULL;
+    bool may_log_in = has_leases && cs_take_login_locked(pool, &login);
+    cs_unlock_and_dispatch(pool);
+    bool unlisted = may_log_in && cs_ledger_unlist(member->target, login, member->claim.member.id, patience);
+    cs_login_unref(login);
+    if (!has_moved || (has_leases && !unlisted))
         return;
     cs_lock(pool);
     if (!has_outdated_locked(pool, CS_SLOT_IDLE)) {

@@ -11,8 +11,18 @@ static void run(cs_source *source, unsigned causes) {
     call->type->run(call, causes);
 }
 
+static _Thread_local const cistern_pool *forbidden;
+
+void cs_forbid_pool(const cistern_pool *pool) {
+    forbidden = pool;
+}
+
 void *cs_call_new(const cs_call_type *type, cistern_pool *pool, size_t size, size_t extra,
                   cistern_error **error) {
+    if (pool && pool == forbidden) {
+        cs_fail(error, CISTERN_INVALID, "a pool cannot be used to fetch its own credentials");
+        return NULL;
+    }
     cs_loop *loop = cs_loop_current(error);
     if (!loop)
         return NULL;

@@ -40,6 +40,8 @@ static inline cistern_call *cs_call_at(cs_link *link) {
 /* A call in this thread's loop: `size` zeroed bytes for its type's struct, and then `extra` more. */
 void *cs_call_new(const cs_call_type *type, cistern_pool *pool, size_t size, size_t extra,
                   cistern_error **error);
+/* Refuses this thread any call on `pool`, whose credentials it is fetching. NULL ends that. */
+void cs_forbid_pool(const cistern_pool *pool);
 /* Once no other thread can reach the call. It takes over `error`, which may be NULL. */
 void cs_call_finish(cistern_call *call, cistern_error *error);
 /* Waits for a call, which may be NULL, and frees it. If it succeeded, `result` gets any result. */

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "engine/cancel.h"
+#include "engine/credentials.h"
 #include "engine/dispatch.h"
 #include "engine/events.h"
 #include "engine/leaks.h"
@@ -75,16 +76,17 @@ static cs_patience patience_for(cs_connection *connection, const cs_target *targ
     return patience;
 }
 
-static cs_session *open_session(cs_connection *connection, cs_target *target, cistern_error **error) {
+static cs_session *open_session(cs_connection *connection, cs_target *target, cs_login *login,
+                                cistern_error **error) {
     cs_patience patience = patience_for(connection, target);
-    cs_session *session = cs_session_connect(target, patience, error);
+    cs_session *session = cs_session_connect(target, login, patience, error);
     if (!session)
         return NULL;
     bool on_standby = target->prefer_standby && !cs_session_fallback(session);
     cistern_error *failure = NULL;
     if (!make_ready(connection, session, patience, &failure)) {
         /* A standby may let us in and still be of no use, as when it lags behind what init_sql needs. */
-        session = on_standby ? cs_session_connect_only(target, false, 0, patience) : NULL;
+        session = on_standby ? cs_session_connect_only(target, login, false, 0, patience, NULL) : NULL;
         if (!session || !make_ready(connection, session, patience, NULL)) {
             cs_fail_with(error, failure);
             return NULL;
@@ -94,9 +96,10 @@ static cs_session *open_session(cs_connection *connection, cs_target *target, ci
     return session;
 }
 
-static cs_session *try_candidate(cs_connection *connection, cs_target *candidate, cistern_error **error) {
+static cs_session *try_candidate(cs_connection *connection, cs_target *candidate, cs_login *login,
+                                 cistern_error **error) {
     cistern_pool *pool = connection->pool;
-    cs_session *session = open_session(connection, candidate, error);
+    cs_session *session = open_session(connection, candidate, login, error);
     cs_lock(pool);
     if (session && pool->targets.candidate == candidate) {
         cs_adopt_candidate_locked(pool);
@@ -105,11 +108,24 @@ static cs_session *try_candidate(cs_connection *connection, cs_target *candidate
     } else if (pool->targets.candidate == candidate) {
         cs_error_reword(*error, "the newly configured connection settings do not work: %s",
                         cistern_error_message(*error));
+        if (cs_login_was_refused(*error))
+            cs_doubt_login_locked(pool, login);
         pool->targets.candidate_due = cs_now() + CANDIDATE_PAUSE;
         cs_wake_manager_locked(pool, pool->targets.candidate_due);
     }
     cs_unlock_and_dispatch(pool);
     return session;
+}
+
+/* A login that a rotation has overtaken is no failure: the connect is made again with the next. */
+static void fail_connect_locked(cs_connection *connection, cs_login *login, const cistern_error *failure,
+                                const cistern_error *new_failure) {
+    cistern_pool *pool = connection->pool;
+    if (cs_login_was_refused(failure) && !cs_login_refused_locked(pool, login, failure))
+        cs_pool_put_off(pool->logic, &connection->slot, cs_now());
+    else
+        cs_pool_connected(pool->logic, &connection->slot,
+                          cistern_error_message(new_failure ? new_failure : failure), cs_now());
 }
 
 /* While new settings fail, the pool goes on with the last that worked, and says so. */
@@ -118,6 +134,13 @@ static void open_connection(cs_connection *connection) {
     cistern_error *bad_edit = cs_follow_files(pool);
     cs_lock(pool);
     cs_time start = cs_now();
+    cs_login *login;
+    if (!cs_take_login_locked(pool, &login)) {
+        cs_pool_put_off(pool->logic, &connection->slot, start);
+        cs_unlock_and_dispatch(pool);
+        cistern_error_free(bad_edit);
+        return;
+    }
     cs_target *target = cs_target_ref(pool->targets.current),
               *candidate = cs_target_ref(pool->targets.candidate);
     bool candidate_first = candidate && start >= pool->targets.candidate_due;
@@ -126,13 +149,13 @@ static void open_connection(cs_connection *connection) {
     cs_unlock(pool);
 
     cistern_error *new_failure = NULL, *failure = NULL;
-    cs_session *session = candidate_first ? try_candidate(connection, candidate, &new_failure) : NULL;
+    cs_session *session = candidate_first ? try_candidate(connection, candidate, login, &new_failure) : NULL;
     /* No caller needs a probe, and a spare connection would only push out one that works. */
     if (!session && !(is_probe && new_failure))
-        session = open_session(connection, target, &failure);
+        session = open_session(connection, target, login, &failure);
     const cs_target *reached = session && (!candidate_first || new_failure) ? target : candidate;
     if (!session && candidate && !candidate_first)
-        session = try_candidate(connection, candidate, &new_failure);
+        session = try_candidate(connection, candidate, login, &new_failure);
     /* Without this watch, a hang-up is still found at the next checkout. */
     if (session && poller >= 0)
         cs_poller_watch(poller, cs_session_fd(session), CS_POLL_HANGUP, connection->slot.id, false);
@@ -141,6 +164,7 @@ static void open_connection(cs_connection *connection) {
     cs_time now = cs_now();
     if (session) {
         connection->session = session;
+        connection->user = cs_login_worked_locked(pool, reached, login);
         connection->heard_at = now;
         connection->backend = (cs_backend){cs_session_backend_pid(session), start, now};
         CS_EMIT(pool, CISTERN_EVENT_CONNECT, CS_NUMBER("id", connection->slot.id),
@@ -148,15 +172,18 @@ static void open_connection(cs_connection *connection) {
                 CS_NUMBER("duration", cs_to_seconds(now - start)));
     }
     /* The settings may have changed again while it connected, or changed back. */
-    if (session && reached != pool->targets.current)
+    if (session && (reached != pool->targets.current || cs_user_is_replaced_locked(pool, connection->user)))
         cs_pool_condemn(pool->logic, &connection->slot, CISTERN_CLOSE_RECONFIGURED, now);
     if (session && cs_session_fallback(session))
         cs_seek_standby_locked(pool);
-    const cistern_error *cause = new_failure ? new_failure : failure;
-    cs_pool_connected(pool->logic, &connection->slot, session ? NULL : cistern_error_message(cause), now);
+    if (session)
+        cs_pool_connected(pool->logic, &connection->slot, NULL, now);
+    else
+        fail_connect_locked(connection, login, failure, new_failure);
     if (session && (new_failure || bad_edit))
-        cs_report_setback_locked(pool, new_failure ? new_failure : bad_edit);
+        cs_report_setback_locked(pool, cistern_error_message(new_failure ? new_failure : bad_edit));
     cs_unlock_and_dispatch(pool);
+    cs_login_unref(login);
     cs_target_unref(target);
     cs_target_unref(candidate);
     cistern_error_free(failure);

@@ -55,9 +55,9 @@ static cistern_error *readiness_locked(const cistern_call *call) {
         return NULL;
     cistern_stats stats = {.size = sizeof stats};
     cs_pool_stats(pool->logic, &stats, cs_now());
-    if (*stats.last_error)
-        return cistern_error_new(CISTERN_UNAVAILABLE, "pool '%s' is not ready: %s", pool->name,
-                                 stats.last_error);
+    const char *cause = *stats.last_error ? stats.last_error : cs_pool_held(pool->logic);
+    if (cause)
+        return cistern_error_new(CISTERN_UNAVAILABLE, "pool '%s' is not ready: %s", pool->name, cause);
     return cistern_error_new(CISTERN_TIMEOUT, "pool '%s' is not ready: %lld of %lld connections are open",
                              pool->name, (long long)stats.idle + stats.busy, (long long)stats.min);
 }

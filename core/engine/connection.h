@@ -31,6 +31,7 @@ typedef struct cs_connection {
 
     /* the pool's lock */
     cs_backend backend;
+    uint64_t user;   /* see cs_login_worked_locked */
     cs_link callers; /* those that hold it: several only if they share it */
     size_t caller_count;
     cs_lease *lease;

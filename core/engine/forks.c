@@ -6,6 +6,7 @@
 #include "base/process.h"
 #include "engine/addon.h"
 #include "engine/connection.h"
+#include "engine/credentials.h"
 #include "engine/events.h"
 #include "engine/registry.h"
 
@@ -23,6 +24,7 @@ void cs_reset_process_state(cistern_pool *pool) {
     pool->threads = CS_NO_THREADS;
     pool->orphan_count = 0;
     pool->close.lookups = 0;
+    cs_forget_fetches(pool);
     cs_list_init(&pool->outbox.chores);
     cs_list_init(&pool->conditions);
     cs_list_init(&pool->addons);

@@ -9,6 +9,7 @@
 #include "engine/chores.h"
 #include "engine/closing.h"
 #include "engine/connection.h"
+#include "engine/credentials.h"
 #include "engine/dispatch.h"
 #include "engine/events.h"
 #include "engine/forks.h"
@@ -33,7 +34,8 @@ static bool fill(cistern_pool *pool, const cistern_options *options, cistern_err
     pool->statements = calloc(1, sizeof *pool->statements);
     if (!pool->name || !pool->statements)
         return cs_fail_memory(error);
-    return cs_set_first_target(pool, error);
+    return cs_set_first_target(pool, error) &&
+           cs_source_from_options(options, &pool->credentials.source, error);
 }
 
 cistern_pool *cs_engine_new(const cistern_options *options, cs_time (*follow_settings_locked)(cistern_pool *),
@@ -43,6 +45,7 @@ cistern_pool *cs_engine_new(const cistern_options *options, cs_time (*follow_set
     if (!pool)
         return NULL;
     pool->run_connection_chore = cs_run_connection_chore;
+    pool->free_credentials = cs_free_credentials;
     pool->follow_settings_locked = follow_settings_locked;
     pool->references = 1;
     pool->pins = 1;
@@ -54,8 +57,12 @@ cistern_pool *cs_engine_new(const cistern_options *options, cs_time (*follow_set
         return NULL;
     }
     cs_register(pool);
-    if (cistern_pool_start(pool, error))
+    cs_login_source *source = pool->credentials.source;
+    if (cistern_pool_start(pool, error)) {
+        if (source)
+            source->taken = true;
         return pool;
+    }
     cistern_pool_unref(pool);
     return NULL;
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "engine/closing.h"
+#include "engine/credentials.h"
 #include "engine/dispatch.h"
 #include "engine/events.h"
 #include "engine/leaks.h"
@@ -44,6 +45,7 @@ static cs_time sample_locked(manager *manager, cs_time now) {
 static cs_time tick_locked(manager *manager, cs_time now) {
     cistern_pool *pool = manager->pool;
     cs_time due = cs_earlier(cs_patrol_leases_locked(pool, now), sample_locked(manager, now));
+    due = cs_earlier(due, cs_follow_credentials_locked(pool, now));
     due = cs_earlier(due, cs_probe_candidate_locked(pool, now));
     due = cs_earlier(due, pool->follow_settings_locked(pool));
     if (pool->closing && now >= pool->close.deadline)

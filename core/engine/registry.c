@@ -17,6 +17,7 @@ static void destroy(cistern_pool *pool) {
     cs_pool_free(pool->logic);
     cs_target_unref(pool->targets.current);
     cs_target_unref(pool->targets.candidate);
+    pool->free_credentials(pool);
     for (size_t i = 0; i < pool->warm_count; i++)
         free(pool->warm[i]);
     free(pool->warm);

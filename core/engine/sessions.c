@@ -24,8 +24,7 @@ bool cs_start_session(cistern_pool *pool, cs_session *session, cs_patience patie
     return ok;
 }
 
-void cs_report_setback_locked(cistern_pool *pool, const cistern_error *failure) {
-    const char *message = cistern_error_message(failure);
+void cs_report_setback_locked(cistern_pool *pool, const char *message) {
     pool->counters->connect_errors++;
     cs_text_copy(pool->counters->last_error, sizeof pool->counters->last_error, message);
     CS_EMIT(pool, CISTERN_EVENT_CONNECT_ERROR, {"message", message, 0});

@@ -1,4 +1,6 @@
 /* A type of call: a wait for a signal, by which any thread ends a wait in another's loop. */
+#include "engine/signal.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -38,7 +40,7 @@ void cistern_signal_unref(cistern_signal *signal) {
         free(signal);
 }
 
-void cistern_signal_raise(cistern_signal *signal) {
+void cs_signal_raise(cistern_signal *signal) {
     pthread_mutex_lock(&lock);
     signal->raised = true;
     cs_loop *last = NULL;
@@ -52,6 +54,10 @@ void cistern_signal_raise(cistern_signal *signal) {
     pthread_mutex_unlock(&lock);
     if (last)
         cs_loop_wake(last);
+}
+
+void cistern_signal_raise(cistern_signal *signal) {
+    cs_signal_raise(signal);
     cs_loop_run_ready();
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "engine/connection.h"
+#include "engine/credentials.h"
 #include "engine/dispatch.h"
 #include "engine/outbox.h"
 #include "engine/sessions.h"
@@ -33,6 +34,24 @@ static cs_connection *find_fallen_locked(cistern_pool *pool, uint32_t *hosts) {
     return first;
 }
 
+static cs_session *log_in(cistern_pool *pool, cs_target *target, uint32_t skipped, cs_patience patience) {
+    cs_login *login;
+    cs_lock(pool);
+    bool may = cs_take_login_locked(pool, &login);
+    cs_unlock_and_dispatch(pool);
+    cistern_error *error = NULL;
+    cs_session *session =
+        may ? cs_session_connect_only(target, login, true, skipped, patience, &error) : NULL;
+    if (cs_login_was_refused(error)) {
+        cs_lock(pool);
+        cs_doubt_login_locked(pool, login);
+        cs_unlock_and_dispatch(pool);
+    }
+    cistern_error_free(error);
+    cs_login_unref(login);
+    return session;
+}
+
 /* Whether a standby takes a session as far as the pool would. A login alone proves too little. */
 static bool standby_serves(cistern_pool *pool, cs_target *target, uint32_t skipped) {
     cs_lock(pool);
@@ -40,7 +59,7 @@ static bool standby_serves(cistern_pool *pool, cs_target *target, uint32_t skipp
     cs_patience patience = {cs_connect_patience_locked(pool).deadline, pool->search_stop};
     cs_unlock(pool);
     cs_patience for_login = {start + (patience.deadline - start) / 2, patience.stop};
-    cs_session *session = cs_session_connect_only(target, true, skipped, for_login);
+    cs_session *session = log_in(pool, target, skipped, for_login);
     if (!session)
         return false;
     cistern_error *failure = NULL;
@@ -49,7 +68,7 @@ static bool standby_serves(cistern_pool *pool, cs_target *target, uint32_t skipp
     if (!ok) {
         cs_error_reword(failure, "the standby cannot be used: %s", cistern_error_message(failure));
         cs_lock(pool);
-        cs_report_setback_locked(pool, failure);
+        cs_report_setback_locked(pool, cistern_error_message(failure));
         cs_unlock(pool);
     }
     cistern_error_free(failure);

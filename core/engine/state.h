@@ -11,6 +11,7 @@
 
 #include "loop/loop.h"
 #include "metrics/statements.h"
+#include "pg/login.h"
 #include "pg/target.h"
 #include "pool/pool.h"
 #include "workers/item.h"
@@ -54,6 +55,28 @@ typedef struct {
     uint64_t proposals;    /* how many targets have been configured */
 } cs_targets;
 
+typedef struct {
+    atomic_int references; /* its pool's, and one for each `fetch` that is running */
+    cistern_credentials_source given;
+    bool taken; /* by a pool, so that it is owed its `release` */
+} cs_login_source;
+
+/* See credentials.h. */
+typedef struct {
+    cs_login_source *source;    /* or NULL */
+    cs_login *login, *previous; /* either may be NULL. The second is kept only to be hidden in messages */
+    cs_time expires, fetch_at;
+    cs_time deadline;        /* of the fetch that is waited for, or CS_NEVER */
+    uint64_t begun, settled; /* ids of fetches: the latest, and the latest whose answer is of no more use */
+    bool needed;             /* a connect has found no login to try */
+    /* How many in a row: fetches that failed, logins that were refused, and those that expired at once. */
+    unsigned failures, refusals, brief;
+    uint64_t user; /* a hash of the one that the connections should have, or 0 before the first */
+    bool user_may_change;
+    cs_time user_expires, probe_due, doubt_due;
+    char obstacle[CISTERN_TEXT_SIZE]; /* why there is no login to try */
+} cs_credentials;
+
 /* What a pool has only from its start in this process to its end. */
 typedef struct {
     cistern_workers *helpers, *cancellers;
@@ -83,9 +106,10 @@ typedef struct {
 } cs_policy_label;
 
 struct cistern_pool {
-    /* Constant. The two functions are how the engine calls upward. */
+    /* Constant. The functions are how the engine calls upward. */
     char *name;
     void (*run_connection_chore)(cs_chore *chore);
+    void (*free_credentials)(cistern_pool *pool);
     cs_time (*follow_settings_locked)(cistern_pool *pool); /* see cs_engine_new */
 
     cs_link registered;    /* the registry's lock */
@@ -103,6 +127,7 @@ struct cistern_pool {
     cistern_stats *counters;
     cs_outbox outbox;
     cs_targets targets;
+    cs_credentials credentials;
     cs_threads threads;
     cs_close close;
     cs_time manager_due;

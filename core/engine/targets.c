@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "engine/credentials.h"
 #include "engine/dispatch.h"
 #include "engine/outbox.h"
 #include "engine/witness.h"
@@ -114,19 +115,25 @@ static cs_target *next_target(cistern_pool *pool, const cistern_options *options
 
 bool cs_configure(cistern_pool *pool, const cistern_options *options, cistern_error **error) {
     bool ok = false;
+    cs_login_source *source;
+    if (!cs_source_from_options(options, &source, error))
+        return false;
     /* It starts again if another target was proposed while it read files. */
     for (bool overtaken = true; overtaken;) {
         uint64_t proposals = 0;
         bool moves = cs_options_names_target(options) && !pool->closing;
         cs_target *target = moves ? next_target(pool, options, &proposals, error) : NULL;
         if (moves && !target)
-            return false;
+            break;
         cs_lock(pool);
         overtaken = moves && proposals != pool->targets.proposals;
         ok = !overtaken && configure_locked(pool, options, target, error);
+        if (ok && cs_options_credentials(options))
+            cs_swap_source_locked(pool, &source);
         cs_unlock_and_dispatch(pool);
         cs_target_unref(target);
     }
+    cs_login_source_unref(source);
     return ok;
 }
 

@@ -17,6 +17,7 @@
 
 #include "cistern/base.h"
 #include "cistern/control.h"
+#include "cistern/credentials.h"
 #include "cistern/events.h"
 #include "cistern/listen.h"
 #include "cistern/pool.h"

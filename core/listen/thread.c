@@ -11,6 +11,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "engine/credentials.h"
 #include "engine/dispatch.h"
 #include "engine/outbox.h"
 #include "engine/sessions.h"
@@ -29,6 +30,8 @@ typedef struct {
     bool counted; /* toward the pool's limit */
     cs_target *target;
     cs_session *session;
+    uint64_t user;
+    bool held_back; /* it had no credentials to try */
     cs_backend backend;
     cs_link arrived;             /* read from the session, and not yet queued */
     bool starved;                /* one of those was lost */
@@ -85,15 +88,33 @@ static bool find_room(listening *self) {
     return false;
 }
 
-static bool open_session(listening *self, cistern_error **error) {
+static bool log_in(listening *self, cs_patience allowed, cistern_error **error) {
     cistern_error_free(cs_follow_files(self->pool)); /* the pool's own connects report a bad edit */
     cs_lock(self->pool);
     cs_target_unref(self->target);
     self->target = cs_target_ref(self->pool->targets.current);
-    cs_unlock(self->pool);
+    cs_login *login;
+    self->held_back = !cs_take_login_locked(self->pool, &login);
+    if (self->held_back)
+        cs_fail(error, CISTERN_UNAVAILABLE, "%s", self->pool->credentials.obstacle);
+    cs_unlock_and_dispatch(self->pool);
+    if (self->held_back)
+        return false;
+    self->session = cs_session_connect(self->target, login, allowed, error);
+    cs_lock(self->pool);
+    if (self->session)
+        self->user = cs_login_worked_locked(self->pool, self->target, login);
+    else if (cs_login_was_refused(*error) && cs_login_refused_locked(self->pool, login, *error))
+        cs_report_setback_locked(self->pool, cistern_error_message(*error));
+    cs_unlock_and_dispatch(self->pool);
+    cs_login_unref(login);
+    return self->session != NULL;
+}
+
+static bool open_session(listening *self, cistern_error **error) {
     cs_time start = cs_now();
     cs_patience allowed = patience(self);
-    if (!(self->session = cs_session_connect(self->target, allowed, error)))
+    if (!log_in(self, allowed, error))
         return false;
     self->backend = (cs_backend){cs_session_backend_pid(self->session), start, cs_now()};
     cs_session_set_handlers(self->session, &(cs_session_handlers){.notification = receive, .context = self});
@@ -180,7 +201,8 @@ static cistern_error *serve(listening *self) {
     cistern_error *error = NULL;
     for (cs_time heard_at = cs_now(); subscribe(self, &error);) {
         cs_lock(self->pool);
-        bool leaving = self->listener->ended || self->target != self->pool->targets.current;
+        bool leaving = self->listener->ended || self->target != self->pool->targets.current ||
+                       cs_user_is_replaced_locked(self->pool, self->user);
         cs_time silence = self->pool->settings->check_after;
         cs_unlock(self->pool);
         if (leaving)
@@ -243,7 +265,8 @@ static void *run(void *argument) {
             cs_end_session(self.pool, self.session, &self.backend);
         }
         self.session = NULL;
-        backoff = lasted || !backoff ? FIRST_BACKOFF : cs_earlier(2 * backoff, LONGEST_BACKOFF);
+        backoff =
+            lasted || self.held_back || !backoff ? FIRST_BACKOFF : cs_earlier(2 * backoff, LONGEST_BACKOFF);
         cs_sleep(self.listener->stop, backoff / 2 + rand_r(&seed) % (backoff / 2));
     }
     cs_target_unref(self.target);

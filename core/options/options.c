@@ -112,6 +112,8 @@ struct cistern_options {
     bool implies;
     cs_time implied_timeout;
     cs_rules rules;
+    bool has_credentials;
+    cistern_credentials_source credentials;
 };
 
 cistern_options *cistern_options_new(void) {
@@ -216,6 +218,21 @@ bool cistern_options_unset(cistern_options *options, const char *name, cistern_e
         return cs_fail(error, CISTERN_INVALID, "name cannot be unset");
     unset(options, spec);
     return true;
+}
+
+bool cistern_options_set_credentials(cistern_options *options, const cistern_credentials_source *source,
+                                     cistern_error **error) {
+    const cistern_credentials_source *whole =
+        cs_sized_read(source, &(cistern_credentials_source){0}, sizeof *whole);
+    if (source && !whole->fetch == !whole->due)
+        return cs_fail(error, CISTERN_INVALID, "a source of credentials needs either fetch or due");
+    options->has_credentials = true;
+    options->credentials = *whole;
+    return true;
+}
+
+const cistern_credentials_source *cs_options_credentials(const cistern_options *options) {
+    return options && options->has_credentials ? &options->credentials : NULL;
 }
 
 void cs_options_imply_timeout(cistern_options *options, cs_time timeout) {

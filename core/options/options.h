@@ -15,6 +15,9 @@ bool cs_options_has(const cistern_options *options, const char *name);
 bool cs_options_names_target(const cistern_options *options);
 /* The connect_timeout of libpq's settings, in whole seconds, or 0. It stands in for the option's default. */
 void cs_options_imply_timeout(cistern_options *options, cs_time timeout);
+/* NULL if they say nothing about credentials, and all zeroes if they take the source away. A merge drops it.
+ */
+const cistern_credentials_source *cs_options_credentials(const cistern_options *options);
 bool cs_options_withdraws(const cistern_options *decision);
 bool cs_options_set_count(cistern_options *options, const char *name, int64_t count, cistern_error **error);
 /* NULL if the options say nothing about clients. */

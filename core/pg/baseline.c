@@ -95,7 +95,7 @@ static bool ask_witness(cs_session *session, cs_session *witness, cs_patience pa
 /* No client is told the mode. But in session mode two of them each keep a backend of their own, which in
  * transaction mode, where the one used last is handed out first, is all but impossible. */
 static cs_pooling find_pooling(cs_session *session, cs_patience patience) {
-    cs_session *witness = cs_session_connect(session->target, patience, NULL);
+    cs_session *witness = cs_session_connect(session->target, session->login, patience, NULL);
     cs_pooling found = witness ? CS_POOLING_SESSION : CS_POOLING_UNKNOWN;
     long own = session->pooler.backend_pid, its_first = 0, pid = -1;
     for (int turn = 0; turn < 4 * WITNESS_ROUNDS && found == CS_POOLING_SESSION && pid != 0; turn++) {

@@ -2,6 +2,7 @@
 #ifndef CS_PG_BLOCKING_H
 #define CS_PG_BLOCKING_H
 
+#include "pg/login.h"
 #include "pg/session.h"
 #include "pg/target.h"
 
@@ -13,10 +14,12 @@ typedef struct {
 /* Sleeps. False if `stop` became readable first. */
 bool cs_sleep(int stop, cs_time duration);
 
-/* Only a name lookup can outlast the deadline. */
-cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_error **error);
+/* Only a name lookup can outlast the deadline. `login` may be NULL. */
+cs_session *cs_session_connect(cs_target *target, cs_login *login, cs_patience patience,
+                               cistern_error **error);
 /* The same, with no second choice: a standby, or a primary, that is not among the bits of `skipped`. */
-cs_session *cs_session_connect_only(cs_target *target, bool standby, uint32_t skipped, cs_patience patience);
+cs_session *cs_session_connect_only(cs_target *target, cs_login *login, bool standby, uint32_t skipped,
+                                    cs_patience patience, cistern_error **error);
 /* cs_session_initialise, after the target's settings if a pooler kept them from the server. */
 bool cs_session_start(cs_session *session, const char *init_sql, cs_patience patience, cistern_error **error);
 /* Runs a job to its end. If time runs out, the session is broken. */

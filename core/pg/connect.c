@@ -29,18 +29,28 @@ typedef struct {
 
 typedef struct {
     cs_target *target;
+    cs_login *login;
     const char *wanted_role;        /* in place of the target's own, or NULL */
     uint32_t skipped;               /* hosts, by bit */
     attempt attempts[CS_MAX_HOSTS]; /* by host */
     size_t winner;
     size_t open;
     char failures[1024];
+    bool refused; /* some host would not take the login */
 } race;
 
 static void note_failure(race *race, const char *text) {
     size_t used = strlen(race->failures);
     if (!strstr(race->failures, text))
         snprintf(race->failures + used, sizeof race->failures - used, "%s", text);
+}
+
+static void note_failed_login(race *race, const PGconn *conn) {
+    char text[2 * sizeof race->failures];
+    snprintf(text, sizeof text, "%s", PQerrorMessage(conn));
+    if (race->login)
+        race->refused |= cs_login_read_failure(text) || PQconnectionNeedsPassword(conn);
+    note_failure(race, text);
 }
 
 static void give_up(race *race, attempt *attempt) {
@@ -116,7 +126,8 @@ static bool list_keywords(race *race, size_t host, cs_keywords *keywords) {
                             {"target_session_attrs", race->wanted_role},
                             {"sslmode", attempt->in_clear ? "disable" : NULL}};
     cs_keywords settings = {0};
-    bool ok = cs_keywords_offer_all(keywords, &target->keywords) &&
+    bool ok = (!race->login || cs_keywords_offer_all(keywords, &race->login->keywords)) &&
+              cs_keywords_offer_all(keywords, &target->keywords) &&
               cs_environment_lost_files(&target->environment, keywords) &&
               (target->refuses_settings || list_settings(target, &settings));
     for (size_t i = 0; ok && i < CS_COUNT(own); i++) {
@@ -166,6 +177,8 @@ static void start_attempt(race *race, size_t host) {
     attempt->writing = true;
     race->open++;
     PQsetNoticeReceiver(attempt->conn, ignore_notice, NULL);
+    if (race->login)
+        PQsetErrorVerbosity(attempt->conn, PQERRORS_VERBOSE);
     if (PQstatus(attempt->conn) == CONNECTION_BAD) {
         note_failed_start(race, attempt->conn, number);
         give_up(race, attempt);
@@ -190,7 +203,7 @@ static bool step(race *race, attempt *attempt) {
     if (refuses_settings)
         race->target->refuses_settings = true;
     else if (!lacks_tls)
-        note_failure(race, message);
+        note_failed_login(race, attempt->conn);
     give_up(race, attempt);
     if (lacks_tls || refuses_settings)
         start_attempt(race, (size_t)(attempt - race->attempts));
@@ -222,6 +235,9 @@ static attempt *find_winner(race *race, cs_patience patience) {
     cs_time head_start = cs_earlier(HEAD_START, (patience.deadline - now) / (cs_time)hosts);
     for (; now < patience.deadline && (race->open > 0 || turns < hosts); now = cs_now()) {
         if (race->open == 0 || (race->open < hosts && now >= next_start)) {
+            /* One that has expired is better replaced than tried on a silent host to the end. */
+            if (turns >= hosts && race->refused && race->login->has_worked)
+                break;
             size_t host = order[turns++ % hosts];
             if (!race->attempts[host].conn) {
                 start_attempt(race, host);
@@ -274,25 +290,41 @@ static PGconn *run_race(race *race, cs_patience patience) {
 
 /* ---- Sessions ---- */
 
-static cs_session *adopt(const race *race, PGconn *conn) {
+static cs_session *conclude(const race *race, PGconn *conn, cistern_error **error) {
+    if (!conn) {
+        const char *cause = *race->failures ? race->failures : "connect_timeout left no time to connect";
+        cistern_error *failure = cs_libpq_error(cause, CISTERN_UNAVAILABLE, "");
+        cs_fail_with(error, race->refused ? cs_login_mark_refusal(failure) : failure);
+        return NULL;
+    }
+    PQsetErrorVerbosity(conn, PQERRORS_DEFAULT);
     cs_target *target = race->target;
     bool on_standby = target->prefer_standby &&
                       (strcmp(race->wanted_role, "standby") == 0 || cs_reports(conn, "in_hot_standby", "on"));
     cs_session *session = cs_session_new(conn, target);
-    if (session && on_standby)
+    if (!session) {
+        cs_fail_memory(error);
+        return NULL;
+    }
+    session->login = cs_login_ref(race->login);
+    if (race->login)
+        race->login->has_worked = true;
+    if (on_standby)
         session->role = CS_ROLE_STANDBY;
-    else if (session && target->prefer_standby)
+    else if (target->prefer_standby)
         session->fallback = 1U << race->winner;
     return session;
 }
 
-cs_session *cs_session_connect_only(cs_target *target, bool standby, uint32_t skipped, cs_patience patience) {
-    race race = {.target = target, .wanted_role = standby ? "standby" : "primary", .skipped = skipped};
+cs_session *cs_session_connect_only(cs_target *target, cs_login *login, bool standby, uint32_t skipped,
+                                    cs_patience patience, cistern_error **error) {
+    race race = {
+        .target = target, .login = login, .wanted_role = standby ? "standby" : "primary", .skipped = skipped};
     cs_time start = cs_now();
     PGconn *conn = run_race(&race, patience);
     if (conn && standby)
         target->standby_login = cs_now() - start;
-    return conn ? adopt(&race, conn) : NULL;
+    return conclude(&race, conn, error);
 }
 
 /* A standby that is known to be slow gets its time, though never more than half of it all. */
@@ -302,7 +334,8 @@ static cs_patience patience_for_standby(const cs_target *target, cs_patience pat
     return (cs_patience){now + cs_earlier(wait, (patience.deadline - now) / 2), patience.stop};
 }
 
-cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_error **error) {
+cs_session *cs_session_connect(cs_target *target, cs_login *login, cs_patience patience,
+                               cistern_error **error) {
     /* libpq may have a system file of its own, but without its variables it would look in the wrong ones. */
     if (target->service == CS_SERVICE_MISSING && !cs_environment_is_whole(&target->environment)) {
         cs_fail(error, CISTERN_UNAVAILABLE, "definition of service \"%s\" not found",
@@ -311,19 +344,12 @@ cs_session *cs_session_connect(cs_target *target, cs_patience patience, cistern_
     }
     cs_session *session =
         target->prefer_standby
-            ? cs_session_connect_only(target, true, 0, patience_for_standby(target, patience))
+            ? cs_session_connect_only(target, login, true, 0, patience_for_standby(target, patience), NULL)
             : NULL;
     if (session)
         return session;
-    race race = {.target = target, .wanted_role = target->prefer_standby ? "any" : NULL};
-    PGconn *conn = run_race(&race, patience);
-    if (!conn) {
-        const char *cause = *race.failures ? race.failures : "connect_timeout left no time to connect";
-        cs_fail_with(error, cs_libpq_error(cause, CISTERN_UNAVAILABLE, ""));
-    } else if (!(session = adopt(&race, conn))) {
-        cs_fail_memory(error);
-    }
-    return session;
+    race race = {.target = target, .login = login, .wanted_role = target->prefer_standby ? "any" : NULL};
+    return conclude(&race, run_race(&race, patience), error);
 }
 
 /* A pooler may also drop the start-up packet's settings without a word, and PGTZ outranks the URL's there. */

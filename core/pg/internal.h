@@ -6,6 +6,7 @@
 
 #include "pg/atomic.h"
 #include "pg/cache.h"
+#include "pg/login.h"
 #include "pg/result.h"
 #include "pg/session.h"
 #include "pg/sql.h"
@@ -97,6 +98,7 @@ typedef char *cs_script;
 struct cs_session {
     PGconn *conn;
     cs_target *target;
+    cs_login *login; /* or NULL */
     /* What its server must keep: the target's role, or a standby's where one was preferred and found. */
     cs_role role;
     uint32_t fallback;

@@ -69,6 +69,7 @@ void cs_session_free(cs_session *session) {
     cistern_error_free(session->failure);
     cistern_error_free(session->solo.error);
     cs_target_unref(session->target);
+    cs_login_unref(session->login);
     free(session->baseline.restore);
     free(session->baseline.checks);
     free(session->baseline.whole_init);

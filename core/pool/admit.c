@@ -64,6 +64,11 @@ cistern_error *cs_error_timeout(cs_pool *pool, const cs_waiter *waiter) {
                        pool->layers.fleet.share);
     } else if (!waiter->internal && cs_lane_crowded(pool, lane)) {
         (void)snprintf(cause, sizeof cause, "; %" PRId64 " are reserved for other clients", cs_kept(pool));
+    } else if (pool->growth.held && cs_in_use(pool) == 0) {
+        return cistern_error_new(CISTERN_UNAVAILABLE, "pool \"%s\" cannot reach the database: %s",
+                                 pool->settings.name, pool->growth.held);
+    } else if (pool->growth.held && cs_total(pool) < pool->settings.max) {
+        (void)snprintf(cause, sizeof cause, "; it cannot connect: %s", pool->growth.held);
     } else if (cs_in_use(pool) == 0) {
         return cistern_error_new(CISTERN_UNAVAILABLE,
                                  "pool \"%s\" cannot reach the database: no answer in %" PRId64

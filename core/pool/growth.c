@@ -116,7 +116,7 @@ static cs_slot *open_one(cs_pool *pool) {
 static void open_probe(cs_pool *pool) {
     if (pool->closing)
         pool->growth.probe_wanted = false;
-    if (!pool->growth.probe_wanted || cs_total(pool) >= cs_most(pool->layers.ceiling, 1))
+    if (!pool->growth.probe_wanted || pool->growth.held || cs_total(pool) >= cs_most(pool->layers.ceiling, 1))
         return;
     cs_slot *slot = open_one(pool);
     if (slot) {
@@ -193,7 +193,7 @@ void cs_growth_plan(cs_pool *pool, int64_t soon_free) {
             stop_failing(pool); /* nothing has needed a connect since, so the failures say nothing of now */
         return;
     }
-    if (cs_total(pool) >= max)
+    if (cs_total(pool) >= max || growth->held)
         return;
     if (pool->now < growth->retry_at) {
         cs_wake_at(pool, growth->retry_at);
@@ -235,6 +235,40 @@ void cs_pool_connected(cs_pool *pool, cs_slot *slot, const char *failure, cs_tim
         slot->trust = pool->trust;
         cs_slot_rest(pool, slot);
     }
+    cs_rebalance(pool);
+}
+
+void cs_pool_put_off(cs_pool *pool, cs_slot *slot, cs_time now) {
+    cs_advance(pool, now);
+    pool->growth.probe_wanted |= slot->probe;
+    cs_slot_free(pool, slot);
+    cs_rebalance(pool);
+}
+
+void cs_pool_hold(cs_pool *pool, const char *reason, bool keep_old, cs_time now) {
+    cs_growth *growth = &pool->growth;
+    if (growth->held == reason && growth->keeps_old == (reason || keep_old))
+        return;
+    cs_advance(pool, now);
+    growth->held = reason;
+    growth->keeps_old = reason || keep_old;
+    cs_wake_at(pool, pool->now); /* lifetimes may have been on hold */
+    cs_rebalance(pool);
+}
+
+const char *cs_pool_held(const cs_pool *pool) {
+    return pool->growth.held;
+}
+
+void cs_pool_cannot_connect(cs_pool *pool, const char *failure, cs_time now) {
+    cs_advance(pool, now);
+    note_failure(pool, failure, false);
+    cs_rebalance(pool);
+}
+
+void cs_pool_try_again(cs_pool *pool, cs_time now) {
+    cs_advance(pool, now);
+    cs_growth_retry(pool);
     cs_rebalance(pool);
 }
 

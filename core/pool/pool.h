@@ -219,6 +219,16 @@ bool cs_pool_is_deadlocked(cs_pool *pool, const cs_waiter *waiter, cs_awaited *a
 
 /* `failure` is NULL or the cause. On failure the slot is freed. */
 void cs_pool_connected(cs_pool *pool, cs_slot *slot, const char *failure, cs_time now);
+/* The connect was not made, or should be made again, and counts as no failure. The slot is freed. */
+void cs_pool_put_off(cs_pool *pool, cs_slot *slot, cs_time now);
+/* Opens nothing until this is called with a NULL `reason`. Callers that time out are shown that text, which
+ * stays the driver's. No connection retires for its age meanwhile, nor while `keep_old`. */
+void cs_pool_hold(cs_pool *pool, const char *reason, bool keep_old, cs_time now);
+const char *cs_pool_held(const cs_pool *pool);
+/* Counts as a connect that failed, when none could even be tried. */
+void cs_pool_cannot_connect(cs_pool *pool, const char *failure, cs_time now);
+/* The cause of the failures may be gone: callers queue again. */
+void cs_pool_try_again(cs_pool *pool, cs_time now);
 /* A check or a cleanup ended. A slot that is not `ok` closes. */
 void cs_pool_restored(cs_pool *pool, cs_slot *slot, bool ok, cs_time now);
 /* Frees the slot. */
@@ -230,6 +240,9 @@ void cs_pool_condemn(cs_pool *pool, cs_slot *slot, cistern_close_reason reason, 
 void cs_pool_probe(cs_pool *pool, cs_time now);
 /* Retires every slot but `keep` (which may be NULL) at a steady pace. */
 void cs_pool_replace_all(cs_pool *pool, cs_slot *keep, cs_time now);
+/* The same for those that `chosen` picks, and faster if they must be gone `within` that time. */
+void cs_pool_replace(cs_pool *pool, bool (*chosen)(const cs_slot *slot, const void *context),
+                     const void *context, cs_time within, cs_time now);
 /* Declares `change` more or fewer sessions that live outside the slots, such as a listener's. They count
  * toward `limit` and a budget. False, and nothing changes, if they would leave callers no connection. */
 bool cs_pool_add_outside(cs_pool *pool, int change, cs_time now);

@@ -71,7 +71,7 @@ void cs_pool_closed(cs_pool *pool, cs_slot *slot, cs_time now) {
 /* While connects fail, an old connection is better than none. */
 static cs_time end_of_life(const cs_pool *pool, const cs_slot *slot) {
     cs_time lifetime = pool->settings.max_lifetime;
-    if (lifetime == CS_NEVER || pool->growth.failing)
+    if (lifetime == CS_NEVER || pool->growth.failing || pool->growth.keeps_old)
         return CS_NEVER;
     return slot->born + (cs_time)((double)lifetime * slot->lifetime_share);
 }
@@ -111,7 +111,7 @@ void cs_slots_trim(cs_pool *pool) {
     cistern_close_reason reason = CISTERN_CLOSE_RESIZE;
     if (layers->budgeted && keep < cs_least(layers->asked_max, pool->settings.limit - layers->outside))
         reason = CISTERN_CLOSE_BUDGET;
-    if (pool->growth.probe_wanted && keep == layers->ceiling && keep > 0) {
+    if (pool->growth.probe_wanted && !pool->growth.held && keep == layers->ceiling && keep > 0) {
         keep--;
         reason = CISTERN_CLOSE_RECONFIGURED;
     }
@@ -141,16 +141,36 @@ void cs_pool_condemn(cs_pool *pool, cs_slot *slot, cistern_close_reason reason, 
     cs_rebalance(pool);
 }
 
+static void start_replacing(cs_pool *pool, cs_time within) {
+    cs_time gap = cs_most(within / cs_most(cs_total(pool), 1), CS_MILLISECOND);
+    pool->replace_gap = cs_earlier(gap, LONGEST_REPLACE_GAP);
+    pool->replace_at = pool->now;
+    cs_wake_at(pool, pool->now);
+    cs_growth_retry(pool);
+    cs_rebalance(pool);
+}
+
+void cs_pool_replace(cs_pool *pool, bool (*chosen)(const cs_slot *slot, const void *context),
+                     const void *context, cs_time within, cs_time now) {
+    cs_advance(pool, now);
+    for (int state = 0; state < CS_SLOT_CLOSING; state++)
+        CS_EACH(link, &pool->slots[state]) {
+            cs_slot *slot = CS_SLOT_OF(link);
+            if (!chosen(slot, context))
+                continue;
+            slot->outdated = true;
+            if (within <= 0)
+                condemn(pool, slot, CISTERN_CLOSE_RECONFIGURED);
+        }
+    start_replacing(pool, cs_earlier(within, REPLACE_WITHIN));
+}
+
 void cs_pool_replace_all(cs_pool *pool, cs_slot *keep, cs_time now) {
     cs_advance(pool, now);
     for (int state = 0; state < CS_SLOT_CLOSING; state++)
         CS_EACH(link, &pool->slots[state])
             CS_SLOT_OF(link)->outdated = CS_SLOT_OF(link) != keep;
-    pool->replace_gap = cs_earlier(REPLACE_WITHIN / cs_most(cs_total(pool), 1), LONGEST_REPLACE_GAP);
-    pool->replace_at = pool->now;
-    cs_wake_at(pool, pool->now);
-    cs_growth_retry(pool);
-    cs_rebalance(pool);
+    start_replacing(pool, REPLACE_WITHIN);
 }
 
 static cs_slot *next_outdated(cs_pool *pool) {
@@ -167,7 +187,7 @@ static cs_slot *next_outdated(cs_pool *pool) {
 static void replace_one(cs_pool *pool) {
     if (pool->now >= pool->replace_at) {
         cs_slot *slot = next_outdated(pool);
-        if (slot && !pool->growth.failing)
+        if (slot && !pool->growth.failing && !pool->growth.held)
             condemn(pool, slot, CISTERN_CLOSE_RECONFIGURED);
         pool->replace_at = slot ? pool->now + pool->replace_gap : CS_NEVER;
     }

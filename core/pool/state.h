@@ -47,6 +47,8 @@ typedef struct {
     int64_t window; /* connects that may run at once */
     bool probe_wanted;
     bool failing, down;
+    const char *held; /* see cs_pool_hold */
+    bool keeps_old;
     cs_time failing_since, down_since, retry_at, backoff;
     cs_time connect_time; /* a moving average */
 } cs_growth;

@@ -25,6 +25,7 @@ void csl_unlock(void);
 void csl_open_options(lua_State *L);
 void csl_open_handle(lua_State *L);
 void csl_open_control(lua_State *L);
+void csl_open_credentials(lua_State *L);
 void csl_open_inspect(lua_State *L);
 void csl_open_events(lua_State *L);
 void csl_open_params(lua_State *L);

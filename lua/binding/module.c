@@ -36,6 +36,7 @@ CISTERN_API int luaopen_cistern_core(lua_State *L) {
     csl_open_options(L);
     csl_open_handle(L);
     csl_open_control(L);
+    csl_open_credentials(L);
     csl_open_inspect(L);
     csl_open_events(L);
     csl_open_params(L);

@@ -85,6 +85,9 @@
 ---@field pool fun(options: cistern.core.Options): userdata?, string?, string?, table?
 ---@field pool_name fun(handle: userdata): string
 ---@field configured fun(handle: userdata): cistern.core.Options
+---@field set_credentials fun(options: cistern.core.Options, due?: cistern.core.Signal)
+---@field begin_fetch fun(handle: userdata): integer?
+---@field end_fetch fun(handle: userdata, id: integer, failure?: string, user?: string, password?: string, valid_for?: number)
 ---@field connects_with fun(handle: userdata, keyword: string): string
 ---@field start cistern.core.Change
 ---@field configure cistern.core.Change
@@ -134,6 +137,7 @@
 ---@field type_base fun(call: userdata): integer?
 ---@field done fun(call: userdata): boolean
 ---@field block fun(call: userdata)
+---@field block_for_any fun(...: userdata): integer
 ---@field new_ticket fun(call: userdata): integer?
 ---@field next_ready fun(): integer?
 ---@field loop_fd fun(): integer?, string?, string?, table?

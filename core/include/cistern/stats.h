@@ -58,7 +58,9 @@ typedef struct cistern_stats {
     int64_t waiting_at_cap;  /* callers that a client rule's `max` holds back */
     int64_t waiting_for_key; /* and those that max_per_key does */
     char last_failure[24];   /* the cistern_error_name of the latest statement that failed */
-    char record_error[CISTERN_TEXT_SIZE]; /* why the recording is not being written, or empty */
+    char record_error[CISTERN_TEXT_SIZE];             /* why the recording is not being written, or empty */
+    uint64_t credentials_fetches, credentials_errors; /* counters */
+    char credentials_error[CISTERN_TEXT_SIZE];        /* why the latest fetch failed, or empty */
 } cistern_stats;
 
 CISTERN_API void cistern_pool_stats(cistern_pool *pool, cistern_stats *stats);

@@ -33,8 +33,12 @@ void csl_add_call_functions(lua_State *L, const luaL_Reg *functions) {
     luaL_setfuncs(L, functions, 2);
 }
 
+csl_call *csl_check_call_at(lua_State *L, int index) {
+    return luaL_checkudata(L, index, CALL);
+}
+
 csl_call *csl_check_call(lua_State *L) {
-    return luaL_checkudata(L, 1, CALL);
+    return csl_check_call_at(L, 1);
 }
 
 static void free_call(cistern_call **field) {

@@ -82,6 +82,7 @@ csl_call *csl_new_call(lua_State *L);
 csl_call *csl_push_spare_call(lua_State *L);
 /* Of a Lua function's first argument. */
 csl_call *csl_check_call(lua_State *L);
+csl_call *csl_check_call_at(lua_State *L, int index);
 void csl_end_call(csl_call *call);
 /* Keeps that argument, which has been ended, to be used again. */
 void csl_keep_spare_call(lua_State *L);

@@ -12,6 +12,19 @@ static int block(lua_State *L) {
     return 0;
 }
 
+/* Takes calls, and gives the place of the first whose wait is over. */
+static int block_for_any(lua_State *L) {
+    csl_check_call(L);
+    for (;; cistern_loop_wait()) {
+        for (int i = 1; i <= lua_gettop(L); i++) {
+            if (csl_wait_is_over(csl_check_call_at(L, i))) {
+                lua_pushinteger(L, i);
+                return 1;
+            }
+        }
+    }
+}
+
 static void note_ready(void *context) {
     csl_call *call = context;
     if (cs_list_empty(&call->ready))
@@ -54,7 +67,8 @@ static int loop_run(lua_State *L) {
 void csl_open_waiting(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"block", block},     {"new_ticket", new_ticket}, {"next_ready", next_ready},
-        {"loop_fd", loop_fd}, {"loop_run", loop_run},     {NULL, NULL},
+        {"loop_fd", loop_fd}, {"loop_run", loop_run},     {"block_for_any", block_for_any},
+        {NULL, NULL},
     };
     csl_add_call_functions(L, functions);
 }

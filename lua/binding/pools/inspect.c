@@ -33,6 +33,7 @@ static void set_gauges(lua_State *L, const cistern_stats *stats) {
     INTEGER(stats, waiting_at_cap);
     INTEGER(stats, waiting_for_key);
     TEXT(stats, record_error);
+    TEXT(stats, credentials_error);
     if (stats->fleet_total > 0) {
         lua_createtable(L, 0, 3);
         csl_set_integer(L, "members", stats->fleet_members);
@@ -51,6 +52,8 @@ static void set_counters(lua_State *L, const cistern_stats *stats) {
     INTEGER(stats, opened);
     INTEGER(stats, closed);
     INTEGER(stats, connect_errors);
+    INTEGER(stats, credentials_fetches);
+    INTEGER(stats, credentials_errors);
     INTEGER(stats, queries);
     INTEGER(stats, errors);
     INTEGER(stats, query_timeouts);

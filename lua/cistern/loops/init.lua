@@ -1,5 +1,6 @@
 -- Finds how the running code can wait: by blocking, or by yielding to nginx, cqueues or luv.
 local core = require "cistern.core"
+local errands = require "cistern.loops.errands"
 local fail = require "cistern.base.fail"
 local hooks = require "cistern.loops.hooks"
 local schema = require "cistern.base.schema"
@@ -53,17 +54,19 @@ end
 ---@return string? code
 function loops.enter()
   if nginx then
+    errands.start()
     return nginx.enter()
   end
   return true
 end
 
 ---The loop to wait in. Ask before starting a call: where waiting is impossible, nothing may be sent.
+---@param pool? { handle: userdata } the one that the call is for
 ---@return cistern.Loop? loop
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function loops.check()
+function loops.check(pool)
   if hooks.inside and hooks.inside == (coroutine.running() or true) then
     return fail("invalid", "a hook must not wait, so it cannot use the database")
   end
@@ -78,7 +81,7 @@ function loops.check()
   end
   loop = loop or luv and luv.find()
   if not loop then
-    return blocking
+    loop = blocking
   elseif not (loop.blocks or core.can_yield()) then
     problem = "cannot wait here, under a C function such as require, table.sort or string.gsub: "
       .. "query from a function that runs later, not while a module loads"
@@ -87,6 +90,8 @@ function loops.check()
   end
   if problem then
     return nil, problem, "invalid", { outcome = "not_sent" }
+  elseif errands.active then
+    return errands.adapt(pool, loop)
   end
   return loop
 end

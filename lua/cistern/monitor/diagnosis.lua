@@ -96,6 +96,12 @@ local function check_recording(pool)
     and verdict("warning", "recording", "The recording is not being written: %s", pool.record_error)
 end
 
+local function check_credentials(pool)
+  return pool.credentials_error
+    and not pool.down
+    and verdict("warning", "pool", "New connections are at risk, since the pool %s", pool.credentials_error)
+end
+
 local function check_warmth(pool)
   if not (pool.warmed or pool.down) then
     local problem = pool.last_error and ", and connects fail: " .. pool.last_error or "."
@@ -131,6 +137,7 @@ local CHECKS = {
   check_leaks,
   check_workers,
   check_recording,
+  check_credentials,
   check_warmth,
 }
 

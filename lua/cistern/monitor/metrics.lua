@@ -67,6 +67,12 @@ metrics.POOL = {
   { "connections_opened_total", "opened", "Connections that were opened." },
   { "connections_closed_total", "closed_by", "Connections that were closed, by reason.", "reason" },
   { "connect_errors_total", "connect_errors", "Connects that failed." },
+  { "credentials_fetches_total", "credentials_fetches", "Calls of the credentials function." },
+  {
+    "credentials_errors_total",
+    "credentials_errors",
+    "Fetches of credentials that failed or took too long.",
+  },
   { "connection_busy_seconds_total", "busy_seconds", "The time that connections were busy." },
   { "connection_open_seconds_total", "open_seconds", "The time that connections were open." },
   { "leaks_total", "leaks", "Leases that were forgotten or left unused." },
@@ -82,7 +88,7 @@ metrics.POOL = {
   { "query_duration_seconds", "query", "The time that statements took." },
   { "connect_duration_seconds", "connect", "The time that connects took." },
   unexported = {
-    gauge = { "total", "down", "last_error", "asked_max", "reserved", "record_error" },
+    gauge = { "total", "down", "last_error", "asked_max", "reserved", "record_error", "credentials_error" },
     counter = { "closed" },
   },
 }

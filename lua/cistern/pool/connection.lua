@@ -110,7 +110,7 @@ function Connection:on_connection(work, ...)
 end
 
 local function acquire(source, expires, purpose)
-  local loop, message, code, details = loops.check()
+  local loop, message, code, details = loops.check(source.pool)
   local call, lease
   if loop then
     call, message, code, details = core.acquire(source.target, source.view, expires, LIBRARY, purpose)

@@ -1,5 +1,5 @@
 -- What a pool writes to the log with no logger: violations of the client rules that name a level in `log`, and
--- trouble with its recording.
+-- trouble with its recording or its credentials.
 local write_to_log = require "cistern.output.log"
 
 local LEVELS = { info = true, warn = true, error = true }
@@ -18,6 +18,24 @@ end
 
 local function write_record_error(event)
   write_to_log(("cistern: pool '%s': %s"):format(event.pool, event.message):gsub("%c", "?"), "error")
+end
+
+-- The first failure of a run, the second, the fourth, and so on.
+local function write_credentials_error(event)
+  local failures = event.failures
+  while failures % 2 == 0 do
+    failures = failures / 2
+  end
+  if failures == 1 then
+    local line = ("cistern: pool '%s': %s (%d in a row)"):format(event.pool, event.message, event.failures)
+    write_to_log(line:gsub("%c", "?"), "error")
+  end
+end
+
+---@param pool cistern.Pool
+---@param fetch? function
+function default_log.follow_credentials(pool, fetch)
+  pool[fetch and "on" or "off"](pool, "credentials_error", write_credentials_error)
 end
 
 ---Adds only the hooks that these options ask for, since a hook costs every call a little.

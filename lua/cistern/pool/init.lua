@@ -2,6 +2,7 @@
 local connection = require "cistern.pool.connection"
 local control = require "cistern.pool.control"
 local core = require "cistern.core"
+local credentials = require "cistern.pool.credentials"
 local default_log = require "cistern.pool.default_log"
 local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
@@ -28,6 +29,7 @@ local CLOSE, CLOSE_TIMEOUT = { timeout = schema.unless(false, schema.duration) }
 ---@field root_decoding cistern.Decoding
 ---@field cleared? { expires: number, keys: table<string, true> } see query/param_checks.lua
 ---@field ask_at? number see query/deadlocks.lua
+---@field made_here? true in this Lua state
 ---@field hooks? cistern.HookSet
 ---@field trace? fun(span: table)
 local Pool = tables.merge(methods, control)
@@ -62,8 +64,12 @@ local function prepare(handle, given)
   if unless_off(given.trace) and type(given.trace) ~= "function" then
     throw("trace must be a function or false, not a %s", type(given.trace))
   end
+  local options = read_options(given)
+  if given.credentials ~= nil then
+    credentials.prepare(options, given.credentials)
+  end
   return {
-    options = read_options(given),
+    options = options,
     decoding = given.types ~= nil and try(types.new(unless_off(given.types) or {})),
     policy = policy.prepare(handle, given),
     choose_loop = given.loop ~= nil and try(loops.prepare(unless_off(given.loop) or "auto")),
@@ -80,6 +86,10 @@ local function commit(pool, changes, given)
   end
   if given.trace ~= nil then
     pool.trace = unless_off(given.trace) or nil
+  end
+  if given.credentials ~= nil then
+    credentials.commit(pool.handle, unless_off(given.credentials))
+    default_log.follow_credentials(pool, unless_off(given.credentials))
   end
   default_log.attach_if_asked(pool, unless_off(given.clients), given.record ~= core.null and given.record)
 end
@@ -100,7 +110,7 @@ local function create(given)
     core.close(handle, 0)
     return nil, message, code, {}
   end
-  pools.open[pool.name] = pool
+  pools.open[pool.name], pool.made_here = pool, true
   commit(pool, changes, given)
   return pool
 end
@@ -116,6 +126,9 @@ function pools.new(given)
 end
 
 local function reconfigure(pool, given)
+  if given.credentials ~= nil and not pool.made_here then
+    throw "credentials can be changed only where the pool was made, and not in a task that was handed it"
+  end
   local changes = prepare(pool.handle, given)
   try(policy.reserve(pool.handle, changes.policy))
   try(core.configure(pool.handle, changes.options))
@@ -170,7 +183,11 @@ end
 function Pool:wait_ready(timeout)
   local seconds, message, code, details =
     core.duration("timeout", timeout or core.configured(self.handle):get "connect_timeout")
-  if not seconds then
+  local loop
+  if seconds then
+    loop, message, code, details = loops.check(self)
+  end
+  if not loop then
     return nil, message, code, details
   end
   return loops.run(core.ready, self.handle, seconds)
@@ -194,6 +211,7 @@ function Pool:close(given)
   if pools.open[pool.name] == pool then
     pools.open[pool.name] = nil
   end
+  credentials.close(pool.handle)
   if loops.check() then
     ok, message, code, details = loops.run(core.close, pool.handle, seconds)
   else

@@ -106,7 +106,7 @@ function listener.open(pool, ...)
   for i = 1, select("#", ...) do
     expect((select(i, ...)), "string", "a channel")
   end
-  local loop, message, code, details = loops.check()
+  local loop, message, code, details = loops.check(pool)
   local handle, ok
   if loop then
     handle, message, code, details = core.listener(pool.handle)

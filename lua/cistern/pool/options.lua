@@ -8,7 +8,7 @@ local tables = require "cistern.base.tables"
 local throw, try = exceptions.throw, exceptions.try
 
 -- Those that the Lua layer deals with itself.
-local OWN = tables.merge(policy.OPTIONS, { types = true, loop = true, trace = true })
+local OWN = tables.merge(policy.OPTIONS, { types = true, loop = true, trace = true, credentials = true })
 
 -- The core would take `false` for a host or a password of that name.
 local TEXT = { url = true, host = true, port = true, database = true, user = true, password = true }

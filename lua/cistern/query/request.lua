@@ -174,7 +174,7 @@ end
 ---@return string? code
 ---@return table? details
 function request.run(source, verb, shape, sql, ...)
-  local loop, message, code, details = check()
+  local loop, message, code, details = check(source.pool)
   if not loop then
     return failed(source, message, code, details)
   end
@@ -222,7 +222,7 @@ end
 ---@return string? code
 ---@return table? details
 function request.run_atomic(source, plan)
-  local loop, message, code, details = check()
+  local loop, message, code, details = check(source.pool)
   if not loop then
     return failed(source, message, code, details)
   end

@@ -1,0 +1,151 @@
+-- The option `credentials`. The core says when to fetch; this calls the function, and reads what it gives.
+-- No message shows a value or a key from it, since any could be the secret.
+local core = require "cistern.core"
+local errands = require "cistern.loops.errands"
+local exceptions = require "cistern.base.exceptions"
+
+local throw = exceptions.throw
+
+-- In units of connect_timeout. After one the core asks again, and until this many it still takes a late answer.
+local PATIENCE = 4
+
+local FIELDS = { user = true, password = true, valid_for = true }
+
+local credentials = {}
+
+---@class cistern.CredentialsSource
+---@field fetch function
+---@field has_given? boolean
+---@field closed? boolean
+
+---@type table<userdata, cistern.CredentialsSource> by pool
+local sources = setmetatable({}, { __mode = "k" })
+
+local function read_text(given, name)
+  local value = given[name]
+  if value == nil or value == core.null then
+    return nil
+  elseif type(value) ~= "string" then
+    throw("%s must be a string, not a %s", name, type(value))
+  elseif value:find("\0", 1, true) then
+    throw("%s contains a zero byte", name)
+  end
+  return value
+end
+
+local function read_seconds(value)
+  if value == nil or value == core.null then
+    return nil
+  end
+  local seconds = core.duration("valid_for", value)
+    or throw 'valid_for must be a number of seconds that is not negative, or a duration such as "15m"'
+  return math.max(seconds, 1e-9)
+end
+
+local function describe(problem)
+  if type(problem) == "string" then
+    return problem
+  end
+  return problem == nil and "the function returned nothing" or "the function failed with a " .. type(problem)
+end
+
+local function read(source, returned, given, problem)
+  if not returned then
+    throw("%s", describe(given or false))
+  elseif not given then
+    throw("%s", describe(problem))
+  elseif type(given) ~= "table" then
+    throw("the function must return a table with user, password or valid_for, not a %s", type(given))
+  end
+  for key in pairs(given) do
+    if not FIELDS[key] then
+      throw "the function's table may have only the fields user, password and valid_for"
+    end
+  end
+  local user, password, seconds =
+    read_text(given, "user"), read_text(given, "password"), read_seconds(given.valid_for)
+  -- It is what { password = reply.password } comes to when the store has lost the secret.
+  if source.has_given and not (user or password or seconds) then
+    throw "the function returned an empty table"
+  end
+  source.has_given = (user or password or seconds) ~= nil
+  return true, user, password, seconds
+end
+
+local function finish(handle, id, unharmed, ok, ...)
+  if unharmed and ok then
+    return core.end_fetch(handle, id, nil, ...)
+  end
+  core.end_fetch(handle, id, unharmed and (...) or "the function's table could not be read")
+end
+
+local function has_callers(handle)
+  return core.stats(handle).waiting > 0
+end
+
+local function new_errand(handle, source, id)
+  local timeout = tonumber(core.configured(handle):get "connect_timeout")
+  local drop_at, ended = core.now() + PATIENCE * timeout, false
+  return {
+    handle = handle,
+    patience = timeout,
+    run = function()
+      finish(handle, id, pcall(exceptions.protect, read, source, pcall(source.fetch)))
+      ended = true
+    end,
+    is_wanted = function(exiting)
+      return not ended
+        and sources[handle] == source
+        and core.now() < drop_at
+        and (not (exiting or source.closed) or has_callers(handle))
+    end,
+  }
+end
+
+local function remove(handle)
+  sources[handle] = nil
+  errands.set_source(handle, nil)
+end
+
+local function take(handle, source, exiting)
+  if source.closed and core.stats(handle).total == 0 and not has_callers(handle) then
+    return remove(handle)
+  end
+  local id = (not exiting or has_callers(handle)) and core.begin_fetch(handle)
+  return id and new_errand(handle, source, id) or nil
+end
+
+---Adds the option to those for the core. Throws if it is wrong.
+---@param options cistern.core.Options
+---@param fetch any false or cistern.null for none
+function credentials.prepare(options, fetch)
+  fetch = fetch ~= core.null and fetch
+  if fetch and type(fetch) ~= "function" then
+    throw("credentials must be a function or false, not a %s", type(fetch))
+  end
+  core.set_credentials(options, fetch and errands.signal or nil)
+end
+
+---Once the core has taken those options.
+---@param handle userdata
+---@param fetch? function|false
+function credentials.commit(handle, fetch)
+  if not fetch then
+    return remove(handle)
+  end
+  local source = { fetch = fetch }
+  sources[handle] = source
+  errands.set_source(handle, function(exiting)
+    return take(handle, source, exiting)
+  end)
+end
+
+---The pool is closing. Its function is called only for callers that it has accepted.
+---@param handle userdata
+function credentials.close(handle)
+  if sources[handle] then
+    sources[handle].closed = true
+  end
+end
+
+return credentials
