@@ -75,6 +75,20 @@ describe("under resty, a script", function()
     check([[local pool = open { max = 1 } print(require "eager", #assert(pool:query "table notes"))]], "11\n")
   end)
 
+  for place, query in pairs {
+    script = "print(#assert(pool:query 'select pg_sleep(0.2)'))",
+    module = "print(require 'eager')",
+  } do
+    it("fetches credentials and goes on, for a first query in a " .. place, function()
+      files.write(folder .. "/eager.lua", EAGER)
+      check(
+        "local pool = open { credentials = function() cistern.sleep(0.01) print 'fetched' return { password = 'word' } end } "
+          .. query,
+        "fetched\n1\n"
+      )
+    end)
+  end
+
   it("ends with its last line, though it has hooks, a policy, a listener, threads and a lease", function()
     files.write(folder .. "/policy.lua", "return function() return { min = 2 } end")
     check(

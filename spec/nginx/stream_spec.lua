@@ -129,6 +129,23 @@ describe("in the stream block, a query", function()
     assert.equal(200, http.request(("http://127.0.0.1:%d/metrics"):format(ports["7002"])).status)
   end)
 
+  it("waits for credentials that a timer fetches, and is traced in its session", function()
+    start {
+      init_worker = "",
+      sessions = {
+        visit = [[
+          local pool = assert(cistern.pool {
+            url = url,
+            credentials = function() ngx.sleep(0.01) package.loaded.fetched = ngx.get_phase() return { password = "word" } end,
+            trace = function(span) ngx.ctx.sql = span.sql end,
+          })
+          assert(pool:query "select 1")
+          reply { package.loaded.fetched, ngx.ctx.sql }]],
+      },
+    }
+    assert.same({ "timer", "select 1" }, ask "visit")
+  end)
+
   it("works with no http block", function()
     start({ sessions = { visit = TRY:format "content" .. " reply(true)" } }, { http = false })
     ask "visit"

@@ -71,7 +71,8 @@ local function run_in_timer(_, errand)
     ngx.sleep(LOOK_INTERVAL)
   end
   stuck[errand] = nil
-  return ngx.exit(ngx.OK)
+  -- The resty command has put os.exit in its place.
+  return (ngx.orig_exit or ngx.exit)(ngx.OK)
 end
 
 local function start_in_timer(errand)
