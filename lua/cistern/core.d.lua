@@ -151,6 +151,7 @@
 ---@field nginx_obstacle fun(): userdata|false|nil a call to wait for; false if this coroutine cannot wait
 ---@field nginx_semaphore_for fun(call: userdata): table?
 ---@field nginx_claim_drain fun(): boolean
+---@field nginx_claim_errands fun(subsystem: string): boolean
 ---@field param_text fun(value: any): string?, string?
 ---@field set_encoder fun(encode: fun(value: table): table?, string?)
 ---@field decode fun(plan: any, text: string): any, string?

@@ -7,6 +7,7 @@ local kit = require "spec.credentials.kit"
 local pgbouncer = require "spec.support.pgbouncer"
 local pools = require "spec.support.pools"
 local process = require "spec.support.process"
+local proxy = require "spec.support.proxy"
 local uv = require "luv"
 
 local server, value, fails = kit.server, pools.value, pools.fails
@@ -102,7 +103,7 @@ describe("credentials", function()
       assert.is_true(role:refusals() > 0 and pool:stats().credentials_fetches > 1)
       assert.same({}, trouble)
       store:configure { loop = "auto" }
-      pool:configure { loop = "auto" }
+      pool:configure { loop = "auto", credentials = false }
     end)
 
     it("cannot be fetched through their own pool, in " .. name, function()
@@ -182,6 +183,26 @@ describe("credentials", function()
     wait_until(function()
       return pool:query "select 1"
     end)
+  end)
+
+  it("are replaced at a refusal, while another host is silent", function()
+    local silent = proxy.start(server, { connect_delay = 3600 })
+    local pool = open {
+      url = ("postgresql://%s@127.0.0.1:%d,127.0.0.1:%d/postgres"):format(
+        role.name,
+        server.port,
+        silent.port
+      ),
+      min = 0,
+      max_uses = 1,
+      connect_timeout = "1h",
+      acquire_timeout = 20,
+      credentials = password_of(role),
+    }
+    assert.equal(1, value(pool, "select 1"))
+    role:rotate()
+    assert.equal(1, value(pool, "select 1"))
+    assert.equal(2, pool:stats().credentials_fetches)
   end)
 
   it("are not fetched again for a failure that is no refusal", function()
@@ -302,7 +323,6 @@ describe("credentials", function()
         return not sealed and { password = role.password }, "the vault is sealed"
       end,
     }
-    pool:off("credentials_error", pool.hooks.handlers.credentials_error[1])
     assert(pool:wait_ready())
     local conn = assert(pool:acquire())
     sealed = true
@@ -338,7 +358,6 @@ describe("credentials", function()
           return { password = "stale" }
         end,
       })
-      pool:off("credentials_error", pool.hooks.handlers.credentials_error[1])
       local errors = events_of(pool, "credentials_error")
       local function body()
         wait_until(function()

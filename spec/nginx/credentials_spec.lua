@@ -128,6 +128,24 @@ describe("credentials in nginx", function()
     stop()
   end)
 
+  it("leave no connections behind each request with the code cache off", function()
+    start {
+      http = "lua_code_cache off;",
+      init = [[
+        require("app").open({ min = 1, acquire_timeout = 20 }, function(read_secret)
+          return { password = read_secret() }
+        end)
+      ]],
+    }
+    for _ = 1, 5 do
+      assert.equal("ok", server:text "/query")
+    end
+    eventually(function()
+      return role:sessions() <= 1
+    end)
+    stop()
+  end)
+
   it("outlive fetches that hang, which keep no worker from exiting", function()
     start {
       init = [[

@@ -195,6 +195,15 @@ static int holds_anything(lua_State *L) {
     return 1;
 }
 
+/* The same for each subsystem. See `errands.start` in lua/cistern/loops/errands.lua. */
+static int claim_errands(lua_State *L) {
+    static bool claimed[2];
+    bool *flag = &claimed[luaL_checkoption(L, 1, NULL, (const char *const[]){"http", "stream", NULL})];
+    lua_pushboolean(L, !*flag);
+    *flag = true;
+    return 1;
+}
+
 void csl_open_nginx(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"nginx_enter", enter},
@@ -206,6 +215,7 @@ void csl_open_nginx(lua_State *L) {
         {"nginx_obstacle", obstacle},
         {"nginx_semaphore_for", semaphore_for},
         {"nginx_claim_drain", claim_drain},
+        {"nginx_claim_errands", claim_errands},
         {NULL, NULL},
     };
     csl_add_call_functions(L, functions);

@@ -58,8 +58,8 @@ end
 
 local polling, stuck = false, setmetatable({}, { __mode = "k" })
 
--- Ending the timer's request is what takes a stuck errand, with its sockets, out of nginx. But nginx would
--- leave the sleep of a coroutine inside it pointing at the freed request, so that one has to come back first.
+-- An errand that is stuck is killed. But nginx would leave the sleep of a coroutine inside it pointing at the
+-- freed request, so that one has to come back first.
 local function run_in_timer(_, errand)
   ngx.ctx[errands] = errand
   local thread = ngx.thread.spawn(errand.run)
@@ -71,8 +71,7 @@ local function run_in_timer(_, errand)
     ngx.sleep(LOOK_INTERVAL)
   end
   stuck[errand] = nil
-  -- The resty command has put os.exit in its place.
-  return (ngx.orig_exit or ngx.exit)(ngx.OK)
+  ngx.thread.kill(thread)
 end
 
 local function start_in_timer(errand)
@@ -93,12 +92,28 @@ local function poll()
   start_each(start_in_timer, ngx.worker.exiting())
 end
 
----In an nginx worker, has errands start by themselves from now on.
-function errands.start()
-  if nginx and errands.active and not polling and ngx.get_phase() ~= "init" then
-    polling = nginx.every(LOOK_INTERVAL, poll) or false
-    ngx.timer.at(0, poll)
+local function poll_while_busy()
+  if polling then
+    return
   end
+  polling = true
+  repeat
+    poll()
+    ngx.sleep(LOOK_INTERVAL)
+  until not core.nginx_holds_anything()
+  polling = false
+end
+
+---In an nginx worker, has errands start by themselves. With the code cache off each request has a Lua state,
+---which a repeating timer would keep, connections and all. So only the worker's first gets one, and the others
+---poll while they have callers, as does a worker that is exiting already.
+function errands.start()
+  if not nginx or not errands.active or polling or ngx.get_phase() == "init" then
+    return
+  end
+  local lasts = core.nginx_claim_errands(ngx.config.subsystem) or ngx.get_phase() == "init_worker"
+  polling = lasts and nginx.every(LOOK_INTERVAL, poll) or false
+  ngx.timer.at(0, polling and poll or poll_while_busy)
 end
 
 -- ---- In cqueues and luv ----

@@ -1,6 +1,7 @@
 -- The option `credentials`. The core says when to fetch; this calls the function, and reads what it gives.
 -- No message shows a value or a key from it, since any could be the secret.
 local core = require "cistern.core"
+local default_log = require "cistern.pool.default_log"
 local errands = require "cistern.loops.errands"
 local exceptions = require "cistern.base.exceptions"
 
@@ -15,11 +16,12 @@ local credentials = {}
 
 ---@class cistern.CredentialsSource
 ---@field fetch function
+---@field errors cistern.core.Events not a hook, which would cost every call, and in nginx a timer
 ---@field has_given? boolean
 ---@field closed? boolean
 
 ---@type table<userdata, cistern.CredentialsSource> by pool
-local sources = setmetatable({}, { __mode = "k" })
+local sources = {}
 
 local function read_text(given, name)
   local value = given[name]
@@ -79,6 +81,12 @@ local function finish(handle, id, unharmed, ok, ...)
   core.end_fetch(handle, id, unharmed and (...) or "the function's table could not be read")
 end
 
+local function log_errors(handle, source)
+  for _, event in source.errors.next, source.errors do
+    default_log.credentials_error(core.pool_name(handle), event)
+  end
+end
+
 local function has_callers(handle)
   return core.stats(handle).waiting > 0
 end
@@ -92,6 +100,7 @@ local function new_errand(handle, source, id)
     run = function()
       finish(handle, id, pcall(exceptions.protect, read, source, pcall(source.fetch)))
       ended = true
+      log_errors(handle, source)
     end,
     is_wanted = function(exiting)
       return not ended
@@ -103,11 +112,15 @@ local function new_errand(handle, source, id)
 end
 
 local function remove(handle)
+  if sources[handle] then
+    sources[handle].errors:select("credentials_error", false)
+  end
   sources[handle] = nil
   errands.set_source(handle, nil)
 end
 
 local function take(handle, source, exiting)
+  log_errors(handle, source)
   if source.closed and core.stats(handle).total == 0 and not has_callers(handle) then
     return remove(handle)
   end
@@ -130,10 +143,12 @@ end
 ---@param handle userdata
 ---@param fetch? function|false
 function credentials.commit(handle, fetch)
+  remove(handle)
   if not fetch then
-    return remove(handle)
+    return
   end
-  local source = { fetch = fetch }
+  local source = { fetch = fetch, errors = core.subscribe(handle) }
+  source.errors:select("credentials_error", true)
   sources[handle] = source
   errands.set_source(handle, function(exiting)
     return take(handle, source, exiting)

@@ -20,22 +20,20 @@ local function write_record_error(event)
   write_to_log(("cistern: pool '%s': %s"):format(event.pool, event.message):gsub("%c", "?"), "error")
 end
 
--- The first failure of a run, the second, the fourth, and so on.
-local function write_credentials_error(event)
+---Writes the first failure of a run, the second, the fourth, and so on.
+---@param pool string its name
+---@param event { message: string, failures: integer }
+function default_log.credentials_error(pool, event)
   local failures = event.failures
   while failures % 2 == 0 do
     failures = failures / 2
   end
   if failures == 1 then
-    local line = ("cistern: pool '%s': %s (%d in a row)"):format(event.pool, event.message, event.failures)
-    write_to_log(line:gsub("%c", "?"), "error")
+    write_to_log(
+      ("cistern: pool '%s': %s (%d in a row)"):format(pool, event.message, event.failures):gsub("%c", "?"),
+      "error"
+    )
   end
-end
-
----@param pool cistern.Pool
----@param fetch? function
-function default_log.follow_credentials(pool, fetch)
-  pool[fetch and "on" or "off"](pool, "credentials_error", write_credentials_error)
 end
 
 ---Adds only the hooks that these options ask for, since a hook costs every call a little.

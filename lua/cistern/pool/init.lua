@@ -89,7 +89,6 @@ local function commit(pool, changes, given)
   end
   if given.credentials ~= nil then
     credentials.commit(pool.handle, unless_off(given.credentials))
-    default_log.follow_credentials(pool, unless_off(given.credentials))
   end
   default_log.attach_if_asked(pool, unless_off(given.clients), given.record ~= core.null and given.record)
 end
