@@ -137,7 +137,7 @@
 ---@field type_base fun(call: userdata): integer?
 ---@field done fun(call: userdata): boolean
 ---@field block fun(call: userdata)
----@field block_for_any fun(...: userdata): integer
+---@field block_for_any fun(...: userdata?): integer
 ---@field new_ticket fun(call: userdata): integer?
 ---@field next_ready fun(): integer?
 ---@field loop_fd fun(): integer?, string?, string?, table?

@@ -205,6 +205,27 @@ describe("credentials", function()
     assert.equal(2, pool:stats().credentials_fetches)
   end)
 
+  it("are fetched again when their role may no longer log in, or connect to the database", function()
+    local disabled, revoked = kit.role(), kit.role()
+    server:sql "create database guarded"
+    server:sql(
+      ("revoke connect on database guarded from public; grant connect on database guarded to %s"):format(
+        role.name
+      )
+    )
+    server:sql(("alter role %s nologin"):format(disabled.name))
+    local users = { disabled, revoked, role }
+    local pool = open {
+      url = server:url_with { database = "guarded" },
+      credentials = function()
+        local user = table.remove(users, 1)
+        return { user = user.name, password = user.password }
+      end,
+    }
+    assert.equal(role.name, value(pool, "select current_user::text"))
+    assert.equal(0, pool:stats().connect_errors)
+  end)
+
   it("are not fetched again for a failure that is no refusal", function()
     local url = server:url_with { user = role.name, database = "missing" }
     local pool = open { url = url, acquire_timeout = 0.2, credentials = password_of(role) }
@@ -220,7 +241,7 @@ describe("credentials", function()
     for byte = 1, 255 do
       bytes[byte] = string.char(byte)
     end
-    local token = role:rotate(table.concat(bytes, "", 1, 127):rep(8))
+    local token = role:rotate(table.concat(bytes, "", 1, 127):rep(20))
     assert.equal(1, value(open { url = role.url, credentials = password_of(role) }, "select 1"))
     -- SQL could not hold the longer one, so it is only seen to reach the server.
     role.password = (token .. table.concat(bytes)):rep(4)

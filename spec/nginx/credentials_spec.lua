@@ -1,6 +1,7 @@
 local eventually = require "spec.support.eventually"
 local kit = require "spec.credentials.kit"
 local nginx = require "spec.support.nginx"
+local paths = require "spec.support.paths"
 local process = require "spec.support.process"
 
 -- The secret comes over a cosocket, from a location of the same server that reads it through another pool.
@@ -126,6 +127,46 @@ describe("credentials in nginx", function()
     }
     assert.matches("longer than connect_timeout.*\n.*password authentication failed", server:text "/note")
     stop()
+  end)
+
+  local function needing(need)
+    return nginx.lacks(need) and pending or it
+  end
+
+  needing "stream"("are fetched in a stream block, beside an http block", function()
+    local init = [[
+      require("app").open({ max_uses = 1, min = 0, acquire_timeout = 20 }, function(_, ask_over_http)
+        return { password = ask_over_http() }
+      end)
+    ]]
+    local session =
+      [[content_by_lua_block { ngx.print(assert(require("app").pool:query "select 7 as n")[1].n) }]]
+    start { init = init, stream = { init = init, servers = { query = session } } }
+    for _ = 1, 2 do
+      assert.same({ "7", "ok" }, { (server:dial("query"):receive "*a"), server:text "/query" })
+      role:rotate()
+    end
+    assert.same({}, stop())
+  end)
+
+  needing "openresty"("are fetched under resty, whose script outlives the fetch", function()
+    role = kit.role()
+    local script = process.file(
+      "script.lua",
+      [[
+      local answers = { "stale", arg[2] }
+      local pool = assert(require("cistern").pool { url = arg[1], credentials = function()
+        ngx.sleep(0.001)
+        return { password = table.remove(answers, 1) }
+      end })
+      print(assert(pool:query "select 7 as n")[1].n)
+    ]]
+    )
+    -- stylua: ignore
+    assert.equal("7\n", process.check {
+      nginx.command "resty", "--ns", "127.0.0.1", "-I", paths.root .. "/lua", "-I", paths.build .. "/luajit", script,
+      role.url, role.password, env = { LUA_PATH = false, LUA_CPATH = false, NGINX = false, LD_PRELOAD = os.getenv "LD_PRELOAD" },
+    })
   end)
 
   it("leave no connections behind each request with the code cache off", function()
