@@ -425,15 +425,14 @@ describe("credentials", function()
 
   it("retire the old user's connections, the listener's too, once the new user is let in", function()
     local successor, current = kit.role(), role
-    local pool = open {
-      min = 3,
-      credentials = function()
-        return { user = current.name, password = current.password, valid_for = 0.3 }
-      end,
-    }
+    local function fetch()
+      return { user = current.name, password = current.password, valid_for = "1h" }
+    end
+    local pool = open { min = 3, credentials = fetch }
     assert(pool:wait_ready())
     local listener, lent = assert(pool:listen "news"), assert(pool:acquire())
     current = { name = successor.name, password = "wr0ng" }
+    assert(pool:configure { credentials = fetch })
     wait_until(function()
       return successor:refusals() > 0
     end)

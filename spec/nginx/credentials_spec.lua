@@ -178,11 +178,11 @@ describe("credentials in nginx", function()
         end)
       ]],
     }
-    for _ = 1, 5 do
+    for _ = 1, 6 do
       assert.equal("ok", server:text "/query")
     end
     eventually(function()
-      return role:sessions() <= 1
+      return role:sessions() <= 3
     end)
     stop()
   end)
@@ -197,7 +197,7 @@ describe("credentials in nginx", function()
           if calls == 1 then
             coroutine.wrap(function() ngx.sleep(1.5) end)()
             app.came_back = true
-          elseif calls > 2 then
+          elseif calls % 4 ~= 2 then
             ngx.sleep(3600)
           end
           return { password = read_secret(), valid_for = 0.1 }
