@@ -41,6 +41,8 @@ typedef struct {
     bool sent;
     bool left_running;   /* it ended while the server may still be at it */
     bool looks_up_types; /* see CISTERN_LOOKS_UP_TYPES */
+    bool patient;        /* see CISTERN_PATIENT */
+    bool all_notices;    /* see CISTERN_ALL_NOTICES */
     bool lingers;        /* it counts among the pool's `lookups` */
 } cs_statement;
 

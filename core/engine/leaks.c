@@ -26,7 +26,7 @@ static bool may_lie_unused_locked(const cs_connection *connection) {
     return connection->lease->kept && !connection->recovering && !connection->lease->max_hold &&
            connection->pool->settings->reclaim_after == CS_NEVER &&
            cs_session_status(connection->session) == CISTERN_CONN_IDLE &&
-           !cs_session_shows_state(connection->session);
+           (connection->lease->kept_with_state || !cs_session_shows_state(connection->session));
 }
 
 cs_time cs_hold_limit_locked(const cs_lease *lease) {

@@ -36,7 +36,7 @@ cs_lease *cs_lease_new(cistern_pool *pool, const cistern_view *view, cistern_err
 }
 
 void cs_lease_free(cs_lease *lease) {
-    for (size_t i = 0; i < lease->notice_count; i++)
+    for (size_t i = lease->notices_taken; i < lease->notice_count; i++)
         cistern_error_free(lease->notices[i]);
     free(lease->notices);
     cistern_error_free(lease->gone);
@@ -169,27 +169,39 @@ bool cistern_conn_shows_session_state(const cistern_conn *conn) {
     return ask_session(conn, cs_session_shows_state);
 }
 
-void cistern_conn_keep(cistern_conn *conn) {
+void cistern_conn_keep(cistern_conn *conn, bool with_state) {
     if (cs_lease_is_inherited(conn))
         return;
     cs_lock(conn->pool);
     conn->kept = true;
+    conn->kept_with_state = with_state;
     cs_unlock(conn->pool);
 }
 
 void cs_keep_notice_locked(cs_lease *lease, const cistern_error *notice) {
-    if (!lease->notices)
-        lease->notices = calloc(MAX_NOTICES, sizeof(cistern_error *));
-    if (lease->notices && lease->notice_count < MAX_NOTICES)
-        lease->notices[lease->notice_count++] = cs_error_copy(notice);
+    if (!lease->all_notices && lease->notice_count - lease->notices_taken >= MAX_NOTICES)
+        return;
+    if (lease->notice_count == lease->notice_room) {
+        size_t room = 2 * lease->notice_room + MAX_NOTICES;
+        cistern_error **notices = reallocarray(lease->notices, room, sizeof(cistern_error *));
+        if (!notices)
+            return;
+        lease->notices = notices;
+        lease->notice_room = room;
+    }
+    lease->notices[lease->notice_count++] = cs_error_copy(notice);
 }
 
 cistern_error *cistern_conn_take_notice(cistern_conn *conn) {
     cistern_error *notice = NULL;
     cs_lock(conn->pool);
-    if (conn->notice_count > 0) {
-        notice = conn->notices[0];
-        memmove(conn->notices, conn->notices + 1, --conn->notice_count * sizeof(cistern_error *));
+    if (conn->notices_taken < conn->notice_count)
+        notice = conn->notices[conn->notices_taken++];
+    if (notice && 2 * conn->notices_taken >= conn->notice_count) {
+        conn->notice_count -= conn->notices_taken;
+        memmove(conn->notices, conn->notices + conn->notices_taken,
+                conn->notice_count * sizeof(cistern_error *));
+        conn->notices_taken = 0;
     }
     cs_unlock(conn->pool);
     return notice;

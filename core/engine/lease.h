@@ -40,9 +40,10 @@ struct cistern_conn {
         uint64_t id; /* 0 unless its holder gave it up */
         cs_time held_for, idle_for;
     } given_up;
-    bool kept; /* see cistern_conn_keep */
+    bool kept, kept_with_state; /* see cistern_conn_keep */
+    bool all_notices;           /* see CISTERN_ALL_NOTICES */
     cistern_error **notices;
-    size_t notice_count;
+    size_t notice_count, notice_room, notices_taken;
     char statement[CISTERN_TEXT_SIZE];
     _Alignas(void *) char text[];
 };

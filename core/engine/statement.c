@@ -65,6 +65,8 @@ cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_
     statement->job.on_lease = lease != NULL;
     statement->job.uncached = view->no_cache;
     statement->lease = lease;
+    statement->patient = lease && (request->flags & CISTERN_PATIENT);
+    statement->all_notices = request->flags & CISTERN_ALL_NOTICES;
     statement->query_timeout = cs_from_seconds(view->query_timeout);
     return statement;
 }
@@ -72,6 +74,8 @@ cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_
 void cs_statement_prepare_locked(cs_statement *statement) {
     const cistern_pool *pool = statement->caller.call.pool;
     statement->limits = cs_session_limits_locked(pool);
+    if (statement->lease)
+        statement->lease->all_notices = statement->all_notices;
     if (statement->lease && statement->caller.waiter.tables != CS_NO_TABLES)
         cs_pool_note_tables(&statement->lease->connection->slot, statement->caller.waiter.tables);
     if (!statement->query_timeout)
@@ -163,6 +167,8 @@ static void drive(cs_connection *connection, bool readable) {
 static void on_socket(cs_source *source, unsigned causes) {
     cs_connection *connection = CS_CONTAINER(source, cs_connection, source);
     bool unsent = cs_session_cork(connection->session, false);
+    if (causes & CS_SOURCE_SOCKET)
+        connection->stirred_at = cs_now();
     if (unsent || (causes & CS_SOURCE_SOCKET))
         drive(connection, causes & CS_SOURCE_SOCKET);
 }
@@ -395,6 +401,16 @@ static cistern_error *timeout_error(const cs_statement *statement) {
                              allowed < statement->query_timeout ? "deadline" : "query_timeout");
 }
 
+static bool renew_timeout(cs_statement *statement) {
+    cs_caller *caller = &statement->caller;
+    cs_time due =
+        cs_earlier(cs_after(caller->connection->stirred_at, statement->query_timeout), caller->deadline);
+    if (!statement->patient || due <= cs_now())
+        return false;
+    cs_source_expire_at(&caller->call.source, due);
+    return true;
+}
+
 void cs_statement_wake(cs_statement *statement, unsigned causes) {
     cs_caller *caller = &statement->caller;
     cs_lock(caller->call.pool);
@@ -403,6 +419,6 @@ void cs_statement_wake(cs_statement *statement, unsigned causes) {
     if (revoked.reason)
         cs_statement_stop(
             statement, cistern_error_new(revoked.code, "the connection was taken back: %s", revoked.reason));
-    else if (causes & CS_SOURCE_EXPIRED)
+    else if ((causes & CS_SOURCE_EXPIRED) && !renew_timeout(statement))
         cs_statement_stop(statement, timeout_error(statement));
 }

@@ -14,8 +14,10 @@
 
 /* A dead peer is noticed in about a minute, not in the kernel's two hours. */
 static const char *const defaults[][2] = {
-    {"client_encoding", "UTF8"}, {"keepalives_idle", "30"},     {"keepalives_interval", "10"},
-    {"keepalives_count", "3"},   {"tcp_user_timeout", "60000"},
+    {"keepalives_idle", "30"},
+    {"keepalives_interval", "10"},
+    {"keepalives_count", "3"},
+    {"tcp_user_timeout", "60000"},
 };
 
 const char *cs_target_get(const cs_target *target, const char *keyword) {
@@ -134,7 +136,10 @@ static bool resolve_tls(cs_target *target) {
 static bool add_defaults(cs_target *target) {
     cs_keywords *keywords = &target->keywords;
     target->default_encoding = !*cs_target_get(target, "client_encoding");
-    bool ok = resolve_tls(target);
+    /* An empty one, as for libpq, is the server's own. */
+    bool ok = resolve_tls(target) &&
+              (cs_keywords_get(&target->given, "client_encoding") || !target->default_encoding ||
+               cs_keywords_set(keywords, "client_encoding", "UTF8"));
     for (size_t i = 0; ok && i < CS_COUNT(defaults); i++)
         ok = *cs_target_get(target, defaults[i][0]) ||
              cs_keywords_set(keywords, defaults[i][0], defaults[i][1]);

@@ -53,6 +53,7 @@ static void lend(cs_pool *pool, cs_slot *slot, cs_waiter *waiter) {
     slot->share_key = waiter->share_key;
     slot->internal = waiter->internal;
     slot->revoked = false;
+    slot->leaves_at = waiter->internal ? slot->leaves_at : 0;
     if (waiter->internal) {
         pool->internal_busy++;
         waiter->slot = slot;

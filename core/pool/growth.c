@@ -92,6 +92,12 @@ static void note_failure(cs_pool *pool, const char *failure, bool probe) {
     }
     if (probe)
         return;
+    if (growth->tries_once && cs_open(pool) == 0 && !pool->paused) {
+        cs_refuse_all(pool, cs_error_unavailable);
+        /* Nobody is left to try again for. */
+        if (!growth->failing && !growth->held && cs_growth_floor(pool) == 0)
+            return;
+    }
     if (!growth->failing)
         growth->failing_since = pool->now;
     growth->failing = true;
@@ -223,6 +229,7 @@ void cs_pool_connected(cs_pool *pool, cs_slot *slot, const char *failure, cs_tim
     } else {
         cs_time took = pool->now - slot->born;
         pool->stats.opened++;
+        growth->tries_once = false;
         pool->stats.last_error[0] = '\0';
         cs_histogram_add(&pool->stats.connect, took);
         growth->connect_time = growth->connect_time ? (3 * growth->connect_time + took) / 4 : took;
@@ -270,6 +277,19 @@ void cs_pool_try_again(cs_pool *pool, cs_time now) {
     cs_advance(pool, now);
     cs_growth_retry(pool);
     cs_rebalance(pool);
+}
+
+void cs_pool_try_once(cs_pool *pool, cs_time now) {
+    pool->growth.tries_once = true;
+    cs_pool_try_again(pool, now);
+}
+
+bool cs_pool_is_connected(const cs_pool *pool) {
+    return cs_open(pool) > 0 && !pool->growth.down;
+}
+
+int64_t cs_pool_floor(const cs_pool *pool) {
+    return cs_growth_floor(pool);
 }
 
 void cs_pool_probe(cs_pool *pool, cs_time now) {

@@ -49,6 +49,7 @@ typedef struct cs_slot {
     cs_time since; /* when it was lent if it is busy, and otherwise when a caller last released it */
     cistern_close_reason close_reason; /* once it is closing */
     bool probe;                        /* opened by cs_pool_probe */
+    cs_time leaves_at;                 /* see cs_pool_dismiss; or 0 */
     /* The rest is the pool's own. */
     bool condemned, outdated, revoked, internal;
     unsigned trust; /* the pool's `trust` when it was last known to work */
@@ -229,6 +230,10 @@ const char *cs_pool_held(const cs_pool *pool);
 void cs_pool_cannot_connect(cs_pool *pool, const char *failure, cs_time now);
 /* The cause of the failures may be gone: callers queue again. */
 void cs_pool_try_again(cs_pool *pool, cs_time now);
+/* See cistern_pool_try_once. */
+void cs_pool_try_once(cs_pool *pool, cs_time now);
+/* The slot closes once it is idle and `at` has come, unless it is lent to a caller first. */
+void cs_pool_dismiss(cs_pool *pool, cs_slot *slot, cs_time at);
 /* A check or a cleanup ended. A slot that is not `ok` closes. */
 void cs_pool_restored(cs_pool *pool, cs_slot *slot, bool ok, cs_time now);
 /* Frees the slot. */
@@ -256,6 +261,10 @@ cs_link *cs_pool_slots(cs_pool *pool, cs_slot_state state);
 size_t cs_pool_count(const cs_pool *pool, cs_slot_state state);
 size_t cs_pool_total(const cs_pool *pool);
 size_t cs_pool_waiting(const cs_pool *pool);
+/* See cistern_pool_is_connected. */
+bool cs_pool_is_connected(const cs_pool *pool);
+/* How many it keeps open while nobody calls. */
+int64_t cs_pool_floor(const cs_pool *pool);
 /* Whether `min` connections are open. */
 bool cs_pool_ready(const cs_pool *pool);
 /* The live counters, where the driver adds its own: queries, errors, the cache's, and so on. */

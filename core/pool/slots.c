@@ -76,6 +76,21 @@ static cs_time end_of_life(const cs_pool *pool, const cs_slot *slot) {
     return slot->born + (cs_time)((double)lifetime * slot->lifetime_share);
 }
 
+static cs_time dismissal(const cs_slot *slot) {
+    return slot->leaves_at ? slot->leaves_at : CS_NEVER;
+}
+
+static void wake_at_its_end(cs_pool *pool, const cs_slot *slot) {
+    cs_wake_at(pool, end_of_life(pool, slot));
+    if (dismissal(slot) > pool->now)
+        cs_wake_at(pool, dismissal(slot));
+}
+
+void cs_pool_dismiss(cs_pool *pool, cs_slot *slot, cs_time at) {
+    slot->leaves_at = at;
+    cs_wake_at(pool, at);
+}
+
 bool cs_slot_spent(const cs_pool *pool, cs_slot *slot) {
     if (slot->condemned)
         return true;
@@ -83,6 +98,8 @@ bool cs_slot_spent(const cs_pool *pool, cs_slot *slot) {
         slot->close_reason = CISTERN_CLOSE_USES;
     else if (pool->now >= end_of_life(pool, slot))
         slot->close_reason = CISTERN_CLOSE_LIFETIME;
+    else if (pool->now >= dismissal(slot) && cs_demand(pool) == 0)
+        slot->close_reason = CISTERN_CLOSE_IDLE;
     else
         return false;
     return true;
@@ -95,7 +112,7 @@ void cs_slot_rest(cs_pool *pool, cs_slot *slot) {
     }
     slot->verified = pool->now;
     cs_slot_move(pool, slot, CS_SLOT_IDLE);
-    cs_wake_at(pool, end_of_life(pool, slot));
+    wake_at_its_end(pool, slot);
     if (cs_open(pool) > cs_growth_floor(pool))
         cs_wake_at(pool,
                    cs_after(CS_SLOT_OF(pool->slots[CS_SLOT_IDLE].prev)->since, pool->settings.idle_timeout));
@@ -200,7 +217,7 @@ void cs_slots_tick(cs_pool *pool) {
         if (cs_slot_spent(pool, slot))
             cs_slot_close(pool, slot, slot->close_reason);
         else
-            cs_wake_at(pool, end_of_life(pool, slot));
+            wake_at_its_end(pool, slot);
     }
     while (cs_open(pool) > cs_growth_floor(pool) && longest_idle(pool)) {
         cs_time expiry = cs_after(longest_idle(pool)->since, pool->settings.idle_timeout);

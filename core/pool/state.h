@@ -46,6 +46,7 @@ typedef struct {
 typedef struct {
     int64_t window; /* connects that may run at once */
     bool probe_wanted;
+    bool tries_once; /* see cistern_pool_try_once */
     bool failing, down;
     const char *held; /* see cs_pool_hold */
     bool keeps_old;

@@ -132,7 +132,10 @@
 ---@field break_deadlock fun(call: userdata, blocker?: integer): integer?
 ---@field call_undone cistern.core.Start
 ---@field set_alarm fun(call: userdata, seconds?: number): boolean
----@field keep fun(lease: userdata)
+---@field keep fun(lease: userdata, with_state: boolean?)
+---@field is_connected fun(pool: userdata): boolean
+---@field try_once fun(pool: userdata)
+---@field dismiss fun(pool: userdata, keep: integer)
 ---@field delays fun(call: userdata): number, integer its wait for a connection, and an atomic's retries
 ---@field type_base fun(call: userdata): integer?
 ---@field done fun(call: userdata): boolean

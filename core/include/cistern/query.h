@@ -92,9 +92,9 @@ CISTERN_API cistern_endings cistern_conn_endings(const cistern_conn *conn);
 CISTERN_API bool cistern_conn_has_session_state(const cistern_conn *conn);
 /* Whether the text of one of its statements showed that it leaves some. */
 CISTERN_API bool cistern_conn_shows_session_state(const cistern_conn *conn);
-/* For a lease that stands in for a program's own connection. While it has no transaction open and shows no
- * state, it may lie unused beyond max_hold and leak_after. */
-CISTERN_API void cistern_conn_keep(cistern_conn *conn);
+/* For a lease that stands in for a program's own connection. While it has no transaction open, and shows no
+ * state unless `with_state`, it may lie unused beyond max_hold and leak_after. */
+CISTERN_API void cistern_conn_keep(cistern_conn *conn, bool with_state);
 /* The oldest of the server's notices on this lease, or NULL. It keeps up to 64. The caller frees it. */
 CISTERN_API cistern_error *cistern_conn_take_notice(cistern_conn *conn);
 /* Has each new connection prepare `sql` before it is lent. */
@@ -199,6 +199,10 @@ typedef enum cistern_verb {
 /* The caller may have to look up the types of the result. A closing pool then serves housekeeping until the
  * call is freed. */
 #define CISTERN_LOOKS_UP_TYPES 2U
+/* On a lease: query_timeout counts from the last that was heard of the server, as a socket's timeout does. */
+#define CISTERN_PATIENT 4U
+/* On a lease: its caller takes the notices after each call, so none is dropped. */
+#define CISTERN_ALL_NOTICES 8U
 
 /* A call copies what it needs, so the request need not outlive its start. */
 typedef struct cistern_request {

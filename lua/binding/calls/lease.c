@@ -218,7 +218,7 @@ static int endings(lua_State *L) {
 static int keep(lua_State *L) {
     const csl_lease *lease = csl_check_lease(L);
     if (!lease->ended)
-        cistern_conn_keep(lease->conn);
+        cistern_conn_keep(lease->conn, lua_toboolean(L, 2));
     return 0;
 }
 

@@ -55,6 +55,21 @@ static int kill_connections(lua_State *L) {
     return 1;
 }
 
+static int is_connected(lua_State *L) {
+    lua_pushboolean(L, cistern_pool_is_connected(csl_check_pool(L, 1)));
+    return 1;
+}
+
+static int try_once(lua_State *L) {
+    cistern_pool_try_once(csl_check_pool(L, 1));
+    return 0;
+}
+
+static int dismiss(lua_State *L) {
+    cistern_pool_dismiss(csl_check_pool(L, 1), (size_t)luaL_checkinteger(L, 2));
+    return 0;
+}
+
 static int warm(lua_State *L) {
     size_t length;
     const char *sql = luaL_checklstring(L, 2, &length);
@@ -77,6 +92,9 @@ void csl_open_control(lua_State *L) {
         {"override", override},
         {"pause", pause_pool},
         {"kill", kill_connections},
+        {"is_connected", is_connected},
+        {"try_once", try_once},
+        {"dismiss", dismiss},
         {"warm", warm},
         {NULL, NULL},
     };
