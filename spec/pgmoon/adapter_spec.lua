@@ -1,6 +1,5 @@
 -- Where the adapter differs from pgmoon: leases, pins, failures' codes, and `install`.
 local cistern = require "cistern"
-local eventually = require "spec.support.eventually"
 local hstore = require "cistern.pgmoon.hstore"
 local peers = require "spec.pgmoon.peers"
 local pgmoon = require "cistern.pgmoon"
@@ -206,19 +205,6 @@ describe("the pgmoon adapter", function()
     assert(pool:close())
   end)
 
-  it("says why it cannot connect", function()
-    local config = database:address()
-    config.database, config.cistern = "absent", { name = "failing", acquire_timeout = 0.1 }
-    local pg = pgmoon.new(config)
-    eventually(function()
-      assert.matches('database "absent" does not exist', select(2, pg:connect()), nil)
-    end)
-    assert.equal("unavailable", pg:last_error())
-    assert(cistern.get("failing"):close())
-    assert.matches("missing database", select(2, pgmoon.new({}):connect()), nil)
-    assert.matches("socket_path", select(2, pgmoon.new({ socket_path = "/x" }):connect()), nil)
-  end)
-
   it("alters no value", function()
     local pg = connect { pool = open(), convert_null = true }
     pg:setup_hstore()
@@ -249,7 +235,6 @@ describe("the pgmoon adapter", function()
   it("reports a gap in notifications once, and goes on listening", function()
     local pg = connect { pool = open() }
     assert.matches("LISTEN first", select(2, pg:wait_for_notification()), nil)
-    assert.matches("send it alone", select(2, pg:query "listen a; select 1"), nil)
     assert(pg:query "/* app */ LISTEN Gaps -- why;")
     pg:settimeout(10)
     assert.matches("timeout$", select(2, pg:wait_for_notification()), nil)
@@ -259,6 +244,46 @@ describe("the pgmoon adapter", function()
     assert.matches("may have been missed", select(2, pg:wait_for_notification()), nil)
     assert(pg:query "notify gaps, 'back'")
     assert.equal("back", pg:wait_for_notification().payload)
+  end)
+
+  it("keeps for a first wait what `query` has shown, and from then on gives it to waits alone", function()
+    local pg = connect { pool = open() }
+    assert(pg:query "listen a")
+    assert.equal("one", select(3, pg:query "notify a, 'one'")[1].payload)
+    assert.equal("one", pg:wait_for_notification().payload)
+    assert.is_nil(select(3, pg:query "notify a, 'two'"))
+    assert.equal("two", pg:wait_for_notification().payload)
+  end)
+
+  it("tells a program that only polls of a gap, but not inside its transaction", function()
+    local pg = connect { pool = open() }
+    assert(pg:query "listen polled" and pg:query "begin")
+    database:sql [[select pg_terminate_backend(pid, 20000) from pg_stat_activity where query ~ '^(un)?listen '
+      and datname = current_database()]]
+    assert(
+      pg:query "insert into items values (1)"
+        and pg:query "insert into items values (2)"
+        and pg:query "commit"
+    )
+    assert.matches("may have been missed", select(2, pg:query "select 1"), nil)
+    assert.equal("back", select(3, pg:query "notify polled, 'back'")[1].payload)
+  end)
+
+  it("leaves no pooled connection listening", function()
+    local pg = connect { pool = open() }
+    assert(pg:query "select 1; listen a")
+    assert.same({}, (pg:query "select pg_listening_channels()"))
+  end)
+
+  it("sends an object by its own text, and never by its address", function()
+    local pg = connect { pool = open() }
+    local number = require("openssl.bignum").new "123456789012345678901234567890"
+    assert.equal("123456789012345678901234567890", pg:query("select $1::numeric::text v", number)[1].v)
+    assert.matches("cannot take", select(2, pg:query("select $1", io.stdout)), nil)
+    local list = require("cistern.pgmoon.arrays").PostgresArray { "a\\", 'b"' }
+    assert.same({ "a\\", 'b"' }, pg:query("select $1 v", list)[1].v)
+    list[1] = list
+    assert.matches("at most 6 dimensions", select(2, pg:query("select $1", list)), nil)
   end)
 
   it("gives each coroutine of a PostgresPool its own transaction", function()
@@ -289,7 +314,7 @@ describe("the pgmoon adapter", function()
     end)))
     assert.equal(0, count())
     assert.is_true((interrupted_by(function()
-      assert(pg:connect())
+      assert.same({ nil, "already connected" }, { pg:connect() })
     end)))
     assert.equal(2, count())
   end)

@@ -211,12 +211,112 @@ local function behaves(module)
     assert.equal("three", pg:wait_for_notification().payload)
   end)
 
+  it("returns notifications from `query` too", function()
+    assert.same({ { { { a = 1 } }, true }, 2 }, { pg:query "select 1 a; listen polled" })
+    for n = 1, 5 do
+      database:sql(("notify polled, '%d'"):format(n))
+      local found = select(3, pg:query "select 1")
+      assert.same(
+        { { operation = "notification", channel = "polled", payload = "" .. n, pid = found[1].pid } },
+        found
+      )
+    end
+    assert.is_nil(select(3, pg:query "select 1"))
+  end)
+
+  it("hears a channel that a function joined", function()
+    assert(pg:query "do $$ begin execute 'listen joined'; end $$")
+    pg:settimeout(20)
+    assert.same({ nil, "receive_message: failed to get type: timeout" }, { pg:wait_for_notification() })
+    pg:settimeout(20000)
+    database:sql "notify joined, 'heard'"
+    assert.equal("heard", pg:wait_for_notification().payload)
+  end)
+
+  it("gives every notice", function()
+    local notices =
+      select(4, pg:query "do $$ begin for n in 1..500 loop raise notice '%', n; end loop; end $$")
+    assert.same({ 500, "NOTICE: 1", "NOTICE: 500" }, { #notices, notices[1], notices[500] })
+  end)
+
+  it("words a timeout, a lost connection and a refused statement", function()
+    assert.equal("invalid null byte in query", (select(2, pg:query "select '\0'")))
+    assert.matches("^ERROR: bind message supplies 0", select(2, pg:extended_query "select $1"), nil)
+    local failure = select(2, pg:query "select pg_terminate_backend(pg_backend_pid())")
+    assert.equal("receive_message: failed to get type: closed", failure)
+    pg = pgmoon.new(database:address())
+    assert(pg:connect() and pg:query "begin")
+    pg:settimeout(20)
+    assert.equal("receive_message: failed to get type: timeout", (select(2, pg:query "select pg_sleep(2)")))
+  end)
+
+  it("applies a timeout to each silence, and not to a reply that keeps coming", function()
+    pg:settimeout(1500)
+    assert.equal(
+      200,
+      #assert(pg:query "select repeat('x', 9000), pg_sleep(0.01) from generate_series(1, 200)")
+    )
+  end)
+
+  it("writes an array as text", function()
+    local function written(list)
+      return { arrays.PostgresArray.__base.pgmoon_serialize(arrays.PostgresArray(list), pg) }
+    end
+    assert.same({ 1231, "{NULL,2.5}" }, written { pg.NULL, 2.5 })
+    assert.same({ 1000, "{t,f}" }, written { true, false })
+    assert.same({ 1009, '{"NULL","a\\""}' }, written { "NULL", 'a"' })
+    assert.same({ 0, "{{1},{2}}" }, written { arrays.PostgresArray { 1 }, arrays.PostgresArray { 2 } })
+    assert.same({ 'a, "b' }, arrays.decode_array '{"a, \\"b"}')
+    assert.has_error(function()
+      arrays.decode_array "{1, 2}"
+    end)
+  end)
+
+  it("writes a list with holes as lua-cjson does", function()
+    assert.equal("'[1,null,3]'", json.encode_json { [1] = 1, [3] = 3 })
+  end)
+
+  it("follows its tables of serializers and types, whenever they change", function()
+    assert.matches("operator does not exist", select(2, pg:query("select 1 = $1", "1")), nil)
+    pg.type_serializers = {
+      string = function(_, text)
+        return 0, text
+      end,
+    }
+    assert.same({ a = true }, row("select 1 = $1 a", "1"))
+    pg:set_type_deserializer(20, "string")
+    assert.same({ a = "1", b = 2 }, row "select 1::int8 a, 2 b")
+    pg.PG_TYPES[23] = "string"
+    assert.same({ a = "1", b = "2" }, row "select 1::int8 a, 2 b")
+  end)
+
+  it("shows its configuration and its socket, and can be extended", function()
+    local blank = pgmoon.new { database = "shop" }
+    assert.same(
+      { "shop", "127.0.0.1", "5432" },
+      { blank.config.database, blank.config.host, blank.config.port }
+    )
+    assert.same({ "luasocket", 0, false }, { pg.sock_type, pg.sock:getreusedtimes(), pg.busy })
+    local child = setmetatable({}, { __index = pgmoon.Postgres.__base })
+    pgmoon.Postgres.__init(child, database:address())
+    assert(child:connect())
+    assert.same({ { a = 1 } }, (child:query "select 1 a"))
+    assert.equal(pgmoon.Postgres, child.__class)
+    child:disconnect()
+  end)
+
   it("has a pool class", function()
     local pool = require(module .. ".pool").PostgresPool(database:address())
+    assert.same({ nil, "not connected" }, { pool:query "select 1" })
     assert.is_true(pool:connect())
+    assert.same({ nil, "already connected" }, { pool:connect() })
+    assert.error_matches(function()
+      pool:wait_for_notification()
+    end, "can't use wait for notification with pool")
     assert.same({ { { a = 1 } }, 1 }, { pool:query("select $1 a", 1) })
     assert.is_true(pool:pool_size() >= 1)
-    assert.truthy(pool:disconnect())
+    assert.is_true(pool:disconnect())
+    assert.equal(0, pool:pool_size())
   end)
 end
 

@@ -87,6 +87,20 @@ describe("the adapter", function()
     refused("Unix socket", secure, { ssl = true, ssl_required = true, socket_path = keys .. "/.s.PGSQL.1" })
   end)
 
+  it("says what to set when a certificate cannot be verified", function()
+    local function verifying(changes)
+      changes.ssl, changes.ssl_verify = true, changes.ssl_verify or true
+      return changes
+    end
+    refused("^ssl_verify needs .* set cafile", secure, verifying { cafile = keys .. "/absent" })
+    refused("another authority: set cafile", secure, verifying { cafile = WRONG_CA })
+    refused('set host to the name .* ssl_verify = "ca"', secure, verifying { cafile = secure.certificate })
+    assert.matches("TLS", protocol(secure, verifying { cafile = secure.certificate, host = "localhost" }))
+    assert.matches("TLS", protocol(secure, verifying { cafile = secure.certificate, ssl_verify = "ca" }))
+    refused("verify failed", secure, verifying { cafile = WRONG_CA, ssl_verify = "ca" })
+    refused("cert must be the path of a file", secure, { ssl = true, cert = {} })
+  end)
+
   it("uses a given pool only for what that pool leads to", function()
     local pool = assert(cistern.pool { url = secure.url })
     assert.equal("postgres", ask(config_for(secure, { pool = pool, host = "localhost" }), "select user").user)

@@ -1,15 +1,26 @@
 -- In place of pgmoon.json, on cistern's own codec.
+local cjson = require "cjson"
 local codec = require "cistern.values.json"
 local sql = require "cistern.pgmoon.sql"
 
 local json = {}
+
+-- Whether the application's lua-cjson would write an unmarked table with so many positive keys as an array.
+local function is_array(count, last)
+  if count == 0 then
+    -- Only OpenResty's has this setting.
+    return cjson.encode_empty_table_as_object ~= nil and not cjson.encode_empty_table_as_object()
+  end
+  local _, ratio, safe = cjson.encode_sparse_array()
+  return ratio == 0 or last <= safe or last <= count * ratio
+end
 
 ---A value as an SQL literal. Raises if JSON cannot hold it.
 ---@param value any
 ---@param escape_literal? fun(value: any): string
 ---@return string
 function json.encode_json(value, escape_literal)
-  local text, problem = codec.encode(value)
+  local text, problem = codec.encode(value, is_array)
   return (escape_literal or sql.literal)(text or error("the value " .. problem, 2))
 end
 

@@ -1,4 +1,5 @@
 -- In place of pgmoon.pool: one object for many coroutines, each with its own transaction.
+local class = require "cistern.pgmoon.class"
 local postgres = require "cistern.pgmoon.postgres"
 local session = require "cistern.pgmoon.session"
 
@@ -20,23 +21,41 @@ end
 ---@return true? ok
 ---@return string? message
 function PostgresPool:connect()
+  if self.base then
+    return nil, "already connected"
+  end
   self:session().loose = false
   return postgres.methods.connect(self)
 end
 
----@return 1 ok
-function PostgresPool:disconnect()
-  postgres.methods.disconnect(self)
-  for _, state in pairs(self.sessions) do
+local function leave(self, how)
+  for _, state in pairs(self.sessions or {}) do
     session.evict(state)
   end
-  return 1
+  how(self)
+  return true
 end
 
----How many connections the shared pool has.
+---@return true ok
+function PostgresPool:disconnect()
+  return leave(self, postgres.methods.disconnect)
+end
+
+---@return true ok
+function PostgresPool:keepalive()
+  return leave(self, postgres.methods.keepalive)
+end
+
+---Raises, as pgmoon's does.
+function PostgresPool.wait_for_notification()
+  error("can't use wait for notification with pool", 2)
+end
+
+---How many connections the shared pool has open. As in pgmoon, it is 0 only while `connect` is needed.
 ---@return integer
 function PostgresPool:pool_size()
-  return self.base and self.base:stats().total or 0
+  local stats = self.base and self.base:stats()
+  return stats and math.max(stats.total - stats.connecting - stats.closing, 1) or 0
 end
 
 ---How many of those are lent.
@@ -45,6 +64,6 @@ function PostgresPool:active_connections()
   return self.base and self.base:stats().busy or 0
 end
 
-local class = postgres.class("PostgresPool", PostgresPool)
+local made = class.new("PostgresPool", PostgresPool)
 
-return { PostgresPool = class, new = class }
+return { PostgresPool = made, new = made }

@@ -1,37 +1,52 @@
 -- The object that pgmoon.new gives.
+local class = require "cistern.pgmoon.class"
 local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
+local messages = require "cistern.pgmoon.messages"
+local new_subscriber = require "cistern.pgmoon.subscriber"
 local params = require "cistern.values.params"
 local pools = require "cistern.pgmoon.pools"
 local session = require "cistern.pgmoon.session"
 local sql = require "cistern.pgmoon.sql"
+local tables = require "cistern.base.tables"
 local values = require "cistern.pgmoon.values"
 
 local unpack = table.unpack or unpack
+local try = exceptions.try
+
+local CHANNELS = "select pg_catalog.pg_listening_channels() as channel"
 
 ---@class cistern.pgmoon.Postgres
 ---@field config table
+---@field default_config table
+---@field sock cistern.pgmoon.Socket
+---@field sock_type string the one that pgmoon would use
+---@field busy boolean
 ---@field NULL any
 ---@field convert_null boolean
 ---@field PG_TYPES table<integer, string>
+---@field type_serializers table<string, function>
 ---@field type_deserializers table<string, function>
----@field plans table<integer, any> made from those two, as types turn up
 ---@field state cistern.pgmoon.Session outside nginx
 ---@field pinned? table<cistern.pgmoon.Session, true> in nginx, the requests' sessions that may have a connection
 ---@field base? cistern.Pool while it is connected
+---@field own? cistern.pgmoon.OwnPool if the adapter opened that
 ---@field source? cistern.Pool a view of that, with the timeout
 ---@field client? string of that view
 ---@field key? string|number of that view
 ---@field timeout? number seconds
----@field listener? cistern.Listener
+---@field read_timeout? number seconds, from nginx's configuration
+---@field stranded? cistern.pgmoon.Session in nginx, the last that showed state, if LuaSocket would outlast its request
+---@field subscriber? cistern.pgmoon.Subscriber
 ---@field failure? { message: string, code: string, details: table }
 local Postgres = {
   NULL = sql.NULL,
   convert_null = false,
+  default_config = class.default_config,
   PG_TYPES = values.types,
+  type_serializers = values.serializers,
   type_deserializers = values.deserializers,
-  plans = {},
 }
 Postgres.__index = Postgres
 
@@ -41,15 +56,18 @@ local postgres = { methods = Postgres }
 ---@type { pool?: cistern.Pool|string, client?: (string|fun(): string?), key?: fun(): (string|number)? }
 postgres.defaults = {}
 
-local reached = setmetatable({}, { __mode = "k" })
-
 -- Where the last failure is kept for code that never sees the object, such as a Lapis error handler.
 local context = session.context
 
-local function failed(self, message, code, details)
-  self.failure = { message = values.message(message, details), code = code, details = details or {} }
+local function failed(self, word, message, code, details)
+  details = details or {}
+  self.failure = {
+    message = details.severity and messages.of_server(message, details) or message,
+    code = code,
+    details = details,
+  }
   context().cistern_pgmoon_failure = self.failure
-  return nil, self.failure.message
+  return nil, word(message, code, details)
 end
 
 local function succeeded(self)
@@ -79,23 +97,7 @@ function Postgres:last_error()
   return describe(self.failure)
 end
 
----A table that makes objects when it is called, as pgmoon's classes do.
----@param name string
----@param methods table
----@return table
-function postgres.class(name, methods)
-  return setmetatable({ __base = methods, __name = name }, {
-    __index = methods,
-    __call = function(_, config)
-      config = config or {}
-      expect(config, "table", "the configuration")
-      local self = { config = config, state = {}, convert_null = config.convert_null, sock_type = "cistern" }
-      return setmetatable(self, methods)
-    end,
-  })
-end
-
-postgres.Postgres = postgres.class("Postgres", Postgres)
+postgres.Postgres = class.new("Postgres", Postgres)
 
 function Postgres:__tostring()
   return ("<Postgres socket: %s>"):format(self.base and "cistern pool " .. self.base.name or "not connected")
@@ -108,7 +110,7 @@ end
 
 local function find_source(self)
   if not self.base then
-    return nil, "not connected: call connect first", "closed"
+    return nil, "not connected", "closed"
   end
   local client = self.config.client or postgres.defaults.client
   if type(client) == "function" then
@@ -118,88 +120,139 @@ local function find_source(self)
   local key = postgres.defaults.key and postgres.defaults.key()
   if self.source and client == self.client and key == self.key then
     return self.source
-  elseif not client and not key and not self.timeout then
+  elseif not client and not key and not self.timeout and not self.read_timeout then
     return self.base
   end
   local view, message, code, details = self.base:with {
     client = client,
     key = key,
     acquire_timeout = self.timeout,
-    query_timeout = self.timeout,
+    query_timeout = self.timeout or self.read_timeout,
   }
   self.source, self.client, self.key = view, client, key
   return view, message, code, details
 end
 
----Reaches the database only until its pool has been seen to work.
----@return true? ok
----@return string? message
-function Postgres:connect()
-  Postgres.disconnect(self)
-  local found, message, code, details = exceptions.protect(pools.find, self.config, postgres.defaults.pool)
-  self.base = found
-  if found and not reached[found.pool] then
-    local source, conn
-    source, message, code, details = find_source(self)
-    if source then
-      conn, message, code, details = source:acquire()
-    end
-    reached[found.pool] = conn and conn:release()
+local function leave(self, parks)
+  session.leave(self)
+  if self.subscriber then
+    self.subscriber:close()
   end
-  if message then
-    Postgres.disconnect(self)
-    return failed(self, message, code, details)
+  if self.own then
+    self.own:leave(self, parks)
+  end
+  self.base, self.own, self.source, self.subscriber = nil, nil, nil, nil
+  return 1
+end
+
+-- A server's callers are best served by the queue, which waits out a restart and fails fast in an outage. Any other
+-- program expects the outcome of an attempt of its own.
+local function reach(self)
+  if self.own and not self.own.keeps_alive then
+    core.try_once(self.base.handle)
+  end
+  try(try(find_source(self)):acquire()):release()
+end
+
+-- As in pgmoon, a named server that cannot be reached is the first thing to tell.
+local function refuse_missing_database(self)
+  local _, message, code, details
+  if class.asked_for(self.config, "host") then
+    _, message, code, details = exceptions.protect(reach, self)
+  end
+  try(not message or message:find "FATAL", message, code, details)
+  exceptions.throw "missing database for connect"
+end
+
+local function connect(self)
+  local pool, own = pools.find(self.config, postgres.defaults.pool)
+  self.base, self.own = pool, own
+  self.read_timeout = own and self.sock_type == "nginx" and own:longer_timeout() or nil
+  if own then
+    own:join(self)
+  end
+  if own and not (self.config.database or own.options.database) then
+    refuse_missing_database(self)
+  elseif not core.is_connected(pool.handle) then
+    reach(self)
   end
   return true
 end
 
----Gives back whatever the object holds. It never waits, and the pool's connections stay open.
----@return 1 ok
-function Postgres:disconnect()
-  session.unpin(self:session())
-  if self.listener then
-    self.listener:close()
+---Begins a clean session. It waits only if the pool has no connection open.
+---@return true? ok
+---@return string? message
+function Postgres:connect()
+  leave(self, false)
+  local ok, message, code, details = exceptions.protect(connect, self)
+  if not ok then
+    leave(self, false)
+    return failed(self, messages.of_connect, message, code, details)
   end
-  self.base, self.source, self.listener = nil, nil, nil
-  return 1
+  return true
 end
 
----The same as `disconnect`. Its arguments are ignored.
----@return 1 ok
+---Gives back whatever the object holds, and has the adapter's own pool close what is then surplus. It never waits.
+---@return 1|true ok
+function Postgres:disconnect()
+  return leave(self, false)
+end
+
+---Gives back whatever the object holds. It never waits, and its arguments are ignored.
+---@return 1|true ok
 function Postgres:keepalive()
-  return self:disconnect()
+  return leave(self, true)
 end
 
----Bounds the wait for a connection, each statement, and each wait for a notification.
+---Bounds the wait for a connection, each silence of a statement's reply, and each wait for a notification.
 ---@param milliseconds? number
 function Postgres:settimeout(milliseconds)
   self.timeout, self.source = milliseconds and milliseconds > 0 and milliseconds / 1000 or nil, nil
 end
 
-local function subscribe(self, source, change)
-  if change.verb == "listen" and self.listener then
-    return self.listener:listen(change.channel)
-  elseif change.verb == "listen" then
-    local listener, message, code, details = source:listen(change.channel)
-    self.listener = listener
-    return listener, message, code, details
-  elseif self.listener then
-    self.listener:unlisten(unpack { change.channel })
+-- A timeout that suits a wait for a notification may be too short for opening the listener.
+local function subscribe(self, changes)
+  for _, change in ipairs(changes) do
+    if self.subscriber then
+      try(self.subscriber:change(change))
+    elseif change.verb == "listen" then
+      self.subscriber = try(new_subscriber(self.base, change.channel))
+    end
   end
   return true
 end
 
-local function change_subscriptions(self, source, changes)
+-- A LISTEN that ran on the pinned connection, as in a function, moves to the listener. Nothing reads that connection
+-- while it is idle, so it would also hold up the server's queue.
+local function adopt_channels(self)
+  local state = self:session()
+  local conn = state.conn
+  if not (state.may_listen and conn and conn:state() == "idle") then
+    return true
+  end
+  state.may_listen, conn.view = nil, self.base.view
+  local changes = {}
+  for i, row in ipairs(try(session.send_own(conn, CHANNELS))) do
+    changes[i] = { verb = "listen", channel = row.channel or row[1] }
+  end
+  return not changes[1] or subscribe(self, changes) and try(session.send_own(conn, "unlisten *"))
+end
+
+-- A gap waits for the end of a transaction, whose other statements would otherwise commit without this one.
+local function update_subscriber(self, source, changes)
+  if self.subscriber and not session.is_in_transaction(self:session()) then
+    try(self.subscriber:check())
+  end
+  subscribe(self, changes or {})
+  return source
+end
+
+local function all_true(count)
   local results = {}
-  for i, change in ipairs(changes) do
-    local ok, message, code, details = subscribe(self, source, change)
-    if not ok then
-      return failed(self, message, code, details)
-    end
+  for i = 1, count do
     results[i] = true
   end
-  succeeded(self)
-  return #results > 1 and results or true, #results
+  return count > 1 and results or true
 end
 
 local function run(self, verb, text, ...)
@@ -207,32 +260,39 @@ local function run(self, verb, text, ...)
     expect(text, "string", "the SQL")
   end
   local source, message, code, details = find_source(self)
+  local changes, has_others = sql.subscriptions(text)
+  if source and (changes or self.subscriber) then
+    source, message, code, details = exceptions.protect(update_subscriber, self, source, changes)
+  end
   if not source then
     session.note_unsent(self:session(), text, message, code)
-    return failed(self, message, code, details)
+    return failed(self, messages.of_query, message, code, details)
+  elseif changes and not has_others then
+    succeeded(self)
+    return all_true(#changes), #changes
   end
-  local changes = sql.subscriptions(text)
-  if changes then
-    return change_subscriptions(self, source, changes)
+  -- A socket's timeout is for each read, so a long reply that keeps coming does not meet it.
+  if self.timeout or self.own and self.own.options.query_timeout == nil then
+    verb = verb + core.verbs.patient
   end
-  local reply = session.run(self, self:session(), source, verb, text, ...)
+  local state = self:session()
+  self.busy = true
+  local reply = session.run(self, state, source, verb, text, ...)
+  self.busy, state.may_listen = false, true
+  if changes and state.conn and not reply.message then
+    session.send_own(state.conn, "unlisten *")
+  end
   local result, count, tag = values.result(self, reply.parts or {})
+  local notifications = self.subscriber and self.subscriber:poll()
   if reply.code == "rolled_back" and reply.details.outcome == "rolled_back" then
-    return true, 1, nil, reply.notices -- pgmoon's answer to a COMMIT of a failed transaction
+    return true, 1, notifications, reply.notices -- pgmoon's answer to a COMMIT of a failed transaction
   elseif reply.message then
-    return nil,
-      select(2, failed(self, reply.message, reply.code, reply.details)),
-      result,
-      count,
-      nil,
-      reply.notices
-  elseif tag == "LISTEN" or tag == "UNLISTEN" then
-    local advice = "the statements ran, but %s has no effect beside other statements: send it alone"
-    return failed(self, advice:format(tag), "invalid")
+    message = select(2, failed(self, messages.of_query, reply.message, reply.code, reply.details))
+    return nil, message, result, count, notifications, reply.notices
   elseif tag ~= "ROLLBACK" then
     succeeded(self)
   end
-  return result, count, nil, reply.notices
+  return result, count, notifications, reply.notices
 end
 
 ---Runs any number of statements, with no parameters.
@@ -254,7 +314,7 @@ function Postgres:extended_query(text, ...)
     local problem
     parameters[i], problem = values.parameter(self, parameters[i])
     if problem then
-      return failed(self, ("pgmoon: param %d: %s"):format(i, problem), "invalid")
+      return failed(self, messages.of_query, ("pgmoon: param %d: %s"):format(i, problem), "invalid")
     end
   end
   return run(self, core.verbs.query, text, unpack(parameters, 1, count))
@@ -271,34 +331,34 @@ function Postgres:query(text, ...)
   return self:extended_query(text, ...)
 end
 
+local function wait(self)
+  try(self.base, "not connected", "closed")
+  adopt_channels(self)
+  local subscriber = self.subscriber or exceptions.throw "no notification can come: send LISTEN first"
+  return subscriber:wait(self.timeout)
+end
+
 ---After a gap it fails once, with the code "connection_lost", and goes on listening.
----@return { operation: string, channel: string, payload: string, pid: integer }? notification
+---@return cistern.pgmoon.Notification? notification
 ---@return string? message
 function Postgres:wait_for_notification()
-  if not self.listener then
-    return failed(self, "no notification can come: send LISTEN first", "invalid")
-  end
-  local found, message, code, details = self.listener:wait(self.timeout)
+  local found, message, code, details = exceptions.protect(wait, self)
   if not found then
-    return failed(self, code == "pending" and message .. ": timeout" or message, code, details)
-  elseif found.gap then
-    return failed(self, "notifications may have been missed: " .. found.reason, "connection_lost")
+    return failed(self, messages.of_query, message, code, details)
   end
   succeeded(self)
-  return { operation = "notification", channel = found.channel, payload = found.payload, pid = found.pid }
+  return found
 end
 
 ---@param number integer the type's OID
 ---@param name string of a deserializer
 ---@param deserialize? function registers one under that name
 function Postgres:set_type_deserializer(number, name, deserialize)
-  if not rawget(self, "plans") then
-    self.PG_TYPES = setmetatable({}, { __index = self.PG_TYPES })
-    self.type_deserializers = setmetatable({}, { __index = self.type_deserializers })
+  for _, field in ipairs { "PG_TYPES", "type_deserializers" } do
+    self[field] = rawget(self, field) or tables.copy(self[field])
   end
   self.PG_TYPES[assert(tonumber(number), "the OID must be a number")] = name
   self.type_deserializers[name] = deserialize or self.type_deserializers[name]
-  self.plans = {}
 end
 
 Postgres.set_type_oid = Postgres.set_type_deserializer

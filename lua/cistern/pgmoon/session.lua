@@ -4,6 +4,7 @@ local connection = require "cistern.pool.connection"
 local core = require "cistern.core"
 local deadlocks = require "cistern.query.deadlocks"
 local loops = require "cistern.loops"
+local messages = require "cistern.pgmoon.messages"
 local request = require "cistern.query.request"
 local sql = require "cistern.pgmoon.sql"
 local tracing = require "cistern.query.tracing"
@@ -15,6 +16,7 @@ local values = require "cistern.pgmoon.values"
 ---@field exclusive? boolean it is pinned by a transaction, or by state that a statement's text showed
 ---@field turn? cistern.core.Signal raised as each statement ends
 ---@field loose? boolean it is pinned only for state that a statement's text shows
+---@field may_listen? boolean a statement has run since its channels were last read
 ---@field lost? cistern.pgmoon.Reply the answer to each statement of a transaction that has no connection
 ---@field request? table the context of the last pin or loss
 
@@ -80,6 +82,30 @@ function session.unpin(state)
   state.conn, state.stateful, state.lost = nil, nil, nil
 end
 
+---Ends an object's session.
+---@param pg cistern.pgmoon.Postgres
+function session.leave(pg)
+  session.unpin(pg:session())
+  pg.stranded = nil
+end
+
+---@param state cistern.pgmoon.Session
+---@return boolean
+function session.is_in_transaction(state)
+  return state.conn ~= nil and state.conn:state() ~= "idle"
+end
+
+---Runs a statement of the adapter's own, which gives no span.
+---@param conn cistern.Connection
+---@param text string
+---@return cistern.Result? rows
+---@return string? message
+---@return string? code
+---@return table? details
+function session.send_own(conn, text)
+  return request.run(conn, core.verbs.query, core.shapes.one, text)
+end
+
 local function lose(state, cause, code)
   local message = ("the transaction is lost, because %s: send ROLLBACK"):format(cause)
   state.lost = { message = message, code = code, details = { outcome = "not_sent" } }
@@ -105,7 +131,7 @@ local function take_notices(conn)
       return notices
     end
     notices = notices or {}
-    notices[#notices + 1] = values.message(message, details)
+    notices[#notices + 1] = messages.of_server(message, details or {})
   end
 end
 
@@ -113,7 +139,7 @@ local function exchange(pg, conn, expires, verb, ...)
   local loop, message, code, details = loops.check()
   local call
   if loop then
-    call, message, code, details = request.start(conn, loop, expires, verb, ...)
+    call, message, code, details = request.start(conn, loop, expires, verb + core.verbs.all_notices, ...)
   end
   if not (loop and call) then
     return { message = message, code = code, details = details }
@@ -131,7 +157,7 @@ end
 
 -- A pinned connection that was lost stays pinned. Otherwise the rest of its transaction would run on another,
 -- and commit statement by statement.
-local function pin_or_release(state, conn)
+local function pin_or_release(pg, state, conn)
   local status = conn:state()
   local open = status == "transaction" or status == "failed"
   local is_known = open or status == "idle"
@@ -142,7 +168,7 @@ local function pin_or_release(state, conn)
     return not (open or shown)
   elseif open or stateful then
     if not state.conn then
-      core.keep(conn.target)
+      core.keep(conn.target, pg.own and pg.own.options.max_hold == nil)
     end
     state.conn, state.stateful, state.request = conn, state.stateful or stateful, session.context()
     state.exclusive = open or shown
@@ -165,7 +191,7 @@ local function refusal(state, text)
   state.lost = nil
   -- A BEGIN that timed out may have run all the same.
   if state.conn and state.conn:await_state() ~= "idle" then
-    request.run(state.conn, core.verbs.query, core.shapes.total, "rollback")
+    session.send_own(state.conn, "rollback")
   end
   return first == "commits" and lost or nil
 end
@@ -211,7 +237,7 @@ local function lease_and_run(pg, state, source, verb, text, ...)
   if state.turn then
     state.turn:raise()
   end
-  if not pin_or_release(state, conn) then
+  if not pin_or_release(pg, state, conn) then
     return {
       message = "two coroutines opened a transaction or changed the session at once, on one pgmoon object",
       code = "invalid",
@@ -219,6 +245,7 @@ local function lease_and_run(pg, state, source, verb, text, ...)
   elseif state.conn and loops.in_nginx then
     pg.pinned = pg.pinned or setmetatable({}, WEAK_KEYS)
     pg.pinned[state] = true
+    pg.stranded = pg.config.socket_type == "luasocket" and state.exclusive and state or pg.stranded
   end
   return reply
 end
@@ -235,7 +262,17 @@ function session.note_unsent(state, text, message, code)
   end
 end
 
+-- Only on LuaSocket can a pgmoon object keep a setting or a transaction from one request to the next.
+local function is_stranded(pg)
+  local state = pg.stranded
+  return state and state.exclusive and state.conn and state.conn:state() == "released"
+end
+
 local function answer(pg, state, source, verb, text, ...)
+  if is_stranded(pg) then
+    local message = "the object's transaction or settings ended with the request that made them: call connect"
+    return { message = message, code = "closed", details = { outcome = "not_sent" } }
+  end
   if is_over(state, text) then
     session.unpin(state)
   end

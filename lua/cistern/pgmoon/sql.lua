@@ -51,29 +51,46 @@ local function ends_statement(kind, value)
   return kind == "end" or kind == "symbol" and value == ";"
 end
 
----The statements of a text that has only LISTEN and UNLISTEN. `UNLISTEN *` has no channel.
----@param text string
----@return { verb: "listen"|"unlisten", channel?: string }[]?
-function sql.subscriptions(text)
-  local found
-  local kind, verb, at = core.scan(text, 1)
-  while kind ~= "end" do
-    if not ends_statement(kind, verb) then
-      if kind ~= "word" or verb ~= "listen" and verb ~= "unlisten" then
-        return nil
-      end
-      local channel
-      kind, channel, at = core.scan(text, at)
-      local named = kind == "word" or kind == "name"
-      if not (named or verb == "unlisten" and channel == "*") or not ends_statement(core.scan(text, at)) then
-        return nil
-      end
-      found = found or {}
-      found[#found + 1] = { verb = verb, channel = named and channel or nil }
-    end
-    kind, verb, at = core.scan(text, at)
+-- A LISTEN or an UNLISTEN that starts at this token, if it is one.
+local function read_subscription(text, kind, verb, at)
+  if kind ~= "word" or verb ~= "listen" and verb ~= "unlisten" then
+    return nil
   end
-  return found
+  local channel
+  kind, channel, at = core.scan(text, at)
+  local named = kind == "word" or kind == "name"
+  if (named or verb == "unlisten" and channel == "*") and ends_statement(core.scan(text, at)) then
+    return { verb = verb, channel = named and channel or nil }
+  end
+end
+
+local function may_subscribe(text)
+  local kind, word = core.scan(text, 1)
+  local later = text:find(";", 1, true)
+  return kind == "word" and (word == "listen" or word == "unlisten")
+    or later and text:find("[Ll][Ii][Ss][Tt][Ee][Nn]", later)
+end
+
+---The LISTEN and UNLISTEN statements of a text, if it has any. `UNLISTEN *` has no channel.
+---@param text string
+---@return { verb: "listen"|"unlisten", channel?: string }[]? changes
+---@return boolean? has_others
+function sql.subscriptions(text)
+  if not may_subscribe(text) then
+    return nil
+  end
+  local changes, has_others, starts = {}, false, true
+  local kind, value, at = core.scan(text, 1)
+  while kind ~= "end" do
+    local ends = ends_statement(kind, value)
+    if starts and not ends then
+      local change = read_subscription(text, kind, value, at)
+      changes[#changes + 1], has_others = change, has_others or not change
+    end
+    starts = ends
+    kind, value, at = core.scan(text, at)
+  end
+  return changes[1] and changes, has_others
 end
 
 return sql

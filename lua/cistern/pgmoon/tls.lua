@@ -89,11 +89,16 @@ function tls.read(config)
   elseif config.cqueues_openssl_context then
     throw "cqueues_openssl_context cannot be honoured: use ssl_verify, ssl_version, cafile, cert and key"
   end
+  for _, name in ipairs { "cafile", "cert", "key" } do
+    if config[name] and type(config[name]) ~= "string" then
+      throw("%s must be the path of a file, not a %s", name, type(config[name]))
+    end
+  end
   local keywords = {
-    sslmode = config.ssl_verify and "verify-full" or "require",
-    sslrootcert = config.cafile,
-    sslcert = config.cert,
-    sslkey = config.key,
+    sslmode = config.ssl_verify == "ca" and "verify-ca" or config.ssl_verify and "verify-full" or "require",
+    sslrootcert = config.cafile or nil,
+    sslcert = config.cert or nil,
+    sslkey = config.key or nil,
     gssencmode = "disable",
   }
   if config.ssl_version then

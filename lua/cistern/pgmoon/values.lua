@@ -6,7 +6,7 @@ local json = require "cistern.pgmoon.json"
 local types = require "cistern.values.types"
 
 local kinds, shapes, TYPED = core.kinds, core.shapes, core.markers.typed
-local PARAMETER_TYPES = { boolean = 16, string = 25, number = 1700 }
+local OWN_MARKERS = { [core.markers.bytea] = true, [core.markers.array] = true, [core.markers.json] = true }
 local INTEGER_TYPES = { [20] = true, [21] = true, [23] = true }
 
 local values = {}
@@ -21,7 +21,8 @@ for name, numbers in pairs {
   json = { 114, 3802 },
   array_boolean = { 1000 },
   array_number = { 1005, 1007, 1016, 1021, 1022, 1231 },
-  array_string = { 1002, 1009, 1014, 1015, 1041, 2951 },
+  array_string = { 1002, 1009, 1014, 1015, 2951 },
+  array_inet = { 1041 },
   array_json = { 199, 3807 },
 } do
   for _, number in ipairs(numbers) do
@@ -43,7 +44,7 @@ end
 
 local function array_of(convert)
   return function(pg, text)
-    return arrays.decode_array(text, convert, pg)
+    return arrays.read(text, convert, pg)
   end
 end
 
@@ -52,24 +53,29 @@ values.deserializers = {
   json = function(_, text)
     return json.decode_json(text)
   end,
+  bytea = function(_, text)
+    return (core.decode(kinds.bytea, text))
+  end,
   hstore = function(pg, text)
     return hstore.decode_hstore(text, nil, pg)
   end,
   array_boolean = array_of(read_boolean),
   array_number = array_of(read_number),
   array_string = array_of(nil),
+  array_inet = array_of(nil),
   array_json = array_of(json.decode_json),
 }
 
-local PLAIN = { boolean = kinds.boolean, bytea = kinds.bytea, number = read_number }
+local READ_BYTEA = values.deserializers.bytea
+local PLAIN = { boolean = kinds.boolean, number = read_number }
 
 -- Plans are shared between objects. Nothing yields while a result is read, so one variable tells whose it is.
 local reader
 
-local function plan_for(pg, number)
-  local name = pg.PG_TYPES[number]
-  local deserialize = pg.type_deserializers[name]
-  if not deserialize then
+local function plan_for(number, name, deserialize)
+  if deserialize == READ_BYTEA then
+    return kinds.bytea
+  elseif not deserialize then
     return name == "number" and INTEGER_TYPES[number] and kinds.integer or PLAIN[name] or kinds.text
   end
   -- pgmoon passes the connection first, although its README shows a function of the text alone.
@@ -82,6 +88,27 @@ local function plan_for(pg, number)
   end
 end
 
+-- By table of types: its `plans`, and in a list what each was made from.
+local planned = setmetatable({}, { __mode = "k" })
+
+-- Applications change those tables in place, too.
+local function plans_of(pg)
+  local names, deserializers = pg.PG_TYPES, pg.type_deserializers
+  local known = planned[names]
+  for i = 1, known and #known or 0 do
+    local name = names[known[i].number]
+    if name ~= known[i].name or deserializers[name] ~= known[i].deserialize then
+      known = nil
+      break
+    end
+  end
+  if not known then
+    known = { plans = {} }
+    planned[names] = known
+  end
+  return known
+end
+
 ---The results of a call that is done, one for each statement.
 ---@param pg cistern.pgmoon.Postgres
 ---@param call userdata
@@ -91,13 +118,18 @@ end
 ---@return table? details
 function values.take_parts(pg, call)
   local shape = pg.convert_null and shapes.each or shapes.sparse
+  local known = plans_of(pg)
   reader = pg
-  local parts, extra, code, details = core.take_rows(call, pg.plans, false, shape)
+  local parts, extra, code, details = core.take_rows(call, known.plans, false, shape)
   if parts == false then
-    for number in pairs(extra) do
-      pg.plans[number] = plan_for(pg, types.oid(number))
+    for key in pairs(extra) do
+      local number = types.oid(key)
+      local name = pg.PG_TYPES[number]
+      local deserialize = pg.type_deserializers[name]
+      known[#known + 1] = { number = number, name = name, deserialize = deserialize }
+      known.plans[key] = plan_for(number, name, deserialize)
     end
-    parts, extra, code, details = core.take_rows(call, pg.plans, false, shape)
+    parts, extra, code, details = core.take_rows(call, known.plans, false, shape)
   end
   reader = nil
   return parts, extra, code, details
@@ -131,18 +163,47 @@ end
 ---@param parts cistern.Result[] they are changed in place
 ---@return any result
 ---@return integer count
----@return string? tag the last statement's, unless one was LISTEN or UNLISTEN
+---@return string? tag the last statement's
 function values.result(pg, parts)
-  local count, shown = #parts, nil
+  local count, tag = #parts, nil
   for i = 1, count do
-    local tag = parts[i].tag or ""
+    tag = parts[i].tag or ""
     if tag == "" then
       return nil, 0
     end
-    shown = (shown == "LISTEN" or shown == "UNLISTEN") and shown or tag
     parts[i] = reshape(pg, parts[i], tag)
   end
-  return count > 1 and parts or parts[1], count, shown
+  return count > 1 and parts or parts[1], count, tag
+end
+
+---By Lua type. Each gives a type's OID and a text, or nil and the reason.
+---@type table<string, fun(pg: table, value: any): integer?, string?>
+values.serializers = {
+  string = function(_, value)
+    return 25, value
+  end,
+  boolean = function(_, value)
+    return 16, value and "t" or "f"
+  end,
+  number = function(_, value)
+    return 1700, (core.param_text(value))
+  end,
+  table = function(pg, value)
+    local serialize = (getmetatable(value) or {}).pgmoon_serialize
+    if not serialize then
+      return nil, "table does not implement pgmoon_serialize, can't serialize"
+    end
+    return serialize(value, pg)
+  end,
+}
+
+-- An object such as a decimal or a UUID has a text of its own. Any other would be sent as its address.
+local function has_text(value)
+  local kind = type(value)
+  return (kind == "userdata" or kind == "cdata")
+    and value ~= core.null
+    and not core.param_text(value)
+    and not tostring(value):find "0x%x+%)?$"
 end
 
 ---@param pg cistern.pgmoon.Postgres
@@ -150,38 +211,20 @@ end
 ---@return any parameter
 ---@return string? problem
 function values.parameter(pg, value)
-  local number = PARAMETER_TYPES[type(value)]
   if value == nil or value == pg.NULL then
     return nil
-  elseif number then
-    return (setmetatable({ (core.param_text(value)), number }, TYPED))
-  elseif type(value) ~= "table" then
+  end
+  local serialize = pg.type_serializers[type(value)]
+  if not serialize then
+    return has_text(value) and tostring(value) or value
+  elseif type(value) == "table" and OWN_MARKERS[getmetatable(value) or false] then
     return value
   end
-  local marker = getmetatable(value)
-  if marker == core.markers.bytea or marker == core.markers.array or marker == core.markers.json then
-    return value
-  elseif not (marker and marker.pgmoon_serialize) then
-    return nil, "table does not implement pgmoon_serialize, can't serialize"
-  end
-  local text
-  number, text = marker.pgmoon_serialize(value, pg)
+  local number, text = serialize(pg, value)
   if not number then
     return nil, text or "it could not be serialized"
   end
   return text ~= nil and setmetatable({ tostring(text), number }, TYPED) or nil
-end
-
----A server's error or notice in pgmoon's words. Any other failure keeps cistern's.
----@param message string
----@param details? table
----@return string
-function values.message(message, details)
-  if not (details and details.severity) then
-    return message
-  end
-  local position = details.position and (" (%d)"):format(details.position) or ""
-  return details.severity .. ": " .. message .. position .. (details.detail and "\n" .. details.detail or "")
 end
 
 return values

@@ -84,7 +84,7 @@ local function scalar_text(value)
 end
 
 -- How many elements it has as an array, or nil for an object. Unmarked, only a list from 1 is an array.
-local function array_length(value)
+local function array_length(value, is_array)
   local mark = getmetatable(value)
   if MARKERS[mark or false] then
     throw "it holds a value marked with cistern.array, bytea or json: use plain values, or cistern.json_array"
@@ -101,7 +101,8 @@ local function array_length(value)
   elseif mark == ARRAY or count == 0 and (mark == EMPTY_ARRAY_MARK or json.list_marks[mark or false]) then
     return last
   end
-  return count > 0 and count == last and last or nil
+  return (count > 0 and count == last or is_array and not memory[value] and is_array(count, last)) and last
+    or nil
 end
 
 local function shorter_first(a, b)
@@ -172,8 +173,8 @@ local function spellings(value, memo, length)
   return texts
 end
 
-local function open(value, parent)
-  local memo, length = memory[value] or NONE, array_length(value)
+local function open(value, is_array, parent)
+  local memo, length = memory[value] or NONE, array_length(value, is_array)
   local level = { table = value, parent = parent, done = 0, length = length }
   level.texts = memo.texts and spellings(value, memo, length) or NONE
   if not length then
@@ -184,9 +185,9 @@ local function open(value, parent)
 end
 
 -- A loop, not a recursion, so that whatever depth was read can be written.
-local function write(document)
+local function write(document, is_array)
   local out, count, inside = {}, 0, { [document] = true }
-  local level = open(document)
+  local level = open(document, is_array)
   while level do
     local index, piece = level.done + 1, level.done == 0 and (level.names and "{" or "[")
     if index > level.length then
@@ -204,7 +205,7 @@ local function write(document)
       elseif inside[value] then
         throw "a table contains itself"
       else
-        inside[value], level = true, open(value, level)
+        inside[value], level = true, open(value, is_array, level)
       end
     end
     count = count + 1
@@ -214,11 +215,12 @@ local function write(document)
 end
 
 ---@param value any
+---@param is_array? fun(count: integer, last: integer): boolean for a new, unmarked table that is empty or has holes
 ---@return string? text
 ---@return string? problem to follow "parameter N"
-function json.encode(value)
+function json.encode(value, is_array)
   local writer = type(value) ~= "table" and scalar_text or literal_of(value) and literal_of or write
-  local text, problem = exceptions.protect(writer, value)
+  local text, problem = exceptions.protect(writer, value, is_array)
   return text, problem and "cannot be written as JSON: " .. problem
 end
 

@@ -1,0 +1,146 @@
+-- The adapter under a site's own nginx configuration, and in the way that a gateway's connector uses pgmoon.
+local cjson = require "cjson"
+local files = require "spec.support.files"
+local http = require "spec.support.http"
+local kit = require "spec.nginx.kit"
+local postgres = require "spec.support.postgres"
+
+local secure = postgres.start { tls = true }
+kit.database:sql "create schema gateway; create table gateway.routes as select 'ours' as name"
+
+local function settings(database)
+  return ("require('cjson').decode %q"):format(cjson.encode(database:address()))
+end
+
+-- It sets its schema only on a socket that says it is new.
+local CONNECTOR = ([[
+  local pgmoon = require "cistern.pgmoon"
+  return function(sql)
+    local config, phase = %s, ngx.get_phase()
+    config.socket_type = phase:find "^init" and "luasocket" or "nginx"
+    config.pool_size = 3
+    local pg = pgmoon.new(config)
+    assert(pg:connect())
+    if pg.sock:getreusedtimes() == 0 then
+      assert(pg:query "set schema 'gateway'; set time zone 'UTC';")
+    end
+    local rows = assert(pg:query(sql))
+    assert(pg[pg.sock_type == "nginx" and "keepalive" or "disconnect"](pg))
+    return rows[1].name
+  end
+]]):format(settings(kit.database))
+
+local START = "STARTED = (STARTED or '') .. require('connector') 'table routes' .. ' '"
+local SERVE = "reply(STARTED .. require('connector') 'table routes')"
+
+describe("the adapter in a site", function()
+  after_each(kit.stop)
+
+  it("finds its schema at start-up and in every request", function()
+    local server = kit.start {
+      files = { ["connector.lua"] = CONNECTOR },
+      init = START,
+      init_worker = START,
+      locations = { ["/"] = SERVE },
+    }
+    local requests = {}
+    for n = 1, 20 do
+      requests[n] = server.url .. "/"
+    end
+    for _, response in ipairs(http.all(requests)) do
+      assert.equal('"ours ours ours"', response.body)
+    end
+  end)
+
+  kit.needing(it, pending, "stream")("does so in a stream block", function()
+    local server = kit.start {
+      files = { ["connector.lua"] = CONNECTOR },
+      stream = { init = START, init_worker = START, sessions = { ask = SERVE } },
+    }
+    for _ = 1, 3 do
+      assert.equal("ours ours ours", kit.hear(server:dial "ask"))
+    end
+  end)
+
+  local VERIFY = ([[
+    local config = %s
+    config.host, config.ssl, config.ssl_verify = "localhost", true, true
+    local pg = require("cistern.pgmoon").new(config)
+    local ok, message = pg:connect()
+    local rows = ok and pg:query "select ssl from pg_stat_ssl where pid = pg_backend_pid()"
+    pg:keepalive()
+    ngx.print(require("cjson").encode(message or rows[1].ssl))
+  ]]):format(settings(secure))
+  local TRUST = "lua_ssl_trusted_certificate trusted.crt;"
+
+  it("verifies the server by the lua_ssl_trusted_certificate of the place", function()
+    local location = "location = /%s { %s content_by_lua_block { %s } }"
+    local server = kit.start {
+      files = { ["trusted.crt"] = files.read(secure.certificate) },
+      master_env = { HOME = "/nonexistent" },
+      server = location:format("trusting", TRUST, VERIFY) .. location:format("bare", "", VERIFY),
+    }
+    assert.is_true(server:json "/trusting")
+    assert.matches("set cafile, or in nginx lua_ssl_trusted_certificate", server:json "/bare", nil)
+  end)
+
+  kit.needing(it, pending, "stream")("and by that of a stream block", function()
+    local server = kit.start {
+      files = { ["trusted.crt"] = files.read(secure.certificate) },
+      stream = { directives = TRUST, sessions = { first = VERIFY, second = VERIFY } },
+    }
+    assert.is_true(kit.hear(server:dial "first"))
+    assert.is_true(kit.hear(server:dial "second"))
+  end)
+
+  it("allows a statement the place's longer lua_socket_read_timeout", function()
+    local location = [[location = /%s { lua_socket_read_timeout %s; content_by_lua_block {
+      local pg = require("cistern.pgmoon").new(%s)
+      assert(pg:connect() and require("cistern").get("pgmoon"):configure { query_timeout = 0.05 })
+      ngx.print((select(2, pg:query "select pg_sleep(0.3)")))
+      pg:keepalive()
+    } }]]
+    local server = kit.start {
+      server = location:format("report", "10m", settings(kit.database))
+        .. location:format("page", "60s", settings(kit.database)),
+    }
+    assert.equal("1", server:text "/report")
+    assert.matches("timeout$", server:text "/page", nil)
+  end)
+
+  it("never goes on without the settings that an object on LuaSocket had in an earlier request", function()
+    local server = kit.start {
+      init_worker = ([[
+        local config = %s
+        config.socket_type = "luasocket"
+        PG = require("cistern.pgmoon").new(config)
+        assert(PG:connect())
+      ]]):format(settings(kit.database)),
+      locations = {
+        ["/set"] = [[reply(PG:query "set schema 'gateway'")]],
+        ["/ask"] = [[reply { PG:query "select current_schema as name" }]],
+        ["/connect"] = "reply(PG:connect())",
+      },
+      expected = "leak",
+    }
+    assert.is_true(server:json "/set")
+    assert.matches("ended with the request that made them", server:json("/ask")[2], nil)
+    assert.is_true(server:json "/connect")
+    assert.same({ { name = "public" } }, server:json("/ask")[1])
+  end)
+
+  it("writes an empty table as the site's lua-cjson is set to", function()
+    local server = kit.start {
+      locations = {
+        ["/"] = [[
+          local set = cjson.encode_empty_table_as_object
+          if set then set(false) end
+          local value = { list = {} }
+          reply { require("cistern.pgmoon.json").encode_json(value, tostring), cjson.encode(value) }
+        ]],
+      },
+    }
+    local written = server:json "/"
+    assert.equal(written[2], written[1])
+  end)
+end)
