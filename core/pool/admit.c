@@ -10,6 +10,9 @@
 #define LASTING (500 * CS_MILLISECOND)
 /* A caller served in the very last of its time would have none left for its statement. */
 #define USABLE_SHARE 0.8
+/* How much of a newcomer's time the first in line must have waited: as a rule, and around a stall. */
+#define SLOW_SHARE 0.25
+#define SPENT_SHARE 0.95
 #define SHORTEST_RETRY 0.05
 #define LONGEST_RETRY 30.0
 enum {
@@ -216,15 +219,34 @@ static int64_t headroom(const cs_pool *pool) {
     return pool->paused ? 0 : cs_most(cs_least(room, pool->queue.demand), 0);
 }
 
-/* The wait that a newcomer faces if that is too long for it, or 0. It takes both a forecast and a queue that
- * is already slow, since a moment's stall spoils the forecast alone. */
+/* That a caller in a hurry was refused says nothing of one with far more time. */
+static bool is_shedding(const cs_line *line, cs_time patience, cs_time now) {
+    return now < line->shedding_until && patience / 2 <= line->shed_patience;
+}
+
+static void note_shedding(cs_line *line, cs_time patience, cs_time now) {
+    if (now < line->shedding_until && patience < line->shed_patience / 2)
+        return;
+    line->shedding_until = now + LASTING;
+    line->shed_patience = patience;
+}
+
+/* Whether the line bears a forecast out. Around a stall its pace is no guide, so the first in line must in
+ * fact be running out of time. */
+static bool is_slow(const cs_pool *pool, const cs_line *line, cs_time patience) {
+    /* Once it is shedding, the head is young only because of that. Stopping would let a wave in. */
+    if (is_shedding(line, patience, pool->now))
+        return true;
+    bool is_unsettled = pool->now < cs_most(line->unsettled_until, pool->queue.unsettled_until);
+    double share = is_unsettled ? SPENT_SHARE : SLOW_SHARE;
+    return (double)(pool->now - cs_line_head(line)->arrived) >= share * (double)patience;
+}
+
+/* The wait that a newcomer faces if that is too long for it, or 0. */
 static double hopeless_wait(const cs_pool *pool, const cs_waiter *waiter) {
     const cs_line *line = waiter->line;
     cs_time patience = waiter->deadline - pool->now;
-    /* Once it is shedding, the head is young only because of that. Stopping would let a wave in. */
-    bool is_slow =
-        pool->now < line->shedding_until || pool->now - cs_line_head(line)->arrived >= patience / 4;
-    if (pool->paused || pool->now - line->backlog_since < LASTING || !is_slow)
+    if (pool->paused || pool->now - line->backlog_since < LASTING || !is_slow(pool, line, patience))
         return 0;
     if (pool->counts[CS_SLOT_CONNECTING] > 1 || pool->growth.down ||
         pool->now < pool->layers.fleet.joining_until) /* the rate is about to change */
@@ -245,13 +267,14 @@ static void shed(cs_pool *pool, cs_waiter *waiter, const char *cause) {
 void cs_admit_waiter(cs_pool *pool, cs_waiter *waiter) {
     const cs_lane *lane = waiter->account.lane;
     int64_t room = headroom(pool);
+    cs_look_for_stall(pool, waiter->line, waiter);
     double wait = hopeless_wait(pool, waiter);
     if (lane->waiting - cs_least(lane->demand, room) > lane->rule->max_waiting) {
         report_violation(pool, &waiter->account, "max_waiting", "refuse");
         shed(pool, waiter, "this client's queue is at the max_waiting of its rule");
     } else if (wait > 0) {
         char cause[96];
-        waiter->line->shedding_until = pool->now + LASTING;
+        note_shedding(waiter->line, waiter->deadline - pool->now, pool->now);
         (void)snprintf(cause, sizeof cause, "a wait of about %ld ms would leave this call no time",
                        lround(wait * 1000));
         shed(pool, waiter, cause);

@@ -188,9 +188,14 @@ void cs_line_leave(cs_pool *pool, cs_waiter *waiter, bool served) {
     cs_lane *lane = waiter->account.lane;
     cs_line *line = waiter->line;
     waiter->line = NULL;
-    if (served)
+    if (served) {
+        cs_look_for_stall(pool, line, waiter);
         count_served(line, pool->now);
-    line->waiting--;
+        if (line->work)
+            pool->queue.moved_at = pool->now;
+    }
+    if (--line->waiting == 0)
+        line->unsettled_until = 0;
     cs_list_remove(&waiter->line_link);
     reorder(&pool->queue, line);
     if (!line->work)

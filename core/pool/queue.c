@@ -109,6 +109,8 @@ void cs_queue_remove(cs_pool *pool, cs_waiter *waiter, bool served) {
     }
     leave_line(pool, waiter, served);
     count_waiting(queue, &waiter->account, -1);
+    if (queue->waiting == 0)
+        queue->unsettled_until = 0;
     if (!served)
         cs_queue_admit_next(pool, waiter->account.key);
     cs_lines_trim(queue, queue->waiting + SPARE_LINES);

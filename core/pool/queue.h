@@ -33,7 +33,9 @@ struct cs_line {
     /* How fast it has moved since it was last empty, over the current and the previous period. */
     cs_time backlog_since, moved_at, period_start, previous_start;
     int64_t served, previously_served;
-    cs_time shedding_until; /* a little after its latest early refusal */
+    cs_time unsettled_until; /* a while after a stall of its own, unless it has emptied since */
+    cs_time shedding_until;  /* a little after its latest early refusal */
+    cs_time shed_patience;   /* the time that the refused caller had */
 };
 
 /* The bits of a merit above a rule's priority. */
@@ -59,7 +61,10 @@ typedef struct {
     cs_link all_lines;
     int64_t line_count;
     uint64_t tickets;
-    int passed_over; /* connections lent since the oldest waiter had a turn */
+    int passed_over;         /* connections lent since the oldest waiter had a turn */
+    cs_time moved_at;        /* when a waiter last got a connection */
+    cs_time unsettled_until; /* as a line's, after a stall of the whole pool */
+    cs_time next_look;       /* for connections that are stuck */
 } cs_queue;
 
 static inline bool cs_lane_capped(const cs_lane *lane) {
@@ -94,6 +99,11 @@ void cs_line_restart_clock(cs_line *line, cs_time now);
 double cs_line_rate(const cs_line *line, cs_time now);
 /* Puts a waiter last in a list, or back in its place. `offset` is of its link. */
 void cs_waiter_insert(cs_link *list, cs_waiter *waiter, size_t offset, bool is_returning);
+
+/* stalls.c */
+/* Sets `unsettled_until` if the line or the pool is stalled. For a waiter that has just joined the line, or
+ * is about to be served from it. */
+void cs_look_for_stall(cs_pool *pool, cs_line *line, const cs_waiter *waiter);
 
 /* queue.c */
 void cs_queue_init(cs_queue *queue);

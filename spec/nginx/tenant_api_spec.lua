@@ -258,6 +258,22 @@ describe("the example tenant API", function()
     end
   end)
 
+  it("refuses nobody for a lock that passes", function()
+    local load, locker = Load.start(site, 60, "locked out"), database:connect()
+    finally(function()
+      locker:close()
+    end)
+    load:run_for(500)
+    locker:sql "begin; lock documents"
+    local ends = process.now() + 1.5
+    load:run(function()
+      return process.now() >= ends
+    end)
+    locker:sql "commit"
+    load:run_for(500)
+    load:finish()
+  end)
+
   it("has a migrator that refuses a version which does not exist", function()
     local child = site:migrate "6"
     assert.equal(1, child:wait())

@@ -156,11 +156,11 @@ function Load:finish()
 end
 
 ---Adds the tenants, and starts four clients for each. They advance only within the methods above.
-function Load.start(site, count)
+function Load.start(site, count, prefix)
   local self = { site = site, tenants = {}, waiting = {}, requests = 0, statuses = {}, lost_races = 0 }
   setmetatable(self, Load)
-  local sql = "select 'load ' || n as name, add_tenant('load ' || n) as token from generate_series(1, %d) n"
-  for index, row in ipairs(site.database:sql(sql:format(count))) do
+  local sql = "select name, add_tenant(name) as token from generate_series(1, %d) n, concat('%s ', n) name"
+  for index, row in ipairs(site.database:sql(sql:format(count, prefix or "load"))) do
     local tenant = { name = row.name, token = row.token, created = {}, seen = {}, count = 0 }
     tenant.event = ('{"tenant":"%s","event":true}'):format(row.name)
     tenant.counter = ('{"tenant":"%s","n":%%d}'):format(row.name)
