@@ -233,6 +233,14 @@ describe("a pool's trace function", function()
     )
   end)
 
+  it("gets each statement's own shape, however many there are", function()
+    local pool, taken = open()
+    for i = 1, 600 do
+      assert(pool:query(("select '%s' as c%d"):format(("x"):rep(i % 2 * 5000), i % 599)))
+      assert.equal("select ? as c" .. i % 599, taken()[1].shape)
+    end
+  end)
+
   it("sees no parameter, setting, key or message", function()
     local pool, taken = open()
     local view = assert(pool:with { settings = { ["app.tenant"] = "secret" }, key = "secret" })

@@ -5,6 +5,7 @@ local write_to_log = require "cistern.output.log"
 local now, connects_with = core.now, core.connects_with
 
 local LOG_INTERVAL = 60
+local MOST_SHAPES, LONGEST_REMEMBERED = 256, 4096
 
 ---What `trace` is given. It is plain data, and has no parameter, setting, key or error message.
 ---@class cistern.Span
@@ -146,8 +147,10 @@ end
 ---@param span cistern.Span
 ---@param result cistern.Result
 function tracing.count(span, result)
-  span.returned, span.rows = span.returned + #result, span.rows + math.max(#result, result.affected or 0)
-  span.command = result.tag and result.tag:match "^%D*%u"
+  local returned, affected, tag = #result, result.affected or 0, result.tag
+  span.returned, span.rows =
+    span.returned + returned, span.rows + (affected > returned and affected or returned)
+  span.command = tag and tag:match "^%D*%u"
 end
 
 ---The same for a list of results.
@@ -158,6 +161,23 @@ function tracing.count_each(span, results)
     tracing.count(span, result)
   end
   span.command = #results == 1 and span.command or nil
+end
+
+local shapes, shape_count = {}, 0
+
+-- Reading the text would be the dearest part of a span.
+local function shape_of(sql)
+  local shape = shapes[sql]
+  if not shape then
+    shape = core.shape(sql)
+    if shape_count == MOST_SHAPES then
+      shapes, shape_count = {}, 0
+    end
+    if #sql <= LONGEST_REMEMBERED then
+      shapes[sql], shape_count = shape, shape_count + 1
+    end
+  end
+  return shape
 end
 
 local function connects_with_either(handle, keyword, other)
@@ -175,7 +195,7 @@ function tracing.finish(traced, code)
     return
   end
   local port = connects_with(pool.handle, "port")
-  span.shape = span.shape or core.shape(span.sql)
+  span.shape = span.shape or shape_of(span.sql)
   span.database = connects_with_either(pool.handle, "dbname", "user")
   span.host = connects_with_either(pool.handle, "host", "hostaddr")
   span.port = port ~= "" and port or "5432"
