@@ -40,6 +40,19 @@ describe("tracing the pgmoon adapter", function()
     assert.equal("shop", spans[2].client)
   end)
 
+  it("takes the function from the configuration of a pool that it opens", function()
+    local config, spans = database:address(), {}
+    config.pool_name = "own"
+    config.cistern = {
+      trace = function(span)
+        table.insert(spans, span)
+      end,
+    }
+    local pg = connect(config)
+    assert(pg:query "select 1" and pg:keepalive() and cistern.get("own"):close())
+    assert.same({ "query [select 1] 1" }, kit.outline(spans))
+  end)
+
   it("shows the wait for a lease once, also when it ends in a timeout", function()
     local pool = open { max = 1 }
     local pg, taken = connect { pool = pool }, kit.collect(pool)

@@ -48,6 +48,22 @@ describe("a traceparent comment", function()
     end
   end)
 
+  it("is found in any text, which never grows", function()
+    local pieces = { "/*", "*/", "--", "\n", " ", "'", "$$", ";", "a", "traceparent", "/*traceparent*/" }
+    local changed = 0
+    math.randomseed(1)
+    for _ = 1, 20000 do
+      local text = ""
+      for _ = 1, math.random(10) do
+        text = text .. pieces[math.random(#pieces)]
+      end
+      local untraced = core.untraced(text)
+      assert(#untraced <= #text and core.untraced(untraced) == untraced, text)
+      changed = changed + (untraced == text and 0 or 1)
+    end
+    assert.is_true(changed > 1000)
+  end)
+
   it("leaves one statement and one kind, in the lists and in the recording", function()
     local folder = process.directory "record"
     local pool = open { max = 1, record = folder, slow_query = 1e-9 }
