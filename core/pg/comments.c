@@ -59,7 +59,8 @@ size_t cistern_sql_untraced(const char *sql, char *text, size_t size) {
         append(&out, rest, (size_t)(found.start - rest));
         rest = found.end + strspn(found.end, BLANKS);
         bool ends_statement = !*rest || *rest == ';';
-        while (ends_statement && out.length > 0 && strchr(BLANKS, text[out.length - 1]))
+        /* A line break may end another comment. */
+        while (ends_statement && out.length > 0 && strchr(*rest ? " \t" : BLANKS, text[out.length - 1]))
             out.length--;
         if (!ends_statement && out.length > 0 && !strchr(BLANKS, text[out.length - 1]))
             append(&out, " ", 1);
