@@ -148,11 +148,12 @@
 ---@field nginx_enter fun(subsystem: "http"|"stream", master: boolean): true?, string?, string?, table?
 ---@field nginx_begin_start_up fun()
 ---@field nginx_block fun(call: userdata)
----@field nginx_holds_anything fun(): boolean whether a request of this subsystem has a call, lease or listener
+---@field nginx_holds_anything fun(): boolean whether a request has a call, lease or listener of this Lua state
 ---@field nginx_learn_coroutines fun(fresh: thread): boolean
 ---@field nginx_learn_requests fun()
 ---@field nginx_obstacle fun(): userdata|false|nil a call to wait for; false if this coroutine cannot wait
 ---@field nginx_semaphore_for fun(call: userdata): table?
+---@field nginx_state_lasts fun(): boolean? false for a request's own Lua state, with the code cache off
 ---@field nginx_claim_drain fun(): boolean
 ---@field nginx_claim_errands fun(subsystem: string): boolean
 ---@field param_text fun(value: any): string?, string?

@@ -23,6 +23,52 @@ describe("a pool in nginx", function()
     kit.await_sessions(0)
   end)
 
+  it("runs hooks with the code cache off, and keeps no request's pool for them or the monitor", function()
+    local server = kit.start {
+      http = "lua_code_cache off; lua_shared_dict cistern 1m;",
+      init = MAKE_POOL
+        .. [[
+        cistern.get("shop"):on("notice", function(event) ngx.log(ngx.NOTICE, "heard ", event.message) end)]],
+      locations = {
+        ["/"] = [[reply(#assert(cistern.get("shop"):query "do 'begin raise notice ''it''; end'"))]],
+        ["/status"] = "cistern.start() require('cistern.monitor').serve()",
+        ["/held"] = QUERY,
+      },
+      expected = "lua_code_cache is off",
+    }
+    kit.close_gate()
+    local held = server:send "/held"
+    kit.await_at_gate(1)
+    for _ = 1, 3 do
+      assert.equal(0, server:json "/")
+      server:text "/status"
+    end
+    eventually(function()
+      assert.equal(3, select(2, server:log():gsub("heard it", "")))
+    end)
+    kit.await_sessions(1, "query not like 'begin%'")
+    kit.open_gate()
+    assert.equal("1", held:response().body)
+    kit.await_sessions(0)
+  end)
+
+  it("does not block the worker after a request to a location with the code cache off", function()
+    local server = kit.start {
+      init = MAKE_POOL,
+      locations = {
+        ["/join"] = "assert(cistern.sleep(0.001))",
+        ["/"] = QUERY,
+      },
+      server = "location = /draft { lua_code_cache off; content_by_lua_block { ngx.print 'draft' } }",
+      expected = "lua_code_cache is off",
+    }
+    server:text "/join"
+    server:text "/draft"
+    assert.equal(1, server:json "/")
+    -- A call that blocks would have closed its connection.
+    kit.await_stats { idle = 1 }
+  end)
+
   it("serves overlapping requests with the code cache off", function()
     local server = kit.start {
       http = "lua_code_cache off;",

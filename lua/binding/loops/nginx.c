@@ -9,14 +9,30 @@
 #include <sys/epoll.h>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "binding/calls/calls.h"
 
 enum {
     READ_EVENT = EPOLLIN | EPOLLRDHUP /* NGX_READ_EVENT on Linux */
 };
 
+/* The starts of ngx_module_t, of a block's ngx_http_conf_ctx_t or ngx_stream_conf_ctx_t, and of ngx_cycle_t.
+ * A Lua module's main configuration starts with its Lua state. */
+typedef struct {
+    uintptr_t place_in_block, place_in_cycle;
+} module_start;
+
+typedef struct {
+    lua_State ***main_configurations;
+} block_start;
+
+typedef struct {
+    block_start **blocks;
+} cycle_start;
+
 static struct {
-    void **cycle;
+    cycle_start **cycle;
+    const module_start *block_module[CSL_SUBSYSTEMS], *lua_module[CSL_SUBSYSTEMS];
     intptr_t (*add_channel_event)(void *cycle, int fd, intptr_t event, void (*handler)(void *event));
     csl_request_symbols requests[CSL_SUBSYSTEMS];
     int (*post[CSL_SUBSYSTEMS])(void *semaphore, int count);
@@ -34,6 +50,8 @@ static bool find_symbols(csl_subsystem subsystem, cistern_error **error) {
         void *to;
     } symbols[] = {
         {"ngx_cycle", &nginx.cycle},
+        {http ? "ngx_http_module" : "ngx_stream_module", &nginx.block_module[subsystem]},
+        {http ? "ngx_http_lua_module" : "ngx_stream_lua_module", &nginx.lua_module[subsystem]},
         {"ngx_add_channel_event", &nginx.add_channel_event},
         {http ? "ngx_http_cleanup_add" : "ngx_stream_lua_cleanup_add",
          &nginx.requests[subsystem].cleanup_add},
@@ -50,9 +68,17 @@ static bool find_symbols(csl_subsystem subsystem, cistern_error **error) {
     return true;
 }
 
+/* Neither init_worker nor init tells of its end. With the code cache off, a worker runs init for each
+ * request. */
+static void end_blocking_phases(void) {
+    csl_end_start_up();
+    if (cs_threads_deferred())
+        cistern_defer_threads(false);
+}
+
 static void on_readable(void *event) {
     (void)event;
-    csl_end_start_up();
+    end_blocking_phases();
     cistern_loop_run();
     csl_check_owners();
     csl_report_leaks();
@@ -81,8 +107,21 @@ static int enter(lua_State *L) {
         csl_set_subsystem(L, subsystem);
         if (!lua_toboolean(L, 2))
             attach(&error);
+        else if (csl_follows_requests())
+            cistern_loop_wake();
     }
     return csl_push_outcome(L, error);
+}
+
+/* In a worker, after `enter`. False for the Lua state that a request gets when the code cache is off. */
+static int state_lasts(lua_State *L) {
+    csl_subsystem subsystem = csl_subsystem_of(L);
+    if (subsystem == CSL_NO_SUBSYSTEM)
+        return 0;
+    const block_start *block = (*nginx.cycle)->blocks[nginx.block_module[subsystem]->place_in_cycle];
+    lua_State *workers_own = *block->main_configurations[nginx.lua_module[subsystem]->place_in_block];
+    lua_pushboolean(L, csl_identity_of(workers_own) == csl_identity_of(L));
+    return 1;
 }
 
 /* Before each call in init_worker. */
@@ -107,7 +146,7 @@ static int learn_requests(lua_State *L) {
 /* What stands in the way of a new call: false in a coroutine that nginx did not make, where a wait would
  * yield to the wrong place; a call to wait for first; or nothing. */
 static int obstacle(lua_State *L) {
-    csl_end_start_up();
+    end_blocking_phases();
     if (!csl_is_foreign_coroutine(L))
         return csl_push_rollback_call(L);
     lua_pushboolean(L, false);
@@ -214,6 +253,7 @@ void csl_open_nginx(lua_State *L) {
         {"nginx_learn_requests", learn_requests},
         {"nginx_obstacle", obstacle},
         {"nginx_semaphore_for", semaphore_for},
+        {"nginx_state_lasts", state_lasts},
         {"nginx_claim_drain", claim_drain},
         {"nginx_claim_errands", claim_errands},
         {NULL, NULL},

@@ -117,22 +117,23 @@ bool csl_tie_to_request(lua_State *L, csl_resource *resource) {
             return false;
         record->handler = end_scope;
         *at = record->data;
-        **at = (csl_scope){.connection = now.connection, .subsystem = now.subsystem};
+        **at = (csl_scope){.connection = now.connection};
         cs_list_init(&(*at)->resources);
         cs_list_push_back(&scopes, &(*at)->link);
     }
     cs_list_push_back(&(*at)->resources, &resource->link);
     resource->scope = *at;
     resource->request = now.request;
+    resource->lua = csl_identity_of(L);
     return true;
 }
 
 bool csl_requests_hold_anything(lua_State *L) {
-    csl_subsystem subsystem = csl_subsystem_of(L);
     CS_EACH(link, &scopes) {
-        const csl_scope *scope = CS_CONTAINER(link, csl_scope, link);
-        if (scope->subsystem == subsystem && !cs_list_empty(&scope->resources))
-            return true;
+        CS_EACH(entry, &CS_CONTAINER(link, csl_scope, link)->resources) {
+            if (CS_CONTAINER(entry, csl_resource, link)->lua == csl_identity_of(L))
+                return true;
+        }
     }
     return false;
 }

@@ -14,7 +14,6 @@ typedef struct csl_scope {
     struct csl_scope *chain;
     cs_link link, resources;
     size_t leases; /* among those */
-    csl_subsystem subsystem;
 } csl_scope;
 
 /* A call, a lease or a listener. */
@@ -22,6 +21,7 @@ typedef struct csl_resource {
     cs_link link; /* in its scope's list */
     csl_scope *scope;
     void *request;
+    const void *lua; /* see csl_identity_of */
     csl_owner owner; /* may be none */
     /* The first must untie it, and the second must at least clear `owner`. */
     void (*on_request_end)(struct csl_resource *resource), (*on_owner_end)(struct csl_resource *resource);
@@ -44,7 +44,7 @@ bool csl_tie_to_request(lua_State *L, csl_resource *resource);
 /* Makes the running coroutine its owner, if it is this request's. */
 void csl_tie_to_coroutine(lua_State *L, csl_resource *resource);
 void csl_untie(csl_resource *resource);
-/* Whether any request of this state's subsystem holds anything. */
+/* Whether any request holds anything through this Lua state. */
 bool csl_requests_hold_anything(lua_State *L);
 
 /* init_worker has no end that tells of itself. From here on, what is tied lasts until csl_end_start_up, or

@@ -15,4 +15,9 @@ typedef enum {
 void csl_set_subsystem(lua_State *L, csl_subsystem subsystem);
 csl_subsystem csl_subsystem_of(lua_State *L);
 
+/* The same for every coroutine of one Lua state. */
+static inline const void *csl_identity_of(lua_State *L) {
+    return lua_topointer(L, LUA_REGISTRYINDEX);
+}
+
 #endif

@@ -32,6 +32,7 @@ local nginx = {}
 local attached, delivering, learnt = false, false, false
 local seen_main = subsystem ~= "http" -- only http has subrequests
 local duties, draining, drained = {}, false, false
+local lasts, asks = false, false
 local drain
 
 ---@type cistern.Loop
@@ -119,12 +120,10 @@ local function run_duties(state)
   return stays
 end
 
-local asks = false
-
 -- nginx lets an old worker exit once no request has a timer there. This has none while it runs, so it can ask
 -- that same question. Two that asked would wait for each other, so of the Lua states in a process (those of http
--- and stream, or one for each request with the code cache off) only the first does. The others stay while their
--- requests hold anything, and come back at their next call.
+-- and stream) only the first does. The other stays while its requests hold anything, and comes back at their next
+-- call. So does a request's own state with the code cache off, which a repeating timer would keep for good.
 local function has_requests()
   if asks then
     return ffi.C.cistern_no_timers_left() ~= NGX_OK
@@ -136,7 +135,7 @@ function drain()
   if draining then
     return
   end
-  asks, draining = asks or core.nginx_claim_drain(), true
+  asks, draining = asks or lasts and core.nginx_claim_drain(), true
   while run_duties "draining" or has_requests() do
     ngx.sleep(hooks.INTERVAL)
   end
@@ -151,7 +150,13 @@ end
 ---@return boolean? started not if the worker was already exiting: nginx aborts over a first timer that is so late
 ---@return string? problem
 function nginx.every(interval, duty)
-  if not draining then
+  nginx.enter()
+  if not lasts then
+    if ngx.worker.exiting() then
+      return nil, "process exiting"
+    end
+    drained = not ngx.timer.at(0, drain)
+  elseif not draining then
     local started, problem = ngx.timer.every(interval, function(exiting)
       if not exiting then
         duty "running"
@@ -184,6 +189,7 @@ function nginx.enter()
   local master = get_phase() == "init"
   local ok, message, code = core.nginx_enter(subsystem, master)
   attached = ok and not master or false
+  lasts = attached and core.nginx_state_lasts() or false
   start_delivering()
   return ok, message, code
 end
