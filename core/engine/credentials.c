@@ -85,7 +85,7 @@ void cs_forget_fetches(cistern_pool *pool) {
     self->deadline = CS_NEVER;
     self->needed = false;
     self->failures = self->refusals = self->brief = 0;
-    self->probe_due = 0;
+    self->probe_due = self->try_at = 0;
     if (!self->login || self->login->refused)
         self->fetch_at = cs_now();
 }
@@ -104,8 +104,8 @@ static cs_time pause_after(unsigned rounds, cs_time now) {
 
 /* Expired ones are still worth a try once no others can be had. */
 static bool is_usable(const cs_credentials *self, cs_time now) {
-    return !self->source ||
-           (self->login && !self->login->refused && (now < self->expires || self->failures > 0));
+    return !self->source || (self->login && !self->login->refused && now >= self->try_at &&
+                             (now < self->expires || self->failures > 0));
 }
 
 /* A process with no threads, or a pool that is closing, fetches only for a connect. */
@@ -120,41 +120,13 @@ static cs_time next_fetch(const cistern_pool *pool, cs_time now) {
     return unwanted ? CS_NEVER : self->fetch_at;
 }
 
-static void append(char *to, size_t size, const char *text) {
-    size_t used = strlen(to);
-    cs_text_copy(to + used, size - used, text);
-}
-
-static size_t secret_at(const cistern_pool *pool, const char *text) {
-    const cs_credentials *self = &pool->credentials;
-    const char *secrets[] = {cs_login_get(self->login, "password"), cs_login_get(self->previous, "password"),
-                             cs_target_get(pool->targets.current, "password")};
-    size_t longest = 0;
-    for (size_t i = 0; i < CS_COUNT(secrets); i++) {
-        size_t length = secrets[i] ? strlen(secrets[i]) : 0;
-        if (length > longest && strncmp(text, secrets[i], length) == 0)
-            longest = length;
-    }
-    return longest;
-}
-
-static void describe_failure(const cistern_pool *pool, const char *cause, char out[CISTERN_TEXT_SIZE]) {
-    char text[CISTERN_TEXT_SIZE + 16] = "cannot fetch the credentials: ";
-    for (size_t used = strlen(text); *cause && used < CISTERN_TEXT_SIZE; used = strlen(text)) {
-        size_t secret = secret_at(pool, cause);
-        if (secret)
-            append(text, sizeof text, "***");
-        else
-            text[used] = (char)((unsigned char)*cause < ' ' ? ' ' : *cause);
-        cause += secret ? secret : 1;
-    }
-    cs_text_copy(out, CISTERN_TEXT_SIZE, text);
-}
-
 static void fail_locked(cistern_pool *pool, const char *cause, cs_time now) {
     cs_credentials *self = &pool->credentials;
     char *message = pool->counters->credentials_error;
-    describe_failure(pool, cause, message);
+    const char *secrets[] = {cs_login_get(self->login, "password"), cs_login_get(self->previous, "password"),
+                             cs_target_get(pool->targets.current, "password")};
+    size_t used = (size_t)snprintf(message, CISTERN_TEXT_SIZE, "cannot fetch the credentials: ");
+    cs_login_hide_secrets(message + used, CISTERN_TEXT_SIZE - used, cause, secrets, CS_COUNT(secrets));
     self->deadline = CS_NEVER;
     self->needed = false;
     self->fetch_at = now + pause_after(++self->failures, now);
@@ -293,12 +265,14 @@ cs_time cs_follow_credentials_locked(cistern_pool *pool, cs_time now) {
         due = CS_NEVER;
     }
     bool usable = is_usable(self, now);
-    if (!usable && !self->failures && !(self->login && self->login->refused))
+    if (!usable && !self->failures && !(self->login && (self->login->refused || now < self->try_at)))
         cs_text_copy(self->obstacle, sizeof self->obstacle, "the credentials have yet to be fetched");
     cs_pool_hold(pool->logic, !usable && (pool->started || self->needed) ? self->obstacle : NULL,
                  self->failures > 0, now);
     if (usable)
         due = cs_earlier(due, probe_user_locked(pool, now));
+    if (now < self->try_at)
+        due = cs_earlier(due, self->try_at);
     if (self->login && now < self->expires)
         due = cs_earlier(due, self->expires);
     return cs_earlier(due, self->deadline);
@@ -327,7 +301,14 @@ bool cs_login_refused_locked(cistern_pool *pool, cs_login *login, const cistern_
         return false;
     login->refused = true;
     if (login == self->login) {
-        self->fetch_at = now + pause_after(self->refusals, now);
+        /* A store that makes a user for each fetch may be ahead of the server, as it is of a standby. Then
+         * the pause helps only between the fetch and the try. */
+        bool pauses_after =
+            pool->started && !login->has_worked && self->previous &&
+            user_of(pool->targets.current, login) != user_of(pool->targets.current, self->previous);
+        cs_time pause_ends = now + pause_after(self->refusals, now);
+        self->fetch_at = pauses_after ? now : pause_ends;
+        self->try_at = pauses_after ? pause_ends : 0;
         cs_text_copy(self->obstacle, sizeof self->obstacle, cistern_error_message(error));
     }
     self->refusals++;
@@ -424,6 +405,10 @@ void cistern_pool_end_fetch(cistern_pool *pool, uint64_t id, const cistern_crede
         accept_locked(pool, login, given->valid_for, now);
     } else if (is_awaited && !pool->close.ended) {
         fail_locked(pool, problem ? problem : "out of memory", now);
+    } else if (id == self->begun && id > self->settled) {
+        /* It was reported at its deadline. The pause starts again, or a host that it blocked would get no
+         * turn. */
+        self->fetch_at = now + pause_after(self->failures, now);
     }
     follow_locked(pool, now);
     cs_unlock_and_dispatch(pool);

@@ -66,6 +66,7 @@ typedef struct {
     cs_login_source *source;    /* or NULL */
     cs_login *login, *previous; /* either may be NULL. The second is kept only to be hidden in messages */
     cs_time expires, fetch_at;
+    cs_time try_at;          /* or 0: no login is tried before then */
     cs_time deadline;        /* of the fetch that is waited for, or CS_NEVER */
     uint64_t begun, settled; /* ids of fetches: the latest, and the latest whose answer is of no more use */
     bool needed;             /* a connect has found no login to try */

@@ -21,6 +21,11 @@ void cs_login_unref(cs_login *login);
 /* NULL if it has no such keyword, or is NULL itself. */
 const char *cs_login_get(const cs_login *login, const char *keyword);
 
+/* Copies `text` as one line, with *** for each of `secrets` (which may be NULL), and for each word that looks
+ * like one that a machine made: eight bytes or more, with both letters and digits. */
+void cs_login_hide_secrets(char *out, size_t size, const char *text, const char *const *secrets,
+                           size_t count);
+
 /* Takes libpq's verbose account of a failed connect, and leaves the usual one in its place. True if other
  * credentials might have been let in. */
 bool cs_login_read_failure(char *message);

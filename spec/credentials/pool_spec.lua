@@ -260,6 +260,7 @@ describe("credentials", function()
         function() return { password = secret, valid_for = 0.07 } end,
         function() error("the store said " .. secret .. "\n!", 0) end,
         function() return nil, secret .. " is sealed" end,
+        function() error('vault.lua:12: 403 from 10.0.0.1:8200: {"password":"A1a-unseen"} t=a%2Fb9cdef', 0) end,
         function() error { secret } end,
         function() end,
         function() return secret end,
@@ -296,6 +297,7 @@ describe("credentials", function()
       pool:close()
     ]]
     local folder = process.directory "recording"
+    role:rotate "open sesame"
     local ran =
       process.run(process.lua { process.file("script.lua", script), role.url, role.password, folder })
     assert.equal(0, ran.status, ran.errors)
@@ -304,6 +306,7 @@ describe("credentials", function()
     local expected = {
       "the store said *** !",
       "*** is sealed",
+      'vault.lua:12: 403 from 10.0.0.1:8200: {"password":"***"} ***',
       "the function failed with a table",
       "the function returned nothing",
       "the function must return a table with user, password or valid_for, not a string",
@@ -451,18 +454,86 @@ describe("credentials", function()
     assert.equal("news", assert(listener:wait(20)).channel)
   end)
 
-  it("lend no connection of a user that expired while a script was away", function()
-    local current = role
+  for name, together in pairs { ["a script"] = false, cqueues = pools.together, luv = in_luv } do
+    it("lend no connection of a user that expired while the program was away, in " .. name, function()
+      local current, successor, user = role, kit.role(), nil
+      local pool = open {
+        min = 2,
+        loop = name == "luv" and "luv" or nil,
+        credentials = function()
+          cistern.sleep(current == successor and 0.15 or 0)
+          return { user = current.name, password = current.password, valid_for = 0.2 }
+        end,
+      }
+      assert(pool:wait_ready())
+      current = successor
+      cqueues.sleep(0.25)
+      local run = together or pcall
+      run(function()
+        user = value(pool, "select current_user::text")
+        pool:configure { loop = "auto", credentials = false }
+      end)
+      assert.equal(successor.name, user)
+    end)
+  end
+
+  it("are renewed to the end by a script that makes one short call now and then", function()
+    local answers = 0
     local pool = open {
-      min = 2,
+      url = role.url,
       credentials = function()
-        return { user = current.name, password = current.password, valid_for = 0.2 }
+        cistern.sleep(answers > 0 and 0.15 or 0)
+        answers = answers + 1
+        return { password = role.password, valid_for = answers == 1 and 0.1 or nil }
       end,
     }
+    cistern.sleep(0)
+    cqueues.sleep(0.6)
+    assert.equal(1, value(pool, "select 1"))
+    assert.equal(2, answers)
+  end)
+
+  it("leave a script its turn after a fetch that blocked it past connect_timeout", function()
+    local returned_at, gap
+    local pool = open { url = role.url, password = role.password, min = 1 }
     assert(pool:wait_ready())
-    current = kit.role()
-    cqueues.sleep(0.25)
-    assert.equal(current.name, value(pool, "select current_user::text"))
+    assert(pool:configure {
+      connect_timeout = 0.01,
+      credentials = function()
+        gap = gap or returned_at and cistern.now() - returned_at
+        if not returned_at then
+          cqueues.sleep(0.15)
+          returned_at = cistern.now()
+        end
+        return gap and {}, "the store timed out"
+      end,
+    })
+    wait_until(function()
+      return gap
+    end)
+    assert.is_true(gap > 0.03)
+  end)
+
+  it("get in with a store that makes each user before the server knows it", function()
+    local controller, fetches, user = cqueues.new(), 0, nil
+    local function make_user()
+      fetches = fetches + 1
+      local name = role.name .. "_" .. fetches
+      controller:wrap(function()
+        cqueues.sleep(0.1)
+        server:sql(("create role %s login password 'pw'"):format(name))
+      end)
+      return { user = name, password = "pw" }
+    end
+    controller:wrap(function()
+      local pool = open { credentials = make_user }
+      wait_until(function()
+        user = pool:query "select current_user::text as name"
+        return user
+      end)
+    end)
+    assert(controller:loop())
+    assert.matches(role.name .. "_", user[1].name)
   end)
 
   it("serve a listener's reconnect, a budget and a worker's task", function()

@@ -24,7 +24,8 @@ typedef struct cistern_credentials {
 typedef struct cistern_credentials_source {
     size_t size;
     /* Runs on a thread of the pool's, and may block. It passes `id` to cistern_pool_end_fetch, or has another
-     * thread do that later. It may use other pools; a call on `pool` fails with CISTERN_INVALID. */
+     * thread do that later, before the last cistern_pool_unref. It may use other pools; a call on `pool`
+     * fails with CISTERN_INVALID. */
     void (*fetch)(void *context, cistern_pool *pool, uint64_t id);
     /* For a host that fetches in its own event loop: raised when cistern_pool_begin_fetch has work. */
     cistern_signal *due;
@@ -42,8 +43,8 @@ CISTERN_API bool cistern_options_set_credentials(cistern_options *options,
 /* For a source with `due`: the id of a fetch that the caller must now make, or 0 if none is wanted. */
 CISTERN_API uint64_t cistern_pool_begin_fetch(cistern_pool *pool);
 /* Ends a fetch with its credentials, which are copied, or with NULL and why it failed. Passwords that the
- * pool knows are taken out of that text. It does nothing if a later fetch has succeeded. It never waits,
- * except in a process that has deferred its threads. */
+ * pool knows, and words that look like tokens, are taken out of that text. It does nothing if a later fetch
+ * has succeeded. It never waits, except in a process that has deferred its threads. */
 CISTERN_API void cistern_pool_end_fetch(cistern_pool *pool, uint64_t id,
                                         const cistern_credentials *credentials, const char *failure);
 

@@ -7,6 +7,8 @@ local tickets = require "cistern.loops.tickets"
 local LOOK_INTERVAL = 0.05
 -- A script may be away for long after its call, so a quick errand is seen to its end first.
 local HEAD_START = 0.1
+-- How long a pool's calls wait for an errand that is urgent, or that a script was late for.
+local LONG_HEAD_START = 1
 -- Each takes one of nginx's running timers.
 local MOST_STUCK = 16
 
@@ -19,6 +21,8 @@ local nginx = ngx and ngx.get_phase and require "cistern.loops.nginx"
 ---@field run fun() may wait, and never raises
 ---@field is_wanted fun(exiting: boolean?): boolean false once it has ended, or may be dropped
 ---@field patience number the seconds for which it may hold up a thread that has nothing else to run it beside
+---@field late? boolean it fell due while the program was away
+---@field urgent? boolean its pool's calls may fail if they go first
 ---@field thread? thread
 ---@field ticket? integer
 ---@field alarm? userdata
@@ -52,6 +56,29 @@ local function start_each(start, exiting)
     start(taken[i])
   end
   return taken ~= nil
+end
+
+---@type table<userdata, { ends_at: number, over: cistern.core.Signal }> by pool
+local head_starts = {}
+
+---@return fun() run in place of the errand's own
+local function with_head_start(errand)
+  local head_start = { ends_at = core.now() + LONG_HEAD_START, over = core.signal() }
+  head_starts[errand.handle] = head_start
+  return function()
+    errand.run()
+    head_start.over:raise()
+  end
+end
+
+local function let_errand_lead(handle, loop)
+  local head_start = head_starts[handle]
+  local call = assert(core.call_signal(head_start.over, math.max(head_start.ends_at - core.now(), 0)))
+  loop.wait(call)
+  core.finish(call)
+  if head_starts[handle] == head_start then
+    head_starts[handle] = nil
+  end
 end
 
 -- ---- In nginx's loop ----
@@ -126,16 +153,16 @@ end
 
 -- It gets a controller of its own, so that one that is stuck can be dropped, and the program's loop can end.
 local function start_in_loop(errand)
-  local controller = running_controller()
+  local controller, run = running_controller(), errand.urgent and with_head_start(errand) or errand.run
   if not controller then
-    local thread = coroutine.create(errand.run)
+    local thread = coroutine.create(run)
     hosted[thread] = errand
     coroutine.resume(thread)
     return
   end
   local outer, inner = outer_of[controller] or controller, package.loaded.cqueues.new()
   hosted[inner], outer_of[inner] = errand, outer
-  inner:wrap(errand.run)
+  inner:wrap(run)
   outer:wrap(function()
     while errand.is_wanted() do
       inner:step(LOOK_INTERVAL)
@@ -210,7 +237,7 @@ local function start_blocked(errand)
     enter(errand, errand.run)
     core.finish(errand.alarm)
   else
-    errand.thread = coroutine.create(errand.run)
+    errand.thread = coroutine.create((errand.urgent or errand.late) and with_head_start(errand) or errand.run)
     resume(errand)
   end
 end
@@ -298,10 +325,13 @@ function errands.adapt(pool, loop)
   if loop.blocks then
     keep_watch()
     catch_up()
-    return serving[loop]
+    loop = serving[loop]
   elseif not nginx then
     keep_watch()
     start_each(start_in_loop)
+  end
+  if pool and head_starts[pool.handle] then
+    let_errand_lead(pool.handle, loop)
   end
   return loop
 end
@@ -309,7 +339,7 @@ end
 ---@param handle userdata a pool's
 ---@param take? fun(exiting: boolean?): cistern.Errand? gives the errand that is due, if any. nil removes it
 function errands.set_source(handle, take)
-  sources[handle] = take
+  sources[handle], head_starts[handle] = take, nil
   errands.active = errands.active or take ~= nil
   errands.start()
 end

@@ -10,6 +10,9 @@ local throw = exceptions.throw
 -- In units of connect_timeout. After one the core asks again, and until this many it still takes a late answer.
 local PATIENCE = 4
 
+-- The core asks for a renewal by this share of valid_for. One that starts AWAY seconds later found the program away.
+local RENEWED_BY, AWAY = 0.75, 0.5
+
 local FIELDS = { user = true, password = true, valid_for = true }
 
 local credentials = {}
@@ -18,6 +21,8 @@ local credentials = {}
 ---@field fetch function
 ---@field errors cistern.core.Events not a hook, which would cost every call, and in nginx a timer
 ---@field has_given? boolean
+---@field late_at? number this and the next hold for the first fetch after one that worked
+---@field user_expires? number
 ---@field closed? boolean
 
 ---@type table<userdata, cistern.CredentialsSource> by pool
@@ -71,6 +76,8 @@ local function read(source, returned, given, problem)
     throw "the function returned an empty table"
   end
   source.has_given = (user or password or seconds) ~= nil
+  source.late_at = seconds and core.now() + RENEWED_BY * seconds + AWAY
+  source.user_expires = user and seconds and core.now() + seconds
   return true, user, password, seconds
 end
 
@@ -93,10 +100,15 @@ end
 
 local function new_errand(handle, source, id)
   local timeout = tonumber(core.configured(handle):get "connect_timeout")
-  local drop_at, ended = core.now() + PATIENCE * timeout, false
+  local now = core.now()
+  local drop_at, ended = now + PATIENCE * timeout, false
+  local late, urgent = now > (source.late_at or math.huge), now > (source.user_expires or math.huge)
+  source.late_at, source.user_expires = nil, nil
   return {
     handle = handle,
     patience = timeout,
+    late = late,
+    urgent = urgent, -- a store takes an expired user's rights away, from its open sessions too
     run = function()
       finish(handle, id, pcall(exceptions.protect, read, source, pcall(source.fetch)))
       ended = true
