@@ -128,9 +128,9 @@ TEST(a_line_that_the_lock_only_leaves_short_of_connections_refuses_nobody) {
 
 TEST(a_key_that_stands_still_while_the_pool_moves_refuses_nobody) {
     EACH_STALL(length)
-    bear_a_lock("min=8 max=8",
+    bear_a_lock("min=12 max=12",
                 TRAFFIC({.work = "order", .key = "sku 1", .gap = 20 * MS, .hold = 10 * MS},
-                        {.work = "order", .gap = 10 * MS, .hold = 10 * MS, .escapes = true}),
+                        {.work = "order", .clients = 20, .hold = 10 * MS, .escapes = true}),
                 length);
 }
 
@@ -138,7 +138,7 @@ TEST(a_capped_client_that_stands_still_while_the_pool_moves_refuses_nobody) {
     EACH_STALL(length)
     bear_a_lock("min=8 max=8 a:max=1",
                 TRAFFIC({.client = "a", .work = "read", .clients = 80, .hold = 10 * MS},
-                        {.work = "read", .gap = 10 * MS, .hold = 10 * MS, .escapes = true}),
+                        {.work = "read", .clients = 20, .hold = 10 * MS, .escapes = true}),
                 length);
 }
 
