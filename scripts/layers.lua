@@ -38,7 +38,7 @@ lua/cistern/simulator
 lua/cistern/output
 lua/cistern/html      output
 lua/cistern/values
-lua/cistern/json      output values
+lua/cistern/json      values
 lua/cistern/loops
 lua/cistern/policy
 lua/cistern/check     policy

@@ -16,6 +16,21 @@ void cs_text_copy(char *to, size_t size, const char *from) {
     to[length] = '\0';
 }
 
+size_t cs_text_character_length(const char *text) {
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *at = (const unsigned char *)text;
+    if (*at < 0x80)
+        return 1;
+    size_t length = *at >= 0xF8 ? 0 : *at >= 0xF0 ? 4 : *at >= 0xE0 ? 3 : *at >= 0xC0 ? 2 : 0;
+    uint32_t code = *at & (0x7FU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((at[i] & 0xC0) != 0x80)
+            return 0;
+        code = code << 6 | (at[i] & 0x3F);
+    }
+    return code >= least[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
+}
+
 void cs_text_copy_sql(char *to, size_t size, const char *sql) {
     cs_text_copy(to, size, sql);
     if (!strcasestr(to, "password"))

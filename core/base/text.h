@@ -9,6 +9,8 @@
 void cs_text_copy(char *to, size_t size, const char *from);
 /* The same for a statement that will be shown. One that mentions a password is cut at its first literal. */
 void cs_text_copy_sql(char *to, size_t size, const char *sql);
+/* Of the character that starts here, in a terminated text, or 0 if it is not UTF-8. */
+size_t cs_text_character_length(const char *text);
 /* As an SQL identifier. `to` has room for twice the name's length, and 3 more. */
 void cs_text_quote_name(char *to, const char *name);
 /* Not for secrets, nor for tables that an outsider can fill without bound. */

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+
 void cs_lines_add(cs_lines *lines, const char *text, size_t length) {
     if (lines->failed || length == 0)
         return;
@@ -34,37 +36,21 @@ void cs_lines_release(cs_lines *lines) {
     free(lines->text);
 }
 
-/* Of the character that starts here, or 0 if it is not UTF-8. */
-static size_t character_length(const unsigned char *at) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    if (*at < 0x80)
-        return 1;
-    size_t length = *at >= 0xF8 ? 0 : *at >= 0xF0 ? 4 : *at >= 0xE0 ? 3 : *at >= 0xC0 ? 2 : 0;
-    uint32_t code = *at & (0x7FU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((at[i] & 0xC0) != 0x80)
-            return 0;
-        code = code << 6 | (at[i] & 0x3F);
-    }
-    return code >= least[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
-}
-
 static bool is_control(unsigned char byte) {
     return byte < ' ' || byte == 0x7F;
 }
 
 bool cs_is_printable(const char *text) {
-    const unsigned char *at = (const unsigned char *)text;
-    while (!is_control(*at) && character_length(at) > 0)
-        at += character_length(at);
-    return !*at;
+    while (!is_control((unsigned char)*text) && cs_text_character_length(text) > 0)
+        text += cs_text_character_length(text);
+    return !*text;
 }
 
 static void put_string(cs_lines *lines, const char *text) {
     cs_lines_put(lines, "\"");
     while (*text) {
         unsigned char byte = (unsigned char)*text;
-        size_t length = character_length((const unsigned char *)text);
+        size_t length = cs_text_character_length(text);
         char escape[8];
         if (length == 0) {
             cs_lines_put(lines, "?");

@@ -77,6 +77,7 @@
 ---@field bucket_bounds number[]
 ---@field now fun(): number
 ---@field unix_time fun(): number
+---@field is_code fun(name: string): boolean whether it is one of cistern's own
 ---@field can_yield fun(): boolean
 ---@field protect fun(fn: function, ...): boolean, any
 ---@field nearest fun(name: string, names: string[]): string
@@ -160,6 +161,7 @@
 ---@field set_encoder fun(encode: fun(value: table): table?, string?)
 ---@field decode fun(plan: any, text: string): any, string?
 ---@field decode_json fun(text: string): any
+---@field is_utf8 fun(text: string): boolean
 ---@field as_result fun(rows: table, fields: table): cistern.Result
 ---@field scan fun(sql: string, position: integer): string, string, integer
 ---@field shape fun(sql: string): string

@@ -4,7 +4,6 @@ local codec = require "cistern.values.json"
 local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local fail = require "cistern.base.fail"
-local unicode = require "cistern.output.unicode"
 
 local json = {}
 
@@ -22,7 +21,7 @@ end
 ---@return table? details
 function json.decode(text)
   expect(text, "string", "json.decode's argument")
-  if unicode.valid(text) ~= text then
+  if not core.is_utf8(text) then
     return fail("invalid", "the JSON text is not UTF-8")
   end
   local decoded, value = pcall(codec.decode, text)
@@ -41,7 +40,7 @@ function json.encode(value)
   local text, problem = codec.encode(value)
   if not text then
     return fail("invalid", "the value %s", problem)
-  elseif unicode.valid(text) ~= text then
+  elseif not core.is_utf8(text) then
     return fail("invalid", "the value cannot be written as JSON: it holds a string that is not UTF-8")
   end
   return text

@@ -80,5 +80,26 @@ describe("cistern.json", function()
       copy[index] = json.exact(list, index)
     end
     assert.equal("[" .. rest, json.encode(copy))
+    table.insert(list, 1, "y")
+    assert.same({ "1.0", "1.00" }, { json.encode(json.exact(list, 7)), json.encode(json.exact(list, 8)) })
+  end)
+
+  it("walks a long array of equal numbers without searching it for each", function()
+    local text = "[" .. ("1.0,1.00,"):rep(20000) .. "1]"
+    local list, copy = json.decode(text), {}
+    for index = 1, #list do
+      copy[index] = json.exact(list, index)
+    end
+    assert.equal(text, json.encode(copy))
+  end)
+
+  it("takes exactly the bytes that are UTF-8", function()
+    for _, good in ipairs { "\194\128", "\224\160\128", "\237\159\191", "\244\143\191\191" } do
+      assert.equal(good, json.decode('"' .. good .. '"'))
+    end
+    for _, bad in ipairs { "\128", "\192\175", "\224\159\191", "\237\160\128", "\244\144\128\128", "\240\159" } do
+      fails("invalid", "not UTF%-8", json.decode('"' .. bad .. '"'))
+      fails("invalid", "not UTF%-8", json.decode("1\0" .. bad))
+    end
   end)
 end)

@@ -1,4 +1,5 @@
 /* Gives the Lua layer the JSON decoder, with the marks and the memory that the encoder reads. */
+#include "base/text.h"
 #include "binding/values/decode.h"
 
 /* The host's lua-cjson has its own marks if it is OpenResty's, and knows no others. */
@@ -8,6 +9,15 @@ static void adopt_mark(lua_State *L, int cjson, const char *field, const char *n
         lua_setfield(L, LUA_REGISTRYINDEX, name);
     else
         lua_pop(L, 1);
+}
+
+static int is_utf8(lua_State *L) {
+    size_t size, at = 0;
+    const char *text = luaL_checklstring(L, 1, &size);
+    for (size_t length; at < size && (length = cs_text_character_length(text + at));)
+        at += length;
+    lua_pushboolean(L, at == size);
+    return 1;
 }
 
 void csl_open_json(lua_State *L) {
@@ -23,4 +33,6 @@ void csl_open_json(lua_State *L) {
     lua_setfield(L, -2, "json_memory");
     lua_pushcfunction(L, csl_decode_json);
     lua_setfield(L, -2, "decode_json");
+    lua_pushcfunction(L, is_utf8);
+    lua_setfield(L, -2, "is_utf8");
 }

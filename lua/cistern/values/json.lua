@@ -246,6 +246,7 @@ end
 
 local SEVERAL = {}
 local by_value = setmetatable({}, { __mode = "k" })
+local by_place = setmetatable({}, { __mode = "k" })
 
 -- By value, how an array's elements were spelled: a text, false for Lua's own way, or SEVERAL.
 local function spellings_by_value(memo)
@@ -255,6 +256,21 @@ local function spellings_by_value(memo)
     texts[element] = texts[element] ~= nil and texts[element] ~= text and SEVERAL or text
   end
   return texts
+end
+
+-- Equal numbers are told apart by their order in the whole array. That is found again only once the array's length
+-- or this element has changed.
+local function spelling_by_place(list, memo, index)
+  local found = by_place[memo]
+  if not (found and found.length == #list and found.values[index] == list[index]) then
+    local last = tables.last_index(list)
+    found = { length = #list, values = {}, texts = spellings(list, memo, last) }
+    for key, element in pairs(list) do
+      found.values[key] = type(element) ~= "table" and element or nil
+    end
+    by_place[memo] = found
+  end
+  return found.texts[index]
 end
 
 ---The text that a member was read as, if it is a number that Lua would write otherwise and has not been edited.
@@ -272,7 +288,7 @@ function json.spelling(parent, key)
   by_value[memo] = by_value[memo] or spellings_by_value(memo)
   local text = by_value[memo][value]
   if text == SEVERAL then
-    return spellings(parent, memo, tables.last_index(parent))[key]
+    return spelling_by_place(parent, memo, key)
   end
   return text or nil
 end
