@@ -49,6 +49,23 @@ static bool is_literal(cs_token token, cs_token previous) {
            (cs_token_is(token, "true false null ") && !cs_token_is(previous, "is not "));
 }
 
+typedef enum {
+    OUTSIDE_SET,
+    SET_NAME,
+    SET_VALUE
+} set_place;
+
+/* SET takes no parameter, and reads a word or a quoted name as a string. Returns whether this is one. */
+static bool is_set_value(set_place *place, cs_token token, cs_token previous) {
+    if (previous.kind == CISTERN_TOKEN_END || cs_token_is_symbol(previous, ";"))
+        *place = cs_token_is(token, "set ") ? SET_NAME : OUTSIDE_SET;
+    else if (*place == SET_NAME && *token.start != '.' &&
+             (cs_token_is_symbol(previous, "=") || cs_token_is(previous, "to role authorization zone ")))
+        *place = SET_VALUE;
+    return *place == SET_VALUE && !cs_token_is(token, "to default ") &&
+           (token.kind == CISTERN_TOKEN_WORD || token.kind == CISTERN_TOKEN_NAME);
+}
+
 static bool is_sign(cs_token token, cs_token previous, const cs_scanner *scanner) {
     return cs_token_is_symbol(token, "-") && cs_token_is_symbol(previous, "(,=<>[+-*/") &&
            cs_peek(*scanner).kind == CISTERN_TOKEN_NUMBER;
@@ -128,7 +145,8 @@ static uint64_t read_shape(const char *sql, shape *out) {
     names seen = {0};
     out->length = out->strings = 0;
     cs_scanner scanner = {.at = sql};
-    cs_token previous = {.start = sql};
+    cs_token previous = {.kind = CISTERN_TOKEN_END, .start = sql};
+    set_place place = OUTSIDE_SET;
     bool in_list = false; /* after IN, where the number of parameters varies as that of literals does */
     size_t before_quotes = LONGEST_SHAPE; /* the length at the first string */
     for (int left = MOST_TOKENS; left > 0 && out->length < LONGEST_SHAPE; left--) {
@@ -152,7 +170,8 @@ static uint64_t read_shape(const char *sql, shape *out) {
             token = cs_scan(&scanner);
         if (token.kind == CISTERN_TOKEN_NUMBER)
             token = with_tail(token, &scanner);
-        if (is_literal(token, previous) || (in_list && token.kind == CISTERN_TOKEN_PARAMETER)) {
+        if (is_set_value(&place, token, previous) || is_literal(token, previous) ||
+            (in_list && token.kind == CISTERN_TOKEN_PARAMETER)) {
             append(out, "?", 1);
             drop_repeat(out, 1);
         } else {

@@ -71,6 +71,16 @@ TEST(keeps_no_part_of_a_string_whose_quote_was_not_doubled) {
     assert_shape("select a as \"b\"", "select a as \"b\"");
 }
 
+TEST(keeps_no_value_of_a_setting_however_it_is_spelled) {
+    assert_shape("set app.tenant = secret", "set app.tenant = ?");
+    assert_shape("begin; SET LOCAL search_path TO \"secret\", public", "begin; SET LOCAL search_path TO ?");
+    assert_shape("set role \"secret\"; set role to secret", "set role ?; set role to ?");
+    assert_shape("set session authorization secret", "set session authorization ?");
+    assert_shape("set app.role.id to default; table t", "set app.role.id to default; table t");
+    assert_shape("set a = secret; update t set a = b", "set a = ?; update t set a = b");
+    assert_shape("set transaction read only", "set transaction read only");
+}
+
 TEST(cuts_a_shape_between_characters) {
     char text[10] = "untouched";
     cistern_sql_shape("select 1", text, 0);
