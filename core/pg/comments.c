@@ -19,7 +19,9 @@ static search begin(const char *sql) {
     return (search){.scanner = {.at = sql}, .end = sql, .token = sql};
 }
 
-static bool next_trace(search *found) {
+/* It may give up once it is `reach` bytes past the last one. */
+static bool next_trace(search *found, size_t reach) {
+    const char *from = found->end + strspn(found->end, BLANKS);
     for (const char *at = found->end;;) {
         while (at < found->token) {
             found->start = at + strspn(at, BLANKS);
@@ -28,15 +30,17 @@ static bool next_trace(search *found) {
                 return true;
         }
         at = found->scanner.at;
-        if (!*at)
+        if (!*at || (at > from && (size_t)(at - from) > reach))
             return false;
         found->token = cs_scan(&found->scanner).start;
     }
 }
 
 bool cs_sql_has_trace(const char *sql) {
+    if (!strstr(sql, TRACE_WORD))
+        return false;
     search found = begin(sql);
-    return strstr(sql, TRACE_WORD) && next_trace(&found);
+    return next_trace(&found, SIZE_MAX);
 }
 
 typedef struct {
@@ -55,7 +59,7 @@ size_t cistern_sql_untraced(const char *sql, char *text, size_t size) {
         return 0;
     output out = {.text = text, .room = size - 1};
     const char *rest = sql;
-    for (search found = begin(sql); out.length < out.room && next_trace(&found);) {
+    for (search found = begin(sql); out.length < out.room && next_trace(&found, size);) {
         append(&out, rest, (size_t)(found.start - rest));
         rest = found.end + strspn(found.end, BLANKS);
         bool ends_statement = !*rest || *rest == ';';

@@ -104,6 +104,16 @@ describe("a traceparent comment", function()
     assert.not_matches("traceparent", recorded.text(folder))
   end)
 
+  it("is left out of a statement that is too long to list whole", function()
+    local pool, long = open { max = 1 }, "select " .. ("1 + "):rep(500) .. "1"
+    assert(
+      pool:query(
+        "/*traceparent*/" .. (" "):rep(2000) .. "select /*traceparent*/ 0, " .. long:sub(8) .. "--traceparent"
+      )
+    )
+    assert.matches("^select 0, 1 %+ 1 [1+ ]+$", pool:statements()[1].sql)
+  end)
+
   it("takes no place in the cache, even when it comes again or is prepared", function()
     local pool = open { max = 1, statement_cache = 1 }
     for _ = 1, 3 do
