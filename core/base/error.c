@@ -134,6 +134,13 @@ const char *cistern_error_name(const cistern_error *error) {
     return sqlstate ? sqlstate : names[error->code];
 }
 
+bool cs_error_is_name(const char *name) {
+    for (size_t code = CISTERN_SERVER; code < sizeof names / sizeof *names; code++)
+        if (strcmp(names[code], name) == 0)
+            return true;
+    return false;
+}
+
 const char *cistern_error_message(const cistern_error *error) {
     return error->message;
 }

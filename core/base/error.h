@@ -25,5 +25,7 @@ cistern_error *cs_error_set(cistern_error *error, const char *key, const char *v
 cistern_error *cs_error_set_number(cistern_error *error, const char *key, int64_t value);
 /* Gives the details one by one; false past the last. */
 bool cs_error_detail_at(const cistern_error *error, size_t index, const char **key, const char **value);
+/* Whether one of cistern's own codes has this name. */
+bool cs_error_is_name(const char *name);
 
 #endif

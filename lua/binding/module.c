@@ -1,4 +1,5 @@
 /* The module `cistern.core`: its parts, and the few functions that belong to none. */
+#include "base/error.h"
 #include "base/time.h"
 #include "binding/binding.h"
 
@@ -9,6 +10,11 @@ static int now(lua_State *L) {
 
 static int unix_time(lua_State *L) {
     lua_pushnumber(L, cs_unix_time());
+    return 1;
+}
+
+static int is_code(lua_State *L) {
+    lua_pushboolean(L, cs_error_is_name(luaL_checkstring(L, 1)));
     return 1;
 }
 
@@ -28,7 +34,8 @@ static int protect(lua_State *L) {
 
 CISTERN_API int luaopen_cistern_core(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"now", now}, {"unix_time", unix_time}, {"can_yield", can_yield}, {"protect", protect}, {NULL, NULL},
+        {"now", now},         {"unix_time", unix_time}, {"can_yield", can_yield},
+        {"protect", protect}, {"is_code", is_code},     {NULL, NULL},
     };
     lua_newtable(L);
     luaL_setfuncs(L, functions, 0);

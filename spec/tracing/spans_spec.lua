@@ -144,6 +144,17 @@ describe("a pool's trace function", function()
     assert.equal(1, spans[#spans].retries)
   end)
 
+  it("gets the rows that a stream changed, and a failure among those that it skipped", function()
+    local pool, taken = open()
+    local conn = assert(pool:acquire())
+    assert.is_nil(assert(conn:stream "insert into items values (1), (2)"):next())
+    assert(conn:stream "select 1 / (20000 - n) from generate_series(1, 20000) n"):close()
+    conn:release()
+    local spans = taken()
+    assert.same({ 2, 0, "INSERT" }, { spans[1].rows, spans[1].returned, spans[1].command, spans[1].code })
+    assert.equal("22012", spans[2].code)
+  end)
+
   it("is told of each wait for a connection once", function()
     local pool, taken = open()
     for name, body in pairs {
@@ -249,7 +260,7 @@ describe("a pool's trace function", function()
     assert(view:batch("select $1", { { "secret" } }))
     fails("22P02", "secret", view:copy_in("copy items from stdin", "secret\n"))
     view:transaction(function()
-      return nil, "secret", "secret"
+      return nil, "secret", "secret", {}
     end)
     local spans = taken()
     assert.equal(7, #spans)

@@ -30,16 +30,17 @@ function Stream:detach()
 end
 
 -- Once the stream has let go of its connection, its span ends.
-function Stream:report(rows)
+function Stream:report(rows, code)
   local traced = self.traced
   if traced and rows then
-    -- Not `affected`, which in the last part counts them all again.
+    -- The last part's `affected` is that of the whole statement.
     local span = traced.span
-    span.rows, span.returned = span.rows + #rows, span.returned + #rows
+    tracing.count(span, rows)
+    span.rows = math.max(span.returned, rows.affected or 0)
   end
   if traced and not self.conn then
     self.traced = nil
-    tracing.finish(traced, self.failure and self.failure[2])
+    tracing.finish(traced, code or self.failure and self.failure[2])
   end
 end
 
@@ -104,26 +105,27 @@ function Stream:__call()
   return row
 end
 
+-- Gives the code of a failure among the rows that it skipped.
 function Stream:stop()
-  local conn = self.conn
+  local conn, code = self.conn, nil
   if (conn or self.rows[self.index + 1]) and self.reader and self.reader ~= (coroutine.running() or true) then
     self.failure = self.failure or cut_off "another coroutine closed it"
   end
   self.rows = {}
   if conn and not (conn.transient and conn.depth == 0) then
-    local reading = true
+    local reading, _ = true, nil
     while reading and core.lease_state(conn.target) == "busy" do
-      reading = request.fetch(self.source, shapes.total)
+      reading, _, code = request.fetch(self.source, shapes.total)
     end
   end
   self:detach()
+  return code
 end
 
 ---Stops early. A pool's stream is cancelled in the background. A connection's is read to its end, because a
 ---cancel would abort the transaction around it.
 function Stream:close()
-  self:stop()
-  self:report()
+  self:report(nil, self:stop())
 end
 
 Stream.__close = Stream.close

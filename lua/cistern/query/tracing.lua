@@ -202,9 +202,10 @@ function tracing.finish(traced, code)
   deliver(pool, span)
 end
 
--- A transaction's function can give up with any values. Only a failure of cistern's has a code.
+-- A transaction's function can give up with any values, and a user's text among them must not pass for a code.
 local function code_of(_, _, code, details)
-  return type(code) == "string" and type(details) == "table" and code or "rolled_back"
+  local is_failure = type(code) == "string" and type(details) == "table"
+  return is_failure and (core.is_code(code) or rawget(details, "sqlstate") == code) and code or "rolled_back"
 end
 
 local function conclude(traced, count, returned, ...)
@@ -234,6 +235,17 @@ function tracing.run(source, call, sql, count, work, ...)
     return work(source, ...)
   end
   return conclude(traced, count, pcall(work, traced, ...))
+end
+
+---Gives the span of a query that was refused before it could start.
+---@param source cistern.Source whose pool has a trace function
+---@param sql any
+---@param code? string
+function tracing.refused(source, sql, code)
+  local traced = tracing.begin(source, "query", type(sql) == "string" and sql or nil)
+  if traced then
+    tracing.finish(traced, code)
+  end
 end
 
 return tracing
