@@ -97,6 +97,7 @@ int main(void) {
         cmocka_unit_test(keeps_no_part_of_a_number),
         cmocka_unit_test(keeps_no_part_of_a_string_however_backslashes_are_read),
         cmocka_unit_test(keeps_no_part_of_a_string_whose_quote_was_not_doubled),
+        cmocka_unit_test(keeps_no_value_of_a_setting_however_it_is_spelled),
         cmocka_unit_test(cuts_a_shape_between_characters),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
