@@ -3,6 +3,7 @@ local kit = require "spec.tracing.kit"
 local pgmoon = require "cistern.pgmoon"
 local pools = require "spec.support.pools"
 local postgres = require "spec.support.postgres"
+local process = require "spec.support.process"
 
 local database = postgres.shared()
 database:sql "create table items (n int, name text)"
@@ -71,6 +72,30 @@ describe("tracing the pgmoon adapter", function()
     assert.same({ "query [select 1] 0 timeout", "query [begin] 0", "query [commit] 0" }, kit.outline(spans))
     assert.is_true(spans[1].wait > 0.02 and spans[2].wait > 0.02 and spans[2].duration > spans[2].wait)
     assert.equal(0, spans[3].wait)
+  end)
+
+  it("gives a span for a connect that fails, and for a query that is refused unsent", function()
+    local away = open { url = "postgresql://127.0.0.1:" .. process.free_port(), acquire_timeout = 0.2 }
+    local taken = kit.collect(away)
+    assert.is_nil((pgmoon.new({ pool = away }):connect()))
+    local spans = taken()
+    assert.same({ 1, "acquire", true }, { #spans, spans[1].call, spans[1].code ~= nil })
+
+    local pool = open { max = 1 }
+    local pg = connect { pool = pool, client = "shop" }
+    taken = kit.collect(pool)
+    local unsendable = setmetatable({}, {
+      pgmoon_serialize = function()
+        return nil, "secret"
+      end,
+    })
+    assert.is_nil((pg:query("select $1", unsendable)))
+    pg.config.client = {}
+    assert.is_nil((pg:query "select 2"))
+    pg:keepalive()
+    spans = taken()
+    assert.same({ "query [select $1] 0 invalid", "query [select 2] 0 invalid" }, kit.outline(spans))
+    assert.equal("shop", spans[1].client)
   end)
 
   it("lets the trace function use the same object, once the lease is back", function()

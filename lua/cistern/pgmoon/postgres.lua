@@ -10,6 +10,7 @@ local pools = require "cistern.pgmoon.pools"
 local session = require "cistern.pgmoon.session"
 local sql = require "cistern.pgmoon.sql"
 local tables = require "cistern.base.tables"
+local tracing = require "cistern.query.tracing"
 local values = require "cistern.pgmoon.values"
 
 local unpack = table.unpack or unpack
@@ -131,6 +132,14 @@ local function find_source(self)
   }
   self.source, self.client, self.key = view, client, key
   return view, message, code, details
+end
+
+-- For a query that ends before it reaches the session.
+local function refuse(self, text, message, code, details)
+  if self.base and self.base.pool.trace then
+    tracing.refused(find_source(self) or self.base, text, code)
+  end
+  return failed(self, messages.of_query, message, code, details)
 end
 
 local function leave(self, parks)
@@ -266,7 +275,7 @@ local function run(self, verb, text, ...)
   end
   if not source then
     session.note_unsent(self:session(), text, message, code)
-    return failed(self, messages.of_query, message, code, details)
+    return refuse(self, text, message, code, details)
   elseif changes and not has_others then
     succeeded(self)
     return all_true(#changes), #changes
@@ -314,7 +323,7 @@ function Postgres:extended_query(text, ...)
     local problem
     parameters[i], problem = values.parameter(self, parameters[i])
     if problem then
-      return failed(self, messages.of_query, ("pgmoon: param %d: %s"):format(i, problem), "invalid")
+      return refuse(self, text, ("pgmoon: param %d: %s"):format(i, problem), "invalid")
     end
   end
   return run(self, core.verbs.query, text, unpack(parameters, 1, count))
