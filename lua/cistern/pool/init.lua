@@ -31,7 +31,7 @@ local CLOSE, CLOSE_TIMEOUT = { timeout = schema.unless(false, schema.duration) }
 ---@field ask_at? number see query/deadlocks.lua
 ---@field made_here? true in this Lua state
 ---@field hooks? cistern.HookSet
----@field trace? fun(span: table)
+---@field trace fun(span: cistern.Span)|false never nil, which each query would look for in the metatable too
 local Pool = tables.merge(methods, control)
 Pool.__index = Pool
 Pool.on_connection = connection.borrow
@@ -50,7 +50,7 @@ pools.open = {}
 function pools.adopt(handle)
   local pool =
     { handle = handle, target = handle, name = core.pool_name(handle), root_decoding = types.new {} }
-  pool.pool = pool
+  pool.pool, pool.trace = pool, false
   return setmetatable(pool, Pool)
 end
 
@@ -85,7 +85,7 @@ local function commit(pool, changes, given)
     changes.choose_loop(pool.name)
   end
   if given.trace ~= nil then
-    pool.trace = unless_off(given.trace) or nil
+    pool.trace = unless_off(given.trace) or false
   end
   if given.credentials ~= nil then
     credentials.commit(pool.handle, unless_off(given.credentials))
@@ -147,7 +147,7 @@ function Pool:configure(given)
 end
 
 ---A cheap view of the pool, whose calls have these options.
----@param given { client?: string, key?: string|number|false, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, max_hold?: number|string|false, rows?: "named"|"array", types?: table, settings?: table<string, string|number|boolean>, cache?: boolean }
+---@param given { client?: string, key?: string|number|false, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, max_hold?: number|string|false, rows?: "named"|"array", types?: table, settings?: table<string, string|number|boolean>, cache?: boolean, trace?: boolean }
 ---@return cistern.Pool? view
 ---@return string? message
 ---@return string? code

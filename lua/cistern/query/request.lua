@@ -178,7 +178,7 @@ function request.run(source, verb, shape, sql, ...)
   if not loop then
     return failed(source, message, code, details)
   end
-  local expires = request.expiry(source)
+  local expires = source.expires or source.deadline and request.expiry(source)
   local call
   call, message, code, details = send(source.target, source.view, expires, verb, sql, ...)
   if call == false then
