@@ -8,7 +8,7 @@ BINDIR ?= $(PREFIX)/bin
 PC_DESCRIPTION_cistern := A PostgreSQL connection pool and a worker thread pool
 PC_DESCRIPTION_cistern-lua := Lua policies for cistern's pools
 
-.PHONY: install install-lua install-openresty rock rock-build rock-install
+.PHONY: install install-lua install-openresty uninstall-openresty rock rock-build rock-install
 
 # Expanded late, since files that are included after this one may add to LIBRARIES.
 .SECONDEXPANSION:
@@ -51,14 +51,24 @@ ifneq ($(filter install-openresty,$(MAKECMDGOALS)),)
 ifeq ($(wildcard $(OPENRESTY_HEADERS)/luajit.h),)
 $(error there is no OpenResty in $(OPENRESTY), as luajit/include/luajit-2.1/luajit.h is missing: set OPENRESTY)
 endif
+ifneq ($(origin ARGPARSE),file)
+$(if $(wildcard $(ARGPARSE)),,$(error there is no file $(ARGPARSE): set ARGPARSE to the path of argparse.lua))
+endif
 endif
 
 install-openresty: $(call modules,openresty) ## install the Lua modules and the command into OpenResty: OPENRESTY=
 	$(call install_module,openresty,$(DESTDIR)$(OPENRESTY_ROOT)/site/lualib,$(DESTDIR)$(OPENRESTY_ROOT)/site/lualib)
 	install -D -m 644 '$(ARGPARSE)' '$(DESTDIR)$(OPENRESTY_ROOT)/site/cistern/argparse.lua'
 	install -D scripts/cistern-on-openresty '$(DESTDIR)$(OPENRESTY_ROOT)/bin/cistern'
-	@if [ ! '$(DESTDIR)$(BINDIR)' -ef '$(DESTDIR)$(OPENRESTY_ROOT)/bin' ]; then \
-		mkdir -p '$(DESTDIR)$(BINDIR)' && ln -sfv '$(OPENRESTY_ROOT)/bin/cistern' '$(DESTDIR)$(BINDIR)/cistern'; fi
+	@[ '$(DESTDIR)$(BINDIR)' -ef '$(DESTDIR)$(OPENRESTY_ROOT)/bin' ] || \
+		{ (umask 022 && mkdir -p '$(DESTDIR)$(BINDIR)') && \
+			ln -sfv '$(OPENRESTY_ROOT)/bin/cistern' '$(DESTDIR)$(BINDIR)/cistern'; } || \
+		echo 'cistern is installed, but for that link: put $(OPENRESTY_ROOT)/bin on PATH, or set BINDIR' >&2
+
+uninstall-openresty: ## remove what install-openresty installed; takes the same settings
+	rm -rf $(foreach path,site/lualib/cistern site/cistern bin/cistern,'$(DESTDIR)$(OPENRESTY_ROOT)/$(path)')
+	@[ "$$(readlink '$(DESTDIR)$(BINDIR)/cistern')" != '$(OPENRESTY_ROOT)/bin/cistern' ] || \
+		rm -v '$(DESTDIR)$(BINDIR)/cistern'
 
 # LuaRocks calls the next two targets, with its interpreter and directories in ROCK_*.
 ifdef ROCK_LUA

@@ -40,7 +40,7 @@ cp "$(luajit -e 'io.write(package.searchpath("cjson", package.cpath))')" lualib/
 ]]
 
 describe("make install", function()
-  local prefix, policy, openresty, commands
+  local prefix, policy, openresty, commands, unlinked
 
   setup(function()
     local stage = process.directory "stage"
@@ -70,6 +70,17 @@ describe("make install", function()
       "CFLAGS=-O0",
       "OPENRESTY=" .. openresty,
       "BINDIR=" .. commands,
+      directory = source,
+    }
+    unlinked = checkout.run {
+      "sh",
+      "-c",
+      'make "$@" 2>&1',
+      "sh",
+      "install-openresty",
+      "CFLAGS=-O0",
+      "OPENRESTY=" .. openresty,
+      "BINDIR=" .. policy .. "/bin",
       directory = source,
     }
     assert(os.rename(stage .. prefix, prefix))
@@ -146,6 +157,26 @@ describe("make install", function()
       }
       assert.matches("shop", checkout.run { command, "top", "--once", server.url .. "/status", env = ALONE })
       server:stop()
+    end)
+
+    it("succeeds where it cannot link the command, and says where that is", function()
+      assert.matches("put " .. openresty .. "/bin on PATH", unlinked, 1, true)
+    end)
+
+    it("is undone by uninstall-openresty", function()
+      local stage = process.directory "stage"
+      process.check { "cp", "-a", "--parents", openresty, commands, stage, directory = "/" }
+      local settings = { "DESTDIR=" .. stage, "OPENRESTY=" .. openresty, "BINDIR=" .. commands }
+      checkout.run {
+        "make",
+        "uninstall-openresty",
+        settings[1],
+        settings[2],
+        settings[3],
+        directory = paths.root,
+      }
+      local list = "find . ! -type d -printf '%f\\n' | sort"
+      assert.equal("cjson.so\nluajit\nluajit-2.1\n", checkout.run { "sh", "-c", list, directory = stage })
     end)
 
     it("says so when there is no OpenResty", function()
