@@ -25,7 +25,8 @@ POOL_LOGIC := $(filter-out core/base/process.c core/base/thread.c,\
 # Calls within one library bind directly, so that they can be inlined across files.
 OPTIMIZE = $(CFLAGS) $(LTO) -fno-plt -fno-semantic-interposition
 # nodelete: lua_close unloads a module, though its threads may still be running.
-SHARED := -shared -Wl,-z,nodelete -Wl,-Bsymbolic-functions
+# build-id: nginx's master tells by it that the module was upgraded.
+SHARED := -shared -Wl,--build-id -Wl,-z,nodelete -Wl,-Bsymbolic-functions
 # Has the loader look for our other libraries in the same directory.
 BESIDE = -Xlinker -rpath='$$ORIGIN'
 

@@ -146,6 +146,7 @@
 ---@field next_ready fun(): integer?
 ---@field loop_fd fun(): integer?, string?, string?, table?
 ---@field loop_run fun()
+---@field nginx_check_build fun(): true?, string?, string?, table?
 ---@field nginx_enter fun(subsystem: "http"|"stream", master: boolean): true?, string?, string?, table?
 ---@field nginx_begin_start_up fun()
 ---@field nginx_block fun(call: userdata)

@@ -3,6 +3,8 @@
 local eventually = require "spec.support.eventually"
 local http = require "spec.support.http"
 local kit = require "spec.nginx.kit"
+local paths = require "spec.support.paths"
+local process = require "spec.support.process"
 
 local MAKE_POOL = "assert(cistern.pool { name = 'shop', url = url, min = 1, max = 1 })"
 local QUERY = "reply(assert(cistern.get('shop'):query 'select count(*)::int + 1 as n from gate')[1].n)"
@@ -128,6 +130,34 @@ describe("a pool in nginx", function()
   it("goes on working after a reload that failed", function()
     local server = kit.start { init = MAKE_POOL, locations = { ["/"] = QUERY }, expected = "on purpose" }
     server:send_reload { init = server.options.init .. " error 'on purpose'" }
+    eventually(function()
+      return #server:problems() > 0
+    end)
+    assert.equal(1, server:json "/")
+  end)
+
+  it("takes a reload after the same build is installed again, and refuses one after an upgrade", function()
+    local folder = process.directory "modules"
+    local function install(runtime)
+      process.check {
+        "install",
+        "-D",
+        "-t",
+        folder .. "/cistern",
+        paths.build .. "/" .. runtime .. "/cistern/core.so",
+      }
+    end
+    install "luajit"
+    local server = kit.start {
+      lua_cpath = folder .. "/?.so",
+      init = MAKE_POOL,
+      locations = { ["/"] = QUERY },
+      expected = "cistern was upgraded.*: restart nginx",
+    }
+    install "luajit"
+    server:reload()
+    install "lua5.4"
+    server:send_reload()
     eventually(function()
       return #server:problems() > 0
     end)

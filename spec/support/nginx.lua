@@ -163,7 +163,9 @@ local function write_config(self)
     lua_path = (options.lua_path and options.lua_path .. ";" or "")
       .. paths.lua_path
       .. borrowed(options, "path"),
-    lua_cpath = paths.lua_cpath "luajit" .. borrowed(options, "cpath"),
+    lua_cpath = (options.lua_cpath and options.lua_cpath .. ";" or "")
+      .. paths.lua_cpath "luajit"
+      .. borrowed(options, "cpath"),
     init = lua_block("init", options.init),
     init_worker = lua_block("init_worker", options.init_worker),
     http = options.http or "",
@@ -188,7 +190,7 @@ end
 ---   env                 { NAME = value }, passed on to the workers
 ---   master_env          the same, for the master alone
 ---   files               { name = text }, written to the prefix, where `require` also looks
----   lua_path            more places for `require`
+---   lua_path, lua_cpath more places for `require`
 ---   test_modules        true lets `require` find the system's modules, such as luassert, in any nginx
 ---   config              a whole template in place of MAIN and HTTP
 function nginx.start(options)

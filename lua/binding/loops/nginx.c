@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "binding/calls/calls.h"
+#include "binding/nginx/upgrades.h"
 
 enum {
     READ_EVENT = EPOLLIN | EPOLLRDHUP /* NGX_READ_EVENT on Linux */
@@ -110,6 +111,12 @@ static int enter(lua_State *L) {
         else if (csl_follows_requests())
             cistern_loop_wake();
     }
+    return csl_push_outcome(L, error);
+}
+
+static int check_build(lua_State *L) {
+    cistern_error *error = NULL;
+    csl_check_build(&error);
     return csl_push_outcome(L, error);
 }
 
@@ -245,6 +252,7 @@ static int claim_errands(lua_State *L) {
 
 void csl_open_nginx(lua_State *L) {
     static const luaL_Reg functions[] = {
+        {"nginx_check_build", check_build},
         {"nginx_enter", enter},
         {"nginx_begin_start_up", begin_start_up},
         {"nginx_block", block},

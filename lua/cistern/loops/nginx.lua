@@ -22,6 +22,7 @@ local CAN_YIELD = {
 
 local ngx = rawget(_G, "ngx")
 local subsystem = ngx.config.subsystem
+assert(core.nginx_check_build())
 local get_phase, semaphore_for, next_obstacle = ngx.get_phase, core.nginx_semaphore_for, core.nginx_obstacle
 
 -- The name is private, since C declarations are global.
