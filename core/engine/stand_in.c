@@ -38,3 +38,19 @@ void cistern_pool_dismiss(cistern_pool *pool, size_t keep) {
     cs_unlock_and_dispatch(pool);
     cs_loop_run_ready();
 }
+
+bool cistern_pool_close_dismissed(cistern_pool *pool, double age) {
+    cs_lock(pool);
+    cs_time now = cs_now();
+    bool found = cs_pool_close_dismissed(pool->logic, now - cs_from_seconds(age), now);
+    cs_unlock_and_dispatch(pool);
+    cs_loop_run_ready();
+    return found;
+}
+
+void cistern_pool_give_up(cistern_pool *pool, double seconds) {
+    cs_lock(pool);
+    cs_pool_give_up(pool->logic, cs_after(cs_now(), cs_from_seconds(seconds)));
+    cs_unlock_and_dispatch(pool);
+    cs_loop_run_ready();
+}

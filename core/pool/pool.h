@@ -234,6 +234,10 @@ void cs_pool_try_again(cs_pool *pool, cs_time now);
 void cs_pool_try_once(cs_pool *pool, cs_time now);
 /* The slot closes once it is idle and `at` has come, unless it is lent to a caller first. */
 void cs_pool_dismiss(cs_pool *pool, cs_slot *slot, cs_time at);
+/* Condemns the dismissed slots that opened by `born_by`, and returns whether there were any. */
+bool cs_pool_close_dismissed(cs_pool *pool, cs_time born_by, cs_time now);
+/* See cistern_pool_give_up. */
+void cs_pool_give_up(cs_pool *pool, cs_time at);
 /* A check or a cleanup ended. A slot that is not `ok` closes. */
 void cs_pool_restored(cs_pool *pool, cs_slot *slot, bool ok, cs_time now);
 /* Frees the slot. */

@@ -158,6 +158,42 @@ void cs_pool_condemn(cs_pool *pool, cs_slot *slot, cistern_close_reason reason, 
     cs_rebalance(pool);
 }
 
+bool cs_pool_close_dismissed(cs_pool *pool, cs_time born_by, cs_time now) {
+    cs_advance(pool, now);
+    bool found = false;
+    for (int state = 0; state < CS_SLOT_CLOSING; state++)
+        CS_EACH(link, &pool->slots[state]) {
+            cs_slot *slot = CS_SLOT_OF(link);
+            if (slot->leaves_at && slot->born <= born_by) {
+                condemn(pool, slot, CISTERN_CLOSE_IDLE);
+                found = true;
+            }
+        }
+    cs_rebalance(pool);
+    return found;
+}
+
+void cs_pool_give_up(cs_pool *pool, cs_time at) {
+    if (!pool->growth.failing)
+        return;
+    pool->growth.gives_up.at = at;
+    pool->growth.gives_up.opened = pool->stats.opened;
+    cs_wake_at(pool, at);
+}
+
+/* A pool that is down connects until it succeeds, even to a database that was dropped for good. */
+static void give_up_if_due(cs_pool *pool) {
+    cs_growth *growth = &pool->growth;
+    if (!growth->gives_up.at || growth->gives_up.opened != pool->stats.opened)
+        return;
+    if (pool->now < growth->gives_up.at) {
+        cs_wake_at(pool, growth->gives_up.at);
+    } else if (growth->down && cs_demand(pool) == 0 && cs_growth_floor(pool) == 0) {
+        growth->failing = growth->down = false;
+        cs_growth_retry(pool);
+    }
+}
+
 static void start_replacing(cs_pool *pool, cs_time within) {
     cs_time gap = cs_most(within / cs_most(cs_total(pool), 1), CS_MILLISECOND);
     pool->replace_gap = cs_earlier(gap, LONGEST_REPLACE_GAP);
@@ -228,6 +264,7 @@ void cs_slots_tick(cs_pool *pool) {
         cs_slot_close(pool, longest_idle(pool), CISTERN_CLOSE_IDLE);
     }
     replace_one(pool);
+    give_up_if_due(pool);
 }
 
 /* ---- Checks ---- */

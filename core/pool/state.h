@@ -47,6 +47,10 @@ typedef struct {
     int64_t window; /* connects that may run at once */
     bool probe_wanted;
     bool tries_once; /* see cistern_pool_try_once */
+    struct {
+        cs_time at;      /* or 0 */
+        uint64_t opened; /* it holds until that count changes */
+    } gives_up;
     bool failing, down;
     const char *held; /* see cs_pool_hold */
     bool keeps_old;

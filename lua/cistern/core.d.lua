@@ -137,6 +137,8 @@
 ---@field is_connected fun(pool: userdata): boolean
 ---@field try_once fun(pool: userdata)
 ---@field dismiss fun(pool: userdata, keep: integer)
+---@field close_dismissed fun(pool: userdata, age: number): boolean
+---@field give_up fun(pool: userdata, seconds: number)
 ---@field delays fun(call: userdata): number, integer its wait for a connection, and an atomic's retries
 ---@field type_base fun(call: userdata): integer?
 ---@field done fun(call: userdata): boolean

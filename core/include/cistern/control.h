@@ -48,13 +48,17 @@ typedef struct cistern_kill {
 /* Stops the matching connections, on the server too, and returns how many. */
 CISTERN_API size_t cistern_pool_kill(cistern_pool *pool, const cistern_kill *which);
 
-/* These three are for a driver whose users each believe that they have a connection of their own. */
+/* These are for a driver whose users each believe that they have a connection of their own. */
 /* Whether a connection is open, and the database is not known to be down. */
 CISTERN_API bool cistern_pool_is_connected(cistern_pool *pool);
 /* Until a connect works, the next is made at once, and its failure is that of all who wait. */
 CISTERN_API void cistern_pool_try_once(cistern_pool *pool);
 /* Of the connections that nobody holds, all but `keep` (or `min`) close, unless lent within 20 ms. */
 CISTERN_API void cistern_pool_dismiss(cistern_pool *pool, size_t keep);
+/* Those of them that are at least `age` seconds old are lent no more. Returns whether there were any. */
+CISTERN_API bool cistern_pool_close_dismissed(cistern_pool *pool, double age);
+/* If connects are failing, the pool stops trying in `seconds`, as soon as no caller or `min` needs one. */
+CISTERN_API void cistern_pool_give_up(cistern_pool *pool, double seconds);
 
 /* Something that lives beside a pool, such as a policy's thread. It may use the pool without a reference
  * of its own: the pool's memory stays until `stop` has been called and each cistern_pool_pin is undone. */

@@ -70,6 +70,16 @@ static int dismiss(lua_State *L) {
     return 0;
 }
 
+static int close_dismissed(lua_State *L) {
+    lua_pushboolean(L, cistern_pool_close_dismissed(csl_check_pool(L, 1), luaL_checknumber(L, 2)));
+    return 1;
+}
+
+static int give_up(lua_State *L) {
+    cistern_pool_give_up(csl_check_pool(L, 1), luaL_checknumber(L, 2));
+    return 0;
+}
+
 static int warm(lua_State *L) {
     size_t length;
     const char *sql = luaL_checklstring(L, 2, &length);
@@ -95,6 +105,8 @@ void csl_open_control(lua_State *L) {
         {"is_connected", is_connected},
         {"try_once", try_once},
         {"dismiss", dismiss},
+        {"close_dismissed", close_dismissed},
+        {"give_up", give_up},
         {"warm", warm},
         {NULL, NULL},
     };
