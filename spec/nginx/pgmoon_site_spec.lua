@@ -4,6 +4,7 @@ local files = require "spec.support.files"
 local http = require "spec.support.http"
 local kit = require "spec.nginx.kit"
 local postgres = require "spec.support.postgres"
+local process = require "spec.support.process"
 
 local secure = postgres.start { tls = true }
 kit.database:sql "create schema gateway; create table gateway.routes as select 'ours' as name"
@@ -84,6 +85,46 @@ describe("the adapter in a site", function()
     assert.matches("set cafile, or in nginx lua_ssl_trusted_certificate", server:json "/bare", nil)
   end)
 
+  it("looks for no client certificate in the home folder", function()
+    local home = process.directory "home"
+    process.check { "mkdir", home .. "/.postgresql" }
+    files.write(home .. "/.postgresql/postgresql.crt", "not a certificate")
+    local server = kit.start {
+      files = { ["trusted.crt"] = files.read(secure.certificate) },
+      master_env = { HOME = home },
+      http = TRUST,
+      locations = { ["/"] = VERIFY },
+    }
+    assert.is_true(server:json "/")
+  end)
+
+  it("refuses a revoked certificate, also if the workers cannot read lua_ssl_crl", function()
+    local folder = process.directory "authority"
+    files.write(folder .. "/index", "")
+    files.write(folder .. "/ca.cnf", "[ca]\ndefault_ca = it\n[it]\ndatabase = index\ndefault_md = sha256\n")
+    for _, action in ipairs { { "-revoke", secure.certificate }, { "-gencrl", "-crldays=2" } } do
+      -- stylua: ignore
+      process.check {
+        "openssl", "ca", "-config", "ca.cnf", "-cert", secure.certificate, "-keyfile", secure.directory .. "/server.key",
+        "-out", "revoked.crl", action[1], action[2], directory = folder,
+      }
+    end
+    for _, is_gone in ipairs { false, true } do
+      local server = kit.start {
+        files = { ["trusted.crt"] = files.read(secure.certificate) },
+        http = ("%s lua_ssl_crl %s/revoked.crl;"):format(TRUST, folder),
+        locations = { ["/"] = VERIFY },
+      }
+      assert(not is_gone or os.remove(folder .. "/revoked.crl"))
+      assert.matches(
+        is_gone and "lua_ssl_crl that the workers' user can read" or "is revoked",
+        server:json "/",
+        nil
+      )
+      assert(is_gone or server:stop "QUIT")
+    end
+  end)
+
   kit.needing(it, pending, "stream")("and by that of a stream block", function()
     local server = kit.start {
       files = { ["trusted.crt"] = files.read(secure.certificate) },
@@ -106,6 +147,18 @@ describe("the adapter in a site", function()
     }
     assert.equal("1", server:text "/report")
     assert.matches("timeout$", server:text "/page", nil)
+  end)
+
+  it("ends a wait for a notification at lua_socket_read_timeout", function()
+    local server = kit.start {
+      server = ([[location = / { lua_socket_read_timeout 50ms; content_by_lua_block {
+        local pg = require("cistern.pgmoon").new(%s)
+        assert(pg:connect() and pg:query "listen quiet")
+        ngx.print((select(2, pg:wait_for_notification())))
+        pg:disconnect()
+      } }]]):format(settings(kit.database)),
+    }
+    assert.equal("receive_message: failed to get type: timeout", server:text "/")
   end)
 
   it("never goes on without the settings that an object on LuaSocket had in an earlier request", function()

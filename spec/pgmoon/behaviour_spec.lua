@@ -233,6 +233,34 @@ local function behaves(module)
     assert.equal("heard", pg:wait_for_notification().payload)
   end)
 
+  it("polls with a timeout of 0, and waits out a timeout with no channel", function()
+    local timeout = { nil, "receive_message: failed to get type: timeout" }
+    pg:settimeout(10)
+    assert.same(timeout, { pg:wait_for_notification() })
+    pg:settimeout(20000)
+    assert(pg:query "listen quiet")
+    pg:settimeout(0)
+    assert.same(timeout, { pg:wait_for_notification() })
+  end)
+
+  it("stops listening at DISCARD ALL", function()
+    assert(pg:query "listen discarded" and pg:query "discard all")
+    assert.same({ true, 1 }, { pg:query "notify discarded" })
+  end)
+
+  it("keeps the backend whose pid it has asked for", function()
+    local other = pgmoon.new(database:address())
+    assert(other:connect())
+    for _ = 1, 3 do
+      row "select pg_backend_pid() as pid"
+    end
+    local pid = row("select pg_backend_pid() as pid").pid
+    assert(pg:query "select 1" and other:query "begin")
+    assert.not_equal(pid, other:query("select pg_backend_pid() as pid")[1].pid)
+    assert.equal(pid, row("select pg_backend_pid() as pid").pid)
+    other:disconnect()
+  end)
+
   it("gives every notice", function()
     local notices =
       select(4, pg:query "do $$ begin for n in 1..500 loop raise notice '%', n; end loop; end $$")

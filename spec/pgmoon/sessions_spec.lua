@@ -7,7 +7,10 @@ local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 local proxy = require "spec.support.proxy"
 
-local server = postgres.start()
+local server = postgres.start {
+  settings = { unix_socket_directories = "." },
+  hba = "local all postgres trust\nhost all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256",
+}
 
 local function new(changes)
   local config = server:address()
@@ -95,6 +98,61 @@ describe("a pool of the adapter's own", function()
     kept:disconnect()
     holder.sock:close()
     await_sessions(0)
+  end)
+
+  it("gives the next `connect` what ALTER ROLE has set, and leaves other sessions alone", function()
+    server:sql "create role altered login password 'first'"
+    local login = { user = "altered", password = "first" }
+    local admin, holder = connect(), connect(login)
+    assert(holder:query "set work_mem = '5MB'")
+    for n = 11, 15 do
+      local pg = connect(login)
+      assert(pg:query "select 1")
+      assert(admin:query(("alter role altered set work_mem = '%dMB'; select 1"):format(n)))
+      assert(pg:disconnect() and pg:connect())
+      assert.equal(n .. "MB", pg:query("show work_mem")[1].work_mem)
+      pg:disconnect()
+    end
+    assert.equal("5MB", holder:query("show work_mem")[1].work_mem)
+    assert(admin:query "alter role altered password 'second'" and holder:disconnect())
+    assert.matches("password authentication failed", select(2, holder:connect()), nil)
+    admin:disconnect()
+  end)
+
+  it("stops connecting to a database that is gone, once its object has disconnected", function()
+    server:create_database "recreated"
+    local pg = connect { database = "recreated" }
+    local pool = cistern.get "pgmoon"
+    server:sql "drop database recreated with (force)"
+    pools.reach(pool, { total = 0 })
+    pg:settimeout(200)
+    assert.is_nil(pg:query "select 1")
+    pools.reach(pool, { down = true })
+    pg:disconnect()
+    pools.reach(pool, { down = false, total = 0 })
+    server:create_database "recreated"
+    pg:settimeout(20000)
+    assert.is_true(pg:connect())
+    assert.is_nil(pg:last_error())
+  end)
+
+  it("takes the settings that a cosocket does", function()
+    local pg = connect { host = "[127.0.0.1]", pool_name = "", backlog = false, password = false }
+    pg.sock:settimeouts(20000, nil, 30)
+    assert.matches("timeout$", select(2, pg:query "select pg_sleep(5)"), nil)
+    pg.sock:settimeouts(20000, nil, nil)
+    assert(pg:query "select pg_sleep(0.06)")
+    pg:disconnect()
+    assert(
+      connect({ host = ("unix:%s/.s.PGSQL.%d"):format(server.directory, server.port), port = 1 }):query "select 1"
+    )
+  end)
+
+  it("bounds a reply's notices by max_result_size", function()
+    local pg = connect { cistern = { max_result_size = 100000 } }
+    assert.is_nil(pg:query "do $$ begin for n in 1..200000 loop raise notice '%', n; end loop; end $$")
+    assert.equal("too_large", pg:last_error())
+    pg:disconnect()
   end)
 
   it("keeps a `min` that it was given", function()

@@ -32,6 +32,13 @@ function class.asked_for(config, name)
   return not (is_default and getmetatable(config).given[name] == nil) and value or nil
 end
 
+---@param milliseconds? number|string
+---@return number? seconds unless there is no bound
+function class.seconds(milliseconds)
+  local seconds = (milliseconds or 0) / 1000
+  return seconds > 0 and seconds or nil
+end
+
 ---@class cistern.pgmoon.Socket
 ---@field private pg cistern.pgmoon.Postgres
 local Socket = {}
@@ -48,12 +55,12 @@ function Socket:settimeout(milliseconds)
   self.pg:settimeout(milliseconds)
 end
 
----The longest of the three counts for all.
----@param connect number milliseconds
----@param send number
----@param read number
-function Socket:settimeouts(connect, send, read)
-  self.pg:settimeout(math.max(connect, send, read))
+---As for a cosocket, nil or 0 is the default. A statement's one timeout is that for reading.
+---@param connect? number milliseconds, for the wait for a connection
+---@param read? number
+function Socket:settimeouts(connect, _, read)
+  self.pg:settimeout(read ~= 0 and read or nil)
+  self.pg.acquire_timeout = class.seconds(connect)
 end
 
 ---@return 1|true ok

@@ -9,8 +9,7 @@ local tables = require "cistern.base.tables"
 local directives = loops.in_nginx and require "cistern.pgmoon.directives"
 local throw, try = exceptions.throw, exceptions.try
 
-local SETTINGS =
-  { "host", "port", "socket_path", "database", "user", "password", "application_name", "pool_name" }
+local SETTINGS = ("%s\0"):rep(10)
 -- Either can give libpq an address, which outranks a host.
 local OVERRULING = { "PGHOSTADDR", "PGSERVICE" }
 -- nginx's lua_socket_pool_size, which bounds pgmoon's idle connections.
@@ -18,6 +17,10 @@ local DEFAULT_SIZE = 30
 local USUAL_READ_TIMEOUT = 60
 -- Beyond this many, as with a password that changes or a database for each tenant, unused ones are closed.
 local FEW = 16
+-- A pool that is down fails its callers fast for this long after the last of them, and then stops connecting.
+local SECONDS_DOWN = 5
+-- A change may have its COMMIT still to come, and a login that began before it may end after it.
+local SECONDS_TO_SETTLE = 1
 
 local own_pools = {}
 
@@ -30,21 +33,36 @@ own_pools.IDENTITY = { "url", "host", "port", "database", "user", "password", "i
 ---@field package users table<cistern.pgmoon.Postgres, true> the objects that are connected
 ---@field private parked integer how many connections pgmoon would have idle, after `keepalive`
 ---@field keeps_alive? boolean an object has called `keepalive`
+---@field private has_dismissed? boolean
 local OwnPool = {}
 OwnPool.__index = OwnPool
 
 ---@type table<string, cistern.pgmoon.OwnPool>
 local by_settings = {}
 local has_grown = false
+local logins_changed_at
+
+---A statement has changed what a new session gets. No `connect` may now be given one that `disconnect` let linger.
+function own_pools.note_changed_logins()
+  logins_changed_at = core.now() + SECONDS_TO_SETTLE
+end
+
+---A cosocket also takes one as its host, after "unix:".
+---@param config table
+---@return string?
+function own_pools.socket_path(config)
+  return config.socket_path or tostring(config.host):match "^unix:(.*)"
+end
 
 ---@param config table
 ---@return string? host
 ---@return string|integer? port
 function own_pools.address(config)
-  if config.socket_path then
-    return config.socket_path:match "^(.*)/%.s%.PGSQL%.(%d+)$"
+  local host, path = tostring(config.host), own_pools.socket_path(config)
+  if path then
+    return path:match "^(.*)/%.s%.PGSQL%.(%d+)$"
   end
-  return config.host, config.port
+  return host:match "^%[(.*)%]$" or host, config.port
 end
 
 -- pgmoon asks for no client_encoding, so the server converts nothing.
@@ -61,30 +79,44 @@ local function conninfo(config, security)
   return table.concat(pieces, " ")
 end
 
+-- nginx's master has read the file, perhaps as root. libpq would pass over one that it cannot read.
+local function check_revocations(security)
+  local path = directives and security.keywords.sslmode:find "^verify" and directives.file "lua_ssl_crl"
+  if path then
+    local file, problem = io.open(path)
+    if not file then
+      throw("ssl_verify needs a lua_ssl_crl that the workers' user can read: %s", problem)
+    else
+      file:close()
+    end
+  end
+end
+
 local function open(config, security)
   local host, port = own_pools.address(config)
-  if config.socket_path and not host then
+  if not host then
     throw("socket_path must end in /.s.PGSQL. and a port")
   end
+  check_revocations(security)
   -- libpq would take an empty one from the environment.
   for _, name in ipairs { "database", "user", "host", "port" } do
     if config[name] == "" then
       throw("missing %s for connect", name)
     end
   end
-  local pool_name = config.pool_name and config.pool_name:gsub("[^%w_.-]", "_"):sub(1, 48) or "pgmoon"
+  local pool_name = tostring(config.pool_name or ""):gsub("[^%w_.-]", "_"):sub(1, 48)
   local options = {
-    name = tables.free_key(open_pools, pool_name),
+    name = tables.free_key(open_pools, pool_name ~= "" and pool_name or "pgmoon"),
     url = conninfo(config, security),
     tls_optional = security.optional,
     host = host,
     port = tostring(port),
     database = config.database,
     user = config.user,
-    password = config.password,
+    password = config.password or nil,
     min = 0,
     max = config.max_pool_size or config.pool_size or DEFAULT_SIZE,
-    max_waiting = config.backlog,
+    max_waiting = config.backlog or nil,
   }
   -- pgmoon has no timeout in a script, where migrations run.
   if not loops.in_nginx then
@@ -112,21 +144,24 @@ end
 ---@param security cistern.pgmoon.Tls
 ---@return cistern.pgmoon.OwnPool
 function own_pools.find(config, security)
-  local parts = { config.ssl and conninfo(config, security) or "", tostring(security.optional) }
-  for _, name in ipairs(SETTINGS) do
-    parts[#parts + 1] = tostring(config[name])
+  local added = config.cistern
+  -- stylua: ignore
+  local key = SETTINGS:format(
+    config.host, config.port, config.socket_path, config.database, config.user, config.password,
+    config.application_name, config.pool_name, config.ssl and conninfo(config, security) or "", security.optional
+  )
+  if added then
+    for _, name in ipairs(own_pools.IDENTITY) do
+      key = added[name] and ("%s%s\0%s\0"):format(key, name, added[name]) or key
+    end
   end
-  for _, name in ipairs(config.cistern and own_pools.IDENTITY or {}) do
-    parts[#parts + 1] = tostring(config.cistern[name])
-  end
-  local key = table.concat(parts, "\0")
   local own = by_settings[key]
   if not own or open_pools[own.pool.name] ~= own.pool then
     own = open(config, security)
     by_settings[key], has_grown = own, true
   end
   -- Two functions may log in as two users. Or they may be one that is made anew for each request, with a pool each.
-  local credentials = config.cistern and config.cistern.credentials or nil
+  local credentials = added and added.credentials or nil
   if credentials ~= own.options.credentials and not config.pool_name then
     throw(
       "pool '%s' has these settings and other credentials: use one function for both, or give each a pool_name",
@@ -149,13 +184,18 @@ end
 
 ---An object is about to connect.
 ---@param pg cistern.pgmoon.Postgres
+---@return boolean must_log_in whatever is still open is about to close
 function OwnPool:join(pg)
+  local must_log_in = self.has_dismissed
+    and logins_changed_at
+    and core.close_dismissed(self.pool.handle, core.now() - logins_changed_at)
   self.users[pg] = true
   self.parked = self.parked > 0 and core.is_connected(self.pool.handle) and self.parked - 1 or 0
   if has_grown then
     has_grown = false
     close_unused()
   end
+  return must_log_in or false
 end
 
 ---Unless it `parks` its connection, the pool is left with no more sessions than pgmoon would have idle.
@@ -166,7 +206,9 @@ function OwnPool:leave(pg, parks)
   if parks then
     self.parked, self.keeps_alive = self.parked + 1, true
   else
+    self.has_dismissed = true
     core.dismiss(self.pool.handle, self.parked)
+    core.give_up(self.pool.handle, self.keeps_alive and SECONDS_DOWN or 0)
   end
 end
 

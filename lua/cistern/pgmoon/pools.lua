@@ -32,18 +32,22 @@ end
 -- The first thing that the configuration asks for and the pool does not lead to. What it leaves out is free.
 local function difference(config, has)
   local host, port, user = asked_for(config, "host"), asked_for(config, "port"), asked_for(config, "user")
-  if config.socket_path then
+  local path = (host or config.socket_path) and own_pools.socket_path(config)
+  if path then
     host, port = own_pools.address(config)
+  elseif host then
+    host = own_pools.address(config)
   end
-  for _, name in ipairs(config.cistern and own_pools.IDENTITY or {}) do
-    if config.cistern[name] then
+  local added = config.cistern
+  for _, name in ipairs(added and own_pools.IDENTITY or {}) do
+    if added[name] then
       return "its own", "cistern." .. name
     end
   end
-  if config.cistern and config.cistern.credentials then
+  if added and added.credentials then
     return "its own", "cistern.credentials"
-  elseif config.socket_path and not host then
-    return "socket_path", config.socket_path
+  elseif path and not host then
+    return "socket_path", path
   elseif config.database and config.database ~= (has "dbname" ~= "" and has "dbname" or has "user") then
     return "database", config.database
   elseif user and user ~= has "user" then

@@ -1,10 +1,13 @@
 -- The object that pgmoon.new gives.
+local cistern = require "cistern"
 local class = require "cistern.pgmoon.class"
 local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
+local loops = require "cistern.loops"
 local messages = require "cistern.pgmoon.messages"
 local new_subscriber = require "cistern.pgmoon.subscriber"
+local own_pools = require "cistern.pgmoon.own_pools"
 local params = require "cistern.values.params"
 local pools = require "cistern.pgmoon.pools"
 local session = require "cistern.pgmoon.session"
@@ -13,10 +16,13 @@ local tables = require "cistern.base.tables"
 local tracing = require "cistern.query.tracing"
 local values = require "cistern.pgmoon.values"
 
+local directives = loops.in_nginx and require "cistern.pgmoon.directives"
 local unpack = table.unpack or unpack
 local try = exceptions.try
 
 local CHANNELS = "select pg_catalog.pg_listening_channels() as channel"
+local CHANGES_LOGINS =
+  { ["ALTER DATABASE"] = true, ["ALTER ROLE"] = true, ["DROP ROLE"] = true, REVOKE = true }
 
 ---@class cistern.pgmoon.Postgres
 ---@field config table
@@ -37,6 +43,8 @@ local CHANNELS = "select pg_catalog.pg_listening_channels() as channel"
 ---@field client? string of that view
 ---@field key? string|number of that view
 ---@field timeout? number seconds
+---@field acquire_timeout? number seconds
+---@field polls? boolean its timeout is 0, with which LuaSocket and cqueues do not wait
 ---@field read_timeout? number seconds, from nginx's configuration
 ---@field stranded? cistern.pgmoon.Session in nginx, the last that showed state, if LuaSocket would outlast its request
 ---@field subscriber? cistern.pgmoon.Subscriber
@@ -121,13 +129,13 @@ local function find_source(self)
   local key = postgres.defaults.key and postgres.defaults.key()
   if self.source and client == self.client and key == self.key then
     return self.source
-  elseif not client and not key and not self.timeout and not self.read_timeout then
+  elseif not client and not key and not (self.timeout or self.acquire_timeout or self.read_timeout) then
     return self.base
   end
   local view, message, code, details = self.base:with {
     client = client,
     key = key,
-    acquire_timeout = self.timeout,
+    acquire_timeout = self.acquire_timeout,
     query_timeout = self.timeout or self.read_timeout,
   }
   self.source, self.client, self.key = view, client, key
@@ -177,12 +185,10 @@ local function connect(self)
   local pool, own = pools.find(self.config, postgres.defaults.pool)
   self.base, self.own = pool, own
   self.read_timeout = own and self.sock_type == "nginx" and own:longer_timeout() or nil
-  if own then
-    own:join(self)
-  end
+  local must_log_in = own and own:join(self)
   if own and not (self.config.database or own.options.database) then
     refuse_missing_database(self)
-  elseif not core.is_connected(pool.handle) then
+  elseif must_log_in or not core.is_connected(pool.handle) then
     reach(self)
   end
   return true
@@ -198,6 +204,7 @@ function Postgres:connect()
     leave(self, false)
     return failed(self, messages.of_connect, message, code, details)
   end
+  succeeded(self)
   return true
 end
 
@@ -216,7 +223,8 @@ end
 ---Bounds the wait for a connection, each silence of a statement's reply, and each wait for a notification.
 ---@param milliseconds? number
 function Postgres:settimeout(milliseconds)
-  self.timeout, self.source = milliseconds and milliseconds > 0 and milliseconds / 1000 or nil, nil
+  self.timeout, self.source = class.seconds(milliseconds), nil
+  self.acquire_timeout, self.polls = self.timeout, milliseconds == 0 and self.sock_type ~= "nginx"
 end
 
 -- A timeout that suits a wait for a notification may be too short for opening the listener.
@@ -264,6 +272,14 @@ local function all_true(count)
   return count > 1 and results or true
 end
 
+local function note_tag(self, tag)
+  if CHANGES_LOGINS[tag] then
+    own_pools.note_changed_logins()
+  elseif tag == "DISCARD ALL" and self.subscriber then
+    self.subscriber:change { verb = "unlisten" }
+  end
+end
+
 local function run(self, verb, text, ...)
   if type(text) ~= "string" then
     expect(text, "string", "the SQL")
@@ -278,7 +294,7 @@ local function run(self, verb, text, ...)
     return refuse(self, text, message, code, details)
   elseif changes and not has_others then
     succeeded(self)
-    return all_true(#changes), #changes
+    return all_true(#changes), #changes, nil, nil
   end
   -- A socket's timeout is for each read, so a long reply that keeps coming does not meet it.
   if self.timeout or self.own and self.own.options.query_timeout == nil then
@@ -291,7 +307,7 @@ local function run(self, verb, text, ...)
   if changes and state.conn and not reply.message then
     session.send_own(state.conn, "unlisten *")
   end
-  local result, count, tag = values.result(self, reply.parts or {})
+  local result, count, tag = values.result(self, reply.parts or {}, note_tag)
   local notifications = self.subscriber and self.subscriber:poll()
   if reply.code == "rolled_back" and reply.details.outcome == "rolled_back" then
     return true, 1, notifications, reply.notices -- pgmoon's answer to a COMMIT of a failed transaction
@@ -343,8 +359,16 @@ end
 local function wait(self)
   try(self.base, "not connected", "closed")
   adopt_channels(self)
-  local subscriber = self.subscriber or exceptions.throw "no notification can come: send LISTEN first"
-  return subscriber:wait(self.timeout)
+  local timeout = self.polls and 0 or self.timeout
+  local usual = directives and self.sock_type == "nginx" and directives.seconds "lua_socket_read_timeout"
+  if self.subscriber and usual and not timeout then
+    return self.subscriber:wait_unless_exiting(usual)
+  elseif self.subscriber then
+    return self.subscriber:wait(timeout)
+  end
+  -- A program that has no channel yet may count on the wait to pace its loop.
+  try(cistern.sleep(timeout or usual or exceptions.throw "no notification can come: send LISTEN first"))
+  return nil, "no notification came, and none can before a LISTEN", "pending"
 end
 
 ---After a gap it fails once, with the code "connection_lost", and goes on listening.

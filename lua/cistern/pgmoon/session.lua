@@ -14,6 +14,7 @@ local values = require "cistern.pgmoon.values"
 ---@field conn? cistern.Connection while it is pinned
 ---@field stateful? boolean it is pinned for more than a transaction
 ---@field exclusive? boolean it is pinned by a transaction, or by state that a statement's text showed
+---@field knows_pid? boolean it has asked for its backend's, which must then stay its own
 ---@field turn? cistern.core.Signal raised as each statement ends
 ---@field loose? boolean it is pinned only for state that a statement's text shows
 ---@field may_listen? boolean a statement has run since its channels were last read
@@ -79,7 +80,7 @@ function session.unpin(state)
   if state.conn then
     state.conn:release()
   end
-  state.conn, state.stateful, state.lost = nil, nil, nil
+  state.conn, state.stateful, state.lost, state.knows_pid = nil, nil, nil, nil
 end
 
 ---Ends an object's session.
@@ -162,7 +163,8 @@ local function pin_or_release(pg, state, conn)
   local open = status == "transaction" or status == "failed"
   local is_known = open or status == "idle"
   local shown = is_known and core.shows_session_state(conn.target)
-  local stateful = shown or status == "idle" and not state.loose and conn:has_session_state()
+  local stateful = shown
+    or status == "idle" and not state.loose and (state.knows_pid or conn:has_session_state())
   if conn ~= state.conn and (state.conn or not (open or stateful)) then
     conn:release()
     return not (open or shown)
@@ -237,6 +239,7 @@ local function lease_and_run(pg, state, source, verb, text, ...)
   if state.turn then
     state.turn:raise()
   end
+  state.knows_pid = state.knows_pid or sql.asks_for_pid(text)
   if not pin_or_release(pg, state, conn) then
     return {
       message = "two coroutines opened a transaction or changed the session at once, on one pgmoon object",

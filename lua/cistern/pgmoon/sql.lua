@@ -47,6 +47,12 @@ function sql.boundary(text)
     opens
 end
 
+---@param text string
+---@return boolean
+function sql.asks_for_pid(text)
+  return (text:find("_backend_pid", 1, true) or text:find("_BACKEND_PID", 1, true)) ~= nil
+end
+
 local function ends_statement(kind, value)
   return kind == "end" or kind == "symbol" and value == ";"
 end

@@ -2,10 +2,14 @@
 --
 -- pgmoon gives a notification to whichever of `query` and `wait_for_notification` reads it, so a program that only
 -- waits loses some. Here a program that waits gets every one from its waits, and `query` shows them until it does.
+local core = require "cistern.core"
 local fail = require "cistern.base.fail"
+
+local ngx = rawget(_G, "ngx")
 
 -- What `query` has shown is kept for a first wait, up to the size of a listener's own queue.
 local MOST_KEPT, OVERHEAD = 16 * 1024 * 1024, 256
+local EXIT_INTERVAL = 0.5
 local DROPPED = { gap = true, reason = "too many came before the first wait_for_notification" }
 
 ---@class cistern.pgmoon.Notification
@@ -119,6 +123,24 @@ function Subscriber:wait(timeout)
     return missed(found)
   end
   return as_pgmoons(found)
+end
+
+---In nginx, a wait whose length the program did not choose. It holds up no reload.
+---@param timeout number seconds
+---@return cistern.pgmoon.Notification? notification
+---@return string? message
+---@return string? code
+---@return table? details
+function Subscriber:wait_unless_exiting(timeout)
+  local deadline = core.now() + timeout
+  repeat
+    local found, message, code, details =
+      self:wait(math.max(math.min(deadline - core.now(), EXIT_INTERVAL), 0))
+    if code ~= "pending" or core.now() >= deadline then
+      return found, message, code, details
+    end
+  until ngx.worker.exiting()
+  return self:wait()
 end
 
 ---It never waits.

@@ -6,8 +6,10 @@ local throw = exceptions.throw
 local tls = {}
 
 -- libpq checks the server against any file of roots that it finds, and with a weaker sslmode goes on in clear
--- text if that fails. This one cannot exist.
+-- text if that fails. It also looks for a client certificate, and fails in a home that it cannot read. This
+-- one cannot exist.
 local NO_FILE = "/dev/null/none"
+local NO_TLS = { keywords = { sslmode = "disable" } }
 local VERSIONS = { "TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3" }
 local VERSION_NUMBERS = { tlsv1 = 1, tlsv1_1 = 2, tlsv1_2 = 3, tlsv1_3 = 4 }
 local ANY_VERSION = { any = true, tls = true, sslv23 = true }
@@ -85,7 +87,7 @@ end
 ---@return cistern.pgmoon.Tls
 function tls.read(config)
   if not config.ssl then
-    return { keywords = { sslmode = "disable" } }
+    return NO_TLS
   elseif config.cqueues_openssl_context then
     throw "cqueues_openssl_context cannot be honoured: use ssl_verify, ssl_version, cafile, cert and key"
   end
@@ -97,7 +99,7 @@ function tls.read(config)
   local keywords = {
     sslmode = config.ssl_verify == "ca" and "verify-ca" or config.ssl_verify and "verify-full" or "require",
     sslrootcert = config.cafile or nil,
-    sslcert = config.cert or nil,
+    sslcert = config.cert or NO_FILE,
     sslkey = config.key or nil,
     gssencmode = "disable",
   }
@@ -108,7 +110,8 @@ function tls.read(config)
     read_luasec(keywords, config.luasec_opts)
   end
   local optional = keywords.sslmode == "require" and not config.ssl_required
-  if not optional and (config.socket_path or tostring(config.host):find "^[/@]") then
+  local host = tostring(config.host)
+  if not optional and (config.socket_path or host:find "^[/@]" or host:find "^unix:") then
     throw "TLS was required, but a Unix socket has none"
   end
   keywords.sslrootcert = keywords.sslmode == "require" and NO_FILE or keywords.sslrootcert

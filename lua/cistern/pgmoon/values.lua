@@ -161,16 +161,18 @@ end
 ---One statement's result as it is, or a list of several.
 ---@param pg cistern.pgmoon.Postgres
 ---@param parts cistern.Result[] they are changed in place
+---@param note_tag fun(pg: cistern.pgmoon.Postgres, tag: string) is called for each
 ---@return any result
 ---@return integer count
 ---@return string? tag the last statement's
-function values.result(pg, parts)
+function values.result(pg, parts, note_tag)
   local count, tag = #parts, nil
   for i = 1, count do
     tag = parts[i].tag or ""
     if tag == "" then
       return nil, 0
     end
+    note_tag(pg, tag)
     parts[i] = reshape(pg, parts[i], tag)
   end
   return count > 1 and parts or parts[1], count, tag
