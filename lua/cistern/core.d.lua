@@ -156,6 +156,7 @@
 ---@field nginx_learn_coroutines fun(fresh: thread): boolean
 ---@field nginx_learn_requests fun()
 ---@field nginx_obstacle fun(): userdata|false|nil a call to wait for; false if this coroutine cannot wait
+---@field nginx_resumers fun(): ...: thread that the running coroutine runs under. None outside nginx
 ---@field nginx_semaphore_for fun(call: userdata): table?
 ---@field nginx_state_lasts fun(): boolean? false for a request's own Lua state, with the code cache off
 ---@field nginx_claim_drain fun(): boolean

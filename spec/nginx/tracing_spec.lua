@@ -53,6 +53,22 @@ describe("a trace function in nginx", function()
         ["/hang"] = [[
           function ngx.ctx.act(pool) pool:query "select from gate" end
           cistern.get("shop"):query "select 1"]],
+        ["/hang_nested"] = [[
+          function ngx.ctx.act(pool) coroutine.wrap(pool.query)(pool, "select from gate") end
+          cistern.get("shop"):query "select 1"]],
+        ["/sibling"] = [[
+          local semaphore = require "ngx.semaphore"
+          local pool, entered, go_on = cistern.get "shop", semaphore.new(), semaphore.new()
+          function ngx.ctx.act()
+            ngx.ctx.act = nil
+            entered:post()
+            coroutine.wrap(go_on.wait)(go_on, 30)
+          end
+          local thread = ngx.thread.spawn(pool.query, pool, "select 1")
+          assert(entered:wait(30) and pool:query "select 2")
+          go_on:post()
+          assert(ngx.thread.wait(thread))
+          reply { ngx.ctx.seen }]],
         ["/plain"] = [[
           assert(cistern.get("shop"):query "select 1")
           reply { ngx.ctx.seen }]],
@@ -77,6 +93,17 @@ describe("a trace function in nginx", function()
       assert.same({ { n = 1 } }, server:json "/raise")
     end
     assert.equal(1, #server:problems())
+  end)
+
+  it("hides no other request's or light thread's span while it waits in a coroutine", function()
+    kit.close_gate()
+    local pending = server:send "/hang_nested"
+    kit.await_at_gate(1)
+    assert.same({ "select 1" }, server:json "/plain")
+    pending:abort()
+    kit.await_at_gate(0)
+    kit.open_gate()
+    assert.same({ "select 2, select 1" }, server:json "/sibling")
   end)
 
   it("goes on for later requests after one was dropped inside it", function()
@@ -104,6 +131,9 @@ describe("the OpenTelemetry example", function()
       pool:query("select $1", print)
       pool:batch("insert into notes values ($1)", { { 1 }, { 2 } })
       ngx.print(pool:query("select current_query() as q" .. require("otel").comment())[1].q)
+    } }
+    location = /gate { content_by_lua_block {
+      require("cistern").get("default"):with({ client = "caf\233" }):query "select from gate"
     } }]]
   local collector, server
 
@@ -230,6 +260,16 @@ describe("the OpenTelemetry example", function()
       assert.equal(spans[1].traceId, spans[5].traceId)
     end
     assert.same({}, server:problems())
+  end)
+
+  it("exports what an old worker finishes after a reload, and only UTF-8", function()
+    kit.close_gate()
+    local pending = server:send "/gate"
+    kit.await_at_gate(1)
+    server:reload()
+    kit.open_gate()
+    assert.equal(200, pending:response().status)
+    assert.equal("caf?", await_spans(1)[1].attributes["cistern.client"])
   end)
 
   it("goes on serving while the collector is down", function()

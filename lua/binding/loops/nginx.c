@@ -260,6 +260,7 @@ void csl_open_nginx(lua_State *L) {
         {"nginx_learn_coroutines", learn_coroutines},
         {"nginx_learn_requests", learn_requests},
         {"nginx_obstacle", obstacle},
+        {"nginx_resumers", csl_push_resumers},
         {"nginx_semaphore_for", semaphore_for},
         {"nginx_state_lasts", state_lasts},
         {"nginx_claim_drain", claim_drain},

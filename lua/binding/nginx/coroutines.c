@@ -153,6 +153,19 @@ static csl_coroutine *thread_of(const csl_coroutine *coroutine) {
     return (csl_coroutine *)coroutine;
 }
 
+int csl_push_resumers(lua_State *L) {
+    int count = 0;
+    for (const csl_coroutine *at = csl_coroutine_of(L); at && !is_thread(at); count++) {
+        at = parent_of(at);
+        lua_State *resumer = record_of(at)->state;
+        if (!lua_checkstack(L, 1) || !lua_checkstack(resumer, 1))
+            break;
+        lua_pushthread(resumer);
+        lua_xmove(resumer, L, 1);
+    }
+    return count;
+}
+
 /* A handler that has returned lasts until its light threads have. */
 static bool is_over(const csl_coroutine *handler) {
     const list *all = is_dead(handler) ? coroutines_of(handler) : NULL;

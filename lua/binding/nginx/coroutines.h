@@ -17,6 +17,8 @@ bool csl_learn_coroutines(lua_State *L, lua_State *fresh);
 csl_coroutine *csl_coroutine_of(lua_State *L);
 /* Whether it is known that nginx did not make it. */
 bool csl_is_foreign_coroutine(lua_State *L);
+/* Pushes the coroutines that `L`, which is running, runs under, as far as its thread. Returns how many. */
+int csl_push_resumers(lua_State *L);
 
 /* A coroutine, told from a later handler's that has the same memory. */
 typedef struct {

@@ -71,29 +71,36 @@ local function deliver(pool, span)
   end
 end
 
-local function is_delivering()
-  for level = 2, math.huge do
-    local frame = debug.getinfo(level, "f")
-    if not frame or frame.func == deliver then
-      return frame ~= nil
-    end
-  end
-end
-
--- Whether a trace function is making the call, itself or through a coroutine that it has resumed.
-local function is_tracers_call()
-  local running = coroutine.running() or true
-  -- nginx can drop a handler in the middle of a wait, and gives its coroutine to a later request.
-  if inside[running] and not is_delivering() then
-    inside[running] = nil
-  end
-  for thread in pairs(inside) do
-    -- nginx's coroutine.status raises in a phase that cannot yield.
-    if thread == running or thread == true or select(2, pcall(coroutine.status, thread)) == "normal" then
+-- nginx can drop a handler in the middle of a wait, and gives its coroutine to a later request.
+local function is_delivering(thread)
+  for level = 0, inside[thread] and math.huge or -1 do
+    local frame = debug.getinfo(thread, level, "f")
+    if not frame then
+      break
+    elseif frame.func == deliver then
       return true
     end
   end
+  inside[thread] = nil
   return false
+end
+
+local function is_any_delivering(thread, ...)
+  return thread and (is_delivering(thread) or is_any_delivering(...))
+end
+
+-- Lua's own. nginx's reads the record that a coroutine's request keeps, even if that has been freed.
+local status = rawget(coroutine, "_status") or coroutine.status
+
+-- Whether a trace function is making the call, itself or through a coroutine that it has resumed.
+local function is_tracers_call()
+  for thread in pairs(inside) do
+    if thread == true or status(thread) == "normal" then
+      return true
+    end
+  end
+  -- nginx resumes each coroutine from its own loop, so only it knows which asked for that.
+  return is_any_delivering(coroutine.running(), core.nginx_resumers())
 end
 
 -- ---- A span's life ----
