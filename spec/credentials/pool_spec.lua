@@ -426,6 +426,15 @@ describe("credentials", function()
     end)
   end)
 
+  it("that are overdue are not fetched for a close", function()
+    local pool = open { url = role.url, min = 1, credentials = password_of(role, 0.1) }
+    assert(pool:wait_ready())
+    cqueues.sleep(0.1)
+    local fetches = pool:stats().credentials_fetches
+    assert(pool:close())
+    assert.equal(fetches, pool:stats().credentials_fetches)
+  end)
+
   it("retire the old user's connections, the listener's too, once the new user is let in", function()
     local successor, current = kit.role(), role
     local function fetch()

@@ -136,7 +136,9 @@ local function take(handle, source, exiting)
   if source.closed and core.stats(handle).total == 0 and not has_callers(handle) then
     return remove(handle)
   end
-  local id = (not exiting or has_callers(handle)) and core.begin_fetch(handle)
+  -- Once the core knows of a close, it asks only for what the close needs.
+  local leaving = exiting or source.closed and not core.stats(handle).is_closed
+  local id = (not leaving or has_callers(handle)) and core.begin_fetch(handle)
   return id and new_errand(handle, source, id) or nil
 end
 
