@@ -71,6 +71,21 @@ describe("a pool in nginx", function()
     kit.await_stats { idle = 1 }
   end)
 
+  it("runs a request's first task on a thread with the code cache off", function()
+    local server = kit.start {
+      http = "lua_code_cache off;",
+      init = "assert(cistern.workers {})",
+      locations = {
+        ["/"] = [[
+          local source = "return io.open('/proc/thread-self/stat'):read '*n'"
+          local future = assert(cistern.workers.get():submit("spec.workers.tasks", "run", source))
+          reply(assert(future:wait()) ~= ngx.worker.pid())]],
+      },
+      expected = "lua_code_cache is off",
+    }
+    assert.is_true(server:json "/")
+  end)
+
   it("serves overlapping requests with the code cache off", function()
     local server = kit.start {
       http = "lua_code_cache off;",

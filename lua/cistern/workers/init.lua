@@ -89,6 +89,8 @@ local function wait_for_room(self, future)
 end
 
 local function send(self, timing, ...)
+  -- With nginx's code cache off this may be the first call since init, where tasks run on the caller's thread.
+  loops.enter()
   if package.path ~= self.path or package.cpath ~= self.cpath then
     local set, message, code, details = self.handle:set_paths(package.path, package.cpath)
     if not set then
