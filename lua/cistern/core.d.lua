@@ -160,7 +160,6 @@
 ---@field nginx_semaphore_for fun(call: userdata): table?
 ---@field nginx_state_lasts fun(): boolean? false for a request's own Lua state, with the code cache off
 ---@field nginx_claim_drain fun(): boolean
----@field nginx_claim_errands fun(subsystem: string): boolean
 ---@field param_text fun(value: any): string?, string?
 ---@field set_encoder fun(encode: fun(value: table): table?, string?)
 ---@field decode fun(plan: any, text: string): any, string?

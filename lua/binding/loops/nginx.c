@@ -241,15 +241,6 @@ static int holds_anything(lua_State *L) {
     return 1;
 }
 
-/* The same for each subsystem. See `errands.start` in lua/cistern/loops/errands.lua. */
-static int claim_errands(lua_State *L) {
-    static bool claimed[2];
-    bool *flag = &claimed[luaL_checkoption(L, 1, NULL, (const char *const[]){"http", "stream", NULL})];
-    lua_pushboolean(L, !*flag);
-    *flag = true;
-    return 1;
-}
-
 void csl_open_nginx(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"nginx_check_build", check_build},
@@ -264,7 +255,6 @@ void csl_open_nginx(lua_State *L) {
         {"nginx_semaphore_for", semaphore_for},
         {"nginx_state_lasts", state_lasts},
         {"nginx_claim_drain", claim_drain},
-        {"nginx_claim_errands", claim_errands},
         {NULL, NULL},
     };
     csl_add_call_functions(L, functions);

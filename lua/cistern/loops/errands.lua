@@ -131,15 +131,12 @@ local function poll_while_busy()
   polling = false
 end
 
----In an nginx worker, has errands start by themselves. With the code cache off each request has a Lua state,
----which a repeating timer would keep, connections and all. So only the worker's first gets one, and the others
----poll while they have callers, as does a worker that is exiting already.
+---In an nginx worker, has errands start by themselves from now on. One that is exiting polls while it has callers.
 function errands.start()
   if not nginx or not errands.active or polling or ngx.get_phase() == "init" then
     return
   end
-  local lasts = core.nginx_claim_errands(ngx.config.subsystem) or ngx.get_phase() == "init_worker"
-  polling = lasts and nginx.every(LOOK_INTERVAL, poll) or false
+  polling = nginx.every(LOOK_INTERVAL, poll) or false
   ngx.timer.at(0, polling and poll or poll_while_busy)
 end
 
