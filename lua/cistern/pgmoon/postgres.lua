@@ -1,12 +1,10 @@
 -- The object that pgmoon.new gives.
-local cistern = require "cistern"
 local class = require "cistern.pgmoon.class"
 local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
-local loops = require "cistern.loops"
+local listening = require "cistern.pgmoon.listening"
 local messages = require "cistern.pgmoon.messages"
-local new_subscriber = require "cistern.pgmoon.subscriber"
 local own_pools = require "cistern.pgmoon.own_pools"
 local params = require "cistern.values.params"
 local pools = require "cistern.pgmoon.pools"
@@ -16,11 +14,9 @@ local tables = require "cistern.base.tables"
 local tracing = require "cistern.query.tracing"
 local values = require "cistern.pgmoon.values"
 
-local directives = loops.in_nginx and require "cistern.pgmoon.directives"
 local unpack = table.unpack or unpack
 local try = exceptions.try
 
-local CHANNELS = "select pg_catalog.pg_listening_channels() as channel"
 local CHANGES_LOGINS =
   { ["ALTER DATABASE"] = true, ["ALTER ROLE"] = true, ["DROP ROLE"] = true, REVOKE = true }
 
@@ -227,43 +223,6 @@ function Postgres:settimeout(milliseconds)
   self.acquire_timeout, self.polls = self.timeout, milliseconds == 0 and self.sock_type ~= "nginx"
 end
 
--- A timeout that suits a wait for a notification may be too short for opening the listener.
-local function subscribe(self, changes)
-  for _, change in ipairs(changes) do
-    if self.subscriber then
-      try(self.subscriber:change(change))
-    elseif change.verb == "listen" then
-      self.subscriber = try(new_subscriber(self.base, change.channel))
-    end
-  end
-  return true
-end
-
--- A LISTEN that ran on the pinned connection, as in a function, moves to the listener. Nothing reads that connection
--- while it is idle, so it would also hold up the server's queue.
-local function adopt_channels(self)
-  local state = self:session()
-  local conn = state.conn
-  if not (state.may_listen and conn and conn:state() == "idle") then
-    return true
-  end
-  state.may_listen, conn.view = nil, self.base.view
-  local changes = {}
-  for i, row in ipairs(try(session.send_own(conn, CHANNELS))) do
-    changes[i] = { verb = "listen", channel = row.channel or row[1] }
-  end
-  return not changes[1] or subscribe(self, changes) and try(session.send_own(conn, "unlisten *"))
-end
-
--- A gap waits for the end of a transaction, whose other statements would otherwise commit without this one.
-local function update_subscriber(self, source, changes)
-  if self.subscriber and not session.is_in_transaction(self:session()) then
-    try(self.subscriber:check())
-  end
-  subscribe(self, changes or {})
-  return source
-end
-
 local function all_true(count)
   local results = {}
   for i = 1, count do
@@ -287,9 +246,9 @@ local function run(self, verb, text, ...)
   local source, message, code, details = find_source(self)
   local changes, has_others = sql.subscriptions(text)
   if source and (changes or self.subscriber) then
-    source, message, code, details = exceptions.protect(update_subscriber, self, source, changes)
+    message, code, details = select(2, exceptions.protect(listening.update, self, changes))
   end
-  if not source then
+  if message or not source then
     session.note_unsent(self:session(), text, message, code)
     return refuse(self, text, message, code, details)
   elseif changes and not has_others then
@@ -323,7 +282,7 @@ end
 ---Runs any number of statements, with no parameters.
 ---@param text string
 ---@return any result
----@return any ... the number of statements, nil and the notices; or a message, the results before the failure, and those three
+---@return any ... the number of statements, the notifications and the notices; or a message, the results before the failure, and those three
 function Postgres:simple_query(text)
   return run(self, core.verbs.script, text)
 end
@@ -356,26 +315,11 @@ function Postgres:query(text, ...)
   return self:extended_query(text, ...)
 end
 
-local function wait(self)
-  try(self.base, "not connected", "closed")
-  adopt_channels(self)
-  local timeout = self.polls and 0 or self.timeout
-  local usual = directives and self.sock_type == "nginx" and directives.seconds "lua_socket_read_timeout"
-  if self.subscriber and usual and not timeout then
-    return self.subscriber:wait_unless_exiting(usual)
-  elseif self.subscriber then
-    return self.subscriber:wait(timeout)
-  end
-  -- A program that has no channel yet may count on the wait to pace its loop.
-  try(cistern.sleep(timeout or usual or exceptions.throw "no notification can come: send LISTEN first"))
-  return nil, "no notification came, and none can before a LISTEN", "pending"
-end
-
 ---After a gap it fails once, with the code "connection_lost", and goes on listening.
 ---@return cistern.pgmoon.Notification? notification
 ---@return string? message
 function Postgres:wait_for_notification()
-  local found, message, code, details = exceptions.protect(wait, self)
+  local found, message, code, details = exceptions.protect(listening.wait, self)
   if not found then
     return failed(self, messages.of_query, message, code, details)
   end
