@@ -76,11 +76,13 @@ describe("the Grafana dashboard", function()
       prometheus:stop()
     end)
 
-    -- The time of a scrape that began after this call.
-    local function next_scrape()
+    -- The time of a scrape that began after this call, and in which `condition`, if given, held.
+    local function next_scrape(condition)
       local since = socket.gettime()
+      local query = 'timestamp(cistern_arrivals_total{pool="shop"})'
+        .. (condition and " and on() " .. condition or "")
       return eventually(function()
-        local found = ask("query", { query = 'timestamp(cistern_arrivals_total{pool="shop"})' }).result[1]
+        local found = ask("query", { query = query }).result[1]
         return found and tonumber(found.value[2]) > since and tonumber(found.value[2])
       end, { timeout = 60 })
     end
@@ -103,7 +105,8 @@ describe("the Grafana dashboard", function()
       })
       return samples['policy_window_open{pool="shop",window="sale"}']
     end)
-    local to = next_scrape()
+    -- The budget's renewal makes a second connection busy for a moment, once a second.
+    local to = next_scrape 'cistern_connections{pool="shop",state="busy"} == 1'
     local span = to - from + 0.001
 
     local variables = { pool = "shop", instance = ".*", __rate_interval = ("%.0fms"):format(span * 1000) }
