@@ -47,7 +47,7 @@ typedef struct cs_connection {
     bool used;          /* a statement has run since it was last clean */
     bool exclusive;     /* it takes no further sharer */
     cs_time heard_at;   /* when the server was last known to be there */
-    cs_time stirred_at; /* when its socket was last ready */
+    cs_time stirred_at; /* when its socket was last ready, or 0 if the statement is not patient */
     cs_time last_reply; /* when a job last ended */
     size_t sent;        /* statements in flight */
     cs_source source;   /* in the callers' loop while `sent` is not 0 */

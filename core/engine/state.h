@@ -64,7 +64,7 @@ typedef struct {
 /* See credentials.h. */
 typedef struct {
     cs_login_source *source;    /* or NULL */
-    cs_login *login, *previous; /* either may be NULL. The second is kept only to be hidden in messages */
+    cs_login *login, *previous; /* either may be NULL. The second is only compared, and hidden in messages */
     cs_time expires, fetch_at;
     cs_time try_at;          /* or 0: no login is tried before then */
     cs_time deadline;        /* of the fetch that is waited for, or CS_NEVER */

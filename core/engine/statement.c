@@ -123,6 +123,7 @@ void cs_statement_send(cs_statement *statement, cs_time now) {
     if (!connection->source.loop)
         cs_source_add(caller->call.source.loop, &connection->source, on_socket);
     connection->used = true;
+    connection->stirred_at = statement->patient ? now : 0;
     if (caller->joined)
         gather_burst(connection);
     if (!cs_session_submit(connection->session, &statement->job, &statement->limits, now)) {
@@ -167,7 +168,7 @@ static void drive(cs_connection *connection, bool readable) {
 static void on_socket(cs_source *source, unsigned causes) {
     cs_connection *connection = CS_CONTAINER(source, cs_connection, source);
     bool unsent = cs_session_cork(connection->session, false);
-    if (causes & CS_SOURCE_SOCKET)
+    if (connection->stirred_at && (causes & CS_SOURCE_SOCKET))
         connection->stirred_at = cs_now();
     if (unsent || (causes & CS_SOURCE_SOCKET))
         drive(connection, causes & CS_SOURCE_SOCKET);

@@ -23,7 +23,7 @@ enum {
     WIDEST_WINDOW = 32
 };
 
-int64_t cs_growth_floor(const cs_pool *pool) {
+int64_t cs_pool_floor(const cs_pool *pool) {
     if (pool->closing || pool->transient)
         return 0;
     int64_t with_reserves = cs_kept(pool) > 0 ? pool->counts[CS_SLOT_BUSY] + cs_kept(pool) : 0;
@@ -95,7 +95,7 @@ static void note_failure(cs_pool *pool, const char *failure, bool probe) {
     if (growth->tries_once && cs_open(pool) == 0 && !pool->paused) {
         cs_refuse_all(pool, cs_error_unavailable);
         /* Nobody is left to try again for. */
-        if (!growth->failing && !growth->held && cs_growth_floor(pool) == 0)
+        if (!growth->failing && !growth->held && cs_pool_floor(pool) == 0)
             return;
     }
     if (!growth->failing)
@@ -189,7 +189,7 @@ void cs_growth_plan(cs_pool *pool, int64_t soon_free) {
     int64_t for_others = cs_most(cs_kept(pool) - pool->queue.claiming, 0) + pool->queue.room;
     int64_t wanted = cs_demand(pool) > 0 ? cs_demand(pool) + for_others : 0;
     int64_t for_callers = seeking ? cs_most(wanted - soon_free, 1) : wanted - soon_free;
-    int64_t for_floor = cs_growth_floor(pool) - cs_open(pool);
+    int64_t for_floor = cs_pool_floor(pool) - cs_open(pool);
     bool lapsed = pool->layers.fleet.until && pool->now >= pool->layers.fleet.until;
     int64_t max = cs_most(lapsed ? 0 : cs_growth_most(pool), room_for_housekeeping(pool, seeking));
     if (cs_most(for_callers, for_floor) <= 0 || cs_open(pool) >= max) {
@@ -235,7 +235,7 @@ void cs_pool_connected(cs_pool *pool, cs_slot *slot, const char *failure, cs_tim
         growth->connect_time = growth->connect_time ? (3 * growth->connect_time + took) / 4 : took;
         /* Callers start with a window of their own: a refill says nothing of how long their need has lasted.
          */
-        bool ends_refill = cs_open(pool) + 1 == cs_growth_floor(pool);
+        bool ends_refill = cs_open(pool) + 1 == cs_pool_floor(pool);
         growth->window = ends_refill ? 0 : cs_least(growth->window + 2, WIDEST_WINDOW);
         stop_failing(pool);
         slot->born = slot->since = slot->rested = pool->now;
@@ -284,12 +284,29 @@ void cs_pool_try_once(cs_pool *pool, cs_time now) {
     cs_pool_try_again(pool, now);
 }
 
-bool cs_pool_is_connected(const cs_pool *pool) {
-    return cs_open(pool) > 0 && !pool->growth.down;
+void cs_pool_give_up(cs_pool *pool, cs_time at) {
+    if (!pool->growth.failing)
+        return;
+    pool->growth.gives_up.at = at;
+    pool->growth.gives_up.opened = pool->stats.opened;
+    cs_wake_at(pool, at);
 }
 
-int64_t cs_pool_floor(const cs_pool *pool) {
-    return cs_growth_floor(pool);
+/* A pool that is down connects until it succeeds, even to a database that was dropped for good. */
+void cs_growth_tick(cs_pool *pool) {
+    cs_growth *growth = &pool->growth;
+    if (!growth->gives_up.at || growth->gives_up.opened != pool->stats.opened)
+        return;
+    if (pool->now < growth->gives_up.at) {
+        cs_wake_at(pool, growth->gives_up.at);
+    } else if (growth->down && cs_demand(pool) == 0 && cs_pool_floor(pool) == 0) {
+        growth->failing = growth->down = false;
+        cs_growth_retry(pool);
+    }
+}
+
+bool cs_pool_is_connected(const cs_pool *pool) {
+    return cs_open(pool) > 0 && !pool->growth.down;
 }
 
 void cs_pool_probe(cs_pool *pool, cs_time now) {

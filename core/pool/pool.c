@@ -99,6 +99,7 @@ void cs_pool_tick(cs_pool *pool, cs_time now) {
     pool->due = CS_NEVER;
     cs_layers_tick(pool);
     cs_slots_tick(pool);
+    cs_growth_tick(pool);
     cs_rebalance(pool);
 }
 

@@ -113,7 +113,7 @@ void cs_slot_rest(cs_pool *pool, cs_slot *slot) {
     slot->verified = pool->now;
     cs_slot_move(pool, slot, CS_SLOT_IDLE);
     wake_at_its_end(pool, slot);
-    if (cs_open(pool) > cs_growth_floor(pool))
+    if (cs_open(pool) > cs_pool_floor(pool))
         cs_wake_at(pool,
                    cs_after(CS_SLOT_OF(pool->slots[CS_SLOT_IDLE].prev)->since, pool->settings.idle_timeout));
 }
@@ -171,27 +171,6 @@ bool cs_pool_close_dismissed(cs_pool *pool, cs_time born_by, cs_time now) {
         }
     cs_rebalance(pool);
     return found;
-}
-
-void cs_pool_give_up(cs_pool *pool, cs_time at) {
-    if (!pool->growth.failing)
-        return;
-    pool->growth.gives_up.at = at;
-    pool->growth.gives_up.opened = pool->stats.opened;
-    cs_wake_at(pool, at);
-}
-
-/* A pool that is down connects until it succeeds, even to a database that was dropped for good. */
-static void give_up_if_due(cs_pool *pool) {
-    cs_growth *growth = &pool->growth;
-    if (!growth->gives_up.at || growth->gives_up.opened != pool->stats.opened)
-        return;
-    if (pool->now < growth->gives_up.at) {
-        cs_wake_at(pool, growth->gives_up.at);
-    } else if (growth->down && cs_demand(pool) == 0 && cs_growth_floor(pool) == 0) {
-        growth->failing = growth->down = false;
-        cs_growth_retry(pool);
-    }
 }
 
 static void start_replacing(cs_pool *pool, cs_time within) {
@@ -255,7 +234,7 @@ void cs_slots_tick(cs_pool *pool) {
         else
             wake_at_its_end(pool, slot);
     }
-    while (cs_open(pool) > cs_growth_floor(pool) && longest_idle(pool)) {
+    while (cs_open(pool) > cs_pool_floor(pool) && longest_idle(pool)) {
         cs_time expiry = cs_after(longest_idle(pool)->since, pool->settings.idle_timeout);
         if (expiry > pool->now) {
             cs_wake_at(pool, expiry);
@@ -264,7 +243,6 @@ void cs_slots_tick(cs_pool *pool) {
         cs_slot_close(pool, longest_idle(pool), CISTERN_CLOSE_IDLE);
     }
     replace_one(pool);
-    give_up_if_due(pool);
 }
 
 /* ---- Checks ---- */

@@ -7,6 +7,7 @@
  *   callers.c  acquiring and releasing
  *   sharers.c  several statements on one connection
  *   admit.c    who is refused, and in what words
+ *   stalls.c   when a line's pace is no ground for refusing
  *   queue.c    who is next
  *   lines.c    the lanes and lines that waiters stand in
  *   fairness.c how many connections slow work leaves to the rest, by its symptoms.c
@@ -182,8 +183,6 @@ void cs_slots_doubt(cs_pool *pool, const cs_slot *culprit);
 void cs_slots_tick(cs_pool *pool);
 
 /* growth.c */
-/* How many connections stay open with nobody waiting. */
-int64_t cs_growth_floor(const cs_pool *pool);
 /* `max`, unless slow leases from before a budget's cut fill that: then one more than those. */
 int64_t cs_growth_allowance(cs_pool *pool);
 /* How many may be open: the allowance, and one more while slow housekeeping keeps one from callers.
@@ -193,6 +192,7 @@ void cs_growth_plan(cs_pool *pool, int64_t soon_free);
 /* The cause of the failures may be gone: try at once, and let callers queue again. */
 void cs_growth_retry(cs_pool *pool);
 bool cs_growth_fails_fast(const cs_pool *pool);
+void cs_growth_tick(cs_pool *pool);
 
 /* callers.c */
 void cs_count_grant(cs_pool *pool, cs_waiter *waiter, cs_slot *slot);

@@ -95,7 +95,8 @@ CISTERN_API bool cistern_conn_shows_session_state(const cistern_conn *conn);
 /* For a lease that stands in for a program's own connection. While it has no transaction open, and shows no
  * state unless `with_state`, it may lie unused beyond max_hold and leak_after. */
 CISTERN_API void cistern_conn_keep(cistern_conn *conn, bool with_state);
-/* The oldest of the server's notices on this lease, or NULL. It keeps up to 64. The caller frees it. */
+/* The oldest of the server's notices on this lease, or NULL. It keeps up to 64, but see
+ * CISTERN_ALL_NOTICES. The caller frees it. */
 CISTERN_API cistern_error *cistern_conn_take_notice(cistern_conn *conn);
 /* Has each new connection prepare `sql` before it is lent. */
 CISTERN_API bool cistern_pool_warm(cistern_pool *pool, const char *sql, cistern_error **error);

@@ -33,9 +33,8 @@ CISTERN_API cistern_token cistern_sql_token(const char *sql);
 
 /* Writes the statement without its literals, cut to fit `size` and to 1,024 bytes. Each literal becomes `?`,
  * as does any value of a SET, and a list of them, or of like rows, becomes one. Comments go, and blanks
- * become one space. It ends in
- * `...` at an unclosed comment, or at a string whose end depends on standard_conforming_strings or the
- * encoding. */
+ * become one space. It ends in `...` at an unclosed comment, or at a string whose end depends on
+ * standard_conforming_strings or the encoding. */
 CISTERN_API void cistern_sql_shape(const char *sql, char *text, size_t size);
 
 /* Writes the statement without the comments that have the word `traceparent`, which is how the pool lists it.

@@ -94,7 +94,6 @@ local function tick(state)
   return state == "draining" and core.now() < drain_deadline and has_callers()
 end
 
----nginx lets no dictionary be in both its http and its stream block, nor two have one name.
 ---@return table? dictionary this block's, if it has one
 function agent.dictionary()
   return ngx.shared[store.DICTIONARY]

@@ -15,6 +15,7 @@ local ngx = rawget(_G, "ngx")
 local store = {}
 
 ---The name of the shared dictionary.
+---nginx lets no dictionary be in both its http and its stream block, nor two have one name.
 store.DICTIONARY = loops.in_nginx and ngx.config.subsystem == "stream" and "cistern_stream" or "cistern"
 
 -- The part of ngx.shared.DICT that is used here.

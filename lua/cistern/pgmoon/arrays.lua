@@ -1,6 +1,7 @@
 -- In place of pgmoon.arrays.
 local core = require "cistern.core"
 local list_marks = require("cistern.values.json").list_marks
+local quoted = require("cistern.values.params").quoted
 local sql = require "cistern.pgmoon.sql"
 
 local OF_TEXT = { core.kinds.text, "," }
@@ -25,11 +26,7 @@ arrays.PostgresArray = setmetatable({ __base = marker, __name = "PostgresArray" 
 })
 
 local function is_null(value, pg)
-  return value == sql.NULL or value == core.null or pg and value == pg.NULL
-end
-
-local function quote(text)
-  return '"' .. text:gsub('["\\]', "\\%0") .. '"'
+  return value == nil or value == sql.NULL or value == core.null or pg and value == pg.NULL
 end
 
 local function element_text(value)
@@ -37,7 +34,7 @@ local function element_text(value)
     return value and "t" or "f"
   end
   local text, problem = core.param_text(value)
-  return text and type(value) == "string" and quote(text) or text, problem and "an element " .. problem
+  return text and type(value) == "string" and quoted(text) or text, problem and "an element " .. problem
 end
 
 local function custom_text(serialize, value, pg)
@@ -45,7 +42,7 @@ local function custom_text(serialize, value, pg)
   if not number then
     return nil, text or "an element could not be serialized"
   end
-  return text == nil and "NULL" or INNER_TYPES[number] and text or quote(tostring(text))
+  return text == nil and "NULL" or INNER_TYPES[number] and text or quoted(tostring(text))
 end
 
 local function list_text(list, pg, depth)
@@ -56,7 +53,7 @@ local function list_text(list, pg, depth)
   for i = 1, #list do
     local value, problem = list[i], nil
     local serialize = type(value) == "table" and (getmetatable(value) or {}).pgmoon_serialize
-    if value == nil or is_null(value, pg) then
+    if is_null(value, pg) then
       texts[i] = "NULL"
     elseif serialize and serialize ~= marker.pgmoon_serialize then
       texts[i], problem = custom_text(serialize, value, pg)
@@ -91,9 +88,7 @@ local function write_list(list, escape)
   for i = 1, #list do
     local value = list[i]
     local nested = type(value) == "table" and LISTS[getmetatable(value) or marker]
-    items[i] = (value == nil or is_null(value)) and "NULL"
-      or nested and write_list(value, escape)
-      or escape(value)
+    items[i] = is_null(value) and "NULL" or nested and write_list(value, escape) or escape(value)
   end
   return "[" .. table.concat(items, ",") .. "]"
 end

@@ -1,4 +1,5 @@
 -- In place of pgmoon.hstore.
+local quoted = require("cistern.values.params").quoted
 local sql = require "cistern.pgmoon.sql"
 
 local hstore = {}
@@ -13,14 +14,12 @@ hstore.PostgresHstore = setmetatable({ __base = marker, __name = "PostgresHstore
   end,
 })
 
-local function quote(value)
-  return '"' .. tostring(value):gsub('["\\]', "\\%0") .. '"'
-end
-
 local function write(map, null)
   local entries = {}
   for key, value in pairs(map) do
-    entries[#entries + 1] = quote(key) .. "=>" .. (value == null and "NULL" or quote(value))
+    entries[#entries + 1] = quoted(tostring(key))
+      .. "=>"
+      .. (value == null and "NULL" or quoted(tostring(value)))
   end
   return table.concat(entries, ", ")
 end

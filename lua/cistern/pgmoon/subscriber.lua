@@ -9,7 +9,7 @@ local ngx = rawget(_G, "ngx")
 
 -- What `query` has shown is kept for a first wait, up to the size of a listener's own queue.
 local MOST_KEPT, OVERHEAD = 16 * 1024 * 1024, 256
-local EXIT_INTERVAL = 0.5
+local EXIT_INTERVAL = require("cistern.pool.listener").EXIT_INTERVAL
 local DROPPED = { gap = true, reason = "too many came before the first wait_for_notification" }
 
 ---@class cistern.pgmoon.Notification
@@ -125,7 +125,8 @@ function Subscriber:wait(timeout)
   return as_pgmoons(found)
 end
 
----In nginx, a wait whose length the program did not choose. It holds up no reload.
+---In nginx, a wait whose length the program did not choose. It holds up no reload. Unlike a listener's endless wait,
+---it waits a little even in a worker that is exiting, so a loop that ignores the error does not spin.
 ---@param timeout number seconds
 ---@return cistern.pgmoon.Notification? notification
 ---@return string? message

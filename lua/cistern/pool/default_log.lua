@@ -1,6 +1,6 @@
 -- What a pool writes to the log with no logger: violations of the client rules that name a level in `log`, and
 -- trouble with its recording or its credentials.
-local write_to_log = require "cistern.output.log"
+local pool_log = require "cistern.output.pool_log"
 
 local LEVELS = { info = true, warn = true, error = true }
 
@@ -10,14 +10,18 @@ local function write_violation(event)
   if not LEVELS[event.level] then
     return
   end
-  local line = ("cistern: pool '%s': client '%s' broke %s in the rule '%s' (action: %s; %d more not shown)")
-    :format(event.pool, event.client, event.reason, event.rule, event.action, event.suppressed)
-    :gsub("%c", "?")
-  write_to_log(line, event.level)
+  local text = ("client '%s' broke %s in the rule '%s' (action: %s; %d more not shown)"):format(
+    event.client,
+    event.reason,
+    event.rule,
+    event.action,
+    event.suppressed
+  )
+  pool_log(event.pool, text, event.level)
 end
 
 local function write_record_error(event)
-  write_to_log(("cistern: pool '%s': %s"):format(event.pool, event.message):gsub("%c", "?"), "error")
+  pool_log(event.pool, event.message, "error")
 end
 
 ---Writes the first failure of a run, the second, the fourth, and so on.
@@ -29,10 +33,7 @@ function default_log.credentials_error(pool, event)
     failures = failures / 2
   end
   if failures == 1 then
-    write_to_log(
-      ("cistern: pool '%s': %s (%d in a row)"):format(pool, event.message, event.failures):gsub("%c", "?"),
-      "error"
-    )
+    pool_log(pool, ("%s (%d in a row)"):format(event.message, event.failures), "error")
   end
 end
 

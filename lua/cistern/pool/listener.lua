@@ -24,7 +24,7 @@ local ngx = rawget(_G, "ngx")
 local Listener = {}
 Listener.__index = Listener
 
-local listener = {}
+local listener = { EXIT_INTERVAL = EXIT_INTERVAL }
 
 ---Subscribes to all of the channels or none, and returns once the server has them.
 ---@param ... string

@@ -1,6 +1,6 @@
 -- Spans for a pool's `trace` function. Nothing here runs while the pool has none.
 local core = require "cistern.core"
-local write_to_log = require "cistern.output.log"
+local pool_log = require "cistern.output.pool_log"
 
 local now, connects_with = core.now, core.connects_with
 
@@ -52,12 +52,11 @@ local function log_failure(pool, problem)
   end
   logged[pool] = { at = now(), hidden = 0 }
   local readable, text = pcall(tostring, problem)
-  local line = ("cistern: pool '%s': the trace function failed: %s (%d more not shown)"):format(
-    pool.name,
+  local line = ("the trace function failed: %s (%d more not shown)"):format(
     readable and text or "an error with no text",
     last and last.hidden or 0
   )
-  write_to_log(line:gsub("%c", "?"), "error")
+  pool_log(pool.name, line, "error")
 end
 
 local function deliver(pool, span)

@@ -44,6 +44,12 @@ function params.bytea_text(bytes)
   return "\\x" .. bytes:gsub(".", HEX)
 end
 
+---@param text string
+---@return string text as an element of an array, or a key or value of an hstore
+function params.quoted(text)
+  return '"' .. text:gsub('["\\]', "\\%0") .. '"'
+end
+
 local function as_list(value)
   local marker = type(value) == "table" and getmetatable(value)
   if marker == ARRAY then
@@ -64,7 +70,7 @@ local function write_element(value, out)
   if problem then
     return "has an element that " .. problem
   end
-  out[#out + 1] = text and '"' .. text:gsub('["\\]', "\\%0") .. '"' or "NULL"
+  out[#out + 1] = text and params.quoted(text) or "NULL"
 end
 
 local function count_entries(list)
