@@ -13,6 +13,11 @@ typedef struct {
     bool in_grace; /* of a close */
 } pool_call;
 
+/* What held when the call was woken may have changed by the time that it runs. */
+static bool has_held_locked(const cistern_call *call) {
+    return cs_list_empty(&call->link);
+}
+
 static void end(cistern_call *call) {
     cs_lock(call->pool);
     cistern_error *error = ((const cs_condition *)call->type)->outcome_locked(call);
@@ -51,7 +56,7 @@ static cistern_error *readiness_locked(const cistern_call *call) {
     const cistern_pool *pool = call->pool;
     if (pool->closing)
         return cistern_error_new(CISTERN_CLOSED, "pool '%s' is closed", pool->name);
-    if (cs_pool_ready(pool->logic))
+    if (has_held_locked(call) || cs_pool_ready(pool->logic))
         return NULL;
     cistern_stats stats = {.size = sizeof stats};
     cs_pool_stats(pool->logic, &stats, cs_now());
@@ -129,7 +134,7 @@ static bool is_undone_locked(const cistern_call *call) {
 }
 
 static cistern_error *undoing_locked(const cistern_call *call) {
-    return cs_list_empty(&call->link) ? NULL : cistern_error_new(CISTERN_PENDING, "the rollback is not over");
+    return has_held_locked(call) ? NULL : cistern_error_new(CISTERN_PENDING, "the rollback is not over");
 }
 
 static const cs_condition undone_type = {{CS_EXTENDS_CALL, run, end, NULL}, is_undone_locked, undoing_locked};

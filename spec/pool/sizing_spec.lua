@@ -29,6 +29,26 @@ describe("a pool's size", function()
     assert.equal(3, database:sessions "application_name = 'warm'")
   end)
 
+  it("ends a wait for min that was reached, though it is missed again before the waiter runs", function()
+    local proxy = proxies.start(database)
+    proxy:freeze()
+    local pool, outcome = open { url = proxy.url, min = 1, connect_timeout = 60 }, nil
+    pools.together(function()
+      outcome = { pool:wait_ready(60) }
+    end, function()
+      cistern.sleep(0.01)
+      -- Nothing below yields.
+      proxy:thaw()
+      eventually(function()
+        return pool:stats().idle == 1
+      end)
+      proxy:freeze()
+      assert(pool:configure { min = 2 })
+    end)
+    proxy:thaw()
+    assert.same({ true }, outcome)
+  end)
+
   it("grows to max and no further, and every caller gets its own answer", function()
     local pool, most = open { name = "crowd", min = 1, max = 10, acquire_timeout = 60 }, 0
     pools.many(1000, function(i)
