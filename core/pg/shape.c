@@ -51,6 +51,7 @@ static bool is_literal(cs_token token, cs_token previous) {
 
 typedef enum {
     OUTSIDE_SET,
+    BEFORE_SET, /* in an ALTER that may store a setting */
     SET_NAME,
     SET_VALUE
 } set_place;
@@ -59,6 +60,11 @@ typedef enum {
 static bool is_set_value(set_place *place, cs_token token, cs_token previous) {
     if (previous.kind == CISTERN_TOKEN_END || cs_token_is_symbol(previous, ";"))
         *place = cs_token_is(token, "set ") ? SET_NAME : OUTSIDE_SET;
+    else if (cs_token_is(previous, "alter ") &&
+             cs_token_is(token, "role user database system function procedure routine "))
+        *place = BEFORE_SET;
+    else if (*place == BEFORE_SET && cs_token_is(token, "set "))
+        *place = SET_NAME;
     else if (*place == SET_NAME && *token.start != '.' &&
              (cs_token_is_symbol(previous, "=") || cs_token_is(previous, "to role authorization zone ")))
         *place = SET_VALUE;

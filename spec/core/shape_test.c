@@ -78,6 +78,12 @@ TEST(keeps_no_value_of_a_setting_however_it_is_spelled) {
     assert_shape("set session authorization secret", "set session authorization ?");
     assert_shape("set app.role.id to default; table t", "set app.role.id to default; table t");
     assert_shape("set a = secret; update t set a = b", "set a = ?; update t set a = b");
+    assert_shape("alter role r in database d set app.key = secret",
+                 "alter role r in database d set app.key = ?");
+    assert_shape("ALTER SYSTEM SET a TO \"secret\"", "ALTER SYSTEM SET a TO ?");
+    assert_shape("alter database d set a to secret; alter role r rename to s",
+                 "alter database d set a to ?; alter role r rename to s");
+    assert_shape("alter table t alter c set default a = b", "alter table t alter c set default a = b");
     assert_shape("set transaction read only", "set transaction read only");
 }
 
