@@ -230,10 +230,12 @@ static void count_locked(cistern_pool *pool, cs_statement *statement, cs_time no
     counters->query_timeouts += cistern_error_code(job->error) == CISTERN_QUERY_TIMEOUT;
     if (!statement->sent || !job->sql || job->verb == CISTERN_PUT_END)
         return;
-    counters->queries++;
     counters->cache_hits += job->hit;
     counters->cache_misses += job->missed;
     counters->cache_evictions += job->evictions;
+    if (job->verb == CISTERN_DESCRIBE && !job->error) /* it is counted when it runs */
+        return;
+    counters->queries++;
 
     cs_time duration = now - statement->sent_at;
     /* Time spent behind other statements on a shared connection is not this one's cost. */

@@ -134,6 +134,17 @@ describe("bulk work:", function()
       assert.is_nil(assert(pool:stream(sql, 0)):next())
     end)
 
+    it("counts as one statement", function()
+      local before, sql, calls = pool:stats().queries, "select 'counted once'", nil
+      for row in assert(pool:stream(sql)) do
+        assert.is_table(row)
+      end
+      for _, statement in ipairs(pool:statements()) do
+        calls = statement.sql == sql and statement.calls or calls
+      end
+      assert.same({ 1, 1 }, { calls, pool:stats().queries - before })
+    end)
+
     it("gives the rows before an error, and then never a silent end", function()
       local sql = "select 1 / (3 - n) from generate_series(1, 5) n"
       local stream = assert(pool:stream(sql))
