@@ -56,8 +56,11 @@ end
 -- Such as "select items": the command, and the first table if that is plain to see.
 local function summary(shape)
   local command, lower = shape:match "^%a+", shape:lower()
+  lower = lower:gsub("distinct from", "distinct_from")
   local at = lower:match "^update ()" or lower:match "^insert into ()" or lower:match "^[^(]- from ()"
+  at = at and (lower:match("^only ()", at) or at)
   local target = at and shape:match('^[%a_"][%w_."]*', at)
+  target = target and not target:gsub('%b""', ""):find '"' and target
   return command and (target and command .. " " .. target or command):sub(1, 255)
 end
 
@@ -95,8 +98,9 @@ end
 ---The pool's `trace` function. It never waits.
 ---@param span cistern.Span
 function otel.trace(span)
-  local trace = context()
-  if not trace.sampled then
+  -- The master has no ngx.ctx, and each worker would inherit its queue.
+  local trace = ngx.get_phase() ~= "init" and context()
+  if not (trace and trace.sampled) then
     return
   end
   local name, kind, attributes = describe(span)
@@ -116,8 +120,8 @@ end
 ---A comment that ties a statement in PostgreSQL's log to this request's trace, or "" if it is in none.
 ---@return string
 function otel.comment()
-  local trace = context()
-  if not (trace.sampled and trace.parent_id) then
+  local trace = ngx.get_phase() ~= "init" and context()
+  if not (trace and trace.sampled and trace.parent_id) then
     return ""
   end
   return (" /*traceparent='00-%s-%s-01'*/"):format(trace.trace_id, trace.parent_id)

@@ -132,6 +132,13 @@ describe("the OpenTelemetry example", function()
       pool:batch("insert into notes values ($1)", { { 1 }, { 2 } })
       ngx.print(pool:query("select current_query() as q" .. require("otel").comment())[1].q)
     } }
+    location = /names { content_by_lua_block {
+      local pool = require("cistern").get "default"
+      pool:query "update only notes set n = n"
+      pool:query "select n is distinct from n from notes"
+      pool:query 'select from "my notes"'
+      pool:query 'select from public."notes"'
+    } }
     location = /gate { content_by_lua_block {
       require("cistern").get("default"):with({ client = "caf\233" }):query "select from gate"
     } }]]
@@ -163,6 +170,9 @@ describe("the OpenTelemetry example", function()
         :gsub('lua_package_path "[^"]+"', 'lua_package_path "${lua_path}"')
         :gsub('lua_package_cpath "[^"]+"', 'lua_package_cpath "${lua_cpath}"')
         :gsub("%.%./%.%./build/", "")
+        :gsub("(init_by_lua_block %b{})", function(block)
+          return block:sub(1, -2) .. 'assert(require("cistern").get "default":query "select 1") }'
+        end)
         :gsub('service = "example",', "%0 interval = 0.02,"),
       server = MORE,
       lua_path = EXAMPLE .. "?.lua",
@@ -248,6 +258,19 @@ describe("the OpenTelemetry example", function()
     assert.equal("INSERT INTO notes SELECT length(?) RETURNING n", spans[1].attributes["db.query.text"])
     assert.equal(2, spans[4].attributes["db.operation.batch.size"])
     assert.not_matches("secret", cjson.encode(spans))
+  end)
+
+  it("passes over a query in init", function()
+    assert.not_matches("trace function failed", server:log())
+  end)
+
+  it("names a span after its table only where that is plain", function()
+    get("/names", HEADER)
+    local names = {}
+    for i, span in ipairs(await_spans(4)) do
+      names[i] = span.name
+    end
+    assert.same({ "update notes", "select notes", "select", 'select public."notes"' }, names)
   end)
 
   it("skips a request that is not sampled, and starts a trace for a header that is not valid", function()
