@@ -75,10 +75,11 @@ void cs_growth_retry(cs_pool *pool) {
 }
 
 static void stop_failing(cs_pool *pool) {
-    if (pool->growth.failing)
-        cs_wake_at(pool, pool->now); /* lifetimes were on hold */
+    bool was_failing = pool->growth.failing;
     pool->growth.failing = false;
     pool->growth.backoff = pool->growth.retry_at = 0;
+    if (was_failing)
+        cs_slots_resume_lifetimes(pool);
 }
 
 static void note_failure(cs_pool *pool, const char *failure, bool probe) {
@@ -259,7 +260,7 @@ void cs_pool_hold(cs_pool *pool, const char *reason, bool keep_old, cs_time now)
     cs_advance(pool, now);
     growth->held = reason;
     growth->keeps_old = reason || keep_old;
-    cs_wake_at(pool, pool->now); /* lifetimes may have been on hold */
+    cs_slots_resume_lifetimes(pool);
     cs_rebalance(pool);
 }
 

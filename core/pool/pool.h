@@ -58,6 +58,7 @@ typedef struct cs_slot {
     cs_time rested;  /* `since`, kept across housekeeping so that this does not reset the idle age */
     cs_time verified;
     double lifetime_share;
+    cs_time spared_until; /* its lifetime ends no sooner */
     cs_account account;
     const void *share_key;
     cs_link sharers; /* waiters, by their `line_link` */

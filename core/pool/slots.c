@@ -9,6 +9,7 @@
 /* However many connections break, the idle ones are checked together no more often than this. */
 #define SWEEP_GAP (250 * CS_MILLISECOND)
 #define LIFETIME_JITTER 0.25
+#define OVERDUE_GAP CS_SECOND
 #define REPLACE_WITHIN (5 * CS_SECOND)
 #define LONGEST_REPLACE_GAP (250 * CS_MILLISECOND)
 
@@ -73,7 +74,19 @@ static cs_time end_of_life(const cs_pool *pool, const cs_slot *slot) {
     cs_time lifetime = pool->settings.max_lifetime;
     if (lifetime == CS_NEVER || pool->growth.failing || pool->growth.keeps_old)
         return CS_NEVER;
-    return slot->born + (cs_time)((double)lifetime * slot->lifetime_share);
+    return cs_most(slot->born + (cs_time)((double)lifetime * slot->lifetime_share), slot->spared_until);
+}
+
+void cs_slots_resume_lifetimes(cs_pool *pool) {
+    cs_time turn = pool->now;
+    for (int state = 0; state < CS_SLOT_CLOSING; state++)
+        CS_EACH(link, &pool->slots[state]) {
+            cs_slot *slot = CS_SLOT_OF(link);
+            slot->spared_until = 0;
+            if (pool->now >= end_of_life(pool, slot))
+                slot->spared_until = turn += OVERDUE_GAP;
+        }
+    cs_wake_at(pool, pool->now);
 }
 
 static cs_time dismissal(const cs_slot *slot) {

@@ -176,6 +176,8 @@ void cs_slot_rest(cs_pool *pool, cs_slot *slot);
 cs_slot *cs_slots_lendable(cs_pool *pool);
 /* How many have been in `state` for less than `patience`. Asks for a tick when that number will fall. */
 int64_t cs_slots_prompt(cs_pool *pool, cs_slot_state state, cs_time patience);
+/* After they were on hold. The overdue retire in turn, so that the rest stay if connects prove to fail. */
+void cs_slots_resume_lifetimes(cs_pool *pool);
 void cs_slots_trim(cs_pool *pool);
 /* Starts checks for the waiters, and returns how many slots should be free in a moment. */
 int64_t cs_slots_check(cs_pool *pool);

@@ -70,6 +70,19 @@ TEST(lifetimes_end_spread_out) {
     assert_int_equal(rig_stats()->idle, 50);
 }
 
+TEST(those_kept_past_their_lifetime_retire_one_by_one) {
+    rig_start("min=6 max=6 max_lifetime=100");
+    cs_pool_hold(rig.pool, NULL, true, rig.now);
+    rig_run(200 * SECOND);
+    cs_pool_hold(rig.pool, NULL, false, rig.now);
+    rig_run(SECOND / 2);
+    for (uint64_t retired = 0; retired <= 6; retired++) {
+        assert_int_equal(rig_stats()->closed_by[CISTERN_CLOSE_LIFETIME], retired);
+        rig_run(SECOND);
+    }
+    assert_int_equal(rig_stats()->idle, 6);
+}
+
 TEST(retires_after_max_uses) {
     rig_start("max=1 max_uses=3");
     rig_crowd(10, NULL, MS);
@@ -333,6 +346,7 @@ int main(void) {
         RIG_TEST(a_raised_min_is_reached_in_a_few_connect_times),
         RIG_TEST(spare_connections_age_out_and_min_stays_open),
         RIG_TEST(lifetimes_end_spread_out),
+        RIG_TEST(those_kept_past_their_lifetime_retire_one_by_one),
         RIG_TEST(retires_after_max_uses),
         RIG_TEST(shrinking_interrupts_nobody_and_growing_serves_waiters),
         RIG_TEST(checks_one_stale_connection_for_each_waiter),
