@@ -357,6 +357,17 @@ static const char *find_problem(const cistern_credentials *given) {
     return given->valid_for >= 0 ? NULL : "valid_for must not be negative";
 }
 
+/* That is what an empty file, or a store that has lost the secret, comes to. */
+static const char *find_loss(const cs_login *last, const cistern_credentials *given) {
+    if (last && last->refused && !last->has_worked)
+        return NULL;
+    if (!given->password && cs_login_get(last, "password"))
+        return "password is missing, though the last fetch gave one";
+    if (!given->user && cs_login_get(last, "user"))
+        return "user is missing, though the last fetch gave one";
+    return NULL;
+}
+
 /* Those that are always about to expire are fetched no faster than ones that fail. */
 static void schedule(cs_credentials *self, double valid_for, cs_time now) {
     cs_time life = valid_for > 0 ? cs_from_seconds(valid_for) : CS_NEVER;
@@ -399,7 +410,9 @@ void cistern_pool_end_fetch(cistern_pool *pool, uint64_t id, const cistern_crede
     cs_lock(pool);
     cs_time now = cs_now();
     bool is_awaited = id == self->begun && self->deadline < CS_NEVER;
-    if (login && id > self->settled && id <= self->begun) {
+    if (login)
+        problem = find_loss(self->login, given);
+    if (login && !problem && id > self->settled && id <= self->begun) {
         self->settled = id;
         self->deadline = is_awaited ? CS_NEVER : self->deadline;
         accept_locked(pool, login, given->valid_for, now);

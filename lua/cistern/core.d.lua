@@ -126,8 +126,9 @@
 ---@field endings fun(lease: userdata): integer?, integer? how many calls may have committed, and rolled back
 ---@field bind fun(lease: userdata, bound: boolean) to the running coroutine, or to none
 ---@field take_back fun(lease: userdata)
+---@field take_back_from fun(threads: table<thread, any>)
 ---@field may_hold_more fun(call: userdata): boolean
----@field find_stuck fun(call: userdata, blocks: boolean?, waited: number): boolean
+---@field find_stuck fun(call: userdata, blocks: boolean?, waited: number, beside?: table<thread, any>): boolean
 ---@field is_deadlocked fun(call: userdata): boolean
 ---@field list_backends fun(call: userdata): integer?, integer[]
 ---@field break_deadlock fun(call: userdata, blocker?: integer): integer?

@@ -267,6 +267,7 @@ describe("credentials", function()
         function() return { secret } end,
         function() return { [secret] = true } end,
         function() return {} end,
+        function() return { valid_for = "5m" } end,
         function() return { password = { secret } } end,
         function() return { password = secret .. "\0" } end,
         function() return { password = "" } end,
@@ -312,7 +313,8 @@ describe("credentials", function()
       "the function must return a table with user, password or valid_for, not a string",
       fields,
       fields,
-      "the function returned an empty table",
+      "password is missing, though the last fetch gave one",
+      "password is missing, though the last fetch gave one",
       "password must be a string, not a table",
       "password contains a zero byte",
       "password must have from 1 to 65534 bytes",
@@ -336,6 +338,106 @@ describe("credentials", function()
     assert.is_nil(ran.errors:find(role.password, 1, true))
     assert.equal(1, process.run({ "grep", "-r", role.password, folder }).status)
   end)
+
+  it("keep their user when a fetch has lost it", function()
+    local user = role.name
+    local pool = open {
+      credentials = function()
+        return { user = user, password = role.password, valid_for = 0.1 }
+      end,
+    }
+    assert(pool:wait_ready(20))
+    user = nil
+    wait_until(function()
+      return pool:stats().credentials_error
+    end)
+    assert.matches("user is missing", pool:stats().credentials_error)
+    assert(pool:configure { min = 4 })
+    assert(pool:wait_ready(20))
+    assert.equal(4, role:sessions())
+  end)
+
+  it("keep connections that outlived an outage of the store, if its first answer is stale", function()
+    local password = role.password
+    local pool = open {
+      url = role.url,
+      min = 6,
+      credentials = function()
+        return password and { password = password, valid_for = 0.1 }
+      end,
+    }
+    assert(pool:wait_ready(20))
+    password = nil
+    wait_until(function()
+      return pool:stats().credentials_error
+    end)
+    assert(pool:configure { max_lifetime = 0.1 })
+    cistern.sleep(0.1)
+    password = "stale"
+    wait_until(function()
+      return role:refusals() > 4
+    end)
+    assert.is_true(pool:stats().total >= 2)
+    assert.equal(1, value(pool, "select 1"))
+  end)
+
+  for _, max in ipairs { 1, 2 } do
+    it("may hold what a script waits for, in a pool of " .. max, function()
+      local store, locked = open { name = "store", max = max, acquire_timeout = 20 }, false
+      local pool = open {
+        url = role.url,
+        connect_timeout = 20,
+        credentials = function()
+          return store:transaction(function(tx)
+            local row =
+              assert(tx:query("select password from secrets where role = $1 for update", role.name))[1]
+            locked = true
+            assert(tx:query "select pg_sleep(1)")
+            return row
+          end)
+        end,
+      }
+      wait_until(function()
+        return locked
+      end)
+      assert(store:query("update secrets set password = password where role = $1", role.name))
+      assert.equal(1, value(pool, "select 1"))
+    end)
+  end
+
+  for name, together in pairs { ["a script"] = pcall, cqueues = pools.together } do
+    for _, hang in ipairs { "a query", "a transaction" } do
+      it(("give back what a dropped fetch holds in %s, in %s"):format(hang, name), function()
+        finally(function()
+          collectgarbage "restart"
+        end)
+        collectgarbage "stop"
+        local store, calls, answer = open { name = "store", max = 2, acquire_timeout = 60 }, 0, nil
+        local function fetch()
+          calls = calls + 1
+          local seconds = calls <= 2 and 60 or 0
+          if hang == "a query" then
+            store:query("select pg_sleep($1)", seconds)
+          else
+            store:transaction(function(tx)
+              tx:query "select 1"
+              cistern.sleep(seconds)
+            end)
+          end
+          return { password = role.password }
+        end
+        together(function()
+          local pool = open { url = role.url, connect_timeout = 0.3, credentials = fetch }
+          wait_until(function()
+            return calls > 2 and store:stats().busy == 0 and not pool:stats().credentials_error
+          end)
+          assert(pool:configure { connect_timeout = 20 })
+          answer = pool:wait_ready() and value(pool, "select 1")
+        end)
+        assert.equal(1, answer)
+      end)
+    end
+  end
 
   it("give the cause to a caller that needs a new connection, and recover", function()
     local sealed = false

@@ -14,8 +14,9 @@ extern "C" {
 /* What one fetch gives. */
 typedef struct cistern_credentials {
     size_t size;
-    const char *user, *password; /* NULL leaves one to the pool's own settings */
-    double valid_for;            /* 0 if that is not known */
+    /* NULL leaves one to the pool's own settings, but fails the fetch if the login in use has one. */
+    const char *user, *password;
+    double valid_for; /* 0 if that is not known */
 } cistern_credentials;
 
 /* Where a pool gets them: before its first connect, before they expire, and after a refused login. One fetch

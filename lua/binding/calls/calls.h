@@ -98,6 +98,8 @@ csl_lease *csl_new_lease(lua_State *L, cistern_pool *pool);
 bool csl_fill_lease(lua_State *L, csl_lease *lease, cistern_call *acquire);
 csl_lease *csl_check_lease(lua_State *L);
 void csl_note_use(lua_State *L, csl_lease *lease);
+/* Outside nginx: whether it was last used by one of the coroutines that are the keys of that table. */
+bool csl_is_used_by_any(lua_State *L, const csl_lease *lease, int threads);
 /* Rolls back a lease whose holder has ended. Its later calls fail. */
 void csl_take_back(csl_lease *lease, const char *reason);
 /* While the server has yet to roll back what an ended coroutine of this request held: pushes a call that

@@ -61,7 +61,8 @@ static bool is_certain(const csl_lease *lease) {
     return lease->relation == CSL_ENDED_HANDLER || (lease->bound && lease->relation == CSL_SAME_THREAD);
 }
 
-/* (call, whether its wait blocks the thread, how long it has waited). True if any is stuck behind it. */
+/* (call, whether its wait blocks the thread, how long it has waited, the set of coroutines that go on all the
+ * same or nil). True if any is stuck behind it. */
 static int find_stuck(lua_State *L) {
     csl_call *call = csl_check_call(L);
     while (cs_list_pop_front(&call->stuck))
@@ -70,7 +71,8 @@ static int find_stuck(lua_State *L) {
         csl_lease *lease = lease_at(link);
         csl_relation relation =
             is_pending(call) ? relation_of(L, call, lease, lua_toboolean(L, 2)) : CSL_APART;
-        if (relation == CSL_APART || !cs_list_empty(&lease->stuck))
+        if (relation == CSL_APART || !cs_list_empty(&lease->stuck) ||
+            (lua_istable(L, 4) && csl_is_used_by_any(L, lease, 4)))
             continue;
         lease->relation = relation;
         lease->awaited = call;

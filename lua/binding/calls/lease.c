@@ -68,6 +68,26 @@ static int take_back(lua_State *L) {
     return 0;
 }
 
+bool csl_is_used_by_any(lua_State *L, const csl_lease *lease, int threads) {
+    for (lua_pushnil(L); lua_next(L, threads); lua_pop(L, 1))
+        if (lease->user && lease->user == lua_tothread(L, -2)) {
+            lua_pop(L, 2);
+            return true;
+        }
+    return false;
+}
+
+/* (a set of coroutines that will never go on) */
+static int take_back_from(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    CS_EACH(link, &csl_state_of(L)->leases) {
+        csl_lease *lease = CS_CONTAINER(link, csl_lease, link);
+        if ((lease->bound || lease->taker == lease->user) && csl_is_used_by_any(L, lease, 1))
+            csl_take_back(lease, DROPPED);
+    }
+    return 0;
+}
+
 /* NULL once the rollback is over. */
 static cistern_call *await_rollback(csl_lease *lease) {
     double left = lease->rollback_deadline - cistern_now();
@@ -233,6 +253,7 @@ void csl_open_lease(lua_State *L) {
         {"release", release},
         {"bind", bind},
         {"take_back", take_back},
+        {"take_back_from", take_back_from},
         {"lease_state", lease_state},
         {"has_session_state", has_session_state},
         {"shows_session_state", shows_session_state},

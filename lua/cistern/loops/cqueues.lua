@@ -18,7 +18,7 @@ end
 
 ---@type cistern.Loop
 local loop = {
-  wait = function(call)
+  wait = function(call, waits)
     local ticket = core.new_ticket(call)
     if not ticket then
       return
@@ -35,6 +35,9 @@ local loop = {
       ended:signal()
     end
     poller.waiting = poller.waiting + 1
+    if waits then
+      waits[call] = ticket
+    end
     repeat
       ended:wait()
     until not tickets.wakers[ticket]

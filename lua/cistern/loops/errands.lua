@@ -26,6 +26,8 @@ local nginx = ngx and ngx.get_phase and require "cistern.loops.nginx"
 ---@field thread? thread
 ---@field ticket? integer
 ---@field alarm? userdata
+---@field threads? table<thread, true> in cqueues, its coroutines that have used cistern
+---@field waits? table<userdata, integer> and their tickets, by call
 
 local errands = {
   ---Whether there has been any source of errands.
@@ -159,12 +161,35 @@ local function start_in_loop(errand)
   end
   local outer, inner = outer_of[controller] or controller, package.loaded.cqueues.new()
   hosted[inner], outer_of[inner] = errand, outer
-  inner:wrap(run)
+  local returned = false
+  errand.threads, errand.waits = {}, {}
+  inner:wrap(function()
+    run()
+    returned = true
+  end)
   outer:wrap(function()
     while errand.is_wanted() do
       inner:step(LOOK_INTERVAL)
     end
+    if not returned then
+      for call, ticket in pairs(errand.waits) do
+        tickets.wakers[ticket] = nil
+        core.finish(call)
+      end
+      core.take_back_from(errand.threads)
+    end
   end)
+end
+
+---Notes what the errand comes to hold, which goes back if it is dropped.
+local function noting(errand, loop)
+  errand.threads[coroutine.running()] = true
+  return {
+    wait = function(call)
+      loop.wait(call, errand.waits)
+      errand.waits[call] = nil
+    end,
+  }
 end
 
 local watch, watch_ticket = nil, 0
@@ -193,6 +218,8 @@ end
 
 ---@type table<cistern.Errand, userdata> the call that each waits for
 local paused = {}
+---@type table<thread, true> their coroutines
+local beside = {}
 
 local function enter(errand, run, argument)
   local outer = current
@@ -202,7 +229,7 @@ local function enter(errand, run, argument)
 end
 
 local function unpause(errand)
-  paused[errand], tickets.wakers[errand.ticket or 0] = nil, nil
+  paused[errand], beside[errand.thread], tickets.wakers[errand.ticket or 0] = nil, nil, nil
 end
 
 local function resume(errand)
@@ -217,7 +244,7 @@ local aside = {
     local errand = current --[[@as cistern.Errand]]
     errand.ticket = core.new_ticket(call)
     while errand.ticket do
-      paused[errand] = call
+      paused[errand], beside[errand.thread] = call, true
       tickets.wakers[errand.ticket] = function()
         resume(errand)
       end
@@ -250,6 +277,7 @@ local function serve(call, briefly)
       else
         unpause(errand)
         core.finish(awaited)
+        core.take_back_from { [errand.thread] = true }
       end
     end
     if briefly and not calls[2] then
@@ -276,6 +304,7 @@ local serving = setmetatable({}, {
   __index = function(self, loop)
     self[loop] = {
       blocks = true,
+      beside = beside,
       wait = function(call)
         serve(call)
         loop.wait(call)
@@ -326,6 +355,7 @@ function errands.adapt(pool, loop)
   elseif not nginx then
     keep_watch()
     start_each(start_in_loop)
+    loop = errand and errand.waits and noting(errand, loop) or loop
   end
   if pool and head_starts[pool.handle] then
     let_errand_lead(pool.handle, loop)

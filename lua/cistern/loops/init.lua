@@ -7,7 +7,9 @@ local schema = require "cistern.base.schema"
 
 ---@class cistern.Loop
 ---@field blocks? boolean
----@field wait fun(call: userdata) returns once the call is done, or its alarm goes off
+---@field beside? table<thread, any> the coroutines that go on while it blocks
+---@field wait fun(call: userdata, waits?: table<userdata, integer>) returns once the call is done, or its alarm goes
+---off. In cqueues, `waits` has the call's ticket meanwhile
 ---@field before_call? fun(): string? may give a reason against it
 
 local loops = {}

@@ -20,7 +20,6 @@ local credentials = {}
 ---@class cistern.CredentialsSource
 ---@field fetch function
 ---@field errors cistern.core.Events not a hook, which would cost every call, and in nginx a timer
----@field has_given? boolean
 ---@field late_at? number this and the next hold for the first fetch after one that worked
 ---@field user_expires? number
 ---@field closed? boolean
@@ -71,11 +70,6 @@ local function read(source, returned, given, problem)
   end
   local user, password, seconds =
     read_text(given, "user"), read_text(given, "password"), read_seconds(given.valid_for)
-  -- It is what { password = reply.password } comes to when the store has lost the secret.
-  if source.has_given and not (user or password or seconds) then
-    throw "the function returned an empty table"
-  end
-  source.has_given = (user or password or seconds) ~= nil
   source.late_at = seconds and core.now() + RENEWED_BY * seconds + AWAY
   source.user_expires = user and seconds and core.now() + seconds
   return true, user, password, seconds

@@ -75,7 +75,7 @@ local function wait_and_look(loop, call, pool)
     set_alarm(call)
     local now = core.now()
     local waited = now - started
-    if not done(call) and core.find_stuck(call, loop.blocks, waited) then
+    if not done(call) and core.find_stuck(call, loop.blocks, waited, loop.beside) then
       local pid, pairs_of_pids = core.list_backends(call)
       if core.is_deadlocked(call) and (waited >= GROWTH_PATIENCE or not may_grow(pool)) then
         core.break_deadlock(call)
