@@ -72,6 +72,7 @@
 ---@field forms table<string, integer> flags for what an encoded parameter was made from
 ---@field json_array table the metatable of JSON arrays
 ---@field empty_array table the metatable of empty results and arrays
+---@field loose_array table
 ---@field json_memory table<table, table>
 ---@field event_names string[]
 ---@field bucket_bounds number[]
@@ -157,6 +158,7 @@
 ---@field nginx_learn_coroutines fun(fresh: thread): boolean
 ---@field nginx_learn_requests fun()
 ---@field nginx_obstacle fun(): userdata|false|nil a call to wait for; false if this coroutine cannot wait
+---@field nginx_in_handler fun(): boolean whether this is known to run in no light thread
 ---@field nginx_resumers fun(): ...: thread that the running coroutine runs under. None outside nginx
 ---@field nginx_semaphore_for fun(call: userdata): table?
 ---@field nginx_state_lasts fun(): boolean? false for a request's own Lua state, with the code cache off
@@ -165,6 +167,7 @@
 ---@field set_encoder fun(encode: fun(value: table): table?, string?)
 ---@field decode fun(plan: any, text: string): any, string?
 ---@field decode_json fun(text: string): any
+---@field decode_json_loosely fun(text: string): any an array becomes an object if it is given a key
 ---@field is_utf8 fun(text: string): boolean
 ---@field as_result fun(rows: table, fields: table): cistern.Result
 ---@field scan fun(sql: string, position: integer): string, string, integer

@@ -373,7 +373,7 @@ static void read_member(reader *self) {
 }
 
 /* The document is read as the only element of a list. */
-int csl_decode_json(lua_State *L) {
+int csl_decode_json_marking(lua_State *L, const char *array_mark) {
     size_t length;
     const char *text = luaL_checklstring(L, TEXT, &length);
     level few[FEW_LEVELS] = {{.is_array = true}};
@@ -384,7 +384,7 @@ int csl_decode_json(lua_State *L) {
         lua_newtable(L);
         lua_replace(L, MEMORY);
     }
-    luaL_getmetatable(L, CSL_JSON_ARRAY);
+    luaL_getmetatable(L, array_mark);
     for (int slot = PARENTS; slot <= CURRENT; slot++) {
         if (slot == LEVELS)
             lua_pushnil(L);
@@ -406,4 +406,8 @@ int csl_decode_json(lua_State *L) {
         malformed(&self);
     lua_rawgeti(L, CURRENT, 1);
     return 1;
+}
+
+int csl_decode_json(lua_State *L) {
+    return csl_decode_json_marking(L, CSL_JSON_ARRAY);
 }

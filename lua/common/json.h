@@ -10,5 +10,7 @@
 
 /* A Lua function, from the text to its value. It raises if that is malformed. */
 int csl_decode_json(lua_State *L);
+/* The same, with another of the registry's metatables for arrays. */
+int csl_decode_json_marking(lua_State *L, const char *array_mark);
 
 #endif

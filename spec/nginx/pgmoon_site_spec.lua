@@ -3,6 +3,7 @@ local cjson = require "cjson"
 local files = require "spec.support.files"
 local http = require "spec.support.http"
 local kit = require "spec.nginx.kit"
+local nginx = require "spec.support.nginx"
 local postgres = require "spec.support.postgres"
 local process = require "spec.support.process"
 
@@ -180,6 +181,118 @@ describe("the adapter in a site", function()
     assert.matches("ended with the request that made them", server:json("/ask")[2], nil)
     assert.is_true(server:json "/connect")
     assert.same({ { name = "public" } }, server:json("/ask")[1])
+  end)
+
+  for _, phase in ipairs { "init", "init_worker" } do
+    it("never goes on without the settings that were made in " .. phase, function()
+      local server = kit.start {
+        [phase] = ([[
+          local config = %s
+          config.socket_type = ngx.get_phase() == "init_worker" and "luasocket" or nil
+          PG = require("cistern.pgmoon").new(config)
+          assert(PG:connect() and PG:query "set schema 'gateway'")
+        ]]):format(settings(kit.database)),
+        locations = { ["/ask"] = [[reply { PG:query "select current_schema as name" }]] },
+        expected = "leak",
+      }
+      assert.matches("ended with the request that made them", server:json("/ask")[2], nil)
+    end)
+  end
+
+  local SHARED = ([[
+    POOL = require("cistern.pgmoon.pool").PostgresPool(%s)
+    assert(POOL:connect())
+    function TENANT()
+      return assert(POOL:query "select coalesce(current_setting('app.tenant', true), '') as name")[1].name
+    end
+  ]]):format(settings(kit.database))
+  local OPEN = [[assert(POOL:query "begin; set local app.tenant = 'a'")]]
+
+  it("keeps a PostgresPool's transaction from the request that gets its handler's coroutine", function()
+    local behind = nginx.start {
+      locations = {
+        ["/held"] = "while not package.loaded.go do ngx.sleep(0.01) end",
+        ["/go"] = "package.loaded.go = true",
+      },
+    }
+    local server = kit.start {
+      init = SHARED,
+      server = ("location = /held { access_by_lua_block { %s } proxy_pass %s; }"):format(OPEN, behind.url),
+      locations = { ["/ask"] = "reply(TENANT())" },
+      expected = "leak",
+    }
+    local held = server:send "/held"
+    kit.await_sessions(1, "state = 'idle in transaction'")
+    for _ = 1, 5 do
+      assert.equal("", server:json "/ask")
+    end
+    behind:get "/go"
+    assert.equal(200, held:response().status)
+    behind:stop()
+  end)
+
+  it("keeps it through a request's phases and coroutines, and from its threads and subrequests", function()
+    local server = kit.start {
+      init = SHARED,
+      http = "lua_thread_cache_max_entries 0;",
+      server = ([[location = /phases {
+        rewrite_by_lua_block { %s }
+        content_by_lua_block {
+          local function in_thread(body)
+            return select(2, assert(ngx.thread.wait(ngx.thread.spawn(body))))
+          end
+          local own = in_thread(function()
+            assert(POOL:query "begin; set local app.tenant = 'b'")
+            local found = coroutine.wrap(TENANT)()
+            return POOL:query "rollback" and found
+          end)
+          local found = { TENANT(), coroutine.wrap(TENANT)(), in_thread(TENANT), own, ngx.location.capture("/ask").body }
+          assert(POOL:query "rollback")
+          ngx.print(table.concat(found, ","))
+        }
+      }]]):format(OPEN),
+      locations = { ["/ask"] = "ngx.print(TENANT())" },
+    }
+    assert.equal("a,a,,b,", server:text "/phases")
+  end)
+
+  it("leaves a request connected when another gives their object back, and ngx.ctx as it was", function()
+    local server = kit.start {
+      init = ("PG = require('cistern.pgmoon').new(%s)"):format(settings(kit.database)),
+      locations = {
+        ["/long"] = [[
+          assert(PG:connect() and PG:query "begin" and PG:query "select from gate")
+          reply { PG:query "commit", PG:keepalive(), select(2, PG:query "select 1"), ngx.ctx }
+        ]],
+        ["/short"] = "reply(PG:connect() and PG:query 'select 1' and PG:keepalive())",
+      },
+    }
+    kit.close_gate()
+    local long = server:send "/long"
+    kit.await_sessions(1, "wait_event = 'relation'")
+    assert.equal(1, server:json "/short")
+    kit.open_gate()
+    assert.equal('[true,1,"not connected",{}]', long:response().body)
+  end)
+
+  it("keeps a key that is added to a JSON array, in the site's lua-cjson", function()
+    local server = kit.start {
+      locations = {
+        ["/"] = [[
+          local value = require("cistern.pgmoon.json").decode_json "[]"
+          value.colour = "red"
+          reply(value)
+        ]],
+        ["/marked"] = [[
+          local set = cjson.decode_array_with_array_mt
+          if set then set(true) end
+          reply { cjson.encode(cjson.decode "[]"), cjson.encode(require("cistern.pgmoon.json").decode_json "[]") }
+        ]],
+      },
+    }
+    assert.same({ colour = "red" }, server:json "/")
+    local written = server:json "/marked"
+    assert.equal(written[1], written[2])
   end)
 
   it("writes an empty table as the site's lua-cjson is set to", function()

@@ -297,6 +297,68 @@ describe("the pgmoon adapter", function()
     assert.equal("{2,4}", database:value "select array_agg(n order by n) from items")
   end)
 
+  it("keeps a cqueues task's transaction in the coroutines under it, and out of other tasks", function()
+    local pg = connect({ pool = open() }, require("cistern.pgmoon.pool").PostgresPool)
+    assert(pg:query "begin")
+    pools.many(4, function(n)
+      local function insert(value)
+        require("cqueues.auxlib").wrap(function()
+          assert(pg:query("insert into items values ($1)", value))
+        end)()
+      end
+      insert(10 * n)
+      assert(pg:query "begin")
+      insert(n)
+      assert(pg:query(n % 2 == 0 and "commit" or "rollback"))
+    end)
+    assert(pg:query "rollback")
+    assert.equal("{2,4,10,20,30,40}", database:value "select array_agg(n order by n) from items")
+  end)
+
+  it("keeps apart the transactions of coroutines that take turns under one with settings", function()
+    local pg = connect({ pool = open() }, require("cistern.pgmoon.pool").PostgresPool)
+    assert(pg:query "set work_mem = '7MB'")
+    local function transfer(n, ending)
+      return coroutine.wrap(function()
+        assert(pg:query "begin" and pg:query("insert into items values ($1)", n))
+        coroutine.yield()
+        assert(pg:query(ending))
+      end)
+    end
+    local first, second = transfer(1, "rollback"), transfer(2, "commit")
+    for _, step in ipairs { first, second, second, first } do
+      step()
+    end
+    assert.equal("{2}", database:value "select array_agg(n) from items")
+  end)
+
+  it("gives back the transaction of a PostgresPool's coroutine that is collected", function()
+    local pool = open()
+    local pg = connect({ pool = pool }, require("cistern.pgmoon.pool").PostgresPool)
+    coroutine.wrap(function()
+      assert(pg:query "begin")
+      coroutine.yield()
+    end)()
+    for _ = 1, 4 do
+      collectgarbage()
+    end
+    pools.reach(pool, { busy = 0 })
+  end)
+
+  it("says so when an object waits for the lock of its caller's other object", function()
+    local pool = open()
+    local holder, waiter = connect { pool = pool }, connect { pool = pool }
+    assert(holder:query "begin; lock table items")
+    assert.matches("^timeout: the caller waits on itself", (select(2, waiter:query "table items")))
+  end)
+
+  it("keeps the digits of a JSON array's numbers when it is reordered", function()
+    local json = require "cistern.pgmoon.json"
+    local list = json.decode_json "[[], 12345678901234567890, 1.50]"
+    table.insert(list, table.remove(list, 1))
+    assert.equal("[12345678901234567890,1.50,[]]", json.encode_json(list, tostring))
+  end)
+
   it("never lets one coroutine of a PostgresPool split another's transaction", function()
     local pg = connect({ pool = open() }, require("cistern.pgmoon.pool").PostgresPool)
     local function interrupted_by(interrupt)

@@ -333,6 +333,55 @@ local function behaves(module)
     child:disconnect()
   end)
 
+  it("keeps a pool's transaction and settings in a coroutine under the one that made them", function()
+    local pool = require(module .. ".pool").PostgresPool(database:address())
+    assert(pool:connect() and pool:query "set work_mem = '7MB'")
+    local function under(sql)
+      return coroutine.wrap(function()
+        return assert(pool:query(sql))
+      end)()
+    end
+    assert.equal("7MB", under("show work_mem")[1].work_mem)
+    assert(pool:query "begin")
+    under "insert into items default values"
+    assert.equal(1, #under "table items")
+    assert(pool:query "rollback" and pool:disconnect())
+    assert.equal(0, row("select count(*) from items").count)
+  end)
+
+  it("fails a transaction over a parameter with a zero byte, as far as its savepoint", function()
+    local insert = "insert into items (name) values ($1)"
+    assert(pg:query "begin" and pg:query(insert, "lost"))
+    assert.is_nil((pg:query(insert, "a\0b")))
+    pg:query "commit"
+    assert(pg:query "begin" and pg:query(insert, "kept") and pg:query "savepoint s")
+    assert.is_nil((pg:query(insert, "a\0b")))
+    assert(pg:query "rollback to s")
+    assert.equal("invalid null byte in query", (select(2, pg:query "select '\0'")))
+    assert(pg:query "commit")
+    assert.same({ { name = "kept" } }, (pg:query "select name from items"))
+  end)
+
+  it("goes on in the transaction that follows a failed one's COMMIT AND CHAIN", function()
+    assert(pg:query "begin" and not pg:query "select 1 / 0" and pg:query "commit and chain")
+    assert(pg:query "insert into items default values" and pg:query "rollback")
+    assert.equal(0, row("select count(*) from items").count)
+  end)
+
+  it("writes a JSON array that has been given a key as an object", function()
+    for text, wanted in pairs { ["[]"] = { colour = "red" }, ["[7]"] = { ["1"] = 7, colour = "red" } } do
+      local value = row("select $1::jsonb as value", text).value
+      value.colour = "red"
+      assert.same(wanted, cjson.decode(json.encode_json(value, tostring)))
+      assert.same(wanted, cjson.decode(cjson.encode(value)))
+    end
+  end)
+
+  it("puts a NULL of false in arrays", function()
+    pg.NULL = false
+    assert.same({ 1, false }, row("select array[1, null] as list").list)
+  end)
+
   it("has a pool class", function()
     local pool = require(module .. ".pool").PostgresPool(database:address())
     assert.same({ nil, "not connected" }, { pool:query "select 1" })

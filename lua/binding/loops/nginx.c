@@ -241,21 +241,20 @@ static int holds_anything(lua_State *L) {
     return 1;
 }
 
+static int in_handler(lua_State *L) {
+    lua_pushboolean(L, csl_is_in_handler(L));
+    return 1;
+}
+
 void csl_open_nginx(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"nginx_check_build", check_build},
-        {"nginx_enter", enter},
-        {"nginx_begin_start_up", begin_start_up},
-        {"nginx_block", block},
-        {"nginx_holds_anything", holds_anything},
-        {"nginx_learn_coroutines", learn_coroutines},
-        {"nginx_learn_requests", learn_requests},
-        {"nginx_obstacle", obstacle},
-        {"nginx_resumers", csl_push_resumers},
-        {"nginx_semaphore_for", semaphore_for},
-        {"nginx_state_lasts", state_lasts},
-        {"nginx_claim_drain", claim_drain},
-        {NULL, NULL},
+        {"nginx_check_build", check_build},       {"nginx_enter", enter},
+        {"nginx_begin_start_up", begin_start_up}, {"nginx_block", block},
+        {"nginx_holds_anything", holds_anything}, {"nginx_learn_coroutines", learn_coroutines},
+        {"nginx_learn_requests", learn_requests}, {"nginx_obstacle", obstacle},
+        {"nginx_in_handler", in_handler},         {"nginx_resumers", csl_push_resumers},
+        {"nginx_semaphore_for", semaphore_for},   {"nginx_state_lasts", state_lasts},
+        {"nginx_claim_drain", claim_drain},       {NULL, NULL},
     };
     csl_add_call_functions(L, functions);
 }

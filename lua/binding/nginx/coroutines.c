@@ -153,6 +153,11 @@ static csl_coroutine *thread_of(const csl_coroutine *coroutine) {
     return (csl_coroutine *)coroutine;
 }
 
+bool csl_is_in_handler(lua_State *L) {
+    const csl_coroutine *running = csl_coroutine_of(L);
+    return running && !flags_of(thread_of(running))->is_light_thread;
+}
+
 int csl_push_resumers(lua_State *L) {
     int count = 0;
     for (const csl_coroutine *at = csl_coroutine_of(L); at && !is_thread(at); count++) {

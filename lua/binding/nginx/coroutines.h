@@ -19,6 +19,8 @@ csl_coroutine *csl_coroutine_of(lua_State *L);
 bool csl_is_foreign_coroutine(lua_State *L);
 /* Pushes the coroutines that `L`, which is running, runs under, as far as its thread. Returns how many. */
 int csl_push_resumers(lua_State *L);
+/* Whether that thread is known to be a handler's own. */
+bool csl_is_in_handler(lua_State *L);
 
 /* A coroutine, told from a later handler's that has the same memory. */
 typedef struct {

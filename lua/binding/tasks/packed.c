@@ -34,8 +34,8 @@ typedef enum {
 } tag;
 
 /* The metatables that cross. A table's marker is a position here, from 1. */
-static const char *const markers[] = {"cistern.bytea", "cistern.array", "cistern.json", CSL_JSON_ARRAY,
-                                      CSL_EMPTY_ARRAY};
+static const char *const markers[] = {"cistern.bytea", "cistern.array", "cistern.json",
+                                      CSL_JSON_ARRAY,  CSL_LOOSE_ARRAY, CSL_EMPTY_ARRAY};
 
 typedef struct {
     uint32_t marker, items, pairs;

@@ -7,6 +7,8 @@
 
 /* In the registry, the metatable of a table that is an array while it is empty. */
 #define CSL_EMPTY_ARRAY "cistern.empty_array"
+/* Of a JSON array that becomes an object if it is given a key, which lua-cjson drops under its own mark. */
+#define CSL_LOOSE_ARRAY "cistern.loose_array"
 
 /* How a column's text becomes a value. A plan is one of these, a function, or for an array type the table
  * { its element's plan, its delimiter }. */

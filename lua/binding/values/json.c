@@ -20,6 +20,10 @@ static int is_utf8(lua_State *L) {
     return 1;
 }
 
+static int decode_json_loosely(lua_State *L) {
+    return csl_decode_json_marking(L, CSL_LOOSE_ARRAY);
+}
+
 void csl_open_json(lua_State *L) {
     csl_require(L, "cjson");
     adopt_mark(L, lua_gettop(L), "array_mt", CSL_JSON_ARRAY);
@@ -29,10 +33,14 @@ void csl_open_json(lua_State *L) {
     lua_setfield(L, -2, "json_array");
     luaL_newmetatable(L, CSL_EMPTY_ARRAY);
     lua_setfield(L, -2, "empty_array");
+    luaL_newmetatable(L, CSL_LOOSE_ARRAY);
+    lua_setfield(L, -2, "loose_array");
     csl_push_weak_table(L, CSL_JSON_MEMORY, "k");
     lua_setfield(L, -2, "json_memory");
     lua_pushcfunction(L, csl_decode_json);
     lua_setfield(L, -2, "decode_json");
+    lua_pushcfunction(L, decode_json_loosely);
+    lua_setfield(L, -2, "decode_json_loosely");
     lua_pushcfunction(L, is_utf8);
     lua_setfield(L, -2, "is_utf8");
 }

@@ -98,6 +98,17 @@ function loops.check(pool)
   return loop
 end
 
+---Outside nginx: where the running coroutine is, and whether those that resumed it there stand still while it waits.
+---@return any place its cqueues controller, or false
+---@return boolean holds_up
+function loops.nesting()
+  local controller, is_task
+  if loaded.cqueues then
+    controller, is_task = loaded.cqueues.running()
+  end
+  return controller or false, controller and not is_task or not (controller or luv)
+end
+
 ---Ends a call of the API: outside nginx, this is when hooks run.
 ---@param ... any
 ---@return any ...

@@ -77,6 +77,15 @@ local function learn_coroutines()
   end
 end
 
+---@return thread[] lineage the running coroutine, and those that it runs under as far as its thread
+---@return boolean in_handler that thread is a handler's own, and no light thread
+function nginx.lineage()
+  if not learnt and CAN_YIELD[get_phase()] and nginx.enter() then
+    learn_coroutines()
+  end
+  return { coroutine.running() or nginx, core.nginx_resumers() }, core.nginx_in_handler()
+end
+
 local function is_subrequest()
   local phase = get_phase()
   return phase ~= "timer" and not phase:find "ssl" and ngx.is_subrequest

@@ -120,7 +120,11 @@ end
 ---@param pg? { NULL: any }
 ---@return table
 function arrays.read(text, convert, pg)
-  return setmetatable(finish(assert(core.decode(OF_TEXT, text)), convert, pg and pg.NULL or sql.NULL), marker)
+  local null = pg and pg.NULL
+  if not pg or null == nil then
+    null = sql.NULL
+  end
+  return setmetatable(finish(assert(core.decode(OF_TEXT, text)), convert, null), marker)
 end
 
 ---The same for any text. Raises if it is not as the server would write it.

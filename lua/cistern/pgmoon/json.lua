@@ -1,6 +1,7 @@
 -- In place of pgmoon.json, on cistern's own codec.
 local cjson = require "cjson"
 local codec = require "cistern.values.json"
+local core = require "cistern.core"
 local sql = require "cistern.pgmoon.sql"
 
 local json = {}
@@ -24,6 +25,13 @@ function json.encode_json(value, escape_literal)
   return (escape_literal or sql.literal)(text or error("the value " .. problem, 2))
 end
 
-json.decode_json = codec.decode
+---Raises if the text is malformed. As with pgmoon, a program may add keys to an array, unless its lua-cjson is set to
+---mark arrays.
+---@param text string
+---@return any
+function json.decode_json(text)
+  local marks = cjson.decode_array_with_array_mt and cjson.decode_array_with_array_mt()
+  return (marks and codec.decode or core.decode_json_loosely)(text)
+end
 
 return json

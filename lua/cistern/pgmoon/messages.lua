@@ -1,5 +1,5 @@
 -- Failures in pgmoon's words, which applications match. `last_error` keeps cistern's, which say more.
-local messages = {}
+local messages = { ZERO_IN_SQL = "the SQL contains a zero byte" }
 
 local RECEIVING = "receive_message: failed to get type: "
 -- What libpq and the server say, and the option that mends it.
@@ -43,12 +43,12 @@ function messages.of_query(message, code, details)
     return details.outcome and RECEIVING .. "closed" or RECEIVING .. "closed, and " .. message
   elseif details.severity then
     return messages.of_server(message, details)
+  elseif code == "timeout" or message:find "^the caller waits on itself" then
+    return "timeout: " .. message
   elseif code == "query_timeout" or code == "pending" then
     return RECEIVING .. "timeout"
-  elseif code == "timeout" then
-    return "timeout: " .. message
   end
-  return message == "the SQL contains a zero byte" and "invalid null byte in query" or message
+  return message == messages.ZERO_IN_SQL and "invalid null byte in query" or message
 end
 
 ---Why `connect` failed.

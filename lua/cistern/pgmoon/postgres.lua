@@ -26,6 +26,7 @@ local CHANGES_LOGINS =
 ---@field sock cistern.pgmoon.Socket
 ---@field sock_type string the one that pgmoon would use
 ---@field busy boolean
+---@field is_pool? boolean
 ---@field NULL any
 ---@field convert_null boolean
 ---@field PG_TYPES table<integer, string>
@@ -71,12 +72,12 @@ local function failed(self, word, message, code, details)
     code = code,
     details = details,
   }
-  context().cistern_pgmoon_failure = self.failure
+  context().failure = self.failure
   return nil, word(message, code, details)
 end
 
 local function succeeded(self)
-  self.failure, context().cistern_pgmoon_failure = nil, nil
+  self.failure, context().failure = nil, nil
 end
 
 local function describe(failure)
@@ -91,7 +92,7 @@ end
 ---@return string? message
 ---@return table? details
 function postgres.last_error()
-  return describe(context().cistern_pgmoon_failure)
+  return describe(context().failure)
 end
 
 ---Why the last call failed, if it did. A ROLLBACK does not clear it.
@@ -200,6 +201,7 @@ function Postgres:connect()
     leave(self, false)
     return failed(self, messages.of_connect, message, code, details)
   end
+  self:session().connected = not self.is_pool
   succeeded(self)
   return true
 end
@@ -242,6 +244,9 @@ end
 local function run(self, verb, text, ...)
   if type(text) ~= "string" then
     expect(text, "string", "the SQL")
+  end
+  if not self.base and self:session().connected then -- another request that shares the object has left it
+    exceptions.protect(connect, self)
   end
   local source, message, code, details = find_source(self)
   local changes, has_others = sql.subscriptions(text)

@@ -20,6 +20,9 @@ local values = require "cistern.pgmoon.values"
 ---@field may_listen? boolean a statement has run since its channels were last read
 ---@field lost? cistern.pgmoon.Reply the answer to each statement of a transaction that has no connection
 ---@field request? table the context of the last pin or loss
+---@field connected? boolean its request has called `connect`, and has yet to leave
+---@field of_coroutine? boolean it is a PostgresPool's, for another coroutine than a request's handlers
+---@field others? table<any, cistern.pgmoon.Session> those of this request, by coroutine
 
 ---@class cistern.pgmoon.Reply
 ---@field parts? cistern.Result[] of the statements that succeeded
@@ -34,23 +37,35 @@ local TURN_PATIENCE = 0.1
 
 local session = {}
 
+local WEAK_KEYS = { __mode = "k" }
+
 local outside_requests = {}
+-- By ngx.ctx, which is the application's to encode or copy.
+local contexts = setmetatable({}, WEAK_KEYS)
 
 ---A table that belongs to the present nginx request, or else to the Lua state.
 ---@return table
 function session.context()
-  return loops.in_nginx and ngx.get_phase() ~= "init" and ngx.ctx or outside_requests
+  if not loops.in_nginx or ngx.get_phase() == "init" then
+    return outside_requests
+  end
+  local ctx = ngx.ctx
+  local found = contexts[ctx]
+  if not found then
+    found = {}
+    contexts[ctx] = found
+  end
+  return found
 end
 
-local WEAK_KEYS = { __mode = "k" }
-
--- A redirect and a subrequest each have a new ngx.ctx, and must not split a transaction.
+-- A redirect and a subrequest each have a new ngx.ctx, and must not split a transaction. A PostgresPool's subrequests
+-- may run side by side, so they keep their own.
 local function carried_over(pg)
   for state in pairs(pg.pinned or {}) do
     local conn = state.conn
     if conn and conn:state() ~= "released" then
       local ours, same_request = core.is_this_requests(conn.target)
-      if ours and (same_request or state.exclusive) then
+      if ours and not state.of_coroutine and (same_request or state.exclusive and not pg.is_pool) then
         return state
       end
     else
@@ -67,9 +82,9 @@ function session.of(pg)
     return pg.state
   end
   local place = session.context()
-  local sessions = place.cistern_pgmoon_sessions or setmetatable({}, WEAK_KEYS)
+  local sessions = place.sessions or setmetatable({}, WEAK_KEYS)
   if not sessions[pg] then
-    place.cistern_pgmoon_sessions, sessions[pg] = sessions, carried_over(pg) or {}
+    place.sessions, sessions[pg] = sessions, carried_over(pg) or { loose = pg.is_pool }
   end
   return sessions[pg]
 end
@@ -86,8 +101,9 @@ end
 ---Ends an object's session.
 ---@param pg cistern.pgmoon.Postgres
 function session.leave(pg)
-  session.unpin(pg:session())
-  pg.stranded = nil
+  local state = pg:session()
+  session.unpin(state)
+  state.connected, pg.stranded = nil, nil
 end
 
 ---@param state cistern.pgmoon.Session
@@ -205,7 +221,9 @@ local function is_over(state, text)
 end
 
 local function was_refused_by_server(reply)
-  return reply.details and reply.details.sqlstate == reply.code and reply.details.outcome ~= "not_sent"
+  local details = reply.details or {}
+  return details.sqlstate == reply.code and details.outcome ~= "not_sent"
+    or reply.code == "rolled_back" and details.outcome == "rolled_back"
 end
 
 -- Coroutines that share an object take turns on a connection that is pinned only in case it has state.
@@ -223,6 +241,23 @@ local function await_turn(state, expires)
   end
 end
 
+-- pgmoon would have sent it, and the server would have failed the transaction. Otherwise the rest could commit.
+local function fail_transaction(state, reply)
+  if reply.message == messages.ZERO_IN_SQL or state.conn:state() ~= "transaction" then
+    return
+  end
+  session.send_own(state.conn, "select 'the statement before this was refused unsent'::pg_catalog.int4")
+  if state.conn and state.conn:state() == "transaction" then
+    lose(state, ("a statement was refused (%s)"):format(reply.message), reply.code)
+  end
+end
+
+-- On LuaSocket, a pgmoon object would keep what it shows from one request to the next. One that has that socket only
+-- because it was made in init counts on it for what it sets at start-up.
+local function is_meant_to_last(pg)
+  return pg.config.socket_type == "luasocket" or pg.sock_type ~= "nginx" and ngx.get_phase():find "^init"
+end
+
 local function lease_and_run(pg, state, source, verb, text, ...)
   local expires = request.expiry(source)
   await_turn(state, expires)
@@ -236,6 +271,9 @@ local function lease_and_run(pg, state, source, verb, text, ...)
     return { message = message, code = code, details = details }
   end
   local reply = exchange(pg, conn, expires, verb, text, ...)
+  if conn == state.conn and reply.details and reply.details.outcome == "not_sent" then
+    fail_transaction(state, reply)
+  end
   if state.turn then
     state.turn:raise()
   end
@@ -248,7 +286,7 @@ local function lease_and_run(pg, state, source, verb, text, ...)
   elseif state.conn and loops.in_nginx then
     pg.pinned = pg.pinned or setmetatable({}, WEAK_KEYS)
     pg.pinned[state] = true
-    pg.stranded = pg.config.socket_type == "luasocket" and state.exclusive and state or pg.stranded
+    pg.stranded = state.exclusive and is_meant_to_last(pg) and state or pg.stranded
   end
   return reply
 end
@@ -265,14 +303,15 @@ function session.note_unsent(state, text, message, code)
   end
 end
 
--- Only on LuaSocket can a pgmoon object keep a setting or a transaction from one request to the next.
-local function is_stranded(pg)
+-- What the master had is gone in a worker.
+local function is_stranded(pg, present)
   local state = pg.stranded
-  return state and state.exclusive and state.conn and state.conn:state() == "released"
+  local status = state and state.exclusive and state.conn and state.conn:state()
+  return status == "released" or status == "gone" and state ~= present
 end
 
 local function answer(pg, state, source, verb, text, ...)
-  if is_stranded(pg) then
+  if is_stranded(pg, state) then
     local message = "the object's transaction or settings ended with the request that made them: call connect"
     return { message = message, code = "closed", details = { outcome = "not_sent" } }
   end

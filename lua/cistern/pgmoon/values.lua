@@ -63,7 +63,9 @@ values.deserializers = {
   array_number = array_of(read_number),
   array_string = array_of(nil),
   array_inet = array_of(nil),
-  array_json = array_of(json.decode_json),
+  array_json = array_of(function(text)
+    return json.decode_json(text)
+  end),
 }
 
 local READ_BYTEA = values.deserializers.bytea

@@ -11,6 +11,8 @@ local throw = exceptions.throw
 local ARRAY, memory, null = core.json_array, core.json_memory, core.null
 local EMPTY_ARRAY_MARK, EMPTY_ARRAY = core.empty_array, cjson.empty_array
 local MARKERS = { [core.markers.array] = true, [core.markers.bytea] = true, [core.markers.json] = true }
+-- With the second, a table that is no list is an object.
+local ARRAYS = { [ARRAY] = true, [core.loose_array] = true }
 local NONE = {}
 -- An array's holes are written as null, but not out of all proportion to what it holds.
 local MOST_HOLES = 1024
@@ -96,9 +98,11 @@ local function array_length(value, is_array)
     end
     count, last = count + 1, math.max(last, key)
   end
-  if mark == ARRAY and last - count > math.max(count, MOST_HOLES) then
-    throw("an array of %d elements has one at %s", count, number_text(last))
-  elseif mark == ARRAY or count == 0 and (mark == EMPTY_ARRAY_MARK or json.list_marks[mark or false]) then
+  if ARRAYS[mark or false] and last - count > math.max(count, MOST_HOLES) then
+    return mark == ARRAY and throw("an array of %d elements has one at %s", count, number_text(last)) or nil
+  elseif
+    ARRAYS[mark or false] or count == 0 and (mark == EMPTY_ARRAY_MARK or json.list_marks[mark or false])
+  then
     return last
   end
   return (count > 0 and count == last or is_array and not memory[value] and is_array(count, last)) and last
@@ -158,7 +162,7 @@ local function spellings(value, memo, length)
   for key, text in pairs(memo.texts) do
     texts[key] = is_same(memo.values[key], value[key]) and text or nil
   end
-  if not (length and getmetatable(value) == ARRAY) then
+  if not (length and ARRAYS[getmetatable(value) or false]) then
     return texts
   end
   local before = places_by_value(memo.values, tables.last_index(memo.values))
@@ -281,7 +285,7 @@ function json.spelling(parent, key)
   local memo, value = memory[parent] or NONE, parent[key]
   if not memo.texts then
     return nil
-  elseif getmetatable(parent) ~= ARRAY then
+  elseif not ARRAYS[getmetatable(parent) or false] or type(key) ~= "number" then
     return is_same(memo.values[key], value) and memo.texts[key] or nil
   end
   -- Kept, so that a walk over the array does not search it at each step.
