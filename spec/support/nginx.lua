@@ -90,12 +90,12 @@ end
 function nginx.lacks(need)
   if need == "openresty" then
     return not describe_build():find "openresty" and "this nginx is not OpenResty" or nil
-  elseif need == "stream" then
-    return not describe_build():find "stream.lua" and "this nginx has no Lua module for stream" or nil
   end
-  local config = process.file("nginx.conf", ("%s\nevents {} http { %s; }"):format(load_modules(), need))
+  local block = need == "stream" and "stream { lua_code_cache; }" or ("http { %s; }"):format(need)
+  local config = process.file("nginx.conf", ("%s\nevents {} %s"):format(load_modules(), block))
   local said = run_program("-t", "-e", "stderr", "-c", config)
-  return said:find "unknown directive" and "this nginx has no " .. need or nil
+  local missing = need == "stream" and "Lua module for stream" or need
+  return said:find "unknown directive" and "this nginx has no " .. missing or nil
 end
 
 --- The path of one of OpenResty's commands, such as resty.
