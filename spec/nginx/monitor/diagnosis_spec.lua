@@ -198,8 +198,12 @@ describe("the diagnosis in nginx", function()
       send("/query?sql=select+from+gate&client=" .. long .. ending, 1)
       send("/query?sql=select+from+gate+" .. wide .. ending, 1)
     end
-    local pool = server:reach { busy = 46 }
-    assert.same({ 46, 46 }, { sum(pool.clients, "busy"), sum(pool.kinds, "busy") })
+    -- A connection is busy while it is checked, before its caller has it.
+    local pool = eventually(function()
+      local found = server:pool()
+      assert.same({ 46, 46, 46 }, { found.busy, sum(found.clients, "busy"), sum(found.kinds, "busy") })
+      return found
+    end)
     assert.same(
       { "", 44, long, 2 },
       { pool.clients[1].name, pool.clients[1].busy, pool.clients[2].name, pool.clients[2].busy }
