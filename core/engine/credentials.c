@@ -28,6 +28,10 @@ enum {
     MOST_STUCK_FETCHES = 16
 };
 
+static void follow_locked(cistern_pool *pool, cs_time now) {
+    cs_wake_manager_locked(pool, cs_follow_credentials_locked(pool, now));
+}
+
 /* ---- The source ---- */
 
 bool cs_source_from_options(const cistern_options *options, cs_login_source **source, cistern_error **error) {
@@ -76,7 +80,7 @@ void cs_swap_source_locked(cistern_pool *pool, cs_login_source **source) {
     *pool->counters->credentials_error = '\0';
     if (earlier)
         cs_pool_try_again(pool->logic, cs_now());
-    cs_wake_manager_locked(pool, cs_follow_credentials_locked(pool, cs_now()));
+    follow_locked(pool, cs_now());
 }
 
 void cs_forget_fetches(cistern_pool *pool) {
@@ -276,10 +280,6 @@ cs_time cs_follow_credentials_locked(cistern_pool *pool, cs_time now) {
     if (self->login && now < self->expires)
         due = cs_earlier(due, self->expires);
     return cs_earlier(due, self->deadline);
-}
-
-static void follow_locked(cistern_pool *pool, cs_time now) {
-    cs_wake_manager_locked(pool, cs_follow_credentials_locked(pool, now));
 }
 
 bool cs_take_login_locked(cistern_pool *pool, cs_login **login) {

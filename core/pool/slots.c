@@ -186,15 +186,6 @@ bool cs_pool_close_dismissed(cs_pool *pool, cs_time born_by, cs_time now) {
     return found;
 }
 
-static void start_replacing(cs_pool *pool, cs_time within) {
-    cs_time gap = cs_most(within / cs_most(cs_total(pool), 1), CS_MILLISECOND);
-    pool->replace_gap = cs_earlier(gap, LONGEST_REPLACE_GAP);
-    pool->replace_at = pool->now;
-    cs_wake_at(pool, pool->now);
-    cs_growth_retry(pool);
-    cs_rebalance(pool);
-}
-
 void cs_pool_replace(cs_pool *pool, bool (*chosen)(const cs_slot *slot, const void *context),
                      const void *context, cs_time within, cs_time now) {
     cs_advance(pool, now);
@@ -207,15 +198,22 @@ void cs_pool_replace(cs_pool *pool, bool (*chosen)(const cs_slot *slot, const vo
             if (within <= 0)
                 condemn(pool, slot, CISTERN_CLOSE_RECONFIGURED);
         }
-    start_replacing(pool, cs_earlier(within, REPLACE_WITHIN));
+    cs_time gap = cs_earlier(within, REPLACE_WITHIN) / cs_most(cs_total(pool), 1);
+    pool->replace_gap = cs_earlier(cs_most(gap, CS_MILLISECOND), LONGEST_REPLACE_GAP);
+    pool->replace_at = pool->now;
+    cs_wake_at(pool, pool->now);
+    cs_growth_retry(pool);
+    cs_rebalance(pool);
+}
+
+static bool is_other_than(const cs_slot *slot, const void *kept) {
+    return slot != kept;
 }
 
 void cs_pool_replace_all(cs_pool *pool, cs_slot *keep, cs_time now) {
-    cs_advance(pool, now);
-    for (int state = 0; state < CS_SLOT_CLOSING; state++)
-        CS_EACH(link, &pool->slots[state])
-            CS_SLOT_OF(link)->outdated = CS_SLOT_OF(link) != keep;
-    start_replacing(pool, REPLACE_WITHIN);
+    if (keep)
+        keep->outdated = false;
+    cs_pool_replace(pool, is_other_than, keep, REPLACE_WITHIN, now);
 }
 
 static cs_slot *next_outdated(cs_pool *pool) {

@@ -37,6 +37,14 @@ describe("a pool's trace function", function()
     end)
   end
 
+  it("is told the database and the host that libpq takes where none is named", function()
+    local url = ("hostaddr=127.0.0.1 port=%d user=nobody_here"):format(database.port)
+    local pool, spans = open { url = url, min = 0, acquire_timeout = 0.05 }
+    assert.is_nil(pool:query "select 1")
+    local span = spans()[1]
+    assert.same({ "nobody_here", "127.0.0.1" }, { span.database, span.host })
+  end)
+
   it("gets one span for a query, in the caller's coroutine, after the connection has gone back", function()
     local pool, spans = opener { name = "shop", max = 1 }, {}
     local view = assert(pool:with { client = "cart" })

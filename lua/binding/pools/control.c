@@ -27,9 +27,16 @@ static int configured(lua_State *L) {
     return *options ? 1 : luaL_error(L, "not enough memory");
 }
 
+/* As in libpq, the user's name stands in for a missing database, and the address for a missing host. */
 static int connects_with(lua_State *L) {
     char value[4096];
-    cistern_pool_connects_with(csl_check_pool(L, 1), luaL_checkstring(L, 2), value, sizeof value);
+    cistern_pool *pool = csl_check_pool(L, 1);
+    const char *keyword = luaL_checkstring(L, 2);
+    cistern_pool_connects_with(pool, keyword, value, sizeof value);
+    if (!*value && strcmp(keyword, "dbname") == 0)
+        cistern_pool_connects_with(pool, "user", value, sizeof value);
+    else if (!*value && strcmp(keyword, "host") == 0)
+        cistern_pool_connects_with(pool, "hostaddr", value, sizeof value);
     lua_pushstring(L, value);
     return 1;
 }

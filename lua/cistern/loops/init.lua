@@ -124,14 +124,15 @@ function loops.leave(...)
 end
 
 ---Starts a call that gives no value, and waits for it.
+---@param pool? { handle: userdata } as for `check`
 ---@param start fun(...): userdata?, string?, string?, table?
 ---@param ... any its arguments
 ---@return true? ok
 ---@return string? message
 ---@return string? code
 ---@return table? details
-function loops.run(start, ...)
-  local loop, message, code, details = loops.check()
+function loops.run(pool, start, ...)
+  local loop, message, code, details = loops.check(pool)
   if not loop then
     return nil, message, code, details
   end
@@ -151,7 +152,7 @@ end
 ---@return string? code "pending" at the timeout
 ---@return table? details
 function loops.wait_signal(signal, timeout)
-  return loops.run(core.call_signal, signal, timeout or math.huge)
+  return loops.run(nil, core.call_signal, signal, timeout or math.huge)
 end
 
 return loops

@@ -48,11 +48,11 @@ local function difference(config, has)
     return "its own", "cistern.credentials"
   elseif path and not host then
     return "socket_path", path
-  elseif config.database and config.database ~= (has "dbname" ~= "" and has "dbname" or has "user") then
+  elseif config.database and config.database ~= has "dbname" then
     return "database", config.database
   elseif user and user ~= has "user" then
     return "user", user
-  elseif host and not is_listed(has "host" ~= "" and has "host" or has "hostaddr", host, same_host) then
+  elseif host and not is_listed(has "host", host, same_host) then
     return "host", host
   elseif port and not is_listed(has "port", port, same_port) then
     return "port", port

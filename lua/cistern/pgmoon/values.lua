@@ -6,7 +6,7 @@ local json = require "cistern.pgmoon.json"
 local types = require "cistern.values.types"
 
 local kinds, shapes, TYPED = core.kinds, core.shapes, core.markers.typed
-local OWN_MARKERS = { [core.markers.bytea] = true, [core.markers.array] = true, [core.markers.json] = true }
+local OWN_MARKERS = require("cistern.values.json").MARKERS
 local INTEGER_TYPES = { [20] = true, [21] = true, [23] = true }
 
 local values = {}

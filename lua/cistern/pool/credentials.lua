@@ -138,9 +138,8 @@ end
 
 ---Adds the option to those for the core. Throws if it is wrong.
 ---@param options cistern.core.Options
----@param fetch any false or cistern.null for none
+---@param fetch any nil for none
 function credentials.prepare(options, fetch)
-  fetch = fetch ~= core.null and fetch
   if fetch and type(fetch) ~= "function" then
     throw("credentials must be a function or false, not a %s", type(fetch))
   end

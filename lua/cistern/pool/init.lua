@@ -66,7 +66,7 @@ local function prepare(handle, given)
   end
   local options = read_options(given)
   if given.credentials ~= nil then
-    credentials.prepare(options, given.credentials)
+    credentials.prepare(options, unless_off(given.credentials))
   end
   return {
     options = options,
@@ -182,14 +182,10 @@ end
 function Pool:wait_ready(timeout)
   local seconds, message, code, details =
     core.duration("timeout", timeout or core.configured(self.handle):get "connect_timeout")
-  local loop
-  if seconds then
-    loop, message, code, details = loops.check(self)
-  end
-  if not loop then
+  if not seconds then
     return nil, message, code, details
   end
-  return loops.run(core.ready, self.handle, seconds)
+  return loops.run(self, core.ready, self.handle, seconds)
 end
 
 ---Refuses new callers, and lets those it has accepted finish for `timeout`. Where waiting is impossible, it
@@ -212,7 +208,7 @@ function Pool:close(given)
   end
   credentials.close(pool.handle)
   if loops.check() then
-    ok, message, code, details = loops.run(core.close, pool.handle, seconds)
+    ok, message, code, details = loops.run(nil, core.close, pool.handle, seconds)
   else
     local call = core.close(pool.handle, seconds)
     ok = call and core.finish(call) or true

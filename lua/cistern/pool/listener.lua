@@ -36,7 +36,7 @@ function Listener:listen(...)
   for i = 1, select("#", ...) do
     expect((select(i, ...)), "string", "a channel")
   end
-  return loops.run(self.handle.call_listen, self.handle, self.timeout, ...)
+  return loops.run(nil, self.handle.call_listen, self.handle, self.timeout, ...)
 end
 
 ---Leaves the channels, or with none given all of them, and drops what they have queued. It never waits.
@@ -80,7 +80,7 @@ function Listener:wait(timeout)
       end
       left = EXIT_INTERVAL
     end
-    found, message, code, details = loops.run(handle.call_wait, handle, left)
+    found, message, code, details = loops.run(nil, handle.call_wait, handle, left)
     if not found and code ~= "pending" then
       return nil, message, code, details
     end

@@ -186,11 +186,6 @@ local function shape_of(sql)
   return shape
 end
 
-local function connects_with_either(handle, keyword, other)
-  local value = connects_with(handle, keyword)
-  return value ~= "" and value or connects_with(handle, other)
-end
-
 ---Ends a span, and gives it to the trace function, which may wait. It never raises.
 ---@param traced cistern.Traced
 ---@param code? string of the call's failure
@@ -202,8 +197,8 @@ function tracing.finish(traced, code)
   end
   local port = connects_with(pool.handle, "port")
   span.shape = span.shape or shape_of(span.sql)
-  span.database = connects_with_either(pool.handle, "dbname", "user")
-  span.host = connects_with_either(pool.handle, "host", "hostaddr")
+  span.database = connects_with(pool.handle, "dbname")
+  span.host = connects_with(pool.handle, "host")
   span.port = port ~= "" and port or "5432"
   deliver(pool, span)
 end

@@ -17,7 +17,7 @@ local NONE = {}
 -- An array's holes are written as null, but not out of all proportion to what it holds.
 local MOST_HOLES = 1024
 
-local json = {}
+local json = { MARKERS = MARKERS }
 
 ---More metatables that make an empty table an array.
 ---@type table<table, true>
