@@ -32,7 +32,9 @@ describe("a policy's parameters, through the monitor", function()
     end
     assert.same({ max = 7, label = "007", word = "hello", on = false, hot = { 4, 2 } }, pool:params())
     pools.reach(pool, { max = 7 })
-    assert.equal(2, #pool:decisions())
+    eventually(function()
+      assert.equal(2, #pool:decisions())
+    end)
 
     assert(pool:configure { policy_params = { max = 6, other = 1 } })
     assert.same({ 7, 1 }, { pool:params().max, pool:params().other })
@@ -113,6 +115,9 @@ describe("a policy's parameters, through the monitor", function()
       end)
     end
     await_error(10, "hunter2")
+    eventually(function() -- the calendar is listed after the run
+      assert.matches("for 48213", status(AUTHORIZED), 1, true)
+    end)
     local public, shown = status():lower() .. monitor.prometheus(), status(AUTHORIZED)
     for _, words in ipairs { "was 48213", "for 48213", "HUNTER2", "clients.hunter2", 'not \\"hunter2' } do
       assert.matches(words, shown, 1, true)

@@ -44,6 +44,7 @@ describe("a decision's timeouts and caps", function()
     turn = turn + 1
     assert(pool:configure { policy_params = { turn = turn, decision = decision } })
     pools.reach(pool, { max_waiting = turn })
+    pools.await_run(pool)
   end
 
   local function times_out()

@@ -135,6 +135,7 @@ describe("the lock waits in a policy's sample", function()
         assert.same({ 1, locks.longest }, { blocker.blocked_ours, blocker.blocking_for })
         assert.equal(is_hidden, blocker.statement == nil)
         assert.is_true(locks.longest > 0 and (is_hidden or blocker.age >= locks.longest))
+        pools.await_run(pool)
         assert.equal("pid " .. pid, pool:decisions()[#pool:decisions()].reason)
       end
       assert.equal(1, full:stats().opened)

@@ -68,6 +68,14 @@ function pools.reach(pool, wanted)
   assert.same(wanted, found)
 end
 
+--- Waits for a run of the policy to end. A decision takes effect first, and is in `pool:decisions()` by then.
+function pools.await_run(pool)
+  local runs = pool:stats().policy_runs
+  eventually(function()
+    return pool:stats().policy_runs > runs
+  end, { sleep = cistern.sleep, what = "a run of the policy" })
+end
+
 --- The only value of a one-column query's first row.
 function pools.value(source, sql, ...)
   local rows = assert(source:query(sql, ...))
