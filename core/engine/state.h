@@ -104,6 +104,7 @@ typedef struct {
 typedef struct {
     char file[CISTERN_TEXT_SIZE], hash[CISTERN_NAME_SIZE], window[CISTERN_TEXT_SIZE];
     char text[CISTERN_TEXT_SIZE], stand_in[CISTERN_TEXT_SIZE];
+    bool has_run; /* since the file or the hash changed, so that the window is known */
 } cs_policy_label;
 
 struct cistern_pool {

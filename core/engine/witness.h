@@ -23,6 +23,7 @@ typedef struct {
     void (*dry_run_locked)(cs_witness *witness, const cistern_options *decision, const char *reason);
     void (*settings_locked)(cs_witness *witness); /* they may have changed */
     void (*policy_locked)(cs_witness *witness);   /* its file or hash has changed */
+    void (*run_end_locked)(cs_witness *witness);  /* its run has decided all that it will */
     void (*keys_locked)(cs_witness *witness);     /* the hot ones have been listed */
 } cs_witness_hooks;
 

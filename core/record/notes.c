@@ -126,6 +126,13 @@ static void note_decision(cs_witness *witness, const char *reason) {
     add_text(note, "window", pool->policy.window);
 }
 
+/* A window can open or close with no change of any setting. */
+static void note_run_end(cs_witness *witness) {
+    const cs_notebook *notebook = notebook_of(witness);
+    if (strcmp(notebook->window, notebook->pool->policy.window) != 0)
+        note_decision(witness, NULL);
+}
+
 static void note_dry_run(cs_witness *witness, const cistern_options *decision, const char *reason) {
     cs_notebook *notebook = notebook_of(witness);
     cistern_options *copy = cs_options_merge(decision, NULL);
@@ -294,6 +301,7 @@ static const cs_witness_hooks hooks = {
     .dry_run_locked = note_dry_run,
     .settings_locked = note_settings,
     .policy_locked = note_policy,
+    .run_end_locked = note_run_end,
     .keys_locked = note_keys,
 };
 
@@ -313,9 +321,6 @@ void cs_notebook_open_locked(cs_notebook *notebook, cistern_pool *pool) {
 }
 
 uint64_t cs_notebook_collect_locked(cs_notebook *notebook, cs_link *notes) {
-    /* A window can open or close with no change of any setting. */
-    if (strcmp(notebook->window, notebook->pool->policy.window) != 0)
-        note_decision(&notebook->witness, NULL);
     uint64_t skipped = notebook->skipped;
     note_keys(&notebook->witness);
     cs_list_append(notes, &notebook->queue);

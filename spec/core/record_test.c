@@ -466,6 +466,65 @@ TEST(keeps_the_last_of_a_flood_of_decisions_and_the_actions_among_them) {
     assert_true(occurrences("skipped") > 0);
 }
 
+static void decide_max(cistern_pool *pool, const char *max, const char *reason) {
+    cistern_options *decision = OPTIONS("max", max);
+    assert_true(cistern_pool_decide(pool, decision, reason, NULL));
+    cistern_options_free(decision);
+}
+
+static cistern_pool *open_in_a_window(void) {
+    cistern_pool *pool = open_pool(OPTIONS("record", folder));
+    cistern_pool_record_policy(pool, "sale.lua", "1");
+    cistern_pool_record_run(pool, "noon", NULL, NULL);
+    decide_max(pool, "7", "crowds");
+    cistern_pool_record_run_end(pool);
+    return pool;
+}
+
+TEST(notes_a_window_that_changes_no_setting_once_the_run_is_over) {
+    cistern_pool *pool = open_in_a_window();
+    for (int run = 0; run < 2; run++) {
+        cistern_pool_record_run(pool, "teatime", NULL, NULL);
+        cistern_pool_record_run_end(pool);
+    }
+    cistern_pool_record_run(pool, "midnight", NULL, NULL);
+    close_pool(pool);
+    read_folder();
+    assert_int_equal(occurrences("\"decision\""), 2);
+    assert_true(occurrences("teatime") == 1 && occurrences("midnight") == 0);
+}
+
+TEST(notes_no_decision_for_a_policy_that_has_not_run) {
+    cistern_pool *pool = open_in_a_window();
+    cistern_pool_record_run(pool, "noon", NULL, NULL);
+    cistern_pool_record_policy(pool, "sale.lua", "2");
+    cistern_pool_record_run_end(pool);
+    close_pool(pool);
+    read_folder();
+    assert_int_equal(occurrences("\"decision\""), 1);
+}
+
+TEST(notes_no_window_of_a_policy_that_was_removed) {
+    cistern_pool *pool = open_in_a_window();
+    cistern_pool_record_policy(pool, NULL, NULL);
+    cistern_pool_record_run(pool, "noon", NULL, NULL);
+    cistern_pool_record_run_end(pool);
+    assert_true(cistern_pool_decide(pool, NULL, "removed", NULL));
+    close_pool(pool);
+    read_folder();
+    assert_true(occurrences("\"decision\"") == 2 && occurrences("noon") == 1);
+}
+
+TEST(hides_the_reason_of_a_run_whose_policy_is_replaced_meanwhile) {
+    cistern_pool *pool = open_in_a_window();
+    cistern_pool_record_run(pool, NULL, "cap alice", "cap ?");
+    cistern_pool_record_policy(pool, "sale.lua", "2");
+    decide_max(pool, "3", "cap alice");
+    close_pool(pool);
+    read_folder();
+    assert_true(occurrences("alice") == 0 && occurrences("cap ?") > 0);
+}
+
 TEST(keeps_a_relative_folder_where_it_was) {
     char *before = getcwd(NULL, 0);
     assert_int_equal(chdir(folder), 0);
@@ -544,6 +603,10 @@ int main(void) {
         IN_FOLDER(starts_a_new_file_when_its_own_is_gone_or_time_steps_back),
         IN_FOLDER(is_turned_on_and_off_among_threads),
         IN_FOLDER(keeps_the_last_of_a_flood_of_decisions_and_the_actions_among_them),
+        IN_FOLDER(notes_a_window_that_changes_no_setting_once_the_run_is_over),
+        IN_FOLDER(notes_no_decision_for_a_policy_that_has_not_run),
+        IN_FOLDER(notes_no_window_of_a_policy_that_was_removed),
+        IN_FOLDER(hides_the_reason_of_a_run_whose_policy_is_replaced_meanwhile),
         IN_FOLDER(keeps_a_relative_folder_where_it_was),
         IN_FOLDER(holds_up_no_query_or_close_for_a_disk_that_hangs),
         IN_FOLDER(goes_on_when_the_clock_is_set),

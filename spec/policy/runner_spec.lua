@@ -103,21 +103,24 @@ describe("a pool's policy", function()
     assert.equal(0, pool:stats().opened)
   end)
 
-  it("counts the busy connections of other pools of its name, and not its own", function()
-    start(
-      "require('cistern.policy').count_peers() if s.peers then print('peers', s.peers) end",
-      { name = "fleet" }
-    )
-    local own = assert(pool:acquire())
-    local name = assert(own:query "select current_setting('application_name') as name")[1].name
-    assert(own:query "begin")
-    local peer = database:connect()
-    peer:sql(("set application_name = '%s'"):format(name))
-    peer:sql "begin"
-    reports("policy_log", "peers 1")
-    peer:close()
-    own:release()
-  end)
+  -- Every run outlasts the shorter interval.
+  for _, interval in ipairs { "100ms", "1ms" } do
+    it("counts the busy connections of its namesakes, and not its own, each " .. interval, function()
+      start(
+        "require('cistern.policy').count_peers() for _ = 1, 1e6 do end if s.peers then print('peers', s.peers) end",
+        { name = "fleet", policy_interval = interval }
+      )
+      local own = assert(pool:acquire())
+      local name = assert(own:query "select current_setting('application_name') as name")[1].name
+      assert(own:query "begin")
+      local peer = database:connect()
+      peer:sql(("set application_name = '%s'"):format(name))
+      peer:sql "begin"
+      reports("policy_log", "peers 1")
+      peer:close()
+      own:release()
+    end)
+  end
 
   it("takes new parameters live and keeps its state", function()
     start(
@@ -127,6 +130,7 @@ describe("a pool's policy", function()
     reaches("min", 1)
     assert(pool:configure { policy = path, policy_params = { max = 6 } })
     reaches("max", 6)
+    pools.await_run(pool)
     assert.equal(1, pool:decisions()[#pool:decisions()].min)
   end)
 

@@ -180,6 +180,18 @@ describe("a recording", function()
     assert.same({ "override", "reload_policy" }, kit.each(events.action, "action"))
   end)
 
+  it("has a window that opens with no change of any setting", function()
+    local source = [[local calendar = require("cistern.policy").calendar {
+        { name = "lunch", from = "01:00", to = "02:00", max = 7 }, { name = "tea", from = "02:00", to = "03:00", max = 7 } }
+      return function(s) s.time = s.params.time return calendar(s) end]]
+    open { policy = process.file("day.lua", source), policy_interval = 0.002, policy_params = { time = 5400 } }
+    await_decision "lunch"
+    assert(pool:configure { policy_params = { time = 9000 } })
+    pools.reach(pool, { policy_window = "tea" })
+    pools.await_run(pool)
+    assert.same({ "lunch", "tea" }, kit.each(close().events.decision, "window"))
+  end)
+
   it("has what a policy would have decided in a dry run, apart from what is in force", function()
     local source =
       'return function() return { max = 7, clients = { ["10.0.0.9"] = { max = 1 } }, reason = "try" } end'

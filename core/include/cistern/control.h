@@ -19,7 +19,7 @@ CISTERN_API cistern_options *cistern_pool_overriding(cistern_pool *pool);
 /* While paused, callers queue. Leases that are out go on. */
 CISTERN_API void cistern_pool_pause(cistern_pool *pool, bool paused);
 
-/* These four only tell the pool's recording, if it has one. Decisions, overrides, pauses and kills get there
+/* These five only tell the pool's recording, if it has one. Decisions, overrides, pauses and kills get there
  * by themselves. `action` is a word, such as "deploy"; `reason` may be NULL. */
 CISTERN_API void cistern_pool_record_action(cistern_pool *pool, const char *action, const char *reason);
 /* For what runs a policy: its file and the hash of that, or NULL for none. */
@@ -27,10 +27,12 @@ CISTERN_API void cistern_pool_record_policy(cistern_pool *pool, const char *file
 /* A decision that is only tried out, and not given to cistern_pool_decide. */
 CISTERN_API void cistern_pool_record_dry_run(cistern_pool *pool, const cistern_options *decision,
                                              const char *reason);
-/* Comes before each decision or policy_error: the window that is open, and what to record if `text` is given
- * as the reason or the message. Each may be NULL. */
+/* Comes before each decision or policy_error: the window that is open, if a policy has been named, and what
+ * to record if `text` is given as the reason or the message. Each may be NULL. */
 CISTERN_API void cistern_pool_record_run(cistern_pool *pool, const char *window, const char *text,
                                          const char *stand_in);
+/* Comes after them, and records a window that opened or closed with no new decision. */
+CISTERN_API void cistern_pool_record_run_end(cistern_pool *pool);
 
 /* The policy parameters that were set for every member of the pool's budget, as a JSON object, or NULL if
  * there are none. The caller frees it with free. False if there is no memory for that. */

@@ -117,6 +117,7 @@ static void run_script(csl_thread *thread, double time) {
         csl_thread_report(thread, cistern_error_message(error));
     else
         csl_thread_show_problem(thread, thread->file.problem[0] ? thread->file.problem : thread->misfit);
+    cistern_pool_record_run_end(thread->pool);
     cistern_error_free(error);
     cistern_error_free(refusal);
     cistern_options_free(decision.options);
@@ -215,6 +216,7 @@ static void take_settings(csl_thread *thread) {
     runner->incoming = NULL;
     pthread_mutex_unlock(&csl_runners_lock);
 
+    csl_record_script(runner, thread->pool); /* the caller who changed it may not have yet */
     replace_workers(thread, workers);
     cistern_error *error = NULL;
     csl_params params;
@@ -268,11 +270,12 @@ static void *serve(void *argument) {
         pthread_mutex_unlock(&csl_runners_lock);
         if (stopping)
             break;
-        double now = cistern_now();
         if (changed)
             take_settings(thread);
-        else if (now >= thread->next_run)
+        else if (cistern_now() >= thread->next_run)
             run(thread);
+        /* Read after the run, or one that outlasts its interval would starve the rest. */
+        double now = cistern_now();
         if (now >= thread->next_count) {
             thread->next_count = INFINITY;
             csl_server_count_peers(thread);
