@@ -131,6 +131,13 @@ describe("the screen of cistern top", function()
     }
     server:reach { max = 9 }
     server:act("override", "max=6&duration=1m&reason=rush")
+    eventually(function()
+      for _, decision in ipairs(server:pool().decisions) do
+        if decision.overridden then
+          return true
+        end
+      end
+    end, { what = "the policy to run under the override" })
     server:act("kill", "client=nobody")
     local holds = {}
     for index, client in ipairs { "", "a", "b", "c" } do
