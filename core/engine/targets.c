@@ -62,6 +62,9 @@ cs_time cs_probe_candidate_locked(cistern_pool *pool, cs_time now) {
 static void propose_locked(cistern_pool *pool, cs_target *target, cs_time now) {
     cs_targets *targets = &pool->targets;
     targets->proposals++;
+    /* Its trial goes on, or a program that repeats itself faster than a connect takes would never move. */
+    if (targets->candidate && cs_target_equal(target, targets->candidate))
+        return;
     cs_target_unref(targets->candidate);
     targets->candidate = cs_target_equal(target, targets->current) ? NULL : cs_target_ref(target);
     targets->candidate_due = targets->probe_due = now;

@@ -306,3 +306,24 @@ describe("a refusal changes nothing", function()
     end
   end)
 end)
+
+describe("a configure that is repeated faster than a connect takes", function()
+  local open = pools.opener(database)
+
+  it("moves the pool all the same", function()
+    local line = proxies.start(database)
+    finally(function()
+      line:stop()
+    end)
+    local pool = open { url = line.url, min = 1 }
+    pools.reach(pool, { idle = 1 })
+    line:set { connect_delay = 0.3 }
+    local deadline, reached = cistern.now() + 20, nil
+    while reached ~= "postgres" and cistern.now() < deadline do
+      assert(pool:configure { database = "postgres" })
+      reached = value(pool, "select current_database()")
+      cistern.sleep(0.01)
+    end
+    assert.equal("postgres", reached)
+  end)
+end)
