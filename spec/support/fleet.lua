@@ -79,13 +79,13 @@ function Member:sessions(condition)
 end
 
 --- Counts the sessions of the pools that match, on a connection of its own. `look()` returns how many there are
---- and how many are running a caller's statement; `most` is the highest count so far, and `most_shared` the same
---- without the pools that have just one, which may be only asking. `most_at_work` is the highest second figure.
+--- and how many are running a caller's statement; `most` and `most_at_work` are the highest of each so far.
+--- `most_shared` is the latter without the pools that have just one at work, as a member may while it joins.
 function fleet.watch(database, pattern)
   local session, watch = database:connect(), { most = 0, most_shared = 0, most_at_work = 0 }
   local sql = ([[
     select coalesce(sum(held), 0) as held, coalesce(sum(busy), 0) as busy,
-      coalesce(sum(held) filter (where held > 1), 0) as shared
+      coalesce(sum(busy) filter (where busy > 1), 0) as shared
     from (select count(*) as held, count(*) filter (where wait_event = 'PgSleep') as busy from pg_stat_activity
           where datname = current_database() and %s group by application_name) as pools]]):format(
     fleet.named(pattern)

@@ -129,15 +129,14 @@ describe("the screen of cistern top", function()
         ["p.lua"] = "return function(s) return { max = s.overridden and 7 or 50, reason = 'why' } end",
       },
     }
-    server:reach { max = 9 }
+    local function await_decisions(count)
+      eventually(function()
+        assert.equal(count, #server:pool().decisions)
+      end)
+    end
+    await_decisions(1)
     server:act("override", "max=6&duration=1m&reason=rush")
-    eventually(function()
-      for _, decision in ipairs(server:pool().decisions) do
-        if decision.overridden then
-          return true
-        end
-      end
-    end, { what = "the policy to run under the override" })
+    await_decisions(3) -- the override, and the policy's answer to it
     server:act("kill", "client=nobody")
     local holds = {}
     for index, client in ipairs { "", "a", "b", "c" } do
@@ -146,8 +145,11 @@ describe("the screen of cistern top", function()
     for _ = 1, 3 do
       server:text "/query?sql=select+from+missing"
     end
-    server:reach { leaked = 4 }
-    local pool, status = server:pool()
+    local pool, status
+    eventually(function() -- the policy borrows a fifth connection now and then
+      pool, status = server:pool()
+      assert.same({ 4, 4 }, { pool.leaked, pool.busy })
+    end)
     for _, finish in ipairs(holds) do
       assert.equal("ok", finish())
     end
