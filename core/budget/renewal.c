@@ -370,7 +370,8 @@ void cs_member_renew(cs_member *member, bool leaving) {
     cistern_conn *conn = cistern_acquire(member->pool, &view, &error);
     member->failed = true;
     if (conn) {
-        member->reached_at = cs_now();
+        /* A process that was frozen just now has a connection that says nothing of its claim. */
+        member->reached_at = cs_earlier(cs_now(), member->tried_at + cs_from_seconds(ACQUIRE_TIMEOUT));
         member->failed = !(leaving ? post(member, conn, true, &error) : negotiate(member, conn, &error));
         if (member->failed) {
             note_problem(member, error);
