@@ -537,6 +537,23 @@ describe("credentials", function()
     assert.equal(fetches, pool:stats().credentials_fetches)
   end)
 
+  it("are fetched once, however often configure repeats their function", function()
+    local fetches = 0
+    local function fetch()
+      fetches = fetches + 1
+      cistern.sleep(0.1)
+      return { password = role.password }
+    end
+    local pool = open { min = 1, credentials = fetch }
+    wait_until(function()
+      assert(pool:configure { credentials = fetch })
+      return pool:stats().idle == 1
+    end)
+    assert(pool:configure { credentials = fetch, min = 2 })
+    pools.reach(pool, { idle = 2 })
+    assert.equal(1, fetches)
+  end)
+
   it("retire the old user's connections, the listener's too, once the new user is let in", function()
     local successor, current = kit.role(), role
     local function fetch()
@@ -546,7 +563,11 @@ describe("credentials", function()
     assert(pool:wait_ready())
     local listener, lent = assert(pool:listen "news"), assert(pool:acquire())
     current = { name = successor.name, password = "wr0ng" }
-    assert(pool:configure { credentials = fetch })
+    assert(pool:configure { -- another function is asked at once
+      credentials = function()
+        return fetch()
+      end,
+    })
     wait_until(function()
       return successor:refusals() > 0
     end)

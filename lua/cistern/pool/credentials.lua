@@ -136,6 +136,14 @@ local function take(handle, source, exiting)
   return id and new_errand(handle, source, id) or nil
 end
 
+---Whether the option asks for a change. Giving the pool its own function again must not discard what that fetched.
+---@param handle? userdata the pool's, if it exists yet
+---@param given any
+---@return boolean
+function credentials.is_new(handle, given)
+  return given ~= nil and not (sources[handle] and sources[handle].fetch == given)
+end
+
 ---Adds the option to those for the core. Throws if it is wrong.
 ---@param options cistern.core.Options
 ---@param fetch any nil for none

@@ -64,12 +64,13 @@ local function prepare(handle, given)
   if unless_off(given.trace) and type(given.trace) ~= "function" then
     throw("trace must be a function or false, not a %s", type(given.trace))
   end
-  local options = read_options(given)
-  if given.credentials ~= nil then
+  local options, has_credentials = read_options(given), credentials.is_new(handle, given.credentials)
+  if has_credentials then
     credentials.prepare(options, unless_off(given.credentials))
   end
   return {
     options = options,
+    has_credentials = has_credentials,
     decoding = given.types ~= nil and try(types.new(unless_off(given.types) or {})),
     policy = policy.prepare(handle, given),
     choose_loop = given.loop ~= nil and try(loops.prepare(unless_off(given.loop) or "auto")),
@@ -87,7 +88,7 @@ local function commit(pool, changes, given)
   if given.trace ~= nil then
     pool.trace = unless_off(given.trace) or false
   end
-  if given.credentials ~= nil then
+  if changes.has_credentials then
     credentials.commit(pool.handle, unless_off(given.credentials))
   end
   default_log.attach_if_asked(pool, unless_off(given.clients), given.record ~= core.null and given.record)
