@@ -122,6 +122,43 @@ describe("a pool's policy", function()
     end)
   end
 
+  it("has its first run though its parameters never stop changing", function()
+    start("return { max = 7 }", { policy_interval = "500ms" })
+    local turn = 0
+    soon(function()
+      turn = turn + 1
+      assert(pool:configure { policy_params = { turn = turn } })
+      return pool:stats().max == 7
+    end)
+  end)
+
+  it("keeps to its interval when its options are repeated", function()
+    start("return { max = s.params.max }", { policy_params = { max = 7 } })
+    reaches("max", 7)
+    local options = { policy = path, policy_params = { max = 6 }, policy_interval = "1h", dry_run = false }
+    assert(pool:configure(options))
+    reaches("max", 6)
+    local runs = pool:stats().policy_runs
+    for _ = 1, 20 do
+      assert(pool:configure(options))
+      cistern.sleep(0.02)
+    end
+    assert.is_true(pool:stats().policy_runs <= runs + 1) -- that which decided may not have been counted yet
+  end)
+
+  it("says once, and not for each repeat of its path, that its file is missing", function()
+    local options = { policy = process.directory "policy" .. "/late.lua", on_bad_policy = "fallback" }
+    start("", options)
+    reports("policy_error", "late.lua")
+    for _ = 1, 20 do
+      assert(pool:configure(options))
+      cistern.sleep(0.02)
+    end
+    assert.is_true(#events.policy_error <= 2, #events.policy_error) -- the caller's load, and the thread's
+    files.write(options.policy, source "return { max = 7 }")
+    reaches("max", 7)
+  end)
+
   it("takes new parameters live and keeps its state", function()
     start(
       "runs = (runs or 0) + 1 return { max = s.params.max, min = runs > 3 and 1 or 0 }",

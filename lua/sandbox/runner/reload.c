@@ -47,7 +47,8 @@ csl_policy *csl_reload_if_edited(csl_thread *thread, double now) {
     csl_script *script = csl_script_read(thread->path, &error);
     const char *identity = script ? script->hash : cistern_error_message(error);
     uint64_t seen = cs_text_hash(identity, strlen(identity));
-    bool is_stable = seen == thread->file.seen;
+    if (seen != thread->file.seen)
+        thread->file.stable_at = now + STABLE_FOR;
     thread->file.seen = seen;
     thread->file.was_readable |= script != NULL;
 
@@ -55,8 +56,8 @@ csl_policy *csl_reload_if_edited(csl_thread *thread, double now) {
     if (script && thread->policy && strcmp(script->hash, csl_policy_script(thread->policy)->hash) == 0) {
         thread->file.problem[0] = '\0';
         thread->file.acted_on = seen;
-    } else if (!is_stable) {
-        thread->next_poll = now + STABLE_FOR;
+    } else if (now < thread->file.stable_at) {
+        thread->next_poll = thread->file.stable_at;
     } else if (seen != thread->file.acted_on) {
         policy = script ? csl_policy_load(script, csl_live_setup(), &error) : NULL;
         policy = csl_keep_if_suited(policy, thread->pool, thread->workers != NULL, &error);

@@ -105,6 +105,23 @@ static bool make_absolute(const char *path, char *to, size_t size, cistern_error
     return (size_t)length < size || cs_fail(error, CISTERN_INVALID, "the policy's path is too long");
 }
 
+static bool is_same_text(const char *a, const char *b) {
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+/* Waking the thread brings a run forward, which a program that repeats its settings does not ask for. */
+static bool repeats_locked(const csl_runner *runner, const cistern_policy_settings *settings, unsigned named,
+                           const char *path) {
+    const cistern_policy_status *status = &runner->status;
+    unsigned same = (strcmp(path, status->path) == 0 ? CSL_SET_PATH : 0) |
+                    (settings->interval == runner->interval ? CSL_SET_INTERVAL : 0) |
+                    (settings->dry_run == status->dry_run ? CSL_SET_DRY_RUN : 0) |
+                    (settings->fallback == status->fallback ? CSL_SET_FALLBACK : 0) |
+                    (is_same_text(settings->params, runner->params) ? CSL_SET_PARAMS : 0) |
+                    (settings->workers == runner->workers ? CSL_SET_WORKERS : 0);
+    return named != 0 && (named & ~same) == 0;
+}
+
 static bool change(csl_runner *runner, cistern_pool *pool, const cistern_policy_settings *settings,
                    unsigned named, csl_policy **policy, const char *problem, cistern_error **error) {
     cistern_policy_status *status = &runner->status;
@@ -120,8 +137,14 @@ static bool change(csl_runner *runner, cistern_pool *pool, const cistern_policy_
 
     pthread_mutex_lock(&csl_runners_lock);
     bool is_new = script && (strcmp(path, status->path) != 0 || strcmp(script->hash, status->hash) != 0);
-    if (named & CSL_SET_PATH)
+    uint64_t problem_hash = problem ? cs_text_hash(problem, strlen(problem)) : 0;
+    if (problem_hash == runner->given_problem && strcmp(path, status->path) == 0)
+        problem = NULL;
+    bool is_repeat = !is_new && !problem && repeats_locked(runner, settings, named, path);
+    if (named & CSL_SET_PATH) {
         cs_text_copy(status->path, sizeof status->path, path);
+        runner->given_problem = problem_hash;
+    }
     bool removes = !status->path[0] && runner->script;
     if (!status->path[0]) {
         csl_runner_use_locked(runner, NULL, &(csl_windows){0});
@@ -146,7 +169,8 @@ static bool change(csl_runner *runner, cistern_pool *pool, const cistern_policy_
     cistern_workers *old_workers = named & CSL_SET_WORKERS ? runner->workers : NULL;
     if (named & CSL_SET_WORKERS)
         runner->workers = settings->workers ? cistern_workers_ref(settings->workers) : NULL;
-    wake_locked(runner);
+    if (!is_repeat)
+        wake_locked(runner);
     pthread_mutex_unlock(&csl_runners_lock);
 
     csl_record_script(runner, pool);
@@ -230,7 +254,8 @@ bool csl_runner_set_server_params(cistern_pool *pool, const char *json, cistern_
     bool differs = strcmp(runner->server_params ? runner->server_params : "{}", json ? json : "{}") != 0;
     free(runner->server_params);
     runner->server_params = copy;
-    wake_locked(runner);
+    if (differs)
+        wake_locked(runner);
     pthread_mutex_unlock(&csl_runners_lock);
     if (differs)
         cistern_pool_record_action(pool, json && strcmp(json, "{}") != 0 ? "set_params" : "reset_params",

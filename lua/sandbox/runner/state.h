@@ -41,6 +41,7 @@ typedef struct {
     csl_script *script;   /* the one in use, which a forked child loads afresh */
     csl_policy *incoming; /* a caller's load of it, for the thread to take: another load could fail */
     csl_windows windows;
+    uint64_t given_problem; /* a hash of why the path that a caller last gave did not load, or 0 */
     cistern_policy_decision history[CISTERN_POLICY_DECISIONS];
     uint64_t decisions;
     csl_lock_watch lock_watch;
@@ -83,6 +84,7 @@ typedef struct {
 
     struct {
         uint64_t seen, acted_on; /* hashes of what it read as, or of why it could not be read */
+        double stable_at;        /* if it still reads as `seen` */
         bool was_readable;
         char problem[sizeof((cistern_policy_status *)NULL)->error];
         double next_reminder;

@@ -225,6 +225,7 @@ static void take_settings(csl_thread *thread) {
         thread->params = params;
         thread->shown.has_all_values = false;
     }
+    bool had_policy = thread->policy != NULL;
     if (!script) {
         csl_policy_free(incoming);
         replace_policy(thread, NULL);
@@ -246,8 +247,12 @@ static void take_settings(csl_thread *thread) {
 
     double now = cistern_now(), fixed = thread->schedule.fixed;
     thread->next_poll = thread->next_windows = now;
-    if (retimed || !has_run)
-        thread->next_run = now + (fixed > 0 ? fixed : wait_from(thread, cs_unix_time()));
+    if (retimed || !has_run) {
+        double due = now + (fixed > 0 ? fixed : wait_from(thread, cs_unix_time()));
+        /* Other changes do not put a first run off, or a stream of them would keep it from coming. */
+        bool restarts = retimed || (thread->policy && !had_policy);
+        thread->next_run = restarts ? due : fmin(thread->next_run, due);
+    }
     if (has_run)
         run_soon(thread);
 }
@@ -297,7 +302,7 @@ bool csl_thread_start(csl_runner *runner, cistern_pool *pool, cistern_error **er
     csl_thread *thread = malloc(sizeof *thread);
     if (!thread)
         return cs_fail_memory(error);
-    *thread = (csl_thread){runner, pool, .next_count = INFINITY,
+    *thread = (csl_thread){runner, pool, .next_run = INFINITY, .next_count = INFINITY,
                            .server = {.peers = CSL_UNKNOWN, .recovered_at = INFINITY}};
     atomic_fetch_add(&runner->references, 1);
     cistern_pool_pin(pool);
