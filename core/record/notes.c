@@ -81,13 +81,27 @@ static void add_words(const cs_notebook *notebook, cs_note *note, const char *na
 
 /* ---- What is in force ---- */
 
+static void hash_option(void *context, const char *client, const char *name, const char *value) {
+    uint64_t *hash = context;
+    const char *parts[] = {client ? client : "", name ? name : "", value ? value : ""};
+    for (size_t i = 0; i < CS_COUNT(parts); i++)
+        *hash = *hash * 31 + cs_text_hash(parts[i], strlen(parts[i]));
+}
+
+/* Repeats would fill the queue, and be taken for a loss. */
 static void note_settings(cs_witness *witness) {
     cs_notebook *notebook = notebook_of(witness);
     cistern_options *configured = cs_pool_configured(notebook->pool->logic);
-    if (configured)
-        begin(notebook, CS_NOTE_SETTINGS, CS_TOPIC_SETUP, configured);
-    else
+    if (!configured) {
         notebook->skipped++;
+        return;
+    }
+    uint64_t hash = 1;
+    cistern_options_each(configured, hash_option, &hash);
+    if (hash == notebook->settings)
+        cistern_options_free(configured);
+    else if (begin(notebook, CS_NOTE_SETTINGS, CS_TOPIC_SETUP, configured))
+        notebook->settings = hash;
 }
 
 static void note_policy(cs_witness *witness) {
@@ -95,13 +109,6 @@ static void note_policy(cs_witness *witness) {
     cs_note *note = begin(notebook, CS_NOTE_POLICY, CS_TOPIC_SETUP, NULL);
     add_text(note, "file", notebook->pool->policy.file);
     add_text(note, "hash", notebook->pool->policy.hash);
-}
-
-static void hash_option(void *context, const char *client, const char *name, const char *value) {
-    uint64_t *hash = context;
-    const char *parts[] = {client ? client : "", name ? name : "", value ? value : ""};
-    for (size_t i = 0; i < CS_COUNT(parts); i++)
-        *hash = *hash * 31 + cs_text_hash(parts[i], strlen(parts[i]));
 }
 
 /* A reason tends to have figures that change with every run, so it is not compared. */

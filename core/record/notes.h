@@ -59,8 +59,8 @@ typedef struct {
     cs_link queue;
     size_t queued[CS_TOPICS];
     uint64_t skipped;
-    uint64_t decision;              /* a hash of the last, */
-    char window[CISTERN_TEXT_SIZE]; /* and the window that was open for it */
+    uint64_t settings, decision;    /* hashes of the last, */
+    char window[CISTERN_TEXT_SIZE]; /* and the window that was open for that decision */
     /* What a console has announced, and is about to do. */
     struct {
         char action[CISTERN_NAME_SIZE], reason[CS_NOTE_TEXT];

@@ -180,6 +180,17 @@ describe("a recording", function()
     assert.same({ "override", "reload_policy" }, kit.each(events.action, "action"))
   end)
 
+  it("loses nothing to a configure that repeats the settings", function()
+    open { max = 5 }
+    for _ = 1, 1000 do
+      assert(pool:configure { max = 5 })
+    end
+    assert(pool:configure { max = 6 })
+    local events = close().events
+    assert.same({}, events.skipped or {})
+    assert.equal(2, #events.settings)
+  end)
+
   it("has a window that opens with no change of any setting", function()
     local source = [[local calendar = require("cistern.policy").calendar {
         { name = "lunch", from = "01:00", to = "02:00", max = 7 }, { name = "tea", from = "02:00", to = "03:00", max = 7 } }
