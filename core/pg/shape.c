@@ -51,7 +51,7 @@ static bool is_literal(cs_token token, cs_token previous) {
 
 typedef enum {
     OUTSIDE_SET,
-    BEFORE_SET, /* in an ALTER that may store a setting */
+    BEFORE_SET, /* in an ALTER or a CREATE that may store a setting */
     SET_NAME,
     SET_VALUE
 } set_place;
@@ -60,7 +60,7 @@ typedef enum {
 static bool is_set_value(set_place *place, cs_token token, cs_token previous) {
     if (previous.kind == CISTERN_TOKEN_END || cs_token_is_symbol(previous, ";"))
         *place = cs_token_is(token, "set ") ? SET_NAME : OUTSIDE_SET;
-    else if (cs_token_is(previous, "alter ") &&
+    else if (cs_token_is(previous, "alter create replace ") &&
              cs_token_is(token, "role user database system function procedure routine "))
         *place = BEFORE_SET;
     else if (*place == BEFORE_SET && cs_token_is(token, "set "))

@@ -83,6 +83,10 @@ TEST(keeps_no_value_of_a_setting_however_it_is_spelled) {
     assert_shape("ALTER SYSTEM SET a TO \"secret\"", "ALTER SYSTEM SET a TO ?");
     assert_shape("alter database d set a to secret; alter role r rename to s",
                  "alter database d set a to ?; alter role r rename to s");
+    assert_shape("create function f() returns int as 'x' set a = secret",
+                 "create function f() returns int as ? set a = ?");
+    assert_shape("create or replace procedure p() as 'x' set a to secret",
+                 "create or replace procedure p() as ? set a to ?");
     assert_shape("alter table t alter c set default a = b", "alter table t alter c set default a = b");
     assert_shape("set transaction read only", "set transaction read only");
 }
