@@ -114,10 +114,11 @@ local holds = 0
 --- Has a request leave a transaction open. Returns a function that lets it commit, and gives "ok" or the code.
 function Server:hold(client, pool)
   holds = holds + 1
-  local key, open = holds, "state = 'idle in transaction' and query like 'insert%'"
-  local before = kit.database:sessions(open)
+  local key, since = holds, kit.database:sql("select clock_timestamp()::text as now")[1].now
+  -- Not by a rise in their number, since one that was killed may be ending meanwhile.
+  local open = ("state = 'idle in transaction' and query like 'insert%%' and xact_start > '%s'"):format(since)
   local pending = self:send(("/hold?key=%d&client=%s&pool=%s"):format(key, client, pool or "shop"))
-  kit.await_sessions(before + 1, open)
+  kit.await_sessions(1, open)
   return function()
     self:text("/let_go?key=" .. key)
     return pending:response().body
