@@ -52,20 +52,13 @@ describe("a pool's policy", function()
     end)
   end
 
-  local function runs_again(times)
-    local runs = pool:stats().policy_runs
-    soon(function()
-      return pool:stats().policy_runs > runs + (times or 2)
-    end)
-  end
-
   it("resizes it within the limit, announces why, and keeps the decision", function()
     start("return s.params.go and { min = 3, max = 500, reason = 'festival' }", { limit = 12 })
     assert(pool:configure { policy_params = { go = true } })
     local event = reports("resize", "festival")
     assert.same({ 3, 12, "limit" }, { event.min, event.max, event.clamped_by })
     reaches("idle", 3)
-    runs_again()
+    pools.await_run(pool, 3)
     local decisions = pool:decisions()
     assert.equal(1, #decisions)
     assert.same({ 500, 10, true }, { decisions[1].max, decisions[1].old_max, decisions[1].applied })
@@ -92,14 +85,14 @@ describe("a pool's policy", function()
       "if s.delayed > 0 then print(s.delayed, s.connect_time > 0) end",
       { min = 0, init_sql = "select pg_sleep(0.002)" }
     )
-    runs_again(1)
+    pools.await_run(pool, 2)
     assert(pool:query "select 1")
     assert.equal("1 true", reports("policy_log", "true").message)
   end)
 
   it("asks the server nothing at the cost of a connection", function()
     start("", { min = 0 })
-    runs_again(5)
+    pools.await_run(pool, 6)
     assert.equal(0, pool:stats().opened)
   end)
 
@@ -173,7 +166,7 @@ describe("a pool's policy", function()
 
   it("only records in a dry run, and applies once that ends", function()
     start("return { max = 20, reason = 'would' }", { dry_run = true })
-    runs_again()
+    pools.await_run(pool, 3)
     assert.same(
       { 10, false, "would" },
       { pool:stats().max, pool:decisions()[1].applied, pool:decisions()[1].reason }
@@ -258,7 +251,7 @@ describe("a pool's policy", function()
     local hash = pool:stats().policy_hash
     files.write(path, "return function(")
     reports("policy_error", "policy.lua:1:")
-    runs_again()
+    pools.await_run(pool, 3)
     assert.same({ hash, 5, 1 }, { pool:stats().policy_hash, pool:stats().max, pool:stats().policy_errors })
     assert.is_true(pool:stats().policy_edit_failed)
     files.write(path, source "return { min = 3 }")

@@ -318,12 +318,9 @@ describe("a configure that is repeated faster than a connect takes", function()
     local pool = open { url = line.url, min = 1 }
     pools.reach(pool, { idle = 1 })
     line:set { connect_delay = 0.3 }
-    local deadline, reached = cistern.now() + 20, nil
-    while reached ~= "postgres" and cistern.now() < deadline do
+    eventually(function() -- at least every 20 ms
       assert(pool:configure { database = "postgres" })
-      reached = value(pool, "select current_database()")
-      cistern.sleep(0.01)
-    end
-    assert.equal("postgres", reached)
+      assert.equal("postgres", value(pool, "select current_database()"))
+    end, { sleep = cistern.sleep })
   end)
 end)

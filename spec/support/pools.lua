@@ -68,11 +68,12 @@ function pools.reach(pool, wanted)
   assert.same(wanted, found)
 end
 
---- Waits for a run of the policy to end. A decision takes effect first, and is in `pool:decisions()` by then.
-function pools.await_run(pool)
+--- Waits for `count` runs of the policy to end, or for one. A decision takes effect first, and is in
+--- `pool:decisions()` by then.
+function pools.await_run(pool, count)
   local runs = pool:stats().policy_runs
   eventually(function()
-    return pool:stats().policy_runs > runs
+    return pool:stats().policy_runs >= runs + (count or 1)
   end, { sleep = cistern.sleep, what = "a run of the policy" })
 end
 
