@@ -4,8 +4,13 @@ local process = require "spec.support.process"
 
 local EXAMPLES = paths.root .. "/examples/policies/"
 
-local function check(...)
+local function check_now(...)
   return process.run(process.lua { paths.root .. "/lua/bin/cistern", "check", ... })
+end
+
+-- A later --at takes the place of this one.
+local function check(...)
+  return check_now("--at", "2026-11-01 00:00", ...)
 end
 
 local function script(body)
@@ -65,7 +70,7 @@ describe("cistern check", function()
     local function notes(window)
       local text = 'local policy = require "cistern.policy"\n'
         .. 'return policy.calendar { { name = "sale", from = "01:00", to = "02:00", warm_up = "10m", %s } }'
-      local result = check(process.file("policy.lua", text:format(window)), "--at", "2026-11-01 00:00")
+      local result = check(process.file("policy.lua", text:format(window)))
       assert.equal(0, result.status)
       return result.output:match "Note: [^;]*"
     end
@@ -79,7 +84,7 @@ describe("cistern check", function()
     local function calendar(windows)
       local path =
         process.file("policy.lua", ('return require("cistern.policy").calendar { %s }'):format(windows))
-      return check(path, "--at", "2026-11-01 00:00", "--max-connections", "30")
+      return check(path, "--max-connections", "30")
     end
     local first = '{ name = "sale", from = "11-11 00:00", to = "11-11 02:00", max = 20 }, '
     for _, second in ipairs {
@@ -88,6 +93,51 @@ describe("cistern check", function()
     } do
       assert.matches("40 connections are more than", calendar(first .. second).errors)
     end
+  end)
+
+  it("finds the same before, in and after a window", function()
+    local text = [[local function grow(most, even_stalled)
+        return function(s)
+          local is_wanted = s.waiting > 0 and (even_stalled or s.throughput > 0)
+          return { max = math.min(most, s.max + (is_wanted and 1 or 0)) }
+        end
+      end
+      local function make()
+        return require("cistern.policy").calendar { default = grow(40),
+          { name = "batch", from = "01:00", to = "02:00", warm_up = "5m", cool_down = "5m", min = 4, max = 8 },
+          { name = "backup", from = "02:05", to = "03:00", use = grow(20, true) } }
+      end]]
+    local function findings(ending, time)
+      local path = process.file("policy.lua", text .. "\n" .. ending)
+      local result =
+        check(path, "--at", "2026-11-01 " .. time, "--processes", "4", "--max-connections", "100")
+      assert.matches("160 connections are more than", result.errors)
+      assert.matches("\n  saturated +2 +40 ", result.output)
+      return result.output
+    end
+    for _, time in ipairs { "00:00", "00:54:30", "00:58", "01:30", "02:03", "02:30", "02:59:50" } do
+      local output = findings("return make()", time)
+      assert.matches('Note: it grows in "backup" while the database is stalled', output)
+      assert.not_matches("it grows while", output)
+    end
+    findings("local made return function(s) made = made or make() return made(s) end", "01:30")
+  end)
+
+  it("tries a calendar that is always open", function()
+    local text =
+      'return require("cistern.policy").calendar { { name = "all", from = "00:00", to = "24:00", max = 7 } }'
+    assert.matches("\n  stalled +2 +7 +all\n", check(process.file("policy.lua", text)).output)
+  end)
+
+  it("checks as of now, unless it is told a time", function()
+    local text = [[return require("cistern.policy").calendar {
+      { name = "past", from = "%s", to = "%s" }, { name = "ahead", from = "%s", to = "%s" } }]]
+    local function day(days)
+      return os.date("!%Y-%m-%d %H:%M", os.time() + days * 86400)
+    end
+    local output = check_now(process.file("policy.lua", text:format(day(-2), day(-1), day(1), day(2)))).output
+    assert.matches("\n  ahead +UTC", output)
+    assert.not_matches("past", output)
   end)
 
   it("lines up its columns whatever the windows are called", function()
@@ -142,13 +192,7 @@ describe("cistern check", function()
           windows[i] = { name = "w" .. i, from = day .. " 10:00", to = day .. " 11:00", max = i == 2499 and 33 or 12 }
         end
         return require("cistern.policy").calendar(windows)]]
-        return check(
-          process.file("policy.lua", text:format(count)),
-          "--at",
-          "2026-11-01 00:00",
-          "--max-connections",
-          "30"
-        )
+        return check(process.file("policy.lua", text:format(count)), "--max-connections", "30")
       end
       local result = calendar(2500)
       assert.matches("Next windows, of 2500 to come", result.output)

@@ -32,7 +32,8 @@ local function list_notes(subject, results, tour)
   end
   for _, result in ipairs(results) do
     if result.grew then
-      add("it grows while the database is %s, which cannot help", result.name)
+      local where = result.window and (' in "%s"'):format(result.window) or ""
+      add("it grows%s while the database is %s, which cannot help", where, result.situation)
     end
     -- A pool triples in about one connect time.
     if result.ok and result.warmed and result.warmed * 3 < result.largest then

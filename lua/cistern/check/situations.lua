@@ -1,10 +1,14 @@
 -- Runs a script in the situations that any night may bring, and in each window of its calendars.
+local dates = require "cistern.base.dates"
 local figures = require "cistern.check.figures"
 local tables = require "cistern.base.tables"
 
 local situations = {}
 
 situations.SECONDS = 60 -- of each
+
+local MOMENT = 0.125 -- seconds between the runs of a visit
+local MOST_SKIPS = 20 -- over windows, in the search for a time with none
 
 local FULL = { utilization = 1, waiting = 200, server = 1000, wait_p50 = 0.5, wait_p99 = 2, oldest_wait = 2 }
 local NO_ANSWERS = tables.merge(FULL, { hold_mean = 0, timeouts = 50 })
@@ -65,6 +69,7 @@ end
 
 ---@class cistern.check.Result
 ---@field name string
+---@field situation string
 ---@field ok boolean
 ---@field pool cistern.TestPool as it was left
 ---@field largest integer its `max`
@@ -77,7 +82,7 @@ local function run_one(subject, name, situation, time, seconds)
   local trial, next_figures = subject:open(time), figures_of(situation, subject)
   local pool, scene =
     trial.pool, { seconds < math.huge and { part = "clock", value = time, lasts = seconds } or nil }
-  local result, first = { name = name, pool = pool, largest = 0 }, nil
+  local result, first = { name = name, situation = situation.name, pool = pool, largest = 0 }, nil
   -- A script grows the most when it is run often, which matters only in a pool that is saturated.
   pool.interval = math.min(situation == SATURATED and 1 or 4, seconds / 8)
   local steps = math.floor(math.min(situations.SECONDS / pool.interval, seconds / pool.interval - 1))
@@ -113,16 +118,52 @@ local function warmed_for(subject, window)
   return result.ok and result.pool.min or nil
 end
 
----Each situation from `now` on, and then those of the next windows that there is time for.
+-- The first minute from `now` on that no window touches, and how long that holds; or `now`, if windows fill the time.
+local function between_windows(subject, now)
+  local trial, time = subject:open(now), now
+  subject:allow(0.2)
+  trial.pool.interval = MOMENT
+  trial:run("idle", {}, 1, figures_of(IDLE, subject)) -- a script may make its calendar as it first runs
+  for _ = 1, MOST_SKIPS do
+    local clear_from, clear_for = time, 366 * dates.DAY
+    for _, window in ipairs(trial.script and trial.script:windows(time) or {}) do
+      if window.warm_from <= clear_from + situations.SECONDS then
+        clear_from = math.max(clear_from, window.cool_until)
+      end
+      clear_for = math.min(clear_for, window.warm_from - time)
+    end
+    if clear_from == time then
+      trial:close()
+      return time, time > now and clear_for or math.huge
+    end
+    time = clear_from
+  end
+  trial:close()
+  return now, math.huge
+end
+
+-- Of a window's trials in trouble, only those that show something are listed.
+local function add_troubles(results, subject, window, start, idle)
+  for _, situation in ipairs { JAMMED, STALLED, FAILING } do
+    local name = ("%s, %s"):format(window.name, situation.name)
+    local result = run_one(subject, name, situation, start, window.to - start)
+    result.window = window.name
+    result.grew = result.grew and result.pool.max > idle.pool.max -- another window may be warming up
+    results[#results + 1] = (result.grew or not result.ok) and result or nil
+  end
+end
+
+---Each situation outside the windows, and then in the next windows that there is time for.
 ---@param subject cistern.check.Subject
 ---@param now number
 ---@param windows table[] as pool:windows() lists them
 ---@return cistern.check.Result[]
 function situations.run(subject, now, windows)
-  local results, seen = {}, {}
+  local results, seen, tried = {}, {}, {}
+  local time, seconds = between_windows(subject, now)
   for _, situation in ipairs { IDLE, SATURATED, JAMMED, STALLED, FAILING } do
     subject:allow(0.2)
-    results[#results + 1] = run_one(subject, situation.name, situation, now, math.huge)
+    results[#results + 1] = run_one(subject, situation.name, situation, time, seconds)
   end
   subject:allow(0.5)
   for _, window in ipairs(windows) do
@@ -132,19 +173,26 @@ function situations.run(subject, now, windows)
     for _, situation in ipairs(not seen[key] and subject:can_go_on() and { IDLE, SATURATED } or {}) do
       local name = ("%s, %s"):format(window.name, situation.name)
       local result = run_one(subject, name, situation, start, window.to - start)
-      if situation == SATURATED and window.warm_from < window.from then
-        result.window, result.warmed = window.name, warmed_for(subject, window)
+      result.window = window.name
+      if situation == IDLE then
+        tried[#tried + 1] = { window = window, start = start, idle = result }
+      elseif window.warm_from < window.from then
+        result.warmed = warmed_for(subject, window)
       end
       results[#results + 1] = result
     end
     seen[key] = true
   end
+  subject:allow(0.5)
+  for _, one in ipairs(tried) do
+    if one.idle.ok and subject:can_go_on() then
+      add_troubles(results, subject, one.window, one.start, one.idle)
+    end
+  end
   return results
 end
 
 -- ---- Every window ----
-
-local MOMENT = 0.125 -- seconds between the runs of a visit
 
 local function list_occurrences(trial)
   local occurrences, first = {}, 1 ---@type table[], integer?
