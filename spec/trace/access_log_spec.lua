@@ -141,6 +141,28 @@ describe("an access log", function()
     assert.is_true(run(260000) < run(110000) * 1.2)
   end)
 
+  it("is known as one though it begins with a busy second on the hour", function()
+    for _, format in ipairs { "/a|#.250|200|10.0.0.1", "%Y-%m-%dT%H:%M:%S+00:00,10.0.0.1,GET,/a,200" } do
+      for _, counts in ipairs { { 5 }, { 300, 300, 300 }, { 20000, 10 } } do
+        local read, total = assert(trace.parse(log(format, counts))), 0
+        for _, count in ipairs(counts) do
+          total = total + count
+        end
+        assert.near(total, read.requests, 1e-6)
+      end
+    end
+  end)
+
+  it("is not what a table is taken for that has hundreds of series and no header", function()
+    local rows = {}
+    for row = 0, 899 do
+      local stamp = os.date("!%Y-%m-%dT%H:%M:%S+00:00", START + math.floor(row / 300) * 60)
+      rows[row + 1] = ("%s,GET,/item/%d,7\n"):format(stamp, row % 300)
+    end
+    local text = table.concat(rows)
+    assert.same({ trace.parse(text, { format = "csv" }) }, { trace.parse(text) })
+  end)
+
   it("is read as a real nginx writes it", function()
     local formats = {
       iso = [['"$request" "$http_user_agent" $status $time_iso8601']],

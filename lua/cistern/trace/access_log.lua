@@ -40,16 +40,36 @@ local function is_request(line)
   return (method and path or status and (method or path or address or unlike_table)) and true or false
 end
 
----A table of counts can name methods and statuses too, but it has a header, or times on the minute.
+-- A busy log that was begun on the hour has many lines in its first second, so one minute alone shows nothing.
+local function steps_by_minutes(pattern, ...)
+  local first, has_another, count = nil, false, 0
+  for _, lines in ipairs { ... } do
+    for _, line in ipairs(lines) do
+      local stamp, second = match(line, pattern)
+      if stamp and tonumber(second or stamp) % 60 ~= 0 then
+        return false
+      elseif stamp then
+        first, count = first or stamp, count + 1
+        has_another = has_another or stamp ~= first
+      end
+    end
+  end
+  return has_another or count < 2
+end
+
+---A table of counts can name methods and statuses too, but it has a header, or times that step by whole minutes.
 ---@param sample string[] the first lines
+---@param later string[] some from further on
 ---@return boolean
-function access_log.recognizes(sample)
+function access_log.recognizes(sample, later)
   local pattern = stamps.locate(sample)
-  local timed, requests, certain, off_minute = 0, 0, 0, false
-  for _, line in ipairs(pattern and sample or {}) do
-    local stamp, second = match(line, pattern or "")
-    if stamp then
-      timed, off_minute = timed + 1, off_minute or tonumber(second or stamp) % 60 ~= 0
+  if not pattern then
+    return false
+  end
+  local timed, requests, certain = 0, 0, 0
+  for _, line in ipairs(sample) do
+    if match(line, pattern) then
+      timed = timed + 1
       requests, certain =
         requests + (is_request(line) and 1 or 0), certain + (has_request_line(line) and 1 or 0)
     elseif timed == 0 and find(line, "^[^,;|\t]*[,;|\t]") and not find(line, "%d%d:%d%d") then
@@ -62,7 +82,7 @@ function access_log.recognizes(sample)
       return false
     end
   end
-  return certain * 2 > timed or off_minute and requests * 2 > timed
+  return certain * 2 > timed or requests * 2 > timed and not steps_by_minutes(pattern, sample, later)
 end
 
 -- Gives each line as a text and its bounds there. Making a string of each is slow, above all in LuaJIT, whose

@@ -64,6 +64,10 @@ local function first_lines(head)
   return lines
 end
 
+local function later_lines(head)
+  return #head > 2 * SAMPLE_WIDTH and first_lines(head:sub(-2 * SAMPLE_WIDTH):match "[\r\n].*" or "") or {}
+end
+
 local function whole_text(head, more)
   local blocks, size = { head }, #head
   for block in more do
@@ -106,7 +110,7 @@ local function read_blocks(more, options, note)
   local sample = first_lines(head)
   local format = options.format
     or uniq.recognizes(sample) and "uniq"
-    or access_log.recognizes(sample) and "log"
+    or access_log.recognizes(sample, later_lines(head)) and "log"
   if format == "log" or format == "uniq" then
     if options.per or options.values == "counter" then
       note "this format counts requests, so --per and --values were not applied"
