@@ -76,7 +76,7 @@ describe("cistern top", function()
         assert.matches(pattern, tmux("capture-pane", "-p"))
       end)
     end
-    local script = 'before=$(stty -g); no_proxy=* PATH=$2 LD_PRELOAD=$3 lua5.4 "$0" top --interval 0.2 "$1"; '
+    local script = 'before=$(stty -g); no_proxy=* PATH=$2 LD_PRELOAD=$3 "$4" "$0" top --interval 0.2 "$1"; '
       .. '[ $? = 0 ] && [ "$before" = "$(stty -g)" ] && echo restored; sleep 60'
     tmux(
       "new-session",
@@ -94,7 +94,8 @@ describe("cistern top", function()
       COMMAND,
       url,
       path,
-      os.getenv "LD_PRELOAD" or ""
+      os.getenv "LD_PRELOAD" or "",
+      paths.runtime
     )
     finally(function()
       tmux "kill-server"
