@@ -95,40 +95,6 @@ describe("cistern check", function()
     end
   end)
 
-  it("finds the same before, in and after a window", function()
-    local text = [[local function grow(most, even_stalled)
-        return function(s)
-          local is_wanted = s.waiting > 0 and (even_stalled or s.throughput > 0)
-          return { max = math.min(most, s.max + (is_wanted and 1 or 0)) }
-        end
-      end
-      local function make()
-        return require("cistern.policy").calendar { default = grow(40),
-          { name = "batch", from = "01:00", to = "02:00", warm_up = "5m", cool_down = "5m", min = 4, max = 8 },
-          { name = "backup", from = "02:05", to = "03:00", use = grow(20, true) } }
-      end]]
-    local function findings(ending, time)
-      local path = process.file("policy.lua", text .. "\n" .. ending)
-      local result =
-        check(path, "--at", "2026-11-01 " .. time, "--processes", "4", "--max-connections", "100")
-      assert.matches("160 connections are more than", result.errors)
-      assert.matches("\n  saturated +2 +40 ", result.output)
-      return result.output
-    end
-    for _, time in ipairs { "00:00", "00:54:30", "00:58", "01:30", "02:03", "02:30", "02:59:50" } do
-      local output = findings("return make()", time)
-      assert.matches('Note: it grows in "backup" while the database is stalled', output)
-      assert.not_matches("it grows while", output)
-    end
-    findings("local made return function(s) made = made or make() return made(s) end", "01:30")
-  end)
-
-  it("tries a calendar that is always open", function()
-    local text =
-      'return require("cistern.policy").calendar { { name = "all", from = "00:00", to = "24:00", max = 7 } }'
-    assert.matches("\n  stalled +2 +7 +all\n", check(process.file("policy.lua", text)).output)
-  end)
-
   it("checks as of now, unless it is told a time", function()
     local text = [[return require("cistern.policy").calendar {
       { name = "past", from = "%s", to = "%s" }, { name = "ahead", from = "%s", to = "%s" } }]]

@@ -15,7 +15,7 @@ local LONGEST_COUNT, LONGEST_INTERVAL = 1500, 86400
 ---@field subject cistern.check.Subject
 ---@field hints cistern.check.Hints
 ---@field maker cistern.check.Maker
----@field now number
+---@field usual cistern.check.Fact the clock of a scene that has none
 ---@field open table[] the copies that are kept with their state, oldest first and by `key`
 local Explorer = {}
 Explorer.__index = Explorer
@@ -23,7 +23,7 @@ Explorer.__index = Explorer
 -- The pool that a scene needs, when it starts and for how long, and a key that is the same for the same pool.
 function Explorer:stage(scene)
   local given = self.subject.setup
-  local setup, clock, words = tables.copy(given), { value = self.now, lasts = math.huge }, {}
+  local setup, clock, words = tables.copy(given), self.usual, {}
   for _, fact in ipairs(scene) do
     local part = fact.part
     local word = ("%s %s %s"):format(part, tostring(fact.field), tostring(fact.value)) ---@type string?
@@ -193,15 +193,16 @@ end
 
 ---@param subject cistern.check.Subject
 ---@param starts cistern.check.Fact[] of the calendar's windows
+---@param usual cistern.check.Fact a time outside them
 ---@param now number
-return function(subject, starts, now)
+return function(subject, starts, usual, now)
   local found = hints.read(subject.source.tokens, subject.setup.params)
   if not (found.mentions[1] or source.unreached(subject.source, subject.reached)[1]) then
     return -- it leaves the sample to the library
   end
   local maker = scenes.maker(subject, found, starts, now)
   local self =
-    setmetatable({ subject = subject, hints = found, maker = maker, now = now, open = {} }, Explorer)
+    setmetatable({ subject = subject, hints = found, maker = maker, usual = usual, open = {} }, Explorer)
   local longest_wait = math.min(math.max(self:beyond(LONGEST_INTERVAL) / 10, 10), LONGEST_INTERVAL)
   local ends = subject.spent + SECONDS * 1e6
   local function allow(share)

@@ -4,11 +4,13 @@ local explore = require "cistern.check.explore"
 local files = require "cistern.base.files"
 local find_misreads = require "cistern.check.reads"
 local literal = require "cistern.policy.literal"
+local new_agenda = require "cistern.check.agenda"
 local new_subject = require "cistern.check.subject"
 local scenes = require "cistern.check.scenes"
 local situations = require "cistern.check.situations"
 local source = require "cistern.check.source"
 local tables = require "cistern.base.tables"
+local take_tour = require "cistern.check.tour"
 
 local check = {}
 
@@ -24,7 +26,7 @@ check.SECONDS = situations.SECONDS
 ---@field failures string[]
 ---@field notes string[] what is only worth knowing
 
-local function list_notes(subject, results, tour)
+local function list_notes(subject, results, tour, untried)
   local notes = {}
   local function add(format, ...)
     local text = format:format(...)
@@ -35,8 +37,7 @@ local function list_notes(subject, results, tour)
       local where = result.window and (' in "%s"'):format(result.window) or ""
       add("it grows%s while the database is %s, which cannot help", where, result.situation)
     end
-    -- A pool triples in about one connect time.
-    if result.ok and result.warmed and result.warmed * 3 < result.largest then
+    if situations.is_cold(result) then
       local format = 'the warm-up of "%s" opens %d of the %d connections that it may use; a rush waits for the '
         .. "rest, unless the window has a higher min"
       add(format, result.window, result.warmed, result.largest)
@@ -47,6 +48,11 @@ local function list_notes(subject, results, tour)
   end
   if tour.visited < tour.count and not subject.failures[1] then
     add("it is too slow to try in all of its %d windows; the first %d were tried", tour.count, tour.visited)
+  elseif untried > 0 and not subject.failures[1] then
+    add(
+      "it is too slow to run for a minute in each window; the last %d got only a moment, and may grow further",
+      untried
+    )
   end
   for _, use in ipairs(rawget(_G, "jit") and {} or source.beyond_luajit(subject.source.tokens)) do
     add("line %d uses %s, which the LuaJIT in nginx lacks", use.line, use.text)
@@ -92,22 +98,30 @@ function check.run(path, setup, now, processes)
   if not suits then
     return nil, subject.advise(with_line(subject, misfit))
   end
-  local windows = script:windows(now) or {}
-  local results = situations.run(subject, now, windows)
-  local tour = situations.visit_windows(subject, now)
-  explore(subject, tour.starts, now)
+  local agenda = new_agenda(subject, now)
+  local usual = agenda:usual()
+  local results, trials = situations.run(subject, usual), situations.run_windows(subject, agenda)
+  agenda:close()
+  local tour = take_tour(subject, agenda, now)
+  for _, result in ipairs(trials.results) do
+    results[#results + 1] = result
+  end
+  for _, turn in ipairs(trials.turns) do
+    tour.starts[#tour.starts + 1] = turn
+  end
+  explore(subject, tour.starts, usual, now)
   for _, read in ipairs(find_misreads(subject.source.tokens)) do
     subject:fail("in a branch that no sample reached", read.problem, read.line)
   end
   return {
     hash = script:hash(),
     results = results,
-    windows = windows,
+    windows = agenda.windows,
     tour = tour,
     unreached = source.unreached(subject.source, subject.reached),
     peak = { connections = subject.peak.connections, where = scenes.describe(subject.peak.where or "") },
     failures = tables.map(subject.failures, describe),
-    notes = list_notes(subject, results, tour),
+    notes = list_notes(subject, results, tour, trials.untried),
   }
 end
 

@@ -297,6 +297,12 @@ function Trial:run(where, scene, steps, figures)
   return ok and not self.failed_at
 end
 
+---Runs the script once, and takes no notice of what it does.
+function Trial:run_unseen()
+  self.is_quiet = true
+  pcall(self.pool.step, self.pool)
+end
+
 function Trial:close()
   if self.script then
     self.script:close()

@@ -29,17 +29,33 @@ local function script_line()
   return 0
 end
 
--- The next two occurrences of each window, from the one at `first` on: its number, the four times and its name.
-local function list_windows(calendars, time, first)
+local function nature_of(w, calendar, script)
+  local is_own = type(calendar.default) ~= "function" or w.min and w.max
+  return w.use and "use" or is_own and calendar.policy == script and "fixed" or "varies"
+end
+
+-- Two occurrences of each window from the one at `first` on, as cistern.check.agenda reads them.
+local function list_windows(calendars, script, time, first)
   local occurrence, lines, number = require("cistern.policy.window").occurrence, {}, 0
   for calendar in pairs(calendars) do
     for position = math.max(1, first - number), math.min(#calendar, first + PAGE - 1 - number) do
       local w = calendar[position]
-      local one = occurrence(w, time)
+      local one = occurrence(w, time - w.cool_down)
+      local nature = nature_of(w, calendar, script)
       local second = one and occurrence(w, one.to)
       for _, at in ipairs { one, second } do
-        lines[#lines + 1] =
-          line_of { number + position, at.from - w.warm_up, at.from, at.to, at.to + w.cool_down, w.name }
+        local warm_from, cool_until = at.from - w.warm_up, at.to + w.cool_down
+        lines[#lines + 1] = line_of {
+          number + position,
+          number,
+          warm_from,
+          at.from,
+          at.to,
+          cool_until,
+          w.rarity,
+          nature,
+          w.name,
+        }
       end
     end
     number = number + #calendar
@@ -138,8 +154,8 @@ return function(questions, calendars, G)
     return answer
   end
 
-  function questions.occurrences(_, now, first)
-    return list_windows(calendars, now, first)
+  function questions.occurrences(script, now, first)
+    return list_windows(calendars, script, now, first)
   end
 
   return function(s)
