@@ -326,6 +326,17 @@ void cs_doubt_login_locked(cistern_pool *pool, const cs_login *login) {
     follow_locked(pool, now);
 }
 
+void cs_renew_login_locked(cistern_pool *pool, cs_time now) {
+    pool->credentials.fetch_at = cs_earlier(pool->credentials.fetch_at, now);
+}
+
+cs_time cs_login_awaited_until_locked(const cistern_pool *pool, cs_time now) {
+    const cs_credentials *self = &pool->credentials;
+    if (!self->source || self->failures > 0 || now < self->fetch_at)
+        return 0;
+    return self->deadline < CS_NEVER ? self->deadline : self->fetch_at + AWAY;
+}
+
 /* ---- The host's side ---- */
 
 uint64_t cistern_pool_begin_fetch(cistern_pool *pool) {
@@ -423,6 +434,8 @@ void cistern_pool_end_fetch(cistern_pool *pool, uint64_t id, const cistern_crede
          * turn. */
         self->fetch_at = now + pause_after(self->failures, now);
     }
+    if (pool->targets.candidate) /* its trial has waited for this */
+        cs_wake_manager_locked(pool, now);
     follow_locked(pool, now);
     cs_unlock_and_dispatch(pool);
     cs_login_unref(login);

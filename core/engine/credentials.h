@@ -28,6 +28,10 @@ bool cs_take_login_locked(cistern_pool *pool, cs_login **login);
 bool cs_login_refused_locked(cistern_pool *pool, cs_login *login, const cistern_error *error);
 /* A server that the pool does not depend on refused it, so it may be stale. */
 void cs_doubt_login_locked(cistern_pool *pool, const cs_login *login);
+/* Has the manager's next turn fetch again, and keeps the login until then. */
+void cs_renew_login_locked(cistern_pool *pool, cs_time now);
+/* Until when a fetch that is due or under way is worth waiting for; 0 if there is none. */
+cs_time cs_login_awaited_until_locked(const cistern_pool *pool, cs_time now);
 /* A connect worked. Returns a number for its user. */
 uint64_t cs_login_worked_locked(cistern_pool *pool, const cs_target *target, const cs_login *login);
 /* Whether the pool has gone on from that user to another. */

@@ -52,6 +52,9 @@ cs_time cs_probe_candidate_locked(cistern_pool *pool, cs_time now) {
     cs_targets *targets = &pool->targets;
     if (!targets->candidate || pool->closing)
         return CS_NEVER;
+    cs_time awaited_until = cs_login_awaited_until_locked(pool, now);
+    if (now < awaited_until)
+        return awaited_until;
     if (now >= targets->candidate_due && now >= targets->probe_due) {
         targets->probe_due = now + PROBE_INTERVAL;
         cs_pool_probe(pool->logic, now);
@@ -68,10 +71,12 @@ static void propose_locked(cistern_pool *pool, cs_target *target, cs_time now) {
     cs_target_unref(targets->candidate);
     targets->candidate = cs_target_equal(target, targets->current) ? NULL : cs_target_ref(target);
     targets->candidate_due = targets->probe_due = now;
-    if (targets->candidate && pool->started)
+    if (targets->candidate && pool->started) {
+        cs_renew_login_locked(pool, now); /* another server may want another password */
         cs_wake_manager_locked(pool, now);
-    else if (targets->candidate)
+    } else if (targets->candidate) {
         cs_adopt_candidate_locked(pool);
+    }
 }
 
 /* ---- Changes ---- */

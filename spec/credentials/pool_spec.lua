@@ -554,6 +554,26 @@ describe("credentials", function()
     assert.equal(1, fetches)
   end)
 
+  it("are fetched again before new connection settings are tried", function()
+    local successor, current = kit.role(), role
+    local function fetch()
+      cistern.sleep(0.05)
+      return { password = current.password }
+    end
+    local pool = open { url = role.url, min = 1, credentials = fetch }
+    assert(pool:wait_ready())
+    current = successor
+    wait_until(function()
+      assert(pool:configure { url = successor.url, credentials = fetch })
+      return pool:stats().opened > 1
+    end)
+    wait_until(function()
+      return value(pool, "select current_user") == successor.name
+    end)
+    local stats = pool:stats()
+    assert.same({ 2, 0, 0 }, { stats.credentials_fetches, stats.connect_errors, successor:refusals() })
+  end)
+
   it("retire the old user's connections, the listener's too, once the new user is let in", function()
     local successor, current = kit.role(), role
     local function fetch()
