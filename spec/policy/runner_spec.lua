@@ -139,6 +139,50 @@ describe("a pool's policy", function()
     assert.is_true(pool:stats().policy_runs <= runs + 1) -- that which decided may not have been counted yet
   end)
 
+  it("takes the same parameters in another order for a repeat", function()
+    local function params(is_reversed)
+      local given = { max = 6, [1] = "a", [true] = "b" }
+      for i = 1, 40 do
+        given["k" .. (is_reversed and 41 - i or i)] = { [2.5] = 1, x = 2 }
+      end
+      return given
+    end
+    start("return { max = s.params.max }", { policy_params = { max = 7 } })
+    reaches("max", 7)
+    assert(pool:configure { policy_params = params(), policy_interval = "1h" })
+    reaches("max", 6)
+    local runs = pool:stats().policy_runs
+    for turn = 1, 20 do
+      assert(pool:configure { policy_params = params(turn % 2 == 1) })
+      cistern.sleep(0.02)
+    end
+    assert.is_true(pool:stats().policy_runs <= runs + 1)
+  end)
+
+  it("still shows the interval that it chose when auto is repeated", function()
+    start("return { max = 7 }", { policy_interval = "auto" })
+    soon(function()
+      return (pool:stats().policy_interval or 0) > 0
+    end)
+    assert(pool:configure { policy_interval = "auto" })
+    assert.is_true(pool:stats().policy_interval > 0)
+  end)
+
+  it("forgets the error of a file that is given again as it was before", function()
+    start("return { max = 7 }", { on_bad_policy = "fallback" })
+    reaches("max", 7)
+    assert(pool:configure { policy_interval = "1h" })
+    cistern.sleep(0.1) -- for the run that this brings
+    files.write(path, "return return")
+    assert(pool:configure { policy = path })
+    cistern.sleep(0.1)
+    files.write(path, source "return { max = 7 }")
+    assert(pool:configure { policy = path })
+    soon(function()
+      return not pool:stats().policy_error
+    end)
+  end)
+
   it("says once, and not for each repeat of its path, that its file is missing", function()
     local options = { policy = process.directory "policy" .. "/late.lua", on_bad_policy = "fallback" }
     start("", options)

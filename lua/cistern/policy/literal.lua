@@ -1,4 +1,5 @@
--- Writes plain values as a Lua table constructor, which is how they cross into the sandbox.
+-- Writes plain values as a Lua table constructor, which is how they cross into the sandbox. Keys are sorted, so that
+-- equal tables give equal texts.
 local DEEPEST, LONGEST = 16, 256 * 1024
 
 local SPECIAL = { [math.huge] = "1/0", [-math.huge] = "-1/0" }
@@ -43,15 +44,25 @@ return function(root, name)
     elseif depth > DEEPEST then
       return ("%s is nested more than %d deep, or contains itself"):format(path, DEEPEST)
     end
-    add("{")
-    for key, item in pairs(value) do
+    local texts, keys = {}, {}
+    for key in pairs(value) do
       if not PLAIN[type(key)] then
         return ("%s has a key that is a %s"):format(path, type(key))
+      elseif #texts > LONGEST / 4 then -- these are too long already
+        break
       end
+      local text = scalar(key)
+      texts[#texts + 1], keys[text] = text, key
+    end
+    table.sort(texts)
+    add("{")
+    for _, text in ipairs(texts) do
+      local key = keys[text]
+      local item = value[key]
       if PLAIN[type(item)] then
-        add("[" .. scalar(key) .. "]=" .. scalar(item) .. ",")
+        add("[" .. text .. "]=" .. scalar(item) .. ",")
       else
-        add("[" .. scalar(key) .. "]=")
+        add("[" .. text .. "]=")
         local problem = write(item, path .. "." .. tostring(key), depth + 1)
         if problem then
           return problem

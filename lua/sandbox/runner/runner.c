@@ -140,7 +140,8 @@ static bool change(csl_runner *runner, cistern_pool *pool, const cistern_policy_
     uint64_t problem_hash = problem ? cs_text_hash(problem, strlen(problem)) : 0;
     if (problem_hash == runner->given_problem && strcmp(path, status->path) == 0)
         problem = NULL;
-    bool is_repeat = !is_new && !problem && repeats_locked(runner, settings, named, path);
+    bool is_mended = script && runner->given_problem != 0;
+    bool is_repeat = !is_new && !is_mended && !problem && repeats_locked(runner, settings, named, path);
     if (named & CSL_SET_PATH) {
         cs_text_copy(status->path, sizeof status->path, path);
         runner->given_problem = problem_hash;
@@ -156,7 +157,7 @@ static bool change(csl_runner *runner, cistern_pool *pool, const cistern_policy_
     }
     if (problem)
         cs_text_copy(status->error, sizeof status->error, problem);
-    if (named & CSL_SET_INTERVAL)
+    if ((named & CSL_SET_INTERVAL) && settings->interval != runner->interval)
         runner->interval = status->interval = settings->interval;
     if (named & CSL_SET_DRY_RUN)
         status->dry_run = settings->dry_run;
