@@ -172,10 +172,11 @@ describe("a pool's policy", function()
     start("return { max = 7 }", { on_bad_policy = "fallback" })
     reaches("max", 7)
     assert(pool:configure { policy_interval = "1h" })
-    cistern.sleep(0.1) -- for the run that this brings
     files.write(path, "return return")
     assert(pool:configure { policy = path })
-    cistern.sleep(0.1)
+    soon(function()
+      return #events.policy_error >= 2 -- the caller's load, and the thread's
+    end)
     files.write(path, source "return { max = 7 }")
     assert(pool:configure { policy = path })
     soon(function()
