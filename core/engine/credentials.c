@@ -322,7 +322,7 @@ void cs_doubt_login_locked(cistern_pool *pool, const cs_login *login) {
     if (login != self->login || now < self->doubt_due)
         return;
     self->doubt_due = now + DOUBT_INTERVAL;
-    self->fetch_at = cs_earlier(self->fetch_at, now);
+    cs_renew_login_locked(pool, now);
     follow_locked(pool, now);
 }
 
