@@ -95,6 +95,7 @@ local function read_window(given, position, calendar)
     options.refuse(what, "%s", problem)
   end
   w.rarity = window.rarity(w)
+  w.replaces_default = (w.use or w.min and w.max) and true or false
   w.ahead, w.behind = {}, {}
   return w
 end
@@ -290,7 +291,7 @@ return function(given)
     end
 
     local decision, wanted = { min = configured.min, max = configured.max }, {}
-    local is_replaced = open and (open.use or open.min and open.max)
+    local is_replaced = open and open.replaces_default
     if default_policy and is_replaced then
       by_default.idle_timeout = nil -- it cannot take that back while it is not run
     end

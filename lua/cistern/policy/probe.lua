@@ -30,7 +30,7 @@ local function script_line()
 end
 
 local function nature_of(w, calendar, script)
-  local is_own = type(calendar.default) ~= "function" or w.min and w.max
+  local is_own = type(calendar.default) ~= "function" or w.replaces_default
   return w.use and "use" or is_own and calendar.policy == script and "fixed" or "varies"
 end
 

@@ -188,6 +188,7 @@ end
 ---@field min? integer
 ---@field max? integer
 ---@field use? cistern.Policy
+---@field replaces_default? boolean a default policy is not run while it is open
 
 ---@param w cistern.Window
 ---@return string? problem
