@@ -59,6 +59,7 @@ local function list(scout, time)
   return occurrences
 end
 
+-- As a calendar chooses among its open windows.
 local function wins_over(a, b)
   return a.calendar == b.calendar and (a.rarity > b.rarity or a.rarity == b.rarity and a.window < b.window)
 end
@@ -100,12 +101,14 @@ end
 function Agenda:turn(own)
   local time, best = self.now, nil
   for look = 1, MOST_LOOKS do
-    local whole = not own and { from = time, to = time + YEAR } or next_of(own, self:at(time), time)
+    local occurrences = self:at(time)
+    local whole = not own and { from = time, to = time + YEAR } or next_of(own, occurrences, time)
     if not whole then
       break
+    elseif whole.from > time or look == 1 and whole.from < time then -- one that is open now is tried from its start
+      time, occurrences = whole.from, self:at(whole.from)
     end
-    time = look == 1 and whole.from or math.max(time, whole.from)
-    local spans, known_until = taken_from(own, self:at(time))
+    local spans, known_until = taken_from(own, occurrences)
     local ends = math.min(whole.to, known_until)
     spans[#spans + 1] = { from = ends, to = ends }
     for _, span in ipairs(spans) do

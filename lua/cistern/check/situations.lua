@@ -140,10 +140,45 @@ local function soonest(firsts)
   return listed
 end
 
+local function run_window(subject, window, clock)
+  local idle = run_one(subject, IDLE, clock, window.name)
+  local full = run_one(subject, SATURATED, clock, window.name)
+  full.warmed = window.warm_from < window.from and warmed_for(subject, window) or nil
+  return { idle, full }
+end
+
+local function add_troubles(results, subject, window, clock)
+  local idle = results[1]
+  for _, situation in ipairs { JAMMED, STALLED, FAILING } do
+    local result = run_one(subject, situation, clock, window.name)
+    result.grew = result.grew and result.pool.max > idle.pool.max -- another window may be warming up
+    results[#results + 1] = result
+  end
+end
+
 ---@class cistern.check.WindowTrials
 ---@field results cistern.check.Result[] of the next windows, and any others that show something
 ---@field turns cistern.check.Fact[] of the windows that do not win as they next open
 ---@field untried integer how many that needed a trial there was no time for
+
+-- A fixed window that wins as it opens is left to the tour. Returns the results and the turn of each of the others.
+local function run_turns(subject, agenda, trials)
+  local tried, turn_of = {}, {}
+  for _, window in ipairs(agenda.firsts) do
+    local is_fixed = window.nature == "fixed"
+    if not subject:can_go_on() then
+      trials.untried = trials.untried + (is_fixed and 0 or 1)
+    elseif not is_fixed or #agenda.firsts <= situations.FEW then
+      local clock = agenda:turn(window)
+      local is_put_off = clock and clock.value ~= window.from
+      trials.turns[#trials.turns + 1] = is_put_off and clock or nil
+      if is_put_off or clock and not is_fixed then
+        tried[window], turn_of[window] = run_window(subject, window, clock), clock
+      end
+    end
+  end
+  return tried, turn_of
+end
 
 ---Runs it idle and saturated in each window, and in trouble in those that have a policy. They are taken in the script's
 ---order, so that the hour does not decide which there is time for.
@@ -151,33 +186,15 @@ end
 ---@param agenda cistern.check.Agenda
 ---@return cistern.check.WindowTrials
 function situations.run_windows(subject, agenda)
-  local firsts, tried, trials = agenda.firsts, {}, { results = {}, turns = {}, untried = 0 }
-  local function try(window, clock)
-    local idle, full =
-      run_one(subject, IDLE, clock, window.name), run_one(subject, SATURATED, clock, window.name)
-    full.warmed = window.warm_from < window.from and warmed_for(subject, window) or nil
-    tried[window] = { idle, full }
-  end
-
+  local trials, shown = { results = {}, turns = {}, untried = 0 }, {}
   subject:allow(4)
-  for _, window in ipairs(firsts) do
-    local is_fixed = window.nature == "fixed"
-    local clock = subject:can_go_on() and (#firsts <= situations.FEW or not is_fixed) and agenda:turn(window)
-    local is_put_off = clock and clock.value ~= window.from
-    trials.turns[#trials.turns + 1] = is_put_off and clock or nil
-    if is_put_off or clock and not is_fixed then
-      try(window, clock)
-      tried[window].turn = clock
-    elseif clock == false and not is_fixed then
-      trials.untried = trials.untried + 1
-    end
-  end
+  local tried, turn_of = run_turns(subject, agenda, trials)
 
-  local listed, shown = soonest(firsts), {}
   subject:allow(0.5)
-  for _, window in ipairs(listed) do
+  for _, window in ipairs(soonest(agenda.firsts)) do
     if not tried[window] and subject:can_go_on() then
-      try(window, { part = "clock", value = window.from, lasts = window.to - window.from })
+      local opening = { part = "clock", value = window.from, lasts = window.to - window.from }
+      tried[window] = run_window(subject, window, opening)
     end
     for _, result in ipairs(tried[window] or {}) do
       trials.results[#trials.results + 1], shown[result] = result, true
@@ -185,16 +202,12 @@ function situations.run_windows(subject, agenda)
   end
 
   subject:allow(1.5)
-  for _, window in ipairs(firsts) do
-    local all = tried[window] or {}
-    if all.turn and all[1].ok and window.nature == "use" and subject:can_go_on() then
-      for _, situation in ipairs { JAMMED, STALLED, FAILING } do
-        local result = run_one(subject, situation, all.turn, window.name)
-        result.grew = result.grew and result.pool.max > all[1].pool.max -- another window may be warming up
-        all[#all + 1] = result
-      end
+  for _, window in ipairs(agenda.firsts) do
+    local results = tried[window] or {}
+    if turn_of[window] and results[1].ok and window.nature == "use" and subject:can_go_on() then
+      add_troubles(results, subject, window, turn_of[window])
     end
-    for _, result in ipairs(all) do
+    for _, result in ipairs(results) do
       local is_news = not shown[result] and (result.grew or not result.ok or situations.is_cold(result))
       trials.results[#trials.results + 1] = is_news and result or nil
     end
