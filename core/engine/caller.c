@@ -79,6 +79,7 @@ void cs_caller_name_lease(cs_caller *caller, const cistern_view *view) {
 void cs_hold_locked(cs_caller *caller, cs_connection *connection) {
     caller->state = CS_CALLER_SERVED;
     caller->connection = connection;
+    caller->joined = connection->caller_count > 0;
     cs_list_push_back(&connection->callers, &caller->call.link);
     connection->caller_count++;
 }

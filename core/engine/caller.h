@@ -38,7 +38,13 @@ typedef struct {
     cs_time query_timeout, sent_at;
     cs_time asked_at, waited; /* for its first connection */
     unsigned retries; /* that an atomic has begun. Before each it pauses, not sent, with its connection */
-    bool sent;
+    uint64_t shape;    /* the hash of its cs_shape */
+    cs_time read_cost; /* of that shape, if it is known for a plain read; or CS_NEVER */
+    bool is_quick, is_bulky;
+    bool groups, queues; /* how it may share a connection: see sharing.h */
+    bool has_followers;  /* others were waiting when it got its own */
+    bool boarded, sent;
+    int group_size; /* 1 if it is alone */
     bool left_running;   /* it ended while the server may still be at it */
     bool looks_up_types; /* see CISTERN_LOOKS_UP_TYPES */
     bool patient;        /* see CISTERN_PATIENT */

@@ -1,7 +1,6 @@
 #include "engine/checkout.h"
 
 #include "engine/dispatch.h"
-#include "engine/sharing.h"
 
 /* A pool with no manager has its ticks from the caller. */
 #define INLINE_TICK (50 * CS_MILLISECOND)
@@ -14,8 +13,6 @@ static void ask_locked(cs_caller *caller, cs_time now) {
         cs_take_answer_locked(caller);
     else if (caller->past_max && cs_pool_count(pool->logic, CS_SLOT_CONNECTING) == 0)
         cs_pool_probe(pool->logic, now);
-    else if (caller->waiter.share_key)
-        cs_offer_sharing_locked(caller, now);
 }
 
 static void withdraw_locked(cs_caller *caller, bool timed_out, cs_time now) {
@@ -40,12 +37,12 @@ cs_caller_state cs_check_out_locked(cs_caller *caller, cs_time now) {
 /* Nothing was sent, so the caller can have another connection and be none the wiser. */
 bool cs_replace_if_dead(cs_caller *caller, cs_time now) {
     cistern_pool *pool = caller->call.pool;
-    if (caller->joined || cs_looks_alive(caller->connection, now))
+    if (cs_looks_alive(caller->connection, now))
         return false;
     cs_lock(pool);
     cs_unhold_locked(caller);
     caller->state = CS_CALLER_QUEUED;
-    if (cs_pool_retry(pool->logic, &caller->waiter, now))
+    if (cs_pool_retry(pool->logic, &caller->waiter, true, now))
         cs_take_answer_locked(caller);
     cs_unlock_and_dispatch(pool);
     return true;

@@ -37,6 +37,7 @@ typedef struct cs_connection {
     cs_lease *lease;
     bool recovering; /* its lease's session is with a helper, or with the thread that is releasing it */
     bool inquiring;  /* with a helper, as for `recovering`, and idle all the while */
+    struct cs_upload *upload; /* while its session is with a helper for that, or NULL. Only its caller writes it */
     cs_revocation revoked;
     struct cs_connection *next_picked; /* during a kill */
     cs_chore chore;
@@ -50,9 +51,13 @@ typedef struct cs_connection {
     cs_time stirred_at; /* when its socket was last ready, or 0 if the statement is not patient */
     cs_time last_reply; /* when a job last ended */
     size_t sent;        /* statements in flight */
-    cs_source source;   /* in the callers' loop while `sent` is not 0 */
+    cs_source source;   /* in the callers' loop while they have statements on it */
     cs_polled polled;
     cs_link shareable; /* in that loop's list while others may join */
+    struct {
+        bool is_open; /* all of its callers have boarded as one group, which may grow */
+        cs_time opened_at, cost;
+    } group;
 } cs_connection;
 
 static inline cs_connection *cs_connection_of(cs_slot *slot) {

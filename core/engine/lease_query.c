@@ -1,7 +1,10 @@
 /* A type of call: one statement, or one step of a stream or a COPY, on a lease's connection. */
 #include "base/error.h"
 #include "base/sized.h"
+#include "engine/completion.h"
+#include "engine/history.h"
 #include "engine/lease.h"
+#include "engine/sending.h"
 #include "engine/statement.h"
 
 /* Ends a statement that does not hold the connection. */
@@ -39,7 +42,7 @@ static void send_once_free(cs_statement *statement) {
         await_recovery_locked(statement, now);
     } else {
         cs_hold_locked(caller, lease->connection);
-        cs_statement_prepare_locked(statement);
+        cs_statement_prepare_locked(statement, now);
     }
     cs_unlock(lease->pool);
 
@@ -48,7 +51,7 @@ static void send_once_free(cs_statement *statement) {
     } else if (caller->connection) {
         /* A death that is found now is certain to have kept the statement from being sent. */
         cs_looks_alive(caller->connection, now);
-        cs_statement_send(statement, now);
+        cs_statement_send(statement, false, now);
     }
 }
 
@@ -56,7 +59,7 @@ static void send_once_free(cs_statement *statement) {
 static void retry(cs_statement *statement) {
     cs_statement_wake(statement, CS_SOURCE_POSTED);
     if (!statement->caller.call.done)
-        cs_statement_send(statement, cs_now());
+        cs_statement_send(statement, false, cs_now());
 }
 
 static void run(cistern_call *call, unsigned causes) {
@@ -106,6 +109,19 @@ cistern_call *cistern_call_conn(cistern_conn *conn, const cistern_view *view, co
         send_once_free(statement);
     cs_loop_run_ready();
     return &statement->caller.call;
+}
+
+bool cistern_conn_defer_begin(cistern_conn *conn, const char *sql) {
+    if (cs_lease_is_inherited(conn))
+        return false;
+    cs_lock(conn->pool);
+    const cs_connection *connection = conn->connection;
+    bool deferred = connection && !conn->call && !conn->has_more && !connection->recovering &&
+                    cs_session_defer_begin(connection->session, sql, conn->overrides);
+    if (deferred)
+        conn->used_at = cs_now();
+    cs_unlock(conn->pool);
+    return deferred;
 }
 
 cistern_result *cistern_conn_query(cistern_conn *conn, const cistern_view *view, const char *sql,

@@ -4,33 +4,55 @@
 #include "base/sized.h"
 #include "engine/checkout.h"
 #include "engine/closing.h"
+#include "engine/completion.h"
 #include "engine/dispatch.h"
+#include "engine/history.h"
+#include "engine/sending.h"
 #include "engine/sharing.h"
 #include "engine/statement.h"
 
+/* Gives the connection that it, or another waiter, has boarded; or NULL. */
+static cs_connection *arrive_locked(cs_statement *statement, cs_time now) {
+    cs_caller *caller = &statement->caller;
+    cs_plan_sharing_locked(statement, now);
+    cs_caller_state state = cs_check_out_locked(caller, now);
+    if (state == CS_CALLER_QUEUED && caller->waiter.share_key)
+        return cs_offer_sharing_locked(caller, now);
+    if (state != CS_CALLER_SERVED || !caller->joined)
+        return NULL;
+    cs_board(statement);
+    return caller->connection;
+}
+
+/* The first to arrive in a turn of the host's loop may be the only one, so it waits for no other. */
 static void send_once_served(cs_statement *statement) {
     cs_caller *caller = &statement->caller;
     cistern_pool *pool = caller->call.pool;
     cs_time now = cs_now();
     cs_caller_state state;
-    bool may_send;
-    statement->asked_at = statement->asked_at ? statement->asked_at : now;
+    cs_connection *boarded = NULL;
+    bool may_send, arrives = caller->state == CS_CALLER_NEW;
+    statement->asked_at = arrives ? now : statement->asked_at;
     if (statement->retries == 0)
         statement->waited = now - statement->asked_at;
     do {
         cs_lock(pool);
         if (caller->state == CS_CALLER_NEW)
-            caller->waiter.share_key = cs_share_key_locked(statement);
-        state = cs_check_out_locked(caller, now);
-        may_send = state == CS_CALLER_SERVED && !caller->connection->revoked.reason;
-        if (may_send)
-            cs_statement_prepare_locked(statement);
+            boarded = arrive_locked(statement, now);
+        else if (cs_check_out_locked(caller, now) == CS_CALLER_SERVED)
+            cs_statement_prepare_locked(statement, now);
+        state = caller->state;
+        may_send = state == CS_CALLER_SERVED && !statement->boarded && !caller->connection->revoked.reason;
+        statement->has_followers = cs_pool_waiting(pool->logic) > 0;
         cs_unlock_and_dispatch(pool);
     } while (may_send && cs_replace_if_dead(caller, now));
 
+    bool may_wait = arrives && caller->waiter.share_key && cs_loop_mark(caller->call.source.loop, pool);
+    if (boarded)
+        cs_schedule_departure(boarded, may_wait);
     if (may_send)
-        cs_statement_send(statement, now);
-    else if (state == CS_CALLER_SERVED)
+        cs_statement_send(statement, may_wait, now);
+    else if (state == CS_CALLER_SERVED && !statement->boarded)
         cs_statement_wake(statement, CS_SOURCE_POSTED);
     else if (state == CS_CALLER_REFUSED)
         cs_call_finish(&caller->call, caller->waiter.error);
@@ -38,7 +60,7 @@ static void send_once_served(cs_statement *statement) {
 
 static void run(cistern_call *call, unsigned causes) {
     cs_statement *statement = (cs_statement *)call;
-    if (statement->sent)
+    if (statement->sent || statement->boarded)
         cs_statement_wake(statement, causes);
     else
         send_once_served(statement);

@@ -1,4 +1,4 @@
-/* Running a statement on the connection that it holds, on the caller's thread. */
+/* A statement's start, and what may cut it short. It runs on the caller's thread: see sending.h and completion.h. */
 #ifndef CS_ENGINE_STATEMENT_H
 #define CS_ENGINE_STATEMENT_H
 
@@ -8,12 +8,7 @@
 cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_lease *lease,
                                const cistern_view *view, const cistern_request *request,
                                cistern_error **error);
-/* Copies what it needs of the pool, just before it is sent. */
-void cs_statement_prepare_locked(cs_statement *statement);
-void cs_statement_send(cs_statement *statement, cs_time now);
 /* Its call was woken: ends it if it has timed out, or if its connection has been revoked. */
 void cs_statement_wake(cs_statement *statement, unsigned causes);
-/* Ends it, whether or not it was sent. */
-void cs_statement_stop(cs_statement *statement, cistern_error *error);
 
 #endif

@@ -37,7 +37,8 @@ struct cs_loop {
     atomic_bool has_posted;      /* written under posted_lock */
 
     size_t sources, sockets;
-    cs_link ready, watching, shareable;
+    cs_link ready, postponed, watching, shareable;
+    uint64_t marks; /* see cs_loop_mark */
     cs_heap deadlines; /* the sources that have one */
     uint64_t turns;
     bool running, turning, nudged;
@@ -130,6 +131,7 @@ cs_loop *cs_loop_current(cistern_error **error) {
     pthread_mutex_init(&loop->posted_lock, NULL);
     cs_list_init(&loop->posted);
     cs_list_init(&loop->ready);
+    cs_list_init(&loop->postponed);
     cs_list_init(&loop->watching);
     cs_list_init(&loop->shareable);
     loop->deadlines.before = expires_before;
@@ -142,9 +144,24 @@ cs_link *cs_loop_shareable(cs_loop *loop) {
 }
 
 static void make_ready(cs_source *source, unsigned cause) {
-    if (!source->causes)
+    if (!source->causes) {
+        cs_list_remove(&source->ready); /* it may have been postponed */
         cs_list_push_back(&source->loop->ready, &source->ready);
+    }
     source->causes |= cause;
+}
+
+bool cs_loop_mark(cs_loop *loop, const void *owner) {
+    uint64_t bit = UINT64_C(1) << ((uintptr_t)owner * UINT64_C(0x9E3779B97F4A7C15) >> 58);
+    bool was_marked = loop->marks & bit;
+    loop->marks |= bit;
+    return was_marked;
+}
+
+void cs_source_postpone(cs_source *source) {
+    if (cs_list_empty(&source->ready))
+        cs_list_push_back(&source->loop->postponed, &source->ready);
+    cistern_loop_wake();
 }
 
 static int open_poller(cs_loop *loop) {
@@ -378,6 +395,9 @@ static void take_posted(cs_loop *loop) {
 
 void cs_loop_turn(cs_loop *loop, bool block) {
     loop->turning = !block;
+    loop->marks = 0;
+    CS_EACH(link, &loop->postponed)
+        make_ready(CS_CONTAINER(link, cs_source, ready), CS_SOURCE_POSTED);
     block = block && cs_list_empty(&loop->ready);
     if (loop->poller >= 0)
         wait_in_poller(loop, block);

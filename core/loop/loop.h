@@ -48,9 +48,14 @@ void cs_loop_run_ready(void);
 /* A list that the loop keeps for its user: the connections on which this thread has room for more calls. */
 cs_link *cs_loop_shareable(cs_loop *loop);
 
+/* Whether it was called for `owner` since the loop's last turn. It may now and then take one owner for another. */
+bool cs_loop_mark(cs_loop *loop, const void *owner);
+
 void cs_source_add(cs_loop *loop, cs_source *source, void (*run)(cs_source *, unsigned));
 /* No other thread may still be able to post it. */
 void cs_source_remove(cs_source *source);
+/* Runs it in the loop's next turn, and so after whatever else the host's event loop has in hand. */
+void cs_source_postpone(cs_source *source);
 void cs_source_expire_at(cs_source *source, cs_time deadline);
 /* Runs the source when `fd` gets input, or has room if `writing`. The first watch after a send may only
  * report new input; `again` also reports what is unread. Returns 0 or an errno value. */

@@ -49,6 +49,24 @@ cs_statement_record *cs_statements_record(cs_statements *table, uint64_t hash, c
     return record;
 }
 
+/* A shape has two places to choose from, so that two common ones seldom push each other out. */
+cs_read_record *cs_statements_find_read(cs_statements *table, uint64_t shape) {
+    cs_read_record *first = &table->reads[shape % CS_READ_SHAPES], *second = &table->reads[(shape ^ 1) % CS_READ_SHAPES];
+    return first->shape == shape ? first : second->shape == shape ? second : NULL;
+}
+
+void cs_statements_record_read(cs_statements *table, uint64_t shape, cs_time cost, bool plain) {
+    cs_read_record *record = cs_statements_find_read(table, shape), *first = &table->reads[shape % CS_READ_SHAPES];
+    cost = cost > 0 ? cost : 0;
+    if (record) {
+        record->cost += (cost - record->cost) / 8;
+    } else if (plain) {
+        if (first->shape)
+            table->reads[(shape ^ 1) % CS_READ_SHAPES] = *first;
+        *first = (cs_read_record){.shape = shape, .cost = cost};
+    }
+}
+
 /* A wait for a lock or a processor looks the same as a bad plan. So planning goes on only for a multiple of
  * the time that was lost, and ends when a freshly planned run is slow too. */
 void cs_statement_judge_plan(cs_statement_record *record, cs_time cost, bool generic) {

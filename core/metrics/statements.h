@@ -8,7 +8,8 @@
 
 enum {
     CS_STATEMENT_SETS = 64,
-    CS_STATEMENT_WAYS = 8
+    CS_STATEMENT_WAYS = 8,
+    CS_READ_SHAPES = 256
 };
 
 typedef struct {
@@ -23,7 +24,15 @@ typedef struct {
     char sql[CISTERN_TEXT_SIZE];
 } cs_statement_record;
 
+/* A shape of statement that has run as a plain read. Its literals may differ each time. */
 typedef struct {
+    uint64_t shape;
+    cs_time cost;        /* as a statement's */
+    cs_time apart_until; /* it joins no group before this */
+} cs_read_record;
+
+typedef struct {
+    cs_read_record reads[CS_READ_SHAPES];
     uint64_t hashes[CS_STATEMENT_SETS][CS_STATEMENT_WAYS];
     cs_statement_record records[CS_STATEMENT_SETS][CS_STATEMENT_WAYS];
 } cs_statements;
@@ -31,6 +40,10 @@ typedef struct {
 cs_statement_record *cs_statements_find(cs_statements *table, uint64_t hash);
 cs_statement_record *cs_statements_record(cs_statements *table, uint64_t hash, const char *sql,
                                           cs_time duration, cs_time cost, bool failed);
+/* NULL if there is none. */
+cs_read_record *cs_statements_find_read(cs_statements *table, uint64_t shape);
+/* A shape that is not known yet gets a record only from a run that was `plain`. */
+void cs_statements_record_read(cs_statements *table, uint64_t shape, cs_time cost, bool plain);
 /* Notices a run that may have had a `generic` plan, and was far slower than those planned for their values.
  */
 void cs_statement_judge_plan(cs_statement_record *record, cs_time cost, bool generic);

@@ -75,6 +75,7 @@ static const cs_value_spec table[] = {
     BYTES(statement_cache_size, 0, "1048576"),
     DURATION(statement_idle, CS_MAY_BE_OFF, "600", CS_MILLISECOND),
     COUNT(pipeline, DECIDABLE, "1", 1, 1024),
+    {FIELD(group_reads), CS_VALUE_CHOICE, 0, "true", 0, 0, booleans},
     BYTES(max_result_size, CS_MAY_BE_OFF, "268435456"),
     {FIELD(reset), CS_VALUE_CHOICE, 0, "auto", 0, 0, resets},
     {FIELD(record), CS_VALUE_TEXT, CS_MAY_BE_OFF | FOLDER, NULL, 1, LONGEST_FOLDER, NULL},

@@ -25,7 +25,7 @@ typedef struct cs_settings {
     cs_time statement_idle;                        /* a cached statement unused this long goes: 10 min */
     int64_t pipeline, max_result_size;
     int64_t reset; /* a cs_reset */
-    int64_t tls_optional;
+    int64_t tls_optional, group_reads;
     double warn_at;        /* the share of `max` in use above which `reclaim_after` applies: 0.8 */
     cs_time reclaim_after; /* a shorter `max_hold` for those times: off */
     const char *budget_name;

@@ -61,6 +61,21 @@ void cs_session_run(cs_session *session, cs_pg_job *job, const cs_session_limits
     }
 }
 
+void cs_session_upload(cs_session *session, cs_pg_job *job, const cs_session_limits *limits, cs_link *ended) {
+    cs_patience endless = {CS_NEVER, -1};
+    while (PQflush(session->conn) == 1 && wait_for(cs_session_fd(session), true, endless))
+        continue;
+    PQsetnonblocking(session->conn, 0);
+    if (!cs_session_submit(session, job, limits, cs_now()))
+        cs_list_push_back(ended, &job->link);
+    /* One that goes solo is sent only once its set-up has been answered. */
+    for (bool readable = false; job->solo && cs_list_empty(ended); readable = true) {
+        if (cs_session_advance(session, readable, ended) != CS_WAIT_NOTHING && job->solo && cs_list_empty(ended))
+            wait_for(cs_session_fd(session), false, endless);
+    }
+    PQsetnonblocking(session->conn, 1);
+}
+
 cistern_result *cs_session_ask(cs_session *session, const char *sql, cs_patience patience,
                                cistern_error **error) {
     cs_pg_job job;

@@ -193,7 +193,7 @@ void cs_session_clean(cs_session *session) {
 unsigned cs_session_turn_over(cs_session *session) {
     unsigned resets = session->resets;
     session->resets = 0;
-    session->pooler.dropped = false;
+    session->pooler.dropped = session->begin.pending = session->begin.carried = false;
     /* What is never cleaned away becomes the ground that statements are parsed on. */
     if (session->limits.cleaning == CS_CLEAN_NEVER && !session->left.configured) {
         if (session->left.seen)

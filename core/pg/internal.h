@@ -23,7 +23,9 @@
 enum {
     CS_FIRST_USER_TYPE = 16384,
     CS_VERDICTS = 64,
-    CS_NAME_LIST_SIZE = 4096
+    CS_NAME_LIST_SIZE = 4096,
+    CS_BEGIN_SIZE = 128,
+    CS_PROVEN_SETTINGS = 16
 };
 
 /* Why a command was sent, which says what its reply means. */
@@ -31,6 +33,7 @@ typedef enum {
     CS_STEP_SYNC,
     CS_STEP_CHECK,  /* fails, and so has the job sent again, unless the session is as it is believed to be */
     CS_STEP_SET_UP, /* comes before the job's statement, which fails with it */
+    CS_STEP_BEGIN,  /* a borrower's, which was kept for the job to carry */
     CS_STEP_SURVEY_DATABASE,
     CS_STEP_SURVEY_NAMES,
     CS_STEP_VERIFY, /* parses the user's own text before the form that counts, so that any error fits it */
@@ -125,6 +128,14 @@ struct cs_session {
         bool in_force;     /* and have not failed */
         cs_time unchecked; /* when a read was first taken for plain, or 0 */
     } left;
+    /* A BEGIN that travels with the next job. */
+    struct {
+        char sql[CS_BEGIN_SIZE];
+        unsigned traits;
+        bool pending; /* the server has yet to confirm it */
+        bool carried; /* by the job in flight */
+        uint64_t proven[CS_PROVEN_SETTINGS]; /* views' settings that the server has taken */
+    } begin;
     bool wrapped; /* a transaction of cistern's own is open */
     bool changed_schema;
     bool lost_role; /* as of the end of the last cleaning */
@@ -155,6 +166,8 @@ struct cs_session {
 
     cs_cache cache;
     uint64_t cache_generation;
+    uint64_t belief;   /* changes when the verdicts are forgotten, and differs between sessions */
+    bool serializable; /* by default */
     struct {
         cs_verdict database, names[CS_VERDICTS];
         cs_time refused_until;
@@ -200,6 +213,8 @@ cistern_error *cs_session_reject(cs_session *session, const PGresult *result, un
 /* Notes what a successful result did to the session. Returns an error if it is a failure in disguise. */
 cistern_error *cs_session_accept(cs_session *session, PGresult *result, unsigned traits);
 void cs_session_finish(cs_session *session, cs_pg_job *job, cs_link *finished);
+/* Sends what libpq has gathered, as far as it can, unless the session is corked. */
+void cs_session_push(cs_session *session);
 bool cs_session_fits_role(const cs_session *session);
 /* Whether the next statement will find a transaction open. */
 bool cs_session_in_transaction(const cs_session *session);
@@ -240,6 +255,13 @@ void cs_submit_text(cs_session *session, cs_step step);
  * cache if that fits. True if it is a plain read. */
 bool cs_submit_reusing(cs_session *session, cs_pg_job *job, cs_prepared *statement, cs_time now);
 void cs_submit_null_elements(cs_session *session, cs_pg_job *job, bool local);
+/* What goes before a job's statement, on a session of the server's own. */
+void cs_submit_set_up(cs_session *session, cs_pg_job *job);
+/* Notes what a job that has been sent may leave in the session. */
+void cs_submit_note_effects(cs_session *session, cs_pg_job *job, cs_sql_summary text, cs_time now);
+void cs_submit_note_miss(const cs_session *session, cs_pg_job *job);
+/* What its text shows. `statement` is its entry in the cache, or NULL. */
+cs_sql_summary cs_submit_summarise(const cs_session *session, const cs_pg_job *job, const cs_prepared *statement);
 
 /* A script, one statement at a time. It starts with only its scanner set. */
 typedef struct {
@@ -251,6 +273,26 @@ typedef struct {
 
 bool cs_submit_next_part(const cs_session *session, cs_parts *parts);
 void cs_submit_part(cs_session *session, cs_step step, const cs_parts *parts);
+
+/* ---- group.c: plain reads under one sync ---- */
+
+/* Whether cs_session_may_group has said so, on grounds that still hold. */
+static inline bool cs_is_believed(const cs_session *session, const cs_pg_job *job, cs_time now) {
+    return job->belief == session->belief && now < job->believed_until;
+}
+
+/* Has a grouped job sent again, by itself, if the others may be why its step was skipped or failed. */
+void cs_group_take_failure(const cs_step *step, const PGresult *result);
+/* Takes `job` out of those that end at this step. */
+void cs_group_leave(cs_step *step, cs_pg_job *job);
+
+/* ---- begin.c: a BEGIN that travels with the statement after it ---- */
+
+void cs_begin_send(cs_session *session, cs_pg_job *job);
+/* At the end of a job, or of one that was abandoned. True if it sent more, at whose sync the job ends. */
+bool cs_begin_follow_up(cs_session *session, cs_pg_job *job);
+/* A job with these settings has succeeded. */
+void cs_begin_note_proven(cs_session *session, const cs_overrides *overrides);
 
 /* ---- parts.c: an atomic's ---- */
 

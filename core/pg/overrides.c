@@ -68,3 +68,12 @@ cs_overrides *cs_overrides_init(const cistern_view *view, void *memory) {
     }
     return copy;
 }
+
+bool cs_overrides_equal(const cs_overrides *a, const cs_overrides *b) {
+    if (!a || !b)
+        return a == b;
+    bool equal = a->hash == b->hash && a->count == b->count;
+    for (int i = 0; equal && i < 2 * a->count; i++)
+        equal = strcmp(a->texts[i], b->texts[i]) == 0;
+    return equal;
+}

@@ -17,6 +17,8 @@ typedef struct {
 bool cs_overrides_measure(const cistern_view *view, size_t *size, cistern_error **error);
 /* NULL if there are none. */
 cs_overrides *cs_overrides_init(const cistern_view *view, void *memory);
+/* Either may be NULL. */
+bool cs_overrides_equal(const cs_overrides *a, const cs_overrides *b);
 /* The `hash` that their copy would have. */
 uint64_t cs_overrides_hash(const cistern_view *view);
 

@@ -14,7 +14,7 @@
 
 cistern_error *cs_parts_refusal(const cs_session *session, cs_pg_job *job) {
     cs_atomic *atomic = job->atomic;
-    if (cs_session_in_transaction(session))
+    if (cs_session_in_transaction(session) || session->begin.pending)
         return cistern_error_new(CISTERN_INVALID, "an atomic commits, so it cannot run inside a transaction: "
                                                   "use query there, and check `affected`");
     cs_scanner scanner = cs_session_scanner(session, NULL);

@@ -122,6 +122,8 @@ static void take_failed_check(const cs_step *step, const cistern_error *error) {
 static void take_error(cs_session *session, const cs_step *step, const PGresult *result) {
     cistern_error *error = cs_session_reject(session, result, step->traits);
     cs_pg_job *job = step->job;
+    if (error && job && job->grouped)
+        cs_group_take_failure(step, result);
     if (!error && job && step->part)
         cs_parts_take_farewell(session, step, result);
     if (!error)
@@ -173,6 +175,8 @@ static bool take_rows(cs_session *session, const cs_step *step, PGresult *result
     if (step->part)
         cs_parts_take_rows(step);
     job->committed = step->concludes;
+    /* The limit on a reply is for each caller's. */
+    session->meter_start = job->grouped ? -1 : session->meter_start;
     return !error;
 }
 
@@ -194,6 +198,8 @@ static void take_result(cs_session *session, const cs_step *step, PGresult *resu
     session->left.in_force &= ok || step->kind != CS_STEP_SET_UP;
     if (!ok && status != PGRES_PIPELINE_ABORTED)
         take_error(session, step, result);
+    else if (!ok && step->job && step->job->grouped)
+        cs_group_take_failure(step, result);
     if (step->preparing || step->kind == CS_STEP_PREPARE)
         take_prepare(session, step, ok);
     if ((cleans && step->doomed) || session->failure || (ok && step->preparing)) {
@@ -202,6 +208,8 @@ static void take_result(cs_session *session, const cs_step *step, PGresult *resu
         cs_cleaning_take(session, step, result);
     } else if (ok && (step->kind == CS_STEP_SURVEY_DATABASE || step->kind == CS_STEP_SURVEY_NAMES)) {
         cs_survey_take(session, step, result);
+    } else if (ok && step->kind == CS_STEP_BEGIN) {
+        session->begin.pending = false;
     } else if (ok && step->kind == CS_STEP_LEARN_TYPES) {
         cs_reuse_take_types(session, step, result);
     } else if (ok && (step->kind == CS_STEP_WRAP || step->kind == CS_STEP_UNWRAP)) {
@@ -214,13 +222,11 @@ static void take_result(cs_session *session, const cs_step *step, PGresult *resu
     PQclear(result);
 }
 
-static void take_sync(cs_session *session, const cs_step *step, cs_link *finished) {
-    cs_pg_job *job = step->job;
-    if (step->concludes && !step->doomed) {
-        session->lost_role = !cs_session_fits_role(session);
-        session->baseline.unproven = false;
-    }
-    if (step->foreground && !session->pooler.per_transaction)
+/* `job` is NULL if it was abandoned. */
+static void end_job(cs_session *session, cs_pg_job *job, cs_link *finished) {
+    if (cs_begin_follow_up(session, job))
+        return;
+    if (!session->pooler.per_transaction)
         cs_parts_follow_up(session, job);
     if (job && job->again && !(session->wrapped && cs_session_in_transaction(session))) {
         cs_pg_job_reset(job);
@@ -230,11 +236,25 @@ static void take_sync(cs_session *session, const cs_step *step, cs_link *finishe
     } else if (job && job->solo && !job->error) {
         cs_submit_end(session, job);
         return;
-    } else if (step->foreground && cs_pooler_follow_up(session, job)) {
+    } else if (cs_pooler_follow_up(session, job)) {
         return;
     }
     if (job)
         cs_session_finish(session, job, finished);
+}
+
+static void take_sync(cs_session *session, const cs_step *step, cs_link *finished) {
+    if (step->concludes && !step->doomed) {
+        session->lost_role = !cs_session_fits_role(session);
+        session->baseline.unproven = false;
+    }
+    if (step->foreground && !step->job)
+        end_job(session, NULL, finished);
+    for (cs_pg_job *job = step->job, *next; job; job = next) {
+        next = job->companion;
+        job->companion = NULL;
+        end_job(session, job, finished);
+    }
 }
 
 void cs_pipeline_parse(cs_session *session, cs_link *finished) {

@@ -41,11 +41,17 @@ static bool has_set_up(const cs_session *session, const cs_pg_job *job) {
     return session->baseline.init || job->overrides;
 }
 
+/* Those of the transaction that the next statement will be in. */
+static unsigned traits_so_far(const cs_session *session) {
+    return session->begin.pending ? session->begin.traits : cs_session_in_transaction(session) ? session->pooler.traits : 0;
+}
+
 /* What of a job's statements cannot hold, or NULL. A script on the pool has its state for its own length, as
  * it would anywhere. */
 static const char *find_problem(const cs_session *session, const cs_pg_job *job, cs_sql_summary text) {
-    bool open = cs_session_in_transaction(session), must_last = job->on_lease || text.count == 1;
-    unsigned before = open ? session->pooler.traits : 0;
+    bool open = cs_session_in_transaction(session) || session->begin.pending;
+    bool must_last = job->on_lease || text.count == 1;
+    unsigned before = traits_so_far(session);
     cs_scanner scanner = cs_session_scanner(session, job->sql);
     for (cs_sql sql; cs_sql_next(&scanner, &sql);) {
         if ((sql.traits & CS_SQL_PREPARES) || (must_last && !open && (sql.traits & CS_SQL_LASTS)))
@@ -209,8 +215,9 @@ static void send_atomic(cs_session *session, course *course) {
 }
 
 void cs_pooler_send(cs_session *session, cs_pg_job *job, cs_sql_summary text) {
+    bool begins = session->begin.pending;
     course course = {.job = job,
-                     .open = cs_session_in_transaction(session),
+                     .open = cs_session_in_transaction(session) || begins,
                      .failed = cs_session_in_failed_transaction(session)};
     unsigned traits = job->verb == CISTERN_DESCRIBE ? 0 : job->traits;
     cs_step step = {.kind = CS_STEP_RUN, .job = job, .traits = traits, .concludes = traits & CS_SQL_ENDS};
@@ -218,15 +225,19 @@ void cs_pooler_send(cs_session *session, cs_pg_job *job, cs_sql_summary text) {
     bool bare = !script && !job->atomic && !course.open && (text.count == 0 || may_go_bare(session, job));
     bool alone = !bare && !course.open && (traits & CS_SQL_ALONE) && !job->solo && !has_set_up(session, job);
     session->pooler.skipped = false;
-    session->pooler.traits = course.open ? session->pooler.traits : 0;
+    session->pooler.traits = traits_so_far(session);
     bool holds = alone ? traits & CS_SQL_MAY_COMMIT
                        : !script && (traits & (CS_SQL_COMMIT | CS_SQL_BEGIN)) == CS_SQL_COMMIT &&
                              (session->pooler.traits & CS_SQL_ISOLATES);
     holds |= job->atomic && (job->atomic->isolates || (text.any & CS_SQL_ISOLATES));
     if (holds)
         cs_session_cork(session, true);
-    if (!bare && !course.open)
+    if (begins || (!bare && !course.open))
         send_checks(session, job);
+    if (begins) {
+        cs_begin_send(session, job);
+        session->pooler.set_up_due = true;
+    }
     if (job->atomic) {
         send_atomic(session, &course);
     } else if (script) {

@@ -49,6 +49,7 @@ cs_prepared *cs_reuse_find(cs_session *session, cs_pg_job *job, cs_time now) {
 void cs_reuse_forget(cs_session *session) {
     cs_cache_trim(&session->cache, 0, 0, 0);
     memset(&session->survey, 0, sizeof session->survey);
+    session->belief += 2;
     /* A survey that is on its way may have been answered before the change. */
     for (size_t i = 0; i < session->step_count; i++)
         cs_pipeline_step(session, i)->verdict.expires = 0;

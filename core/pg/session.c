@@ -16,6 +16,7 @@
  */
 static bool is_housekeeping(const cs_session *session) {
     switch (session->step_count > 0 ? cs_pipeline_step(session, 0)->kind : CS_STEP_RUN) {
+    case CS_STEP_BEGIN:
     case CS_STEP_WRAP:
     case CS_STEP_VERIFY:
     case CS_STEP_PREPARE:
@@ -58,6 +59,7 @@ cs_session *cs_session_new(PGconn *conn, cs_target *target) {
     session->limits.result_bytes = INT64_MAX;
     int64_t unique[] = {(int64_t)atomic_fetch_add(&serials, 1), session->backend_pid, getpid(), cs_now()};
     cs_cache_init(&session->cache, cs_text_hash((const char *)unique, sizeof unique));
+    session->belief = session->cache.salt | 1;
     PQsetNoticeReceiver(conn, receive_notice, session);
     PQsetnonblocking(conn, 1);
     return session;
@@ -135,6 +137,8 @@ cistern_conn_status cs_session_status(const cs_session *session) {
         return CISTERN_CONN_GONE;
     if (in_flight(session))
         return CISTERN_CONN_BUSY;
+    if (session->begin.pending)
+        return CISTERN_CONN_IN_TRANSACTION;
     switch (session->step_count > 0 ? PQTRANS_IDLE : PQtransactionStatus(session->conn)) {
     case PQTRANS_IDLE:
         return CISTERN_CONN_IDLE;
@@ -224,6 +228,8 @@ void cs_session_finish(cs_session *session, cs_pg_job *job, cs_link *finished) {
     }
     for (cistern_result *part = job->result; part; part = part->next)
         part->origin = session->origin;
+    if (job->overrides && !job->error)
+        cs_begin_note_proven(session, job->overrides);
     /* Other sessions see a change to the schema only once it has committed. */
     if (session->changed_schema && !cs_session_in_transaction(session)) {
         session->changed_schema = false;
@@ -261,8 +267,8 @@ static void fail_job(cs_session *session, cs_pg_job *job, bool first, cs_link *f
 static void fail_jobs(cs_session *session, cs_link *finished) {
     for (size_t i = 0; i < session->step_count; i++) {
         const cs_step *step = cs_pipeline_step(session, i);
-        if (step->foreground && step->job)
-            fail_job(session, step->job, cs_list_empty(finished), finished);
+        for (cs_pg_job *job = step->foreground ? step->job : NULL; job; job = job->companion)
+            fail_job(session, job, cs_list_empty(finished), finished);
     }
     if (session->solo.job)
         fail_job(session, session->solo.job, true, finished);
@@ -339,6 +345,10 @@ cs_wait cs_session_advance(cs_session *session, bool readable, cs_link *finished
     return readable || was_sending || session->solo.job ? CS_WAIT_MORE : CS_WAIT_REPLY;
 }
 
+void cs_session_push(cs_session *session) {
+    session->unflushed = !(CS_LIBPQ_GATHERS && session->corked) && PQflush(session->conn) != 0;
+}
+
 bool cs_session_submit(cs_session *session, cs_pg_job *job, const cs_session_limits *limits, cs_time now) {
     session->limits = *limits;
     bool continues = cs_pg_continues(job->verb);
@@ -350,7 +360,7 @@ bool cs_session_submit(cs_session *session, cs_pg_job *job, const cs_session_lim
                        cistern_error_new(CISTERN_INVALID, "the connection is in the middle of a stream or "
                                                           "a COPY: finish or close that first"));
     } else if (continues ? cs_solo_continue(session, job) : cs_submit(session, job, now)) {
-        session->unflushed = !(CS_LIBPQ_GATHERS && session->corked) && PQflush(session->conn) != 0;
+        cs_session_push(session);
         return true;
     }
     cs_error_set(job->error, "outcome", "not_sent");
@@ -369,9 +379,11 @@ bool cs_session_cork(cs_session *session, bool corked) {
 }
 
 void cs_session_abandon(cs_session *session, cs_pg_job *job) {
-    for (size_t i = 0; i < session->step_count; i++) {
+    for (size_t i = 0; job && i < session->step_count; i++) {
         cs_step *step = cs_pipeline_step(session, i);
-        if (step->job == job)
+        if (step->foreground)
+            cs_group_leave(step, job);
+        else if (step->job == job)
             step->job = NULL;
     }
     if (session->solo.state != CS_SOLO_NONE && (session->solo.job == job || !job)) {

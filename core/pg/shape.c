@@ -212,6 +212,7 @@ void cs_sql_shape(const char *sql, cs_shape *found) {
     if (!fits)
         (void)snprintf(name + strlen(name), HASH_LENGTH + 1, " #%08" PRIx32,
                        (uint32_t)cs_text_hash(out.text, out.length));
+    found->hash = cs_text_hash(name, strlen(name));
 }
 
 bool cs_sql_only_begins(const char *sql) {

@@ -32,6 +32,12 @@ int64_t cs_socket_bytes_read(int fd, int64_t before) {
     return total > before ? total : before;
 }
 
+int64_t cs_socket_bytes_delivered(int fd) {
+    struct tcp_info info;
+    socklen_t size = sizeof info;
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 ? (int64_t)info.tcpi_bytes_acked : 0;
+}
+
 void cs_socket_cork(int fd, bool corked) {
     setsockopt(fd, IPPROTO_TCP, TCP_CORK, &(int){corked}, sizeof(int));
 }

@@ -12,5 +12,7 @@ int64_t cs_socket_bytes_read(int fd, int64_t before);
 void cs_socket_cork(int fd, bool corked);
 /* Whether OpenSSL holds decrypted input that the socket no longer shows. `ssl` may be NULL. */
 bool cs_socket_has_hidden_input(const void *ssl);
+/* How many its peer has confirmed. A unix socket has no such count, and gives 0. */
+int64_t cs_socket_bytes_delivered(int fd);
 
 #endif

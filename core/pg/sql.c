@@ -106,16 +106,31 @@ static unsigned read_command(cs_token first, cs_scanner rest) {
     return cs_token_is(first, "set ") ? read_set(rest) : cs_token_is(first, "do ") ? read_block(rest) : 0;
 }
 
-static bool may_be_the_time(cs_token string) {
+bool cs_may_be_the_time(const char *text, size_t length) {
     static const char *const words[] = {"now", "today", "tomorrow", "yesterday"};
-    for (size_t at = 0; at < string.length; at++) {
-        char letter = (char)(string.start[at] | 0x20);
+    for (size_t at = 0; at < length; at++) {
+        char letter = (char)(text[at] | 0x20);
         for (size_t i = 0; i < CS_COUNT(words); i++) {
-            if (letter == *words[i] && strncasecmp(string.start + at, words[i], strlen(words[i])) == 0)
+            if (letter == *words[i] && strncasecmp(text + at, words[i], strlen(words[i])) == 0)
                 return true;
         }
     }
-    return string.obscure;
+    return false;
+}
+
+static bool minds_transaction(cs_token token, cs_token previous) {
+    if (token.kind == CISTERN_TOKEN_WORD)
+        return cs_token_is(token, "current_date current_time current_timestamp localtime localtimestamp ") ||
+               (cs_token_is(previous, "for key ") && cs_token_is(token, "update share "));
+    bool is_named = previous.kind == CISTERN_TOKEN_WORD || previous.kind == CISTERN_TOKEN_NAME;
+    if (!is_named || !cs_token_is_symbol(token, "("))
+        return false;
+    char name[CS_NAME_SIZE];
+    if (!cs_token_name(previous, name))
+        return true;
+    return strncmp(name, "pg_", 3) == 0 || strncmp(name, "txid_", 5) == 0 ||
+           cs_token_is((cs_token){CISTERN_TOKEN_WORD, name, strlen(name), false},
+                       "now transaction_timestamp statement_timestamp age mxid_age ");
 }
 
 /* Whether set_config's last argument, which starts `rest`, is not plainly true. */
@@ -250,11 +265,13 @@ static void read_token(reader *reader, cs_token token, cs_scanner rest) {
     bool is_name = cs_token_is(reader->previous, "as ") && cs_token_is(token, "case end into temp ");
     is_name |= cs_token_is_symbol(reader->previous, ".") && !cs_token_is_symbol(cs_peek(rest), "(");
     if (reader->traits & CS_SQL_ROWS)
-        reader->traits |= read_sorting(reader, token, rest);
+        reader->traits |= read_sorting(reader, token, rest) |
+                          (minds_transaction(token, reader->previous) ? CS_SQL_MINDS_TRANSACTION : 0);
     follow_brackets(&reader->sort_keys, token);
     if (token.kind == CISTERN_TOKEN_WORD && !is_name)
         reader->traits |= read_word(reader, token, rest);
-    else if (token.kind == CISTERN_TOKEN_STRING && (reader->traits & CS_SQL_ROWS) && may_be_the_time(token))
+    else if (token.kind == CISTERN_TOKEN_STRING && (reader->traits & CS_SQL_ROWS) &&
+             (token.obscure || cs_may_be_the_time(token.start, token.length)))
         reader->traits |= CS_SQL_MOMENTARY;
     else if (token.kind == CISTERN_TOKEN_PARAMETER)
         reader->traits |= CS_SQL_HAS_PARAMETERS;

@@ -27,6 +27,7 @@ enum {
     CS_SQL_DISCARDS = 1 << 19, /* DISCARD ALL */
     CS_SQL_ISOLATES = 1 << 20, /* gives its transaction one snapshot */
     CS_SQL_LOCKS = 1 << 21,    /* LOCK TABLE */
+    CS_SQL_MINDS_TRANSACTION = 1 << 22, /* locks rows, or may read its transaction's time, id or statistics */
 
     CS_SQL_ENDS = CS_SQL_COMMIT | CS_SQL_ROLLBACK,
     CS_SQL_COPY = CS_SQL_COPY_IN | CS_SQL_COPY_OUT,
@@ -54,6 +55,9 @@ typedef struct {
 } cs_sql_summary;
 
 cs_sql_summary cs_sql_summarise(cs_scanner scanner);
+
+/* Whether a date or a time read from this text may be the present one. */
+bool cs_may_be_the_time(const char *text, size_t length);
 
 /* Adds CISTERN_USED_ bits to `uses`, which has an entry for each of `count` parameters. */
 void cs_sql_parameter_uses(cs_scanner scanner, unsigned char *uses, size_t count);

@@ -116,7 +116,11 @@ void cs_submit_null_elements(cs_session *session, cs_pg_job *job, bool local) {
 }
 
 /* A failed set-up has the server skip the statement, since no sync lies between them. */
-static void send_set_up(cs_session *session, cs_pg_job *job, bool in_transaction) {
+void cs_submit_set_up(cs_session *session, cs_pg_job *job) {
+    bool in_transaction = cs_session_in_transaction(session), begins = session->begin.pending;
+    if (!in_transaction)
+        cs_reuse_deallocate(session);
+    cs_cleaning_check(session, job);
     if (job->overrides && !session->left.in_force && !cs_session_in_failed_transaction(session)) {
         cs_cleaning_send_settings(session, job);
         /* They must outlast a statement that fails, and leave one that has to come first in its transaction
@@ -125,13 +129,15 @@ static void send_set_up(cs_session *session, cs_pg_job *job, bool in_transaction
         session->left.configured = true;
         /* Inside a transaction a rollback could undo them. */
         session->left.in_force = commits && !in_transaction;
-        if (session->left.in_force && !job->solo) {
+        if (session->left.in_force && (!job->solo || begins)) {
             cs_step step = {.kind = CS_STEP_SET_UP, .job = job};
             cs_pipeline_send(session, step, "begin", 0, NULL);
             cs_pipeline_send(session, step, "commit", 0, NULL);
         }
     }
-    bool local = in_transaction || !job->solo;
+    if (begins)
+        cs_begin_send(session, job);
+    bool local = in_transaction || begins || !job->solo;
     cs_submit_null_elements(session, job, local);
     session->left.configured |= job->null_elements && !local;
 }
@@ -142,6 +148,10 @@ static cs_prepared *examine(cs_session *session, cs_pg_job *job, cs_verdict *ver
     if (harmless) {
         *verdict = (cs_verdict){.known = true, .expires = CS_NEVER};
         return wanted ? cs_reuse_admit(session, job, verdict, now) : NULL;
+    }
+    if (!wanted && cs_is_believed(session, job, now)) {
+        *verdict = (cs_verdict){.known = true, .expires = job->believed_until};
+        return NULL;
     }
     cs_names names;
     if ((!wanted && (job->traits & CS_SQL_WRITES)) || !cs_survey_look_up(session, job, wanted, &names, now))
@@ -191,30 +201,36 @@ static void send_statements(cs_session *session, cs_pg_job *job, cs_sql_summary 
         cs_submit_part(session, step, &parts);
 }
 
+void cs_submit_note_effects(cs_session *session, cs_pg_job *job, cs_sql_summary text, cs_time now) {
+    bool runs = job->verb != CISTERN_DESCRIBE && job->rows > 0;
+    bool harmless = !runs || (text.all & CS_SQL_HARMLESS);
+    if (job->plain && !harmless && !session->left.unchecked)
+        session->left.unchecked = now;
+    session->left.possible |= !job->plain && !harmless;
+    session->left.seen |= runs ? text.any & CS_SQL_LEAVES_STATE : 0;
+    /* A lease that resets its session still has its view's settings. */
+    session->left.in_force &= !(text.any & (CS_SQL_RESETS | CS_SQL_DISCARDS));
+}
+
+void cs_submit_note_miss(const cs_session *session, cs_pg_job *job) {
+    const cs_pg_job *cacheable = job->atomic ? &job->atomic->parts[0].job : job;
+    job->missed = !job->hit && cacheable->verb == CISTERN_QUERY && (cacheable->traits & CS_SQL_ROWS) &&
+                  session->limits.cache_count > 0 && !job->uncached && !cacheable->traced;
+}
+
 static void send_directly(cs_session *session, cs_pg_job *job, cs_prepared *statement, cs_sql_summary text,
                           cs_time now) {
     bool in_transaction = cs_session_in_transaction(session);
-    if (!in_transaction)
-        cs_reuse_deallocate(session);
-    cs_cleaning_check(session, job);
-    send_set_up(session, job, in_transaction);
-    bool runs = job->verb != CISTERN_DESCRIBE && job->rows > 0;
-    bool harmless = !runs || (text.all & CS_SQL_HARMLESS), plain = false;
+    cs_submit_set_up(session, job);
     bool single = job->verb == CISTERN_QUERY || job->verb == CISTERN_SCRIPT;
     if (job->atomic)
         cs_parts_send(session, job, now);
     else if (single && (job->traits & CS_SQL_ROWS) && !job->solo && !in_transaction &&
              !session->left.possible)
-        plain = cs_submit_reusing(session, job, statement, now);
+        job->plain = cs_submit_reusing(session, job, statement, now);
     else if (!job->solo)
         send_statements(session, job, text);
-
-    if (plain && !harmless && !session->left.unchecked)
-        session->left.unchecked = now;
-    session->left.possible |= !plain && !harmless;
-    session->left.seen |= runs ? text.any & CS_SQL_LEAVES_STATE : 0;
-    /* A lease that resets its session still has its view's settings. */
-    session->left.in_force &= !(text.any & (CS_SQL_RESETS | CS_SQL_DISCARDS));
+    cs_submit_note_effects(session, job, text, now);
     bool cleans = !job->on_lease && !job->solo && !job->atomic && !(job->traits & CS_SQL_BEGIN);
     cs_submit_end(session, job);
     /* After the sync, since deferred triggers run at the commit. */
@@ -229,10 +245,10 @@ static unsigned traits_of(cs_sql_summary text) {
     return text.count < 2 ? text.first : (text.first & of_first) | (text.any & CS_SQL_LEAVES_STATE);
 }
 
-static cs_sql_summary summarise(const cs_session *session, const cs_pg_job *job,
-                                const cs_prepared *statement) {
-    if (statement)
-        return (cs_sql_summary){1, statement->traits, statement->traits, statement->traits};
+cs_sql_summary cs_submit_summarise(const cs_session *session, const cs_pg_job *job, const cs_prepared *statement) {
+    unsigned traits = statement ? statement->traits : job->traits;
+    if (statement || job->belief == session->belief)
+        return (cs_sql_summary){1, traits, traits, traits};
     return job->atomic ? job->atomic->text : cs_sql_summarise(cs_session_scanner(session, job->sql));
 }
 
@@ -254,7 +270,7 @@ bool cs_submit(cs_session *session, cs_pg_job *job, cs_time now) {
     cistern_error *refusal = job->atomic ? cs_parts_refusal(session, job) : NULL;
     if (refusal)
         return refuse(job, refusal);
-    cs_sql_summary text = summarise(session, job, statement);
+    cs_sql_summary text = cs_submit_summarise(session, job, statement);
     const char *problem = problem_with(job, text);
     if (problem)
         return refuse(job, cistern_error_new(CISTERN_INVALID, "%s", problem));
@@ -266,15 +282,13 @@ bool cs_submit(cs_session *session, cs_pg_job *job, cs_time now) {
     job->may_commit = job->verb != CISTERN_DESCRIBE && (text.any & CS_SQL_COMMIT);
     job->may_roll_back = job->verb != CISTERN_DESCRIBE && (text.any & CS_SQL_ROLLBACK);
     job->solo = goes_solo(session, job, text);
-    job->hit = job->generic = false;
+    job->hit = job->generic = job->plain = job->grouped = false;
     session->changed_schema |=
         job->verb != CISTERN_DESCRIBE && (text.any & CS_SQL_CHANGES_SCHEMA) && !(text.all & CS_SQL_HOLDS);
     if (session->pooler.per_transaction)
         cs_pooler_send(session, job, text);
     else
         send_directly(session, job, statement, text, now);
-    const cs_pg_job *cacheable = job->atomic ? &job->atomic->parts[0].job : job;
-    job->missed = !job->hit && cacheable->verb == CISTERN_QUERY && (cacheable->traits & CS_SQL_ROWS) &&
-                  session->limits.cache_count > 0 && !job->uncached && !cacheable->traced;
+    cs_submit_note_miss(session, job);
     return true;
 }

@@ -25,7 +25,8 @@ enum {
     "select oprcode::pg_catalog.oid from pg_catalog.pg_operator where oid >= 16384 "                         \
     "union select castfunc from pg_catalog.pg_cast where oid >= 16384 "                                      \
     "union select (pg_catalog.regexp_matches(conbin, 'funcid ([0-9]+)', 'g'))[1]::pg_catalog.oid "           \
-    "from pg_catalog.pg_constraint where conrelid = 0 and contypid >= 16384)))"
+    "from pg_catalog.pg_constraint where conrelid = 0 and contypid >= 16384))), "                             \
+    "pg_catalog.current_setting('default_transaction_isolation') = 'serializable'"
 
 /* Only the schemas that the statement can reach are searched, since each tenant may have the same names. */
 #define SURVEY_NAMES                                                                                         \
@@ -161,6 +162,8 @@ void cs_survey_take(cs_session *session, const cs_step *step, const PGresult *re
     verdict.runs_code = !says_no(result, 0);
     if (step->kind == CS_STEP_SURVEY_DATABASE) {
         *database = verdict;
+        if (step->job && !(step->job->overrides && step->job->overrides->shape_transaction))
+            session->serializable = !says_no(result, 1);
         return;
     }
     verdict.runs_code |= database->runs_code || !database->known;

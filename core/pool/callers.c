@@ -184,6 +184,8 @@ bool cs_pool_acquire(cs_pool *pool, cs_waiter *waiter, cs_time now) {
         return join(pool, waiter, false);
     if (!waiter->internal)
         cs_queue_note_arrival(pool, &waiter->account);
+    if (waiter->group && cs_join_group(pool, waiter))
+        return true;
     cs_slot *slot = is_unhindered(pool, waiter) ? cs_slots_lendable(pool) : NULL;
     if (!slot)
         return join(pool, waiter, true);
@@ -223,12 +225,20 @@ void cs_pool_withdraw(cs_pool *pool, cs_waiter *waiter, bool timed_out, cs_time 
     cs_rebalance(pool);
 }
 
-bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, cs_time now) {
+bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, bool is_dead, cs_time now) {
     cs_advance(pool, now);
     cs_slot *slot = waiter->slot;
-    waiter->account = end_lease(pool, slot);
-    cs_slots_doubt(pool, slot);
-    cs_slot_close(pool, slot, slot->condemned ? slot->close_reason : CISTERN_CLOSE_BROKEN);
+    if (!cs_list_empty(&slot->sharers)) {
+        cs_leave_sharers(pool, waiter, pool->now - slot->since);
+        cs_account_bind(&waiter->account);
+    } else if (is_dead) {
+        waiter->account = end_lease(pool, slot);
+        cs_slots_doubt(pool, slot);
+        cs_slot_close(pool, slot, slot->condemned ? slot->close_reason : CISTERN_CLOSE_BROKEN);
+    } else {
+        waiter->account = end_lease(pool, slot);
+        cs_slot_move(pool, slot, CS_SLOT_CLEANING);
+    }
     waiter->slot = NULL;
     waiter->retried = true;
     return join(pool, waiter, true);

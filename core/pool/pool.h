@@ -83,6 +83,7 @@ typedef struct cs_waiter {
     cs_time deadline;
     const void
         *share_key; /* not NULL if it has no key, and may share a connection that was lent under this */
+    cs_slot *group; /* or NULL: a busy slot that it would rather share than have one of its own */
     bool internal;  /* see cistern_view */
     /* Set by the pool. */
     cs_time arrived;
@@ -195,12 +196,16 @@ bool cs_pool_acquire(cs_pool *pool, cs_waiter *waiter, cs_time now);
 /* Takes a queued waiter out. If it `timed_out`, it is counted and given an error that tells a busy pool
  * (with the counts) from an unreachable database (with the last connect error). */
 void cs_pool_withdraw(cs_pool *pool, cs_waiter *waiter, bool timed_out, cs_time now);
-/* The waiter's slot was found dead before use: closes it, and asks again as cs_pool_acquire does, ahead of
- * later arrivals and without counting the caller twice. */
-bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, cs_time now);
-/* Takes the next waiter in line out of the queue if it may share the busy `slot`: the same share_key and
- * client, nothing free, no room to open more, not paused, and the slot not due to close. Else NULL. */
-cs_waiter *cs_pool_next_sharer(cs_pool *pool, cs_slot *slot, cs_time now);
+/* The waiter gives its slot up unserved, and asks again as cs_pool_acquire does, ahead of later arrivals and
+ * without being counted twice. A slot that no sharer is left on closes if it `is_dead`, and is otherwise
+ * CS_SLOT_CLEANING. */
+bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, bool is_dead, cs_time now);
+/* The next waiter in line, if it may share the busy `slot`: the same share_key and client, nothing free, no room
+ * to open more, not paused, and the slot not due to close. Else NULL. A group keeps the slot for only one round
+ * trip, so to make one it need not be the last resort, and the next of the slot's own work will do. */
+cs_waiter *cs_pool_next_sharer(cs_pool *pool, cs_slot *slot, bool to_group, cs_time now);
+/* Takes that waiter out of the queue, with the slot as its answer. */
+void cs_pool_share(cs_pool *pool, cs_slot *slot, cs_waiter *waiter);
 /* One of several callers on a shared slot has finished, after `held`. The last one releases it instead. */
 void cs_pool_unshare(cs_pool *pool, cs_waiter *waiter, cs_time held, cs_time now);
 /* A statement on these tables is being sent on a busy slot. */

@@ -23,25 +23,45 @@ static bool suits(const cs_pool *pool, const cs_slot *slot, const cs_waiter *wai
            (own->work == theirs->work || !cs_is_overdue(theirs->work, pool->now - slot->since));
 }
 
-cs_waiter *cs_pool_next_sharer(cs_pool *pool, cs_slot *slot, cs_time now) {
+static bool is_open_to_sharers(cs_pool *pool, cs_slot *slot) {
+    return pool->queue.internal_waiting == 0 && !pool->paused && !slot->internal && slot->share_key &&
+           !slot->revoked && cs_open(pool) <= pool->settings.max && !cs_slot_spent(pool, slot);
+}
+
+static cs_waiter *head_if_suited(const cs_pool *pool, const cs_slot *slot, const cs_line *line) {
+    return line && suits(pool, slot, cs_line_head(line)) ? cs_line_head(line) : NULL;
+}
+
+cs_waiter *cs_pool_next_sharer(cs_pool *pool, cs_slot *slot, bool to_group, cs_time now) {
     cs_advance(pool, now);
-    if (pool->queue.waiting == 0 || pool->queue.internal_waiting > 0 || pool->paused || slot->internal ||
-        !slot->share_key || slot->revoked)
+    if (pool->queue.waiting == 0 || !is_open_to_sharers(pool, slot))
         return NULL;
-    const cs_line *next = cs_queue_next(pool, true), *line = next ? next : oldest_line_for(slot);
-    cs_waiter *waiter = line ? cs_line_head(line) : NULL;
-    if (!waiter || !suits(pool, slot, waiter))
-        return NULL;
+    const cs_line *next = cs_queue_next(pool, true);
+    cs_waiter *waiter = head_if_suited(pool, slot, next);
+    if (!waiter)
+        return !next || to_group ? head_if_suited(pool, slot, oldest_line_for(slot)) : NULL;
     bool may_get_its_own =
-        next && !cs_restraint(pool, waiter) && !cs_lane_crowded(pool, slot->account.lane) &&
+        !to_group && !cs_restraint(pool, waiter) && !cs_lane_crowded(pool, slot->account.lane) &&
         (pool->counts[CS_SLOT_IDLE] > 0 || (cs_total(pool) < pool->settings.max && !pool->growth.failing));
-    if (may_get_its_own || cs_open(pool) > pool->settings.max || cs_slot_spent(pool, slot))
-        return NULL;
-    cs_queue_remove(pool, waiter, true);
+    return may_get_its_own ? NULL : waiter;
+}
+
+static void add_sharer(cs_pool *pool, cs_slot *slot, cs_waiter *waiter) {
     cs_count_grant(pool, waiter, slot);
     cs_list_push_back(&slot->sharers, &waiter->line_link);
     pool->stats.shared++;
-    return waiter;
+}
+
+void cs_pool_share(cs_pool *pool, cs_slot *slot, cs_waiter *waiter) {
+    cs_queue_remove(pool, waiter, true);
+    add_sharer(pool, slot, waiter);
+}
+
+bool cs_join_group(cs_pool *pool, cs_waiter *waiter) {
+    bool joins = pool->queue.waiting == 0 && is_open_to_sharers(pool, waiter->group) && suits(pool, waiter->group, waiter);
+    if (joins)
+        add_sharer(pool, waiter->group, waiter);
+    return joins;
 }
 
 /* The first sharer has the same client and lane. */
@@ -50,7 +70,6 @@ static void hand_over(cs_pool *pool, cs_slot *slot, cs_time since) {
     cs_lane *lane = slot->account.lane;
     cs_work_return(slot->account.work, slot);
     cs_kind_add_busy(slot->account.kind, -1, pool->now);
-    cs_account_close(pool, &slot->account);
     slot->account = next->account;
     slot->account.lane = lane; /* the rules may have changed since it joined */
     slot->since = since;
@@ -58,16 +77,20 @@ static void hand_over(cs_pool *pool, cs_slot *slot, cs_time since) {
     cs_work_take(slot->account.work, slot);
 }
 
+void cs_leave_sharers(cs_pool *pool, cs_waiter *waiter, cs_time held) {
+    cs_slot *slot = waiter->slot;
+    if (!cs_list_empty(&waiter->line_link)) {
+        cs_list_remove(&waiter->line_link);
+        return;
+    }
+    waiter->account = slot->account;
+    /* Or the last caller would be charged for the whole time that the slot was shared. */
+    hand_over(pool, slot, cs_most(slot->since, pool->now - held));
+}
+
 void cs_pool_unshare(cs_pool *pool, cs_waiter *waiter, cs_time held, cs_time now) {
     cs_advance(pool, now);
-    cs_slot *slot = waiter->slot;
-    if (cs_list_empty(&waiter->line_link)) {
-        cs_count_release(pool, &slot->account, held);
-        /* Or the last caller would be charged for the whole time that the slot was shared. */
-        hand_over(pool, slot, cs_most(slot->since, pool->now - held));
-    } else {
-        cs_list_remove(&waiter->line_link);
-        cs_count_release(pool, &waiter->account, held);
-        cs_account_close(pool, &waiter->account);
-    }
+    cs_leave_sharers(pool, waiter, held);
+    cs_count_release(pool, &waiter->account, held);
+    cs_account_close(pool, &waiter->account);
 }

@@ -202,6 +202,12 @@ void cs_count_release(cs_pool *pool, const cs_account *account, cs_time held);
 void cs_serve_internal(cs_pool *pool);
 void cs_serve(cs_pool *pool);
 
+/* sharers.c */
+/* For a caller that has just arrived: true if its `group` is now its answer. */
+bool cs_join_group(cs_pool *pool, cs_waiter *waiter);
+/* One of several callers leaves a slot after `held`, and has its account back. */
+void cs_leave_sharers(cs_pool *pool, cs_waiter *waiter, cs_time held);
+
 /* admit.c */
 /* Applies its rule to a new caller. NULL, or the refusal. */
 cistern_error *cs_admit_client(cs_pool *pool, const cs_account *account);

@@ -250,7 +250,7 @@ static void take_answer(rig_caller *caller) {
     RULE(caller->state == CALLER_WAITING);
     while (waiter->slot && ((rig_slot *)waiter->slot)->dead && rig.sees_death &&
            !((rig_slot *)waiter->slot)->users)
-        if (!cs_pool_retry(rig.pool, waiter, rig.now))
+        if (!cs_pool_retry(rig.pool, waiter, true, rig.now))
             return;
     RULE(!waiter->slot != !waiter->error);
     caller->answered = rig.now;
@@ -333,8 +333,10 @@ void rig_settle(void) {
     CS_EACH(link, &rig.pool->slots[CS_SLOT_BUSY]) {
         cs_waiter *sharer;
         while (SLOT(link)->users < cs_pool_settings(rig.pool)->pipeline &&
-               (sharer = cs_pool_next_sharer(rig.pool, CS_SLOT_OF(link), rig.now)))
+               (sharer = cs_pool_next_sharer(rig.pool, CS_SLOT_OF(link), false, rig.now))) {
+            cs_pool_share(rig.pool, CS_SLOT_OF(link), sharer);
             take_answer((rig_caller *)sharer);
+        }
     }
     check_slots(rig.pool);
     check_callers(rig.pool);

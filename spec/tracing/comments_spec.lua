@@ -93,7 +93,6 @@ describe("a traceparent comment", function()
       ["select $1::bytea"] = 100,
       ["begin; update items set n = 1; select 2; commit"] = 100,
       ["select n + 1 from items"] = 100,
-      begin = 100,
       commit = 100,
     }, counts)
     -- The sixth is the adapter's first connect.

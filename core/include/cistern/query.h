@@ -62,6 +62,9 @@ CISTERN_API cistern_conn *cistern_acquire(cistern_pool *pool, const cistern_view
 CISTERN_API cistern_result *cistern_conn_query(cistern_conn *conn, const cistern_view *view, const char *sql,
                                                const cistern_param *params, size_t count,
                                                cistern_error **error);
+/* Opens a transaction without a round trip: `sql`, a BEGIN, travels with the lease's next statement. False, and
+ * nothing is done, if it is anything else or the server might refuse it: then send it as a query. */
+CISTERN_API bool cistern_conn_defer_begin(cistern_conn *conn, const char *sql);
 /* Ends and frees the lease. Never waits: any cancel, rollback or reset happens in the background. */
 CISTERN_API void cistern_release(cistern_conn *conn);
 /* The same for a lease that its holder forgot. It is reported as a leak, found for `reason`. */

@@ -1,4 +1,6 @@
 /* Leases as Lua holds them. */
+#include <string.h>
+
 #include "binding/calls/calls.h"
 
 #define LEASE "cistern.lease"
@@ -242,6 +244,18 @@ static int keep(lua_State *L) {
     return 0;
 }
 
+/* (lease, sql) */
+static int defer_begin(lua_State *L) {
+    csl_lease *lease = csl_check_lease(L);
+    size_t length;
+    const char *sql = luaL_checklstring(L, 2, &length);
+    bool deferred = !lease->ended && strlen(sql) == length && cistern_conn_defer_begin(lease->conn, sql);
+    if (deferred)
+        csl_note_use(L, lease);
+    lua_pushboolean(L, deferred);
+    return 1;
+}
+
 /* In the shape of a failure, or true if there is none. */
 static int take_notice(lua_State *L) {
     const csl_lease *lease = csl_check_lease(L);
@@ -260,6 +274,7 @@ void csl_open_lease(lua_State *L) {
         {"is_this_requests", is_this_requests},
         {"endings", endings},
         {"keep", keep},
+        {"defer_begin", defer_begin},
         {"take_notice", take_notice},
         {NULL, NULL},
     };

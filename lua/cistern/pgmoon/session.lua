@@ -155,7 +155,9 @@ end
 local function exchange(pg, conn, expires, verb, ...)
   local loop, message, code, details = loops.check()
   local call
-  if loop then
+  if loop and select("#", ...) == 1 and core.defer_begin(conn.target, ...) then
+    return { parts = { request.summary { tag = "BEGIN", affected = 0 } } }
+  elseif loop then
     call, message, code, details = request.start(conn, loop, expires, verb + core.verbs.all_notices, ...)
   end
   if not (loop and call) then

@@ -91,11 +91,24 @@ local function pack(...)
   return { n = select("#", ...), ... }
 end
 
-local function execute(conn, sql)
-  if conn.transaction_span then
-    return tracing.run(conn, "query", sql, nil, request.run, core.verbs.query, core.shapes.total, sql)
-  end
+local function send(conn, sql)
   return request.run(conn, core.verbs.query, core.shapes.total, sql)
+end
+
+-- It travels with the first statement, where it can.
+local function send_begin(conn, sql)
+  local in_time = not conn.expires or core.now() < conn.expires
+  if in_time and loops.check(conn.pool) and core.defer_begin(conn.target, sql) then
+    return 0
+  end
+  return send(conn, sql)
+end
+
+local function execute(conn, sql, how)
+  if conn.transaction_span then
+    return tracing.run(conn, "query", sql, nil, how or send, sql)
+  end
+  return (how or send)(conn, sql)
 end
 
 -- A connection that cannot be rolled back here is released, which does it in the background.
@@ -142,7 +155,7 @@ end
 
 -- Returns whether it committed, and the results of pcall on the body as `transaction` should give them.
 local function attempt(conn, begin, savepoint, body, ...)
-  local began = pack(true, execute(conn, savepoint and "savepoint " .. savepoint or begin))
+  local began = pack(true, execute(conn, savepoint and "savepoint " .. savepoint or begin, not savepoint and send_begin))
   if not began[2] then
     if not savepoint then
       roll_back(conn)
