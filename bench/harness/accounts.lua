@@ -3,6 +3,8 @@ local accounts = {
   ROWS = 100000,
   ONE = "select id, branch, balance, note from accounts where id = $1",
   RANGE = "select id, branch, balance, note from accounts where id between $1 and $2 order by id",
+  FIND = 'SELECT * FROM "accounts" WHERE "id" = $1 LIMIT 1', -- as a Lapis model's `find`
+  TOUCH = "update accounts set branch = branch where id = $1",
 }
 
 ---@param id integer

@@ -30,6 +30,9 @@ function lookups.start_server(options)
     locations = {
       ["/use"] = 'require("bench.programs.lookup_app").use()',
       ["/lookup"] = 'require("bench.programs.lookup_app").lookup()',
+      ["/find"] = 'require("bench.programs.lookup_app").find()',
+      ["/page"] = 'require("bench.programs.lookup_app").page()',
+      ["/update"] = 'require("bench.programs.lookup_app").update()',
       ["/figures"] = 'require("bench.programs.lookup_app").figures()',
     },
   }
@@ -55,7 +58,7 @@ local function side(name, work, settings, choose)
       local choice = choose(setting)
       choice.rows = work.rows
       lookups.use(server, choice)
-      local run = bench.wrk(server, "/lookup", { clients = work.clients, seconds = seconds })
+      local run = bench.wrk(server, work.path or "/lookup", { clients = work.clients, seconds = seconds })
       assert(run.wrong == 0, server:problems()[1])
       drain(server)
       return run
@@ -66,6 +69,7 @@ end
 ---@class bench.Work
 ---@field clients integer
 ---@field rows integer
+---@field path string? which of the program's handlers, if not "/lookup"
 
 ---@param work bench.Work
 ---@param sizes integer[]? pool sizes to try; without them, cistern's defaults
@@ -114,6 +118,18 @@ function lookups.pgmoon(database, work, sizes)
   )
   return side("pgmoon", work, settings, function(setting)
     return pgmoon_choice(database, setting.size, setting.extended)
+  end)
+end
+
+---The same program as pgmoon's side, with values escaped into the text.
+---@param work bench.Work
+---@param size integer
+---@return bench.Side
+function lookups.adapter(database, work, size)
+  return side("the adapter", work, nil, function()
+    local choice = pgmoon_choice(database, size)
+    choice.driver = "adapter"
+    return choice
   end)
 end
 

@@ -1,13 +1,13 @@
--- Runs in nginx. Each request reads rows from a random place with the chosen driver, checks every one of
--- them, and answers with a short line.
+-- Runs in nginx. Each request works on rows from a random place with the chosen driver, and checks its answer.
 local accounts = require "bench.harness.accounts"
 local cjson = require "cjson"
 
 local app = {}
 
 local ROWS, balance = accounts.ROWS, accounts.balance
+local CHECKED_PAGES = 200 -- one in this many
 local drivers = {}
-local fetch, rows_wanted, pool, pool_key
+local driver, rows_wanted, pool, pool_key
 local served, wrong, running = 0, 0, 0
 
 function drivers.cistern(choice)
@@ -25,33 +25,67 @@ function drivers.cistern(choice)
     end
   end
   assert(pool:wait_ready(30))
-  return function(sql, ...)
-    return pool:query(sql, ...)
-  end
+  local as_json = pool:with { rows = "json" }
+  return {
+    fetch = function(sql, ...)
+      return pool:query(sql, ...)
+    end,
+    json = function(sql, ...)
+      return as_json:query(sql, ...)
+    end,
+    update = function(id)
+      return pool:transaction(function(tx)
+        return assert(tx:query(accounts.TOUCH, id)).affected
+      end)
+    end,
+  }
 end
 
--- As pgmoon's README has it: a new object for each request, and keepalive afterwards.
-function drivers.pgmoon(choice)
-  local pgmoon = require "pgmoon"
+-- As pgmoon's README and Lapis have it: a new object for each request, and keepalive afterwards.
+local function on_pgmoon(pgmoon, choice)
   local options = choice.options
   -- pgmoon binds a number as numeric, which would not use the index without a cast.
   local placeholder, texts = choice.extended and "%0::integer" or "%%s", {}
-  for _, sql in ipairs { accounts.ONE, accounts.RANGE } do
+  for _, sql in ipairs { accounts.ONE, accounts.RANGE, accounts.TOUCH, accounts.FIND } do
     texts[sql] = sql:gsub("%$%d", placeholder)
   end
-  return function(sql, ...)
+  local function query(pg, sql, ...)
+    if choice.extended then
+      return pg:query(texts[sql], ...)
+    end
+    local first, last = ...
+    return pg:query(texts[sql]:format(pg:escape_literal(first), last and pg:escape_literal(last)))
+  end
+  local function fetch(sql, ...)
     local pg = pgmoon.new(options)
     assert(pg:connect())
-    local rows, message
-    if choice.extended then
-      rows, message = pg:query(texts[sql], ...)
-    else
-      local first, last = ...
-      rows, message = pg:query(texts[sql]:format(pg:escape_literal(first), last and pg:escape_literal(last)))
-    end
+    local rows, message = query(pg, sql, ...)
     assert(pg:keepalive())
     return rows, message
   end
+  return {
+    fetch = fetch,
+    json = function(sql, ...)
+      return cjson.encode((assert(fetch(sql, ...))))
+    end,
+    update = function(id)
+      local pg = pgmoon.new(options)
+      assert(pg:connect())
+      assert(pg:query "BEGIN")
+      local affected = assert(query(pg, accounts.TOUCH, id)).affected_rows
+      assert(pg:query "COMMIT")
+      assert(pg:keepalive())
+      return affected
+    end,
+  }
+end
+
+function drivers.pgmoon(choice)
+  return on_pgmoon(require "pgmoon", choice)
+end
+
+function drivers.adapter(choice)
+  return on_pgmoon(require "cistern.pgmoon", choice)
 end
 
 ---Chooses the driver. The body is JSON: driver, options, rows, and a key; a new key makes a new cistern pool.
@@ -59,7 +93,7 @@ function app.use()
   ngx.req.read_body()
   local choice = cjson.decode(ngx.req.get_body_data())
   rows_wanted = choice.rows
-  fetch = drivers[choice.driver](choice)
+  driver = drivers[choice.driver](choice)
 end
 
 local function is_right(rows, first, count)
@@ -75,25 +109,49 @@ local function is_right(rows, first, count)
   return true
 end
 
-function app.lookup()
-  local count = rows_wanted
-  local first = math.random(ROWS - count + 1)
-  local rows, message
-  running = running + 1
-  if count == 1 then
-    rows, message = fetch(accounts.ONE, first)
-  else
-    rows, message = fetch(accounts.RANGE, first, first + count - 1)
+-- `work` gives the reply if its answer was right.
+local function handler(work)
+  return function()
+    running = running + 1
+    local reply, message = work(math.random(ROWS - rows_wanted + 1), rows_wanted)
+    running = running - 1
+    if not reply then
+      wrong = wrong + 1
+      error(message or "a wrong answer")
+    end
+    served = served + 1
+    ngx.header.content_length = #reply
+    ngx.print(reply)
   end
-  running = running - 1
-  if not (rows and is_right(rows, first, count)) then
-    wrong = wrong + 1
-    error(message or "wrong rows")
-  end
-  served = served + 1
-  ngx.header.content_length = 3
-  ngx.print "ok\n"
 end
+
+app.lookup = handler(function(first, count)
+  local rows, message
+  if count == 1 then
+    rows, message = driver.fetch(accounts.ONE, first)
+  else
+    rows, message = driver.fetch(accounts.RANGE, first, first + count - 1)
+  end
+  return rows and is_right(rows, first, count) and "ok\n", message
+end)
+
+app.find = handler(function(id)
+  local rows, message = driver.fetch(accounts.FIND, id)
+  return rows and is_right(rows, id, 1) and "ok\n", message
+end)
+
+-- Decoding costs more than either side's work, so it is for a sample. Every page's length and last row are checked.
+app.page = handler(function(first, count)
+  local last = first + count - 1
+  local text, message = driver.json(accounts.RANGE, first, last)
+  local is_whole = text and #text > 100 * count and text:find('"id":' .. last, -130, true)
+  return is_whole and (math.random(CHECKED_PAGES) > 1 or is_right(cjson.decode(text), first, count)) and text, message
+end)
+
+app.update = handler(function(id)
+  local affected, message = driver.update(id)
+  return affected == 1 and "ok\n", message
+end)
 
 function app.figures()
   ngx.update_time()

@@ -40,7 +40,8 @@ typedef struct {
     unsigned retries; /* that an atomic has begun. Before each it pauses, not sent, with its connection */
     uint64_t shape;    /* the hash of its cs_shape */
     cs_time read_cost; /* of that shape, if it is known for a plain read; or CS_NEVER */
-    bool is_quick, is_bulky;
+    bool is_quick, is_bulky, has_whole_shape;
+    bool only_plain; /* see CISTERN_ONLY_PLAIN */
     bool groups, queues; /* how it may share a connection: see sharing.h */
     bool has_followers;  /* others were waiting when it got its own */
     bool boarded, sent;

@@ -157,6 +157,10 @@ static void complete(cs_connection *connection, cs_link *jobs) {
 
     for (cs_link *link; (link = cs_list_pop_front(jobs));) {
         cs_statement *statement = statement_at(link);
+        if (statement->only_plain && statement->job.noticed) {
+            cs_pg_job_reset(&statement->job);
+            statement->job.error = cistern_error_new(CISTERN_PENDING, "it may have raised a notice");
+        }
         statement->caller.call.result = statement->job.result;
         cs_call_finish(&statement->caller.call, statement->job.error);
     }

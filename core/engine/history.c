@@ -27,6 +27,33 @@ void cs_statement_prepare_locked(cs_statement *statement, cs_time now) {
     statement->read_cost = read && now >= read->apart_until ? read->cost : CS_NEVER;
 }
 
+/* A belief holds for one state of the schema, and for settings under which names mean the same. */
+static uint64_t grounds_of(const cs_statement *statement, uint64_t generation) {
+    return generation + (statement->job.overrides ? statement->job.overrides->scope : 0);
+}
+
+bool cs_is_known_plain_locked(const cs_statement *statement, cs_time now) {
+    const cistern_pool *pool = statement->caller.call.pool;
+    const cs_read_record *read = cs_statements_find_read(pool->statements, statement->shape);
+    return read && statement->has_whole_shape && now < read->plain_until && now >= read->apart_until &&
+           read->grounds == grounds_of(statement, pool->cache_generation);
+}
+
+static void remember_read_locked(const cs_statement *statement, cs_time cost, cs_time now) {
+    const cs_pg_job *job = &statement->job;
+    bool is_plain = job->plain && !(job->traits & CS_SQL_MINDS_TRANSACTION);
+    cs_read_record *read =
+        cs_statements_record_read(statement->caller.call.pool->statements, statement->shape, cost, is_plain);
+    if (read && job->noticed && statement->only_plain)
+        read->apart_until = now + APART;
+    if (!read || !is_plain || !statement->has_whole_shape)
+        return;
+    uint64_t grounds = grounds_of(statement, statement->limits.cache_generation);
+    if (read->grounds != grounds || read->plain_until < job->believed_until)
+        read->plain_until = job->believed_until;
+    read->grounds = grounds;
+}
+
 const cs_statement_record *cs_remember_locked(const cs_statement *statement, cs_time now) {
     const cs_connection *connection = statement->caller.connection;
     const cs_pg_job *job = &statement->job;
@@ -45,7 +72,7 @@ const cs_statement_record *cs_remember_locked(const cs_statement *statement, cs_
     record->ran_at = now;
     cs_statement_judge_plan(record, cost, job->generic);
     if (!job->atomic)
-        cs_statements_record_read(table, statement->shape, cost, job->plain && !(job->traits & CS_SQL_MINDS_TRANSACTION));
+        remember_read_locked(statement, cost, now);
     return record;
 }
 

@@ -6,6 +6,8 @@
 
 /* Copies what it needs of the pool, and of that. It comes before sharing and before sending, and may be repeated. */
 void cs_statement_prepare_locked(cs_statement *statement, cs_time now);
+/* Whether one of the pool's sessions has lately found its like to be plain reads. */
+bool cs_is_known_plain_locked(const cs_statement *statement, cs_time now);
 /* Of one that was sent, and still holds its connection. */
 const cs_statement_record *cs_remember_locked(const cs_statement *statement, cs_time now);
 /* Its group stalled or was lost, so for a while its like travel alone. */

@@ -14,6 +14,11 @@
 /* Gives the connection that it, or another waiter, has boarded; or NULL. */
 static cs_connection *arrive_locked(cs_statement *statement, cs_time now) {
     cs_caller *caller = &statement->caller;
+    if (statement->only_plain && !cs_is_known_plain_locked(statement, now)) {
+        caller->state = CS_CALLER_REFUSED;
+        caller->waiter.error = cistern_error_new(CISTERN_PENDING, "it is not known to be a plain read");
+        return NULL;
+    }
     cs_plan_sharing_locked(statement, now);
     cs_caller_state state = cs_check_out_locked(caller, now);
     if (state == CS_CALLER_QUEUED && caller->waiter.share_key)

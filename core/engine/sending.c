@@ -41,7 +41,8 @@ static void note_sent(cs_statement *statement, int group_size, cs_time now) {
     if (statement->caller.joined)
         statement->waited = now - statement->asked_at;
     statement->group_size = group_size;
-    connection->sent++;
+    if (connection->sent++ == 0 || statement->patient)
+        connection->stirred_at = statement->patient ? now : 0;
     cs_source_expire_at(&statement->caller.call.source,
                         cs_earlier(cs_statement_due(statement),
                                    group_size > 1 ? now + cs_group_patience(connection) : CS_NEVER));
@@ -187,7 +188,6 @@ void cs_statement_send(cs_statement *statement, bool may_wait, cs_time now) {
     }
     if (!connection->source.loop)
         cs_source_add(caller->call.source.loop, &connection->source, on_socket);
-    connection->stirred_at = statement->patient ? now : 0;
     bool shares = caller->waiter.share_key;
     if (shares && (may_wait || statement->has_followers) && cs_may_group(connection, statement, now)) {
         cs_open_group(connection, statement, now);

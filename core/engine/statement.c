@@ -48,6 +48,7 @@ cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_
         const cs_shape *shape = cs_shape_of(job->atomic ? cs_part_sql(job->atomic->parts) : job->sql, job->hash);
         cs_caller_name_statement(&statement->caller, shape);
         statement->shape = shape->hash;
+        statement->has_whole_shape = shape->is_whole;
     }
     statement->job.overrides = lease ? lease->overrides : cs_overrides_init(view, statement + 1);
     statement->job.on_lease = lease != NULL;
@@ -56,7 +57,8 @@ cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_
     statement->job.uncached = view->no_cache || statement->is_bulky;
     statement->lease = lease;
     statement->group_size = 1;
-    statement->patient = lease && (request->flags & CISTERN_PATIENT);
+    statement->patient = request->flags & CISTERN_PATIENT;
+    statement->only_plain = !lease && (request->flags & CISTERN_ONLY_PLAIN);
     statement->all_notices = request->flags & CISTERN_ALL_NOTICES;
     statement->query_timeout = cs_from_seconds(view->query_timeout);
     return statement;

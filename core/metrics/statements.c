@@ -55,7 +55,7 @@ cs_read_record *cs_statements_find_read(cs_statements *table, uint64_t shape) {
     return first->shape == shape ? first : second->shape == shape ? second : NULL;
 }
 
-void cs_statements_record_read(cs_statements *table, uint64_t shape, cs_time cost, bool plain) {
+cs_read_record *cs_statements_record_read(cs_statements *table, uint64_t shape, cs_time cost, bool plain) {
     cs_read_record *record = cs_statements_find_read(table, shape), *first = &table->reads[shape % CS_READ_SHAPES];
     cost = cost > 0 ? cost : 0;
     if (record) {
@@ -63,8 +63,9 @@ void cs_statements_record_read(cs_statements *table, uint64_t shape, cs_time cos
     } else if (plain) {
         if (first->shape)
             table->reads[(shape ^ 1) % CS_READ_SHAPES] = *first;
-        *first = (cs_read_record){.shape = shape, .cost = cost};
+        *(record = first) = (cs_read_record){.shape = shape, .cost = cost};
     }
+    return record;
 }
 
 /* A wait for a lock or a processor looks the same as a bad plan. So planning goes on only for a multiple of

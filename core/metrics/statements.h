@@ -29,6 +29,9 @@ typedef struct {
     uint64_t shape;
     cs_time cost;        /* as a statement's */
     cs_time apart_until; /* it joins no group before this */
+    /* Until when all statements of that shape are believed plain, and on what grounds. */
+    cs_time plain_until;
+    uint64_t grounds;
 } cs_read_record;
 
 typedef struct {
@@ -42,8 +45,8 @@ cs_statement_record *cs_statements_record(cs_statements *table, uint64_t hash, c
                                           cs_time duration, cs_time cost, bool failed);
 /* NULL if there is none. */
 cs_read_record *cs_statements_find_read(cs_statements *table, uint64_t shape);
-/* A shape that is not known yet gets a record only from a run that was `plain`. */
-void cs_statements_record_read(cs_statements *table, uint64_t shape, cs_time cost, bool plain);
+/* A shape that is not known yet gets a record only from a run that was `plain`. Otherwise this gives NULL. */
+cs_read_record *cs_statements_record_read(cs_statements *table, uint64_t shape, cs_time cost, bool plain);
 /* Notices a run that may have had a `generic` plan, and was far slower than those planned for their values.
  */
 void cs_statement_judge_plan(cs_statement_record *record, cs_time cost, bool generic);

@@ -37,6 +37,9 @@ static void receive_notice(void *context, const PGresult *result) {
     if (cs_result_is_fatal(result)) {
         cs_session_break(session, cs_result_error(result, CISTERN_CONNECTION_LOST, LOST));
     } else if (session->handlers.notice && !is_housekeeping(session)) {
+        for (size_t i = 0; i < session->step_count; i++)
+            if (cs_pipeline_step(session, i)->job)
+                cs_pipeline_step(session, i)->job->noticed = true;
         cistern_error *notice = cs_result_error(result, CISTERN_OK, "");
         session->handlers.notice(session->handlers.context, notice);
         cistern_error_free(notice);

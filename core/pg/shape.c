@@ -17,6 +17,7 @@ enum {
 typedef struct {
     char text[LONGEST_SHAPE + 1];
     size_t length, strings;
+    bool is_whole;
 } shape;
 
 static void append(shape *out, const char *text, size_t length) {
@@ -150,6 +151,7 @@ static void note_name(names *found, cs_token token, cs_token previous, const cs_
 static uint64_t read_shape(const char *sql, shape *out) {
     names seen = {0};
     out->length = out->strings = 0;
+    out->is_whole = false;
     cs_scanner scanner = {.at = sql};
     cs_token previous = {.kind = CISTERN_TOKEN_END, .start = sql};
     set_place place = OUTSIDE_SET;
@@ -157,8 +159,9 @@ static uint64_t read_shape(const char *sql, shape *out) {
     size_t before_quotes = LONGEST_SHAPE; /* the length at the first string */
     for (int left = MOST_TOKENS; left > 0 && out->length < LONGEST_SHAPE; left--) {
         cs_token token = cs_scan(&scanner);
-        if (token.kind == CISTERN_TOKEN_END ||
-            (cs_token_is_symbol(token, ";") && cs_peek(scanner).kind == CISTERN_TOKEN_END))
+        out->is_whole = token.kind == CISTERN_TOKEN_END ||
+                        (cs_token_is_symbol(token, ";") && cs_peek(scanner).kind == CISTERN_TOKEN_END);
+        if (out->is_whole)
             break;
         if (out->length > 0 && token.start > previous.start + previous.length)
             append(out, " ", 1);
@@ -209,10 +212,10 @@ void cs_sql_shape(const char *sql, cs_shape *found) {
     char *name = found->name;
     bool fits = out.length < CISTERN_NAME_SIZE;
     cs_text_copy(name, fits ? CISTERN_NAME_SIZE : CISTERN_NAME_SIZE - HASH_LENGTH, out.text);
+    found->hash = cs_text_hash(out.text, out.length);
+    found->is_whole = out.is_whole;
     if (!fits)
-        (void)snprintf(name + strlen(name), HASH_LENGTH + 1, " #%08" PRIx32,
-                       (uint32_t)cs_text_hash(out.text, out.length));
-    found->hash = cs_text_hash(name, strlen(name));
+        (void)snprintf(name + strlen(name), HASH_LENGTH + 1, " #%08" PRIx32, (uint32_t)found->hash);
 }
 
 bool cs_sql_only_begins(const char *sql) {

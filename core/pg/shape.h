@@ -7,7 +7,8 @@
 typedef struct {
     /* The text of cistern_sql_shape. One that is too long is cut, and ends in a hash of the whole. */
     char name[CISTERN_NAME_SIZE];
-    uint64_t hash; /* of that name */
+    uint64_t hash; /* of that text */
+    bool is_whole; /* nothing but literals is left out of it */
     /* A bit for each table that it seems to read, and another for each that it seems to write; or with no
      * table, for each function. It is a guess at which statements one lock would stop. The lowest is never
      * set. */

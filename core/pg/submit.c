@@ -187,6 +187,7 @@ bool cs_submit_reusing(cs_session *session, cs_pg_job *job, cs_prepared *stateme
         send_rows(session, step, statement->name);
     else
         cs_submit_text(session, step);
+    job->believed_until = verdict.expires;
     return cs_is_plain(&verdict, job->traits);
 }
 

@@ -203,10 +203,13 @@ typedef enum cistern_verb {
 /* The caller may have to look up the types of the result. A closing pool then serves housekeeping until the
  * call is freed. */
 #define CISTERN_LOOKS_UP_TYPES 2U
-/* On a lease: query_timeout counts from the last that was heard of the server, as a socket's timeout does. */
+/* Its query_timeout counts from the last that was heard of the server, as a socket's timeout does. */
 #define CISTERN_PATIENT 4U
 /* On a lease: its caller takes the notices after each call, so none is dropped. */
 #define CISTERN_ALL_NOTICES 8U
+/* On a pool, for a caller that would otherwise take a lease in case the statement leaves state or raises a notice.
+ * Unless the pool knows it for a plain read that does neither, the call has no effect, and fails with CISTERN_PENDING. */
+#define CISTERN_ONLY_PLAIN 16U
 
 /* A call copies what it needs, so the request need not outlive its start. */
 typedef struct cistern_request {

@@ -7,7 +7,8 @@ enum {
     PREPARE_FLAG = 0x100,
     CHECKED_FLAG = 0x200, /* the Lua layer has cleared the suspects among the parameters */
     PATIENT_FLAG = 0x400,
-    NOTICES_FLAG = 0x800
+    NOTICES_FLAG = 0x800,
+    PLAIN_FLAG = 0x1000
 };
 
 static int started(lua_State *L, const csl_call *call, cistern_error *error) {
@@ -88,7 +89,7 @@ static int send_request(lua_State *L) {
     cistern_request request = CISTERN_INIT(cistern_request, .verb = (cistern_verb)(verb & (PREPARE_FLAG - 1)),
                                            .prepare = verb & PREPARE_FLAG, .flags = CISTERN_LOOKS_UP_TYPES);
     request.flags |=
-        (verb & PATIENT_FLAG ? CISTERN_PATIENT : 0) | (verb & NOTICES_FLAG ? CISTERN_ALL_NOTICES : 0);
+        (verb & PATIENT_FLAG ? CISTERN_PATIENT : 0) | (verb & NOTICES_FLAG ? CISTERN_ALL_NOTICES : 0) | (verb & PLAIN_FLAG ? CISTERN_ONLY_PLAIN : 0);
     request.sql = lua_tolstring(L, 5, &request.sql_length);
     csl_params params;
     cistern_error *error = csl_read_params(L, 6, &request, &params);
@@ -180,6 +181,7 @@ void csl_open_start(lua_State *L) {
     csl_set_integer(L, "checked", CHECKED_FLAG);
     csl_set_integer(L, "patient", PATIENT_FLAG);
     csl_set_integer(L, "all_notices", NOTICES_FLAG);
+    csl_set_integer(L, "only_plain", PLAIN_FLAG);
     csl_set_integer(L, "stream", CISTERN_STREAM);
     csl_set_integer(L, "copy_out", CISTERN_COPY_OUT);
     csl_set_integer(L, "fetch", CISTERN_FETCH);

@@ -152,6 +152,30 @@ local function take_notices(conn)
   end
 end
 
+local function take_reply(pg, call)
+  local _, message, code, details = core.take_error(call)
+  local parts, late_message, late_code, late_details = values.take_parts(pg, call)
+  if not (parts or message) then
+    message, code, details = late_message, late_code, late_details
+  end
+  return { parts = parts, message = message, code = code, details = details }
+end
+
+-- A read that the pool knows to be plain needs no lease, and can travel with others. Nothing if it does not.
+local function read_plainly(pg, source, expires, verb, text, ...)
+  local loop = text:find "^%s*[Ss][Ee][Ll]" and loops.check(source.pool)
+  local call = loop and core.send(source.target, source.view, expires, verb + core.verbs.only_plain, text, ...)
+  if not (loop and call) then
+    return nil
+  end
+  deadlocks.wait(loop, call, source.pool)
+  if source.span then
+    source.span.wait = source.span.wait + core.delays(call)
+  end
+  local reply = take_reply(pg, call)
+  return loops.leave(reply.code ~= "pending" and reply or nil)
+end
+
 local function exchange(pg, conn, expires, verb, ...)
   local loop, message, code, details = loops.check()
   local call
@@ -164,12 +188,7 @@ local function exchange(pg, conn, expires, verb, ...)
     return { message = message, code = code, details = details }
   end
   deadlocks.wait(loop, call, conn.pool)
-  local reply = {}
-  reply.message, reply.code, reply.details = select(2, core.take_error(call))
-  reply.parts, message, code, details = values.take_parts(pg, call)
-  if not reply.parts and not reply.message then
-    reply.message, reply.code, reply.details = message, code, details
-  end
+  local reply = take_reply(pg, call)
   reply.notices = take_notices(conn)
   return reply
 end
@@ -262,6 +281,10 @@ end
 
 local function lease_and_run(pg, state, source, verb, text, ...)
   local expires = request.expiry(source)
+  local read = not state.conn and read_plainly(pg, source, expires, verb, text, ...)
+  if read then
+    return read
+  end
   await_turn(state, expires)
   local conn, message, code, details = state.conn, nil, nil, nil
   if conn then
