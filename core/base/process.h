@@ -10,6 +10,7 @@
 typedef enum {
     CS_FORK_MEMBERS,   /* the list of a budget's members */
     CS_FORK_POOLS,     /* the list of pools, then each one's `control`, then its `lock` */
+    CS_FORK_UPKEEP,    /* what the pools share: the manager and the helpers */
     CS_FORK_FUTURES,   /* who waits for which task */
     CS_FORK_SIGNALS,   /* who waits for which signal */
     CS_FORK_LOOPS,     /* a thread's own loop, which the child forgets */

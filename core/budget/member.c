@@ -82,6 +82,8 @@ static void follow_target(cs_member *member) {
     cs_lock(pool);
     bool has_moved = member->target != pool->targets.current;
     bool has_leases = has_moved && member->listed && has_outdated_locked(pool, CS_SLOT_BUSY);
+    if (has_leases)
+        cs_open_stop_locked(pool);
     cs_patience patience = {cs_now() + UNLIST_PATIENCE, pool->threads.stop};
     cs_login *login = NULL;
     bool may_log_in = has_leases && cs_take_login_locked(pool, &login);

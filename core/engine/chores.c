@@ -10,7 +10,7 @@
 #include "engine/sessions.h"
 #include "engine/standby.h"
 #include "engine/targets.h"
-#include "loop/poller.h"
+#include "engine/upkeep.h"
 
 /* A ping takes a round trip, so waiting as long as for a connect would only keep a dead slot occupied. */
 #define CHECK_PATIENCE (2 * CS_SECOND)
@@ -158,7 +158,7 @@ static void open_connection(cs_connection *connection) {
         session = try_candidate(connection, candidate, login, &new_failure);
     /* Without this watch, a hang-up is still found at the next checkout. */
     if (session && poller >= 0)
-        cs_poller_watch(poller, cs_session_fd(session), CS_POLL_HANGUP, connection->slot.id, false);
+        cs_upkeep_watch(pool, poller, cs_session_fd(session), connection->slot.id);
 
     cs_lock(pool);
     cs_time now = cs_now();

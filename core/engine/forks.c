@@ -22,6 +22,7 @@ void cs_reset_process_state(cistern_pool *pool) {
     pool->started = false;
     pool->search_stop = -1;
     pool->threads = CS_NO_THREADS;
+    pool->chores = 0;
     pool->orphan_count = 0;
     pool->close.lookups = 0;
     cs_forget_fetches(pool);
@@ -87,11 +88,8 @@ static void start_afresh(cistern_pool *pool) {
         if (addon->hooks->in_child)
             addon->hooks->in_child(addon);
     }
-    if (pool->threads.poller >= 0) {
-        close(pool->threads.poller);
-        close(pool->threads.bell);
+    if (pool->threads.stop >= 0)
         close(pool->threads.stop);
-    }
     if (pool->search_stop >= 0)
         close(pool->search_stop);
     if (pool->started)

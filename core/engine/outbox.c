@@ -1,7 +1,13 @@
 #include "engine/outbox.h"
 
+#include <unistd.h>
+
+#include "engine/upkeep.h"
 #include "loop/poller.h"
 #include "workers/item.h"
+
+/* So that a stream of short chores does not open a bell for each. */
+#define STOP_KEPT_FOR CS_SECOND
 
 void cs_wake_call_locked(cistern_call *call) {
     cs_outbox *outbox = &call->pool->outbox;
@@ -17,18 +23,40 @@ void cs_wake_calls_locked(cs_link *calls) {
         cs_wake_call_locked(cs_call_at(link));
 }
 
-/* Rung under the lock, because the manager closes the bell when the pool ends. */
 void cs_wake_manager_locked(cistern_pool *pool, cs_time due) {
-    if (due < pool->manager_due && pool->threads.bell >= 0) {
+    if (due < pool->manager_due && pool->threads.helpers) {
         pool->manager_due = due;
-        cs_bell_ring(pool->threads.bell);
+        cs_upkeep_schedule_locked(pool, due);
     }
+}
+
+void cs_open_stop_locked(cistern_pool *pool) {
+    if (pool->threads.stop >= 0 || !pool->threads.helpers)
+        return;
+    pool->threads.stop = cs_bell_new();
+    pool->stop_kept_until = cs_now() + STOP_KEPT_FOR;
+    cs_wake_manager_locked(pool, pool->stop_kept_until);
+}
+
+/* An addon's end asks for no tick, so a pool that had one keeps the bell until its next. */
+cs_time cs_close_unused_stop_locked(cistern_pool *pool, cs_time now) {
+    if (pool->threads.stop < 0 || pool->closing || !cs_list_empty(&pool->addons))
+        return CS_NEVER;
+    if (now >= pool->stop_kept_until && pool->chores > 0)
+        pool->stop_kept_until = now + STOP_KEPT_FOR;
+    if (now < pool->stop_kept_until)
+        return pool->stop_kept_until;
+    close(pool->threads.stop);
+    pool->threads.stop = -1;
+    return CS_NEVER;
 }
 
 void cs_add_chore_locked(cistern_pool *pool, cs_chore *chore, void (*run)(cs_chore *)) {
     chore->pool = pool;
     chore->run = run;
     cistern_pool_pin(pool);
+    pool->chores++;
+    cs_open_stop_locked(pool);
     cs_list_push_back(&pool->outbox.chores, &chore->link);
 }
 
@@ -48,6 +76,7 @@ static void run_chore(cs_work_item *item) {
     cs_chore *chore = CS_CONTAINER(item, cs_chore, item);
     cistern_pool *pool = chore->pool;
     chore->run(chore);
+    pool->chores--;
     cistern_pool_unpin(pool);
 }
 

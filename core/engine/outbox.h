@@ -10,6 +10,11 @@ void cs_wake_call_locked(cistern_call *call);
 void cs_wake_calls_locked(cs_link *calls);
 /* Has the manager tick no later than `due`. */
 void cs_wake_manager_locked(cistern_pool *pool, cs_time due);
+/* Gives the pool its `stop`, which stays while it has any chore or addon. Each chore does this, and an addon
+ * must before it reads that. If no descriptor is to be had, their waits end only at their deadlines. */
+void cs_open_stop_locked(cistern_pool *pool);
+/* Returns when to try again. */
+cs_time cs_close_unused_stop_locked(cistern_pool *pool, cs_time now);
 void cs_add_chore_locked(cistern_pool *pool, cs_chore *chore, void (*run)(cs_chore *));
 
 /* Empties the pool's outbox into `taken`. Returns a reference to the helpers if its chores need them. */

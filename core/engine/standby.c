@@ -135,6 +135,7 @@ static void search(cs_chore *chore) {
 void cs_seek_standby_locked(cistern_pool *pool) {
     if (!pool->threads.helpers || pool->closing || pool->search_stop >= 0)
         return;
+    cs_open_stop_locked(pool);
     pool->search_stop = fcntl(pool->threads.stop, F_DUPFD_CLOEXEC, 0);
     if (pool->search_stop >= 0)
         cs_add_chore_locked(pool, &pool->standby_search, search);

@@ -80,12 +80,29 @@ typedef struct {
 
 /* What a pool has only from its start in this process to its end. */
 typedef struct {
-    cistern_workers *helpers, *cancellers;
-    int poller, bell; /* the manager's */
-    int stop;         /* a bell that ends the chores that a closing pool does not need */
+    cistern_workers *helpers; /* the process's */
+    /* Its own, with no thread while there is no cancel. Cancels that hang for good then use up only these. */
+    cistern_workers *cancellers;
+    int poller; /* the manager's */
+    /* A bell that ends the chores that a closing pool does not need. An idle pool has none: see
+     * cs_open_stop_locked. */
+    int stop;
 } cs_threads;
 
-#define CS_NO_THREADS ((cs_threads){NULL, NULL, -1, -1, -1})
+#define CS_NO_THREADS ((cs_threads){NULL, NULL, -1, -1})
+
+/* A started pool's place among the process's. See upkeep.h, whose lock guards it. */
+typedef struct {
+    uint32_t number;   /* constant until it leaves */
+    cs_time due;       /* or CS_NEVER, */
+    cs_heap_node node; /* and then this is in no heap */
+} cs_place;
+
+/* For the `sample` event of a pool with no policy. */
+typedef struct {
+    cs_time due; /* or CS_NEVER, while there is no `last` */
+    cistern_stats last;
+} cs_sampling;
 
 typedef struct {
     cs_time deadline;
@@ -119,6 +136,8 @@ struct cistern_pool {
     atomic_size_t pins;    /* keep its memory: the references together, calls, leases, chores, threads */
     atomic_bool started;   /* its threads run in this process. Written under both locks */
     atomic_bool closing;   /* written under both locks */
+    atomic_int chores;     /* that have not returned. It rises only under `lock` */
+    cs_place place;
 
     pthread_mutex_t control; /* starting, and attachments */
     cs_attached attached[CS_MAX_ATTACHMENTS];
@@ -133,6 +152,9 @@ struct cistern_pool {
     cs_threads threads;
     cs_close close;
     cs_time manager_due;
+    cs_time stop_kept_until;
+    cs_sampling sampling;
+    cs_chore last_chore;
 
     cs_statements *statements;
     uint64_t cache_generation;

@@ -78,12 +78,15 @@ describe("a process", function()
 
   it("reports that it has no descriptor left, and recovers", function()
     local source = [[
-      local pool, files = assert(cistern.pool { url = url, min = 0, acquire_timeout = 0.3 }), {}
+      local files = {}
       local function exhaust()
         for file in function() return io.open "/dev/null" end do files[#files + 1] = file end
       end
       exhaust()
       print(select(2, cistern.pool { url = url }))
+      for _ = 1, 8 do table.remove(files):close() end
+      local pool = assert(cistern.pool { url = url, min = 0, acquire_timeout = 0.3 })
+      exhaust()
       print(select(2, pool:query "select 1"))
       table.remove(files):close()
       cistern.sleep(0)
