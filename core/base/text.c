@@ -102,3 +102,12 @@ const char *cs_text_nearest(const char *name, const char *const *candidates, siz
     }
     return nearest;
 }
+
+uint64_t cs_block_hash(const void *block, size_t size) {
+    uint64_t hash = 0, word;
+    for (size_t at = 0; at + sizeof word <= size; at += sizeof word) {
+        memcpy(&word, (const char *)block + at, sizeof word);
+        hash = (hash ^ hash >> 32 ^ word) * 0x9e3779b97f4a7c15;
+    }
+    return hash >> 11;
+}

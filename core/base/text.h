@@ -17,5 +17,7 @@ void cs_text_quote_name(char *to, const char *name);
 uint64_t cs_text_hash(const char *text, size_t length);
 /* The candidate with the smallest edit distance from `name`, ignoring letter case. */
 const char *cs_text_nearest(const char *name, const char *const *candidates, size_t count);
+/* For large structs, eight bytes at a time. `size` is a multiple of that. It has 53 bits, to fit a double. */
+uint64_t cs_block_hash(const void *block, size_t size);
 
 #endif

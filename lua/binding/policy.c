@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "base/time.h"
 #include "binding/binding.h"
 #include "binding/tasks/workers.h"
@@ -212,6 +213,25 @@ static int policy_status(lua_State *L) {
     return 1;
 }
 
+/* A number that changes with the status or the decisions, and not with a run that leaves them alone. */
+static int policy_mark(lua_State *L) {
+    cistern_pool *pool = csl_check_pool(L, 1);
+    struct {
+        cistern_policy_status status;
+        cistern_policy_decision latest;
+    } seen;
+    memset(&seen, 0, sizeof seen);
+    seen.status.size = sizeof seen.status;
+    seen.latest.size = sizeof seen.latest;
+    if (!cistern_pool_policy_status(pool, &seen.status))
+        return 0;
+    cistern_pool_decisions(pool, &seen.latest, 1);
+    seen.status.runs = 0;
+    seen.status.interval = 0;
+    lua_pushnumber(L, (lua_Number)cs_block_hash(&seen, sizeof seen));
+    return 1;
+}
+
 static int policy_decisions(lua_State *L) {
     cistern_policy_decision list[CISTERN_POLICY_DECISIONS] = {{.size = sizeof list[0]}};
     size_t count = cistern_pool_decisions(csl_check_pool(L, 1), list, CISTERN_POLICY_DECISIONS);
@@ -287,6 +307,7 @@ void csl_open_policy(lua_State *L) {
         {"set_policy", set_policy},
         {"reload_policy", reload_policy},
         {"policy_status", policy_status},
+        {"policy_mark", policy_mark},
         {"policy_decisions", policy_decisions},
         {"policy_windows", policy_windows},
         {"policy_params", policy_params},

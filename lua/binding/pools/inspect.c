@@ -1,4 +1,5 @@
 /* A pool's statistics and listings as Lua tables. */
+#include "base/text.h"
 #include "binding/binding.h"
 
 #define INTEGER(from, field) csl_set_integer(L, #field, (int64_t)(from)->field)
@@ -108,6 +109,18 @@ static int stats(lua_State *L) {
     return 1;
 }
 
+/* A number that changes with any of the statistics but those that run on in an idle pool, and open_seconds.
+ * It makes no table. */
+static int stats_mark(lua_State *L) {
+    cistern_stats stats = {.size = sizeof stats};
+    cistern_pool_stats(csl_check_pool(L, 1), &stats);
+    double open_seconds = stats.open_seconds;
+    stats.at = stats.open_seconds = stats.max_seconds = 0;
+    lua_pushnumber(L, (lua_Number)cs_block_hash(&stats, sizeof stats));
+    lua_pushnumber(L, open_seconds);
+    return 2;
+}
+
 /* Pushes a table for each entry that `list` gives. The count can grow between asking for it and reading. */
 #define LISTING(function, type, list, fill)                                                                  \
     static int function(lua_State *L) {                                                                      \
@@ -204,8 +217,13 @@ LISTING(statements, cistern_statement_info, cistern_pool_statements, fill_statem
 
 void csl_open_inspect(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"stats", stats}, {"clients", clients},         {"list_kinds", kinds},
-        {"keys", keys},   {"connections", connections}, {"statements", statements},
+        {"stats", stats},
+        {"clients", clients},
+        {"list_kinds", kinds},
+        {"keys", keys},
+        {"connections", connections},
+        {"statements", statements},
+        {"stats_mark", stats_mark},
         {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);

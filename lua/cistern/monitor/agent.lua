@@ -40,7 +40,8 @@ local function publish()
   order_log.follow(this.pid)
   local taken = totals.add(snapshot.take(new_second), this)
   taken.at, taken.outcomes = core.now(), order_log.outcomes
-  store.set("process:" .. this.id, taken)
+  processes.write(taken)
+  history.offer(this.id, this.state ~= "gone" and taken.gauges.pools or {})
   snapshot.save_journal(function(own)
     return journal.write(this.id, own)
   end)
@@ -58,7 +59,7 @@ local function publish()
   answered, listed, last_second = asked, asked_lists, second
 
   if new_second and this.state == "running" and store.claim("second:" .. second, 2) then
-    history.record(second, totals.of(processes.read(), "pools"))
+    history.record(second, processes.living())
     store.sweep()
   end
 end

@@ -103,6 +103,12 @@ local number = schema.where("a number", function(value)
   return #value < 16 and value:find "^%d+%.?%d*$"
 end, tonumber)
 
+local flag = schema.where("1", function(value)
+  return value == "1"
+end, function()
+  return true
+end)
+
 local READS = {}
 
 function READS.console()
@@ -119,7 +125,7 @@ function READS.metrics(query, reveal)
 end
 
 function READS.status(query, reveal)
-  local view = try(schema.read({ worker = number, since = number }, query, "status"))
+  local view = try(schema.read({ worker = number, since = number, runs = flag }, query, "status"))
   local document, missing =
     protect(status.document, tables.merge(view, { reveal = reveal, trusted = reveal and access.has_token() }))
   if not document then

@@ -25,7 +25,7 @@ end
 
 local OPTIONS = { token = schema.unless(false, token) }
 local METRICS_VIEW = { worker = schema.any, reveal = schema.any }
-local STATUS_VIEW = { worker = schema.any, reveal = schema.any, since = schema.any }
+local STATUS_VIEW = { worker = schema.any, reveal = schema.any, since = schema.any, runs = schema.any }
 
 ---Sets the token. Without one, actions are off.
 ---@param given { token?: string|false }

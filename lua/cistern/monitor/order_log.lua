@@ -224,11 +224,13 @@ function order_log.follow(pid)
     local key = ("%d"):format(order.number)
     outcomes[key] = order_log.outcomes[key]
   end
-  for name, pool in pairs(pools.open) do
+  local latest = list[1] and list[#list].number or 0
+  for _, pool in pairs(pools.open) do
     local memory = snapshot.memory_of(pool)
-    for _, order in ipairs(list) do
+    for index = 1, memory.order == latest and 0 or #list do
+      local order = list[index]
       local key, is_new = ("%d"):format(order.number), memory.order and order.number > memory.order
-      if order.pool == unicode.valid(name) and order.scope == "server" then
+      if order.pool == memory.name and order.scope == "server" then
         outcomes[key] = is_new and totals.add(outcomes[key] or {}, carry_out(pool, order, pid))
           or outcomes[key]
         if not memory.order and stands[order] then
@@ -242,7 +244,7 @@ function order_log.follow(pid)
     end
     -- For a pool that is first seen, and for an order that is no longer listed.
     params.follow(pool, memory)
-    memory.order = list[1] and list[#list].number or 0
+    memory.order = latest
   end
   order_log.outcomes = outcomes
 end

@@ -77,7 +77,7 @@ end
 ---@return true? ok
 ---@return string? message
 function params.follow(pool, memory)
-  local stored = store.get("params:" .. unicode.valid(pool.name))
+  local stored = store.get("params:" .. memory.name)
   if stored == memory.params then
     return true
   end

@@ -2,6 +2,7 @@
 -- all the departed, so that totals never fall and reloads leave nothing behind.
 local core = require "cistern.core"
 local journal = require "cistern.monitor.journal"
+local json = require "cistern.output.json"
 local kind_metrics = require "cistern.monitor.kind_metrics"
 local loops = require "cistern.loops"
 local order_log = require "cistern.monitor.order_log"
@@ -9,9 +10,8 @@ local store = require "cistern.monitor.store"
 local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
 
-local processes = {}
+local processes = { STALLED_AFTER = 3 }
 
-local STALLED_AFTER = 3
 -- For this long the record names a process that it has taken in, so that no reader counts it twice.
 local REMEMBERED_FOR = 60
 local MOST_CLIENTS = 1024
@@ -77,6 +77,55 @@ local function retire(id)
   return store.set("process:" .. id, nil)
 end
 
+-- The JSON of each pool's gauges and counters, for as long as the snapshots give the same tables.
+local encoded = setmetatable({}, { __mode = "k" })
+
+local function encode_gauges(name, gauges)
+  encoded[gauges] = encoded[gauges] or ("%s:%s"):format(json.scalar(name), json.encode(gauges))
+  return encoded[gauges]
+end
+
+-- It lacks its end: the value of open_seconds, and a brace.
+local function encode_counters(name, counters)
+  if not encoded[counters] then
+    local rest = tables.copy(counters)
+    rest.open_seconds = nil
+    encoded[counters] = ('%s:%s,"open_seconds":'):format(json.scalar(name), json.encode(rest):sub(1, -2))
+  end
+  return encoded[counters]
+end
+
+local function encode(snapshot)
+  local head = tables.copy(snapshot)
+  head.gauges, head.counters = nil, nil
+  local parts, count = { json.encode(head):sub(1, -2), ',"gauges":{"pools":{' }, 2
+  for name, gauges in pairs(snapshot.gauges.pools) do
+    parts[count + 1], parts[count + 2], count = encode_gauges(name, gauges), ",", count + 2
+  end
+  count = parts[count] == "," and count or count + 1
+  parts[count] = ('},"worker_pools":%s},"counters":{"pools":{'):format(
+    json.encode(snapshot.gauges.worker_pools)
+  )
+  for name, counters in pairs(snapshot.counters.pools) do
+    parts[count + 1], parts[count + 2] = encode_counters(name, counters), json.scalar(counters.open_seconds)
+    parts[count + 3], count = "},", count + 3
+  end
+  parts[count] = parts[count] == "}," and "}" or parts[count]
+  parts[count + 1] = ('},"worker_pools":%s}}'):format(json.encode(snapshot.counters.worker_pools))
+  return table.concat(parts)
+end
+
+local stored_as
+
+---@param snapshot cistern.Snapshot this process's
+function processes.write(snapshot)
+  local stored = store.set("process:" .. snapshot.id, encode(snapshot)) and snapshot.id
+  if stored and stored ~= stored_as then
+    store.count "joined"
+  end
+  stored_as = stored
+end
+
 ---Every process's snapshot, and last the record of the departed. Running ones come first, since where
 ---workers differ, as in a policy's path, the first speaks for all.
 ---@return cistern.Snapshot[]
@@ -94,7 +143,7 @@ function processes.read()
       store.exclusively("departed", function()
         return retire(snapshot.id)
       end)
-    elseif snapshot.state ~= "gone" and core.now() - snapshot.at > STALLED_AFTER then
+    elseif snapshot.state ~= "gone" and core.now() - snapshot.at > processes.STALLED_AFTER then
       snapshot.state = "stalled"
     end
     snapshot.current = snapshot.state == "running" or snapshot.state == "draining"
@@ -109,6 +158,25 @@ function processes.read()
   snapshots[#snapshots + 1] =
     { state = "gone", counters = departed.counters, outcomes = departed.outcomes or {} }
   return snapshots
+end
+
+local known, known_at = {}, nil
+
+---The ids of the processes that have not ended, with no snapshot read unless one must join the departed.
+---@return string[]
+function processes.living()
+  local joined, living = store.get "joined", {}
+  if joined ~= known_at or not joined then
+    known, known_at = store.list "process:", joined
+  end
+  for _, id in ipairs(known) do
+    living[#living + 1] = not (store.is_shared() and has_ended(tonumber(id:match "^%d+"))) and id or nil
+  end
+  if #living < #known then
+    processes.read()
+    known_at = nil
+  end
+  return living
 end
 
 return processes

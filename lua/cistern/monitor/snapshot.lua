@@ -7,6 +7,7 @@ local metrics = require "cistern.monitor.metrics"
 local params = require "cistern.monitor.params"
 local pools = require "cistern.pool"
 local symptoms = require "cistern.monitor.symptoms"
+local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
 local unicode = require "cistern.output.unicode"
 local work = require "cistern.monitor.work"
@@ -31,6 +32,8 @@ local snapshot = {}
 
 local KEPT_EVENTS, KEPT_CONNECTIONS, KEPT_STATEMENTS = 32, 128, 20
 local SHORTEST_INTERVAL = 0.5
+-- A change shows in its own interval's rates, and in the next as the end of a lull.
+local INTERVALS_TO_SETTLE = 3
 local SLOW_STATEMENT, SLOW_WAIT = 0.25, 0.05
 
 local fields = metrics.fields
@@ -49,6 +52,7 @@ local function pick(from, names)
 end
 
 ---@class cistern.PoolMemory what is remembered of one pool between snapshots
+---@field name string the pool's, as valid text
 ---@field events cistern.core.Events
 ---@field journal { decisions: table[], recent_leaks: table[] } oldest first
 ---@field decided_at? number the time of the policy's latest decision in it
@@ -60,6 +64,10 @@ end
 ---@field by_kind? table see kind_metrics.lua
 ---@field params? string the server's policy parameters, as the pool has them
 ---@field order? integer the last one that was carried out
+---@field gauges? table as last read
+---@field counters? table
+---@field seen { stats?: number, policy?: number, hook_errors?: integer } what tells whether it has changed
+---@field still_for integer the intervals that have ended since it last did
 
 ---@type table<cistern.Pool, cistern.PoolMemory>
 local memories = setmetatable({}, { __mode = "k" })
@@ -72,7 +80,14 @@ function snapshot.memory_of(pool)
     local events = core.subscribe(pool.handle)
     events:select("leak", true)
     events:select("resize", true)
-    memories[pool] = { events = events, journal = { decisions = {}, recent_leaks = {} }, marks = {} }
+    memories[pool] = {
+      name = unicode.valid(pool.name),
+      events = events,
+      journal = { decisions = {}, recent_leaks = {} },
+      marks = {},
+      seen = {},
+      still_for = 0,
+    }
   end
   return memories[pool]
 end
@@ -104,8 +119,7 @@ local function update_journal(pool, memory)
       note(journal.decisions, event)
     end
   end
-  local name = unicode.valid(pool.name)
-  has_news, own_journal[name] = has_news or own_journal[name] ~= journal, journal
+  has_news, own_journal[memory.name] = has_news or own_journal[memory.name] ~= journal, journal
 end
 
 ---Has `write` store this process's journal, if the snapshots have added to it since that last succeeded.
@@ -120,7 +134,7 @@ local function between(before, after, interval)
     recent.rates[rate] = totals.round(math.max(0, after[counter] - before[counter]) / interval)
   end
   for _, name in ipairs { "wait", "query" } do
-    for index, count in ipairs(after[name].buckets) do
+    for index, count in ipairs(after[name].count ~= before[name].count and after[name].buckets or {}) do
       recent[name][index] = math.max(0, count - (before[name].buckets[index] or 0))
     end
   end
@@ -129,16 +143,20 @@ local function between(before, after, interval)
   return recent
 end
 
-local function read_pool(pool, new_interval)
-  local memory, stats, now = snapshot.memory_of(pool), pool:stats(), core.now()
+local function ends_interval(memory, new_interval, now)
+  return not memory.before or new_interval and now - memory.before_at >= SHORTEST_INTERVAL
+end
+
+local function read_pool(pool, memory, new_interval)
+  local stats, now = pool:stats(), core.now()
   update_journal(pool, memory)
-  if not memory.before or new_interval and now - memory.before_at >= SHORTEST_INTERVAL then
+  if ends_interval(memory, new_interval, now) then
     local follows_lull = memory.before and symptoms.is_lull(memory.before, memory.recent)
     memory.recent = between(memory.before or stats, stats, memory.before and now - memory.before_at or 1)
     memory.recent.follows_lull = follows_lull or nil
     memory.work = work.end_interval(pool, memory, stats, now)
     symptoms.mark(memory.marks, stats, now)
-    memory.before, memory.before_at = stats, now
+    memory.before, memory.before_at, memory.still_for = stats, now, memory.still_for + 1
   end
 
   local gauges, counters = pick(stats, GAUGES), pick(stats, COUNTERS)
@@ -176,6 +194,39 @@ local function read_pool(pool, new_interval)
   return gauges, counters
 end
 
+-- The intervals of a pool at rest end all the same, and its last statements grow old.
+local function end_still_interval(memory, now)
+  local gauges = memory.gauges
+  memory.before_at = now
+  if gauges.lately.statements == 0 then
+    memory.marks[1].at = now
+    return
+  end
+  symptoms.mark(memory.marks, memory.before, now)
+  local lately = symptoms.lately(memory.marks, memory.before)
+  if lately.statements ~= gauges.lately.statements or lately.failed ~= gauges.lately.failed then
+    memory.gauges = tables.merge(gauges, { lately = lately })
+  end
+end
+
+-- The marks are taken before the figures, so a change that comes between them is read again.
+local function refresh(pool, memory, new_interval, now)
+  local seen, policy, stats, open_seconds =
+    memory.seen, core.policy_mark(pool.handle), core.stats_mark(pool.handle)
+  local hook_errors = pool.hooks and pool.hooks.errors
+  if stats ~= seen.stats or policy ~= seen.policy or hook_errors ~= seen.hook_errors then
+    seen.stats, seen.policy, seen.hook_errors, memory.still_for = stats, policy, hook_errors, 0
+  end
+  if memory.still_for < INTERVALS_TO_SETTLE then
+    memory.gauges, memory.counters = read_pool(pool, memory, new_interval)
+    return
+  end
+  memory.counters.open_seconds = totals.round(open_seconds)
+  if ends_interval(memory, new_interval, now) then
+    end_still_interval(memory, now)
+  end
+end
+
 local last_counted = { pools = {}, worker_pools = {} }
 
 -- What an exiting worker closes stays in its snapshot, or the server's counters would fall at a reload.
@@ -191,13 +242,17 @@ local function counted(kind, open)
   return by_name
 end
 
+---A pool that has not changed is not read again: it has the same two tables as before, in which only
+---`open_seconds` moves.
 ---@param new_interval? boolean ends the interval that the recent rates cover
 ---@return cistern.Snapshot
 function snapshot.take(new_interval)
   local gauges, counters = { pools = {}, worker_pools = {} }, { pools = {}, worker_pools = {} }
-  for name, pool in pairs(counted("pools", pools.open)) do
-    name = unicode.valid(name)
-    gauges.pools[name], counters.pools[name] = read_pool(pool, new_interval)
+  local now = core.now()
+  for _, pool in pairs(counted("pools", pools.open)) do
+    local memory = snapshot.memory_of(pool)
+    refresh(pool, memory, new_interval, now)
+    gauges.pools[memory.name], counters.pools[memory.name] = memory.gauges, memory.counters
   end
   for _, workers in pairs(counted("worker_pools", worker_pools.list())) do
     local name, stats = unicode.valid(workers.name), workers:stats()
@@ -237,9 +292,9 @@ end
 ---@return table<string, table<string, table[]>>
 function snapshot.lists()
   local lists = {}
-  for name, pool in pairs(pools.open) do
+  for _, pool in pairs(pools.open) do
     local memory, connections = snapshot.memory_of(pool), pool:connections()
-    lists[unicode.valid(name)] = json.tidy {
+    lists[memory.name] = json.tidy {
       locks = core.server_locks(pool.handle, may_wait_for_locks(pool, connections)),
       kinds = work.list(pool, memory, "kinds"),
       keys = work.list(pool, memory, "keys"),

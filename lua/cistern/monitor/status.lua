@@ -26,6 +26,7 @@ local LISTS_STAND_FOR = 1.5
 ---@class cistern.MonitorView
 ---@field worker? integer the pid of the one worker to show
 ---@field since? number adds each pool's history after this Unix time
+---@field runs? boolean gives that as runs of seconds that were alike
 ---@field reveal? boolean includes statement text, keys and addresses, even though a token is set
 ---@field trusted? boolean the reader has shown the token, or is the program itself; it is derived, not given
 
@@ -209,7 +210,7 @@ function status.document(view)
     end
   end
   local journals = journal.read(snapshots)
-  local past = view.since and not view.worker and history.read(view.since)
+  local past = view.since and not view.worker and history.read(view.since, view.runs)
 
   local pools, worker_pools = totals.of(snapshots, "pools"), totals.of(snapshots, "worker_pools")
   for name, pool in pairs(pools) do

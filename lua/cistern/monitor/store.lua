@@ -122,7 +122,7 @@ function store.set(key, value, life)
   if life then
     return false
   end
-  for _, kind in ipairs { "lists:", "history:" } do
+  for _, kind in ipairs { "lists:", "history:", "pulse:" } do
     for _, name in ipairs(store.list(kind)) do
       store.set(kind .. name, nil)
     end

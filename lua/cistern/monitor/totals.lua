@@ -5,6 +5,9 @@ local tables = require "cistern.base.tables"
 
 local totals = { OTHERS = "(other)" }
 
+---The gauges that the plots show as they are.
+totals.PLOTTED = { "min", "max", "limit", "total", "waiting" }
+
 ---Adds `figures` to `sum`, at every depth. A flag is set if any sets it, and the first text stays.
 ---@param sum table
 ---@param figures? table
@@ -75,7 +78,7 @@ end
 ---@return table
 function totals.point(pool, time)
   local recent = pool.recent
-  local point = tables.pick(pool, { "min", "max", "limit", "total", "waiting" })
+  local point = tables.pick(pool, totals.PLOTTED)
   point.time = time
   for name, rate in pairs(recent.rates) do
     point[name] = math.floor(rate * 100 + 0.5) / 100

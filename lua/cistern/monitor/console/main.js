@@ -181,7 +181,10 @@ function show() {
   showActions(pool);
 }
 
+const eachSecond = ({ seconds = 1, ...point }) => Array.from({ length: seconds }, (_, index) => ({ ...point, time: point.time + index }));
+
 function remember(status) {
+  for (const pool of status.pools) pool.history = pool.history.flatMap(eachSecond);
   const kept = (pool) => (histories.get(pool.name) ?? [])
     .filter(({ time }) => time > status.time - HISTORY && time < (pool.history[0]?.time ?? Infinity));
   const earlier = (pool) => [...kept(pool), ...pool.history].filter(({ time }) => time < pool.recent.time);
@@ -203,7 +206,7 @@ async function poll() {
   clearTimeout(timer);
   const [number, started, worker] = [++polls, Date.now(), byId("worker").value];
   const since = histories.size > 0 ? Math.floor(latest.time) - 2 : 0;
-  const { code, body } = await request(`status?since=${since}${worker && "&worker=" + worker}`, {}, PATIENCE)
+  const { code, body } = await request(`status?runs=1&since=${since}${worker && "&worker=" + worker}`, {}, PATIENCE)
     .catch((error) => ({ body: { error: error.name === "TimeoutError" ? "it does not answer" : "it cannot be reached" } }));
   if (number !== polls) return;
   timer = setTimeout(poll, INTERVAL - (Date.now() - started));
