@@ -14,6 +14,7 @@
 #include "sandbox/runner/state.h"
 
 #define KIND "policy"
+#define WATCHER_KIND "lock watcher"
 #define SHORTEST_INTERVAL 0.001
 #define LONGEST_INTERVAL 86400.0
 #define LOCKS_WANTED_FOR 20.0
@@ -33,12 +34,13 @@ static bool start(void *context, cistern_pool *pool, cistern_error **error) {
     runner->started_in = getpid();
     runner->decisions = runner->status.runs = 0;
     runner->lock_watch = (csl_lock_watch){0};
+    runner->is_watching = false;
     /* One that was loaded before a fork would have the same random numbers in every child. */
     csl_policy *inherited = runner->incoming;
     runner->incoming = NULL;
     pthread_mutex_unlock(&csl_runners_lock);
     csl_policy_free(inherited);
-    return csl_thread_start(runner, pool, error);
+    return runner->is_watcher || csl_thread_start(runner, pool, error);
 }
 
 static void stop(void *context, bool started) {
@@ -74,20 +76,25 @@ static void take_reference(void *context, void *argument) {
     atomic_fetch_add(&runner->references, 1);
 }
 
-static csl_runner *find(cistern_pool *pool) {
+static csl_runner *find_kind(cistern_pool *pool, const char *kind) {
     csl_runner *runner = NULL;
-    cistern_pool_visit(pool, KIND, take_reference, (void *)&runner);
+    cistern_pool_visit(pool, kind, take_reference, (void *)&runner);
     return runner;
 }
 
-static csl_runner *attach(cistern_pool *pool, cistern_error **error) {
+static csl_runner *find(cistern_pool *pool) {
+    return find_kind(pool, KIND);
+}
+
+static csl_runner *attach(cistern_pool *pool, const char *kind, cistern_error **error) {
     csl_runner *runner = cs_allocate(sizeof *runner, error);
     if (!runner)
         return NULL;
     atomic_init(&runner->references, 2);
+    runner->is_watcher = strcmp(kind, WATCHER_KIND) == 0;
     runner->decided_min = runner->decided_max = CISTERN_KEEP;
     cistern_attachment attachment =
-        CISTERN_INIT(cistern_attachment, .kind = KIND, .context = runner, .start = start, .stop = stop,
+        CISTERN_INIT(cistern_attachment, .kind = kind, .context = runner, .start = start, .stop = stop,
                      .params_changed = params_changed, .accepts_params = accepts_params);
     if (cistern_pool_attach(pool, &attachment, error))
         return runner;
@@ -192,7 +199,7 @@ bool csl_runner_change(cistern_pool *pool, const cistern_policy_settings *settin
     if (!runner && sets_nothing)
         return true;
     if (!runner)
-        runner = attach(pool, error);
+        runner = attach(pool, KIND, error);
     bool ok = runner && change(runner, pool, settings, named, policy, problem, error);
     csl_runner_unref(runner);
     return ok;
@@ -247,7 +254,7 @@ bool csl_runner_set_server_params(cistern_pool *pool, const char *json, cistern_
     if (json && !copy)
         return cs_fail_memory(error);
     csl_runner *runner = find(pool);
-    if (!runner && !(json && (runner = attach(pool, error)))) {
+    if (!runner && !(json && (runner = attach(pool, KIND, error)))) {
         free(copy);
         return !json;
     }
@@ -303,15 +310,31 @@ size_t cistern_pool_decisions(cistern_pool *pool, cistern_policy_decision *out, 
     return count;
 }
 
+static void want_locks(csl_runner *runner, cistern_pool *pool, bool starts) {
+    pthread_mutex_lock(&csl_runners_lock);
+    /* A console that stays open must not keep a thread for each pool that was once in trouble. */
+    if (!runner->is_watcher || starts || runner->lock_watch.found.waiting > 0)
+        runner->lock_watch.wanted_until = cistern_now() + LOCKS_WANTED_FOR;
+    bool needs_thread =
+        starts && runner->is_watcher && !runner->is_watching && runner->started_in == getpid();
+    runner->is_watching |= needs_thread;
+    pthread_mutex_unlock(&csl_runners_lock);
+    if (!needs_thread || csl_thread_start(runner, pool, NULL))
+        return;
+    pthread_mutex_lock(&csl_runners_lock);
+    runner->is_watching = false;
+    pthread_mutex_unlock(&csl_runners_lock);
+}
+
 bool csl_runner_locks(cistern_pool *pool, bool starts, csl_locks *locks) {
     csl_runner *runner = find(pool);
+    if (!runner)
+        runner = find_kind(pool, WATCHER_KIND);
     if (!runner && starts)
-        runner = attach(pool, NULL);
+        runner = attach(pool, WATCHER_KIND, NULL);
     if (!runner)
         return false;
-    pthread_mutex_lock(&csl_runners_lock);
-    runner->lock_watch.wanted_until = cistern_now() + LOCKS_WANTED_FOR;
-    pthread_mutex_unlock(&csl_runners_lock);
+    want_locks(runner, pool, starts);
     bool is_known = csl_lock_watch_read(runner, locks);
     csl_runner_unref(runner);
     return is_known;

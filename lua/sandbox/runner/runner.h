@@ -25,7 +25,7 @@ bool csl_runner_has_workers(cistern_pool *pool);
 bool csl_runner_params(cistern_pool *pool, csl_params *params);
 bool csl_runner_set_server_params(cistern_pool *pool, const char *json, cistern_error **error);
 /* False if they are unknown. Asking has them watched for a while, even with no script. Unless `starts`, that
- * is only for a pool that already has a runner. */
+ * is only for a pool that has a policy, or whose known waits have not ended. */
 bool csl_runner_locks(cistern_pool *pool, bool starts, csl_locks *locks);
 /* As of a little while ago, so some may have ended. */
 void csl_runner_windows(cistern_pool *pool, csl_windows *windows);

@@ -1,5 +1,8 @@
 /* The runner: a pool's policy thread, and what it shares with those who set it up and read it.
  *
+ * A pool with no policy gets a watcher when a caller wants its lock waits: a runner with no settings, whose
+ * thread only follows those, and ends once they are no longer wanted.
+ *
  * One lock guards every runner, and is taken across a fork, so a child finds each of them whole. No other is
  * taken while it is held, so it can be taken under any of the pool's locks.
  */
@@ -28,11 +31,13 @@ typedef struct {
 
 typedef struct {
     atomic_int references; /* the attachment, the threads, and callers */
+    bool is_watcher;       /* constant */
 
     /* Under the lock. */
     pid_t started_in;
     pthread_cond_t changed; /* only in that process */
     bool stopping;
+    bool is_watching; /* a watcher has its thread */
     uint64_t version; /* of the fields from here to `incoming`; the thread never changes it */
     cistern_policy_status status;
     double interval;

@@ -257,6 +257,30 @@ static void take_settings(csl_thread *thread) {
         run_soon(thread);
 }
 
+static void end(csl_thread *thread) {
+    csl_runner_unref(thread->runner);
+    cistern_pool_unpin(thread->pool);
+    free(thread);
+}
+
+static void *watch(void *argument) {
+    csl_thread *thread = argument;
+    csl_runner *runner = thread->runner;
+    for (bool goes_on = true; goes_on;) {
+        cistern_stats stats = {.size = sizeof stats};
+        cistern_pool_stats(thread->pool, &stats);
+        csl_lock_watch_poll(thread, &stats);
+        cs_time due = cs_from_seconds(stats.at + CSL_POLL_INTERVAL);
+        pthread_mutex_lock(&csl_runners_lock);
+        while (!runner->stopping && cs_cond_wait_until(&runner->changed, &csl_runners_lock, due))
+            continue;
+        goes_on = runner->is_watching = !runner->stopping && cistern_now() < runner->lock_watch.wanted_until;
+        pthread_mutex_unlock(&csl_runners_lock);
+    }
+    end(thread);
+    return NULL;
+}
+
 static void *serve(void *argument) {
     csl_thread *thread = argument;
     csl_runner *runner = thread->runner;
@@ -292,9 +316,7 @@ static void *serve(void *argument) {
     csl_policy_free(thread->policy);
     csl_params_clear(&thread->params);
     csl_lists_free(&thread->before.lists);
-    csl_runner_unref(runner);
-    cistern_pool_unpin(thread->pool);
-    free(thread);
+    end(thread);
     return NULL;
 }
 
@@ -306,10 +328,8 @@ bool csl_thread_start(csl_runner *runner, cistern_pool *pool, cistern_error **er
                            .server = {.peers = CSL_UNKNOWN, .recovered_at = INFINITY}};
     atomic_fetch_add(&runner->references, 1);
     cistern_pool_pin(pool);
-    if (cs_thread_start("cistern-policy", serve, thread, error))
+    if (cs_thread_start("cistern-policy", runner->is_watcher ? watch : serve, thread, error))
         return true;
-    cistern_pool_unpin(pool);
-    csl_runner_unref(runner);
-    free(thread);
+    end(thread);
     return false;
 }
