@@ -16,6 +16,7 @@ static pthread_mutex_t handlers_lock = PTHREAD_MUTEX_INITIALIZER; /* before ever
 static cs_fork_handler *handlers[CS_FORK_RANKS];
 
 static atomic_uint epoch = 1;
+static atomic_uint news;
 static atomic_bool deferred;
 static atomic_int blockers; /* threads between cs_fork_block and cs_fork_allow */
 static atomic_int stopping; /* forks under way, and the exit */
@@ -145,4 +146,12 @@ static void at_exit(void) {
 
 void cs_hold_blockers_at_exit(void) {
     atexit(at_exit);
+}
+
+void cs_count_news(void) {
+    atomic_fetch_add(&news, 1);
+}
+
+unsigned cs_news(void) {
+    return atomic_load(&news);
 }

@@ -1,4 +1,4 @@
-/* The whole process: what happens at a fork, and whether it may start threads. */
+/* The whole process: what happens at a fork, whether it may start threads, and whether it has news. */
 #ifndef CS_BASE_PROCESS_H
 #define CS_BASE_PROCESS_H
 
@@ -42,5 +42,10 @@ void cs_fork_allow(void);
 void cs_fork_block_to_end(void);
 /* Has exit wait in the same way, and keep other threads out of those libraries while they are torn down. */
 void cs_hold_blockers_at_exit(void);
+
+/* Counts the times that any pool's subscriber went from having no event to having one. Whoever has many, and
+ * found them all empty, need not look again until this moves. */
+void cs_count_news(void);
+unsigned cs_news(void);
 
 #endif

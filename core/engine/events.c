@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/process.h"
 #include "base/text.h"
 #include "engine/outbox.h"
 
@@ -82,7 +83,8 @@ static bool push(cistern_events *events, cistern_event_type type, const cistern_
         }
     }
     cs_list_push_back(&events->queue, &copy->link);
-    events->count++;
+    if (events->count++ == 0)
+        cs_count_news();
     return true;
 }
 

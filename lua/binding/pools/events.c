@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/process.h"
 #include "binding/binding.h"
 
 #define EVENTS "cistern.events"
@@ -53,6 +54,11 @@ static int next_event(lua_State *L) {
     return 2;
 }
 
+static int news(lua_State *L) {
+    lua_pushnumber(L, cs_news());
+    return 1;
+}
+
 static int collect_events(lua_State *L) {
     subscription *self = lua_touserdata(L, 1);
     cistern_events_free(self->events);
@@ -73,7 +79,7 @@ static int emit_action(lua_State *L) {
 void csl_open_events(lua_State *L) {
     static const luaL_Reg methods[] = {{"select", select_events}, {"next", next_event}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
-        {"subscribe", subscribe}, {"emit_action", emit_action}, {NULL, NULL}};
+        {"subscribe", subscribe}, {"news", news}, {"emit_action", emit_action}, {NULL, NULL}};
     csl_define_type(L, EVENTS, methods, collect_events);
     luaL_setfuncs(L, functions, 0);
     lua_newtable(L);
