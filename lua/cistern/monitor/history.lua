@@ -17,6 +17,7 @@ local LENGTH = 600
 -- A stored point leaves out what is 0.
 local BLANK
 do
+  ---@type table<string, any>
   local pool = { recent = { rates = {}, wait = {}, query = {} } }
   for _, name in ipairs(totals.PLOTTED) do
     pool[name] = 0
