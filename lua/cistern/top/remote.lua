@@ -7,6 +7,7 @@ local json = require "cistern.output.json"
 ---@field status? table absent if it did not answer
 ---@field problem? string
 ---@field history table<string, table<number, table>> points by pool and second
+---@field lacks_runs? boolean it is of a release that gives history only second by second
 ---@field since? integer the second from which history is still to be fetched
 
 local remote = {}
@@ -63,7 +64,9 @@ local function remember(server)
   for _, pool in ipairs(server.status.pools) do
     local points = server.history[pool.name] or {}
     for _, point in ipairs(pool.history) do
-      points[point.time] = point
+      for later = 0, math.min(point.seconds or 1, HISTORY) - 1 do
+        points[point.time + later] = point
+      end
     end
     for second in pairs(points) do
       points[second] = second > server.status.time - HISTORY and points[second] or nil
@@ -80,6 +83,7 @@ function remote.fetch(servers, worker)
   local pipes = {}
   for index, server in ipairs(servers) do
     local url = ("%s?since=%d%s"):format(server.url, server.since or 0, worker and "&worker=" .. worker or "")
+    url = server.lacks_runs and url or url .. "&runs=1"
     pipes[index] = assert(io.popen(CURL:format(TIMEOUT, "'" .. url:gsub("'", "'\\''") .. "'")))
   end
   for index, server in ipairs(servers) do
@@ -87,6 +91,9 @@ function remote.fetch(servers, worker)
     pipes[index]:close()
     if server.status then
       remember(server)
+    elseif not server.lacks_runs and server.problem:find "runs" then
+      server.lacks_runs = true
+      remote.fetch({ server }, worker)
     end
   end
 end
