@@ -3,6 +3,7 @@
 #include "engine/checkout.h"
 #include "engine/dispatch.h"
 #include "engine/lease.h"
+#include "engine/routing.h"
 
 typedef struct {
     cs_caller caller;
@@ -11,6 +12,11 @@ typedef struct {
 
 static void lend(acquisition *self, cs_time now) {
     cistern_call *call = &self->caller.call;
+    if (self->lease->pool != call->pool) {
+        cistern_pool_pin(call->pool);
+        cistern_pool_unpin(self->lease->pool);
+        self->lease->pool = call->pool;
+    }
     cs_lock(call->pool);
     cs_connection *connection = self->caller.connection;
     cs_unhold_locked(&self->caller);
@@ -40,7 +46,7 @@ static void run(cistern_call *call, unsigned causes) {
 
     if (state == CS_CALLER_SERVED)
         lend(self, now);
-    else if (state == CS_CALLER_REFUSED)
+    else if (state == CS_CALLER_REFUSED && !cs_reroute(&self->caller, self->caller.waiter.error))
         refuse(self);
 }
 
@@ -71,6 +77,8 @@ cistern_call *cistern_call_acquire(cistern_pool *pool, const cistern_view *view,
     self->lease = lease;
     cs_caller_init(&self->caller, view, (char *)(self + 1));
     cs_caller_name_lease(&self->caller, view);
+    if (view->read_only)
+        cs_route(&self->caller);
     run(&self->caller.call, 0);
     cs_loop_run_ready();
     return &self->caller.call;

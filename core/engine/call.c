@@ -95,6 +95,8 @@ void cistern_call_free(cistern_call *call) {
         call->type->dispose(call);
     if (call->pool)
         cistern_pool_unpin(call->pool);
+    if (call->home)
+        cistern_pool_unpin(call->home);
     cistern_error_free(call->error);
     cistern_result_free(call->result);
     free(call);

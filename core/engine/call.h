@@ -23,6 +23,7 @@ typedef struct {
 struct cistern_call {
     const cs_call_type *type;
     cistern_pool *pool; /* pinned until the call is freed, or NULL */
+    cistern_pool *home; /* likewise the pool that it was made on, if it went to a replica's; or NULL */
     cs_source source;
     cs_link link; /* among the calls of whatever wakes it, under that one's lock */
     unsigned epoch;

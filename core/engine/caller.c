@@ -34,6 +34,7 @@ void cs_caller_init(cs_caller *caller, const cistern_view *view, char *memory) {
         view->acquire_timeout > 0 ? cs_after(1, cs_from_seconds(view->acquire_timeout)) : 0;
     caller->waiter.query_timeout = cs_from_seconds(view->query_timeout);
     caller->past_max = view->internal && view->past_max;
+    caller->written_at = view->written_at < 0 ? 1 : cs_from_seconds(view->written_at);
     caller->waiter.internal = view->internal;
     caller->waiter.work = caller->work;
     if (view->key) {
@@ -111,6 +112,11 @@ void cistern_call_time_out(cistern_call *call) {
     caller->deadline = caller->waiter.deadline = cs_now();
     cs_unlock(call->pool);
     cs_source_expire_at(&call->source, caller->deadline);
+}
+
+bool cistern_call_has_written(const cistern_call *call) {
+    const cs_statement *statement = cs_statement_of(call);
+    return statement && statement->has_written;
 }
 
 cistern_delays cistern_call_delays(const cistern_call *call) {

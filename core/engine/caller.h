@@ -21,6 +21,9 @@ typedef struct {
     /* From its view. */
     cs_time deadline;
     bool past_max;
+    cs_time written_at; /* 0 for what the process has written */
+    unsigned reroutes;
+    uint32_t origin; /* of the primary's results, while it is at a replica */
     char work[CISTERN_NAME_SIZE]; /* its waiter's */
 
     /* the pool's lock */
@@ -44,7 +47,7 @@ typedef struct {
     bool only_plain; /* see CISTERN_ONLY_PLAIN */
     bool groups, queues; /* how it may share a connection: see sharing.h */
     bool has_followers;  /* others were waiting when it got its own */
-    bool boarded, sent;
+    bool boarded, sent, has_written;
     int group_size; /* 1 if it is alone */
     bool left_running;   /* it ended while the server may still be at it */
     bool looks_up_types; /* see CISTERN_LOOKS_UP_TYPES */

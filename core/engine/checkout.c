@@ -52,6 +52,7 @@ bool cs_withdraw(cs_caller *caller) {
     cs_lock(caller->call.pool);
     if (caller->state == CS_CALLER_QUEUED)
         withdraw_locked(caller, false, cs_now());
+    caller->state = caller->state == CS_CALLER_NEW ? CS_CALLER_REFUSED : caller->state;
     bool refused = caller->state == CS_CALLER_REFUSED;
     cs_unlock_and_dispatch(caller->call.pool);
     return refused;

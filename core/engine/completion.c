@@ -9,10 +9,12 @@
 #include "engine/events.h"
 #include "engine/history.h"
 #include "engine/lease.h"
+#include "engine/routing.h"
 #include "engine/sharing.h"
 #include "engine/upload.h"
 #include "metrics/histogram.h"
 #include "pg/atomic.h"
+#include "pg/result.h"
 #include "pool/tallies.h"
 
 #define FIRST_PAUSE (2 * CS_MILLISECOND)
@@ -127,6 +129,38 @@ static void let_go_locked(cs_statement *statement, cs_connection *connection, cs
         give_back_locked(statement, connection, now);
 }
 
+/* A commit is when a transaction's writes come to be seen. */
+static bool may_have_written(const cs_statement *statement) {
+    const cs_pg_job *job = &statement->job;
+    return statement->sent && !job->read_only && !statement->caller.waiter.internal && job->verb != CISTERN_DESCRIBE &&
+           (job->may_commit || !(job->plain || (job->traits & CS_SQL_HARMLESS)));
+}
+
+static void finish(cs_statement *statement, cs_time now) {
+    cs_caller *caller = &statement->caller;
+    cs_pg_job *job = &statement->job;
+    if (job->error && cs_reroute(caller, job->error)) {
+        job->error = NULL;
+        job->companion = NULL;
+        cs_pg_job_reset(job);
+        statement->sent = statement->boarded = statement->left_running = false;
+        statement->group_size = 1;
+        return;
+    }
+    statement->has_written = may_have_written(statement);
+    if (statement->has_written)
+        cs_note_write(now);
+    if (statement->only_plain && job->noticed) {
+        cs_pg_job_reset(job);
+        job->error = cistern_error_new(CISTERN_PENDING, "it may have raised a notice");
+    }
+    /* A replica has the primary's types, which is where they are looked up. */
+    for (cistern_result *part = caller->origin ? job->result : NULL; part; part = part->next)
+        part->origin = caller->origin;
+    caller->call.result = job->result;
+    cs_call_finish(&caller->call, job->error);
+}
+
 static void leave_loop(cs_connection *connection) {
     connection->group.is_open = false;
     if (connection->source.loop) {
@@ -155,15 +189,8 @@ static void complete(cs_connection *connection, cs_link *jobs) {
         cs_source_post(&connection->source);
     cs_unlock_and_dispatch(pool);
 
-    for (cs_link *link; (link = cs_list_pop_front(jobs));) {
-        cs_statement *statement = statement_at(link);
-        if (statement->only_plain && statement->job.noticed) {
-            cs_pg_job_reset(&statement->job);
-            statement->job.error = cistern_error_new(CISTERN_PENDING, "it may have raised a notice");
-        }
-        statement->caller.call.result = statement->job.result;
-        cs_call_finish(&statement->caller.call, statement->job.error);
-    }
+    for (cs_link *link; (link = cs_list_pop_front(jobs));)
+        finish(statement_at(link), now);
 }
 
 /* ---- An atomic's retries ---- */

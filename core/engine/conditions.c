@@ -3,6 +3,7 @@
 #include "engine/connection.h"
 #include "engine/dispatch.h"
 #include "engine/lifecycle.h"
+#include "engine/routing.h"
 
 /* After its deadline, a close gives the connections that it stopped this long to go. */
 #define CLOSE_GRACE (50 * CS_MILLISECOND)
@@ -49,7 +50,7 @@ static cistern_call *begin(const cs_condition *type, cistern_pool *pool, uint64_
 /* ---- Ready ---- */
 
 static bool is_ready_or_closing_locked(const cistern_call *call) {
-    return call->pool->closing || cs_pool_ready(call->pool->logic);
+    return call->pool->closing || (cs_pool_ready(call->pool->logic) && cs_replicas_are_known_locked(call->pool));
 }
 
 static cistern_error *readiness_locked(const cistern_call *call) {

@@ -14,17 +14,22 @@ enum {
 };
 
 bool cistern_pool_configure(cistern_pool *pool, const cistern_options *options, cistern_error **error) {
-    bool ok = cistern_pool_start(pool, error) && cs_configure(pool, options, error);
+    bool ok = cistern_pool_start(pool, error) && pool->hooks->check(pool, options, false, error) &&
+              cs_configure(pool, options, error) && pool->hooks->follow(pool, error);
     cs_loop_run_ready();
     return ok;
 }
 
 bool cistern_pool_decide(cistern_pool *pool, const cistern_options *decision, const char *reason,
                          cistern_error **error) {
+    if (decision && !pool->hooks->check(pool, decision, true, error))
+        return false;
     cs_lock(pool);
     bool ok = cs_pool_decide(pool->logic, decision, reason, cs_now(), error);
-    if (ok)
+    if (ok) {
         CS_WITNESS(pool, decision_locked, reason);
+        pool->hooks->follow_decision_locked(pool);
+    }
     cs_unlock_and_dispatch(pool);
     cs_loop_run_ready();
     return ok;

@@ -50,6 +50,7 @@ const char *cistern_event_name(int type) {
         [CISTERN_EVENT_ACTION] = "action",
         [CISTERN_EVENT_RECORD_ERROR] = "record_error",
         [CISTERN_EVENT_CREDENTIALS_ERROR] = "credentials_error",
+        [CISTERN_EVENT_REPLICA] = "replica",
     };
     return type >= 0 && (size_t)type < CS_COUNT(names) ? names[type] : NULL;
 }

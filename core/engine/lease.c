@@ -27,6 +27,7 @@ cs_lease *cs_lease_new(cistern_pool *pool, const cistern_view *view, cistern_err
     lease->pool = pool;
     lease->epoch = cs_fork_epoch();
     lease->internal = view->internal;
+    lease->read_only = view->read_only;
     lease->max_hold = cs_from_seconds(view->max_hold);
     lease->overrides = cs_overrides_init(view, lease->text);
     char *names = lease->text + settings_size;

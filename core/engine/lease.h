@@ -22,7 +22,7 @@ typedef enum {
 struct cistern_conn {
     cistern_pool *pool; /* pinned */
     unsigned epoch;
-    bool internal;
+    bool internal, read_only;
     const char *client, *where;
     const cs_overrides *overrides; /* or NULL */
     cs_time max_hold;              /* its view's, or 0 */

@@ -117,7 +117,7 @@ bool cistern_conn_defer_begin(cistern_conn *conn, const char *sql) {
     cs_lock(conn->pool);
     const cs_connection *connection = conn->connection;
     bool deferred = connection && !conn->call && !conn->has_more && !connection->recovering &&
-                    cs_session_defer_begin(connection->session, sql, conn->overrides);
+                    cs_session_defer_begin(connection->session, sql, conn->overrides, conn->read_only);
     if (deferred)
         conn->used_at = cs_now();
     cs_unlock(conn->pool);

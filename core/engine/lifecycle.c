@@ -38,7 +38,7 @@ static bool fill(cistern_pool *pool, const cistern_options *options, cistern_err
            cs_source_from_options(options, &pool->credentials.source, error);
 }
 
-cistern_pool *cs_engine_new(const cistern_options *options, cs_time (*follow_settings_locked)(cistern_pool *),
+cistern_pool *cs_engine_new(const cistern_options *options, const cs_engine_hooks *hooks, cs_target *primary,
                             cistern_error **error) {
     cs_socket_set_up();
     cistern_pool *pool = cs_allocate(sizeof *pool, error);
@@ -46,7 +46,8 @@ cistern_pool *cs_engine_new(const cistern_options *options, cs_time (*follow_set
         return NULL;
     pool->run_connection_chore = cs_run_connection_chore;
     pool->free_credentials = cs_free_credentials;
-    pool->follow_settings_locked = follow_settings_locked;
+    pool->hooks = hooks;
+    pool->targets.primary = cs_target_ref(primary);
     pool->references = 1;
     pool->pins = 1;
     cs_reset_process_state(pool);
@@ -58,7 +59,7 @@ cistern_pool *cs_engine_new(const cistern_options *options, cs_time (*follow_set
     }
     cs_register(pool);
     cs_login_source *source = pool->credentials.source;
-    if (cistern_pool_start(pool, error)) {
+    if (hooks->check(pool, options, false, error) && cistern_pool_start(pool, error) && hooks->follow(pool, error)) {
         if (source)
             source->taken = true;
         return pool;

@@ -4,10 +4,8 @@
 
 #include "engine/state.h"
 
-/* See cistern_pool_new. `follow_settings_locked` starts the addons that the settings ask for, and tells
- * those that are no longer wanted. It runs as the pool starts and at each tick, and returns when it needs
- * another. */
-cistern_pool *cs_engine_new(const cistern_options *options, cs_time (*follow_settings_locked)(cistern_pool *),
+/* See cistern_pool_new. `primary` is NULL but for a replica's pool. */
+cistern_pool *cs_engine_new(const cistern_options *options, const cs_engine_hooks *hooks, cs_target *primary,
                             cistern_error **error);
 void cs_begin_close(cistern_pool *pool, cs_time deadline);
 

@@ -37,7 +37,7 @@ static cs_time tick_locked(cistern_pool *pool, cs_time now) {
     cs_time due = cs_earlier(cs_patrol_leases_locked(pool, now), sample_locked(pool, now));
     due = cs_earlier(due, cs_follow_credentials_locked(pool, now));
     due = cs_earlier(due, cs_probe_candidate_locked(pool, now));
-    due = cs_earlier(due, pool->follow_settings_locked(pool));
+    due = cs_earlier(due, pool->hooks->follow_settings_locked(pool));
     if (pool->closing && now >= pool->close.deadline)
         cs_force_close_locked(pool, now);
     else if (pool->closing)
@@ -130,7 +130,7 @@ bool cs_start_manager(cistern_pool *pool, cistern_error **error) {
     pool->manager_due = pool->sampling.due = CS_NEVER;
     pool->started = true;
     cs_wake_manager_locked(pool, 0);
-    pool->follow_settings_locked(pool);
+    pool->hooks->follow_settings_locked(pool);
     cs_pool_set_transient(pool->logic, false, cs_now());
     cs_unlock_and_dispatch(pool);
     return true;

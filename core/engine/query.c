@@ -7,6 +7,7 @@
 #include "engine/completion.h"
 #include "engine/dispatch.h"
 #include "engine/history.h"
+#include "engine/routing.h"
 #include "engine/sending.h"
 #include "engine/sharing.h"
 #include "engine/statement.h"
@@ -37,7 +38,7 @@ static void send_once_served(cs_statement *statement) {
     cs_caller_state state;
     cs_connection *boarded = NULL;
     bool may_send, arrives = caller->state == CS_CALLER_NEW;
-    statement->asked_at = arrives ? now : statement->asked_at;
+    statement->asked_at = statement->asked_at ? statement->asked_at : now;
     if (statement->retries == 0)
         statement->waited = now - statement->asked_at;
     do {
@@ -59,7 +60,7 @@ static void send_once_served(cs_statement *statement) {
         cs_statement_send(statement, may_wait, now);
     else if (state == CS_CALLER_SERVED && !statement->boarded)
         cs_statement_wake(statement, CS_SOURCE_POSTED);
-    else if (state == CS_CALLER_REFUSED)
+    else if (state == CS_CALLER_REFUSED && !cs_reroute(caller, caller->waiter.error))
         cs_call_finish(&caller->call, caller->waiter.error);
 }
 
@@ -104,6 +105,8 @@ cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, co
     if (!statement)
         return NULL;
     statement->looks_up_types = request->flags & CISTERN_LOOKS_UP_TYPES;
+    if (view->read_only)
+        cs_route(&statement->caller);
     send_once_served(statement);
     cs_loop_run_ready();
     return &statement->caller.call;

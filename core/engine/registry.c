@@ -14,7 +14,9 @@ static void destroy(cistern_pool *pool) {
     pthread_mutex_lock(&cs_all_pools.lock);
     cs_list_remove(&pool->registered);
     pthread_mutex_unlock(&cs_all_pools.lock);
+    pool->hooks->free(pool);
     cs_pool_free(pool->logic);
+    cs_target_unref(pool->targets.primary);
     cs_target_unref(pool->targets.current);
     cs_target_unref(pool->targets.candidate);
     pool->free_credentials(pool);

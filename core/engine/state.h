@@ -53,6 +53,7 @@ typedef struct {
     cs_time candidate_due; /* when a connect may try it next */
     cs_time probe_due;     /* when one is made for that alone */
     uint64_t proposals;    /* how many targets have been configured */
+    cs_target *primary;    /* of a replica's pool, whose URL it completes; or NULL */
 } cs_targets;
 
 typedef struct {
@@ -124,12 +125,24 @@ typedef struct {
     bool has_run; /* since the file or the hash changed, so that the window is known */
 } cs_policy_label;
 
+/* How the engine reaches what is built on it. */
+typedef struct {
+    /* Starts the addons that the settings ask for, and tells those that are no longer wanted. It runs as the pool
+     * starts and at each tick, and returns when it needs another. */
+    cs_time (*follow_settings_locked)(cistern_pool *pool);
+    /* The first may refuse options or a decision. One of the next two runs once they are in force. */
+    bool (*check)(cistern_pool *pool, const cistern_options *changes, bool is_decision, cistern_error **error);
+    bool (*follow)(cistern_pool *pool, cistern_error **error);
+    void (*follow_decision_locked)(cistern_pool *pool);
+    void (*free)(cistern_pool *pool);
+} cs_engine_hooks;
+
 struct cistern_pool {
     /* Constant. The functions are how the engine calls upward. */
     char *name;
     void (*run_connection_chore)(cs_chore *chore);
     void (*free_credentials)(cistern_pool *pool);
-    cs_time (*follow_settings_locked)(cistern_pool *pool); /* see cs_engine_new */
+    const cs_engine_hooks *hooks;
 
     cs_link registered;    /* the registry's lock */
     atomic_int references; /* keep it open */
@@ -148,6 +161,7 @@ struct cistern_pool {
     cistern_stats *counters;
     cs_outbox outbox;
     cs_targets targets;
+    struct cs_routes *routes; /* or NULL, until it first has replicas */
     cs_credentials credentials;
     cs_threads threads;
     cs_close close;

@@ -11,6 +11,8 @@ static bool check_settings(const cs_lease *lease, const cistern_view *view, size
                            cistern_error **error) {
     if (!cs_overrides_measure(view, size, error))
         return false;
+    if (lease && view->read_only && !lease->read_only)
+        return cs_fail(error, CISTERN_INVALID, "a lease is read_only only if it was acquired so");
     if (!lease || *size == 0)
         return true;
     *size = 0;
@@ -52,6 +54,7 @@ cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_
     }
     statement->job.overrides = lease ? lease->overrides : cs_overrides_init(view, statement + 1);
     statement->job.on_lease = lease != NULL;
+    statement->job.read_only = lease ? lease->read_only : view->read_only;
     statement->is_bulky = job_size >= CS_BULKY;
     /* A cached statement may have to be sent twice. */
     statement->job.uncached = view->no_cache || statement->is_bulky;

@@ -13,9 +13,9 @@
 #define PROBE_INTERVAL (2 * CS_SECOND)
 
 static cs_target *target_of(const cistern_pool *pool, const cs_settings *settings, const cs_target *earlier,
-                            cistern_error **error) {
+                            const cs_target *primary, cistern_error **error) {
     cs_target_parts parts = {settings->url,  settings->host,     settings->port, settings->database,
-                             settings->user, settings->password, pool->name,     settings->tls_optional};
+                             settings->user, settings->password, pool->name,     settings->tls_optional, primary};
     return cs_target_new(&parts, earlier, error);
 }
 
@@ -33,7 +33,7 @@ static bool apply_locked(const cistern_pool *pool, const cistern_options *option
 }
 
 bool cs_set_first_target(cistern_pool *pool, cistern_error **error) {
-    cs_target *target = pool->targets.current = target_of(pool, pool->settings, NULL, error);
+    cs_target *target = pool->targets.current = target_of(pool, pool->settings, NULL, pool->targets.primary, error);
     return target && (!target->connect_timeout || apply_locked(pool, NULL, target, error));
 }
 
@@ -93,7 +93,7 @@ static bool configure_locked(cistern_pool *pool, const cistern_options *options,
     if (ok && options && pool->witness)
         pool->witness->hooks->settings_locked(pool->witness);
     if (ok && options && pool->started)
-        pool->follow_settings_locked(pool);
+        pool->hooks->follow_settings_locked(pool);
     if (ok && target)
         propose_locked(pool, target, cs_now());
     if (ok && strcmp(old_sql, pool->settings->init_sql ? pool->settings->init_sql : "") != 0)
@@ -109,15 +109,17 @@ static cs_target *next_target(cistern_pool *pool, const cistern_options *options
     *proposals = pool->targets.proposals;
     cistern_options *configured = cs_pool_configured(pool->logic);
     cs_target *earlier = cs_target_ref(pool->targets.current), *target = NULL;
+    cs_target *primary = cs_target_ref(pool->targets.primary);
     cs_unlock(pool);
     cistern_options *merged = configured ? cs_options_merge(configured, options) : NULL;
     if (merged)
-        target = target_of(pool, cs_options_values(merged), earlier, error);
+        target = target_of(pool, cs_options_values(merged), earlier, primary, error);
     else
         cs_fail_memory(error);
     cistern_options_free(merged);
     cistern_options_free(configured);
     cs_target_unref(earlier);
+    cs_target_unref(primary);
     return target;
 }
 

@@ -22,6 +22,7 @@
 #include "cistern/listen.h"
 #include "cistern/pool.h"
 #include "cistern/query.h"
+#include "cistern/replicas.h"
 #include "cistern/sql.h"
 #include "cistern/stats.h"
 #include "cistern/workers.h"

@@ -77,6 +77,8 @@ static const cs_value_spec table[] = {
     COUNT(pipeline, DECIDABLE, "1", 1, 1024),
     {FIELD(group_reads), CS_VALUE_CHOICE, 0, "true", 0, 0, booleans},
     BYTES(max_result_size, CS_MAY_BE_OFF, "268435456"),
+    TEXT(replicas, CS_MAY_BE_OFF | SECRET),
+    DURATION(max_replica_lag, CS_MAY_BE_OFF | DECIDABLE, "5", 100 * CS_MILLISECOND),
     {FIELD(reset), CS_VALUE_CHOICE, 0, "auto", 0, 0, resets},
     {FIELD(record), CS_VALUE_TEXT, CS_MAY_BE_OFF | FOLDER, NULL, 1, LONGEST_FOLDER, NULL},
     {FIELD(record_size), CS_VALUE_BYTES, 0, "1073741824", LEAST_RECORDING, INT64_MAX, NULL},
@@ -113,6 +115,7 @@ struct cistern_options {
     bool implies;
     cs_time implied_timeout;
     cs_rules rules;
+    cs_replica_sizes replica_sizes;
     bool has_credentials;
     cistern_credentials_source credentials;
 };
@@ -133,6 +136,7 @@ void cistern_options_free(cistern_options *options) {
     for (size_t i = 0; i < CS_COUNT(table); i++)
         free_text(options->text[i]);
     cs_rules_clear(&options->rules);
+    cs_replica_sizes_clear(&options->replica_sizes);
     free(options);
 }
 
@@ -190,6 +194,8 @@ bool cistern_options_set(cistern_options *options, const char *name, const char 
                          cistern_error **error) {
     if (value && strcmp(name, "budget") == 0 && strcmp(value, "false") == 0)
         name = "budget.name";
+    if (cs_is_replica_size(name))
+        return cs_replica_sizes_set(&options->replica_sizes, name, value, error);
     const cs_value_spec *spec = find(name);
     if (!spec)
         return refuse_unknown(name, error);
@@ -271,6 +277,8 @@ void cistern_options_withdraw_others(cistern_options *decision) {
 }
 
 const char *cistern_options_get(const cistern_options *options, const char *name) {
+    if (cs_is_replica_size(name))
+        return cs_replica_sizes_get(&options->replica_sizes, name);
     const cs_value_spec *spec = find(name);
     return spec && !(spec->flags & SECRET) ? options->text[spec - table] : NULL;
 }
@@ -282,6 +290,8 @@ void cistern_options_each(const cistern_options *options,
     for (size_t i = 0; i < CS_COUNT(table); i++)
         if (options->text[i] && !(table[i].flags & SECRET))
             visit(context, NULL, table[i].name, options->text[i]);
+    for (size_t i = 0; i < options->replica_sizes.count; i++)
+        visit(context, NULL, options->replica_sizes.list[i].name, options->replica_sizes.list[i].value);
     cs_rules_each(&options->rules, visit, context);
 }
 
@@ -302,6 +312,28 @@ const cs_rules *cs_options_rules(const cistern_options *options) {
     return options && options->has_rules ? &options->rules : NULL;
 }
 
+const cs_replica_sizes *cs_options_replica_sizes(const cistern_options *options) {
+    return &options->replica_sizes;
+}
+
+cistern_options *cs_options_for_replica(const cistern_options *options) {
+    static const char *const own[] = {"name", "replicas", "record", "budget.name", "budget.total"};
+    cistern_options *copy = cs_options_merge(options, NULL);
+    if (!copy)
+        return NULL;
+    for (size_t i = 0; i < CS_COUNT(table); i++) {
+        bool is_own = table[i].flags & TARGET;
+        for (size_t j = 0; j < CS_COUNT(own); j++)
+            is_own |= &table[i] == find(own[j]);
+        if (is_own || !copy->text[i])
+            unset(copy, &table[i]);
+        copy->unset[i] &= !is_own;
+    }
+    cs_replica_sizes_clear(&copy->replica_sizes);
+    copy->implies = false;
+    return copy;
+}
+
 bool cs_options_withdraws(const cistern_options *decision) {
     return decision->withdraws;
 }
@@ -319,6 +351,11 @@ cistern_options *cs_options_merge(const cistern_options *base, const cistern_opt
     /* A total goes with its budget, or the next budget would be given it unasked. */
     if (ok && cs_options_has(changes, "budget.name") && !changes->values.budget_name)
         unset(merged, find("budget.total"));
+    /* Likewise sizes go with the list of replicas that they are for. */
+    size_t urls = (size_t)(find("replicas") - table);
+    if (ok && base && !(changes && (changes->text[urls] || changes->unset[urls])))
+        ok = cs_replica_sizes_merge(&merged->replica_sizes, &base->replica_sizes);
+    ok = ok && (!changes || cs_replica_sizes_merge(&merged->replica_sizes, &changes->replica_sizes));
     const cistern_options *implying = changes && changes->implies ? changes : base;
     if (ok && implying && implying->implies)
         cs_options_imply_timeout(merged, implying->implied_timeout);
@@ -393,7 +430,7 @@ const char *cs_options_undecidable(const cistern_options *options) {
 }
 
 bool cs_option_is_figure(const char *name) {
-    return find(name)->kind != CS_VALUE_TEXT && !(find(name)->flags & TARGET);
+    return find(name) && find(name)->kind != CS_VALUE_TEXT && !(find(name)->flags & TARGET);
 }
 
 bool cs_settings_same_decidables(const cs_settings *a, const cs_settings *b) {

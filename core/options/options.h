@@ -2,6 +2,7 @@
 #ifndef CS_OPTIONS_OPTIONS_H
 #define CS_OPTIONS_OPTIONS_H
 
+#include "options/replica_sizes.h"
 #include "options/rules.h"
 #include "options/settings.h"
 
@@ -22,9 +23,12 @@ bool cs_options_withdraws(const cistern_options *decision);
 bool cs_options_set_count(cistern_options *options, const char *name, int64_t count, cistern_error **error);
 /* NULL if the options say nothing about clients. */
 const cs_rules *cs_options_rules(const cistern_options *options);
+const cs_replica_sizes *cs_options_replica_sizes(const cistern_options *options);
+/* A copy without what is the primary's alone, which unsets whatever else `options` (or NULL) lacks. NULL without memory. */
+cistern_options *cs_options_for_replica(const cistern_options *options);
 /* The first option that a policy or an override may not set, or NULL. */
 const char *cs_options_undecidable(const cistern_options *options);
-/* Whether the option, which exists, holds a number or a choice that says nothing of the server. */
+/* Whether the option holds a number or a choice that says nothing of the server. */
 bool cs_option_is_figure(const char *name);
 /* Whether they agree on all that a policy may set. */
 bool cs_settings_same_decidables(const cs_settings *a, const cs_settings *b);

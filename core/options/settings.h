@@ -30,6 +30,8 @@ typedef struct cs_settings {
     cs_time reclaim_after; /* a shorter `max_hold` for those times: off */
     const char *budget_name;
     int64_t budget_total;
+    const char *replicas; /* URLs, one on each line */
+    cs_time max_replica_lag;
     const char *record; /* an absolute path */
     int64_t record_size;
     bool has_connect_timeout; /* as an option, which outranks libpq's settings */

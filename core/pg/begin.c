@@ -63,11 +63,11 @@ static bool is_proven(cs_session *session, const cs_overrides *overrides) {
     return *proof == key;
 }
 
-bool cs_session_defer_begin(cs_session *session, const char *sql, const cs_overrides *overrides) {
+bool cs_session_defer_begin(cs_session *session, const char *sql, const cs_overrides *overrides, bool read_only) {
     cs_scanner scanner = {.at = sql};
     size_t length = strnlen(sql, CS_BEGIN_SIZE);
     if (length == CS_BEGIN_SIZE || !cs_token_is(cs_peek(scanner), "begin ") ||
-        !is_sure_begin(scanner, cs_reports(session->conn, "in_hot_standby", "off")) ||
+        !is_sure_begin(scanner, !read_only && cs_reports(session->conn, "in_hot_standby", "off")) ||
         cs_session_status(session) != CISTERN_CONN_IDLE || session->pooler.dropped ||
         (overrides && !is_proven(session, overrides)))
         return false;

@@ -63,7 +63,7 @@ void cs_session_submit_group(cs_session *session, cs_pg_job *first, cs_time now)
     if (!cs_pipeline_enter(session))
         cs_session_break(session, cs_error_memory());
     cs_cleaning_catch_up(session, now);
-    cs_submit_set_up(session, first);
+    cs_submit_set_up(session, first, true);
     for (cs_pg_job *job = first; job; job = job->companion) {
         job->grouped = job->plain = true;
         cs_submit_reusing(session, job, cs_reuse_find(session, job, now), now);

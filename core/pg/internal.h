@@ -255,8 +255,8 @@ void cs_submit_text(cs_session *session, cs_step step);
  * cache if that fits. True if it is a plain read. */
 bool cs_submit_reusing(cs_session *session, cs_pg_job *job, cs_prepared *statement, cs_time now);
 void cs_submit_null_elements(cs_session *session, cs_pg_job *job, bool local);
-/* What goes before a job's statement, on a session of the server's own. */
-void cs_submit_set_up(cs_session *session, cs_pg_job *job);
+/* What goes before a job's statement, on a session of the server's own. One that `cannot_write` needs no more to be read-only. */
+void cs_submit_set_up(cs_session *session, cs_pg_job *job, bool cannot_write);
 /* Notes what a job that has been sent may leave in the session. */
 void cs_submit_note_effects(cs_session *session, cs_pg_job *job, cs_sql_summary text, cs_time now);
 void cs_submit_note_miss(const cs_session *session, cs_pg_job *job);

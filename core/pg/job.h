@@ -30,6 +30,7 @@ typedef struct cs_pg_job {
     bool traced;        /* its SQL has a trace comment, which the server must see with this call alone */
     bool uncached;      /* parsed and planned afresh */
     bool on_lease;      /* its borrower keeps the session after it */
+    bool read_only;     /* the server must refuse any write */
     bool raw;           /* cistern's own script, which needs no set-up and no cleaning */
     bool null_elements; /* a parameter is an array that holds NULL */
     cs_atomic *atomic;  /* its parts, if it is one */

@@ -38,7 +38,7 @@ static const char *what_lasts(unsigned traits) {
 }
 
 static bool has_set_up(const cs_session *session, const cs_pg_job *job) {
-    return session->baseline.init || job->overrides;
+    return session->baseline.init || job->overrides || job->read_only;
 }
 
 /* Those of the transaction that the next statement will be in. */
@@ -144,6 +144,9 @@ static void before_statement(cs_session *session, course *course, unsigned trait
                                 session->baseline.init);
         if (job->overrides)
             cs_cleaning_send_settings(session, job);
+        if (job->read_only)
+            cs_pipeline_send(session, (cs_step){.kind = CS_STEP_SET_UP, .job = job, .traits = course->committed},
+                             "set transaction read only", 0, NULL);
         session->pooler.set_up_due = false;
     }
     cs_submit_null_elements(session, job, true);

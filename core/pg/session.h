@@ -46,7 +46,7 @@ bool cs_session_may_group(cs_session *session, cs_pg_job *job, const cs_session_
 /* Sends `first` and its companions under one sync. It has just said so of each, and they have the same settings. */
 void cs_session_submit_group(cs_session *session, cs_pg_job *first, cs_time now);
 /* Keeps a BEGIN for the next job to carry. False if it has to be sent by itself, or `sql` is something else. */
-bool cs_session_defer_begin(cs_session *session, const char *sql, const cs_overrides *overrides);
+bool cs_session_defer_begin(cs_session *session, const char *sql, const cs_overrides *overrides, bool read_only);
 /* While corked, submitted jobs gather, and then reach the server together. True if the change leaves
  * something for cs_session_advance to send. */
 bool cs_session_cork(cs_session *session, bool corked);

@@ -28,6 +28,7 @@ enum {
     CS_SQL_ISOLATES = 1 << 20, /* gives its transaction one snapshot */
     CS_SQL_LOCKS = 1 << 21,    /* LOCK TABLE */
     CS_SQL_MINDS_TRANSACTION = 1 << 22, /* locks rows, or may read its transaction's time, id or statistics */
+    CS_SQL_ASKS_TO_WRITE = 1 << 23, /* READ WRITE, as a transaction's mode */
 
     CS_SQL_ENDS = CS_SQL_COMMIT | CS_SQL_ROLLBACK,
     CS_SQL_COPY = CS_SQL_COPY_IN | CS_SQL_COPY_OUT,

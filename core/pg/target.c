@@ -159,6 +159,23 @@ static bool resolve(cs_target *target, cistern_error **stale, cistern_error **er
     return split_hosts(target, error) && read_role(target, error) && read_timeout(target, error);
 }
 
+/* The primary's password is only for its user. */
+static bool inherit(cs_target *target, const cs_target *primary) {
+    static const char *const own[] = {"host", "hostaddr", "port", "target_session_attrs", "load_balance_hosts"};
+    const char *user = cs_keywords_get(&target->given, "user");
+    cs_keywords inherited = {0};
+    bool ok = cs_keywords_offer_all(&inherited, &primary->given);
+    for (size_t i = 0; i < CS_COUNT(own); i++)
+        cs_keywords_remove(&inherited, own[i]);
+    if (user && strcmp(user, cs_target_get(primary, "user")) != 0)
+        cs_keywords_remove(&inherited, "password");
+    ok = ok && cs_keywords_offer_all(&target->given, &inherited) &&
+         cs_keywords_offer(&target->given, "target_session_attrs", "any") &&
+         cs_keywords_offer_all(&target->settings, &primary->settings);
+    cs_keywords_clear(&inherited);
+    return ok;
+}
+
 static bool read_parts(cs_target *target, const cs_target_parts *parts, cistern_error **error) {
     const char *named[][2] = {{"host", parts->host},
                               {"port", parts->port},
@@ -171,7 +188,7 @@ static bool read_parts(cs_target *target, const cs_target_parts *parts, cistern_
         if (named[i][1] && !cs_keywords_set(&target->given, named[i][0], named[i][1]))
             return cs_fail_memory(error);
     }
-    return true;
+    return !parts->primary || inherit(target, parts->primary) || cs_fail_memory(error);
 }
 
 static cs_target *start(const cs_target *earlier, const char *application, bool tls_optional) {
@@ -192,7 +209,9 @@ static cs_target *start(const cs_target *earlier, const char *application, bool 
 }
 
 cs_target *cs_target_new(const cs_target_parts *parts, const cs_target *earlier, cistern_error **error) {
-    cs_target *target = start(earlier, parts->application, parts->tls_optional);
+    const cs_target *primary = parts->primary;
+    cs_target *target = primary ? start(primary, primary->application, primary->tls_optional)
+                                : start(earlier, parts->application, parts->tls_optional);
     if (target ? read_parts(target, parts, error) && resolve(target, NULL, error) : cs_fail_memory(error))
         return target;
     cs_target_unref(target);

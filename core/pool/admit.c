@@ -287,3 +287,9 @@ void cs_admit_waiter(cs_pool *pool, cs_waiter *waiter) {
             shed(pool, waiter, "the queue is at max_waiting");
     }
 }
+
+void cs_pool_turn_away(cs_pool *pool, cs_time now) {
+    cs_advance(pool, now);
+    cs_refuse_all(pool, cs_error_unavailable);
+    cs_rebalance(pool);
+}

@@ -193,6 +193,8 @@ bool cs_pool_override(cs_pool *pool, const cistern_options *sizes, cs_time durat
         return false;
     if (cs_options_rules(sizes))
         return cs_fail(error, CISTERN_INVALID, "an override cannot set clients; configure or a policy can");
+    if (sizes && cs_options_replica_sizes(sizes)->count > 0)
+        return cs_fail(error, CISTERN_INVALID, "an override is for one server: give a replica its own");
     if (sizes && duration <= 0)
         return cs_fail(error, CISTERN_INVALID, "an override needs a duration above 0");
     cistern_options *override = sizes ? cs_options_merge(sizes, NULL) : NULL;
@@ -272,6 +274,15 @@ const cs_settings *cs_pool_settings(const cs_pool *pool) {
 
 cistern_options *cs_pool_configured(const cs_pool *pool) {
     return cs_options_merge(pool->layers.configured, NULL);
+}
+
+cistern_options *cs_pool_would_configure(const cs_pool *pool, const cistern_options *options, cistern_error **error) {
+    cistern_options *given = cs_options_merge(pool->layers.given, options);
+    cistern_options *configured = given ? cs_options_complete(given, error) : NULL;
+    if (!given)
+        cs_fail_memory(error);
+    cistern_options_free(given);
+    return configured;
 }
 
 cistern_options *cs_pool_overriding(const cs_pool *pool) {

@@ -147,6 +147,8 @@ cs_time cs_pool_next_tick(const cs_pool *pool);
  */
 const cs_settings *cs_pool_settings(const cs_pool *pool);
 cistern_options *cs_pool_configured(const cs_pool *pool);
+/* What that would give after cs_pool_configure. */
+cistern_options *cs_pool_would_configure(const cs_pool *pool, const cistern_options *options, cistern_error **error);
 cistern_options *cs_pool_overriding(const cs_pool *pool);
 /* What the policy's decisions add up to, or NULL. It lasts until the next one. */
 const cistern_options *cs_pool_decided(const cs_pool *pool);
@@ -234,6 +236,8 @@ void cs_pool_hold(cs_pool *pool, const char *reason, bool keep_old, cs_time now)
 const char *cs_pool_held(const cs_pool *pool);
 /* Counts as a connect that failed, when none could even be tried. */
 void cs_pool_cannot_connect(cs_pool *pool, const char *failure, cs_time now);
+/* Refuses all who wait, as if it had been down for long. */
+void cs_pool_turn_away(cs_pool *pool, cs_time now);
 /* The cause of the failures may be gone: callers queue again. */
 void cs_pool_try_again(cs_pool *pool, cs_time now);
 /* See cistern_pool_try_once. */
@@ -271,6 +275,12 @@ cs_link *cs_pool_slots(cs_pool *pool, cs_slot_state state);
 size_t cs_pool_count(const cs_pool *pool, cs_slot_state state);
 size_t cs_pool_total(const cs_pool *pool);
 size_t cs_pool_waiting(const cs_pool *pool);
+/* Its callers that hold a connection or wait for one, as a share of `max`. */
+double cs_pool_load(const cs_pool *pool);
+bool cs_pool_is_paused(const cs_pool *pool);
+bool cs_pool_is_down(const cs_pool *pool);
+/* Those of the budget that it is under, or all 0. */
+const cs_fleet *cs_pool_fleet(const cs_pool *pool);
 /* See cistern_pool_is_connected. */
 bool cs_pool_is_connected(const cs_pool *pool);
 /* How many it keeps open while nobody calls. */

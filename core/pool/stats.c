@@ -113,3 +113,20 @@ void cistern_sample_between(const cistern_stats *before, const cistern_stats *af
     };
     memcpy(sample, &whole, whole.size);
 }
+
+double cs_pool_load(const cs_pool *pool) {
+    int64_t callers = cs_in_use(pool) - pool->internal_busy + pool->queue.waiting;
+    return (double)callers / (double)cs_most(pool->settings.max, 1);
+}
+
+bool cs_pool_is_paused(const cs_pool *pool) {
+    return pool->paused;
+}
+
+bool cs_pool_is_down(const cs_pool *pool) {
+    return pool->growth.down;
+}
+
+const cs_fleet *cs_pool_fleet(const cs_pool *pool) {
+    return &pool->layers.fleet;
+}

@@ -28,7 +28,8 @@ typedef enum cistern_event_type {
     CISTERN_EVENT_VIOLATION,
     CISTERN_EVENT_ACTION,
     CISTERN_EVENT_RECORD_ERROR,
-    CISTERN_EVENT_CREDENTIALS_ERROR
+    CISTERN_EVENT_CREDENTIALS_ERROR,
+    CISTERN_EVENT_REPLICA
 } cistern_event_type;
 
 /* NULL past the last type. */

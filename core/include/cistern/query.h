@@ -20,6 +20,8 @@ typedef struct cistern_setting {
     const char *name, *value;
 } cistern_setting;
 
+#define CISTERN_NEVER_WROTE (-1.0)
+
 /* Who calls, and how long they can wait. NULL, or a zero field, means the pool's setting. */
 typedef struct cistern_view {
     size_t size;
@@ -44,6 +46,11 @@ typedef struct cistern_view {
     /* The kind of an unnamed lease is its `where`, or this statement if that is all that it is taken for. */
     const char *statement;
     uint64_t variant; /* tells apart different work that takes its leases at one `where` */
+    bool read_only;   /* the server refuses writes, and a replica may answer */
+    /* With read_only: what had been written by this time, on the cistern_now clock, must be seen. With 0 it is
+     * all that this process has written. A server that follows cistern_call_has_written can give each request's
+     * own, or CISTERN_NEVER_WROTE. */
+    double written_at;
 } cistern_view;
 
 typedef struct cistern_param {
@@ -268,6 +275,9 @@ typedef struct cistern_delays {
 } cistern_delays;
 
 CISTERN_API cistern_delays cistern_call_delays(const cistern_call *call);
+
+/* Of a statement that is done: false only if it is known to have written nothing, and committed nothing. */
+CISTERN_API bool cistern_call_has_written(const cistern_call *call);
 
 /* Has a statement or an acquire that is not done time out now. */
 CISTERN_API void cistern_call_time_out(cistern_call *call);
