@@ -30,6 +30,8 @@ void csl_open_inspect(lua_State *L);
 void csl_open_events(lua_State *L);
 void csl_open_params(lua_State *L);
 void csl_open_json(lua_State *L);
+void csl_open_decode(lua_State *L);
+void csl_open_results(lua_State *L);
 void csl_open_rows(lua_State *L);
 void csl_open_sql(lua_State *L);
 void csl_open_call(lua_State *L);

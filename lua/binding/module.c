@@ -48,6 +48,8 @@ CISTERN_API int luaopen_cistern_core(lua_State *L) {
     csl_open_events(L);
     csl_open_params(L);
     csl_open_json(L);
+    csl_open_decode(L);
+    csl_open_results(L);
     csl_open_rows(L);
     csl_open_sql(L);
     csl_open_call(L);

@@ -64,6 +64,7 @@
 ---@class cistern.core
 ---@field version string
 ---@field null lightuserdata
+---@field unfinished lightuserdata see binding/values/decode.h
 ---@field verbs table<string, integer> the kinds of request
 ---@field limits { steps: integer, parameters: integer } of an atomic
 ---@field shapes table<string, integer> the ways to read a result
@@ -118,7 +119,11 @@
 ---@field take_error fun(call: userdata): true?, string?, string?, table?
 ---@field take_notice fun(lease: userdata): true?, string?, string?, table?
 ---@field take_lease fun(call: userdata): userdata?, string?, string?, table?
----@field take_rows fun(call: userdata, plans: table, arrays: boolean?, shape: integer): any, any, string?, table?
+---@field take_rows fun(call: userdata, plans: table, arrays: boolean?, shape: integer): any, any, any, table?
+---@field take_json fun(call: userdata, plans: table<integer, string>, shape: integer): any, any, any, table?
+---@field take_more fun(call: userdata, kept: table): any, any, any, table? the next slice of either
+---@field pause fun(call: userdata) has the next wait for it last one turn of the event loop
+---@field count_rows fun(call: userdata): integer, integer, string? those given, those given or affected, and the tag
 ---@field release fun(lease: userdata)
 ---@field lease_state fun(lease: userdata): "idle"|"transaction"|"failed"|"busy"|"gone"|"released"
 ---@field has_session_state fun(lease: userdata): boolean

@@ -8,7 +8,8 @@
  *   values  by key, each such number as it was decoded; in an array, every element that is no table
  *   texts   by key, the text of each such number
  *
- * There is no recursion, so any depth that the server can hold is read.
+ * There is no recursion, so any depth that the server can hold is read, and a long text can be read in
+ * slices.
  */
 #include "common/json.h"
 
@@ -23,32 +24,25 @@
 enum {
     EXACT_DIGITS = 15, /* a double holds any number of this many */
     LONGEST_ID = 20,   /* the digits of an unsigned 64-bit integer */
-    FEW_LEVELS = 16
+    MANY_MEMBERS = 1024
 };
 
 /* The stack. */
 enum {
-    TEXT = 1,
+    SOURCE = 1, /* the text, or the reader */
     MEMORY,
     ARRAY_MARK,
     PARENTS, /* by depth */
     KEYS,    /* those of the open objects, end to end */
     ORDERS,  /* by depth, the last memo that held only an order, which the next object may share */
     LEVELS,  /* owns `levels` once they outgrow the C stack */
-    CURRENT
+    SCRATCH, /* room for any long string, once one has been met */
+    CURRENT,
+    PENDING_KEY /* only between two slices */
 };
 
-typedef struct {
-    bool is_array, unsorted, has_memo;
-    int count;
-} level;
-
-typedef struct {
-    lua_State *L;
-    const char *start, *at, *end;
-    level *levels;
-    int depth, capacity, key_count;
-} reader;
+typedef csl_json_level level;
+typedef csl_json_reader reader;
 
 static int malformed(const reader *self) {
     return luaL_error(self->L, "the JSON text is malformed at byte %d", (int)(self->at - self->start) + 1);
@@ -82,7 +76,7 @@ static long read_code_unit(const char *at) {
 
 /* Half of a surrogate pair, which the json type allows, becomes the three bytes that its number would have.
  */
-static void add_code_point(reader *self, luaL_Buffer *buffer) {
+static char *read_code_point(reader *self, char *out) {
     long code = read_code_unit(self->at);
     if (code < 0)
         malformed(self);
@@ -93,13 +87,24 @@ static void add_code_point(reader *self, luaL_Buffer *buffer) {
         self->at += 6;
     }
     int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    luaL_addchar(buffer, (char)(following ? 0xFF80 >> following | code >> 6 * following : code));
+    *out++ = (char)(following ? 0xFF80 >> following | code >> 6 * following : code);
     while (following-- > 0)
-        luaL_addchar(buffer, (char)(0x80 | (code >> 6 * following & 0x3F)));
+        *out++ = (char)(0x80 | (code >> 6 * following & 0x3F));
+    return out;
+}
+
+/* At a backslash or a zero byte. Writes up to four bytes, and returns their end. */
+static char *read_escape(reader *self, char *out) {
+    static const char escapes[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+    const char *escape = *self->at && self->at[1] ? strchr(escapes, self->at[1]) : NULL;
+    if (!escape)
+        return read_code_point(self, out);
+    *out = meanings[escape - escapes];
+    self->at += 2;
+    return out + 1;
 }
 
 static void push_string(reader *self) {
-    static const char escapes[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
     if (!take(self, '"'))
         malformed(self);
     size_t run = strcspn(self->at, "\"\\");
@@ -115,16 +120,48 @@ static void push_string(reader *self) {
         self->at += run;
         if (*self->at == '"')
             break;
-        const char *escape = *self->at && self->at[1] ? strchr(escapes, self->at[1]) : NULL;
-        if (escape) {
-            luaL_addchar(&buffer, meanings[escape - escapes]);
-            self->at += 2;
-        } else {
-            add_code_point(self, &buffer);
-        }
+        char bytes[4];
+        luaL_addlstring(&buffer, bytes, (size_t)(read_escape(self, bytes) - bytes));
     }
     self->at++;
     luaL_pushresult(&buffer);
+}
+
+/* At its opening quote. */
+static bool is_long_string(const reader *self) {
+    if (self->end - self->at <= CSL_STRIDE)
+        return false;
+    const char *at = self->at + 1, *stop = self->at + CSL_STRIDE;
+    while (at < stop && *at != '"')
+        at += 1 + (*at == '\\');
+    return at >= stop;
+}
+
+static void open_long_string(reader *self) {
+    if (lua_isnil(self->L, SCRATCH)) {
+        lua_newuserdata(self->L, (size_t)(self->end - self->at));
+        lua_replace(self->L, SCRATCH);
+    }
+    self->at++;
+    self->string_length = 0;
+    self->place = CSL_JSON_IN_STRING;
+}
+
+/* Reads a stride of it. True once it has been pushed. */
+static bool push_long_string(reader *self) {
+    char *string = lua_touserdata(self->L, SCRATCH), *out = string + self->string_length;
+    for (const char *stop = csl_stride_end(self->at, self->end + 1); self->at < stop && *self->at != '"';) {
+        if (*self->at && *self->at != '\\')
+            *out++ = *self->at++;
+        else
+            out = read_escape(self, out);
+    }
+    self->string_length = (size_t)(out - string);
+    if (*self->at != '"')
+        return false;
+    self->at++;
+    lua_pushlstring(self->L, string, self->string_length);
+    return true;
 }
 
 /* ---- Numbers ---- */
@@ -228,11 +265,19 @@ static void remember(reader *self, const char *text) {
     lua_settop(L, value);
 }
 
-static void remember_elements(reader *self, int count) {
+/* The last of the members that the next step of closing a table takes. */
+static int take_members(reader *self, level *level) {
+    int left = level->count - level->remembered, taken = left < MANY_MEMBERS ? left : MANY_MEMBERS;
+    csl_spend(self->pace, (size_t)taken * CSL_VALUE_WORK);
+    return level->remembered += taken;
+}
+
+static void remember_elements(reader *self, level *level) {
     lua_State *L = self->L;
     push_memo(self);
     csl_enter(L, "values");
-    for (int i = 1; i <= count; i++) {
+    int first = level->remembered + 1, last = take_members(self, level);
+    for (int i = first; i <= last; i++) {
         lua_rawgeti(L, CURRENT, i);
         /* A child may come to hold its parent, which LuaJIT's weak tables would then never let go. */
         if (lua_istable(L, -1))
@@ -251,7 +296,7 @@ static bool has_order(reader *self, int count) {
     bool same = (int)lua_rawlen(L, -1) == count;
     for (int i = 1; same && i <= count; i++) {
         lua_rawgeti(L, -1, i);
-        lua_rawgeti(L, KEYS, self->key_count + i);
+        lua_rawgeti(L, KEYS, self->key_count - count + i);
         same = lua_rawequal(L, -1, -2);
         lua_pop(L, 2);
     }
@@ -259,14 +304,27 @@ static bool has_order(reader *self, int count) {
     return same;
 }
 
-static void remember_order(reader *self, const level *level) {
+/* One so long is not shared. */
+static void remember_long_order(reader *self, level *level) {
     lua_State *L = self->L;
+    push_memo(self);
+    csl_enter(L, "order");
+    int first = level->remembered + 1, last = take_members(self, level);
+    for (int i = first; i <= last; i++) {
+        lua_rawgeti(L, KEYS, self->key_count - level->count + i);
+        lua_rawseti(L, -2, i);
+    }
+}
+
+static void remember_order(reader *self, level *level) {
+    lua_State *L = self->L;
+    level->remembered = level->count;
     lua_rawgeti(L, ORDERS, self->depth);
     if (!has_order(self, level->count)) {
         lua_createtable(L, 0, 1);
         lua_createtable(L, level->count, 0);
         for (int i = 1; i <= level->count; i++) {
-            lua_rawgeti(L, KEYS, self->key_count + i);
+            lua_rawgeti(L, KEYS, self->key_count - level->count + i);
             lua_rawseti(L, -2, i);
         }
         lua_setfield(L, -2, "order");
@@ -306,14 +364,23 @@ static void descend(reader *self, bool is_array) {
     self->levels[self->depth] = (level){.is_array = is_array};
 }
 
+/* Takes several steps if the table has much to remember. */
 static void ascend(reader *self) {
-    const level *level = &self->levels[self->depth];
-    self->key_count -= level->is_array ? 0 : level->count;
-    if (level->is_array && level->has_memo)
-        remember_elements(self, level->count);
-    else if (!level->is_array && level->unsorted)
+    level *level = &self->levels[self->depth];
+    if (level->is_array ? !level->has_memo : !level->unsorted)
+        level->remembered = level->count;
+    else if (level->is_array)
+        remember_elements(self, level);
+    else if (level->count > MANY_MEMBERS)
+        remember_long_order(self, level);
+    else
         remember_order(self, level);
-    lua_settop(self->L, CURRENT - 1);
+    lua_settop(self->L, CURRENT);
+    self->place = level->remembered < level->count ? CSL_JSON_AT_CLOSE : CSL_JSON_AT_MEMBER;
+    if (self->place == CSL_JSON_AT_CLOSE)
+        return;
+    self->key_count -= level->is_array ? 0 : level->count;
+    lua_pop(self->L, 1);
     lua_rawgeti(self->L, PARENTS, self->depth--);
 }
 
@@ -340,7 +407,16 @@ static bool take_word(reader *self, const char *word) {
     return found;
 }
 
-/* Reads the next member of the current table, or opens it if it is a table itself. */
+/* The key and the value are on top of the stack. */
+static void set_member(reader *self, const char *spelled) {
+    const level *level = &self->levels[self->depth];
+    if (spelled || (level->has_memo && level->unsorted))
+        remember(self, spelled);
+    lua_rawset(self->L, CURRENT);
+    self->place = CSL_JSON_AT_MEMBER;
+}
+
+/* Reads the next member of the current table, or opens it if it is a table or a long string. */
 static void read_member(reader *self) {
     lua_State *L = self->L;
     level *level = &self->levels[self->depth];
@@ -357,6 +433,10 @@ static void read_member(reader *self) {
         descend(self, first == '[');
         return;
     }
+    if (first == '"' && is_long_string(self)) {
+        open_long_string(self);
+        return;
+    }
     if (first == '"')
         push_string(self);
     else if (first == '-' || (first >= '0' && first <= '9'))
@@ -367,44 +447,109 @@ static void read_member(reader *self) {
         lua_pushboolean(L, first == 't');
     else
         malformed(self);
-    if (spelled || (level->has_memo && level->unsorted))
-        remember(self, spelled);
-    lua_rawset(L, CURRENT);
+    set_member(self, spelled);
+}
+
+static void step(reader *self) {
+    const level *level = &self->levels[self->depth];
+    if (self->place == CSL_JSON_IN_STRING) {
+        if (push_long_string(self))
+            set_member(self, NULL);
+    } else if (self->place == CSL_JSON_AT_CLOSE || take(self, level->is_array ? ']' : '}')) {
+        ascend(self);
+    } else if (level->count == 0 || take(self, ',')) {
+        read_member(self);
+    } else {
+        malformed(self);
+    }
 }
 
 /* The document is read as the only element of a list. */
-int csl_decode_json_marking(lua_State *L, const char *array_mark) {
-    size_t length;
-    const char *text = luaL_checklstring(L, TEXT, &length);
-    level few[FEW_LEVELS] = {{.is_array = true}};
-    reader self = {L, text, text, text + length, few, 0, FEW_LEVELS, 0};
-    lua_settop(L, TEXT);
+static void begin(reader *self) {
+    lua_State *L = self->L;
+    lua_settop(L, SOURCE);
     lua_getfield(L, LUA_REGISTRYINDEX, CSL_JSON_MEMORY);
     if (lua_isnil(L, MEMORY)) {
         lua_newtable(L);
         lua_replace(L, MEMORY);
     }
-    luaL_getmetatable(L, array_mark);
+    luaL_getmetatable(L, self->array_mark);
     for (int slot = PARENTS; slot <= CURRENT; slot++) {
-        if (slot == LEVELS)
+        if (slot == LEVELS || slot == SCRATCH)
             lua_pushnil(L);
         else
             lua_newtable(L);
     }
-    read_member(&self);
-    while (self.depth > 0) {
-        const level *level = &self.levels[self.depth];
-        if (take(&self, level->is_array ? ']' : '}'))
-            ascend(&self);
-        else if (level->count == 0 || take(&self, ','))
-            read_member(&self);
-        else
-            malformed(&self);
+    self->place = CSL_JSON_AT_MEMBER;
+    read_member(self);
+}
+
+/* Pushes the value, unless it has paused. */
+static bool read_slice(lua_State *L, reader *self, csl_pace *pace) {
+    const char *counted = self->at;
+    self->L = L;
+    self->pace = pace;
+    if (self->capacity == CSL_FEW_JSON_LEVELS)
+        self->levels = self->few;
+    if (self->place == CSL_JSON_AT_START)
+        begin(self);
+    for (;; step(self)) {
+        csl_spend(pace, (size_t)(self->at - counted) + CSL_VALUE_WORK);
+        counted = self->at;
+        if (self->depth == 0 && self->place == CSL_JSON_AT_MEMBER)
+            break;
+        if (csl_must_pause(pace))
+            return false;
     }
-    peek(&self);
-    if (self.at != self.end)
-        malformed(&self);
+    peek(self);
+    if (self->at != self->end)
+        malformed(self);
     lua_rawgeti(L, CURRENT, 1);
+    return true;
+}
+
+void csl_start_json(reader *self, const char *text, size_t length, const char *array_mark) {
+    self->start = self->at = text;
+    self->end = text + length;
+    self->array_mark = array_mark;
+    self->place = CSL_JSON_AT_START;
+    self->few[0] = (level){.is_array = true};
+    self->depth = self->key_count = 0;
+    self->capacity = CSL_FEW_JSON_LEVELS;
+}
+
+/* At a pause it returns its whole stack, which is its arguments the next time. */
+static int read_protected(lua_State *L) {
+    reader *self = lua_touserdata(L, SOURCE);
+    if (self->place != CSL_JSON_IN_STRING)
+        lua_settop(L, CURRENT);
+    if (read_slice(L, self, self->pace))
+        return 1;
+    lua_settop(L, PENDING_KEY);
+    return PENDING_KEY;
+}
+
+csl_progress csl_read_json(lua_State *L, reader *self, csl_pace *pace) {
+    int kept = self->place == CSL_JSON_AT_START ? 0 : PENDING_KEY, base = lua_gettop(L) - kept;
+    self->pace = pace;
+    lua_pushcfunction(L, read_protected);
+    lua_pushlightuserdata(L, self);
+    if (kept) {
+        lua_replace(L, base + SOURCE);
+        lua_insert(L, base + 1);
+    }
+    if (lua_pcall(L, kept ? kept : 1, LUA_MULTRET, 0) != 0)
+        return CSL_FAILED;
+    return lua_gettop(L) == base + 1 ? CSL_DONE : CSL_PAUSED;
+}
+
+int csl_decode_json_marking(lua_State *L, const char *array_mark) {
+    size_t length;
+    const char *text = luaL_checklstring(L, SOURCE, &length);
+    reader self;
+    csl_pace pace = csl_without_pauses();
+    csl_start_json(&self, text, length, array_mark);
+    read_slice(L, &self, &pace);
     return 1;
 }
 

@@ -1,4 +1,6 @@
 /* A call's life as a userdata, and what a Lua state keeps for all of its calls. */
+#include <stdlib.h>
+
 #include "binding/calls/calls.h"
 
 #define CALL "cistern.call"
@@ -47,7 +49,20 @@ static void free_call(cistern_call **field) {
     cistern_call_free(inner);
 }
 
+void csl_end_reading(csl_call *call) {
+    if (!call->sliced && !call->json)
+        return;
+    free(call->rows);
+    csl_free_json_rows(call->json);
+    if (call->sliced)
+        call->state->sliced_calls--;
+    call->rows = NULL;
+    call->json = NULL;
+    call->sliced = false;
+}
+
 void csl_end_call(csl_call *call) {
+    csl_end_reading(call);
     free_call(&call->call);
     free_call(&call->alarm);
     cistern_result_free(call->result);
@@ -112,6 +127,8 @@ static bool is_done(const csl_call *call) {
 }
 
 bool csl_wait_is_over(const csl_call *call) {
+    if (call->sliced)
+        return !call->alarm || cistern_call_done(call->alarm);
     return is_done(call) || (call->alarm && cistern_call_done(call->alarm));
 }
 
@@ -136,8 +153,19 @@ static int set_alarm(lua_State *L) {
     return 1;
 }
 
+/* Of a call between two slices. Has the next wait for it last until the event loop has polled: only a turn of
+ * the core's loop finds that a time has passed, and that turn comes when its descriptor is readable. */
+static int pause_call(lua_State *L) {
+    csl_call *call = csl_check_call(L);
+    free_call(&call->alarm);
+    if (call->sliced)
+        call->alarm = cistern_call_signal(NULL, cs_to_seconds(1), NULL);
+    return 0;
+}
+
 void csl_open_call(lua_State *L) {
-    static const luaL_Reg functions[] = {{"done", done}, {"set_alarm", set_alarm}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"done", done}, {"set_alarm", set_alarm}, {"pause", pause_call}, {NULL, NULL}};
     csl_define_type(L, CALL, NULL, collect);
     csl_add_call_functions(L, functions);
 }

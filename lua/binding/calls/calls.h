@@ -7,6 +7,8 @@
 #define CSL_CALLS_CALLS_H
 
 #include "binding/nginx/requests.h"
+#include "binding/values/json_rows.h"
+#include "binding/values/rows.h"
 
 typedef struct csl_call csl_call;
 
@@ -24,6 +26,7 @@ typedef struct {
     cs_link ready; /* calls whose waits are over, until cqueues or luv has been told */
     lua_Integer tickets;
     int spare_calls;
+    int sliced_calls; /* whose results are being read in slices */
     csl_waker *spare_wakers;
 } csl_state;
 
@@ -51,6 +54,11 @@ struct csl_call {
     csl_resource resource;
     cistern_call *call;
     cistern_result *result; /* taken from the call, and not yet turned into tables */
+
+    /* Of the reading of that result. */
+    csl_rows *rows;      /* once it has paused */
+    csl_json_rows *json; /* or this */
+    bool sliced;         /* it has paused, and from then on a wait for it lasts until its alarm */
 
     /* Of a wait for it. */
     csl_state *state;
@@ -84,9 +92,11 @@ csl_call *csl_push_spare_call(lua_State *L);
 csl_call *csl_check_call(lua_State *L);
 csl_call *csl_check_call_at(lua_State *L, int index);
 void csl_end_call(csl_call *call);
+/* Frees what the reading of its result holds. */
+void csl_end_reading(csl_call *call);
 /* Keeps that argument, which has been ended, to be used again. */
 void csl_keep_spare_call(lua_State *L);
-/* Whether it is done, or its alarm has gone off. */
+/* Whether it is done, or its alarm has gone off. Between slices, only the second. */
 bool csl_wait_is_over(const csl_call *call);
 void csl_notify_when_over(csl_call *call, void (*notify)(void *context), void *context);
 

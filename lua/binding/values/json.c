@@ -20,10 +20,6 @@ static int is_utf8(lua_State *L) {
     return 1;
 }
 
-static int decode_json_loosely(lua_State *L) {
-    return csl_decode_json_marking(L, CSL_LOOSE_ARRAY);
-}
-
 void csl_open_json(lua_State *L) {
     csl_require(L, "cjson");
     adopt_mark(L, lua_gettop(L), "array_mt", CSL_JSON_ARRAY);
@@ -39,7 +35,7 @@ void csl_open_json(lua_State *L) {
     lua_setfield(L, -2, "json_memory");
     lua_pushcfunction(L, csl_decode_json);
     lua_setfield(L, -2, "decode_json");
-    lua_pushcfunction(L, decode_json_loosely);
+    lua_pushcfunction(L, csl_decode_json_loosely);
     lua_setfield(L, -2, "decode_json_loosely");
     lua_pushcfunction(L, is_utf8);
     lua_setfield(L, -2, "is_utf8");

@@ -1,30 +1,28 @@
-/* Results as Lua tables. */
+/* A reply's rows as Lua tables, in slices. */
 #ifndef CSL_VALUES_ROWS_H
 #define CSL_VALUES_ROWS_H
 
 #include "binding/values/decode.h"
+#include "binding/values/results.h"
 
-typedef enum {
-    CSL_ONE,    /* the rows of all parts, as one result with the last part's tag */
-    CSL_EACH,   /* a list with a result for each part */
-    CSL_SPARSE, /* the same, but a NULL leaves the value of an earlier column with its name, as in pgmoon */
-    CSL_TOTAL,  /* the sum of the rows affected */
-    CSL_PARAMETERS, /* a list of a description's parameter types */
-    CSL_COPIED      /* the COPY data as one string, and the rows affected once it has ended */
-} csl_shape;
+/* Where the reading has got to. It may be moved between slices. */
+typedef struct {
+    const cistern_result *result, *part;
+    csl_shape shape;
+    bool listed;
+    int plans, null, twin; /* places on the stack; the last two are 0 for none */
+    int list;              /* each column's name and then its plan lie above this; 0 between results */
+    int results, rows, row, column, columns;
+    bool in_row, in_value; /* at a pause */
+    csl_decoder decoder;
+    unsigned char kinds[CSL_MAX_COLUMNS]; /* a csl_kind for csl_push_simple, or 0 */
+} csl_rows;
 
-/* What the Lua layer adds to the OID of a type that is not built in, so that each database has its own. */
-static inline int64_t csl_type_base(const cistern_result *result) {
-    return (int64_t)(cistern_result_origin(result) & 0xFFFFF) << 32;
-}
-
-/* Pushes the result and returns how many values that is; or pushes false and a list of the types that `plans`
- * lacks; or sets `error`. */
-int csl_push_result(lua_State *L, const cistern_result *result, int plans, bool arrays, csl_shape shape,
-                    cistern_error **error);
-/* For copying a result to another state. If the value at `index` is a result, the first pushes the two values
- * that describe its tag, columns and count. The second pops them, and makes the list below them a result. */
-bool csl_push_result_fields(lua_State *L, int index);
-void csl_set_result_fields(lua_State *L);
+/* With `listed`, a row is a list. */
+void csl_start_rows(lua_State *L, csl_rows *rows, const cistern_result *result, int plans, bool listed,
+                    csl_shape shape);
+/* Pushes the result and returns how many values that is; or does as csl_push_types, if a type has no plan.
+ * Returns 0 if it has set `error`, or else paused. */
+int csl_push_rows(lua_State *L, csl_rows *rows, csl_pace pace, cistern_error **error);
 
 #endif

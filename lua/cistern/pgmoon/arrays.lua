@@ -114,17 +114,29 @@ local function finish(list, convert, null)
   return list
 end
 
+local function null_of(pg)
+  local null = pg and pg.NULL
+  if not pg or null == nil then
+    return sql.NULL
+  end
+  return null
+end
+
+---The plan for a column that gives what `read` does.
+---@param element any the plan of its elements
+---@param pg { NULL: any }
+---@return table
+function arrays.plan(element, pg)
+  return { element, ",", null_of(pg), marker }
+end
+
 ---An array that the server wrote, as a list.
 ---@param text string
 ---@param convert? fun(element: string): any
 ---@param pg? { NULL: any }
 ---@return table
 function arrays.read(text, convert, pg)
-  local null = pg and pg.NULL
-  if not pg or null == nil then
-    null = sql.NULL
-  end
-  return setmetatable(finish(assert(core.decode(OF_TEXT, text)), convert, null), marker)
+  return setmetatable(finish(assert(core.decode(OF_TEXT, text)), convert, null_of(pg)), marker)
 end
 
 ---The same for any text. Raises if it is not as the server would write it.

@@ -1,6 +1,9 @@
 -- In place of pgmoon.hstore.
+local core = require "cistern.core"
 local quoted = require("cistern.values.params").quoted
 local sql = require "cistern.pgmoon.sql"
+
+local ENTRIES_AT_ONCE = 64
 
 local hstore = {}
 
@@ -42,9 +45,29 @@ local function read_string(text, at)
     stop = text:find('["\\]', stop + 2)
   end
   if not stop then
-    error("the hstore's text is malformed", 3)
+    error("the hstore's text is malformed", 0)
   end
   return text:sub(at + 1, stop - 1):gsub("\\(.)", "%1"), stop + 1
+end
+
+-- Reads up to `most` entries into `map`, and gives the place of the next.
+local function read_entries(map, text, at, null, most)
+  while at <= #text and most > 0 do
+    local key
+    key, at = read_string(text, at)
+    at = text:match("^%s*=>%s*()", at) or error("the hstore's text is malformed", 0)
+    if text:sub(at, at + 3) == "NULL" then
+      map[key], at = null, at + 4
+    else
+      map[key], at = read_string(text, at)
+    end
+    at, most = text:match("^[%s,]*()", at), most - 1
+  end
+  return at
+end
+
+local function null_of(pg)
+  return pg and pg.convert_null and pg.NULL or nil
 end
 
 ---The server's text for an hstore, as a table. Raises if it is malformed.
@@ -53,19 +76,31 @@ end
 ---@param pg? { NULL: any, convert_null?: boolean } with `convert_null`, a key whose value is NULL stays
 ---@return table
 function hstore.decode_hstore(text, _, pg)
-  local map, at = {}, 1
-  while at <= #text do
-    local key
-    key, at = read_string(text, at)
-    at = text:match("^%s*=>%s*()", at) or error("the hstore's text is malformed", 2)
-    if text:sub(at, at + 3) == "NULL" then
-      map[key], at = pg and pg.convert_null and pg.NULL or nil, at + 4
-    else
-      map[key], at = read_string(text, at)
-    end
-    at = text:match("^[%s,]*()", at)
-  end
+  local map = {}
+  read_entries(map, text, 1, null_of(pg), math.huge)
   return setmetatable(map, marker)
+end
+
+local OWN = hstore.decode_hstore
+
+---The same as a column's decoder, which lets the binding pause in a long one.
+---@param text string
+---@param pg { NULL: any, convert_null?: boolean }
+---@return any map or `core.unfinished`
+---@return function? rest
+function hstore.decode_in_steps(text, pg)
+  if hstore.decode_hstore ~= OWN then
+    return hstore.decode_hstore(text, nil, pg)
+  end
+  local map, at, null = {}, 1, null_of(pg)
+  local function step()
+    at = read_entries(map, text, at, null, ENTRIES_AT_ONCE)
+    if at <= #text then
+      return core.unfinished, step
+    end
+    return setmetatable(map, marker)
+  end
+  return step()
 end
 
 return hstore

@@ -25,13 +25,25 @@ function json.encode_json(value, escape_literal)
   return (escape_literal or sql.literal)(text or error("the value " .. problem, 2))
 end
 
+local function decoder()
+  local marks = cjson.decode_array_with_array_mt and cjson.decode_array_with_array_mt()
+  return marks and codec.decode or core.decode_json_loosely
+end
+
 ---Raises if the text is malformed. As with pgmoon, a program may add keys to an array, unless its lua-cjson is set to
 ---mark arrays.
 ---@param text string
 ---@return any
 function json.decode_json(text)
-  local marks = cjson.decode_array_with_array_mt and cjson.decode_array_with_array_mt()
-  return (marks and codec.decode or core.decode_json_loosely)(text)
+  return decoder()(text)
+end
+
+local OWN = json.decode_json
+
+---What does the work of `decode_json` at present, as a plan. The binding can pause in cistern's own.
+---@return fun(text: string): any
+function json.plan()
+  return json.decode_json == OWN and decoder() or json.decode_json
 end
 
 return json

@@ -3,6 +3,9 @@ local arrays = require "cistern.pgmoon.arrays"
 local core = require "cistern.core"
 local hstore = require "cistern.pgmoon.hstore"
 local json = require "cistern.pgmoon.json"
+local loops = require "cistern.loops"
+local slices = require "cistern.query.slices"
+local tables = require "cistern.base.tables"
 local types = require "cistern.values.types"
 
 local kinds, shapes, TYPED = core.kinds, core.shapes, core.markers.typed
@@ -68,16 +71,38 @@ values.deserializers = {
   end),
 }
 
-local READ_BYTEA = values.deserializers.bytea
+local OWN = tables.copy(values.deserializers)
 local PLAIN = { boolean = kinds.boolean, number = read_number }
+local ELEMENTS = {
+  [OWN.array_boolean] = kinds.boolean,
+  [OWN.array_number] = read_number,
+  [OWN.array_string] = kinds.text,
+  [OWN.array_inet] = kinds.text,
+}
+local INTEGER_ARRAYS = { [1005] = true, [1007] = true, [1016] = true }
 
--- Plans are shared between objects. Nothing yields while a result is read, so one variable tells whose it is.
+-- Plans are shared between objects. Nothing yields within a slice, so one variable tells whose result it is.
 local reader
 
+local function read_hstore(text)
+  return hstore.decode_in_steps(text, reader)
+end
+
+-- The adapter's own deserializers have plans that the binding can pause in.
+local function own_plan(known, pg, number, deserialize)
+  if deserialize == OWN.json or deserialize == OWN.array_json then
+    known.json = json.plan()
+    return deserialize == OWN.json and known.json or arrays.plan(known.json, pg)
+  elseif deserialize == OWN.array_number and INTEGER_ARRAYS[number] then
+    return arrays.plan(kinds.integer, pg)
+  elseif ELEMENTS[deserialize] then
+    return arrays.plan(ELEMENTS[deserialize], pg)
+  end
+  return deserialize == OWN.bytea and kinds.bytea or deserialize == OWN.hstore and read_hstore
+end
+
 local function plan_for(number, name, deserialize)
-  if deserialize == READ_BYTEA then
-    return kinds.bytea
-  elseif not deserialize then
+  if not deserialize then
     return name == "number" and INTEGER_TYPES[number] and kinds.integer or PLAIN[name] or kinds.text
   end
   -- pgmoon passes the connection first, although its README shows a function of the text alone.
@@ -90,13 +115,16 @@ local function plan_for(number, name, deserialize)
   end
 end
 
--- By table of types: its `plans`, and in a list what each was made from.
+-- By table of types: its `plans`, in a list what each was made from, and the plan for `json` that they use.
 local planned = setmetatable({}, { __mode = "k" })
 
 -- Applications change those tables in place, too.
 local function plans_of(pg)
   local names, deserializers = pg.PG_TYPES, pg.type_deserializers
   local known = planned[names]
+  if known and (known.plans.null ~= pg.NULL or known.json and known.json ~= json.plan()) then
+    known = nil
+  end
   for i = 1, known and #known or 0 do
     local name = names[known[i].number]
     if name ~= known[i].name or deserializers[name] ~= known[i].deserialize then
@@ -105,10 +133,28 @@ local function plans_of(pg)
     end
   end
   if not known then
-    known = { plans = {} }
+    known = { plans = { null = pg.NULL } }
     planned[names] = known
   end
   return known
+end
+
+local function read_parts(pg, call, plans)
+  reader = pg
+  local parts, extra, code, details =
+    core.take_rows(call, plans, false, pg.convert_null and shapes.filled or shapes.sparse)
+  reader = nil
+  local loop
+  while parts == false and not extra do
+    loop = loop or loops.check()
+    if loop then
+      slices.give_way(loop, call)
+    end
+    reader = pg
+    parts, extra, code, details = core.take_more(call, code)
+    reader = nil
+  end
+  return parts, extra, code, details
 end
 
 ---The results of a call that is done, one for each statement.
@@ -119,42 +165,27 @@ end
 ---@return string? code
 ---@return table? details
 function values.take_parts(pg, call)
-  local shape = pg.convert_null and shapes.each or shapes.sparse
   local known = plans_of(pg)
-  reader = pg
-  local parts, extra, code, details = core.take_rows(call, known.plans, false, shape)
+  local parts, extra, code, details = read_parts(pg, call, known.plans)
   if parts == false then
     for key in pairs(extra) do
       local number = types.oid(key)
       local name = pg.PG_TYPES[number]
       local deserialize = pg.type_deserializers[name]
       known[#known + 1] = { number = number, name = name, deserialize = deserialize }
-      known.plans[key] = plan_for(number, name, deserialize)
+      known.plans[key] = deserialize and own_plan(known, pg, number, deserialize)
+        or plan_for(number, name, deserialize)
     end
-    parts, extra, code, details = core.take_rows(call, known.plans, false, shape)
+    return read_parts(pg, call, known.plans)
   end
-  reader = nil
   return parts, extra, code, details
 end
 
-local function show_nulls(rows, null)
-  for _, column in ipairs(rows.columns) do
-    for _, row in ipairs(rows) do
-      if row[column] == nil then
-        row[column] = null
-      end
-    end
-  end
-end
-
-local function reshape(pg, rows, tag)
+local function reshape(rows, tag)
   local counted = tag:find "%d$"
   if not rows[1] and not rows.columns[1] then
     return counted and { affected_rows = rows.affected } or true
-  elseif pg.convert_null then
-    show_nulls(rows, pg.NULL)
-  end
-  if rows[1] and counted and not tag:find "^SELECT" then
+  elseif rows[1] and counted and not tag:find "^SELECT" then
     rows.affected_rows = rows.affected
   end
   return setmetatable(rows, nil)
@@ -175,7 +206,7 @@ function values.result(pg, parts, note_tag)
       return nil, 0
     end
     note_tag(pg, tag)
-    parts[i] = reshape(pg, parts[i], tag)
+    parts[i] = reshape(parts[i], tag)
   end
   return count > 1 and parts or parts[1], count, tag
 end

@@ -127,7 +127,7 @@ local function acquire(source, expires, purpose)
     pool = source.pool,
     view = source.view,
     deadline = source.deadline,
-    arrays = source.arrays,
+    form = source.form,
     decoding = source.decoding,
     depth = 0,
   }, Connection))

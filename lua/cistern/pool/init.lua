@@ -7,6 +7,7 @@ local default_log = require "cistern.pool.default_log"
 local exceptions = require "cistern.base.exceptions"
 local expect = require "cistern.base.expect"
 local hooks = require "cistern.loops.hooks"
+local json_plans = require "cistern.values.json_plans"
 local listener = require "cistern.pool.listener"
 local loops = require "cistern.loops"
 local methods = require "cistern.query.methods"
@@ -27,6 +28,7 @@ local CLOSE, CLOSE_TIMEOUT = { timeout = schema.unless(false, schema.duration) }
 ---@field handle userdata
 ---@field options? table a view's, with those of its parent
 ---@field root_decoding cistern.Decoding
+---@field json_plans table<integer, string>
 ---@field cleared? { expires: number, keys: table<string, true> } see query/param_checks.lua
 ---@field ask_at? number see query/deadlocks.lua
 ---@field made_here? true in this Lua state
@@ -50,7 +52,7 @@ pools.open = {}
 function pools.adopt(handle)
   local pool =
     { handle = handle, target = handle, name = core.pool_name(handle), root_decoding = types.new {} }
-  pool.pool, pool.trace = pool, false
+  pool.pool, pool.trace, pool.json_plans = pool, false, json_plans.new()
   return setmetatable(pool, Pool)
 end
 
@@ -148,7 +150,7 @@ function Pool:configure(given)
 end
 
 ---A cheap view of the pool, whose calls have these options.
----@param given { client?: string, key?: string|number|false, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, max_hold?: number|string|false, rows?: "named"|"array", types?: table, settings?: table<string, string|number|boolean>, cache?: boolean, trace?: boolean }
+---@param given { client?: string, key?: string|number|false, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, max_hold?: number|string|false, rows?: "named"|"array"|"json", types?: table, settings?: table<string, string|number|boolean>, cache?: boolean, trace?: boolean }
 ---@return cistern.Pool? view
 ---@return string? message
 ---@return string? code

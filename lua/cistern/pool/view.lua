@@ -57,7 +57,7 @@ local OPTIONS = {
   query_timeout = schema.unless(false, timeout, math.huge),
   max_hold = schema.unless(false, timeout, math.huge),
   deadline = schema.unless(false, timeout),
-  rows = schema.one_of { "named", "array" },
+  rows = schema.one_of { "named", "array", "json" },
   types = schema.any,
   settings = read_settings,
   cache = schema.boolean,
@@ -120,7 +120,7 @@ return function(parent, given)
         untraced = options.trace == false,
       },
       deadline = options.deadline or nil,
-      arrays = options.rows == "array",
+      form = options.rows ~= "named" and options.rows or nil,
       decoding = decoding,
     }, getmetatable(parent.pool))
   )

@@ -12,9 +12,9 @@ local tracing = require "cistern.query.tracing"
 local transaction = require "cistern.query.transaction"
 
 local run = request.run
-local QUERY, PREPARED, ONE = core.verbs.query, core.verbs.prepared, core.shapes.one
+local QUERY, PREPARED, ROWS = core.verbs.query, core.verbs.prepared, core.shapes.query
 
----A list of rows. Its fields are hidden from `pairs` and from JSON.
+---A list of rows. Its fields are hidden from `pairs` and from JSON. A view with `rows = "json"` gives a string instead.
 ---@class cistern.Result
 ---@field [integer] table
 ---@field affected integer
@@ -48,9 +48,9 @@ function methods:query(sql, ...)
   if type(sql) ~= "string" then
     expect(sql, "string", "the SQL")
   elseif self.pool.trace then
-    return tracing.run(self, "query", sql, tracing.count, run, QUERY, ONE, sql, ...)
+    return tracing.run(self, "query", sql, tracing.count, run, QUERY, ROWS, sql, ...)
   end
-  return run(self, QUERY, ONE, sql, ...)
+  return run(self, QUERY, ROWS, sql, ...)
 end
 
 ---Runs text with any number of statements and no parameters. It gives the last statement's rows.
@@ -61,15 +61,14 @@ end
 ---@return table? details
 function methods:script(sql)
   expect(sql, "string", "the SQL")
-  local results, message, code, details =
-    call(self, "script", sql, tracing.count_each, run, core.verbs.script, core.shapes.each, sql)
+  local results, rows, code, details =
+    call(self, "script", sql, tracing.count_each, run, core.verbs.script, core.shapes.script, sql)
   if not results then
-    return nil, message, code, details
+    return nil, rows, code, details
+  elseif type(results) == "string" then
+    return results --[[@as any]]
   end
-  local last, rows = results[#results], {}
-  for i = 1, #last do
-    rows[i] = last[i]
-  end
+  local last = results[#results]
   local fields = { affected = last.affected, columns = last.columns, tag = last.tag, results = results }
   return core.as_result(rows, fields)
 end
@@ -226,9 +225,9 @@ Statement.__index = Statement
 function Statement:query(...)
   local source, sql = self.source, self.sql
   if source.pool.trace then
-    return tracing.run(source, "query", sql, tracing.count, run, PREPARED, ONE, sql, ...)
+    return tracing.run(source, "query", sql, tracing.count, run, PREPARED, ROWS, sql, ...)
   end
-  return run(source, PREPARED, ONE, sql, ...)
+  return run(source, PREPARED, ROWS, sql, ...)
 end
 
 Statement.__call = Statement.query

@@ -2,8 +2,11 @@
 local core = require "cistern.core"
 local deadlocks = require "cistern.query.deadlocks"
 local exceptions = require "cistern.base.exceptions"
+local json_plans = require "cistern.values.json_plans"
 local loops = require "cistern.loops"
 local param_checks = require "cistern.query.param_checks"
+local slices = require "cistern.query.slices"
+local tracing = require "cistern.query.tracing"
 local types = require "cistern.values.types"
 
 local unpack = table.unpack or rawget(_G, "unpack")
@@ -11,6 +14,8 @@ local check, leave, now = loops.check, loops.leave, core.now
 local send, take_rows, wait = core.send, core.take_rows, deadlocks.wait
 local protect, try = exceptions.protect, exceptions.try
 local QUERY, ONE, EACH = core.verbs.query, core.shapes.one, core.shapes.each
+local STREAM = core.shapes.stream
+local AS_JSON = { [core.shapes.query] = true, [core.shapes.script] = true, [STREAM] = true, [EACH] = true }
 local BATCH, CHECKED = core.verbs.batch, core.verbs.checked
 local HOUSEKEEPING = core.view { internal = true, past_max = true }
 
@@ -21,7 +26,8 @@ local HOUSEKEEPING = core.view { internal = true, past_max = true }
 ---@field view? cistern.core.View
 ---@field deadline? number seconds allowed to each call
 ---@field expires? number on the clock, while one call of several statements is under way
----@field arrays? boolean whether rows are lists
+---@field form? "array"|"json" of its rows, unless they are tables by name
+---@field stream_plans? { plans?: table<integer, string> } a stream's, which can look up no type once it has begun
 ---@field decoding? cistern.Decoding a view's own; otherwise the pool's
 ---@field depth? integer only a connection has one
 ---@field span? cistern.Span of the traced call that it serves
@@ -48,17 +54,71 @@ local function send_and_wait(source, loop, view, expires, verb, ...)
   return call
 end
 
-local function learn_types(source, loop, decoding, numbers, expires)
-  local unknown, base = decoding:unknown(numbers)
-  local rows, answered_from
-  if unknown then
-    local call = send_and_wait(source, loop, HOUSEKEEPING, expires, QUERY, types.LOOK_UP, unknown)
-    answered_from = core.type_base(call)
-    rows = try(take_rows(call, types.LOOK_UP_PLANS, true, ONE))
-    try(not base or answered_from == base, "the pool has moved to another database", "unavailable")
+-- Asks the server about the types that `known` lacks, with the LOOK_UP of a module.
+local function look_up(source, loop, expires, module, known, numbers)
+  local unknown, base = types.unknown(known, numbers)
+  if not unknown then
+    return {}
   end
-  decoding:learn(numbers, rows, answered_from)
-  return true
+  local call = send_and_wait(source, loop, HOUSEKEEPING, expires, QUERY, module.LOOK_UP, unknown)
+  local answered_from = core.type_base(call)
+  local rows = try(slices.finish(loop, call, take_rows(call, module.LOOK_UP_PLANS, true, ONE)))
+  try(not base or answered_from == base, "the pool has moved to another database", "unavailable")
+  return rows, answered_from
+end
+
+local function learn_types(source, loop, decoding, numbers, expires)
+  decoding:learn(numbers, look_up(source, loop, expires, types, decoding.catalog, numbers))
+  return decoding.plans
+end
+
+local function learn_json_types(source, loop, lasting, numbers, expires)
+  return json_plans.learn(lasting, numbers, (look_up(source, loop, expires, json_plans, lasting, numbers)))
+end
+
+local function unlearnt(call, message, code)
+  core.finish(call)
+  message = "the statement ran, but its columns' types could not be looked up: " .. message
+  return nil, message, code, { outcome = "unknown" }
+end
+
+-- Goes on after a take_rows that paused, or lacked a plan.
+local function take_the_rest(source, loop, shape, expires, call, decoding, ...)
+  local rows, extra, code, details = slices.finish(loop, call, false, ...)
+  if rows ~= false then
+    return rows, extra, code, details
+  end
+  local plans, message, cause = protect(learn_types, source, loop, decoding, extra, expires)
+  if not plans then
+    return unlearnt(call, message, cause)
+  end
+  return slices.finish(loop, call, take_rows(call, plans, source.form == "array", shape))
+end
+
+local function take_json(source, loop, shape, expires, call)
+  local lasting, kept = source.pool.json_plans, shape == STREAM and source.stream_plans
+  local text, extra, code, details =
+    slices.finish(loop, call, core.take_json(call, kept and kept.plans or lasting, shape))
+  if text ~= false then
+    return text, extra, code, details
+  end
+  local plans, message, cause = protect(learn_json_types, source, loop, lasting, extra, expires)
+  if not plans then
+    return unlearnt(call, message, cause)
+  elseif kept then
+    kept.plans = plans
+  end
+  return slices.finish(loop, call, core.take_json(call, plans, shape))
+end
+
+-- A text does not tell how many rows it has.
+local function take_traced_json(span, source, loop, shape, expires, call)
+  local returned, rows, tag = core.count_rows(call)
+  local text, message, code, details = take_json(source, loop, shape, expires, call)
+  if text then
+    tracing.add(span, returned, rows, tag)
+  end
+  return text, message, code, details
 end
 
 local function failed(source, message, code, details)
@@ -83,17 +143,18 @@ local function complete(source, loop, shape, expires, call, message, code, detai
     local waited, retries = core.delays(call)
     span.wait, span.retries = span.wait + waited, span.retries + retries
   end
-  local decoding = source.decoding or pool.root_decoding
+  local form = source.form
   local rows, extra
-  rows, extra, code, details = take_rows(call, decoding.plans, source.arrays, shape)
-  if rows == false then
-    rows, extra, code = protect(learn_types, source, loop, decoding, extra, expires)
-    if not rows then
-      core.finish(call)
-      extra = "the statement ran, but its columns' types could not be looked up: " .. extra
-      return failed(source, extra, code, { outcome = "unknown" })
+  if form ~= "json" or not AS_JSON[shape] then
+    local decoding = source.decoding or pool.root_decoding
+    rows, extra, code, details = take_rows(call, decoding.plans, form == "array", shape)
+    if rows == false then
+      rows, extra, code, details = take_the_rest(source, loop, shape, expires, call, decoding, extra, code)
     end
-    rows, extra, code, details = take_rows(call, decoding.plans, source.arrays, shape)
+  elseif span and shape ~= STREAM then
+    rows, extra, code, details = take_traced_json(span, source, loop, shape, expires, call)
+  else
+    rows, extra, code, details = take_json(source, loop, shape, expires, call)
   end
   if not rows then
     return failed(source, extra, code, details)

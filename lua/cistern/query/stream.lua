@@ -67,7 +67,7 @@ function Stream:fetch()
     return
   end
   self.fetching = true
-  local rows, message, code, details = request.fetch(self.source, shapes.one)
+  local rows, message, code, details = request.fetch(self.source, shapes.stream)
   self.fetching = false
   if self.conn then
     self:take(rows, message, code, details)
@@ -178,19 +178,19 @@ end
 ---@return string? code
 ---@return table? details or the stream again, which Lua 5.4's `for` closes
 function streams.open(conn, sql, ...)
-  local source = setmetatable({ expires = request.expiry(conn) }, { __index = conn })
+  local source = setmetatable({ expires = request.expiry(conn), stream_plans = {} }, { __index = conn })
   function source.note_failure(_, code, details)
     conn:note_failure(code, details)
   end
   -- Types cannot be looked up while rows are arriving, so the columns are asked for first.
-  local described, message, code, details = request.run(source, verbs.describe, shapes.one, sql, ...)
+  local described, message, code, details = request.run(source, verbs.describe, shapes.stream, sql, ...)
   if not described then
     return nil, message, code, details
   end
   local stream =
     setmetatable({ conn = conn, source = source, columns = described.columns }, Stream --[[@as table]])
   conn.stream_open = stream
-  described, message, code, details = stream:take(request.run(source, verbs.stream, shapes.one, sql, ...))
+  described, message, code, details = stream:take(request.run(source, verbs.stream, shapes.stream, sql, ...))
   if not described then
     return nil, message, code, details
   end

@@ -149,20 +149,33 @@ function tracing.begin(source, call, sql)
   return setmetatable(traced, traced) --[[@as cistern.Traced]]
 end
 
----Adds a result's rows to a span.
+---Adds a reply's counts to a span.
 ---@param span cistern.Span
----@param result cistern.Result
-function tracing.count(span, result)
-  local returned, affected, tag = #result, result.affected or 0, result.tag
-  span.returned, span.rows =
-    span.returned + returned, span.rows + (affected > returned and affected or returned)
+---@param returned integer
+---@param rows integer given or affected
+---@param tag? string
+function tracing.add(span, returned, rows, tag)
+  span.returned, span.rows = span.returned + returned, span.rows + rows
   span.command = tag and tag:match "^%D*%u"
+end
+
+---Adds a result's rows to a span. Those of a JSON text were added as it was written.
+---@param span cistern.Span
+---@param result cistern.Result|string
+function tracing.count(span, result)
+  if type(result) ~= "string" then
+    local returned, affected = #result, result.affected or 0
+    tracing.add(span, returned, affected > returned and affected or returned, result.tag)
+  end
 end
 
 ---The same for a list of results.
 ---@param span cistern.Span
----@param results cistern.Result[]
+---@param results cistern.Result[]|string[]|string
 function tracing.count_each(span, results)
+  if type(results) == "string" then
+    return
+  end
   for _, result in ipairs(results) do
     tracing.count(span, result)
   end

@@ -61,6 +61,9 @@ for name, numbers in pairs(BUILT_IN) do
   end
 end
 
+---The common built-in types, by OID.
+types.BUILT_IN = built_in
+
 local DEFAULTS = {
   bool = kinds.boolean,
   bytea = kinds.bytea,
@@ -172,13 +175,14 @@ function Decoding:base_type(number)
 end
 
 ---The types among `numbers` that the server must be asked about, as LOOK_UP's parameter, or nil.
+---@param known table<integer, any>
 ---@param numbers table<integer, true> from one result
 ---@return string? oids
 ---@return integer? base of those that are not built in, if there are any
-function Decoding:unknown(numbers)
+function types.unknown(known, numbers)
   local list, base = {}, nil
   for number in pairs(numbers) do
-    if not self.catalog[number] then
+    if not known[number] then
       local oid = types.oid(number)
       list[#list + 1], base = ("%.0f"):format(oid), oid >= FIRST_UNFIXED and number - oid or base
     end
