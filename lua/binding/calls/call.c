@@ -9,7 +9,8 @@
 #define SPARE_CALLS lua_upvalueindex(2)
 
 enum {
-    MOST_SPARE_CALLS = 1024
+    MOST_SPARE_CALLS = 1024,
+    HEAP_TOP_SIZE = 120 * 1024 /* more than most gaps in the heap, and too little to be mapped apart */
 };
 
 csl_state *csl_find_state(lua_State *L) {
@@ -61,7 +62,18 @@ void csl_end_reading(csl_call *call) {
     call->sliced = false;
 }
 
+/* libpq frees a result's many small blocks from the top of the heap down, and malloc would give them back
+ * with a system call for every few. A block above them makes that one call, and ten times as quick. */
+static void free_large_result(csl_call *call) {
+    void *volatile top = malloc(HEAP_TOP_SIZE);
+    cistern_result_free(call->result);
+    call->result = NULL;
+    free(top);
+}
+
 void csl_end_call(csl_call *call) {
+    if (call->sliced)
+        free_large_result(call);
     csl_end_reading(call);
     free_call(&call->call);
     free_call(&call->alarm);
