@@ -104,6 +104,8 @@
 ---@field keys fun(handle: userdata): table[]
 ---@field connections fun(handle: userdata): table[]
 ---@field statements fun(handle: userdata): table[]
+---@field stats_mark fun(handle: userdata): number, number what stays the same while the pool is at rest, and open_seconds
+---@field news fun(): number what changes when a pool's subscription gets its first event
 ---@field subscribe fun(handle: userdata): cistern.core.Events
 ---@field emit_action fun(handle: userdata, action: string, summary: string, scope: string, by: string, reason: string)
 ---@field view fun(fields: cistern.core.View): cistern.core.View the same table, ready for calls
@@ -185,6 +187,7 @@
 ---@field set_policy fun(handle: userdata, plan: table): true?, string?, string?, table?
 ---@field reload_policy fun(handle: userdata): true?, string?, string?, table?
 ---@field policy_status fun(handle: userdata): table?
+---@field policy_mark fun(handle: userdata): number? what changes with the status or the decisions
 ---@field policy_decisions fun(handle: userdata): table[]
 ---@field policy_windows fun(handle: userdata): table[], number
 ---@field policy_params fun(handle: userdata): string?, string?, string? the configured, the fleet's and the server's

@@ -23,6 +23,11 @@ local hooks = { active = false, calls_apart = 1, INTERVAL = 0.05 }
 
 ---@type table<cistern.HookSet, true>
 local listening = {}
+-- Those of worker pools, whose events core.news does not count.
+---@type table<cistern.HookSet, true>
+local uncounted = {}
+-- What core.news gave when no set had an event.
+local quiet_at
 
 ---@class cistern.HookSet
 ---@field names string[]
@@ -55,6 +60,7 @@ function HookSet:replace(name, list)
   self.handlers[name] = list[1] and list or nil
   self.source:select(name, list[1] ~= nil)
   listening[self] = next(self.handlers) and true or nil
+  uncounted[self], quiet_at = not self.pool and listening[self] or nil, nil
   hooks.active, hooks.calls_apart = next(listening) ~= nil, CALLS_APART
   for set in pairs(listening) do
     for event in pairs(set.handlers) do
@@ -136,12 +142,14 @@ function hooks.longest_wait(seconds)
 end
 
 local function take_any()
-  for set in pairs(listening) do
+  local news = core.news()
+  for set in pairs(news == quiet_at and uncounted or listening) do
     local name, event = set.source:next()
     if name then
       return set, name, event
     end
   end
+  quiet_at = news
 end
 
 ---Runs the hooks for every queued event. With none, which is how most calls end, it allocates nothing.
