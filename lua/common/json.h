@@ -41,8 +41,8 @@ typedef struct {
 } csl_json_reader;
 
 /* The text is terminated, and must outlast the reading. */
-void csl_start_json(csl_json_reader *reader, const char *text, size_t length, const char *array_mark);
+void csl_start_json(csl_json_reader *self, const char *text, size_t length, const char *array_mark);
 /* Pushes the value; or the reason why it failed; or at a pause, what it needs on the stack to go on. */
-csl_progress csl_read_json(lua_State *L, csl_json_reader *reader, csl_pace *pace);
+csl_progress csl_read_json(lua_State *L, csl_json_reader *self, csl_pace *pace);
 
 #endif

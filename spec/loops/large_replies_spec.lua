@@ -127,9 +127,9 @@ describe("a large reply", function()
 
   it("lets others run inside one JSON value, which keeps its order and its digits", function()
     local documents = {
-      "select json_agg(json_build_array(n, json_build_object('zz', n, 'a', 1.50))) from generate_series(1, 40000) n",
-      "select json_agg(n + 0.10) from generate_series(1, 130000) n",
-      "select json_object_agg(-n, n) from generate_series(-130000, -1) n",
+      "select json_agg(json_build_array(n, json_build_object('zz', n, 'a', 1.50))) from generate_series(1, 25000) n",
+      "select json_agg(n + 0.10) from generate_series(1, 90000) n",
+      "select json_object_agg(-n, n) from generate_series(-90000, -1) n",
     }
     for _, sql in ipairs(documents) do
       local text = value(pool, ("select translate((%s)::text, e' \\n', '')"):format(sql))

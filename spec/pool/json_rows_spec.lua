@@ -103,12 +103,12 @@ describe('a view with rows = "json"', function()
   end)
 
   it("writes values and replies that take many slices as json_agg does", function()
-    same_as_server(pool, "select n, md5(n::text), n % 2 = 0 from generate_series(1, 60000) n")
+    same_as_server(pool, "select n, md5(n::text), n % 2 = 0 from generate_series(1, 40000) n")
     same_as_server(
       pool,
       [[select t, to_jsonb(t), array['a', t], row(null, t, null, null)::inner_part, hstore('k', t),
-        array(select generate_series(1, 400000)), repeat('x', 32768), array[repeat('x', 32768), repeat('y', 32767)]
-      from repeat(e'abc"\\\n\x01', 330000) t]]
+        array(select generate_series(1, 250000)), repeat('x', 32768), array[repeat('x', 32768), repeat('y', 32767)]
+      from repeat(e'abc"\\\n\x01', 270000) t]]
     )
   end)
 

@@ -60,7 +60,7 @@ static inline void csl_start_decoder(csl_decoder *decoder, csl_pace pace) {
 
 /* Pushes the value of terminated text under the plan at the absolute index `plan`. On failure it pushes a
  * message instead. */
-csl_progress csl_push_value(lua_State *L, csl_decoder *decoder, int plan, const char *text, size_t length);
+csl_progress csl_push_value(lua_State *L, csl_decoder *self, int plan, const char *text, size_t length);
 /* For any kind but bytea. */
 void csl_push_simple(lua_State *L, csl_kind kind, const char *text, size_t length);
 /* A Lua function: as csl_decode_json, with CSL_LOOSE_ARRAY. */

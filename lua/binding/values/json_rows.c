@@ -65,6 +65,7 @@ static bool lay_out(lua_State *L, csl_json_rows *self) {
                 CSL_JSON_ESCAPE_SIZE * strlen(cistern_result_column_name(self->part, column));
     if (!(self->layout = malloc(size)))
         return false;
+    self->in_row = false;
     char *key = (char *)(self->layout + self->columns);
     for (int column = 0; column < self->columns; column++) {
         const char *name = cistern_result_column_name(self->part, column);

@@ -289,7 +289,7 @@ static bool step_member(writer *self, frame *top, const char *stop, char delimit
 
 static bool step_array(writer *self, frame *top, const char *stop) {
     bool vector = *top->plan == 'v';
-    char delimiter = vector ? ' ' : top->plan[1];
+    char delimiter = (char)(vector ? ' ' : top->plan[1]);
     if (top->in_member)
         return step_member(self, top, stop, delimiter, '}');
     /* Bounds other than 1 come first, as in [0:1]={7,8}. */

@@ -29,17 +29,17 @@ typedef struct {
     int depth;
 } csl_json_writer;
 
-void csl_clear_json_writer(csl_json_writer *writer);
-bool csl_grow_json(csl_json_writer *writer, size_t size);
+void csl_clear_json_writer(csl_json_writer *self);
+bool csl_grow_json(csl_json_writer *self, size_t size);
 
 /* Makes room for `size` more bytes. */
-static inline bool csl_reserve_json(csl_json_writer *writer, size_t size) {
-    return writer->capacity - writer->length >= size || csl_grow_json(writer, size);
+static inline bool csl_reserve_json(csl_json_writer *self, size_t size) {
+    return self->capacity - self->length >= size || csl_grow_json(self, size);
 }
 
 /* Writes a string with its quotes, and returns its end. */
 char *csl_quote_json(char *out, const char *text, size_t length);
 /* The text is terminated. */
-csl_progress csl_write_json(csl_json_writer *writer, const char *plan, const char *text, size_t length);
+csl_progress csl_write_json(csl_json_writer *self, const char *plan, const char *text, size_t length);
 
 #endif

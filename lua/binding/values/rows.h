@@ -19,10 +19,10 @@ typedef struct {
 } csl_rows;
 
 /* With `listed`, a row is a list. */
-void csl_start_rows(lua_State *L, csl_rows *rows, const cistern_result *result, int plans, bool listed,
+void csl_start_rows(lua_State *L, csl_rows *self, const cistern_result *result, int plans, bool listed,
                     csl_shape shape);
 /* Pushes the result and returns how many values that is; or does as csl_push_types, if a type has no plan.
  * Returns 0 if it has set `error`, or else paused. */
-int csl_push_rows(lua_State *L, csl_rows *rows, csl_pace pace, cistern_error **error);
+int csl_push_rows(lua_State *L, csl_rows *self, csl_pace pace, cistern_error **error);
 
 #endif

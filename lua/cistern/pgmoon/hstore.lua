@@ -90,7 +90,7 @@ local OWN = hstore.decode_hstore
 ---@return function? rest
 function hstore.decode_in_steps(text, pg)
   if hstore.decode_hstore ~= OWN then
-    return hstore.decode_hstore(text, nil, pg)
+    return (hstore.decode_hstore(text, nil, pg))
   end
   local map, at, null = {}, 1, null_of(pg)
   local function step()
@@ -98,7 +98,7 @@ function hstore.decode_in_steps(text, pg)
     if at <= #text then
       return core.unfinished, step
     end
-    return setmetatable(map, marker)
+    return (setmetatable(map, marker))
   end
   return step()
 end

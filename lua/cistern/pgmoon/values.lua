@@ -119,22 +119,22 @@ end
 local planned = setmetatable({}, { __mode = "k" })
 
 -- Applications change those tables in place, too.
-local function plans_of(pg)
+local function still_hold(known, pg)
   local names, deserializers = pg.PG_TYPES, pg.type_deserializers
-  local known = planned[names]
-  if known and (known.plans.null ~= pg.NULL or known.json and known.json ~= json.plan()) then
-    known = nil
-  end
-  for i = 1, known and #known or 0 do
+  for i = 1, #known do
     local name = names[known[i].number]
     if name ~= known[i].name or deserializers[name] ~= known[i].deserialize then
-      known = nil
-      break
+      return false
     end
   end
-  if not known then
+  return known.plans.null == pg.NULL and (not known.json or known.json == json.plan())
+end
+
+local function plans_of(pg)
+  local known = planned[pg.PG_TYPES]
+  if not (known and still_hold(known, pg)) then
     known = { plans = { null = pg.NULL } }
-    planned[names] = known
+    planned[pg.PG_TYPES] = known
   end
   return known
 end
