@@ -13,6 +13,10 @@ void cs_note_write(cs_time now) {
         continue;
 }
 
+double cistern_written_at(void) {
+    return last_write ? cs_to_seconds(last_write) : CISTERN_NEVER_WROTE;
+}
+
 /* Negative if it takes nobody. */
 static double load_of(cistern_pool *replica) {
     cs_lock(replica);

@@ -16,6 +16,7 @@ typedef struct {
     cs_route_entry route;
     atomic_int references; /* the set's, and the watcher's */
     /* Constant. */
+    uint64_t id;
     char name[CISTERN_NAME_SIZE];
     cistern_pool *probe; /* for the watcher alone, so that callers cannot make it seem silent */
 
@@ -30,6 +31,7 @@ typedef struct {
     cs_routes routes;
     cistern_signal *wake; /* the watcher's */
     cs_addon addon;
+    uint64_t last_id; /* the primary's `control` */
     bool is_watched;
     bool has_news; /* of a decision or of options */
 } cs_replicas;

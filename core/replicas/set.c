@@ -225,6 +225,7 @@ static cs_replica *provide(cistern_pool *pool, const wanted_replica *wanted, cs_
         return NULL;
     if (is_new) {
         *replica = (cs_replica){.route = {.fresh_at = -CS_NEVER, .complete_at = 1}, .borrows_login = borrows, .state = "unknown", .lag = -1};
+        replica->id = ++cs_replicas_of(pool)->last_id;
         memcpy(replica->name, wanted->name, sizeof replica->name);
     }
     replica->references++;
@@ -333,7 +334,7 @@ size_t cistern_pool_replicas(cistern_pool *pool, cistern_replica_info *out, size
     size_t count = pool->routes ? pool->routes->count : 0;
     for (size_t i = 0; i < count; i++) {
         const cs_replica *replica = cs_replica_at(pool->routes, i);
-        cistern_replica_info info = {.state = replica->state, .lag = replica->lag, .resent = replica->route.resent};
+        cistern_replica_info info = {.id = replica->id, .state = replica->state, .lag = replica->lag, .resent = replica->route.resent};
         memcpy(info.name, replica->name, sizeof info.name);
         memcpy(info.reason, replica->reason, sizeof info.reason);
         cs_sized_store(out, capacity, i, &info, sizeof info);

@@ -5,13 +5,20 @@
 
 #include "base/text.h"
 
-/* Every other one of the older half goes, so a long lag is known less exactly. */
-static void thin_out(cs_trail *trail) {
-    size_t kept = 0;
-    for (size_t i = 0; i < trail->count; i++)
-        if (i % 2 == 0 || i >= CS_MOST_MARKS / 2)
-            trail->marks[kept++] = trail->marks[i];
-    trail->count = kept;
+/* Joins the two that span the least time for their age, so any lag is known to within a few per cent. */
+static void thin_out(cs_trail *trail, cs_time now) {
+    cs_mark *chosen = trail->marks + 1, *end = trail->marks + trail->count;
+    double least = 1;
+    for (cs_mark *mark = trail->marks + 1; mark + 1 < end; mark++) {
+        double share = (double)(mark[1].last_at - mark->first_at) / (double)(now - mark->first_at);
+        if (share < least) {
+            chosen = mark;
+            least = share;
+        }
+    }
+    chosen[1].first_at = chosen->first_at;
+    memmove(chosen, chosen + 1, (size_t)(end - chosen - 1) * sizeof *chosen);
+    trail->count--;
 }
 
 void cs_trail_add(cs_trail *trail, const char *identity, uint64_t flushed, uint64_t written, cs_time asked_at) {
@@ -26,7 +33,7 @@ void cs_trail_add(cs_trail *trail, const char *identity, uint64_t flushed, uint6
         last->last_at = asked_at;
         return;
     } else if (trail->count == CS_MOST_MARKS) {
-        thin_out(trail);
+        thin_out(trail, asked_at);
     }
     trail->marks[trail->count++] = (cs_mark){asked_at, asked_at, flushed, written};
 }

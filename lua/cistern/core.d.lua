@@ -55,8 +55,10 @@
 ---@field unwatch fun(future: cistern.Future, signal: cistern.core.Signal)
 ---@field end_offer fun(future: cistern.Future): true?, string?, string?, table? ends its wait for room
 
+---@alias cistern.core.Replica { id: integer, name: string, state: string, reason?: string, lag?: number, resent: integer }
+
 ---The fields of cistern_view. `settings` lists names and values in turn.
----@alias cistern.core.View table<"client"|"key"|"acquire_timeout"|"query_timeout"|"max_hold"|"no_cache"|"internal"|"past_max"|"settings"|"untraced", any>
+---@alias cistern.core.View table<"client"|"key"|"acquire_timeout"|"query_timeout"|"max_hold"|"no_cache"|"internal"|"past_max"|"read_only"|"settings"|"untraced", any>
 
 ---@alias cistern.core.Start fun(...): userdata?, string?, string?, table?
 ---@alias cistern.core.Change fun(handle: userdata, ...): true?, string?, string?, table?
@@ -104,6 +106,9 @@
 ---@field keys fun(handle: userdata): table[]
 ---@field connections fun(handle: userdata): table[]
 ---@field statements fun(handle: userdata): table[]
+---@field replicas fun(handle: userdata): cistern.core.Replica[]
+---@field replica fun(handle: userdata, name: string): userdata? the handle of its pool
+---@field defer_begin fun(lease: userdata, sql: string): boolean whether that is a BEGIN, which goes with the next statement
 ---@field stats_mark fun(handle: userdata): number, number what stays the same while the pool is at rest, and open_seconds
 ---@field news fun(): number what changes when a pool's subscription gets its first event
 ---@field subscribe fun(handle: userdata): cistern.core.Events
@@ -124,7 +129,7 @@
 ---@field take_rows fun(call: userdata, plans: table, arrays: boolean?, shape: integer): any, any, any, table?
 ---@field take_json fun(call: userdata, plans: table<integer, string>, shape: integer): any, any, any, table?
 ---@field take_more fun(call: userdata, kept: table): any, any, any, table? the next slice of either
----@field pause fun(call: userdata) has the next wait for it last one turn of the event loop
+---@field pause_call fun(call: userdata) has the next wait for it last one turn of the event loop
 ---@field count_rows fun(call: userdata): integer, integer, string? those given, those given or affected, and the tag
 ---@field release fun(lease: userdata)
 ---@field lease_state fun(lease: userdata): "idle"|"transaction"|"failed"|"busy"|"gone"|"released"

@@ -147,9 +147,28 @@ static void read_workers(lua_State *L, csl_decision *decision) {
     check_order(L, "workers.", decision->workers_min, decision->workers_max);
 }
 
+static void read_replicas(lua_State *L, csl_decision *decision) {
+    expect(L, "replicas", LUA_TTABLE);
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+        char place[32], name[2 * CISTERN_NAME_SIZE];
+        lua_pushvalue(L, -2);
+        const char *which = read_text(L, "a key of replicas", place);
+        lua_pop(L, 1);
+        if (!lua_istable(L, -1))
+            luaL_error(L, "bad decision: replicas has sizes by name, by place or for all, such as [\"*\"] = { max = 20 }");
+        int min = CISTERN_KEEP, max = CISTERN_KEEP;
+        for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+            const char *key = key_in(L, "a replica");
+            (void)snprintf(name, sizeof name, "replicas.%s.%s", which, key);
+            *(strcmp(key, "min") == 0 ? &min : &max) = set_size(L, decision, name);
+        }
+        check_order(L, "a replica's ", min, max);
+    }
+}
+
 /* Reads a plain option of the pool, or refuses a key that is none that a policy may set. */
 static void read_option(lua_State *L, csl_decision *decision, const char *key) {
-    const char *nearest[] = {"min", "clients", "budget", "workers", "reason"};
+    const char *nearest[] = {"min", "clients", "budget", "workers", "replicas", "reason"};
     cistern_option_info option = {.size = sizeof option};
     for (size_t i = 0; cistern_option_at(i, &option); i++) {
         if (!option.policy_sets || strchr(option.name, '.'))
@@ -177,6 +196,8 @@ static void read_entry(lua_State *L, csl_decision *decision) {
         read_budget(L, decision);
     } else if (strcmp(key, "workers") == 0) {
         read_workers(L, decision);
+    } else if (strcmp(key, "replicas") == 0) {
+        read_replicas(L, decision);
     } else if (strcmp(key, "reason") == 0) {
         expect(L, key, LUA_TSTRING);
         if (*lua_tostring(L, -1))

@@ -20,6 +20,7 @@ void csl_lists_free(csl_lists *lists) {
     free(lists->clients);
     free(lists->kinds);
     free(lists->keys);
+    free(lists->replicas);
     *lists = (csl_lists){0};
 }
 

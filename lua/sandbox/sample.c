@@ -2,6 +2,7 @@
 #include "sandbox/sample.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/fields.h"
@@ -31,8 +32,29 @@ static void set_option(lua_State *L, const char *name, const char *text) {
     lua_setfield(L, -2, name);
 }
 
-static void add_client_setting(void *context, const char *client, const char *name, const char *value) {
+/* The name is replicas.WHICH.KEY. */
+static void add_replica_size(lua_State *L, const char *name, const char *value) {
+    const char *which = strchr(name, '.') + 1, *key = strrchr(name, '.') + 1;
+    csl_enter(L, "replicas");
+    if (strspn(which, "0123456789") == (size_t)(key - which - 1))
+        lua_pushinteger(L, strtol(which, NULL, 10));
+    else
+        lua_pushlstring(L, which, (size_t)(key - which - 1));
+    lua_pushvalue(L, -1);
+    lua_rawget(L, -3);
+    if (lua_isnil(L, -1)) {
+        lua_pop(L, 1);
+        lua_newtable(L);
+    }
+    set_option(L, key, value);
+    lua_rawset(L, -3);
+    lua_pop(L, 1);
+}
+
+static void add_nested_setting(void *context, const char *client, const char *name, const char *value) {
     lua_State *L = context;
+    if (!client && strncmp(name, "replicas.", strlen("replicas.")) == 0)
+        add_replica_size(L, name, value);
     if (!client)
         return;
     csl_enter(L, "clients");
@@ -57,7 +79,7 @@ void csl_push_settings(lua_State *L, const cistern_options *options) {
             set_option(L, option.name, text);
         }
     }
-    cistern_options_each(options, add_client_setting, L);
+    cistern_options_each(options, add_nested_setting, L);
 }
 
 static void push_workers(lua_State *L, const cistern_workers_stats *before,
@@ -125,6 +147,21 @@ static void set_pool_figures(lua_State *L, const cistern_stats *before, const ci
     set_increase(L, "connect_errors", before->connect_errors, after->connect_errors);
 }
 
+/* One that is new has done nothing yet. */
+static void push_replica(lua_State *L, const csl_lists *before, const csl_replica *now) {
+    const csl_replica *then = now;
+    for (size_t i = 0; i < before->replica_count; i++)
+        then = before->replicas[i].info.id == now->info.id ? &before->replicas[i] : then;
+    cistern_sample sample = {.size = sizeof sample};
+    cistern_sample_between(&then->stats, &now->stats, &sample);
+    lua_createtable(L, 0, 32);
+    set_pool_figures(L, &then->stats, &now->stats, &sample);
+    csl_set_string(L, "name", now->info.name);
+    csl_set_string(L, "state", now->info.state);
+    csl_set_number(L, "lag", now->info.lag >= 0 ? now->info.lag : 0);
+    set_increase(L, "resent", then->info.resent, now->info.resent);
+}
+
 void csl_push_sample(lua_State *L, const csl_observation *seen) {
     const csl_reading *before = seen->before, *after = seen->after;
     cistern_sample sample = {.size = sizeof sample};
@@ -144,6 +181,12 @@ void csl_push_sample(lua_State *L, const csl_observation *seen) {
     lua_setfield(L, -2, "configured");
 
     csl_set_lists(L, &before->lists, &after->lists, sample.interval);
+    lua_createtable(L, (int)after->lists.replica_count, 0);
+    for (size_t i = 0; i < after->lists.replica_count; i++) {
+        push_replica(L, &before->lists, &after->lists.replicas[i]);
+        lua_rawseti(L, -2, (int)i + 1);
+    }
+    lua_setfield(L, -2, "replicas");
     if (seen->workers) {
         push_workers(L, &before->workers, &after->workers, sample.interval);
         lua_setfield(L, -2, "workers");

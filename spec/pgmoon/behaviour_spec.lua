@@ -261,6 +261,14 @@ local function behaves(module)
     other:disconnect()
   end)
 
+  it("gives the notices of a read, however often it has run", function()
+    assert(pg:query "create table long_names (n int)")
+    for _ = 1, 6 do
+      local notices = select(4, pg:query("select n as " .. ("a"):rep(70) .. " from long_names"))
+      assert.matches("will be truncated", notices[1])
+    end
+  end)
+
   it("gives every notice", function()
     local notices =
       select(4, pg:query "do $$ begin for n in 1..500 loop raise notice '%', n; end loop; end $$")

@@ -42,6 +42,7 @@ describe("a check", function()
     ["a threshold with a name"] = { "local w = s.wait_p99\nif w > SLOW then BUG end", "local SLOW = 7000" },
     ["a larger pool"] = "if s.kinds.a and s.kinds.a.busy > 40 then BUG end",
     ["a key"] = "for _, k in ipairs(s.keys) do if k.key == 'sku 9' and k.refused > 100 then BUG end end",
+    ["a replica"] = "for _, r in ipairs(s.replicas) do if r.state == 'lagging' and r.lag > 20 then BUG end end",
     ["many keys"] = "if #s.keys >= 5 then BUG end",
     ["a blocker"] = [[local b = s.locks and s.locks.blockers[2]
       if b and b.application == "migrate" and b.state == "idle in transaction" and b.idle_for > 90 then BUG end]],

@@ -40,6 +40,18 @@ describe("a calendar's window", function()
     })
   end)
 
+  it("sizes replicas while it is open, and then gives each its configured size back", function()
+    local sizes = { ["*"] = { min = 12, max = 30 }, [2] = { max = 20 } }
+    local pool = pool_of { { from = "10:00", to = "11:00", replicas = sizes } }
+    local function maxima(time)
+      local figures = { replicas = { {}, {} } }
+      local replicas = pool:at(time, figures):sample(figures).replicas
+      return { replicas[1].min, replicas[1].max, replicas[2].max }
+    end
+    assert.same({ 12, 30, 20 }, maxima "2026-03-02 10:30")
+    assert.same({ 2, 10, 10 }, maxima "2026-03-02 11:30")
+  end)
+
   it("may last the whole week", function()
     assert_open(
       { from = "Mon 00:00", to = "Sun 24:00" },

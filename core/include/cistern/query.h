@@ -279,6 +279,9 @@ CISTERN_API cistern_delays cistern_call_delays(const cistern_call *call);
 /* Of a statement that is done: false only if it is known to have written nothing, and committed nothing. */
 CISTERN_API bool cistern_call_has_written(const cistern_call *call);
 
+/* The latest time at which such a statement of this process ended, or CISTERN_NEVER_WROTE. */
+CISTERN_API double cistern_written_at(void);
+
 /* Has a statement or an acquire that is not done time out now. */
 CISTERN_API void cistern_call_time_out(cistern_call *call);
 

@@ -16,6 +16,7 @@ extern "C" {
 
 typedef struct cistern_replica_info {
     size_t size;
+    uint64_t id;                    /* tells it from an earlier one of that name */
     char name[CISTERN_NAME_SIZE];   /* host:port */
     const char *state;              /* "serving", "lagging", "down", or at first "unknown" */
     char reason[CISTERN_TEXT_SIZE]; /* why it does not serve, or empty */

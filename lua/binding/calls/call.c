@@ -177,7 +177,7 @@ static int pause_call(lua_State *L) {
 
 void csl_open_call(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"done", done}, {"set_alarm", set_alarm}, {"pause", pause_call}, {NULL, NULL}};
+        {"done", done}, {"set_alarm", set_alarm}, {"pause_call", pause_call}, {NULL, NULL}};
     csl_define_type(L, CALL, NULL, collect);
     csl_add_call_functions(L, functions);
 }

@@ -28,6 +28,7 @@ typedef struct {
     int spare_calls;
     int sliced_calls; /* whose results are being read in slices */
     csl_waker *spare_wakers;
+    double written_at; /* see writes.c */
 } csl_state;
 
 typedef struct {
@@ -132,6 +133,15 @@ cistern_error *csl_explain_timeout(lua_State *L, csl_call *call, cistern_error *
 void csl_find_place(lua_State *L, const char *library, cistern_view *view, char where[CISTERN_TEXT_SIZE]);
 /* Mixes the function on top into the view's variant, and pops it. */
 void csl_mix_in_function(lua_State *L, cistern_view *view);
+
+/* ---- writes.c ---- */
+
+/* Of a call that is done. */
+void csl_note_write(lua_State *L, const csl_call *call);
+/* Has the caller see all that the process has written, since a task may have done that for it. */
+void csl_adopt_writes(lua_State *L);
+/* For the caller's cistern_view. */
+double csl_written_at(lua_State *L);
 
 /* ---- signals.c ---- */
 

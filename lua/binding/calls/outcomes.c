@@ -19,6 +19,7 @@ static cistern_error *request_ended(void) {
 static cistern_error *take_outcome(lua_State *L, csl_call *call) {
     if (!call->call)
         return call->result ? NULL : request_ended();
+    csl_note_write(L, call);
     cistern_error *error = cistern_call_take_error(call->call);
     if (error) {
         error = csl_explain_timeout(L, call, error);
@@ -39,6 +40,7 @@ static int finish(lua_State *L) {
 /* Leaves the call open, so that take_rows can give what a script did before it failed. */
 static int take_error(lua_State *L) {
     csl_call *call = csl_check_call(L);
+    csl_note_write(L, call);
     cistern_error *error = call->call ? cistern_call_take_error(call->call) : NULL;
     return csl_push_outcome(L, csl_explain_timeout(L, call, error));
 }

@@ -102,6 +102,24 @@ void csl_begin_start_up(lua_State *L) {
     starting = csl_subsystem_of(L);
 }
 
+static csl_scope *provide_scope(present now) {
+    csl_scope **at = find_scope(now.connection);
+    cleanup_record *record = *at ? NULL : nginx[now.subsystem].cleanup_add(now.request, sizeof(csl_scope));
+    if (record) {
+        record->handler = end_scope;
+        *at = record->data;
+        **at = (csl_scope){.connection = now.connection};
+        cs_list_init(&(*at)->resources);
+        cs_list_push_back(&scopes, &(*at)->link);
+    }
+    return *at;
+}
+
+csl_scope *csl_provide_scope(lua_State *L) {
+    present now = present_request(L);
+    return now.request && now.subsystem != starting ? provide_scope(now) : NULL;
+}
+
 bool csl_tie_to_request(lua_State *L, csl_resource *resource) {
     present now = present_request(L);
     if (!now.request)
@@ -110,19 +128,9 @@ bool csl_tie_to_request(lua_State *L, csl_resource *resource) {
         cs_list_push_back(&start_up, &resource->link);
         return true;
     }
-    csl_scope **at = find_scope(now.connection);
-    if (!*at) {
-        cleanup_record *record = nginx[now.subsystem].cleanup_add(now.request, sizeof(csl_scope));
-        if (!record)
-            return false;
-        record->handler = end_scope;
-        *at = record->data;
-        **at = (csl_scope){.connection = now.connection};
-        cs_list_init(&(*at)->resources);
-        cs_list_push_back(&scopes, &(*at)->link);
-    }
-    cs_list_push_back(&(*at)->resources, &resource->link);
-    resource->scope = *at;
+    if (!(resource->scope = provide_scope(now)))
+        return false;
+    cs_list_push_back(&resource->scope->resources, &resource->link);
     resource->request = now.request;
     resource->lua = csl_identity_of(L);
     return true;

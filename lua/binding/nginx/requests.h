@@ -14,6 +14,8 @@ typedef struct csl_scope {
     struct csl_scope *chain;
     cs_link link, resources;
     size_t leases; /* among those */
+    double written_at; /* see calls/writes.c */
+    bool has_read;
 } csl_scope;
 
 /* A call, a lease or a listener. */
@@ -39,6 +41,8 @@ void csl_follow_requests(const csl_request_symbols symbols[CSL_SUBSYSTEMS]);
 bool csl_follows_requests(void);
 /* The present request's, if it holds or has held anything. */
 csl_scope *csl_scope_of(lua_State *L);
+/* The same, which it makes if need be. NULL outside a request, in init_worker and without memory. */
+csl_scope *csl_provide_scope(lua_State *L);
 /* To the present one. False without memory. */
 bool csl_tie_to_request(lua_State *L, csl_resource *resource);
 /* Makes the running coroutine its owner, if it is this request's. */

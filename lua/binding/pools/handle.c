@@ -58,10 +58,33 @@ static int new_pool(lua_State *L) {
     return 1;
 }
 
-static bool has_connections(cistern_pool *pool) {
+/* (pool, name). Nothing if it has no such replica. */
+static int replica(lua_State *L) {
+    cistern_pool *primary = csl_check_pool(L, 1);
+    const char *name = luaL_checkstring(L, 2);
+    handle *self = new_handle(L);
+    cistern_pool *pool = cistern_pool_replica(primary, name);
+    if (pool)
+        fill_handle(self, pool);
+    return pool != NULL;
+}
+
+static int64_t count_connections(cistern_pool *pool) {
     cistern_stats stats = {.size = sizeof stats};
-    cistern_pool_stats(pool, &stats);
-    return stats.total > 0;
+    if (pool)
+        cistern_pool_stats(pool, &stats);
+    return stats.total;
+}
+
+static bool has_connections(cistern_pool *pool) {
+    cistern_replica_info replicas[CISTERN_MAX_REPLICAS] = {{.size = sizeof *replicas}};
+    int64_t count = count_connections(pool);
+    for (size_t i = cistern_pool_replicas(pool, replicas, CISTERN_MAX_REPLICAS); i-- > 0;) {
+        cistern_pool *own = cistern_pool_replica(pool, replicas[i].name);
+        count += count_connections(own);
+        cistern_pool_unref(own);
+    }
+    return count > 0;
 }
 
 /* It does not wait in this thread's loop, whose host has gone by now. */
@@ -93,6 +116,6 @@ void csl_close_pools_at_exit(void) {
 }
 
 void csl_open_handle(lua_State *L) {
-    lua_pushcfunction(L, new_pool);
-    lua_setfield(L, -2, "pool");
+    static const luaL_Reg functions[] = {{"pool", new_pool}, {"replica", replica}, {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
 }

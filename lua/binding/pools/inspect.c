@@ -209,6 +209,17 @@ static void fill_statement(lua_State *L, const cistern_statement_info *info) {
     NUMBER(info, slowest);
 }
 
+static void fill_replica(lua_State *L, const cistern_replica_info *info) {
+    INTEGER(info, id);
+    TEXT(info, name);
+    TEXT(info, state);
+    TEXT(info, reason);
+    if (info->lag >= 0)
+        NUMBER(info, lag);
+    INTEGER(info, resent);
+}
+
+LISTING(replicas, cistern_replica_info, cistern_pool_replicas, fill_replica)
 LISTING(clients, cistern_client_info, cistern_pool_clients, fill_client)
 LISTING(kinds, cistern_kind_info, cistern_pool_kinds, fill_kind)
 LISTING(keys, cistern_key_info, cistern_pool_keys, fill_key)
@@ -223,6 +234,7 @@ void csl_open_inspect(lua_State *L) {
         {"keys", keys},
         {"connections", connections},
         {"statements", statements},
+        {"replicas", replicas},
         {"stats_mark", stats_mark},
         {NULL, NULL},
     };

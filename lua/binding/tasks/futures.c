@@ -164,6 +164,7 @@ static int future_result(lua_State *L) {
     if (ended) {
         const csl_task *task = cistern_future_argument(ended);
         cistern_error *error = NULL;
+        csl_adopt_writes(L);
         if (!cistern_future_wait(ended, 0, &error))
             return push_failure(L, task, error);
         if (!task)

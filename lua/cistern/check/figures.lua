@@ -164,9 +164,9 @@ function figures.fleet(given, pool, processes)
   }
 end
 
--- Each part of a scene, as tables of fields. Those of `work` are by name, and `key` and `blocker` are lists.
+-- Each part of a scene, as tables of fields. Those of `work` are by name, and `key`, `blocker` and `replica` are lists.
 local function group(scene)
-  local parts = { pool = {}, work = {}, key = {}, blocker = {} }
+  local parts = { pool = {}, work = {}, key = {}, blocker = {}, replica = {} }
   for _, fact in ipairs(scene) do
     parts[fact.part] = parts[fact.part] or {}
     local into = parts[fact.part]
@@ -219,6 +219,9 @@ function figures.of(scene, pool, processes)
   s.delayed = s.throughput > 0 and max(given.delayed or 0, s.wait_p99 > 0 and 1 or 0) or 0
   s.connect_time = given.connect_time or next(s.kinds) and 0.02 or 0
   s.locks = (parts.locks or parts.blocker[1]) and locks_of(parts.locks or {}, parts.blocker) or nil
+  s.replicas = tables.map(parts.replica, function(replica)
+    return tables.merge(replica, { max = replica.max and max(replica.max, 1) })
+  end)
   s.workers = pool.configured.workers and figures.workers(parts.workers or {}, pool)
   s.fleet = pool.configured.budget and figures.fleet(parts.fleet or {}, pool, processes)
   return s

@@ -20,6 +20,7 @@ hints.PARTS = {
   blocker = shape.blocker.fields,
   workers = shape.workers.fields,
   fleet = shape.fleet.fields,
+  replica = shape.replica.fields,
 }
 
 ---The part that the script means by each of these words.
@@ -32,6 +33,7 @@ hints.HOLDERS = {
   workers = "workers",
   fleet = "fleet",
   budget = "fleet",
+  replicas = "replica",
 }
 
 local PART_NAMES = tables.keys(hints.PARTS)
@@ -64,10 +66,12 @@ local function step_back(tokens, at)
   return tokens[at].text, is(tokens, at - 1, ".") and tokens[at - 2].text or nil
 end
 
-local function read_mention(tokens, at)
+-- A replica has most of the pool's fields, which are not its own in a script that has yet to speak of replicas.
+local function read_mention(tokens, at, words)
   local word, parts = tokens[at].text, {}
   for _, part in ipairs(PART_NAMES) do
-    parts[#parts + 1] = type(hints.PARTS[part][word]) == "string" and part or nil
+    local may_be_meant = part ~= "replica" or words.replicas
+    parts[#parts + 1] = may_be_meant and type(hints.PARTS[part][word]) == "string" and part or nil
   end
   if not (parts[1] or hints.HOLDERS[word] or OTHERS[word]) then
     return nil
@@ -130,7 +134,7 @@ function hints.read(tokens, params)
       found.counting[token.row] = true
     end
     local is_word = token.type == "string" or token.type == "name" and is(tokens, at - 1, ".")
-    local mention = is_word and read_mention(tokens, at)
+    local mention = is_word and read_mention(tokens, at, found.words)
     if mention then
       found.mentions[#found.mentions + 1], found.words[mention.word] = mention, true
     end

@@ -9,7 +9,7 @@ local tables = require "cistern.base.tables"
 
 ---@class cistern.check.Fact
 ---@field part string one of hints.PARTS, or "crowd"; or of the pool itself: "clock", "param", "size" or "rules"
----@field name? string|integer which work, key or blocker
+---@field name? string|integer which work, key, blocker or replica
 ---@field field? string without one, the part is only said to be there
 ---@field value? any
 ---@field lasts? number for how long a clock's time holds
@@ -23,6 +23,8 @@ local NEAR = 6 -- rows above a branch, in which its conditions are looked for
 local STOCK = { 0, 0, 0.001, 0.05, 0.5, 1, 1, 2, 5, 30, 200, 5000 }
 local FACTORS = { 1, 1, 1, 1.05, 1.05, 1.05, 0.95, 0.95, 2, 2, 0.5, 10, 100, 0.0105, 0.00105 }
 local LOAD = { "throughput", "busy", "waiting", "arrival_rate", "hold_mean" }
+local LISTED = { key = true, blocker = true, replica = true }
+local REPLICA_STATES = { "serving", "lagging", "down", "unknown" }
 local TEXTS = {
   lock = { "relation", "transactionid", "tuple", "advisory" },
   mode = { "AccessExclusiveLock", "ExclusiveLock", "ShareLock", "RowExclusiveLock" },
@@ -88,7 +90,7 @@ local function can_be_named(name, is_asked_for)
 end
 
 function Maker:name(part, scene, row)
-  if part == "key" or part == "blocker" then
+  if LISTED[part] then
     return self:roll(4) > 1 and 1 or math.max(math.min(self:number("count", row), MOST_LISTED), 1)
   elseif part ~= "work" then
     return nil
@@ -110,7 +112,8 @@ function Maker:field(part, name, field, row)
   if field_type == "flag" then
     value = self:roll(4) > 1
   elseif field_type == "text" then
-    value = TEXTS[field] and self:any(TEXTS[field]) or self:value("string", row)
+    local texts = part == "replica" and field == "state" and REPLICA_STATES or TEXTS[field]
+    value = texts and self:any(texts) or self:value("string", row)
     value = value ~= "" and value or "text"
   else
     value = self:number(field_type, row)
@@ -176,7 +179,7 @@ function Maker:fact(mention, scene)
   local part = self:roll(8) > 1 and mention.part or self:any(mention.parts)
   local name = part == mention.part and mention.name
   local fits = part == "work" and type(name) == "string" and can_be_named(name, true)
-    or (part == "key" or part == "blocker") and schema.is_within(tonumber(name) or 0, 1, MOST_LISTED)
+    or LISTED[part] and schema.is_within(tonumber(name) or 0, 1, MOST_LISTED)
   return self:field(part, fits and name or self:name(part, scene, row), word, row)
 end
 
@@ -253,7 +256,7 @@ end
 
 -- ---- In words ----
 
-local PATHS = { pool = "s", key = "s.keys[%s]", blocker = "s.locks.blockers[%s]", param = "s.params" }
+local PATHS = { pool = "s", key = "s.keys[%s]", blocker = "s.locks.blockers[%s]", replica = "s.replicas[%s]", param = "s.params" }
 
 local function show(value)
   return type(value) == "number" and ("%.6g"):format(value) or schema.show(value)

@@ -109,6 +109,19 @@ function loops.nesting()
   return controller or false, controller and not is_task or not (controller or luv)
 end
 
+---Whether the running code stands for one request, whose reads need not wait for what others write.
+---@return boolean
+function loops.is_request()
+  if nginx then
+    return ngx.get_phase() ~= "timer"
+  end
+  local controller, is_task
+  if loaded.cqueues then
+    controller, is_task = loaded.cqueues.running()
+  end
+  return (controller and is_task or not controller and luv and luv.find()) and true or false
+end
+
 ---Ends a call of the API: outside nginx, this is when hooks run.
 ---@param ... any
 ---@return any ...

@@ -81,15 +81,18 @@ local function find_pool(name, snapshots)
   local owners = {}
   for _, snapshot in ipairs(snapshots) do
     for open, gauges in pairs(snapshot.state ~= "gone" and snapshot.gauges.pools or {}) do
-      owners[open] = owners[open] or { pid = snapshot.pid, stats = gauges, has_budget = gauges.fleet ~= nil }
+      owners[open] = owners[open] or { pid = snapshot.pid, stats = gauges, has_budget = gauges.fleet ~= nil, is_replica = gauges.replica }
     end
   end
-  for _, pool in pairs(pools.open) do
+  for _, pool in ipairs(pools.of_all_servers()) do
     local budget = core.configured(pool.handle):get "budget.name"
-    owners[unicode.valid(pool.name)] = { stats = pool:stats(), has_budget = budget and budget ~= "false" }
+    owners[unicode.valid(pool.name)] = { stats = pool:stats(), has_budget = budget and budget ~= "false", is_replica = pool.primary }
   end
-  local names = tables.keys(owners)
-  local chosen = name or #names == 1 and names[1]
+  local names, primaries = tables.keys(owners), {}
+  for _, open in ipairs(names) do
+    primaries[#primaries + 1] = not owners[open].is_replica and open or nil
+  end
+  local chosen = name or #primaries == 1 and primaries[1]
   if not owners[chosen] then
     local problem = name and ("no pool is named '%s'"):format(name) or "name a pool"
     throw("%s: the open ones are %s", problem, names[1] and table.concat(names, ", ") or "none")

@@ -27,7 +27,7 @@ local answered, listed, last_second, warmed, drain_deadline
 
 local function is_warm(gauges)
   for _, pool in pairs(gauges.pools) do
-    if pool.cold then
+    if pool.cold and not pool.replica then
       return false
     end
   end
@@ -71,7 +71,7 @@ local function publish_if_due()
 end
 
 local function has_callers()
-  for _, pool in pairs(pools.open) do
+  for _, pool in ipairs(pools.of_all_servers()) do
     for _, connection in ipairs(pool:connections()) do
       if connection.running then
         return true

@@ -102,6 +102,16 @@ local function check_credentials(pool)
     and verdict("warning", "pool", "New connections are at risk, since the pool %s", pool.credentials_error)
 end
 
+local function check_replicas(pool)
+  local problems = {}
+  for _, server in ipairs(pool.servers or {}) do
+    if server.is_replica and server.state ~= "serving" and (not pool.replica or server.pool == pool.name) then
+      problems[#problems + 1] = ("%s is %s%s"):format(server.pool, server.state, server.reason and (" (%s)"):format(server.reason) or "")
+    end
+  end
+  return problems[1] and verdict("warning", "replica", "Reads go elsewhere, since %s.", table.concat(problems, ", and "))
+end
+
 local function check_warmth(pool)
   if not (pool.warmed or pool.down) then
     local problem = pool.last_error and ", and connects fail: " .. pool.last_error or "."
@@ -138,6 +148,7 @@ local CHECKS = {
   check_workers,
   check_recording,
   check_credentials,
+  check_replicas,
   check_warmth,
 }
 

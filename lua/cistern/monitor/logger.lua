@@ -23,6 +23,7 @@ local POOL_EVENTS = {
   violation = "warn",
   action = "warn",
   up = "warn",
+  replica = "warn",
   resize = "notice",
   policy_log = "notice",
   connect = "info",

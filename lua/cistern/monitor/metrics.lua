@@ -24,6 +24,10 @@ local function policy_failing(pool)
   return pool.policy and pool.policy.error ~= nil
 end
 
+local function replica_serving(pool)
+  return pool.replica and not (pool.replica.state or pool.down or pool.paused)
+end
+
 metrics.POOL = {
   { "connections", { "idle", "busy", "connecting", "closing" }, "Connections, by state.", "state" },
   { "min_connections", "min", "The size that the pool keeps open." },
@@ -53,6 +57,9 @@ metrics.POOL = {
   { "budget_connections", part("fleet", "budget"), "The total of the budget." },
   { "budget_share_connections", part("fleet", "share"), "This server's share of the budget." },
   { "budget_members", part("fleet", "members"), "Processes that share the budget." },
+  { "replica_serving", replica_serving, "Whether every process sends reads to the replica." },
+  { "replica_lag_seconds", part("replica", "lag"), "How far the replica is behind the primary." },
+  { "replica_resent_total", "resent", "Calls that the replica lost or could not take, which went elsewhere." },
   { "arrivals_total", "arrivals", "Callers that asked for a connection." },
   { "acquired_total", "acquired", "Callers that got a connection." },
   { "released_total", "released", "Callers that gave a connection back." },
@@ -154,6 +161,7 @@ metrics.SERVER = {
 
 ---The fields whose total over processes is the largest, and not the sum.
 metrics.LARGEST = {
+  lag = true,
   oldest_wait = true,
   override_left = true,
   slowest = true,

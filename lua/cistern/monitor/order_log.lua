@@ -141,7 +141,7 @@ end
 ---@param name string as an order has it
 ---@return cistern.Pool? pool if this process has it open
 function order_log.own_pool(name)
-  for _, pool in pairs(pools.open) do
+  for _, pool in ipairs(pools.of_all_servers()) do
     if unicode.valid(pool.name) == name then
       return pool
     end
@@ -225,7 +225,7 @@ function order_log.follow(pid)
     outcomes[key] = order_log.outcomes[key]
   end
   local latest = list[1] and list[#list].number or 0
-  for _, pool in pairs(pools.open) do
+  for _, pool in ipairs(pools.of_all_servers()) do
     local memory = snapshot.memory_of(pool)
     for index = 1, memory.order == latest and 0 or #list do
       local order = list[index]

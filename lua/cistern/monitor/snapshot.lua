@@ -6,6 +6,7 @@ local loops = require "cistern.loops"
 local metrics = require "cistern.monitor.metrics"
 local params = require "cistern.monitor.params"
 local pools = require "cistern.pool"
+local servers = require "cistern.monitor.servers"
 local symptoms = require "cistern.monitor.symptoms"
 local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
@@ -66,7 +67,7 @@ end
 ---@field order? integer the last one that was carried out
 ---@field gauges? table as last read
 ---@field counters? table
----@field seen { stats?: number, policy?: number, hook_errors?: integer } what tells whether it has changed
+---@field seen { stats?: number, policy?: number, other?: integer|string } what tells whether it has changed
 ---@field still_for integer the intervals that have ended since it last did
 
 ---@type table<cistern.Pool, cistern.PoolMemory>
@@ -164,8 +165,9 @@ local function read_pool(pool, memory, new_interval)
   gauges.waiting_for, gauges.refused_for =
     symptoms.waiting_for(stats), symptoms.refused_for(stats, memory.recent)
   gauges.lately = symptoms.lately(memory.marks, stats)
-  gauges.fleet = stats.fleet
-    and { members = stats.fleet.members, budget = stats.fleet.total, share = stats.fleet.share }
+  gauges.replica, counters.resent = servers.gauges(pool), pool.server and pool.server.resent
+  gauges.fleet = not pool.server and stats.fleet
+    and { members = stats.fleet.members, budget = stats.fleet.total, share = stats.fleet.share } or nil
   gauges.policy = stats.policy
     and json.tidy {
       path = stats.policy,
@@ -213,9 +215,9 @@ end
 local function refresh(pool, memory, new_interval, now)
   local seen, policy, stats, open_seconds =
     memory.seen, core.policy_mark(pool.handle), core.stats_mark(pool.handle)
-  local hook_errors = pool.hooks and pool.hooks.errors
-  if stats ~= seen.stats or policy ~= seen.policy or hook_errors ~= seen.hook_errors then
-    seen.stats, seen.policy, seen.hook_errors, memory.still_for = stats, policy, hook_errors, 0
+  local other = pool.hooks and pool.hooks.errors or servers.mark(pool)
+  if stats ~= seen.stats or policy ~= seen.policy or other ~= seen.other then
+    seen.stats, seen.policy, seen.other, memory.still_for = stats, policy, other, 0
   end
   if memory.still_for < INTERVALS_TO_SETTLE then
     memory.gauges, memory.counters = read_pool(pool, memory, new_interval)
@@ -249,7 +251,7 @@ end
 function snapshot.take(new_interval)
   local gauges, counters = { pools = {}, worker_pools = {} }, { pools = {}, worker_pools = {} }
   local now = core.now()
-  for _, pool in pairs(counted("pools", pools.open)) do
+  for _, pool in pairs(counted("pools", pools.of_all_servers())) do
     local memory = snapshot.memory_of(pool)
     refresh(pool, memory, new_interval, now)
     gauges.pools[memory.name], counters.pools[memory.name] = memory.gauges, memory.counters
@@ -292,7 +294,7 @@ end
 ---@return table<string, table<string, table[]>>
 function snapshot.lists()
   local lists = {}
-  for _, pool in pairs(pools.open) do
+  for _, pool in ipairs(pools.of_all_servers()) do
     local memory, connections = snapshot.memory_of(pool), pool:connections()
     lists[memory.name] = json.tidy {
       locks = core.server_locks(pool.handle, may_wait_for_locks(pool, connections)),

@@ -10,6 +10,7 @@ local kind_metrics = require "cistern.monitor.kind_metrics"
 local loops = require "cistern.loops"
 local metrics = require "cistern.monitor.metrics"
 local progress = require "cistern.monitor.progress"
+local servers = require "cistern.monitor.servers"
 local store = require "cistern.monitor.store"
 local tables = require "cistern.base.tables"
 local totals = require "cistern.monitor.totals"
@@ -213,6 +214,7 @@ function status.document(view)
   local past = view.since and not view.worker and history.read(view.since, view.runs)
 
   local pools, worker_pools = totals.of(snapshots, "pools"), totals.of(snapshots, "worker_pools")
+  servers.add_lists(pools)
   for name, pool in pairs(pools) do
     pool.name, pool.warmed, pool.cold, pool.by_kind = name, not pool.cold, nil, nil
     local by_rules = pool.recent.by_rules
@@ -266,7 +268,7 @@ function status.readiness()
   local down = {}
   local pools = totals.of(agent.last_published(), "pools")
   for _, name in ipairs(tables.keys(pools)) do
-    down[#down + 1] = pools[name].down and name or nil
+    down[#down + 1] = pools[name].down and not pools[name].replica and name or nil
   end
   local warm, count = agent.warmed()
   return {

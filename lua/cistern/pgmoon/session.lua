@@ -188,8 +188,10 @@ local function exchange(pg, conn, expires, verb, ...)
     return { message = message, code = code, details = details }
   end
   deadlocks.wait(loop, call, conn.pool)
+  -- First, since a coroutine that shares the connection may use it while a large result is read.
+  local notices = take_notices(conn)
   local reply = take_reply(pg, call)
-  reply.notices = take_notices(conn)
+  reply.notices = notices
   return reply
 end
 

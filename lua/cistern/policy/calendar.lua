@@ -55,6 +55,7 @@ end
 
 local SETTINGS = {
   clients = as_decided,
+  replicas = as_decided,
   budget = budget,
   workers = checked_table { min = options.count, max = options.size },
 }
@@ -230,8 +231,24 @@ local function apply_window(decision, w, s, held, wanted)
   w.last_sizes = { min = decision.min, max = decision.max }
 end
 
+-- The sizes of one replica outrank those for all, so each is given its own.
+local function restore_replicas(asked, s, configured)
+  local sizes, own = {}, configured.replicas or {}
+  for place, replica in ipairs(s.replicas or {}) do
+    local size = tables.merge(tables.pick(configured, { "min", "max" }), own[place] or {})
+    local wanted = tables.merge(tables.merge(asked["*"] or {}, asked[place] or {}), asked[replica.name] or {})
+    size.max = wanted.max or math.max(size.max, wanted.min or 0)
+    size.min = math.min(wanted.min or size.min, size.max)
+    sizes[replica.name] = size
+  end
+  return sizes
+end
+
 -- Gives each setting that a layer ever touched a value, so that it reverts to the configured one.
-local function restore(decision, touched, configured)
+local function restore(decision, touched, configured, s)
+  if touched.replicas or decision.replicas then
+    decision.replicas = restore_replicas(decision.replicas or {}, s, configured)
+  end
   for key in pairs(SETTINGS) do
     touched[key] = touched[key] or decision[key] ~= nil
     if touched[key] and decision[key] == nil then
@@ -306,7 +323,7 @@ return function(given)
     end
     apply_ramps(decision, ramps, s)
     covered = decision.min ~= default_min or decision.max ~= default_max
-    restore(decision, touched, configured)
+    restore(decision, touched, configured, s)
     decision.clients = with_caps(decision.clients, wanted, s)
 
     local reason = decision.reason

@@ -83,6 +83,7 @@ local host = require "cistern.policy.host"
 ---@field clients table<string, table>
 ---@field kinds table<string, cistern.KindSample>
 ---@field keys cistern.KeySample[] the hottest first
+---@field replicas table[] each has a `name`, `state`, `lag` and `resent`, and its own of the pool's figures
 ---@field locks? cistern.Locks the server's lock waits, if they are known
 ---@field workers? table
 ---@field server? integer how many more connections the server has room for
@@ -98,6 +99,8 @@ local host = require "cistern.policy.host"
 ---@field idle_timeout? number|string|false
 ---@field max_per_key? integer|false
 ---@field pipeline? integer
+---@field max_replica_lag? number|string|false
+---@field replicas? table<string|integer, { min?: number, max?: number }> by name, by place, or "*"
 ---@field clients? table<string, table>
 ---@field budget? integer|{ total: integer }
 ---@field workers? { min?: number, max?: number }

@@ -65,6 +65,7 @@ local rule = record("s.configured.clients[NAME]", {
 
 shape.configured = record("s.configured", {}, {
   clients = { path = "s.configured.clients", each = rule },
+  replicas = { path = "s.configured.replicas", each = record("s.configured.replicas[N]", { count = "min? max?" }), is_list = true },
   budget = record("s.configured.budget", { count = "total" }),
   workers = record("s.configured.workers", { count = "min max" }),
 })
@@ -76,14 +77,26 @@ end
 
 shape.params = { path = "s.params" }
 
-shape.sample = record("s", {
-  count = [[min max limit max_waiting total idle busy connecting waiting delayed timeouts rejected errors opened
-    connect_errors server? peers?]],
-  number = [[time interval oldest_wait arrival_rate throughput concurrency hold_mean hold_p50 wait_p50 wait_p99
-    connect_time]],
+local COUNTS =
+  "min max limit max_waiting total idle busy connecting waiting delayed timeouts rejected errors opened connect_errors"
+local NUMBERS = "interval oldest_wait arrival_rate throughput concurrency hold_mean hold_p50 wait_p50 wait_p99 connect_time"
+local FLAGS = "down paused overridden"
+
+shape.replica = record("s.replicas[N]", {
+  count = COUNTS .. " resent",
+  number = NUMBERS .. " lag",
   share = "utilization",
-  flag = "failed down paused overridden",
+  flag = FLAGS,
+  text = "name state",
+})
+
+shape.sample = record("s", {
+  count = COUNTS .. " server? peers?",
+  number = NUMBERS .. " time",
+  share = "utilization",
+  flag = FLAGS .. " failed",
 }, {
+  replicas = { path = "s.replicas", each = shape.replica, is_list = true },
   params = shape.params,
   configured = shape.configured,
   clients = { path = "s.clients", each = shape.client },

@@ -128,8 +128,7 @@ local function complete_parts(figures, time)
 end
 
 -- Whatever the figures leave out is made to agree with them.
-function Pool:sample(figures)
-  figures = complete_parts(figures, self.time)
+local function complete_pool(self, figures)
   local hold = figures.hold_mean or USUAL_HOLD
   local offered = figures.throughput or figures.arrival_rate
   local busy = figures.concurrency
@@ -137,7 +136,6 @@ function Pool:sample(figures)
     or math.min(self.max, (offered or 0) * hold)
   local total = math.max(math.ceil(busy), self.min)
   local s = {
-    time = self.time,
     interval = self.interval,
     min = self.min,
     max = self.max,
@@ -149,14 +147,10 @@ function Pool:sample(figures)
     down = false,
     paused = false,
     overridden = false,
-    failed = self.failed,
     concurrency = busy,
     utilization = busy / self.max,
     throughput = hold > 0 and busy / hold or 0,
     hold_mean = busy > 0 and hold or 0,
-    params = self.params,
-    configured = self.configured,
-    clients = {},
   }
   s.hold_p50 = s.hold_mean
   s.arrival_rate = offered or s.throughput
@@ -167,6 +161,34 @@ function Pool:sample(figures)
     s.delayed = math.ceil((figures.throughput or s.throughput) * self.interval)
   end
   return tables.merge(s, figures)
+end
+
+local function replica_size(sizes, name, place, key)
+  for _, which in ipairs { name, place, "*" } do
+    if sizes[which] and sizes[which][key] then
+      return math.ceil(sizes[which][key])
+    end
+  end
+end
+
+local function complete_replica(self, given, place)
+  local name, sizes = given.name or ("replica%d:5432"):format(place), self.settings.replicas or {}
+  local own = tables.pick(self, { "interval", "limit", "settings" })
+  own.max = math.min(given.max or replica_size(sizes, name, place, "max") or self.configured.max, self.limit)
+  own.min = math.min(replica_size(sizes, name, place, "min") or self.configured.min, own.max)
+  local is_late = (given.lag or 0) > (tonumber(self.settings.max_replica_lag) or math.huge)
+  local state = given.down and "down" or is_late and "lagging" or "serving"
+  return complete_pool(own, tables.merge({ name = name, state = state, lag = 0, resent = 0 }, given))
+end
+
+function Pool:sample(figures)
+  local s = { time = self.time, failed = self.failed, params = self.params, configured = self.configured, clients = {} }
+  s = tables.merge(s, complete_pool(self, complete_parts(figures, self.time)))
+  s.replicas = {}
+  for place, given in ipairs(figures.replicas or {}) do
+    s.replicas[place] = complete_replica(self, given, place)
+  end
+  return s
 end
 
 function Pool:consult(s)
@@ -186,7 +208,13 @@ end
 
 function Pool:apply(decision)
   for name, value in pairs(decision) do
-    if name ~= "reason" then
+    if name == "replicas" then
+      local sizes = tables.copy(self.settings.replicas or {})
+      for which, own in pairs(value) do
+        sizes[which] = tables.merge(sizes[which] or {}, own)
+      end
+      self.settings.replicas = sizes
+    elseif name ~= "reason" then
       self.settings[name] = value
     end
   end

@@ -57,7 +57,7 @@ end
 function Connection:note_failure(code, details)
   self.failures = self.failures or setmetatable({}, WEAK_KEYS)
   self.failures[details] = true
-  self.conflicted = self.conflicted or CONFLICTS[details.sqlstate or code]
+  self.conflicted = self.conflicted or CONFLICTS[details.sqlstate or code] or request.may_resend(self, code)
   self.doomed = self.doomed or not details.sqlstate
 end
 

@@ -75,6 +75,7 @@ local KILL = {
 
 ---Stops the connections that match every key given, on the server too. An `id` names a connection, whoever
 ---has it by now. A `holder` names only what `connections` listed, and matches nothing once that has ended.
+---With neither, it reaches the replicas too.
 ---@param given { holder?: string, id?: integer, client?: string, idle_for?: number|string }
 ---@return integer? count
 ---@return string? message
@@ -89,7 +90,12 @@ function Pool:kill(given)
     return fail("invalid", "kill needs an id, a client or idle_for, or a holder")
   end
   local idle_for = which.idle_for and math.max(which.idle_for, 1e-9)
-  return loops.leave(core.kill(self.handle, which.id, which.client, idle_for, which.holder))
+  local count = core.kill(self.handle, which.id, which.client, idle_for, which.holder)
+  for _, server in ipairs((which.id or which.holder) and {} or core.replicas(self.handle)) do
+    local replica = core.replica(self.handle, server.name)
+    count = count + (replica and core.kill(replica, nil, which.client, idle_for) or 0)
+  end
+  return loops.leave(count)
 end
 
 ---Holds new callers in the queue until `resume`. Leases that are out go on.

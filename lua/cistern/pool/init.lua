@@ -14,6 +14,7 @@ local methods = require "cistern.query.methods"
 local new_view = require "cistern.pool.view"
 local policy = require "cistern.pool.policy"
 local read_options = require("cistern.pool.options").read
+local replicas = require "cistern.pool.replicas"
 local request = require "cistern.query.request"
 local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
@@ -32,6 +33,7 @@ local CLOSE, CLOSE_TIMEOUT = { timeout = schema.unless(false, schema.duration) }
 ---@field cleared? { expires: number, keys: table<string, true> } see query/param_checks.lua
 ---@field ask_at? number see query/deadlocks.lua
 ---@field made_here? true in this Lua state
+---@field replica_pools? cistern.ReplicaPool[]
 ---@field hooks? cistern.HookSet
 ---@field trace fun(span: cistern.Span)|false never nil, which each query would look for in the metatable too
 local Pool = tables.merge(methods, control)
@@ -39,12 +41,26 @@ Pool.__index = Pool
 Pool.on_connection = connection.borrow
 Pool.borrow_for = connection.borrow_for
 Pool.listen = listener.open
+Pool.replicas = replicas.list
 
 local pools = {}
 
 ---The open pools of this Lua state, by name.
 ---@type table<string, cistern.Pool>
 pools.open = {}
+
+---The open pools, each followed by those of its replicas.
+---@return (cistern.Pool|cistern.ReplicaPool)[]
+function pools.of_all_servers()
+  local list = {}
+  for _, pool in pairs(pools.open) do
+    list[#list + 1] = pool
+    for _, replica in ipairs(replicas.pools(pool)) do
+      list[#list + 1] = replica
+    end
+  end
+  return list
+end
 
 ---The object for a pool's handle, which may have come from another Lua state.
 ---@param handle userdata
@@ -150,7 +166,7 @@ function Pool:configure(given)
 end
 
 ---A cheap view of the pool, whose calls have these options.
----@param given { client?: string, key?: string|number|false, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, max_hold?: number|string|false, rows?: "named"|"array"|"json", types?: table, settings?: table<string, string|number|boolean>, cache?: boolean, trace?: boolean }
+---@param given { client?: string, key?: string|number|false, acquire_timeout?: number|string, query_timeout?: number|string|false, deadline?: number|string|false, max_hold?: number|string|false, rows?: "named"|"array"|"json", types?: table, settings?: table<string, string|number|boolean>, cache?: boolean, read_only?: boolean, trace?: boolean }
 ---@return cistern.Pool? view
 ---@return string? message
 ---@return string? code

@@ -3,6 +3,7 @@ local core = require "cistern.core"
 local exceptions = require "cistern.base.exceptions"
 local policy = require "cistern.pool.policy"
 local prefixed = require "cistern.base.prefixed"
+local schema = require "cistern.base.schema"
 local tables = require "cistern.base.tables"
 
 local throw, try = exceptions.throw, exceptions.try
@@ -55,7 +56,38 @@ local function set_record(options, folder)
   set(options, "record", type(folder) == "string" and folder ~= "" and prefixed(folder) or folder)
 end
 
-local SETTERS = { clients = set_clients, budget = set_budget, record = set_record }
+local REPLICA = { url = schema.string, min = schema.any, max = schema.any }
+
+local function is_list(list)
+  local count = 0
+  for _ in pairs(list) do
+    count = count + 1
+  end
+  return count == #list
+end
+
+local function set_replicas(options, replicas)
+  if replicas == core.null or not replicas then
+    return try(options:unset "replicas")
+  end
+  local list, urls = type(replicas) == "string" and { replicas } or replicas, {}
+  if type(list) ~= "table" or not is_list(list) then
+    throw 'replicas must be a list of URLs, or of tables such as { url = "postgres://replica", max = 20 }'
+  end
+  for place, given in ipairs(list) do
+    local replica = type(given) == "table" and try(schema.read(REPLICA, given, "replica " .. place)) or { url = given }
+    if type(replica.url) ~= "string" or not replica.url:find "^%s*%S[^\r\n]*%s*$" then
+      throw("replica %d needs one URL, on one line", place)
+    end
+    urls[place] = replica.url
+    for key, size in pairs(tables.pick(replica, { "min", "max" })) do
+      try(options:set(("replicas.%d.%s"):format(place, key), size))
+    end
+  end
+  set(options, "replicas", urls[1] and table.concat(urls, "\n") or core.null)
+end
+
+local SETTERS = { replicas = set_replicas, clients = set_clients, budget = set_budget, record = set_record }
 
 local NAMES = tables.keys(tables.merge(core.pool_options(), tables.merge(SETTERS, OWN)))
 

@@ -61,6 +61,7 @@ local OPTIONS = {
   types = schema.any,
   settings = read_settings,
   cache = schema.boolean,
+  read_only = schema.boolean,
   trace = schema.boolean,
 }
 
@@ -116,6 +117,7 @@ return function(parent, given)
         query_timeout = options.query_timeout,
         max_hold = options.max_hold,
         no_cache = options.cache == false,
+        read_only = options.read_only,
         settings = settings,
         untraced = options.trace == false,
       },

@@ -17,6 +17,7 @@ local QUERY, ONE, EACH = core.verbs.query, core.shapes.one, core.shapes.each
 local STREAM = core.shapes.stream
 local AS_JSON = { [core.shapes.query] = true, [core.shapes.script] = true, [STREAM] = true, [EACH] = true }
 local BATCH, CHECKED = core.verbs.batch, core.verbs.checked
+local MOST_RESENT = 3
 local HOUSEKEEPING = core.view { internal = true, past_max = true }
 
 ---What pools, views and connections have in common.
@@ -46,6 +47,40 @@ local request = {}
 function request.expiry(source)
   local deadline = source.deadline
   return source.expires or deadline and now() + deadline
+end
+
+---Whether another server may be asked for what failed with `code`.
+---@param source cistern.Source
+---@param code? string
+---@return boolean?
+function request.may_resend(source, code)
+  return code == "connection_lost" and source.view and source.view.read_only and core.replicas(source.pool.handle)[1] ~= nil
+end
+
+---Gives what `work(source, ...)` does, which leases a connection for one statement. The core sends on only the calls
+---that have no lease.
+---@param source cistern.Source
+---@param work function
+---@param ... any
+---@return any result
+---@return any message
+---@return string? code
+---@return table? details
+function request.resending(source, work, ...)
+  if source.depth or not (source.view and source.view.read_only) then
+    return work(source, ...)
+  end
+  local timed = setmetatable({ expires = request.expiry(source) }, { __index = source })
+  local result, message, code, details = work(timed, ...)
+  for _ = 1, MOST_RESENT do
+    if not result and request.may_resend(source, code) then
+      result, message, code, details = work(timed, ...)
+    end
+  end
+  if message then
+    return result, message, code, details
+  end
+  return result
 end
 
 local function send_and_wait(source, loop, view, expires, verb, ...)
@@ -245,7 +280,7 @@ function request.run(source, verb, shape, sql, ...)
   if call == false then
     ---@cast sql string
     if not source.depth and not param_checks.were_cleared(message, source, sql) then
-      return source:borrow_for(sql, request.run, verb, shape, sql, ...)
+      return request.resending(source, source.borrow_for, sql, request.run, verb, shape, sql, ...)
     end
     call, message, code, details = send_suspects(source, loop, expires, message, verb, sql, ...)
   end
@@ -291,7 +326,7 @@ function request.run_atomic(source, plan)
   local call, suspects
   call, suspects, code, details = core.send_atomic(source.target, source.view, expires, plan, false)
   if call == false and not source.depth and not were_all_cleared(source, plan, suspects) then
-    return source:borrow_for(plan[1].sql, request.run_atomic, plan)
+    return request.resending(source, source.borrow_for, plan[1].sql, request.run_atomic, plan)
   elseif call == false then
     return complete(source, loop, EACH, expires, send_suspect_steps(source, loop, expires, plan, suspects))
   end

@@ -1,7 +1,7 @@
 -- Reading a large result a slice at a time, with a turn of the event loop after each.
 local core = require "cistern.core"
 
-local pause, take_more = core.pause, core.take_more
+local pause, take_more = core.pause_call, core.take_more
 
 local slices = {}
 

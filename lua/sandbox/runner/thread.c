@@ -50,12 +50,26 @@ static void read_lists(cistern_pool *pool, csl_lists *into) {
     size_t clients = cistern_pool_clients(pool, room.clients, room.client_count);
     size_t kinds = cistern_pool_kinds(pool, room.kinds, room.kind_count);
     size_t keys = cistern_pool_keys(pool, room.keys, room.key_count);
-    *into = (csl_lists){room.clients,
-                        room.kinds,
-                        room.keys,
-                        MIN(clients, room.client_count),
-                        MIN(kinds, room.kind_count),
-                        MIN(keys, room.key_count)};
+    *into = room;
+    into->client_count = MIN(clients, room.client_count);
+    into->kind_count = MIN(kinds, room.kind_count);
+    into->key_count = MIN(keys, room.key_count);
+}
+
+static void read_replicas(cistern_pool *pool, csl_lists *into) {
+    cistern_replica_info infos[CISTERN_MAX_REPLICAS] = {{.size = sizeof *infos}};
+    size_t count = cistern_pool_replicas(pool, infos, CISTERN_MAX_REPLICAS);
+    into->replicas = count > 0 ? calloc(count, sizeof *into->replicas) : NULL;
+    for (size_t i = 0; into->replicas && i < count; i++) {
+        cistern_pool *own = cistern_pool_replica(pool, infos[i].name);
+        if (!own)
+            continue;
+        csl_replica *replica = &into->replicas[into->replica_count++];
+        replica->info = infos[i];
+        replica->stats.size = sizeof replica->stats;
+        cistern_pool_stats(own, &replica->stats);
+        cistern_pool_unref(own);
+    }
 }
 
 static void take_reading(const csl_thread *thread, csl_reading *into) {
@@ -63,6 +77,7 @@ static void take_reading(const csl_thread *thread, csl_reading *into) {
     cistern_pool_stats(thread->pool, &into->pool);
     read_workers(thread, into);
     read_lists(thread->pool, &into->lists);
+    read_replicas(thread->pool, &into->lists);
 }
 
 static void survey_params(csl_thread *thread) {

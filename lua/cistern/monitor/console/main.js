@@ -4,6 +4,7 @@ const INTERVAL = 1000, PATIENCE = 3000, ACTION_PATIENCE = 20000, HISTORY = 600;
 const CAUSES = {
   database: "Database", client: "Client", kind: "Kind of work", key: "Hot key", rule: "Client rule", reserve: "Reserve", pool: "Pool",
   recovered: "Recovering", statement: "Failing statements", worker: "Worker", policy: "Policy", recording: "Recording", operator: "Paused",
+  replica: "Replica",
 };
 const WRONG_TOKEN = "the token is wrong";
 
@@ -161,6 +162,8 @@ function show() {
   if (report) sayAnswer(report);
   byId("threads").parentNode.hidden = latest.worker_pools.length === 0;
   drawTable("threads", latest.worker_pools);
+  byId("servers").parentNode.hidden = !pool?.servers;
+  drawTable("servers", pool?.servers ?? []);
   if (!pool) return;
 
   showDiagnosis(pool.diagnosis);

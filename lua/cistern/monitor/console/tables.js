@@ -79,6 +79,13 @@ const TABLES = {
     ["Parameter", (row) => row.name, "wrap"], ["Value", (row) => row.value ?? HIDDEN, "code"],
     ["Configured", (row) => row.configured ?? "", "code"], ["From", (row) => SOURCES[row.source]], ["", resetButton, "press"],
   ] },
+  servers: { empty: "", look: (row) => (row.state === "serving" ? "" : "warning"), key: (row) => row.pool, columns: [
+    ["Pool", (row) => row.pool, "wrap"], ["Server", (row) => row.address ?? "primary", "wrap"],
+    ["State", (row) => row.state + (row.reason ? `: ${row.reason}` : ""), "wrap"],
+    ["Lag", (row) => (row.lag === undefined ? "" : duration(row.lag)), "number"], amount("Served/s", "throughput"),
+    amount("Busy", "busy"), amount("Open", "total"), amount("Max", "max"), amount("Waiting", "waiting"),
+    ["Sent elsewhere", (row) => (row.is_replica ? count(row.resent) : ""), "number"],
+  ] },
   kinds: { empty: "No callers lately.", rest: UPKEEP, key: (row, index) => index, columns: [
     ["Kind", (row) => (row.name === undefined ? HIDDEN : clientName(row.name)), "wrap"], ...WORK, timing("Mean wait", "wait_mean"),
   ] },
