@@ -145,7 +145,8 @@ app.page = handler(function(first, count)
   local last = first + count - 1
   local text, message = driver.json(accounts.RANGE, first, last)
   local is_whole = text and #text > 100 * count and text:find('"id":' .. last, -130, true)
-  return is_whole and (math.random(CHECKED_PAGES) > 1 or is_right(cjson.decode(text), first, count)) and text, message
+  return is_whole and (math.random(CHECKED_PAGES) > 1 or is_right(cjson.decode(text), first, count)) and text,
+    message
 end)
 
 app.update = handler(function(id)

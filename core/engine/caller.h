@@ -23,7 +23,7 @@ typedef struct {
     bool past_max;
     cs_time written_at; /* 0 for what the process has written */
     unsigned reroutes;
-    uint32_t origin; /* of the primary's results, while it is at a replica */
+    uint32_t origin;              /* of the primary's results, while it is at a replica */
     char work[CISTERN_NAME_SIZE]; /* its waiter's */
 
     /* the pool's lock */
@@ -40,15 +40,15 @@ typedef struct {
     cs_session_limits limits;
     cs_time query_timeout, sent_at;
     cs_time asked_at, waited; /* for its first connection */
-    unsigned retries; /* that an atomic has begun. Before each it pauses, not sent, with its connection */
+    unsigned retries;  /* that an atomic has begun. Before each it pauses, not sent, with its connection */
     uint64_t shape;    /* the hash of its cs_shape */
     cs_time read_cost; /* of that shape, if it is known for a plain read; or CS_NEVER */
     bool is_quick, is_bulky, has_whole_shape;
-    bool only_plain; /* see CISTERN_ONLY_PLAIN */
+    bool only_plain;     /* see CISTERN_ONLY_PLAIN */
     bool groups, queues; /* how it may share a connection: see sharing.h */
     bool has_followers;  /* others were waiting when it got its own */
     bool boarded, sent, has_written;
-    int group_size; /* 1 if it is alone */
+    int group_size;      /* 1 if it is alone */
     bool left_running;   /* it ended while the server may still be at it */
     bool looks_up_types; /* see CISTERN_LOOKS_UP_TYPES */
     bool patient;        /* see CISTERN_PATIENT */

@@ -19,7 +19,8 @@
 
 #define FIRST_PAUSE (2 * CS_MILLISECOND)
 #define LONGEST_PAUSE (250 * CS_MILLISECOND)
-/* A caller that gives up a connection of its own may wait this long for the next, whatever its acquire_timeout. */
+/* A caller that gives up a connection of its own may wait this long for the next, whatever its
+ * acquire_timeout. */
 #define SECOND_WAIT CS_SECOND
 
 static cs_statement *statement_at(cs_link *link) {
@@ -103,7 +104,8 @@ static void give_back_locked(cs_statement *statement, cs_connection *connection,
     if (statement->lingers)
         cs_count_lookups_locked(pool, 1);
     cs_time held = now - (caller->joined ? statement->sent_at : connection->slot.since);
-    /* So that holds add up to the time that connections were busy. With `pipeline` the logic allows for it. */
+    /* So that holds add up to the time that connections were busy. With `pipeline` the logic allows for it.
+     */
     held /= pool->settings->pipeline > 1 ? 1 : statement->group_size;
     if (!caller->waiter.internal)
         CS_EMIT(pool, CISTERN_EVENT_RELEASE, CS_NUMBER("id", connection->slot.id),
@@ -132,7 +134,8 @@ static void let_go_locked(cs_statement *statement, cs_connection *connection, cs
 /* A commit is when a transaction's writes come to be seen. */
 static bool may_have_written(const cs_statement *statement) {
     const cs_pg_job *job = &statement->job;
-    return statement->sent && !job->read_only && !statement->caller.waiter.internal && job->verb != CISTERN_DESCRIBE &&
+    return statement->sent && !job->read_only && !statement->caller.waiter.internal &&
+           job->verb != CISTERN_DESCRIBE &&
            (job->may_commit || !(job->plain || (job->traits & CS_SQL_HARMLESS)));
 }
 
@@ -337,4 +340,3 @@ void cs_statement_stop_late(cs_statement *statement) {
                                                    "the deadline passed before the statement could be %s",
                                                    statement->left_running ? "finished" : "sent"));
 }
-

@@ -10,8 +10,8 @@ void cs_complete_jobs(cs_connection *connection, cs_link *jobs);
 void cs_statement_stop(cs_statement *statement, cistern_error *error);
 /* The same, for one whose deadline passed before it was sent. */
 void cs_statement_stop_late(cs_statement *statement);
-/* One that meant to share a connection gives it up, and waits for one of its own. False, and nothing changes, if it
- * may have had an effect, or the connection is being taken back. */
+/* One that meant to share a connection gives it up, and waits for one of its own. False, and nothing changes,
+ * if it may have had an effect, or the connection is being taken back. */
 bool cs_statement_ask_again(cs_statement *statement);
 
 #endif

@@ -50,7 +50,8 @@ static cistern_call *begin(const cs_condition *type, cistern_pool *pool, uint64_
 /* ---- Ready ---- */
 
 static bool is_ready_or_closing_locked(const cistern_call *call) {
-    return call->pool->closing || (cs_pool_ready(call->pool->logic) && cs_replicas_are_known_locked(call->pool));
+    return call->pool->closing ||
+           (cs_pool_ready(call->pool->logic) && cs_replicas_are_known_locked(call->pool));
 }
 
 static cistern_error *readiness_locked(const cistern_call *call) {

@@ -37,7 +37,8 @@ typedef struct cs_connection {
     cs_lease *lease;
     bool recovering; /* its lease's session is with a helper, or with the thread that is releasing it */
     bool inquiring;  /* with a helper, as for `recovering`, and idle all the while */
-    struct cs_upload *upload; /* while its session is with a helper for that, or NULL. Only its caller writes it */
+    struct cs_upload
+        *upload; /* while its session is with a helper for that, or NULL. Only its caller writes it */
     cs_revocation revoked;
     struct cs_connection *next_picked; /* during a kill */
     cs_chore chore;

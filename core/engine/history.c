@@ -60,14 +60,15 @@ const cs_statement_record *cs_remember_locked(const cs_statement *statement, cs_
     cs_statements *table = connection->pool->statements;
     cs_time duration = now - statement->sent_at;
     /* Time spent behind other statements on a shared connection is not this one's cost. */
-    cs_time cost = cs_earlier(duration, now - connection->last_reply) - cs_session_round_trip(connection->session);
+    cs_time cost =
+        cs_earlier(duration, now - connection->last_reply) - cs_session_round_trip(connection->session);
     cost /= statement->group_size;
     /* With room to spare, so that the record's own cut is the one that counts. */
     char untraced[CISTERN_TEXT_SIZE + 1];
     if (job->traced)
         cistern_sql_untraced(job->sql, untraced, sizeof untraced);
-    cs_statement_record *record =
-        cs_statements_record(table, job->hash, job->traced ? untraced : job->sql, duration, cost, job->error != NULL);
+    cs_statement_record *record = cs_statements_record(table, job->hash, job->traced ? untraced : job->sql,
+                                                       duration, cost, job->error != NULL);
     record->exclusive |= (job->traits & CS_SQL_LEAVES_STATE) || !(job->traits & CS_SQL_ROWS);
     record->ran_at = now;
     cs_statement_judge_plan(record, cost, job->generic);

@@ -4,7 +4,8 @@
 
 #include "engine/caller.h"
 
-/* Copies what it needs of the pool, and of that. It comes before sharing and before sending, and may be repeated. */
+/* Copies what it needs of the pool, and of that. It comes before sharing and before sending, and may be
+ * repeated. */
 void cs_statement_prepare_locked(cs_statement *statement, cs_time now);
 /* Whether one of the pool's sessions has lately found its like to be plain reads. */
 bool cs_is_known_plain_locked(const cs_statement *statement, cs_time now);

@@ -157,7 +157,8 @@ static bool ask_session(const cistern_conn *conn, bool (*question)(const cs_sess
         return false;
     cs_lock(conn->pool);
     const cs_connection *connection = conn->connection;
-    bool answer = connection && (connection->recovering || connection->upload || question(connection->session));
+    bool answer =
+        connection && (connection->recovering || connection->upload || question(connection->session));
     cs_unlock(conn->pool);
     return answer;
 }

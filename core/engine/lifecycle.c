@@ -59,7 +59,8 @@ cistern_pool *cs_engine_new(const cistern_options *options, const cs_engine_hook
     }
     cs_register(pool);
     cs_login_source *source = pool->credentials.source;
-    if (hooks->check(pool, options, false, error) && cistern_pool_start(pool, error) && hooks->follow(pool, error)) {
+    if (hooks->check(pool, options, false, error) && cistern_pool_start(pool, error) &&
+        hooks->follow(pool, error)) {
         if (source)
             source->taken = true;
         return pool;

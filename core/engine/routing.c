@@ -94,7 +94,8 @@ bool cs_reroute(cs_caller *caller, cistern_error *error) {
         entry->failed_at = lost ? now : entry->failed_at;
     }
     bool tries_another = lost && ++caller->reroutes < MOST_REPLICAS_TRIED;
-    cistern_pool *left = move_locked(caller, home, tries_another ? choose_locked(home, caller->written_at) : home);
+    cistern_pool *left =
+        move_locked(caller, home, tries_another ? choose_locked(home, caller->written_at) : home);
     cs_unlock(home);
     cistern_pool_unpin(left);
     cistern_error_free(error);

@@ -1,5 +1,5 @@
-/* Which server a read_only caller goes to. core/replicas keeps the facts, under the lock of the primary's pool.
- * That lock comes before those of its replicas' pools. */
+/* Which server a read_only caller goes to. core/replicas keeps the facts, under the lock of the primary's
+ * pool. That lock comes before those of its replicas' pools. */
 #ifndef CS_ENGINE_ROUTING_H
 #define CS_ENGINE_ROUTING_H
 
@@ -34,8 +34,8 @@ static inline bool cs_is_fresh_locked(const cistern_pool *primary, const cs_rout
 void cs_note_write(cs_time now);
 /* Moves a new caller to the pool of the least busy replica that may answer it, if there is one. */
 void cs_route(cs_caller *caller);
-/* If a replica has lost the caller, or cannot do what the primary can: frees `error`, and has it start again elsewhere.
- * It holds no connection. */
+/* If a replica has lost the caller, or cannot do what the primary can: frees `error`, and has it start again
+ * elsewhere. It holds no connection. */
 bool cs_reroute(cs_caller *caller, cistern_error *error);
 
 #endif

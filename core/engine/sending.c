@@ -57,19 +57,21 @@ static cs_statement *statement_at(cs_link *link) {
 /* They are the last of the connection's callers. NULL if there are none. */
 static cs_link *first_boarded(cs_connection *connection) {
     cs_link *first = NULL;
-    for (cs_link *link = connection->callers.prev; link != &connection->callers && statement_at(link)->boarded;
-         link = link->prev)
+    for (cs_link *link = connection->callers.prev;
+         link != &connection->callers && statement_at(link)->boarded; link = link->prev)
         first = link;
     return first;
 }
 
-/* A stalled group is cancelled, which frees its locks, only once nobody is behind it. Others can be with `pipeline`,
- * so there a group has one statement's locks. */
+/* A stalled group is cancelled, which frees its locks, only once nobody is behind it. Others can be with
+ * `pipeline`, so there a group has one statement's locks. */
 static bool goes_with(const cs_statement *first, const cs_statement *other, bool is_queue) {
-    return cs_overrides_equal(first->job.overrides, other->job.overrides) && (!is_queue || first->shape == other->shape);
+    return cs_overrides_equal(first->job.overrides, other->job.overrides) &&
+           (!is_queue || first->shape == other->shape);
 }
 
-/* Links the jobs of those that can go with `first`, and counts them. `as_of` is when the session was asked before.
+/* Links the jobs of those that can go with `first`, and counts them. `as_of` is when the session was asked
+ * before.
  */
 static int link_group(cs_connection *connection, cs_statement *first, bool is_queue, cs_time as_of) {
     int size = 1;
@@ -88,7 +90,8 @@ static int link_group(cs_connection *connection, cs_statement *first, bool is_qu
 }
 
 /* One that the session refuses is put in `refused`. */
-static void submit_boarded(cs_connection *connection, const cs_session_limits *limits, bool is_queue, cs_link *refused) {
+static void submit_boarded(cs_connection *connection, const cs_session_limits *limits, bool is_queue,
+                           cs_link *refused) {
     cs_time now = cs_now(), opened_at = connection->group.opened_at;
     /* What was believed as they boarded must not run out half way through them. */
     cs_time as_of = now - opened_at < CS_TRUST / 10 ? opened_at : now;
@@ -119,7 +122,8 @@ static bool drop_unfit(cs_connection *connection) {
     cs_time now = cs_now();
     bool is_lost = cs_session_failure(connection->session);
     size_t left = connection->caller_count;
-    for (cs_link *link = first_boarded(connection), *next; left > 0 && link != &connection->callers; link = next) {
+    for (cs_link *link = first_boarded(connection), *next; left > 0 && link != &connection->callers;
+         link = next) {
         cs_statement *statement = statement_at(link);
         next = link->next;
         if (now >= statement->caller.deadline) {

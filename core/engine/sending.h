@@ -13,7 +13,8 @@ static inline cs_time cs_statement_due(const cs_statement *statement) {
 void cs_statement_send(cs_statement *statement, bool may_wait, cs_time now);
 /* For one whose upload is over. */
 void cs_statement_follow_upload(cs_statement *statement);
-/* Some have boarded it. They leave at once, or if they `may_wait` and there is room, at the loop's next turn. */
+/* Some have boarded it. They leave at once, or if they `may_wait` and there is room, at the loop's next turn.
+ */
 void cs_schedule_departure(cs_connection *connection, bool may_wait);
 
 #endif

@@ -16,8 +16,9 @@ static cs_connection *connection_at(cs_link *link) {
 }
 
 static bool is_sound_locked(const cs_connection *connection) {
-    return !connection->exclusive && !connection->revoked.reason && !cs_session_failure(connection->session) &&
-           connection->pool->settings->reset != CS_RESET_ALWAYS && cs_session_can_be_shared(connection->session);
+    return !connection->exclusive && !connection->revoked.reason &&
+           !cs_session_failure(connection->session) && connection->pool->settings->reset != CS_RESET_ALWAYS &&
+           cs_session_can_be_shared(connection->session);
 }
 
 /* ---- Groups ---- */
@@ -60,7 +61,8 @@ static cs_slot *find_group_locked(cs_statement *statement) {
     CS_EACH(link, cs_loop_shareable(caller->call.source.loop)) {
         cs_connection *connection = connection_at(link);
         if (connection->pool == caller->call.pool && connection->group.is_open &&
-            is_same_client(cs_caller_of(cs_call_at(connection->callers.next))->waiter.client, caller->waiter.client) &&
+            is_same_client(cs_caller_of(cs_call_at(connection->callers.next))->waiter.client,
+                           caller->waiter.client) &&
             fits_group_locked(connection, statement))
             return &connection->slot;
     }
@@ -74,7 +76,8 @@ void cs_plan_sharing_locked(cs_statement *statement, cs_time now) {
     const cs_settings *settings = caller->call.pool->settings;
     cistern_verb verb = statement->job.verb;
     cs_statement_prepare_locked(statement, now);
-    if (caller->waiter.internal || caller->waiter.key || statement->is_bulky || settings->reset == CS_RESET_ALWAYS)
+    if (caller->waiter.internal || caller->waiter.key || statement->is_bulky ||
+        settings->reset == CS_RESET_ALWAYS)
         return;
     statement->groups = settings->group_reads && (verb == CISTERN_QUERY || verb == CISTERN_SCRIPT) &&
                         2 * cs_earlier(statement->read_cost, GROUP_COST) <= GROUP_COST;
@@ -91,15 +94,18 @@ void cs_board(cs_statement *statement) {
 }
 
 static bool has_queue_room_locked(const cs_connection *connection) {
-    return (int64_t)connection->caller_count < connection->pool->settings->pipeline && is_sound_locked(connection);
+    return (int64_t)connection->caller_count < connection->pool->settings->pipeline &&
+           is_sound_locked(connection);
 }
 
 static cs_waiter *next_sharer_locked(cs_connection *connection, cs_time now) {
     cs_pool *logic = connection->pool->logic;
-    cs_waiter *waiter = cs_group_has_room(connection) ? cs_pool_next_sharer(logic, &connection->slot, true, now) : NULL;
+    cs_waiter *waiter =
+        cs_group_has_room(connection) ? cs_pool_next_sharer(logic, &connection->slot, true, now) : NULL;
     if (waiter && fits_group_locked(connection, statement_of(waiter)))
         return waiter;
-    waiter = has_queue_room_locked(connection) ? cs_pool_next_sharer(logic, &connection->slot, false, now) : NULL;
+    waiter =
+        has_queue_room_locked(connection) ? cs_pool_next_sharer(logic, &connection->slot, false, now) : NULL;
     if (!waiter || !statement_of(waiter)->queues)
         return NULL;
     connection->group.is_open = false;
@@ -127,7 +133,8 @@ cs_connection *cs_offer_sharing_locked(const cs_caller *caller, cs_time now) {
     cs_connection *best = NULL;
     CS_EACH(link, cs_loop_shareable(caller->call.source.loop)) {
         cs_connection *connection = connection_at(link);
-        if (connection->pool == caller->call.pool && (cs_group_has_room(connection) || has_queue_room_locked(connection)) &&
+        if (connection->pool == caller->call.pool &&
+            (cs_group_has_room(connection) || has_queue_room_locked(connection)) &&
             (!best || is_better(connection, best)))
             best = connection;
     }

@@ -127,11 +127,12 @@ typedef struct {
 
 /* How the engine reaches what is built on it. */
 typedef struct {
-    /* Starts the addons that the settings ask for, and tells those that are no longer wanted. It runs as the pool
-     * starts and at each tick, and returns when it needs another. */
+    /* Starts the addons that the settings ask for, and tells those that are no longer wanted. It runs as the
+     * pool starts and at each tick, and returns when it needs another. */
     cs_time (*follow_settings_locked)(cistern_pool *pool);
     /* The first may refuse options or a decision. One of the next two runs once they are in force. */
-    bool (*check)(cistern_pool *pool, const cistern_options *changes, bool is_decision, cistern_error **error);
+    bool (*check)(cistern_pool *pool, const cistern_options *changes, bool is_decision,
+                  cistern_error **error);
     bool (*follow)(cistern_pool *pool, cistern_error **error);
     void (*follow_decision_locked)(cistern_pool *pool);
     void (*free)(cistern_pool *pool);

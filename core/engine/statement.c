@@ -47,7 +47,8 @@ cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_
     }
     const cs_pg_job *job = &statement->job;
     if (job->sql) {
-        const cs_shape *shape = cs_shape_of(job->atomic ? cs_part_sql(job->atomic->parts) : job->sql, job->hash);
+        const cs_shape *shape =
+            cs_shape_of(job->atomic ? cs_part_sql(job->atomic->parts) : job->sql, job->hash);
         cs_caller_name_statement(&statement->caller, shape);
         statement->shape = shape->hash;
         statement->has_whole_shape = shape->is_whole;

@@ -1,4 +1,5 @@
-/* A statement's start, and what may cut it short. It runs on the caller's thread: see sending.h and completion.h. */
+/* A statement's start, and what may cut it short. It runs on the caller's thread: see sending.h and
+ * completion.h. */
 #ifndef CS_ENGINE_STATEMENT_H
 #define CS_ENGINE_STATEMENT_H
 

@@ -14,8 +14,9 @@
 
 static cs_target *target_of(const cistern_pool *pool, const cs_settings *settings, const cs_target *earlier,
                             const cs_target *primary, cistern_error **error) {
-    cs_target_parts parts = {settings->url,  settings->host,     settings->port, settings->database,
-                             settings->user, settings->password, pool->name,     settings->tls_optional, primary};
+    cs_target_parts parts = {settings->url,      settings->host,         settings->port,
+                             settings->database, settings->user,         settings->password,
+                             pool->name,         settings->tls_optional, primary};
     return cs_target_new(&parts, earlier, error);
 }
 
@@ -33,7 +34,8 @@ static bool apply_locked(const cistern_pool *pool, const cistern_options *option
 }
 
 bool cs_set_first_target(cistern_pool *pool, cistern_error **error) {
-    cs_target *target = pool->targets.current = target_of(pool, pool->settings, NULL, pool->targets.primary, error);
+    cs_target *target = pool->targets.current =
+        target_of(pool, pool->settings, NULL, pool->targets.primary, error);
     return target && (!target->connect_timeout || apply_locked(pool, NULL, target, error));
 }
 

@@ -25,7 +25,8 @@ typedef struct cs_upload {
 static void run(cs_chore *chore) {
     cs_upload *upload = CS_CONTAINER(chore, cs_upload, chore);
     cs_statement *statement = upload->statement;
-    cs_session_upload(statement->caller.connection->session, &statement->job, &statement->limits, &upload->ended);
+    cs_session_upload(statement->caller.connection->session, &statement->job, &statement->limits,
+                      &upload->ended);
     cs_lock(chore->pool);
     upload->is_over = true;
     cs_wake_call_locked(&statement->caller.call);
@@ -71,9 +72,10 @@ void cs_upload_end(cs_connection *connection, cs_link *ended) {
     while (sem_wait(&upload->left) != 0)
         continue;
     if (is_cut_off)
-        cs_session_break(connection->session,
-                         cistern_error_new(CISTERN_CONNECTION_LOST,
-                                           "the connection was closed, since a statement was stopped half sent"));
+        cs_session_break(
+            connection->session,
+            cistern_error_new(CISTERN_CONNECTION_LOST,
+                              "the connection was closed, since a statement was stopped half sent"));
     cs_lock(connection->pool);
     connection->upload = NULL;
     cs_unlock(connection->pool);

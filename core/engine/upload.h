@@ -1,7 +1,7 @@
 /* A very large statement is sent by a helper, which can block.
  *
- * Without blocking, libpq moves all that is unsent to the front of its buffer after each write, which takes time
- * in the square of the size.
+ * Without blocking, libpq moves all that is unsent to the front of its buffer after each write, which takes
+ * time in the square of the size.
  */
 #ifndef CS_ENGINE_UPLOAD_H
 #define CS_ENGINE_UPLOAD_H
@@ -12,8 +12,8 @@ enum {
     CS_BULKY = 4 << 20 /* bytes of a job */
 };
 
-/* The session is the helper's until cs_upload_end, and the call is woken when that need not wait. False if none
- * could take it. */
+/* The session is the helper's until cs_upload_end, and the call is woken when that need not wait. False if
+ * none could take it. */
 bool cs_upload_start(cs_statement *statement);
 bool cs_upload_is_over(const cs_connection *connection);
 /* Whether the server has taken more of it since this was last asked. */

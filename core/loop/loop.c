@@ -38,7 +38,7 @@ struct cs_loop {
 
     size_t sources, sockets;
     cs_link ready, postponed, watching, shareable;
-    uint64_t marks; /* see cs_loop_mark */
+    uint64_t marks;    /* see cs_loop_mark */
     cs_heap deadlines; /* the sources that have one */
     uint64_t turns;
     bool running, turning, nudged;

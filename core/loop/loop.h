@@ -48,7 +48,8 @@ void cs_loop_run_ready(void);
 /* A list that the loop keeps for its user: the connections on which this thread has room for more calls. */
 cs_link *cs_loop_shareable(cs_loop *loop);
 
-/* Whether it was called for `owner` since the loop's last turn. It may now and then take one owner for another. */
+/* Whether it was called for `owner` since the loop's last turn. It may now and then take one owner for
+ * another. */
 bool cs_loop_mark(cs_loop *loop, const void *owner);
 
 void cs_source_add(cs_loop *loop, cs_source *source, void (*run)(cs_source *, unsigned));

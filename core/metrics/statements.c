@@ -51,12 +51,14 @@ cs_statement_record *cs_statements_record(cs_statements *table, uint64_t hash, c
 
 /* A shape has two places to choose from, so that two common ones seldom push each other out. */
 cs_read_record *cs_statements_find_read(cs_statements *table, uint64_t shape) {
-    cs_read_record *first = &table->reads[shape % CS_READ_SHAPES], *second = &table->reads[(shape ^ 1) % CS_READ_SHAPES];
+    cs_read_record *first = &table->reads[shape % CS_READ_SHAPES],
+                   *second = &table->reads[(shape ^ 1) % CS_READ_SHAPES];
     return first->shape == shape ? first : second->shape == shape ? second : NULL;
 }
 
 cs_read_record *cs_statements_record_read(cs_statements *table, uint64_t shape, cs_time cost, bool plain) {
-    cs_read_record *record = cs_statements_find_read(table, shape), *first = &table->reads[shape % CS_READ_SHAPES];
+    cs_read_record *record = cs_statements_find_read(table, shape),
+                   *first = &table->reads[shape % CS_READ_SHAPES];
     cost = cost > 0 ? cost : 0;
     if (record) {
         record->cost += (cost - record->cost) / 8;

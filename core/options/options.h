@@ -24,7 +24,8 @@ bool cs_options_set_count(cistern_options *options, const char *name, int64_t co
 /* NULL if the options say nothing about clients. */
 const cs_rules *cs_options_rules(const cistern_options *options);
 const cs_replica_sizes *cs_options_replica_sizes(const cistern_options *options);
-/* A copy without what is the primary's alone, which unsets whatever else `options` (or NULL) lacks. NULL without memory. */
+/* A copy without what is the primary's alone, which unsets whatever else `options` (or NULL) lacks. NULL
+ * without memory. */
 cistern_options *cs_options_for_replica(const cistern_options *options);
 /* The first option that a policy or an override may not set, or NULL. */
 const char *cs_options_undecidable(const cistern_options *options);

@@ -38,12 +38,14 @@ static bool store(cs_replica_sizes *sizes, const cs_replica_size *size) {
     return true;
 }
 
-bool cs_replica_sizes_set(cs_replica_sizes *sizes, const char *name, const char *value, cistern_error **error) {
+bool cs_replica_sizes_set(cs_replica_sizes *sizes, const char *name, const char *value,
+                          cistern_error **error) {
     const char *which = name + strlen(PREFIX), *key = strrchr(name, '.') + 1;
     bool is_max = strcmp(key, "max") == 0;
     if (key <= which + 1 || key - which > CISTERN_NAME_SIZE || (!is_max && strcmp(key, "min") != 0) ||
         strpbrk(which, "@= "))
-        return cs_fail(error, CISTERN_INVALID, "a replica has a min and a max, under its host:port, its place or \"*\"");
+        return cs_fail(error, CISTERN_INVALID,
+                       "a replica has a min and a max, under its host:port, its place or \"*\"");
     if (sizes->count >= MOST_SIZES && !find(sizes, name))
         return cs_fail(error, CISTERN_INVALID, "a pool takes at most %d replicas", CISTERN_MAX_REPLICAS);
     cs_value_spec spec = {name, 0, CS_VALUE_COUNT, 0, NULL, is_max, INT32_MAX, NULL};
@@ -74,7 +76,8 @@ void cs_replica_sizes_clear(cs_replica_sizes *sizes) {
     *sizes = (cs_replica_sizes){0};
 }
 
-const char *cs_replica_sizes_of(const cs_replica_sizes *sizes, const char *name, size_t place, const char *key) {
+const char *cs_replica_sizes_of(const cs_replica_sizes *sizes, const char *name, size_t place,
+                                const char *key) {
     char number[CS_VALUE_SIZE], whole[sizeof sizes->list->name];
     (void)snprintf(number, sizeof number, "%zu", place);
     const char *ways[] = {name, number, "*"}, *value = NULL;

@@ -19,7 +19,8 @@ static bool take(cs_scanner *scanner, const char *words) {
 static bool take_level(cs_scanner *scanner, bool on_primary) {
     if (take(scanner, "read "))
         return take(scanner, "committed uncommitted ");
-    return take(scanner, "repeatable ") ? take(scanner, "read ") : on_primary && take(scanner, "serializable ");
+    return take(scanner, "repeatable ") ? take(scanner, "read ")
+                                        : on_primary && take(scanner, "serializable ");
 }
 
 static bool take_mode(cs_scanner *scanner, bool on_primary) {
@@ -63,7 +64,8 @@ static bool is_proven(cs_session *session, const cs_overrides *overrides) {
     return *proof == key;
 }
 
-bool cs_session_defer_begin(cs_session *session, const char *sql, const cs_overrides *overrides, bool read_only) {
+bool cs_session_defer_begin(cs_session *session, const char *sql, const cs_overrides *overrides,
+                            bool read_only) {
     cs_scanner scanner = {.at = sql};
     size_t length = strnlen(sql, CS_BEGIN_SIZE);
     if (length == CS_BEGIN_SIZE || !cs_token_is(cs_peek(scanner), "begin ") ||

@@ -70,7 +70,8 @@ void cs_session_upload(cs_session *session, cs_pg_job *job, const cs_session_lim
         cs_list_push_back(ended, &job->link);
     /* One that goes solo is sent only once its set-up has been answered. */
     for (bool readable = false; job->solo && cs_list_empty(ended); readable = true) {
-        if (cs_session_advance(session, readable, ended) != CS_WAIT_NOTHING && job->solo && cs_list_empty(ended))
+        if (cs_session_advance(session, readable, ended) != CS_WAIT_NOTHING && job->solo &&
+            cs_list_empty(ended))
             wait_for(cs_session_fd(session), false, endless);
     }
     PQsetnonblocking(session->conn, 1);

@@ -25,8 +25,8 @@ bool cs_session_start(cs_session *session, const char *init_sql, cs_patience pat
 /* Runs a job to its end. If time runs out, the session is broken. */
 void cs_session_run(cs_session *session, cs_pg_job *job, const cs_session_limits *limits,
                     cs_patience patience);
-/* Submits a job, and returns once all of it has been sent, or it is in `ended`. It has no deadline: to stop it, shut
- * the socket down. */
+/* Submits a job, and returns once all of it has been sent, or it is in `ended`. It has no deadline: to stop
+ * it, shut the socket down. */
 void cs_session_upload(cs_session *session, cs_pg_job *job, const cs_session_limits *limits, cs_link *ended);
 /* Waits for everything in flight. False if time runs out first, or the session breaks. */
 bool cs_session_await(cs_session *session, cs_patience patience);

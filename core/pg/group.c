@@ -1,8 +1,8 @@
 /* Plain reads that travel together, under one sync.
  *
- * They share a transaction, so none may write, lock rows or ask about that transaction. Each was called before
- * any was sent, so even a shared snapshot shows all that its caller could know of. After an error the server
- * skips the rest, and those are sent again one by one.
+ * They share a transaction, so none may write, lock rows or ask about that transaction. Each was called
+ * before any was sent, so even a shared snapshot shows all that its caller could know of. After an error the
+ * server skips the rest, and those are sent again one by one.
  */
 #include <string.h>
 

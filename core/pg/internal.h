@@ -132,8 +132,8 @@ struct cs_session {
     struct {
         char sql[CS_BEGIN_SIZE];
         unsigned traits;
-        bool pending; /* the server has yet to confirm it */
-        bool carried; /* by the job in flight */
+        bool pending;                        /* the server has yet to confirm it */
+        bool carried;                        /* by the job in flight */
         uint64_t proven[CS_PROVEN_SETTINGS]; /* views' settings that the server has taken */
     } begin;
     bool wrapped; /* a transaction of cistern's own is open */
@@ -255,13 +255,15 @@ void cs_submit_text(cs_session *session, cs_step step);
  * cache if that fits. True if it is a plain read. */
 bool cs_submit_reusing(cs_session *session, cs_pg_job *job, cs_prepared *statement, cs_time now);
 void cs_submit_null_elements(cs_session *session, cs_pg_job *job, bool local);
-/* What goes before a job's statement, on a session of the server's own. One that `cannot_write` needs no more to be read-only. */
+/* What goes before a job's statement, on a session of the server's own. One that `cannot_write` needs no more
+ * to be read-only. */
 void cs_submit_set_up(cs_session *session, cs_pg_job *job, bool cannot_write);
 /* Notes what a job that has been sent may leave in the session. */
 void cs_submit_note_effects(cs_session *session, cs_pg_job *job, cs_sql_summary text, cs_time now);
 void cs_submit_note_miss(const cs_session *session, cs_pg_job *job);
 /* What its text shows. `statement` is its entry in the cache, or NULL. */
-cs_sql_summary cs_submit_summarise(const cs_session *session, const cs_pg_job *job, const cs_prepared *statement);
+cs_sql_summary cs_submit_summarise(const cs_session *session, const cs_pg_job *job,
+                                   const cs_prepared *statement);
 
 /* A script, one statement at a time. It starts with only its scanner set. */
 typedef struct {

@@ -41,15 +41,15 @@ typedef struct cs_pg_job {
     const char *own_sql; /* the user's text, if `sql` is a form of it that counts rows */
 
     /* Of a plain read that may travel with others: see group.c. */
-    uint64_t belief; /* stands for the session's knowledge that said so, or 0 */
+    uint64_t belief;        /* stands for the session's knowledge that said so, or 0 */
     cs_time believed_until; /* it is set for any that is sent as `plain` */
     bool grouped;
     struct cs_pg_job *companion; /* the next that ends at its sync */
 
     unsigned traits;
-    bool plain;  /* it was sent as a read that has no effect, and so can be sent twice */
+    bool plain;   /* it was sent as a read that has no effect, and so can be sent twice */
     bool noticed; /* a notice came while it was in flight, and may be its own */
-    bool begins; /* it carried the BEGIN of its transaction */
+    bool begins;  /* it carried the BEGIN of its transaction */
     cistern_result *result, *last_part;
     cistern_error *error;
     bool solo; /* it starts, outside the pipeline, at its sync */

@@ -43,7 +43,9 @@ static bool has_set_up(const cs_session *session, const cs_pg_job *job) {
 
 /* Those of the transaction that the next statement will be in. */
 static unsigned traits_so_far(const cs_session *session) {
-    return session->begin.pending ? session->begin.traits : cs_session_in_transaction(session) ? session->pooler.traits : 0;
+    return session->begin.pending               ? session->begin.traits
+           : cs_session_in_transaction(session) ? session->pooler.traits
+                                                : 0;
 }
 
 /* What of a job's statements cannot hold, or NULL. A script on the pool has its state for its own length, as
@@ -145,7 +147,8 @@ static void before_statement(cs_session *session, course *course, unsigned trait
         if (job->overrides)
             cs_cleaning_send_settings(session, job);
         if (job->read_only)
-            cs_pipeline_send(session, (cs_step){.kind = CS_STEP_SET_UP, .job = job, .traits = course->committed},
+            cs_pipeline_send(session,
+                             (cs_step){.kind = CS_STEP_SET_UP, .job = job, .traits = course->committed},
                              "set transaction read only", 0, NULL);
         session->pooler.set_up_due = false;
     }

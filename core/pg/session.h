@@ -1,7 +1,8 @@
 /* One PostgreSQL session. Nothing here blocks, and one thread at a time uses it.
  *
- * Statements go through libpq's pipeline, so several can be in flight. Each job, or group of plain reads, has a
- * sync of its own. What a pipeline cannot carry (streams, COPY and most scripts of several statements) has the session to itself.
+ * Statements go through libpq's pipeline, so several can be in flight. Each job, or group of plain reads, has
+ * a sync of its own. What a pipeline cannot carry (streams, COPY and most scripts of several statements) has
+ * the session to itself.
  *
  * A cleaning runs in the background: the session counts as idle, and the next job is queued behind it.
  */
@@ -43,10 +44,13 @@ typedef enum {
 bool cs_session_submit(cs_session *session, cs_pg_job *job, const cs_session_limits *limits, cs_time now);
 /* Whether the session knows the job for a plain read that nobody could tell had shared a transaction. */
 bool cs_session_may_group(cs_session *session, cs_pg_job *job, const cs_session_limits *limits, cs_time now);
-/* Sends `first` and its companions under one sync. It has just said so of each, and they have the same settings. */
+/* Sends `first` and its companions under one sync. It has just said so of each, and they have the same
+ * settings. */
 void cs_session_submit_group(cs_session *session, cs_pg_job *first, cs_time now);
-/* Keeps a BEGIN for the next job to carry. False if it has to be sent by itself, or `sql` is something else. */
-bool cs_session_defer_begin(cs_session *session, const char *sql, const cs_overrides *overrides, bool read_only);
+/* Keeps a BEGIN for the next job to carry. False if it has to be sent by itself, or `sql` is something else.
+ */
+bool cs_session_defer_begin(cs_session *session, const char *sql, const cs_overrides *overrides,
+                            bool read_only);
 /* While corked, submitted jobs gather, and then reach the server together. True if the change leaves
  * something for cs_session_advance to send. */
 bool cs_session_cork(cs_session *session, bool corked);

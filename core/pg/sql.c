@@ -232,7 +232,9 @@ static unsigned read_word(reader *reader, cs_token word, cs_scanner rest) {
     if (cs_token_is(word, "serializable repeatable "))
         return reader->traits & (CS_SQL_BEGIN | CS_SQL_SETS_MODE) ? CS_SQL_ISOLATES : 0;
     if (cs_token_is(word, "write "))
-        return cs_token_is(previous, "read ") && cs_token_is(reader->first, "begin start set ") ? CS_SQL_ASKS_TO_WRITE : 0;
+        return cs_token_is(previous, "read ") && cs_token_is(reader->first, "begin start set ")
+                   ? CS_SQL_ASKS_TO_WRITE
+                   : 0;
     if (cs_token_is(word, "hold "))
         return cs_token_is(previous, "with ") && cs_token_is(reader->first, "declare ") ? CS_SQL_HOLDS : 0;
     /* COPY's grammar takes STDIN and STDOUT for the same thing: only FROM or TO gives the direction. */

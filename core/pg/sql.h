@@ -24,11 +24,11 @@ enum {
     CS_SQL_MOMENTARY = 1 << 16, /* has a literal that may stand for the present time */
     CS_SQL_HAS_PARAMETERS = 1 << 17,
     CS_SQL_SORTS_BY_PARAMETER = 1 << 18,
-    CS_SQL_DISCARDS = 1 << 19, /* DISCARD ALL */
-    CS_SQL_ISOLATES = 1 << 20, /* gives its transaction one snapshot */
-    CS_SQL_LOCKS = 1 << 21,    /* LOCK TABLE */
+    CS_SQL_DISCARDS = 1 << 19,          /* DISCARD ALL */
+    CS_SQL_ISOLATES = 1 << 20,          /* gives its transaction one snapshot */
+    CS_SQL_LOCKS = 1 << 21,             /* LOCK TABLE */
     CS_SQL_MINDS_TRANSACTION = 1 << 22, /* locks rows, or may read its transaction's time, id or statistics */
-    CS_SQL_ASKS_TO_WRITE = 1 << 23, /* READ WRITE, as a transaction's mode */
+    CS_SQL_ASKS_TO_WRITE = 1 << 23,     /* READ WRITE, as a transaction's mode */
 
     CS_SQL_ENDS = CS_SQL_COMMIT | CS_SQL_ROLLBACK,
     CS_SQL_COPY = CS_SQL_COPY_IN | CS_SQL_COPY_OUT,

@@ -23,7 +23,8 @@ static const char *problem_with(const cs_pg_job *job, cs_sql_summary text) {
     if (copy && job->verb != CISTERN_COPY_IN && job->verb != CISTERN_COPY_OUT)
         return copy == CS_SQL_COPY_IN ? "COPY cannot run as a query: use copy_in"
                                       : "COPY cannot run as a query: use copy_out";
-    if (job->read_only && ((text.any & CS_SQL_ASKS_TO_WRITE) || (job->atomic && strstr(job->atomic->begin, "read write"))))
+    if (job->read_only &&
+        ((text.any & CS_SQL_ASKS_TO_WRITE) || (job->atomic && strstr(job->atomic->begin, "read write"))))
         return "a read_only view cannot have a transaction that may write";
     return text.any & CS_SQL_SORTS_BY_PARAMETER ? CS_SORTS_BY_PARAMETER : NULL;
 }
@@ -126,14 +127,16 @@ void cs_submit_set_up(cs_session *session, cs_pg_job *job, bool cannot_write) {
     if (!in_transaction)
         cs_reuse_deallocate(session);
     cs_cleaning_check(session, job);
-    if ((job->overrides || stays_read_only) && !session->left.in_force && !cs_session_in_failed_transaction(session)) {
+    if ((job->overrides || stays_read_only) && !session->left.in_force &&
+        !cs_session_in_failed_transaction(session)) {
         if (job->overrides)
             cs_cleaning_send_settings(session, job);
         if (stays_read_only)
             cs_pipeline_send(session, step, "set default_transaction_read_only = on", 0, NULL);
         /* They must outlast a statement that fails, and leave one that has to come first in its transaction
          * that place. The BEGIN only keeps the COMMIT from warning. */
-        bool commits = job->on_lease || stays_read_only || !(job->traits & CS_SQL_ROWS) || job->overrides->shape_transaction;
+        bool commits = job->on_lease || stays_read_only || !(job->traits & CS_SQL_ROWS) ||
+                       job->overrides->shape_transaction;
         session->left.configured = true;
         /* Inside a transaction a rollback could undo them. */
         session->left.in_force = commits && !in_transaction;
@@ -143,7 +146,8 @@ void cs_submit_set_up(cs_session *session, cs_pg_job *job, bool cannot_write) {
         }
     }
     if (job->read_only && is_one_transaction && !cannot_write)
-        cs_pipeline_send(session, step, "select pg_catalog.set_config('transaction_read_only', 'on', true)", 0, NULL);
+        cs_pipeline_send(session, step, "select pg_catalog.set_config('transaction_read_only', 'on', true)",
+                         0, NULL);
     if (begins)
         cs_begin_send(session, job);
     bool local = in_transaction || begins || !job->solo;
@@ -231,7 +235,8 @@ void cs_submit_note_miss(const cs_session *session, cs_pg_job *job) {
 static void send_directly(cs_session *session, cs_pg_job *job, cs_prepared *statement, cs_sql_summary text,
                           cs_time now) {
     bool in_transaction = cs_session_in_transaction(session);
-    bool is_plain = statement ? cs_is_plain(&statement->verdict, job->traits) : cs_is_believed(session, job, now);
+    bool is_plain =
+        statement ? cs_is_plain(&statement->verdict, job->traits) : cs_is_believed(session, job, now);
     cs_submit_set_up(session, job, is_plain && !(job->traits & CS_SQL_MINDS_TRANSACTION));
     bool single = job->verb == CISTERN_QUERY || job->verb == CISTERN_SCRIPT;
     if (job->atomic)
@@ -256,7 +261,8 @@ static unsigned traits_of(cs_sql_summary text) {
     return text.count < 2 ? text.first : (text.first & of_first) | (text.any & CS_SQL_LEAVES_STATE);
 }
 
-cs_sql_summary cs_submit_summarise(const cs_session *session, const cs_pg_job *job, const cs_prepared *statement) {
+cs_sql_summary cs_submit_summarise(const cs_session *session, const cs_pg_job *job,
+                                   const cs_prepared *statement) {
     unsigned traits = statement ? statement->traits : job->traits;
     if (statement || job->belief == session->belief)
         return (cs_sql_summary){1, traits, traits, traits};

@@ -25,7 +25,7 @@ enum {
     "select oprcode::pg_catalog.oid from pg_catalog.pg_operator where oid >= 16384 "                         \
     "union select castfunc from pg_catalog.pg_cast where oid >= 16384 "                                      \
     "union select (pg_catalog.regexp_matches(conbin, 'funcid ([0-9]+)', 'g'))[1]::pg_catalog.oid "           \
-    "from pg_catalog.pg_constraint where conrelid = 0 and contypid >= 16384))), "                             \
+    "from pg_catalog.pg_constraint where conrelid = 0 and contypid >= 16384))), "                            \
     "pg_catalog.current_setting('default_transaction_isolation') = 'serializable'"
 
 /* Only the schemas that the statement can reach are searched, since each tenant may have the same names. */

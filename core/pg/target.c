@@ -161,7 +161,8 @@ static bool resolve(cs_target *target, cistern_error **stale, cistern_error **er
 
 /* The primary's password is only for its user. */
 static bool inherit(cs_target *target, const cs_target *primary) {
-    static const char *const own[] = {"host", "hostaddr", "port", "target_session_attrs", "load_balance_hosts"};
+    static const char *const own[] = {"host", "hostaddr", "port", "target_session_attrs",
+                                      "load_balance_hosts"};
     const char *user = cs_keywords_get(&target->given, "user");
     cs_keywords inherited = {0};
     bool ok = cs_keywords_offer_all(&inherited, &primary->given);

@@ -30,7 +30,8 @@ enum {
 typedef struct {
     const char *url, *host, *port, *database, *user, *password, *application;
     bool tls_optional;
-    const struct cs_target *primary; /* of a replica, which has all that its URL leaves out from there but the address */
+    const struct cs_target
+        *primary; /* of a replica, which has all that its URL leaves out from there but the address */
 } cs_target_parts;
 
 typedef struct cs_target {

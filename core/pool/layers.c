@@ -276,7 +276,8 @@ cistern_options *cs_pool_configured(const cs_pool *pool) {
     return cs_options_merge(pool->layers.configured, NULL);
 }
 
-cistern_options *cs_pool_would_configure(const cs_pool *pool, const cistern_options *options, cistern_error **error) {
+cistern_options *cs_pool_would_configure(const cs_pool *pool, const cistern_options *options,
+                                         cistern_error **error) {
     cistern_options *given = cs_options_merge(pool->layers.given, options);
     cistern_options *configured = given ? cs_options_complete(given, error) : NULL;
     if (!given)

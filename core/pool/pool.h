@@ -148,7 +148,8 @@ cs_time cs_pool_next_tick(const cs_pool *pool);
 const cs_settings *cs_pool_settings(const cs_pool *pool);
 cistern_options *cs_pool_configured(const cs_pool *pool);
 /* What that would give after cs_pool_configure. */
-cistern_options *cs_pool_would_configure(const cs_pool *pool, const cistern_options *options, cistern_error **error);
+cistern_options *cs_pool_would_configure(const cs_pool *pool, const cistern_options *options,
+                                         cistern_error **error);
 cistern_options *cs_pool_overriding(const cs_pool *pool);
 /* What the policy's decisions add up to, or NULL. It lasts until the next one. */
 const cistern_options *cs_pool_decided(const cs_pool *pool);
@@ -202,9 +203,10 @@ void cs_pool_withdraw(cs_pool *pool, cs_waiter *waiter, bool timed_out, cs_time 
  * without being counted twice. A slot that no sharer is left on closes if it `is_dead`, and is otherwise
  * CS_SLOT_CLEANING. */
 bool cs_pool_retry(cs_pool *pool, cs_waiter *waiter, bool is_dead, cs_time now);
-/* The next waiter in line, if it may share the busy `slot`: the same share_key and client, nothing free, no room
- * to open more, not paused, and the slot not due to close. Else NULL. A group keeps the slot for only one round
- * trip, so to make one it need not be the last resort, and the next of the slot's own work will do. */
+/* The next waiter in line, if it may share the busy `slot`: the same share_key and client, nothing free, no
+ * room to open more, not paused, and the slot not due to close. Else NULL. A group keeps the slot for only
+ * one round trip, so to make one it need not be the last resort, and the next of the slot's own work will do.
+ */
 cs_waiter *cs_pool_next_sharer(cs_pool *pool, cs_slot *slot, bool to_group, cs_time now);
 /* Takes that waiter out of the queue, with the slot as its answer. */
 void cs_pool_share(cs_pool *pool, cs_slot *slot, cs_waiter *waiter);

@@ -58,7 +58,8 @@ void cs_pool_share(cs_pool *pool, cs_slot *slot, cs_waiter *waiter) {
 }
 
 bool cs_join_group(cs_pool *pool, cs_waiter *waiter) {
-    bool joins = pool->queue.waiting == 0 && is_open_to_sharers(pool, waiter->group) && suits(pool, waiter->group, waiter);
+    bool joins = pool->queue.waiting == 0 && is_open_to_sharers(pool, waiter->group) &&
+                 suits(pool, waiter->group, waiter);
     if (joins)
         add_sharer(pool, waiter->group, waiter);
     return joins;

@@ -45,7 +45,8 @@ static uint64_t number_at(const cistern_result *result, int column) {
 }
 
 /* NULL with the code and the message. */
-static cistern_result *take_answer(cs_question *question, cistern_code *code, char message[CISTERN_TEXT_SIZE]) {
+static cistern_result *take_answer(cs_question *question, cistern_code *code,
+                                   char message[CISTERN_TEXT_SIZE]) {
     cistern_result *result = NULL;
     cistern_error *error = NULL;
     cs_await(question->call, &result, &error);
@@ -53,7 +54,9 @@ static cistern_result *take_answer(cs_question *question, cistern_code *code, ch
     *code = error ? cistern_error_code(error) : CISTERN_OK;
     if (error)
         cs_text_copy(message, CISTERN_TEXT_SIZE,
-                     *code == CISTERN_QUERY_TIMEOUT || *code == CISTERN_TIMEOUT ? "it did not answer within 1 s" : cistern_error_message(error));
+                     *code == CISTERN_QUERY_TIMEOUT || *code == CISTERN_TIMEOUT
+                         ? "it did not answer within 1 s"
+                         : cistern_error_message(error));
     cistern_error_free(error);
     return result;
 }
@@ -64,7 +67,8 @@ uint32_t cs_hear_primary(cs_question *question, cs_trail *trail) {
     trail->is_gone = code == CISTERN_UNAVAILABLE;
     if (!result)
         return 0;
-    cs_trail_add(trail, cistern_result_value(result, 0, 0, NULL), number_at(result, 1), number_at(result, 2), question->asked_at);
+    cs_trail_add(trail, cistern_result_value(result, 0, 0, NULL), number_at(result, 1), number_at(result, 2),
+                 question->asked_at);
     uint32_t origin = cistern_result_origin(result);
     cistern_result_free(result);
     return origin;

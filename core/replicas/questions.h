@@ -20,7 +20,8 @@ static inline bool cs_is_answered(const cs_question *question) {
 /* With `insists`, a pool that has no connection free opens one more. */
 void cs_ask_primary(cs_question *question, cistern_pool *pool, bool insists);
 void cs_ask_replica(cs_question *question, cistern_pool *probe);
-/* These take an answer. The first gives the origin of the primary's results, or 0; the second the failure's code. */
+/* These take an answer. The first gives the origin of the primary's results, or 0; the second the failure's
+ * code. */
 uint32_t cs_hear_primary(cs_question *question, cs_trail *trail);
 cistern_code cs_hear_replica(cs_question *question, cs_standing *standing);
 

@@ -9,14 +9,16 @@
 
 #define BIT(type) (1U << CISTERN_EVENT_##type)
 #define ABOUT_CALLERS                                                                                        \
-    (BIT(ACQUIRE) | BIT(RELEASE) | BIT(TIMEOUT) | BIT(REJECTED) | BIT(LEAK) | BIT(SLOW_QUERY) | BIT(NOTICE) | BIT(VIOLATION))
+    (BIT(ACQUIRE) | BIT(RELEASE) | BIT(TIMEOUT) | BIT(REJECTED) | BIT(LEAK) | BIT(SLOW_QUERY) |              \
+     BIT(NOTICE) | BIT(VIOLATION))
 
 enum {
     MOST_FIELDS = 16,
     LEAST_SHARE = 2 /* one of them is the watcher's */
 };
 
-/* Reserves that do not fit its sizes must not keep the other rules from it, so the primary's are a last resort. */
+/* Reserves that do not fit its sizes must not keep the other rules from it, so the primary's are a last
+ * resort. */
 void cs_relay_decisions(cistern_pool *pool, const cs_replica *replica, size_t index) {
     cs_lock(pool);
     cistern_options *decided = cs_options_merge(cs_pool_decided(pool->logic), NULL);
@@ -27,8 +29,9 @@ void cs_relay_decisions(cistern_pool *pool, const cs_replica *replica, size_t in
         if (!own)
             break;
         cistern_options_withdraw_others(own);
-        bool is_ready = tries > 0 || (cistern_options_unset(own, "min", NULL) && cistern_options_unset(own, "max", NULL) &&
-                                      cs_replica_set_sizes(own, decided, replica->name, index, NULL));
+        bool is_ready = tries > 0 ||
+                        (cistern_options_unset(own, "min", NULL) && cistern_options_unset(own, "max", NULL) &&
+                         cs_replica_set_sizes(own, decided, replica->name, index, NULL));
         is_taken = is_ready && cistern_pool_decide(replica->route.pool, own, "the primary's policy", NULL);
         cistern_options_free(own);
     }
@@ -41,7 +44,8 @@ void cs_relay_budget(cistern_pool *pool, const cs_replica *replica) {
     bool is_budgeted = cs_pool_is_budgeted(pool->logic);
     cs_fleet fleet = {.members = cs_pool_fleet(pool->logic)->members, .total = pool->settings->budget_total};
     cs_unlock(pool);
-    fleet.share = fleet.members > 0 && fleet.total / fleet.members > LEAST_SHARE ? fleet.total / fleet.members : LEAST_SHARE;
+    fleet.share = fleet.members > 0 && fleet.total / fleet.members > LEAST_SHARE ? fleet.total / fleet.members
+                                                                                 : LEAST_SHARE;
     cs_lock(own);
     const cs_fleet *old = cs_pool_fleet(own->logic);
     if (is_budgeted != cs_pool_is_budgeted(own->logic) ||
@@ -63,13 +67,14 @@ void cs_relay_login(cistern_pool *pool, cistern_pool *borrower, cs_loan *loan) {
         cs_doubt_login_locked(pool, loan->given);
     if (loan->fetch)
         cs_take_login_locked(pool, &login);
-    bool is_outdated = !loan->fetch && loan->given && pool->credentials.login && loan->given != pool->credentials.login;
+    bool is_outdated =
+        !loan->fetch && loan->given && pool->credentials.login && loan->given != pool->credentials.login;
     cs_unlock_and_dispatch(pool);
 
     /* It is told when the primary has others, so it need not know when these expire. */
     if (login) {
-        cistern_credentials given =
-            CISTERN_INIT(cistern_credentials, .user = cs_login_get(login, "user"), .password = cs_login_get(login, "password"));
+        cistern_credentials given = CISTERN_INIT(cistern_credentials, .user = cs_login_get(login, "user"),
+                                                 .password = cs_login_get(login, "password"));
         cistern_pool_end_fetch(borrower, loan->fetch, &given, NULL);
         cs_login_unref(loan->given);
         *loan = (cs_loan){.given = login};

@@ -1,5 +1,5 @@
-/* A pool's replicas. Each is a pool of its own, which follows the primary's options and decisions. A thread asks
- * every server how far it has got, and engine/routing.c sends callers by what it finds.
+/* A pool's replicas. Each is a pool of its own, which follows the primary's options and decisions. A thread
+ * asks every server how far it has got, and engine/routing.c sends callers by what it finds.
  *
  *   set.c      which there are, and their options
  *   watcher.c  that thread
@@ -46,13 +46,15 @@ static inline cs_replica *cs_replica_at(const cs_routes *routes, size_t index) {
 
 /* ---- set.c. The first four are the engine's hooks. ---- */
 
-bool cs_replicas_check(cistern_pool *pool, const cistern_options *changes, bool is_decision, cistern_error **error);
+bool cs_replicas_check(cistern_pool *pool, const cistern_options *changes, bool is_decision,
+                       cistern_error **error);
 bool cs_replicas_follow(cistern_pool *pool, cistern_error **error);
 void cs_replicas_follow_decision_locked(cistern_pool *pool);
 void cs_replicas_free(cistern_pool *pool);
 void cs_replica_unref(cs_replica *replica);
-/* Sets the `min` and `max` that `from` has for that replica, from 0. One that it lacks gives way to the other. */
-bool cs_replica_set_sizes(cistern_options *options, const cistern_options *from, const char *name, size_t index,
-                          cistern_error **error);
+/* Sets the `min` and `max` that `from` has for that replica, from 0. One that it lacks gives way to the
+ * other. */
+bool cs_replica_set_sizes(cistern_options *options, const cistern_options *from, const char *name,
+                          size_t index, cistern_error **error);
 
 #endif

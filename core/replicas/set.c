@@ -40,12 +40,15 @@ static void join_name(char name[CISTERN_NAME_SIZE], const char *first, char sepa
         (void)snprintf(name + strlen(name), 10, "#%08x", (unsigned)cs_text_hash(whole, strlen(whole)));
 }
 
-static bool read_url(wanted_replica *wanted, const char *url, const cs_target *primary, cistern_error **error) {
+static bool read_url(wanted_replica *wanted, const char *url, const cs_target *primary,
+                     cistern_error **error) {
     cs_keywords own = {0}, settings = {0};
     bool ok = cs_url_read(url, &own, &settings, error);
     const char *host = cs_keywords_get(&own, "host"), *address = cs_keywords_get(&own, "hostaddr");
-    ok = ok && ((host && *host) || (address && *address) || cs_fail(error, CISTERN_INVALID, "its URL names no host"));
-    cs_target *target = ok ? cs_target_new(&(cs_target_parts){.url = url, .primary = primary}, NULL, error) : NULL;
+    ok = ok && ((host && *host) || (address && *address) ||
+                cs_fail(error, CISTERN_INVALID, "its URL names no host"));
+    cs_target *target =
+        ok ? cs_target_new(&(cs_target_parts){.url = url, .primary = primary}, NULL, error) : NULL;
     if (target) {
         const char *port = cs_target_get(target, "port");
         join_name(wanted->name, address && *address ? address : host, ':', *port ? port : "5432");
@@ -57,12 +60,13 @@ static bool read_url(wanted_replica *wanted, const char *url, const cs_target *p
     return target != NULL;
 }
 
-bool cs_replica_set_sizes(cistern_options *options, const cistern_options *from, const char *name, size_t index,
-                          cistern_error **error) {
+bool cs_replica_set_sizes(cistern_options *options, const cistern_options *from, const char *name,
+                          size_t index, cistern_error **error) {
     const cs_replica_sizes *sizes = cs_options_replica_sizes(from);
     const char *min = cs_replica_sizes_of(sizes, name, index + 1, "min");
     const char *max = cs_replica_sizes_of(sizes, name, index + 1, "max");
-    if ((min && !cistern_options_set(options, "min", min, error)) || (max && !cistern_options_set(options, "max", max, error)))
+    if ((min && !cistern_options_set(options, "min", min, error)) ||
+        (max && !cistern_options_set(options, "max", max, error)))
         return false;
     const cs_settings *values = cs_options_values(options);
     if (!min == !max || !cs_options_has(options, "max") || values->min <= values->max)
@@ -104,14 +108,16 @@ static bool check_sizes(const cistern_options *options, const plan *plan, cister
         for (size_t i = 0; i < plan->count; i++)
             is_found |= names_replica(size->which, plan->list[i].name, i);
         if (!is_found)
-            return cs_fail(error, CISTERN_INVALID, "replicas has no \"%s\" among its %zu: use a host:port, a place or \"*\"",
+            return cs_fail(error, CISTERN_INVALID,
+                           "replicas has no \"%s\" among its %zu: use a host:port, a place or \"*\"",
                            size->which, plan->count);
     }
     return true;
 }
 
 /* The plan must be cleared, also after a failure. */
-static bool make_plan(plan *plan, const cistern_options *configured, const cs_target *primary, cistern_error **error) {
+static bool make_plan(plan *plan, const cistern_options *configured, const cs_target *primary,
+                      cistern_error **error) {
     plan->count = 0;
     const char *urls = cs_options_values(configured)->replicas;
     for (const char *at = urls ? urls : ""; *(at += strspn(at, " \t\r\n")); at += strcspn(at, "\r\n")) {
@@ -124,7 +130,8 @@ static bool make_plan(plan *plan, const cistern_options *configured, const cs_ta
             explicit_bzero(url, strlen(url));
         free(url);
         if (!ok)
-            return cs_fail_with(error, cs_error_reword(failure, "replica %zu: %s", plan->count, cistern_error_message(failure)));
+            return cs_fail_with(error, cs_error_reword(failure, "replica %zu: %s", plan->count,
+                                                       cistern_error_message(failure)));
     }
     return check_sizes(configured, plan, error);
 }
@@ -137,12 +144,14 @@ static bool check_decision(cistern_pool *pool, const cistern_options *decision, 
     plan known = {0};
     cs_lock(pool);
     for (; pool->routes && known.count < pool->routes->count; known.count++)
-        memcpy(known.list[known.count].name, cs_replica_at(pool->routes, known.count)->name, CISTERN_NAME_SIZE);
+        memcpy(known.list[known.count].name, cs_replica_at(pool->routes, known.count)->name,
+               CISTERN_NAME_SIZE);
     cs_unlock(pool);
     return check_sizes(decision, &known, error);
 }
 
-bool cs_replicas_check(cistern_pool *pool, const cistern_options *changes, bool is_decision, cistern_error **error) {
+bool cs_replicas_check(cistern_pool *pool, const cistern_options *changes, bool is_decision,
+                       cistern_error **error) {
     bool has_sizes = cs_options_replica_sizes(changes)->count > 0;
     if (is_decision)
         return !has_sizes || check_decision(pool, changes, error);
@@ -189,8 +198,8 @@ static cistern_options *probe_options(const cistern_options *own) {
 }
 
 /* Makes the pool, or configures it. `login` is NULL to leave the source of its credentials as it is. */
-static bool set_up(cistern_pool **pool, const cistern_pool *primary, cs_target *target, cistern_options *options,
-                   const cistern_credentials_source *login, cistern_error **error) {
+static bool set_up(cistern_pool **pool, const cistern_pool *primary, cs_target *target,
+                   cistern_options *options, const cistern_credentials_source *login, cistern_error **error) {
     if (!options)
         return cs_fail_memory(error);
     if (login && !cistern_options_set_credentials(options, login->due ? login : NULL, error))
@@ -213,7 +222,8 @@ static cs_replica *find_locked(const cistern_pool *pool, const char *name) {
 }
 
 /* A new reference. */
-static cs_replica *provide(cistern_pool *pool, const wanted_replica *wanted, cs_target *target, cistern_error **error) {
+static cs_replica *provide(cistern_pool *pool, const wanted_replica *wanted, cs_target *target,
+                           cistern_error **error) {
     cs_lock(pool);
     cs_replica *replica = find_locked(pool, wanted->name);
     bool is_new = !replica, borrows = pool->credentials.source && !wanted->has_password;
@@ -224,15 +234,20 @@ static cs_replica *provide(cistern_pool *pool, const wanted_replica *wanted, cs_
     if (is_new && !(replica = cs_allocate(sizeof *replica, error)))
         return NULL;
     if (is_new) {
-        *replica = (cs_replica){.route = {.fresh_at = -CS_NEVER, .complete_at = 1}, .borrows_login = borrows, .state = "unknown", .lag = -1};
+        *replica = (cs_replica){.route = {.fresh_at = -CS_NEVER, .complete_at = 1},
+                                .borrows_login = borrows,
+                                .state = "unknown",
+                                .lag = -1};
         replica->id = ++cs_replicas_of(pool)->last_id;
         memcpy(replica->name, wanted->name, sizeof replica->name);
     }
     replica->references++;
-    cistern_credentials_source source = {.size = sizeof source, .due = borrows ? cs_replicas_of(pool)->wake : NULL};
+    cistern_credentials_source source = {.size = sizeof source,
+                                         .due = borrows ? cs_replicas_of(pool)->wake : NULL};
     cistern_options *for_probe = probe_options(wanted->options);
-    bool ok = set_up(&replica->route.pool, pool, target, wanted->options, changes_source ? &source : NULL, error) &&
-              set_up(&replica->probe, pool, target, for_probe, changes_source ? &source : NULL, error);
+    bool ok =
+        set_up(&replica->route.pool, pool, target, wanted->options, changes_source ? &source : NULL, error) &&
+        set_up(&replica->probe, pool, target, for_probe, changes_source ? &source : NULL, error);
     cistern_options_free(for_probe);
     if (!ok) {
         cs_replica_unref(replica);
@@ -302,7 +317,8 @@ bool cs_replicas_follow(cistern_pool *pool, cistern_error **error) {
     cs_target *target = latest_target_locked(pool);
     cs_unlock(pool);
     plan plan = {0};
-    bool ok = !is_needed || (configured ? make_plan(&plan, configured, target, error) && carry_out(pool, &plan, target, error)
+    bool ok = !is_needed || (configured ? make_plan(&plan, configured, target, error) &&
+                                              carry_out(pool, &plan, target, error)
                                         : cs_fail_memory(error));
     pthread_mutex_unlock(&pool->control);
     clear_plan(&plan);
@@ -334,7 +350,8 @@ size_t cistern_pool_replicas(cistern_pool *pool, cistern_replica_info *out, size
     size_t count = pool->routes ? pool->routes->count : 0;
     for (size_t i = 0; i < count; i++) {
         const cs_replica *replica = cs_replica_at(pool->routes, i);
-        cistern_replica_info info = {.id = replica->id, .state = replica->state, .lag = replica->lag, .resent = replica->route.resent};
+        cistern_replica_info info = {
+            .id = replica->id, .state = replica->state, .lag = replica->lag, .resent = replica->route.resent};
         memcpy(info.name, replica->name, sizeof info.name);
         memcpy(info.reason, replica->reason, sizeof info.reason);
         cs_sized_store(out, capacity, i, &info, sizeof info);

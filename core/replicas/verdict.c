@@ -21,7 +21,8 @@ static void thin_out(cs_trail *trail, cs_time now) {
     trail->count--;
 }
 
-void cs_trail_add(cs_trail *trail, const char *identity, uint64_t flushed, uint64_t written, cs_time asked_at) {
+void cs_trail_add(cs_trail *trail, const char *identity, uint64_t flushed, uint64_t written,
+                  cs_time asked_at) {
     cs_mark *last = trail->count > 0 ? &trail->marks[trail->count - 1] : NULL;
     *trail->silence = '\0';
     trail->is_gone = false;
@@ -49,8 +50,8 @@ void cs_standing_add(cs_standing *standing, const cs_report *report) {
     *standing->failure = '\0';
 }
 
-/* After a failover, one that stayed with the old primary may be further on than the new. Its log is another by then,
- * and the new primary's passing it changes nothing. */
+/* After a failover, one that stayed with the old primary may be further on than the new. Its log is another
+ * by then, and the new primary's passing it changes nothing. */
 static void compare(cs_standing *standing, const cs_trail *trail) {
     const cs_mark *last = &trail->marks[trail->count - 1];
     const cs_report *report = &standing->report;
@@ -99,7 +100,8 @@ static cs_replica_verdict unfit(const char *state, const char *reason, const cha
     return verdict;
 }
 
-cs_replica_verdict cs_judge_replica(cs_standing *standing, const cs_trail *trail, cs_time max_lag, cs_time now) {
+cs_replica_verdict cs_judge_replica(cs_standing *standing, const cs_trail *trail, cs_time max_lag,
+                                    cs_time now) {
     const cs_report *report = &standing->report;
     if (*standing->failure)
         return unfit("down", "", standing->failure);

@@ -1,7 +1,7 @@
 /* Whether a replica may answer, by positions in the write-ahead log. It has no lock, I/O or clock.
  *
- * A replica that has replayed the position which the primary gave when it was asked at some time has all that was
- * committed by then. So no two clocks are compared, and an idle primary's replica has no lag.
+ * A replica that has replayed the position which the primary gave when it was asked at some time has all that
+ * was committed by then. So no two clocks are compared, and an idle primary's replica has no lag.
  */
 #ifndef CS_REPLICAS_VERDICT_H
 #define CS_REPLICAS_VERDICT_H
@@ -44,9 +44,9 @@ typedef struct {
     cs_report report;
     char failure[CISTERN_TEXT_SIZE]; /* why it did not answer the last time, or empty */
     unsigned era;
-    bool follows;         /* it has been seen not to be ahead of the primary */
-    uint64_t strayed_at;  /* or 0: the position at which it was */
-    cs_time caught_up_at; /* when it last had nothing left to replay */
+    bool follows;                  /* it has been seen not to be ahead of the primary */
+    uint64_t strayed_at;           /* or 0: the position at which it was */
+    cs_time caught_up_at;          /* when it last had nothing left to replay */
     cs_time fresh_at, complete_at; /* see cs_route_entry; 0 if there is none */
 } cs_standing;
 
@@ -57,9 +57,11 @@ typedef struct {
     bool answers;
 } cs_replica_verdict;
 
-void cs_trail_add(cs_trail *trail, const char *identity, uint64_t flushed, uint64_t written, cs_time asked_at);
+void cs_trail_add(cs_trail *trail, const char *identity, uint64_t flushed, uint64_t written,
+                  cs_time asked_at);
 void cs_standing_add(cs_standing *standing, const cs_report *report);
 /* Brings the standing up to date with the trail. */
-cs_replica_verdict cs_judge_replica(cs_standing *standing, const cs_trail *trail, cs_time max_lag, cs_time now);
+cs_replica_verdict cs_judge_replica(cs_standing *standing, const cs_trail *trail, cs_time max_lag,
+                                    cs_time now);
 
 #endif

@@ -118,7 +118,8 @@ static void turn_away(cistern_pool *replica, bool all) {
         picked = cs_connection_at(link);
     }
     for (; all && picked; picked = picked->next_picked)
-        cs_revoke_locked(picked, (cs_revocation){"its replica stopped answering", CISTERN_CONNECTION_LOST, true}, now);
+        cs_revoke_locked(
+            picked, (cs_revocation){"its replica stopped answering", CISTERN_CONNECTION_LOST, true}, now);
     cs_unlock_and_dispatch(replica);
 }
 
@@ -143,7 +144,8 @@ static bool publish_locked(watcher *self, watch *watch, cs_time now) {
     cs_replica *replica = watch->replica;
     cs_route_entry *route = &replica->route;
     const cs_standing *standing = &watch->standing;
-    cs_replica_verdict verdict = cs_judge_replica(&watch->standing, &self->trail, pool->settings->max_replica_lag, now);
+    cs_replica_verdict verdict =
+        cs_judge_replica(&watch->standing, &self->trail, pool->settings->max_replica_lag, now);
     cs_lock(route->pool);
     if (verdict.answers && cs_pool_is_down(route->pool->logic)) {
         verdict = (cs_replica_verdict){.state = "down", .lag = verdict.lag};
@@ -151,19 +153,23 @@ static bool publish_locked(watcher *self, watch *watch, cs_time now) {
     }
     cs_unlock(route->pool);
     route->answers = verdict.answers && standing->report.asked_at > route->failed_at;
-    route->fresh_at = standing->fresh_at ? standing->fresh_at : pool->settings->max_replica_lag == CS_NEVER ? 0 : -CS_NEVER;
+    route->fresh_at = standing->fresh_at                            ? standing->fresh_at
+                      : pool->settings->max_replica_lag == CS_NEVER ? 0
+                                                                    : -CS_NEVER;
     route->complete_at = standing->complete_at ? standing->complete_at : 1;
     replica->lag = verdict.lag;
     memcpy(replica->reason, verdict.reason, sizeof replica->reason);
     if (strcmp(replica->state, verdict.state) != 0)
-        CS_EMIT(pool, CISTERN_EVENT_REPLICA, CS_TEXT("replica", replica->name), CS_TEXT("state", verdict.state),
-                CS_TEXT("previous", replica->state), CS_TEXT("reason", *verdict.reason ? verdict.reason : NULL));
+        CS_EMIT(pool, CISTERN_EVENT_REPLICA, CS_TEXT("replica", replica->name),
+                CS_TEXT("state", verdict.state), CS_TEXT("previous", replica->state),
+                CS_TEXT("reason", *verdict.reason ? verdict.reason : NULL));
     replica->state = verdict.state;
     return strcmp(verdict.state, "down") == 0;
 }
 
 static bool is_new(const watcher *self, const watch *watch) {
-    return !watch->standing.fresh_at && !*watch->standing.failure && !*self->trail.silence && watch->rounds < QUICK_ROUNDS;
+    return !watch->standing.fresh_at && !*watch->standing.failure && !*self->trail.silence &&
+           watch->rounds < QUICK_ROUNDS;
 }
 
 static bool has_new(const watcher *self) {
@@ -183,7 +189,8 @@ static void publish(watcher *self, uint32_t origin) {
     for (size_t i = 0; i < self->count; i++)
         is_down[i] = publish_locked(self, &self->watches[i], now);
     routes->are_known |= !self->set->has_news && !has_new(self);
-    self->interval = cs_earlier(now - routes->used_at < IDLE_AFTER ? INTERVAL : IDLE_INTERVAL, pool->settings->max_replica_lag / 4);
+    self->interval = cs_earlier(now - routes->used_at < IDLE_AFTER ? INTERVAL : IDLE_INTERVAL,
+                                pool->settings->max_replica_lag / 4);
     cs_unlock_and_dispatch(pool);
     for (size_t i = 0; i < self->count; i++)
         if (is_down[i])
@@ -192,8 +199,8 @@ static void publish(watcher *self, uint32_t origin) {
 
 /* ---- Rounds ---- */
 
-/* A replica is asked just after the primary has answered, and so is most often seen to have caught up. But a silent
- * primary must not stop that. Returns when the next question is due. */
+/* A replica is asked just after the primary has answered, and so is most often seen to have caught up. But a
+ * silent primary must not stop that. Returns when the next question is due. */
 static cs_time ask(watcher *self, cs_time now) {
     cs_time due = CS_NEVER;
     bool is_hurried = false;

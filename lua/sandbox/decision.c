@@ -155,7 +155,8 @@ static void read_replicas(lua_State *L, csl_decision *decision) {
         const char *which = read_text(L, "a key of replicas", place);
         lua_pop(L, 1);
         if (!lua_istable(L, -1))
-            luaL_error(L, "bad decision: replicas has sizes by name, by place or for all, such as [\"*\"] = { max = 20 }");
+            luaL_error(L, "bad decision: replicas has sizes by name, by place or for all, such as [\"*\"] = "
+                          "{ max = 20 }");
         int min = CISTERN_KEEP, max = CISTERN_KEEP;
         for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
             const char *key = key_in(L, "a replica");

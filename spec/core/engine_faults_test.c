@@ -232,10 +232,11 @@ static void ignores_jumps_of_the_wall_clock(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        /* First, while there is no other pool whose threads it could share. */
+        cmocka_unit_test(reports_that_it_has_no_threads_and_makes_do_with_few),
         cmocka_unit_test(survives_each_failed_allocation),
         cmocka_unit_test(a_listener_survives_each_failed_allocation),
         cmocka_unit_test(an_atomic_survives_each_failed_allocation),
-        cmocka_unit_test(reports_that_it_has_no_threads_and_makes_do_with_few),
         cmocka_unit_test(ignores_jumps_of_the_wall_clock),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

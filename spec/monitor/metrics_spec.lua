@@ -15,7 +15,7 @@ describe("the table of metrics", function()
     assert(pool:with({ client = "a" }):query "select 1")
     local stats = pool:stats()
     stats.last_error, stats.record_error = "absent while nothing has failed", "so is this"
-    stats.credentials_error = "and this"
+    stats.credentials_error, stats.resent = "and this", "only a replica has it"
     for group, figures in pairs {
       POOL = stats,
       CLIENT = stats.clients.a,

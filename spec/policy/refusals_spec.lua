@@ -109,6 +109,7 @@ describe("a pool that loads a policy", function()
       policy_interval = "20ms",
       workers = workers,
       max_per_key = 1,
+      replicas = { { url = "postgresql://127.0.0.1:" .. process.free_port(), max = 3 } },
       budget = { name = "shapes", total = 20 },
       clients = { a = { max = 5, reserve = 1, priority = 1, on_violation = "wait" } },
     }

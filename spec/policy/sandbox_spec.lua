@@ -164,12 +164,15 @@ describe("a decision", function()
         assert.equal(3, pool:step()[name])
         allowed[#allowed + 1] = name
       else
-        assert.matches("cannot set", failure("return { " .. setting .. " }"))
+        assert.matches(
+          name == "replicas" and "must be a table" or "cannot set",
+          failure("return { " .. setting .. " }")
+        )
       end
     end
     table.sort(allowed)
     assert.same(
-      "acquire_timeout idle_timeout max max_per_key max_waiting min pipeline query_timeout",
+      "acquire_timeout idle_timeout max max_per_key max_replica_lag max_waiting min pipeline query_timeout",
       table.concat(allowed, " ")
     )
   end)

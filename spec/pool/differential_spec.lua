@@ -237,54 +237,57 @@ describe("a default pool and a new connection for each borrower, from seed " .. 
     assert.is_true(pool:stats().cache_hits > ROUNDS / 10)
   end)
 
-  for _, pipeline in ipairs { 1, 8 } do
-    it("do so when reads travel together, under errors, timeouts and cuts, with pipeline = " .. pipeline, function()
-      math.randomseed(SEED)
-      local database = server:create_database(("grouped_%d_%s"):format(pipeline, server.database))
-      database:sql(SCHEMA .. "; insert into items (n, stage) select n % 2 + 1, 'live' from generate_series(1, 9) as n")
-      local proxy, keeper = proxies.start(database), database:connect()
-      local pool = open { url = proxy.url, max = 3, pipeline = pipeline, acquire_timeout = 60 }
-      local fresh = open_fresh(database)
-      local timed_out, cut = 0, 0
-      for round = 1, ROUNDS / 5 do
-        local trouble, common, borrowers, expected = round % 10, { READS[random(4)], pick(READS) }, {}, {}
-        for i = 1, 6 do
-          local call = call_of(i == 1 and GATED or i == 2 and pick(READS) or pick(common))
-          borrowers[i] = { calls = { call }, settings = i > 4 and random(2) == 1 and pick(SETTINGS) or nil }
-          expected[i] = borrow(fresh, borrowers[i])
-        end
-        for burst = 1, 4 do
-          local is_locked, is_cut = trouble == 5 and burst == 4, trouble % 3 == 0 and burst == 4
-          if is_locked then
-            keeper:sql "begin; lock table watched"
-            expected[1] = { { code = "query_timeout" } }
-          end
-          pools.many(25, function(number)
-            if number == 25 then
-              return is_cut and proxy:cut()
-            end
-            local i = number % 6 + 1
-            local found = borrow(pool:with { query_timeout = is_locked and i == 1 and 0.25 or 60 }, borrowers[i])
-            if is_cut and found[1].code == "connection_lost" then
-              cut = cut + 1
-            else
-              assert.same({ round, borrowers[i], expected[i] }, { round, borrowers[i], found })
-            end
-            timed_out = timed_out + (found[1].code == "query_timeout" and 1 or 0)
-          end)
-          if is_locked then
-            keeper:sql "rollback"
-          end
-        end
-        database:sql(random(3) == 1 and migration() or "select")
+  it("do so when reads travel together, under errors, timeouts and cuts", function()
+    math.randomseed(SEED)
+    local database = server:create_database("grouped_" .. server.database)
+    database:sql(
+      SCHEMA .. "; insert into items (n, stage) select n % 2 + 1, 'live' from generate_series(1, 9) as n"
+    )
+    local proxy, keeper = proxies.start(database), database:connect()
+    local pool = open { url = proxy.url, max = 3, acquire_timeout = 60 }
+    local fresh = open_fresh(database)
+    local timed_out, cut = 0, 0
+    for round = 1, ROUNDS / 5 do
+      local trouble, common, borrowers, expected = round % 10, { READS[random(4)], pick(READS) }, {}, {}
+      for i = 1, 6 do
+        local call = call_of(i == 1 and GATED or i == 2 and pick(READS) or pick(common))
+        borrowers[i] = { calls = { call }, settings = i > 4 and random(2) == 1 and pick(SETTINGS) or nil }
+        expected[i] = borrow(fresh, borrowers[i])
       end
-      local stats = pool:stats()
-      assert.is_true(stats.shared > ROUNDS and stats.errors > timed_out + cut and timed_out > 0 and stats.closed > 0)
-      assert(pool:close())
-      keeper:close()
-      proxy:stop()
-    end)
-  end
+      for burst = 1, 4 do
+        local is_locked, is_cut = trouble == 5 and burst == 4, trouble % 3 == 0 and burst == 4
+        if is_locked then
+          keeper:sql "begin; lock table watched"
+          expected[1] = { { code = "query_timeout" } }
+        end
+        pools.many(25, function(number)
+          if number == 25 then
+            return is_cut and proxy:cut()
+          end
+          local i = number % 6 + 1
+          local found =
+            borrow(pool:with { query_timeout = is_locked and i == 1 and 0.25 or 60 }, borrowers[i])
+          if is_cut and found[1].code == "connection_lost" then
+            cut = cut + 1
+          else
+            assert.same({ round, borrowers[i], expected[i] }, { round, borrowers[i], found })
+          end
+          timed_out = timed_out + (found[1].code == "query_timeout" and 1 or 0)
+        end)
+        if is_locked then
+          keeper:sql "rollback"
+        end
+      end
+      database:sql(random(3) == 1 and migration() or "select")
+    end
+    local stats = pool:stats()
+    assert.is_true(
+      stats.shared > ROUNDS and stats.errors > timed_out + cut and timed_out > 0 and stats.closed > 0
+    )
+    assert(pool:close())
+    keeper:close()
+    proxy:stop()
+  end)
 
   it("do so behind PgBouncer in transaction mode", function()
     local bouncer

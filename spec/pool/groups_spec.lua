@@ -60,7 +60,10 @@ describe("plain reads that are ready together", function()
     local tenant = pool:with { settings = { search_path = "tenant" } }
     eventually(function()
       return transactions(12, function(i)
-        assert.equal(i, value(pool, i % 2 == 0 and OTHER or "select n from items where n = $1 or n = -" .. i, i))
+        assert.equal(
+          i,
+          value(pool, i % 2 == 0 and OTHER or "select n from items where n = $1 or n = -" .. i, i)
+        )
       end) == 2
     end)
     eventually(function()
@@ -77,7 +80,10 @@ describe("plain reads that are ready together", function()
     for _ = 1, 10 do
       pools.many(24, function(i)
         local which = math.floor(i / 3) % 2
-        assert.equal(which == 0 and i or -i, value(sources[which + 1], "select n from items where abs(n) = $1", i))
+        assert.equal(
+          which == 0 and i or -i,
+          value(sources[which + 1], "select n from items where abs(n) = $1", i)
+        )
       end)
     end
   end)
@@ -222,7 +228,8 @@ describe("plain reads that are ready together", function()
   end)
 
   it("each have max_result_size to themselves", function()
-    local pool, WIDE = open { max = 1, max_result_size = "300kB", acquire_timeout = 60 }, "select repeat('x', $1)"
+    local pool, WIDE =
+      open { max = 1, max_result_size = "300kB", acquire_timeout = 60 }, "select repeat('x', $1)"
     eventually(function()
       warm(pool, WIDE)
       local before = pool:stats().shared

@@ -25,12 +25,20 @@ describe("a read_only view", function()
         fails("25006", "read%-only", source:atomic { { "select 1" }, { INSERT } })
         fails("25006", "read%-only", source:batch("insert into notes values ($1)", { { 1 } }))
         fails("25006", "read%-only", source:copy_in("copy notes from stdin", "1\n"))
-        fails("25006", "read%-only", source:transaction(function(conn)
-          return conn:query(INSERT)
-        end))
-        fails("invalid", "may write", source:transaction({ read_only = false }, function(conn)
-          return conn:query(INSERT)
-        end))
+        fails(
+          "25006",
+          "read%-only",
+          source:transaction(function(conn)
+            return conn:query(INSERT)
+          end)
+        )
+        fails(
+          "invalid",
+          "may write",
+          source:transaction({ read_only = false }, function(conn)
+            return conn:query(INSERT)
+          end)
+        )
         local conn = assert(source:acquire())
         fails("25006", "read%-only", conn:query(INSERT))
         conn:release()

@@ -215,6 +215,7 @@ describe("a cleaning", function()
     local pool = open { max = 1, name = "pestered", acquire_timeout = 60 }
     local other, pest, written = pool:with { settings = { role = "pg_monitor" } }, open(), 0
     local cancels = 0
+    assert(pool:query "insert into authors default values") -- a first connect that is cancelled would refuse all
     pools.together(function()
       for _ = 1, 1500 do
         other:query "select 1"

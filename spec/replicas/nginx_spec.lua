@@ -47,10 +47,15 @@ describe("replicas in nginx", function()
       url = primary.url,
       workers = 2,
       http = "lua_shared_dict cistern 4m; lua_shared_dict tally 1m; client_header_timeout 1s; keepalive_requests 1000000;",
-      pool = ("acquire_timeout = 30, max_replica_lag = %s, replicas = { %q, %q }"):format(lag, cluster.urls[1], cluster.urls[2]),
+      pool = ("acquire_timeout = 30, max_replica_lag = %s, replicas = { %q, %q }"):format(
+        lag,
+        cluster.urls[1],
+        cluster.urls[2]
+      ),
       locations = {
         ["/read"] = READER .. "ngx.shared.tally:incr(tostring(find(1).port), 1, 0) ngx.exit(204)",
-        ["/order"] = READER .. "ngx.shared.tally:incr(find(order()).found and 'own' or 'missed', 1, 0) ngx.exit(204)",
+        ["/order"] = READER
+          .. "ngx.shared.tally:incr(find(order()).found and 'own' or 'missed', 1, 0) ngx.exit(204)",
         ["/load"] = LOAD,
         ["/stop"] = "ngx.shared.tally:set('stop', true)",
         ["/tally"] = "reply(ngx.shared.tally:get(ngx.var.arg_key) or 0)",
@@ -120,16 +125,19 @@ describe("replicas in nginx", function()
     assert.is_true(tally "own" > 50)
   end)
 
-  it("show a request's writes to its threads, subrequests and timers, and leave others on the replicas", function()
-    start(false)
-    await_servers "serving serving serving"
-    cluster.hold_back(first)
-    cluster.hold_back(second)
-    for _, path in ipairs { "/thread", "/capture", "/timer" } do
-      assert.same({ found = true, port = primary.port }, server:json(path))
+  it(
+    "show a request's writes to its threads, subrequests and timers, and leave others on the replicas",
+    function()
+      start(false)
+      await_servers "serving serving serving"
+      cluster.hold_back(first)
+      cluster.hold_back(second)
+      for _, path in ipairs { "/thread", "/capture", "/timer" } do
+        assert.same({ found = true, port = primary.port }, server:json(path))
+      end
+      assert.is_false(server:json("/find?id=" .. primary:value "select max(id) from orders").found)
     end
-    assert.is_false(server:json("/find?id=" .. primary:value "select max(id) from orders").found)
-  end)
+  )
 
   it("have their own metrics, actions and rows in the console", function()
     start(5)

@@ -158,7 +158,8 @@ describe("a pool with replicas", function()
 
   it("sends a read that one of them lost elsewhere, and takes that one back", function()
     local pool, view = open { min = 0 }
-    local gate, ports = "select inet_server_port() from pg_sleep(case when inet_server_port() = $1 then 60 end)", {}
+    local gate, ports =
+      "select inet_server_port() from pg_sleep(case when inet_server_port() = $1 then 60 end)", {}
     local readers = {
       function()
         return value(view, gate, first.port)
@@ -246,7 +247,8 @@ describe("a pool with replicas", function()
   end)
 
   it("gives each its own size, and follows configure", function()
-    local pool, view = open { max = 5, replicas = { { url = cluster.urls[1], min = 1, max = 3 }, cluster.urls[2] } }
+    local pool, view =
+      open { max = 5, replicas = { { url = cluster.urls[1], min = 1, max = 3 }, cluster.urls[2] } }
     local replicas = pool:replicas()
     assert.same({ 1, 3, 2, 5 }, { replicas[1].min, replicas[1].max, replicas[2].min, replicas[2].max })
     assert(pool:configure { max = 7, init_sql = "set app.mark = 'set'", replicas = { cluster.urls[2] } })
@@ -322,7 +324,10 @@ describe("a pool with replicas", function()
     primary:sql "update notes set n = 0 where n = 0"
     eventually(function()
       local replicas = pool:replicas()
-      assert.same({ 3, 6, 1, 77 }, { pool:stats().max, replicas[1].max, replicas[2].max, replicas[2].max_waiting })
+      assert.same(
+        { 3, 6, 1, 77 },
+        { pool:stats().max, replicas[1].max, replicas[2].max, replicas[2].max_waiting }
+      )
     end)
     assert(pool:configure { policy = false })
     eventually(function()

@@ -47,9 +47,9 @@ typedef struct cistern_view {
     const char *statement;
     uint64_t variant; /* tells apart different work that takes its leases at one `where` */
     bool read_only;   /* the server refuses writes, and a replica may answer */
-    /* With read_only: what had been written by this time, on the cistern_now clock, must be seen. With 0 it is
-     * all that this process has written. A server that follows cistern_call_has_written can give each request's
-     * own, or CISTERN_NEVER_WROTE. */
+    /* With read_only: what had been written by this time, on the cistern_now clock, must be seen. With 0 it
+     * is all that this process has written. A server that follows cistern_call_has_written can give each
+     * request's own, or CISTERN_NEVER_WROTE. */
     double written_at;
 } cistern_view;
 
@@ -69,8 +69,8 @@ CISTERN_API cistern_conn *cistern_acquire(cistern_pool *pool, const cistern_view
 CISTERN_API cistern_result *cistern_conn_query(cistern_conn *conn, const cistern_view *view, const char *sql,
                                                const cistern_param *params, size_t count,
                                                cistern_error **error);
-/* Opens a transaction without a round trip: `sql`, a BEGIN, travels with the lease's next statement. False, and
- * nothing is done, if it is anything else or the server might refuse it: then send it as a query. */
+/* Opens a transaction without a round trip: `sql`, a BEGIN, travels with the lease's next statement. False,
+ * and nothing is done, if it is anything else or the server might refuse it: then send it as a query. */
 CISTERN_API bool cistern_conn_defer_begin(cistern_conn *conn, const char *sql);
 /* Ends and frees the lease. Never waits: any cancel, rollback or reset happens in the background. */
 CISTERN_API void cistern_release(cistern_conn *conn);
@@ -214,8 +214,9 @@ typedef enum cistern_verb {
 #define CISTERN_PATIENT 4U
 /* On a lease: its caller takes the notices after each call, so none is dropped. */
 #define CISTERN_ALL_NOTICES 8U
-/* On a pool, for a caller that would otherwise take a lease in case the statement leaves state or raises a notice.
- * Unless the pool knows it for a plain read that does neither, the call has no effect, and fails with CISTERN_PENDING. */
+/* On a pool, for a caller that would otherwise take a lease in case the statement leaves state or raises a
+ * notice. Unless the pool knows it for a plain read that does neither, the call has no effect, and fails with
+ * CISTERN_PENDING. */
 #define CISTERN_ONLY_PLAIN 16U
 
 /* A call copies what it needs, so the request need not outlive its start. */

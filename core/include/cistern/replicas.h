@@ -1,7 +1,8 @@
 /* A pool's replicas: standbys that answer read_only views.
  *
- * The option `replicas` has a URL on each line. Each gets a pool of its own, with this pool's options. In those, and
- * in a decision, `replicas.WHICH.min` and `replicas.WHICH.max` size one: WHICH is its name, its place from 1, or "*".
+ * The option `replicas` has a URL on each line. Each gets a pool of its own, with this pool's options. In
+ * those, and in a decision, `replicas.WHICH.min` and `replicas.WHICH.max` size one: WHICH is its name, its
+ * place from 1, or "*".
  */
 #ifndef CISTERN_REPLICAS_H
 #define CISTERN_REPLICAS_H

@@ -90,8 +90,9 @@ static int send_request(lua_State *L) {
     int verb = (int)lua_tointeger(L, 4);
     cistern_request request = CISTERN_INIT(cistern_request, .verb = (cistern_verb)(verb & (PREPARE_FLAG - 1)),
                                            .prepare = verb & PREPARE_FLAG, .flags = CISTERN_LOOKS_UP_TYPES);
-    request.flags |=
-        (verb & PATIENT_FLAG ? CISTERN_PATIENT : 0) | (verb & NOTICES_FLAG ? CISTERN_ALL_NOTICES : 0) | (verb & PLAIN_FLAG ? CISTERN_ONLY_PLAIN : 0);
+    request.flags |= (verb & PATIENT_FLAG ? CISTERN_PATIENT : 0) |
+                     (verb & NOTICES_FLAG ? CISTERN_ALL_NOTICES : 0) |
+                     (verb & PLAIN_FLAG ? CISTERN_ONLY_PLAIN : 0);
     request.sql = lua_tolstring(L, 5, &request.sql_length);
     csl_params params;
     cistern_error *error = csl_read_params(L, 6, &request, &params);

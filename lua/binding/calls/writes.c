@@ -1,7 +1,8 @@
 /* Which writes a read_only call must see, and so which replicas may answer it.
  *
- * An nginx request, a cqueues task and a luv coroutine see their own, and those that the Lua state made outside any
- * of them. A timer also sees what the process wrote before its first read. All other code sees all of the process's.
+ * An nginx request, a cqueues task and a luv coroutine see their own, and those that the Lua state made
+ * outside any of them. A timer also sees what the process wrote before its first read. All other code sees
+ * all of the process's.
  */
 #include <math.h>
 

@@ -13,7 +13,7 @@ typedef struct csl_scope {
     void *connection;
     struct csl_scope *chain;
     cs_link link, resources;
-    size_t leases; /* among those */
+    size_t leases;     /* among those */
     double written_at; /* see calls/writes.c */
     bool has_read;
 } csl_scope;

@@ -228,15 +228,9 @@ LISTING(statements, cistern_statement_info, cistern_pool_statements, fill_statem
 
 void csl_open_inspect(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"stats", stats},
-        {"clients", clients},
-        {"list_kinds", kinds},
-        {"keys", keys},
-        {"connections", connections},
-        {"statements", statements},
-        {"replicas", replicas},
-        {"stats_mark", stats_mark},
-        {NULL, NULL},
+        {"stats", stats},       {"clients", clients},         {"list_kinds", kinds},
+        {"keys", keys},         {"connections", connections}, {"statements", statements},
+        {"replicas", replicas}, {"stats_mark", stats_mark},   {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
     lua_createtable(L, CISTERN_BUCKETS, 0);

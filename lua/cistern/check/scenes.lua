@@ -256,7 +256,13 @@ end
 
 -- ---- In words ----
 
-local PATHS = { pool = "s", key = "s.keys[%s]", blocker = "s.locks.blockers[%s]", replica = "s.replicas[%s]", param = "s.params" }
+local PATHS = {
+  pool = "s",
+  key = "s.keys[%s]",
+  blocker = "s.locks.blockers[%s]",
+  replica = "s.replicas[%s]",
+  param = "s.params",
+}
 
 local function show(value)
   return type(value) == "number" and ("%.6g"):format(value) or schema.show(value)

@@ -81,12 +81,19 @@ local function find_pool(name, snapshots)
   local owners = {}
   for _, snapshot in ipairs(snapshots) do
     for open, gauges in pairs(snapshot.state ~= "gone" and snapshot.gauges.pools or {}) do
-      owners[open] = owners[open] or { pid = snapshot.pid, stats = gauges, has_budget = gauges.fleet ~= nil, is_replica = gauges.replica }
+      owners[open] = owners[open]
+        or {
+          pid = snapshot.pid,
+          stats = gauges,
+          has_budget = gauges.fleet ~= nil,
+          is_replica = gauges.replica,
+        }
     end
   end
   for _, pool in ipairs(pools.of_all_servers()) do
     local budget = core.configured(pool.handle):get "budget.name"
-    owners[unicode.valid(pool.name)] = { stats = pool:stats(), has_budget = budget and budget ~= "false", is_replica = pool.primary }
+    owners[unicode.valid(pool.name)] =
+      { stats = pool:stats(), has_budget = budget and budget ~= "false", is_replica = pool.primary }
   end
   local names, primaries = tables.keys(owners), {}
   for _, open in ipairs(names) do

@@ -106,10 +106,15 @@ local function check_replicas(pool)
   local problems = {}
   for _, server in ipairs(pool.servers or {}) do
     if server.is_replica and server.state ~= "serving" and (not pool.replica or server.pool == pool.name) then
-      problems[#problems + 1] = ("%s is %s%s"):format(server.pool, server.state, server.reason and (" (%s)"):format(server.reason) or "")
+      problems[#problems + 1] = ("%s is %s%s"):format(
+        server.pool,
+        server.state,
+        server.reason and (" (%s)"):format(server.reason) or ""
+      )
     end
   end
-  return problems[1] and verdict("warning", "replica", "Reads go elsewhere, since %s.", table.concat(problems, ", and "))
+  return problems[1]
+    and verdict("warning", "replica", "Reads go elsewhere, since %s.", table.concat(problems, ", and "))
 end
 
 local function check_warmth(pool)

@@ -59,7 +59,11 @@ metrics.POOL = {
   { "budget_members", part("fleet", "members"), "Processes that share the budget." },
   { "replica_serving", replica_serving, "Whether every process sends reads to the replica." },
   { "replica_lag_seconds", part("replica", "lag"), "How far the replica is behind the primary." },
-  { "replica_resent_total", "resent", "Calls that the replica lost or could not take, which went elsewhere." },
+  {
+    "replica_resent_total",
+    "resent",
+    "Calls that the replica lost or could not take, which went elsewhere.",
+  },
   { "arrivals_total", "arrivals", "Callers that asked for a connection." },
   { "acquired_total", "acquired", "Callers that got a connection." },
   { "released_total", "released", "Callers that gave a connection back." },

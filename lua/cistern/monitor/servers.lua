@@ -30,7 +30,8 @@ function servers.gauges(pool)
 end
 
 local function row_of(name, pool)
-  local row, replica = tables.pick(pool, { "min", "max", "total", "busy", "waiting", "resent" }), pool.replica or {}
+  local row, replica =
+    tables.pick(pool, { "min", "max", "total", "busy", "waiting", "resent" }), pool.replica or {}
   row.pool, row.is_replica, row.throughput = name, pool.replica ~= nil, pool.recent.rates.throughput
   row.state = replica.state or pool.down and "down" or pool.paused and "paused" or "serving"
   return tables.merge(row, tables.pick(replica, { "address", "reason", "lag" }))

@@ -166,8 +166,10 @@ local function read_pool(pool, memory, new_interval)
     symptoms.waiting_for(stats), symptoms.refused_for(stats, memory.recent)
   gauges.lately = symptoms.lately(memory.marks, stats)
   gauges.replica, counters.resent = servers.gauges(pool), pool.server and pool.server.resent
-  gauges.fleet = not pool.server and stats.fleet
-    and { members = stats.fleet.members, budget = stats.fleet.total, share = stats.fleet.share } or nil
+  gauges.fleet = not pool.server
+      and stats.fleet
+      and { members = stats.fleet.members, budget = stats.fleet.total, share = stats.fleet.share }
+    or nil
   gauges.policy = stats.policy
     and json.tidy {
       path = stats.policy,

@@ -164,7 +164,8 @@ end
 -- A read that the pool knows to be plain needs no lease, and can travel with others. Nothing if it does not.
 local function read_plainly(pg, source, expires, verb, text, ...)
   local loop = text:find "^%s*[Ss][Ee][Ll]" and loops.check(source.pool)
-  local call = loop and core.send(source.target, source.view, expires, verb + core.verbs.only_plain, text, ...)
+  local call = loop
+    and core.send(source.target, source.view, expires, verb + core.verbs.only_plain, text, ...)
   if not (loop and call) then
     return nil
   end

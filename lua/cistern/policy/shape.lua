@@ -65,7 +65,11 @@ local rule = record("s.configured.clients[NAME]", {
 
 shape.configured = record("s.configured", {}, {
   clients = { path = "s.configured.clients", each = rule },
-  replicas = { path = "s.configured.replicas", each = record("s.configured.replicas[N]", { count = "min? max?" }), is_list = true },
+  replicas = {
+    path = "s.configured.replicas",
+    each = record("s.configured.replicas[N]", { count = "min? max?" }),
+    is_list = true,
+  },
   budget = record("s.configured.budget", { count = "total" }),
   workers = record("s.configured.workers", { count = "min max" }),
 })
@@ -79,7 +83,8 @@ shape.params = { path = "s.params" }
 
 local COUNTS =
   "min max limit max_waiting total idle busy connecting waiting delayed timeouts rejected errors opened connect_errors"
-local NUMBERS = "interval oldest_wait arrival_rate throughput concurrency hold_mean hold_p50 wait_p50 wait_p99 connect_time"
+local NUMBERS =
+  "interval oldest_wait arrival_rate throughput concurrency hold_mean hold_p50 wait_p50 wait_p99 connect_time"
 local FLAGS = "down paused overridden"
 
 shape.replica = record("s.replicas[N]", {

@@ -182,7 +182,13 @@ local function complete_replica(self, given, place)
 end
 
 function Pool:sample(figures)
-  local s = { time = self.time, failed = self.failed, params = self.params, configured = self.configured, clients = {} }
+  local s = {
+    time = self.time,
+    failed = self.failed,
+    params = self.params,
+    configured = self.configured,
+    clients = {},
+  }
   s = tables.merge(s, complete_pool(self, complete_parts(figures, self.time)))
   s.replicas = {}
   for place, given in ipairs(figures.replicas or {}) do

@@ -75,7 +75,8 @@ local function set_replicas(options, replicas)
     throw 'replicas must be a list of URLs, or of tables such as { url = "postgres://replica", max = 20 }'
   end
   for place, given in ipairs(list) do
-    local replica = type(given) == "table" and try(schema.read(REPLICA, given, "replica " .. place)) or { url = given }
+    local replica = type(given) == "table" and try(schema.read(REPLICA, given, "replica " .. place))
+      or { url = given }
     if type(replica.url) ~= "string" or not replica.url:find "^%s*%S[^\r\n]*%s*$" then
       throw("replica %d needs one URL, on one line", place)
     end

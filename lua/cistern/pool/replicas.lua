@@ -22,7 +22,8 @@ function replicas.pools(primary)
   for _, server in ipairs(servers) do
     local pool = earlier[#list + 1]
     if not (pool and pool.server.id == server.id) then
-      local handle, name = core.replica(primary.handle, server.name), ("%s/replica%d"):format(primary.name, #list + 1)
+      local handle, name =
+        core.replica(primary.handle, server.name), ("%s/replica%d"):format(primary.name, #list + 1)
       pool = handle and setmetatable({ handle = handle, name = name, primary = primary }, ReplicaPool)
     end
     if pool then

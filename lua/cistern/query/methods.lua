@@ -180,7 +180,9 @@ end
 ---@return table? details
 function methods:stream(sql, ...)
   expect(sql, "string", "the SQL")
-  return stream.explain(call(self, "stream", sql, stream.follow, request.resending, on_connection, stream.open, sql, ...))
+  return stream.explain(
+    call(self, "stream", sql, stream.follow, request.resending, on_connection, stream.open, sql, ...)
+  )
 end
 
 ---@param sql string COPY ... FROM STDIN

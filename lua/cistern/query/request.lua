@@ -54,7 +54,10 @@ end
 ---@param code? string
 ---@return boolean?
 function request.may_resend(source, code)
-  return code == "connection_lost" and source.view and source.view.read_only and core.replicas(source.pool.handle)[1] ~= nil
+  return code == "connection_lost"
+    and source.view
+    and source.view.read_only
+    and core.replicas(source.pool.handle)[1] ~= nil
 end
 
 ---Gives what `work(source, ...)` does, which leases a connection for one statement. The core sends on only the calls

@@ -155,7 +155,8 @@ end
 
 -- Returns whether it committed, and the results of pcall on the body as `transaction` should give them.
 local function attempt(conn, begin, savepoint, body, ...)
-  local began = pack(true, execute(conn, savepoint and "savepoint " .. savepoint or begin, not savepoint and send_begin))
+  local began =
+    pack(true, execute(conn, savepoint and "savepoint " .. savepoint or begin, not savepoint and send_begin))
   if not began[2] then
     if not savepoint then
       roll_back(conn)
