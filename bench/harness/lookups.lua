@@ -69,6 +69,7 @@ end
 ---@class bench.Work
 ---@field clients integer
 ---@field rows integer
+---@field is_capped boolean? pgmoon's updates wait at a semaphore, since nginx's `backlog` lets callers pass `pool_size`
 ---@field path string? which of the program's handlers, if not "/lookup"
 
 ---@param work bench.Work
@@ -117,7 +118,9 @@ function lookups.pgmoon(database, work, sizes)
     { label = ("pool of %d, bound parameters"):format(middle), size = middle, extended = true }
   )
   return side("pgmoon", work, settings, function(setting)
-    return pgmoon_choice(database, setting.size, setting.extended)
+    local choice = pgmoon_choice(database, setting.size, setting.extended)
+    choice.most_at_once = work.is_capped and setting.size or nil
+    return choice
   end)
 end
 

@@ -63,18 +63,23 @@ local function on_pgmoon(pgmoon, choice)
     assert(pg:keepalive())
     return rows, message
   end
+  local turns = choice.most_at_once and assert(require("ngx.semaphore").new(choice.most_at_once))
   return {
     fetch = fetch,
     json = function(sql, ...)
       return cjson.encode((assert(fetch(sql, ...))))
     end,
     update = function(id)
+      assert(not turns or turns:wait(30))
       local pg = pgmoon.new(options)
       assert(pg:connect())
       assert(pg:query "BEGIN")
       local affected = assert(query(pg, accounts.TOUCH, id)).affected_rows
       assert(pg:query "COMMIT")
       assert(pg:keepalive())
+      if turns then
+        turns:post(1)
+      end
       return affected
     end,
   }
