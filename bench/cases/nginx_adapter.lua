@@ -7,7 +7,7 @@ local DEFAULT_SIZE = 30 -- nginx's, and so the adapter's
 
 local database = accounts.start()
 
-for _, clients in ipairs { 256, 16 } do
+for _, clients in ipairs { 256, 64, 16 } do
   local work = { clients = clients, rows = 1, path = "/find" }
   local results = bench.compare {
     title = ("nginx, a Lapis model's find, %d clients"):format(clients),
