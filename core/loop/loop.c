@@ -16,6 +16,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "loop/eager.h"
 #include "loop/poller.h"
 
 enum {
@@ -42,6 +43,7 @@ struct cs_loop {
     cs_heap deadlines; /* the sources that have one */
     uint64_t turns;
     bool running, turning, nudged;
+    cs_eagerness eagerness;
 
     int poller, alarm; /* -1 until they are needed */
     cs_time alarm_time;
@@ -372,7 +374,9 @@ static void wait_in_ppoll(cs_loop *loop, bool block) {
     cs_time next = block ? next_deadline(loop) : 0;
     cs_time left = next - cs_now();
     struct timespec timeout = cs_to_timespec(left > 0 ? left : 0);
-    if (ppoll(fds, count, next < CS_NEVER ? &timeout : NULL, NULL) <= 0)
+    const struct timespec *limit = next < CS_NEVER ? &timeout : NULL;
+    bool awaits_one_reply = count == 2 && left > 0;
+    if ((awaits_one_reply ? cs_poll_eagerly(&loop->eagerness, fds, count, limit) : ppoll(fds, count, limit, NULL)) <= 0)
         return;
     if (fds[0].revents)
         cs_bell_silence(loop->bell);
