@@ -38,6 +38,8 @@ local WORKLOADS = {
     ordinary = 50,
     in_transaction = true,
   },
+  -- Its pages are plain reads, so that they can travel together.
+  { word = "lookups", hot_rows = 2, order = 0.05, browsing = 3000, ordinary = 20, in_transaction = true },
 }
 
 local FLEETS = {
@@ -50,11 +52,14 @@ local SCHEMA = [[
   create schema public;
   create table stock (id integer primary key, price integer not null, units integer not null);
   insert into stock select id, id %% 97, %d from generate_series(1, %d) as id;
-  create view catalogue as select id, price from stock where (select pg_sleep(%g)) is not null;
+  %s;
   create table orders (id bigint generated always as identity primary key, item integer not null);
   create function charge() returns trigger language plpgsql as 'begin perform pg_sleep(%g); return null; end';
   create trigger charge after insert on orders execute function charge();
   analyze]]
+
+local SLOW_PAGES = "create view catalogue as select id, price from stock where (select pg_sleep(%g)) is not null"
+local PLAIN_PAGES = "create table catalogue as select id, price from stock; alter table catalogue add primary key (id)"
 
 local MISCOUNTED = [[
   select count(*) from stock left join (select item as id, count(*) as sold from orders group by item) as sales
@@ -69,6 +74,7 @@ local function on_cistern(fields)
       url = database.url,
       max = FLEETS[1].connections,
       acquire_timeout = PATIENCE,
+      group_reads = not fields.apart,
       budget = fleet.workers > 1 and { name = "festival", total = fleet.connections } or nil,
     }
     return fields
@@ -100,6 +106,7 @@ end
 
 local SIDES = {
   { word = "defaults", name = "cistern's defaults", choose = on_cistern { driver = "cistern" } },
+  { word = "apart", name = "group_reads = false", choose = on_cistern { driver = "cistern", apart = true } },
   {
     word = "names",
     name = "a name for each caller",
@@ -128,7 +135,7 @@ end
 
 ---Runs `visit(port)` on a fresh shop, and checks the books against the count of orders that it returns first.
 local function with_shop(workload, fleet, side, visit)
-  database:sql(SCHEMA:format(STOCK, ITEMS, workload.page, workload.order))
+  database:sql(SCHEMA:format(STOCK, ITEMS, workload.page and SLOW_PAGES:format(workload.page) or PLAIN_PAGES, workload.order))
   local choice, bouncer = side.choose(fleet)
   choice.in_transaction = workload.in_transaction
   local server = nginx.start {

@@ -1,4 +1,4 @@
--- How long an nginx worker is held while it reads a reply of about 50 MB: the longest gap that a 1 ms timer sees.
+-- How long an nginx worker is held by a large reply or parameter: the longest gap that a 1 ms timer sees.
 local bench = require "bench.harness"
 local nginx = require "spec.support.nginx"
 
@@ -22,6 +22,8 @@ local CASES = {
   { "one array", "tables", "select numbers as v from blobs", 6000000 },
   { "one bytea", "tables", "select bytes as v from blobs", 25000000 },
   { "one text", "tables", "select words as v from blobs", 50000000 },
+  { "a parameter of 40 MB", "40000000", "select octet_length($1::text) as n", 40000000 },
+  { "a parameter of 400 MB", "400000000", "select octet_length($1::text) as n", 400000000 },
 }
 
 local READ = [[
@@ -32,6 +34,7 @@ local READ = [[
     source = require("cistern.pgmoon").new { pool = pool }
     assert(source:connect())
   end
+  local params = { tonumber(args.way) and ("x"):rep(args.way) }
   collectgarbage()
   local gaps, reading = {}, true
   local watcher = ngx.thread.spawn(function()
@@ -42,12 +45,12 @@ local READ = [[
     end
   end)
   local started = cistern.now()
-  local rows = assert(source:query(args.sql))
+  local rows = assert(source:query(args.sql, unpack(params)))
   local seconds = cistern.now() - started
   reading = false
   ngx.thread.wait(watcher)
   table.sort(gaps)
-  local size = #(type(rows) == "table" and rows[1].v or rows)
+  local size = params[1] and rows[1].n or #(type(rows) == "table" and rows[1].v or rows)
   ngx.print(require("cjson").encode { seconds = seconds, longest = gaps[#gaps], second = gaps[#gaps - 1], size = size })]]
 
 local server = nginx.start {
@@ -56,7 +59,7 @@ local server = nginx.start {
   locations = { ["/read"] = READ },
 }
 
-print "\n### A reply of about 50 MB, in nginx\n"
+print "\n### A reply of about 50 MB, and large parameters, in nginx\n"
 for _, case in ipairs(CASES) do
   local path = ("/read?way=%s&sql=%s"):format(case[2], (case[3]:gsub(" ", "+")))
   local seconds, longest, second = {}, {}, {}

@@ -10,7 +10,9 @@ local results = bench.compare {
   title = "nginx, one row, 256 clients, a round trip of 2 ms",
   unit = "requests",
   rounds = 3,
-  lookups.cistern("pipeline = 1", distant, work, { 4 }, 1),
-  lookups.cistern("pipeline = 32", distant, work, { 4 }, 32),
+  lookups.cistern("group_reads = false", distant, work, { 4 }, { group_reads = false }),
+  lookups.cistern("default settings", distant, work, { 4 }),
+  lookups.cistern("pipeline = 32", distant, work, { 4 }, { pipeline = 32 }),
 }
-bench.ratio(results["pipeline = 32"], results["pipeline = 1"])
+bench.ratio(results["default settings"], results["group_reads = false"])
+bench.ratio(results["pipeline = 32"], results["group_reads = false"])

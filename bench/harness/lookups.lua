@@ -4,6 +4,7 @@ local cjson = require "cjson"
 local nginx = require "spec.support.nginx"
 local pgbouncer = require "spec.support.pgbouncer"
 local process = require "spec.support.process"
+local tables = require "cistern.base.tables"
 
 local lookups = {}
 
@@ -74,14 +75,14 @@ end
 
 ---@param work bench.Work
 ---@param sizes integer[]? pool sizes to try; without them, cistern's defaults
----@param pipeline integer?
+---@param more table? of its options
 ---@return bench.Side
-function lookups.cistern(name, database, work, sizes, pipeline)
+function lookups.cistern(name, database, work, sizes, more)
   return side(name, work, sizes and bench.pool_sizes(sizes), function(setting)
     local size = setting and setting.size
     return {
       driver = "cistern",
-      options = { url = database.url, min = size, max = size, pipeline = pipeline },
+      options = tables.merge({ url = database.url, min = size, max = size }, more or {}),
     }
   end)
 end
