@@ -7,7 +7,6 @@ local json = require "cistern.output.json"
 ---@field status? table absent if it did not answer
 ---@field problem? string
 ---@field history table<string, table<number, table>> points by pool and second
----@field lacks_runs? boolean it is of a release that gives history only second by second
 ---@field since? integer the second from which history is still to be fetched
 
 local remote = {}
@@ -82,8 +81,7 @@ end
 function remote.fetch(servers, worker)
   local pipes = {}
   for index, server in ipairs(servers) do
-    local url = ("%s?since=%d%s"):format(server.url, server.since or 0, worker and "&worker=" .. worker or "")
-    url = server.lacks_runs and url or url .. "&runs=1"
+    local url = ("%s?runs=1&since=%d%s"):format(server.url, server.since or 0, worker and "&worker=" .. worker or "")
     pipes[index] = assert(io.popen(CURL:format(TIMEOUT, "'" .. url:gsub("'", "'\\''") .. "'")))
   end
   for index, server in ipairs(servers) do
@@ -91,9 +89,6 @@ function remote.fetch(servers, worker)
     pipes[index]:close()
     if server.status then
       remember(server)
-    elseif not server.lacks_runs and server.problem:find "runs" then
-      server.lacks_runs = true
-      remote.fetch({ server }, worker)
     end
   end
 end
