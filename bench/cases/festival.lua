@@ -58,8 +58,10 @@ local SCHEMA = [[
   create trigger charge after insert on orders execute function charge();
   analyze]]
 
-local SLOW_PAGES = "create view catalogue as select id, price from stock where (select pg_sleep(%g)) is not null"
-local PLAIN_PAGES = "create table catalogue as select id, price from stock; alter table catalogue add primary key (id)"
+local SLOW_PAGES =
+  "create view catalogue as select id, price from stock where (select pg_sleep(%g)) is not null"
+local PLAIN_PAGES =
+  "create table catalogue as select id, price from stock; alter table catalogue add primary key (id)"
 
 local MISCOUNTED = [[
   select count(*) from stock left join (select item as id, count(*) as sold from orders group by item) as sales
@@ -135,7 +137,14 @@ end
 
 ---Runs `visit(port)` on a fresh shop, and checks the books against the count of orders that it returns first.
 local function with_shop(workload, fleet, side, visit)
-  database:sql(SCHEMA:format(STOCK, ITEMS, workload.page and SLOW_PAGES:format(workload.page) or PLAIN_PAGES, workload.order))
+  database:sql(
+    SCHEMA:format(
+      STOCK,
+      ITEMS,
+      workload.page and SLOW_PAGES:format(workload.page) or PLAIN_PAGES,
+      workload.order
+    )
+  )
   local choice, bouncer = side.choose(fleet)
   choice.in_transaction = workload.in_transaction
   local server = nginx.start {

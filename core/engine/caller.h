@@ -45,6 +45,7 @@ typedef struct {
     cs_time read_cost; /* of that shape, if it is known for a plain read; or CS_NEVER */
     bool is_quick, is_bulky, has_whole_shape;
     bool only_plain;     /* see CISTERN_ONLY_PLAIN */
+    bool is_lifted;      /* see pg/lift.h */
     bool groups, queues; /* how it may share a connection: see sharing.h */
     bool has_followers;  /* others were waiting when it got its own */
     bool boarded, sent, has_written;

@@ -71,8 +71,9 @@ static void count_locked(cistern_pool *pool, cs_statement *statement, cs_time no
     cistern_stats *counters = pool->counters;
     if (pool->witness)
         tally_locked(statement, now);
-    counters->errors += job->error != NULL;
-    if (job->error)
+    bool has_failed = job->error && !cs_needs_lease(statement);
+    counters->errors += has_failed;
+    if (has_failed)
         cs_text_copy(counters->last_failure, sizeof counters->last_failure, cistern_error_name(job->error));
     counters->query_timeouts += cistern_error_code(job->error) == CISTERN_QUERY_TIMEOUT;
     if (!statement->sent || !job->sql || job->verb == CISTERN_PUT_END)
@@ -153,9 +154,9 @@ static void finish(cs_statement *statement, cs_time now) {
     statement->has_written = may_have_written(statement);
     if (statement->has_written)
         cs_note_write(now);
-    if (statement->only_plain && job->noticed) {
+    if (cs_needs_lease(statement)) {
         cs_pg_job_reset(job);
-        job->error = cistern_error_new(CISTERN_PENDING, "it may have raised a notice");
+        job->error = cistern_error_new(CISTERN_PENDING, "it raised a notice, or must fail in its own words");
     }
     /* A replica has the primary's types, which is where they are looked up. */
     for (cistern_result *part = caller->origin ? job->result : NULL; part; part = part->next)

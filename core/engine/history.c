@@ -1,5 +1,7 @@
 #include "engine/history.h"
 
+#include <string.h>
+
 #include "engine/lease.h"
 #include "pg/sql.h"
 
@@ -39,12 +41,21 @@ bool cs_is_known_plain_locked(const cs_statement *statement, cs_time now) {
            read->grounds == grounds_of(statement, pool->cache_generation);
 }
 
+bool cs_needs_lease(const cs_statement *statement) {
+    const cistern_error *error = statement->job.error;
+    if (statement->only_plain && statement->job.noticed)
+        return true;
+    return statement->is_lifted && error &&
+           (cistern_error_detail(error, "position") || strncmp(cistern_error_name(error), "22", 2) == 0 ||
+            strncmp(cistern_error_name(error), "42", 2) == 0);
+}
+
 static void remember_read_locked(const cs_statement *statement, cs_time cost, cs_time now) {
     const cs_pg_job *job = &statement->job;
     bool is_plain = job->plain && !(job->traits & CS_SQL_MINDS_TRANSACTION);
     cs_read_record *read =
         cs_statements_record_read(statement->caller.call.pool->statements, statement->shape, cost, is_plain);
-    if (read && job->noticed && statement->only_plain)
+    if (read && cs_needs_lease(statement))
         read->apart_until = now + APART;
     if (!read || !is_plain || !statement->has_whole_shape)
         return;

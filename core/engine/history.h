@@ -13,5 +13,7 @@ bool cs_is_known_plain_locked(const cs_statement *statement, cs_time now);
 const cs_statement_record *cs_remember_locked(const cs_statement *statement, cs_time now);
 /* Its group stalled or was lost, so for a while its like travel alone. */
 void cs_keep_apart_locked(const cs_statement *statement, cs_time now);
+/* Of one with CISTERN_ONLY_PLAIN that has run: whether its caller must send it again, on a lease. */
+bool cs_needs_lease(const cs_statement *statement);
 
 #endif

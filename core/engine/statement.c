@@ -6,6 +6,7 @@
 #include "engine/sending.h"
 #include "engine/upload.h"
 #include "pg/atomic.h"
+#include "pg/lift.h"
 
 static bool check_settings(const cs_lease *lease, const cistern_view *view, size_t *size,
                            cistern_error **error) {
@@ -23,6 +24,11 @@ static bool check_settings(const cs_lease *lease, const cistern_view *view, size
 cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_lease *lease,
                                const cistern_view *view, const cistern_request *request,
                                cistern_error **error) {
+    cs_lifted lifted;
+    const cistern_request *given = request;
+    bool only_plain = !lease && (request->flags & CISTERN_ONLY_PLAIN);
+    if (only_plain && request->verb == CISTERN_SCRIPT && request->sql && cs_lift_literals(given, &lifted))
+        request = &lifted.request;
     size_t job_size, settings_size;
     cistern_error *failure = NULL;
     bool atomic = request->verb == CISTERN_ATOMIC;
@@ -48,7 +54,9 @@ cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_
     const cs_pg_job *job = &statement->job;
     if (job->sql) {
         const cs_shape *shape =
-            cs_shape_of(job->atomic ? cs_part_sql(job->atomic->parts) : job->sql, job->hash);
+            request != given
+                ? cs_shape_of(given->sql, ~job->hash)
+                : cs_shape_of(job->atomic ? cs_part_sql(job->atomic->parts) : job->sql, job->hash);
         cs_caller_name_statement(&statement->caller, shape);
         statement->shape = shape->hash;
         statement->has_whole_shape = shape->is_whole;
@@ -62,7 +70,8 @@ cs_statement *cs_statement_new(const cs_call_type *type, cistern_pool *pool, cs_
     statement->lease = lease;
     statement->group_size = 1;
     statement->patient = request->flags & CISTERN_PATIENT;
-    statement->only_plain = !lease && (request->flags & CISTERN_ONLY_PLAIN);
+    statement->only_plain = only_plain;
+    statement->is_lifted = request != given;
     statement->all_notices = request->flags & CISTERN_ALL_NOTICES;
     statement->query_timeout = cs_from_seconds(view->query_timeout);
     return statement;

@@ -27,7 +27,8 @@ static int poll_awake(cs_eagerness *eagerness, struct pollfd *fds, nfds_t count)
     return ready;
 }
 
-int cs_poll_eagerly(cs_eagerness *eagerness, struct pollfd *fds, nfds_t count, const struct timespec *timeout) {
+int cs_poll_eagerly(cs_eagerness *eagerness, struct pollfd *fds, nfds_t count,
+                    const struct timespec *timeout) {
     bool is_alone = waiting_threads++ == 0;
     int ready = 0;
     if (eagerness->pause_left > 0)

@@ -14,7 +14,9 @@ typedef struct {
     unsigned pause, pause_left; /* counted in waits */
 } cs_eagerness;
 
-/* As ppoll. It stays awake for a moment first, unless that has lately been in vain or another thread waits too. */
-int cs_poll_eagerly(cs_eagerness *eagerness, struct pollfd *fds, nfds_t count, const struct timespec *timeout);
+/* As ppoll. It stays awake for a moment first, unless that has lately been in vain or another thread waits
+ * too. */
+int cs_poll_eagerly(cs_eagerness *eagerness, struct pollfd *fds, nfds_t count,
+                    const struct timespec *timeout);
 
 #endif

@@ -376,7 +376,8 @@ static void wait_in_ppoll(cs_loop *loop, bool block) {
     struct timespec timeout = cs_to_timespec(left > 0 ? left : 0);
     const struct timespec *limit = next < CS_NEVER ? &timeout : NULL;
     bool awaits_one_reply = count == 2 && left > 0;
-    if ((awaits_one_reply ? cs_poll_eagerly(&loop->eagerness, fds, count, limit) : ppoll(fds, count, limit, NULL)) <= 0)
+    if ((awaits_one_reply ? cs_poll_eagerly(&loop->eagerness, fds, count, limit)
+                          : ppoll(fds, count, limit, NULL)) <= 0)
         return;
     if (fds[0].revents)
         cs_bell_silence(loop->bell);

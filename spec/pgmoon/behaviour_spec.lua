@@ -269,6 +269,56 @@ local function behaves(module)
     end
   end)
 
+  it("answers a repeated read from the cache as it would from its text", function()
+    assert(
+      pg:query [[create table shelf (id int8, name text, price numeric, day date);
+      insert into shelf values (1, 'a', 1.0, '2026-01-02'), (5000000000, '', 2, null), (3, 'it''s', 3.5, null)]]
+    )
+    local pool = assert(require("cistern").pool { url = database.url, max = 1 })
+    finally(function()
+      pool:close()
+    end)
+    local function outcome(sql, in_transaction)
+      local object = pgmoon.new { pool = pool }
+      assert(object:connect() and (not in_transaction or object:query "begin; select"))
+      local found = { object:query(sql) }
+      object:keepalive()
+      return found
+    end
+    for condition, values in pairs {
+      ['"id" = %s LIMIT 1'] = {
+        1,
+        3,
+        "5000000000",
+        "99999999999999999999",
+        "1.0",
+        "-1",
+        "'3'",
+        "'x'",
+        "1 + 2",
+      },
+      ['"name" = %s'] = { "'a'", "''", "'it''s'", "'it'\n'''s'", "E'a'", "'a' || ''", "$$a$$", 1, "'\255'" },
+      ["(price = %s) or id = 3 order by 1"] = { 1, 2, "3.5", "'2'" },
+      ["day = %s"] = { "'2026-01-02'", "'today'", "'02/30/2026'" },
+      ["id = %s and 1 / (id - 3) = 0"] = { 1, 3 },
+    } do
+      for number, value in ipairs(values) do
+        -- A shape that has failed is left alone for a time, so each value has a new one, which starts well.
+        local sql = ("select *, 'id = 1' as text%d from shelf where %s"):format(number, condition)
+        outcome(sql:format(values[1]))
+        sql = sql:format(value)
+        local found = { outcome(sql), outcome(sql), outcome(sql) }
+        local expected = outcome(sql, true)
+        assert.same({ sql, { expected, expected, expected } }, { sql, found })
+      end
+    end
+    local hits = pool:stats().cache_hits
+    for id = 1, 100 do
+      assert.equal(id == 1 and 1 or 0, #outcome("select id from shelf where price < 2 and id = " .. id)[1])
+    end
+    assert.is_true(pool:stats().cache_hits > hits)
+  end)
+
   it("gives every notice", function()
     local notices =
       select(4, pg:query "do $$ begin for n in 1..500 loop raise notice '%', n; end loop; end $$")

@@ -81,7 +81,11 @@ end
 function remote.fetch(servers, worker)
   local pipes = {}
   for index, server in ipairs(servers) do
-    local url = ("%s?runs=1&since=%d%s"):format(server.url, server.since or 0, worker and "&worker=" .. worker or "")
+    local url = ("%s?runs=1&since=%d%s"):format(
+      server.url,
+      server.since or 0,
+      worker and "&worker=" .. worker or ""
+    )
     pipes[index] = assert(io.popen(CURL:format(TIMEOUT, "'" .. url:gsub("'", "'\\''") .. "'")))
   end
   for index, server in ipairs(servers) do
