@@ -40,7 +40,7 @@ local function publish()
   order_log.follow(this.pid)
   local taken = totals.add(snapshot.take(new_second), this)
   taken.at, taken.outcomes = core.now(), order_log.outcomes
-  processes.write(taken)
+  processes.write(taken, asked ~= answered)
   history.offer(this.id, this.state ~= "gone" and taken.gauges.pools or {})
   snapshot.save_journal(function(own)
     return journal.write(this.id, own)

@@ -14,6 +14,7 @@ local processes = { STALLED_AFTER = 3 }
 
 -- For this long the record names a process that it has taken in, so that no reader counts it twice.
 local REMEMBERED_FOR = 60
+local LONGEST_UNWRITTEN = 15
 local MOST_CLIENTS = 1024
 local ESRCH = 3
 
@@ -115,15 +116,49 @@ local function encode(snapshot)
   return table.concat(parts)
 end
 
-local stored_as
+local function has_same_pools(a, b)
+  for name, gauges in pairs(a.gauges.pools) do
+    if gauges ~= b.gauges.pools[name] then
+      return false
+    end
+  end
+  return true
+end
 
+local function all_but_pools(snapshot)
+  return json.encode {
+    snapshot.id,
+    snapshot.state,
+    snapshot.outcomes,
+    snapshot.gauges.worker_pools,
+    snapshot.counters.worker_pools,
+  }
+end
+
+local stored, stored_rest
+
+---One that differs from the last only in its time and `open_seconds` is not written out each second, unless it was asked for.
 ---@param snapshot cistern.Snapshot this process's
-function processes.write(snapshot)
-  local stored = store.set("process:" .. snapshot.id, encode(snapshot)) and snapshot.id
-  if stored and stored ~= stored_as then
+---@param is_asked_for boolean
+function processes.write(snapshot, is_asked_for)
+  local rest = all_but_pools(snapshot)
+  local is_same = stored
+    and rest == stored_rest
+    and has_same_pools(snapshot, stored)
+    and has_same_pools(stored, snapshot)
+  if
+    is_same
+    and not is_asked_for
+    and snapshot.at - stored.at < LONGEST_UNWRITTEN
+    and store.set("same at:" .. snapshot.id, snapshot.at, LONGEST_UNWRITTEN)
+  then
+    return
+  end
+  local is_stored = store.set("process:" .. snapshot.id, encode(snapshot))
+  if is_stored and not (stored and stored.id == snapshot.id) then
     store.count "joined"
   end
-  stored_as = stored
+  stored, stored_rest = is_stored and snapshot or nil, rest
 end
 
 ---Every process's snapshot, and last the record of the departed. Running ones come first, since where
@@ -132,7 +167,10 @@ end
 function processes.read()
   local found = {}
   for _, id in ipairs(store.list "process:") do
-    found[#found + 1] = store.read("process:" .. id)
+    local same_at, snapshot = store.get("same at:" .. id), store.read("process:" .. id)
+    if snapshot then
+      found[#found + 1], snapshot.at = snapshot, math.max(snapshot.at, same_at or 0)
+    end
   end
   -- Read second, since a process joins the departed before its snapshot is removed.
   local departed, snapshots = read_departed(), {}
