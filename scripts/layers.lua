@@ -18,7 +18,7 @@ core/budget/share
 core/budget/demand  share
 core/budget         options pg engine share demand
 core/record         options metrics loop pool engine
-core/replicas       options pg pool engine
+core/replicas       options loop pg pool engine
 core/cistern        engine budget record replicas
 lua/common
 lua/sandbox         common

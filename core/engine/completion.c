@@ -244,7 +244,7 @@ static void give_up_locked(cs_caller *caller, cs_time now) {
         leave_loop(connection);
         connection->exclusive = false;
     }
-    if (!caller->joined && caller->waiter.deadline < now + SECOND_WAIT)
+    if (caller->waiter.deadline < now + SECOND_WAIT)
         caller->waiter.deadline = cs_earlier(now + SECOND_WAIT, caller->deadline);
     cs_unhold_locked(caller);
     caller->state = CS_CALLER_QUEUED;

@@ -11,16 +11,13 @@ enum {
     MOST_DIGITS = 18
 };
 
-/* It gets the type that the server would give the literal. */
-static bool read_literal(cs_token token, cistern_param *param) {
-    if (token.kind == CISTERN_TOKEN_NUMBER) {
-        *param = (cistern_param){token.start, token.length,
-                                 .type = strtoll(token.start, NULL, 10) > INT32_MAX ? INT8_OID : INT4_OID};
-        return token.length <= MOST_DIGITS && strspn(token.start, "0123456789") == token.length;
-    }
-    *param = (cistern_param){.data = token.start + 1, .length = token.length - 2};
-    return token.kind == CISTERN_TOKEN_STRING && *token.start == '\'' &&
-           strchr(param->data, '\'') == token.start + token.length - 1;
+/* It gets the type that the server would give the literal. A string's depends on the column, which can change. */
+static bool read_integer(cs_token token, cistern_param *param) {
+    if (token.kind != CISTERN_TOKEN_NUMBER || token.length > MOST_DIGITS || strspn(token.start, "0123456789") != token.length)
+        return false;
+    bool is_long = strtoll(token.start, NULL, 10) > INT32_MAX;
+    *param = (cistern_param){token.start, token.length, .type = is_long ? INT8_OID : INT4_OID};
+    return true;
 }
 
 static bool ends_operand(const cs_scanner *scanner) {
@@ -51,7 +48,7 @@ bool cs_lift_literals(const cistern_request *script, cs_lifted *lifted) {
         is_condition |= cs_token_is(token, "where ");
         if (is_condition && count < CS_MOST_LIFTED && cs_token_is_symbol(sign, "=") &&
             (name.kind == CISTERN_TOKEN_NAME || name.kind == CISTERN_TOKEN_WORD) &&
-            read_literal(token, &lifted->params[count]) && ends_operand(&scanner)) {
+            read_integer(token, &lifted->params[count]) && ends_operand(&scanner)) {
             out = mempcpy(out, rest, (size_t)(token.start - rest));
             *out++ = '$';
             *out++ = (char)('1' + count++);

@@ -16,7 +16,7 @@ typedef struct {
         sql[CS_LONGEST_LIFTED + CS_MOST_LIFTED]; /* a parameter is at most one byte longer than its literal */
 } cs_lifted;
 
-/* Takes out each integer or plain string that is all of what a name equals, after a WHERE. The answer is then
+/* Takes out each integer that is all of what a name equals, after a WHERE. The answer is then
  * the same, but an error may not be. False if there is none. */
 bool cs_lift_literals(const cistern_request *script, cs_lifted *lifted);
 

@@ -11,10 +11,18 @@
 #include "pg/socket.h"
 
 #define LOST "the connection to the database was lost: "
+#define NAME_TOO_LONG "42622"
+
+static bool is_from_parse(const PGresult *notice) {
+    const char *state = PQresultErrorField(notice, PG_DIAG_SQLSTATE);
+    return PQresultErrorField(notice, PG_DIAG_STATEMENT_POSITION) || (state && strcmp(state, NAME_TOO_LONG) == 0);
+}
 
 /* libpq passes on a notice from a command's parse before the reply to the command before it has been taken.
  */
-static bool is_housekeeping(const cs_session *session) {
+static bool is_housekeeping(const cs_session *session, const PGresult *notice) {
+    if (session->foreground_count > 0 && is_from_parse(notice))
+        return false;
     switch (session->step_count > 0 ? cs_pipeline_step(session, 0)->kind : CS_STEP_RUN) {
     case CS_STEP_BEGIN:
     case CS_STEP_WRAP:
@@ -36,7 +44,7 @@ static void receive_notice(void *context, const PGresult *result) {
     cs_session *session = context;
     if (cs_result_is_fatal(result)) {
         cs_session_break(session, cs_result_error(result, CISTERN_CONNECTION_LOST, LOST));
-    } else if (session->handlers.notice && !is_housekeeping(session)) {
+    } else if (session->handlers.notice && !is_housekeeping(session, result)) {
         for (size_t i = 0; i < session->step_count; i++)
             if (cs_pipeline_step(session, i)->job)
                 cs_pipeline_step(session, i)->job->noticed = true;

@@ -319,6 +319,17 @@ local function behaves(module)
     assert.is_true(pool:stats().cache_hits > hits)
   end)
 
+  it("gives a notice of the parse, whatever went before the statement", function()
+    assert(pg:query "create table parsed (n int)" and pg:keepalive())
+    for _, sql in ipairs { "select null::timestamp(7)", "update parsed set n = 1 where null::time(7) is null" } do
+      for _ = 1, 3 do
+        assert(pg:connect())
+        assert.equal(1, #(select(4, pg:query(sql)) or {}), sql)
+        assert(pg:keepalive())
+      end
+    end
+  end)
+
   it("gives every notice", function()
     local notices =
       select(4, pg:query "do $$ begin for n in 1..500 loop raise notice '%', n; end loop; end $$")

@@ -203,6 +203,35 @@ describe("plain reads that are ready together", function()
     end)
   end
 
+  it("have their wait for a connection again after a stall", function()
+    local lock = database:connect()
+    finally(function()
+      lock:close()
+    end)
+    eventually(function()
+      local pool = warm_pool { min = 9, max = 9 }
+      reach(pool, { idle = 9 })
+      local hasty, answered = pool:with { acquire_timeout = 0.05 }, 0
+      warm(pool, OTHER)
+      warm(pool, READ)
+      reach(pool, { idle = 9 })
+      lock:sql "begin; lock others"
+      local codes = {}
+      pools.many(9, function(i)
+        if i == 9 then
+          eventually(function()
+            return answered >= 7
+          end, { sleep = cistern.sleep })
+          return lock:sql "commit"
+        end
+        local code = select(3, hasty:query(i == 8 and OTHER or READ, i))
+        codes[#codes + 1], answered = code, answered + 1
+      end)
+      assert.same({}, codes)
+      return pool:stats().cancels > 0
+    end)
+  end)
+
   it("are sent again if their connection is lost", function()
     local link = proxy.start(database)
     eventually(function()

@@ -216,7 +216,7 @@ typedef enum cistern_verb {
 #define CISTERN_ALL_NOTICES 8U
 /* On a pool, for a caller that would otherwise take a lease in case the statement leaves state or raises a
  * notice. Unless the pool knows it for a plain read that does neither, the call has no effect, and fails with
- * CISTERN_PENDING. A script's literals may be sent as parameters, so that the statement cache can serve it.
+ * CISTERN_PENDING. A script's integers may be sent as parameters, so that the statement cache can serve it.
  */
 #define CISTERN_ONLY_PLAIN 16U
 

@@ -20,7 +20,7 @@ function replicas.pools(primary)
   local servers, earlier = core.replicas(primary.handle), primary.replica_pools or NONE
   local list = servers[1] and {} or NONE
   for _, server in ipairs(servers) do
-    local pool = earlier[#list + 1]
+    local pool = earlier[#list + 1] ---@type cistern.ReplicaPool?
     if not (pool and pool.server.id == server.id) then
       local handle, name =
         core.replica(primary.handle, server.name), ("%s/replica%d"):format(primary.name, #list + 1)
