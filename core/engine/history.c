@@ -47,7 +47,8 @@ bool cs_needs_lease(const cs_statement *statement) {
         return true;
     /* A cancel or a lock's timeout says nothing of the text, and must end the call. */
     return statement->is_lifted && error && cistern_error_code(error) == CISTERN_SERVER &&
-           strncmp(cistern_error_name(error), "57", 2) != 0 && strcmp(cistern_error_name(error), "55P03") != 0;
+           strncmp(cistern_error_name(error), "57", 2) != 0 &&
+           strcmp(cistern_error_name(error), "55P03") != 0;
 }
 
 static void remember_read_locked(const cs_statement *statement, cs_time cost, cs_time now) {

@@ -15,7 +15,7 @@
 /* Gives the connection that it, or another waiter, has boarded; or NULL. */
 static cs_connection *arrive_locked(cs_statement *statement, cs_time now) {
     cs_caller *caller = &statement->caller;
-    if (statement->only_plain && !cs_is_known_plain_locked(statement, now)) {
+    if (statement->only_plain && !caller->call.home && !cs_is_known_plain_locked(statement, now)) {
         caller->state = CS_CALLER_REFUSED;
         caller->waiter.error = cistern_error_new(CISTERN_PENDING, "it is not known to be a plain read");
         return NULL;
@@ -89,6 +89,16 @@ static void end_lookup(cistern_call *call) {
     cs_loop_run_ready();
 }
 
+/* Its caller's leases may all be the primary's, and then only that pool knows what is plain. */
+static bool may_leave(const cs_statement *statement) {
+    if (!statement->only_plain)
+        return true;
+    cs_lock(statement->caller.call.pool);
+    bool is_plain = cs_is_known_plain_locked(statement, cs_now());
+    cs_unlock(statement->caller.call.pool);
+    return is_plain;
+}
+
 static const cs_call_type query_type = {CS_EXTENDS_STATEMENT, run, abandon, end_lookup};
 
 cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, const cistern_request *request,
@@ -105,7 +115,7 @@ cistern_call *cistern_call_pool(cistern_pool *pool, const cistern_view *view, co
     if (!statement)
         return NULL;
     statement->looks_up_types = request->flags & CISTERN_LOOKS_UP_TYPES;
-    if (view->read_only)
+    if (view->read_only && may_leave(statement))
         cs_route(&statement->caller);
     send_once_served(statement);
     cs_loop_run_ready();

@@ -11,9 +11,11 @@ enum {
     MOST_DIGITS = 18
 };
 
-/* It gets the type that the server would give the literal. A string's depends on the column, which can change. */
+/* It gets the type that the server would give the literal. A string's depends on the column, which can
+ * change. */
 static bool read_integer(cs_token token, cistern_param *param) {
-    if (token.kind != CISTERN_TOKEN_NUMBER || token.length > MOST_DIGITS || strspn(token.start, "0123456789") != token.length)
+    if (token.kind != CISTERN_TOKEN_NUMBER || token.length > MOST_DIGITS ||
+        strspn(token.start, "0123456789") != token.length)
         return false;
     bool is_long = strtoll(token.start, NULL, 10) > INT32_MAX;
     *param = (cistern_param){token.start, token.length, .type = is_long ? INT8_OID : INT4_OID};

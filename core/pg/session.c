@@ -15,7 +15,8 @@
 
 static bool is_from_parse(const PGresult *notice) {
     const char *state = PQresultErrorField(notice, PG_DIAG_SQLSTATE);
-    return PQresultErrorField(notice, PG_DIAG_STATEMENT_POSITION) || (state && strcmp(state, NAME_TOO_LONG) == 0);
+    return PQresultErrorField(notice, PG_DIAG_STATEMENT_POSITION) ||
+           (state && strcmp(state, NAME_TOO_LONG) == 0);
 }
 
 /* libpq passes on a notice from a command's parse before the reply to the command before it has been taken.

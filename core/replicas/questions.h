@@ -17,8 +17,8 @@ static inline bool cs_is_answered(const cs_question *question) {
     return question->call && cistern_call_done(question->call);
 }
 
-/* With `insists`, a pool that has no connection free opens one more. */
-void cs_ask_primary(cs_question *question, cistern_pool *pool, bool insists);
+/* It waits `interval` for a connection. After a long silence, a pool that has none free opens one more. */
+void cs_ask_primary(cs_question *question, cistern_pool *pool, const cs_trail *trail, cs_time interval);
 void cs_ask_replica(cs_question *question, cistern_pool *probe);
 /* These take an answer. The first gives the origin of the primary's results, or 0; the second the failure's
  * code. */

@@ -12,6 +12,8 @@
 #include "pg/url.h"
 #include "replicas/replicas.h"
 
+#define GRACE (5 * CS_SECOND) /* for the callers of one that has been removed */
+
 /* ---- What the options ask for ---- */
 
 typedef struct {
@@ -178,15 +180,17 @@ void cs_replica_unref(cs_replica *replica) {
     free(replica);
 }
 
-/* Its second connection is for when the first has been silent. */
-static cistern_options *probe_options(const cistern_options *own) {
-    const char *values[][2] = {{"name", cs_options_values(own)->name},
-                               {"url", cs_options_values(own)->url},
-                               {"connect_timeout", cistern_options_get(own, "connect_timeout")},
-                               {"min", "0"},
-                               {"max", "2"},
-                               {"idle_timeout", "2"},
-                               {"reset", "never"}};
+/* Its second connection is for when the first has been silent. A connect that hangs delays a replica's
+ * return. */
+static cistern_options *probe_options(const cistern_options *own, bool has_timeout) {
+    const char *values[][2] = {
+        {"name", cs_options_values(own)->name},
+        {"url", cs_options_values(own)->url},
+        {"connect_timeout", has_timeout ? cistern_options_get(own, "connect_timeout") : "1.5"},
+        {"min", "0"},
+        {"max", "2"},
+        {"idle_timeout", "2"},
+        {"reset", "never"}};
     cistern_options *options = cistern_options_new();
     for (size_t i = 0; options && i < CS_COUNT(values); i++) {
         if (!cistern_options_set(options, values[i][0], values[i][1], NULL)) {
@@ -227,6 +231,7 @@ static cs_replica *provide(cistern_pool *pool, const wanted_replica *wanted, cs_
     cs_lock(pool);
     cs_replica *replica = find_locked(pool, wanted->name);
     bool is_new = !replica, borrows = pool->credentials.source && !wanted->has_password;
+    bool has_timeout = pool->settings->has_connect_timeout;
     bool changes_source = is_new || replica->borrows_login != borrows;
     if (replica)
         replica->borrows_login = borrows;
@@ -244,7 +249,7 @@ static cs_replica *provide(cistern_pool *pool, const wanted_replica *wanted, cs_
     replica->references++;
     cistern_credentials_source source = {.size = sizeof source,
                                          .due = borrows ? cs_replicas_of(pool)->wake : NULL};
-    cistern_options *for_probe = probe_options(wanted->options);
+    cistern_options *for_probe = probe_options(wanted->options, has_timeout);
     bool ok =
         set_up(&replica->route.pool, pool, target, wanted->options, changes_source ? &source : NULL, error) &&
         set_up(&replica->probe, pool, target, for_probe, changes_source ? &source : NULL, error);
@@ -302,7 +307,7 @@ static bool carry_out(cistern_pool *pool, const plan *plan, cs_target *target, c
         cs_unlock(pool);
         if (!stays) {
             cs_begin_close(replica->probe, cs_now());
-            cs_begin_close(replica->route.pool, CS_NEVER);
+            cs_begin_close(replica->route.pool, cs_now() + GRACE);
         }
         cs_replica_unref(replica);
     }

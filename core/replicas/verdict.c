@@ -21,6 +21,11 @@ static void thin_out(cs_trail *trail, cs_time now) {
     trail->count--;
 }
 
+void cs_trail_set_timeline(cs_trail *trail, uint64_t timeline) {
+    trail->count = timeline == trail->timeline ? trail->count : 0;
+    trail->timeline = timeline;
+}
+
 void cs_trail_add(cs_trail *trail, const char *identity, uint64_t flushed, uint64_t written,
                   cs_time asked_at) {
     cs_mark *last = trail->count > 0 ? &trail->marks[trail->count - 1] : NULL;
@@ -111,6 +116,8 @@ cs_replica_verdict cs_judge_replica(cs_standing *standing, const cs_trail *trail
         return unfit("unknown", *trail->silence ? "the primary has yet to answer: " : "", trail->silence);
     if (strcmp(report->identity, trail->identity) != 0)
         return unfit("down", "it is a standby of another server, or its URL names another database", "");
+    if (report->timeline != trail->timeline)
+        return unfit("down", "it does not show the primary's timeline", "");
     compare(standing, trail);
     if (standing->strayed_at)
         return unfit("down", "it is ahead of the primary, so it follows another", "");

@@ -25,6 +25,7 @@ typedef struct {
     cs_mark marks[CS_MOST_MARKS]; /* the oldest first */
     size_t count;
     unsigned era; /* changes when the marks start again, on another server */
+    uint64_t timeline;
     char identity[CS_IDENTITY_SIZE];
     char silence[CISTERN_TEXT_SIZE]; /* why it did not answer the last time, or empty */
     bool is_gone;                    /* it could not be reached at all */
@@ -33,7 +34,7 @@ typedef struct {
 /* What a replica has said. */
 typedef struct {
     cs_time asked_at, answered_at;
-    uint64_t replayed, received;
+    uint64_t replayed, received, timeline;
     bool is_standby, is_streaming;
     cs_time idle_for; /* since the last commit that it replayed, by its clock and the primary's */
     char identity[CS_IDENTITY_SIZE];
@@ -57,6 +58,8 @@ typedef struct {
     bool answers;
 } cs_replica_verdict;
 
+/* Places on two timelines cannot be compared, so a change drops the marks. */
+void cs_trail_set_timeline(cs_trail *trail, uint64_t timeline);
 void cs_trail_add(cs_trail *trail, const char *identity, uint64_t flushed, uint64_t written,
                   cs_time asked_at);
 void cs_standing_add(cs_standing *standing, const cs_report *report);

@@ -213,7 +213,7 @@ static cs_time ask(watcher *self, cs_time now) {
         due = question->call ? due : cs_earlier(due, question->asked_at + self->interval * 3 / 2);
     }
     if (!self->question.call && (is_hurried || now >= self->question.asked_at + self->interval))
-        cs_ask_primary(&self->question, self->pool, *self->trail.silence && !self->trail.is_gone);
+        cs_ask_primary(&self->question, self->pool, &self->trail, self->interval);
     return cs_earlier(due, (self->question.call ? now : self->question.asked_at) + self->interval);
 }
 

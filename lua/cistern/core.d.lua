@@ -58,7 +58,7 @@
 ---@alias cistern.core.Replica { id: integer, name: string, state: string, reason?: string, lag?: number, resent: integer }
 
 ---The fields of cistern_view. `settings` lists names and values in turn.
----@alias cistern.core.View table<"client"|"key"|"acquire_timeout"|"query_timeout"|"max_hold"|"no_cache"|"internal"|"past_max"|"read_only"|"settings"|"untraced", any>
+---@alias cistern.core.View table<"client"|"key"|"acquire_timeout"|"query_timeout"|"max_hold"|"no_cache"|"internal"|"past_max"|"read_only"|"on_primary"|"for_primary"|"settings"|"untraced", any>
 
 ---@alias cistern.core.Start fun(...): userdata?, string?, string?, table?
 ---@alias cistern.core.Change fun(handle: userdata, ...): true?, string?, string?, table?

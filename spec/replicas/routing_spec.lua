@@ -223,15 +223,74 @@ describe("a pool with replicas", function()
     fails("22012", "division", view:query "select 1 / 0")
     local replicas = await(pool, "serving serving")
     assert.equal(1, replicas[1].resent + replicas[2].resent)
+    local function read(conn)
+      return conn:query "select n from scratch"
+    end
+    for _, how in ipairs {
+      function()
+        local stream = assert(view:stream "select n from scratch")
+        return { stream(), stream() }
+      end,
+      function()
+        return view:transaction({ retry = true }, read)
+      end,
+      function()
+        return view:transaction({ isolation = "serializable" }, read)
+      end,
+    } do
+      await_read(view, first)
+      assert.equal(7, assert(how())[1].n)
+    end
   end)
 
   it("goes on reading while the primary is down", function()
+    primary:sql "create type mood as enum ('calm')"
     local proxy = proxies.start(primary)
     local pool, view = open { url = proxy.url, max_replica_lag = 1 }
     proxy:stop()
     pools.reach(pool, { down = true })
     cistern.sleep(1.2)
     await_read(view, first)
+    assert.same({ "calm" }, value(view, "select array['calm'::mood]"))
+  end)
+
+  it("keeps using them while the primary's pool is full", function()
+    local pool, view = open { max = 1, limit = 1, max_replica_lag = 0.8 }
+    local conn = assert(pool:acquire())
+    cistern.sleep(1)
+    await_read(view, first)
+    conn:release()
+  end)
+
+  it(
+    "sends them only the plain reads of the pgmoon adapter, which keeps a connection for anything else",
+    function()
+      local pool, view = open { max_replica_lag = false }
+      local pg = require("cistern.pgmoon").new { pool = view }
+      assert(pg:connect())
+      eventually(function()
+        local before = pool:replicas()[1].queries
+        return assert(pg:query "select n from notes where n = 0")[1] and pool:replicas()[1].queries > before
+      end)
+      assert(pg:query "set search_path = public")
+      cluster.hold_back(first)
+      cluster.hold_back(second)
+      assert.equal(1, #assert(pg:query("select n from notes where n = " .. write(pool))))
+      pg:keepalive()
+    end
+  )
+
+  it("does not use one that stayed with the old primary, however far behind it is", function()
+    local promoted = primary:start_standby()
+    finally(function()
+      promoted:stop()
+    end)
+    local pool, view = open({ replicas = { cluster.urls[1] } }, { first })
+    promoted:sql "select pg_promote()"
+    promoted:sql "create table filler as select generate_series(1, 100000)"
+    assert(pool:configure { url = promoted.url })
+    assert.matches("timeline", await(pool, "down")[1].reason)
+    assert.equal(promoted.port, value(view, WHERE))
   end)
 
   it("uses no server that is not a standby of this database", function()

@@ -20,7 +20,9 @@ typedef struct cistern_setting {
     const char *name, *value;
 } cistern_setting;
 
+/* For a view's `written_at`. No replica has reached the second. */
 #define CISTERN_NEVER_WROTE (-1.0)
+#define CISTERN_PRIMARY_ONLY 2e9
 
 /* Who calls, and how long they can wait. NULL, or a zero field, means the pool's setting. */
 typedef struct cistern_view {

@@ -37,6 +37,7 @@ static int compile_view(lua_State *L) {
         .query_timeout = csl_get_number(L, 1, "query_timeout"), .max_hold = csl_get_number(L, 1, "max_hold"),
         .no_cache = csl_get_boolean(L, 1, "no_cache"), .internal = csl_get_boolean(L, 1, "internal"),
         .past_max = csl_get_boolean(L, 1, "past_max"), .read_only = csl_get_boolean(L, 1, "read_only"));
+    view->written_at = csl_get_boolean(L, 1, "on_primary") ? CISTERN_PRIMARY_ONLY : 0;
     lua_getfield(L, 1, "key");
     if (lua_type(L, -1) == LUA_TSTRING)
         view->key = lua_tolstring(L, -1, &view->key_length);
@@ -54,7 +55,7 @@ static cistern_view read_view(lua_State *L) {
         lua_pop(L, 1);
     }
     view.deadline = lua_tonumber(L, 3);
-    if (view.read_only && csl_test_pool(L, 1))
+    if (view.read_only && view.written_at == 0 && csl_test_pool(L, 1))
         view.written_at = csl_written_at(L);
     return view;
 }

@@ -6,6 +6,7 @@ local deadlocks = require "cistern.query.deadlocks"
 local loops = require "cistern.loops"
 local messages = require "cistern.pgmoon.messages"
 local request = require "cistern.query.request"
+local resending = require "cistern.query.resending"
 local sql = require "cistern.pgmoon.sql"
 local tracing = require "cistern.query.tracing"
 local values = require "cistern.pgmoon.values"
@@ -293,7 +294,8 @@ local function lease_and_run(pg, state, source, verb, text, ...)
   if conn then
     conn.view = source.view
   else
-    conn, message, code, details = connection.acquire(source, expires, text)
+    -- It may be kept to the end of the request, and must show what that writes meanwhile.
+    conn, message, code, details = connection.acquire(resending.on_primary(source), expires, text)
   end
   if not conn then
     return { message = message, code = code, details = details }

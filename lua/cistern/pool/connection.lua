@@ -4,6 +4,7 @@ local deadlocks = require "cistern.query.deadlocks"
 local loops = require "cistern.loops"
 local methods = require "cistern.query.methods"
 local request = require "cistern.query.request"
+local resending = require "cistern.query.resending"
 local tables = require "cistern.base.tables"
 local tracing = require "cistern.query.tracing"
 
@@ -20,6 +21,7 @@ local CONFLICTS = { ["40001"] = true, ["40P01"] = true }
 ---@field failures? table<table, true> the details of those that were its own
 ---@field doomed? boolean a statement failed in a way that the server's transaction may not show
 ---@field conflicted? boolean a statement met a serialization failure or a deadlock
+---@field next_view? cistern.core.View a replica has failed it, and `reconnect` should use this
 ---@field stream_open? cistern.Stream
 local Connection = tables.copy(methods)
 Connection.__index = Connection
@@ -57,7 +59,8 @@ end
 function Connection:note_failure(code, details)
   self.failures = self.failures or setmetatable({}, WEAK_KEYS)
   self.failures[details] = true
-  self.conflicted = self.conflicted or CONFLICTS[details.sqlstate or code] or request.may_resend(self, code)
+  self.next_view = self.next_view or self.transient and resending.view_after(self, code) or nil
+  self.conflicted = self.conflicted or CONFLICTS[details.sqlstate or code] or self.next_view ~= nil
   self.doomed = self.doomed or not details.sqlstate
 end
 
@@ -164,9 +167,10 @@ function connection.acquire(source, expires, purpose)
   return (source.pool.trace and acquire_traced or acquire)(source, expires, purpose)
 end
 
----Gives a borrowed connection that was lost another session.
+---Gives a borrowed connection another session.
 ---@return boolean
 function Connection:reconnect()
+  self.view, self.next_view = self.next_view or self.view, nil
   local source = { target = self.pool.handle, pool = self.pool, view = self.view, span = self.span }
   local fresh = connection.acquire(source --[[@as cistern.Source]], self.expires)
   if fresh then

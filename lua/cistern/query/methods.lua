@@ -5,6 +5,7 @@ local core = require "cistern.core"
 local expect = require "cistern.base.expect"
 local plan_atomic = require "cistern.query.atomic"
 local request = require "cistern.query.request"
+local resending = require "cistern.query.resending"
 local schema = require "cistern.base.schema"
 local stream = require "cistern.query.stream"
 local tables = require "cistern.base.tables"
@@ -79,6 +80,8 @@ end
 
 local function run_transaction(source, plan, body)
   local span = source.began and source.span
+  -- A standby has no such transactions.
+  source = not source.depth and plan.begin:find "serializable" and resending.on_primary(source) or source
   return source:on_connection(transaction.run, span and tables.merge(plan, { span = span }) or plan, body)
 end
 
@@ -181,7 +184,7 @@ end
 function methods:stream(sql, ...)
   expect(sql, "string", "the SQL")
   return stream.explain(
-    call(self, "stream", sql, stream.follow, request.resending, on_connection, stream.open, sql, ...)
+    call(self, "stream", sql, stream.follow, resending.run, on_connection, stream.open, sql, ...)
   )
 end
 

@@ -5,6 +5,7 @@ local exceptions = require "cistern.base.exceptions"
 local json_plans = require "cistern.values.json_plans"
 local loops = require "cistern.loops"
 local param_checks = require "cistern.query.param_checks"
+local resending = require "cistern.query.resending"
 local slices = require "cistern.query.slices"
 local tracing = require "cistern.query.tracing"
 local types = require "cistern.values.types"
@@ -17,8 +18,8 @@ local QUERY, ONE, EACH = core.verbs.query, core.shapes.one, core.shapes.each
 local STREAM = core.shapes.stream
 local AS_JSON = { [core.shapes.query] = true, [core.shapes.script] = true, [STREAM] = true, [EACH] = true }
 local BATCH, CHECKED = core.verbs.batch, core.verbs.checked
-local MOST_RESENT = 3
 local HOUSEKEEPING = core.view { internal = true, past_max = true }
+local ON_REPLICA = core.view { internal = true, past_max = true, read_only = true }
 
 ---What pools, views and connections have in common.
 ---@class cistern.Source
@@ -49,43 +50,6 @@ function request.expiry(source)
   return source.expires or deadline and now() + deadline
 end
 
----Whether another server may be asked for what failed with `code`.
----@param source cistern.Source
----@param code? string
----@return boolean?
-function request.may_resend(source, code)
-  return code == "connection_lost"
-    and source.view
-    and source.view.read_only
-    and core.replicas(source.pool.handle)[1] ~= nil
-end
-
----Gives what `work(source, ...)` does, which leases a connection for one statement. The core sends on only the calls
----that have no lease.
----@param source cistern.Source
----@param work function
----@param ... any
----@return any result
----@return any message
----@return string? code
----@return table? details
-function request.resending(source, work, ...)
-  if source.depth or not (source.view and source.view.read_only) then
-    return work(source, ...)
-  end
-  local timed = setmetatable({ expires = request.expiry(source) }, { __index = source })
-  local result, message, code, details = work(timed, ...)
-  for _ = 1, MOST_RESENT do
-    if not result and request.may_resend(source, code) then
-      result, message, code, details = work(timed, ...)
-    end
-  end
-  if message then
-    return result, message, code, details
-  end
-  return result
-end
-
 local function send_and_wait(source, loop, view, expires, verb, ...)
   local call = try(send(source.target, view, expires, verb, ...))
   wait(loop, call, source.pool)
@@ -98,7 +62,16 @@ local function look_up(source, loop, expires, module, known, numbers)
   if not unknown then
     return {}
   end
-  local call = send_and_wait(source, loop, HOUSEKEEPING, expires, QUERY, module.LOOK_UP, unknown)
+  local needs_replica = source.view and source.view.read_only and core.stats(source.pool.handle).down
+  local call = send_and_wait(
+    source,
+    loop,
+    needs_replica and ON_REPLICA or HOUSEKEEPING,
+    expires,
+    QUERY,
+    module.LOOK_UP,
+    unknown
+  )
   local answered_from = core.type_base(call)
   local rows = try(slices.finish(loop, call, take_rows(call, module.LOOK_UP_PLANS, true, ONE)))
   try(not base or answered_from == base, "the pool has moved to another database", "unavailable")
@@ -283,7 +256,7 @@ function request.run(source, verb, shape, sql, ...)
   if call == false then
     ---@cast sql string
     if not source.depth and not param_checks.were_cleared(message, source, sql) then
-      return request.resending(source, source.borrow_for, sql, request.run, verb, shape, sql, ...)
+      return resending.run(source, source.borrow_for, sql, request.run, verb, shape, sql, ...)
     end
     call, message, code, details = send_suspects(source, loop, expires, message, verb, sql, ...)
   end
@@ -329,7 +302,7 @@ function request.run_atomic(source, plan)
   local call, suspects
   call, suspects, code, details = core.send_atomic(source.target, source.view, expires, plan, false)
   if call == false and not source.depth and not were_all_cleared(source, plan, suspects) then
-    return request.resending(source, source.borrow_for, plan[1].sql, request.run_atomic, plan)
+    return resending.run(source, source.borrow_for, plan[1].sql, request.run_atomic, plan)
   elseif call == false then
     return complete(source, loop, EACH, expires, send_suspect_steps(source, loop, expires, plan, suspects))
   end

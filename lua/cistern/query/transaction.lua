@@ -213,7 +213,10 @@ local function pause_before_retry(conn, tries)
   loops.wait_signal(nil, pause)
   local state = core.lease_state(conn.target)
   -- A standby ends the whole session of a transaction that conflicts with its recovery.
-  return state == "idle" or state == "gone" and conn.transient and conn:reconnect()
+  if conn.next_view or state == "gone" and conn.transient then
+    return conn:reconnect()
+  end
+  return state == "idle"
 end
 
 -- In cqueues and luv a coroutine that only waits is suspended too.
