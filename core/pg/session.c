@@ -22,9 +22,9 @@ static bool is_from_parse(const PGresult *notice) {
 /* libpq passes on a notice from a command's parse before the reply to the command before it has been taken.
  */
 static bool is_housekeeping(const cs_session *session, const PGresult *notice) {
-    if (session->foreground_count > 0 && is_from_parse(notice))
-        return false;
     switch (session->step_count > 0 ? cs_pipeline_step(session, 0)->kind : CS_STEP_RUN) {
+    case CS_STEP_START_COUNT: /* the next text has been parsed once already */
+        return true;
     case CS_STEP_BEGIN:
     case CS_STEP_WRAP:
     case CS_STEP_VERIFY:
@@ -36,7 +36,7 @@ static bool is_housekeeping(const cs_session *session, const PGresult *notice) {
     case CS_STEP_SYNC:
         return false;
     default:
-        return true;
+        return session->foreground_count == 0 || !is_from_parse(notice);
     }
 }
 
